@@ -1,0 +1,1 @@
+"""Pretrain DialogBERT, a hierarchical dialogue model."""
