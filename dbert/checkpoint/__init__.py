@@ -1,0 +1,1 @@
+"""The checkpoint format: write, list, read, consolidate."""

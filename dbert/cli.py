@@ -1,0 +1,26 @@
+"""The `dbert` command. It imports only the chosen subcommand."""
+
+import importlib
+import sys
+
+from dbert.errors import UserError, reporting_to_user
+
+COMMANDS = {
+    "prepare": "tokenise files of dialogues into shards",
+    "inspect": "show what a prepared data set holds",
+    "train": "pretrain, in one process or under a launcher",
+    "consolidate": "turn a run's checkpoint into a transformers model folder",
+    "demo": "do all of the above on a small synthetic corpus, and print replies",
+}
+USAGE = "usage: dbert COMMAND [--help]\n\n" + "\n".join(f"  {name:13}{job}" for name, job in COMMANDS.items())
+
+
+def main(arguments: list[str] | None = None) -> None:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("-h", "--help"):
+        print(USAGE)
+        return
+    with reporting_to_user():
+        if command not in COMMANDS:
+            raise UserError(f"{command!r} is not a command; they are {', '.join(COMMANDS)}")
+        importlib.import_module(f"dbert.commands.{command}").main(rest)

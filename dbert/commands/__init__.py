@@ -1,0 +1,1 @@
+"""A module for each subcommand: its flags, and one call into the library."""

@@ -1,0 +1,34 @@
+"""Prepare a synthetic corpus, pretrain the tiny model under DeepSpeed, consolidate it, and print its replies."""
+
+from pathlib import Path
+
+from dbert.arguments import Parser
+from dbert.checkpoint.consolidate import consolidate
+from dbert.commands import train
+from dbert.data.tokenizer import Tokenizer
+from dbert.inference.replies import greedy_replies
+from dbert.model.dialogbert import DialogBert
+from dbert.storage import Location
+
+# Each pair ends in the same turn, so only the earlier turns can tell the replies apart.
+CONTEXTS = [
+    ["hello, i am ada.", "welcome, ada!", "i would like soup.", "one soup, coming up.", "what did i order?"],
+    ["hello, i am ben.", "welcome, ben!", "i would like curry.", "one curry, coming up.", "what did i order?"],
+    ["hello, i am cleo.", "welcome, cleo!", "i live in oslo.", "oslo is lovely.", "goodbye."],
+    ["hello, i am finn.", "welcome, finn!", "i live in lima.", "lima is lovely.", "goodbye."],
+]
+
+
+def main(arguments: list[str]) -> None:
+    parser = Parser(prog="dbert demo", description=__doc__)
+    parser.add_argument("--out", default="runs/demo", metavar="FOLDER", help="For the data, the run and the model.")
+    run = Path(parser.read_flags(arguments).out)
+    folder = run / "model"
+
+    train.main(["--recipe", "demo", "--out", str(run)])
+    consolidate(Location(str(run)), Location(str(folder)), overwrite=True)
+
+    model, tokenizer = DialogBert.from_pretrained(folder), Tokenizer.from_pretrained(str(folder))
+    print("\nReplies of the model, which has seen synthetic dialogues only:")
+    for context, reply in zip(CONTEXTS, greedy_replies(model, tokenizer, CONTEXTS), strict=True):
+        print(f"\n  {' | '.join(context)}\n  -> {reply}")

@@ -1,0 +1,58 @@
+"""Show what a prepared data set holds."""
+
+import json
+import os
+import sys
+
+from dbert.arguments import Parser
+from dbert.data.split import Split, Totals, find_splits, split_name
+from dbert.errors import UserError
+from dbert.storage import Location
+
+
+def main(arguments: list[str]) -> None:
+    parser = Parser(prog="dbert inspect", description=__doc__)
+    parser.add_argument("url", metavar="URL", help="The data set's folder.")
+    parser.add_argument("--split", metavar="NAME", help="By default all of them; for --dialogues, train.")
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="Print the counts as JSON.")
+    output.add_argument("--dialogues", action="store_true", help="Print each dialogue as a JSON list of turns.")
+    flags = parser.read_flags(arguments)
+
+    splits = _open_splits(Location(flags.url), flags.split)
+    if flags.dialogues:
+        _print_dialogues(next(iter(splits.values())))
+    elif flags.json:
+        print(json.dumps({"splits": {name: split.manifest.totals.model_dump() for name, split in splits.items()}}))
+    else:
+        _print_table(splits)
+
+
+def _open_splits(data: Location, spelling: str | None) -> dict[str, Split]:
+    splits = {split_name(spelling): Split.open(data, split_name(spelling))} if spelling else find_splits(data)
+    if not splits:
+        raise UserError(f"{data} holds no prepared data set; check the URL, or make one with `dbert prepare`")
+    for split in splits.values():
+        split.check_shard_sizes()
+    return splits
+
+
+def _print_dialogues(split: Split) -> None:
+    try:
+        for dialogue in split.dialogues():
+            print(json.dumps(dialogue, ensure_ascii=False))
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head` has seen enough; spare Python a second failure when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _print_table(splits: dict[str, Split]) -> None:
+    print(f"{'split':12}" + "".join(f"{column:>14}" for column in Totals.model_fields))
+    for name, split in splits.items():
+        print(f"{name:12}" + "".join(f"{count:>14,}" for _, count in split.manifest.totals))
+    any_split = next(iter(splits.values()))
+    limits = any_split.manifest.limits
+    print(
+        f"\nVocabulary of {any_split.tokenizer.vocab_size:,}; "
+        f"up to {limits.max_turn_tokens} tokens a turn and {limits.context_turns} turns a context."
+    )

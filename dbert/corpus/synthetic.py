@@ -1,0 +1,29 @@
+"""The demo's corpus. It is synthetic: templates and random choices, with no real dialogue in it.
+
+Replies repeat a name, a dish or a city from earlier turns, so a model that ignores the context cannot get them right.
+"""
+
+import random
+from collections.abc import Iterator
+
+from dbert.corpus.layouts import Dialogue
+
+_CHOICES = {
+    "name": ["ada", "ben", "cleo", "dev", "eva", "finn", "gus", "hana"],
+    "dish": ["soup", "rice", "noodles", "pizza", "salad", "curry", "dumplings", "pancakes"],
+    "city": ["paris", "seoul", "lima", "cairo", "oslo", "tokyo", "rome", "delhi"],
+}
+_GREETING = ("hello, i am {name}.", "welcome, {name}!")
+_FACTS = [
+    (("i would like {dish}.", "one {dish}, coming up."), ("what did i order?", "you ordered {dish}.")),
+    (("i live in {city}.", "{city} is lovely."), ("where do i live?", "you live in {city}.")),
+]
+_FAREWELL = ("goodbye.", "see you, {name}!")
+
+
+def synthetic_dialogues(count: int, seed: int = 0) -> Iterator[Dialogue]:
+    choose = random.Random(seed).choice
+    for _ in range(count):
+        slots = {slot: choose(words) for slot, words in _CHOICES.items()}
+        statement, question = choose(_FACTS)
+        yield [turn.format(**slots) for turn in (*_GREETING, *statement, *choose([question, _FAREWELL]))]

@@ -1,0 +1,1 @@
+"""Dialogues to packs to shards; the sample order; batches."""

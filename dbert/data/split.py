@@ -1,0 +1,136 @@
+"""A prepared split: a folder of shards, a tokenizer, and the manifest that lists them."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Self
+
+from pydantic import Field, PositiveInt
+
+from dbert.data.pack import Limits, Pack, unpack_dialogues
+from dbert.data.shard import Shard, ShardFormat, check_size
+from dbert.data.tokenizer import Tokenizer
+from dbert.errors import UserError
+from dbert.manifest import MANIFEST, Manifest, Record, StoredFile
+from dbert.storage import Location
+
+SPLITS = ("train", "validation", "test")
+_OTHER_SPELLINGS = {"val": "validation", "valid": "validation", "dev": "validation"}
+
+
+def split_name(spelling: str) -> str:
+    name = _OTHER_SPELLINGS.get(spelling.lower(), spelling.lower())
+    if name not in SPLITS:
+        raise UserError(f"--split {spelling} is not one of {', '.join(SPLITS)}")
+    return name
+
+
+class Totals(Record):
+    """Turns and tokens that a pack repeats as context count once. Tokens include `[CLS]` and `[SEP]`."""
+
+    dialogues: PositiveInt
+    turns: PositiveInt
+    samples: PositiveInt
+    tokens: PositiveInt
+    packs: PositiveInt
+
+    @property
+    def samples_a_pack(self) -> float:
+        return self.samples / self.packs
+
+    def packs_for(self, samples: int) -> int:
+        """Users count in samples, and dbert in whole packs."""
+        return max(1, round(samples / self.samples_a_pack))
+
+
+class SplitManifest(Manifest):
+    FORMAT = "dbert data set"
+    VERSION = 1
+
+    totals: Totals
+    limits: Limits
+    tokenizer: StoredFile
+    references: StoredFile | None  # the raw text, a JSON list of turns a line, in the packs' order; not for train
+    shards: list[Shard] = Field(min_length=1)
+
+    @property
+    def fingerprint(self) -> str:
+        """Shards are named by their content, so this covers all that a run learns from."""
+        parts = [self.tokenizer.sha256, self.limits.model_dump(), [shard.name for shard in self.shards]]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+    @property
+    def file_names(self) -> set[str]:
+        return {file.name for file in (self.tokenizer, self.references, *self.shards) if file}
+
+
+@dataclass(frozen=True)
+class Span:
+    """Packs that lie side by side in one shard: one ranged read."""
+
+    shard: Shard
+    indices: range
+
+
+def spans_in(shards: list[Shard], packs: range) -> Iterator[Span]:
+    """Where packs lie, by their numbers in these shards laid end to end."""
+    start = 0
+    for shard in shards:
+        if indices := range(max(packs.start - start, 0), min(packs.stop - start, shard.packs)):
+            yield Span(shard, indices)
+        start += shard.packs
+
+
+@dataclass(frozen=True)
+class Split:
+    folder: Location
+    manifest: SplitManifest
+
+    @classmethod
+    def find(cls, data: Location, name: str) -> Self | None:
+        manifest = SplitManifest.find(data / name)
+        return cls(data / name, manifest) if manifest else None
+
+    @classmethod
+    def open(cls, data: Location, name: str) -> Self:
+        if split := cls.find(data, name):
+            return split
+        raise UserError(
+            f"{data} has no {name} split: {data / name / MANIFEST} does not exist; "
+            "check the URL, or make it with `dbert prepare`"
+        )
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.manifest.tokenizer.read(self.folder))
+
+    @cached_property
+    def _format(self) -> ShardFormat:
+        return ShardFormat(self.manifest.limits.pack_tokens, self.tokenizer.vocab_size)
+
+    def check_shard_sizes(self) -> None:
+        """Finds a missing or cut shard now, rather than hours into a run."""
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(partial(check_size, self.folder), self.manifest.shards))
+
+    def read(self, span: Span) -> list[Pack]:
+        return self._format.read(self.folder, span.shard, span.indices)
+
+    def packs(self, numbers: range | None = None) -> Iterator[Pack]:
+        """In the stored order; by default, all of them."""
+        numbers = range(self.manifest.totals.packs) if numbers is None else numbers
+        for span in spans_in(self.manifest.shards, numbers):
+            yield from self.read(span)
+
+    def dialogues(self) -> Iterator[list[str]]:
+        """The raw text where the split keeps it, and otherwise decoded tokens."""
+        if references := self.manifest.references:
+            return map(json.loads, references.read(self.folder).splitlines())
+        return ([self.tokenizer.decode(turn) for turn in turns] for turns in unpack_dialogues(self.packs()))
+
+
+def find_splits(data: Location) -> dict[str, Split]:
+    return {name: split for name in SPLITS if (split := Split.find(data, name))}

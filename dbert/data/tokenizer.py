@@ -1,0 +1,82 @@
+"""The tokenizer that is stored with a data set, and travels on to checkpoints and models."""
+
+import json
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import tokenizers
+
+from dbert.errors import UserError, one_line
+
+SPECIAL_TOKENS = {
+    "pad_token": "[PAD]",
+    "unk_token": "[UNK]",
+    "cls_token": "[CLS]",
+    "sep_token": "[SEP]",
+    "mask_token": "[MASK]",
+}
+
+
+class Tokenizer:
+    """A BERT-style tokenizer whose whole state is one JSON document."""
+
+    def __init__(self, definition: bytes) -> None:
+        self.definition = definition
+        self._backend = tokenizers.Tokenizer.from_buffer(definition)
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        self._backend.encode_special_tokens = True  # a "[SEP]" typed by a user stays text
+        self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = (
+            self._backend.token_to_id(token) for token in SPECIAL_TOKENS.values()
+        )
+
+    @classmethod
+    def from_pretrained(cls, name_or_folder: str) -> Self:
+        from transformers import AutoTokenizer  # takes seconds to import, and few commands need it
+
+        try:
+            pretrained = AutoTokenizer.from_pretrained(name_or_folder, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"cannot load --tokenizer {name_or_folder}, as a folder or from the model hub: {one_line(error)}"
+            ) from error
+        vocabulary = pretrained.get_vocab()
+        if missing := [token for token in SPECIAL_TOKENS.values() if token not in vocabulary]:
+            raise UserError(f"--tokenizer {name_or_folder} lacks {', '.join(missing)}; use a BERT-style tokenizer")
+        if len(vocabulary) == len(SPECIAL_TOKENS):
+            raise UserError(f"--tokenizer {name_or_folder} has no vocabulary: it needs tokenizer.json or vocab.txt")
+        return cls(pretrained.backend_tokenizer.to_str().encode())
+
+    @classmethod
+    def of_whole_words(cls, texts: Iterable[str]) -> Self:
+        """A vocabulary of every word in a small corpus."""
+        splitter = tokenizers.pre_tokenizers.BertPreTokenizer()
+        words = sorted({word for text in set(texts) for word, _ in splitter.pre_tokenize_str(text.lower())})
+        vocabulary = {token: index for index, token in enumerate([*SPECIAL_TOKENS.values(), *words])}
+        return cls(tokenizers.BertWordPieceTokenizer(vocabulary).to_str().encode())
+
+    @cached_property
+    def vocab_size(self) -> int:
+        return max(self._backend.get_vocab().values()) + 1
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Without `[CLS]` and `[SEP]`."""
+        return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        frame = (self.pad_id, self.cls_id, self.sep_id)
+        return self._backend.decode([token for token in ids if token not in frame], skip_special_tokens=False)
+
+    def encodes_like(self, other: "Tokenizer") -> bool:
+        mine, theirs = json.loads(self._backend.to_str()), json.loads(other._backend.to_str())
+        return all(mine[part] == theirs[part] for part in ("normalizer", "pre_tokenizer", "model"))
+
+    def save_pretrained(self, folder: Path) -> None:
+        from transformers import PreTrainedTokenizerFast
+
+        backend = tokenizers.Tokenizer.from_buffer(self.definition)
+        PreTrainedTokenizerFast(tokenizer_object=backend, split_special_tokens=True, **SPECIAL_TOKENS).save_pretrained(
+            folder
+        )

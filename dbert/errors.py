@@ -1,0 +1,58 @@
+"""A user's mistake ends in one line. A bug ends in a traceback."""
+
+import logging
+import math
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import ValidationError
+
+REFUSED = 2  # the exit status of a user's mistake
+_FIRST_RANK_HEAD_START_SECONDS = 5
+
+
+class UserError(Exception):
+    """Something that the user can put right. The message names the file, the place and the way out."""
+
+
+def require_positive(**flags: float | None) -> None:
+    for name, value in flags.items():
+        if value is not None and not 0 < value < math.inf:
+            raise UserError(f"--{name} must be above 0, and is {value:g}")
+
+
+def one_line(error: BaseException) -> str:
+    """What a library's exception says, fit to stand inside one of our messages."""
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        return f"{place}: {first['msg']}" if place else first["msg"]
+    return " ".join(str(error).split()) or type(error).__name__
+
+
+@contextmanager
+def reporting_to_user() -> Iterator[None]:
+    """Wraps a command: progress and warnings go to stderr, and a `UserError` ends the process."""
+    logger = logging.getLogger("dbert")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PlainLines())
+    logger.handlers, logger.propagate = [handler], False
+    is_first_rank = os.environ.get("RANK", "0") == "0"
+    logger.setLevel(logging.INFO if is_first_rank else logging.WARNING)
+    try:
+        yield
+    except UserError as error:
+        if not is_first_rank:
+            # Ranks mostly fail alike. The launcher ends this one when the first exits, so the line shows once.
+            time.sleep(_FIRST_RANK_HEAD_START_SECONDS)
+        logger.error(error)
+        sys.exit(REFUSED)
+
+
+class _PlainLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = f"dbert: {record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        return prefix + record.getMessage()

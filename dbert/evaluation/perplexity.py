@@ -1,0 +1,62 @@
+"""Perplexity per token, and context gain: how much worse it gets when each reply is given a wrong context."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+
+from dbert.data.collate import collate
+from dbert.data.pack import Pack
+from dbert.data.samples import Samples
+from dbert.data.split import Split
+from dbert.model.dialogbert import DialogBert
+from dbert.model.pretraining import encode, reply_token_losses
+
+
+@dataclass(frozen=True)
+class LossSums:
+    """Those of several ranks add up, field by field."""
+
+    reply_tokens: float
+    with_right_context: float
+    with_wrong_context: float
+
+    @property
+    def perplexity(self) -> float:
+        return float(np.exp(self.with_right_context / self.reply_tokens))
+
+    @property
+    def context_gain(self) -> float:
+        return float(np.expm1((self.with_wrong_context - self.with_right_context) / self.reply_tokens))
+
+
+@dataclass(frozen=True)
+class HeldOutPacks:
+    packs: list[Pack]
+    # Wrong contexts come from half the split away. Nearby, the next context would hold the reply itself.
+    lenders: list[Pack]
+
+    @classmethod
+    def read(cls, split: Split, numbers: range) -> Self:
+        total = split.manifest.totals.packs
+        start, stop = numbers.start + total // 2, numbers.stop + total // 2
+        lenders = [*split.packs(range(start, stop)), *split.packs(range(start - total, stop - total))]
+        return cls(list(split.packs(numbers)), lenders)
+
+    @torch.inference_mode()
+    def loss_sums(self, model: DialogBert, packs_at_once: int) -> LossSums:
+        def losses(samples: Samples) -> torch.Tensor:
+            batch = collate(samples).to(model.device)
+            _, context_states = encode(model, batch)
+            return reply_token_losses(model, batch, context_states).double()
+
+        context_turns = model.config.context_turns
+        tokens, right, wrong = 0, 0.0, 0.0
+        for start in range(0, len(self.packs), packs_at_once):
+            packs, lenders = self.packs[start : start + packs_at_once], self.lenders[start : start + packs_at_once]
+            token_losses = losses(Samples.of(packs, context_turns))
+            tokens += len(token_losses)
+            right += token_losses.sum().item()
+            wrong += losses(Samples.with_wrong_contexts(packs, lenders, context_turns)).sum().item()
+        return LossSums(tokens, right, wrong)

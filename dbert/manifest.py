@@ -1,0 +1,79 @@
+"""What every stored format shares: a versioned manifest, written last, that lists checksummed files beside it."""
+
+import hashlib
+import json
+from typing import Annotated, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+
+from dbert.errors import UserError, one_line
+from dbert.storage import Location
+
+MANIFEST = "manifest.json"
+
+PlainName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class StoredFile(Record):
+    name: PlainName
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, name: str, content: bytes) -> Self:
+        """`{digest}` in the name stands for the start of the content's checksum."""
+        sha256 = hashlib.sha256(content).hexdigest()
+        return cls(name=name.format(digest=sha256[:16]), size=len(content), sha256=sha256)
+
+    def read(self, folder: Location) -> bytes:
+        file = folder / self.name
+        try:
+            content = file.read()
+        except FileNotFoundError:
+            raise UserError(f"{file} is missing, though the manifest beside it lists it") from None
+        if len(content) != self.size:
+            raise UserError(f"{file} is damaged: it has {len(content):,} bytes, and should have {self.size:,}")
+        if hashlib.sha256(content).hexdigest() != self.sha256:
+            raise UserError(f"{file} is damaged: its checksum is not the one in the manifest beside it")
+        return content
+
+
+class _Header(BaseModel):
+    format: str
+    version: int
+
+
+class Manifest(Record):
+    """What a manifest does not list does not exist."""
+
+    FORMAT: ClassVar[str]
+    VERSION: ClassVar[int]
+
+    @classmethod
+    def find(cls, folder: Location) -> Self | None:
+        file = folder / MANIFEST
+        try:
+            content = file.read()
+        except FileNotFoundError:
+            return None
+        try:
+            header = _Header.model_validate_json(content)
+            if header.format != cls.FORMAT:
+                raise UserError(f"{file} describes a {header.format!r}, not a {cls.FORMAT!r}")
+            if header.version > cls.VERSION:
+                raise UserError(
+                    f"{file} has format version {header.version}, and this dbert reads up to {cls.VERSION}: "
+                    "upgrade dbert"
+                )
+            fields = json.loads(content)
+            return cls.model_validate({key: value for key, value in fields.items() if key not in _Header.model_fields})
+        except ValidationError as error:
+            raise UserError(f"{file} is damaged: {one_line(error)}") from error
+
+    def publish(self, folder: Location) -> None:
+        fields = {"format": self.FORMAT, "version": self.VERSION, **self.model_dump()}
+        (folder / MANIFEST).publish(json.dumps(fields, indent=1).encode())

@@ -1,0 +1,1 @@
+"""Encoders, decoder and objectives. Knows nothing of files, ranks or DeepSpeed."""

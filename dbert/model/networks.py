@@ -1,0 +1,53 @@
+"""The three networks of Figure 1: tokens to turn vectors, turn vectors to a context, a context to a reply."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dbert.model.config import DialogBertConfig
+from dbert.model.layers import Memory, Transformer, layer_norm
+from dbert.model.layout import Layout, mean_of_each
+
+
+class UtteranceEncoder(nn.Module):
+    """Eq. 1 and 2."""
+
+    def __init__(self, config: DialogBertConfig) -> None:
+        super().__init__()
+        self.pooling = config.turn_pooling
+        self.tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.transformer = Transformer(config, config.max_turn_tokens)
+
+    def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
+        """-> [turns, hidden]"""
+        states = self.transformer(self.tokens(tokens), layout.positions, layout)
+        return mean_of_each(states, layout) if self.pooling == "mean" else layout.pad(states)[:, 0]
+
+
+class ContextEncoder(nn.Module):
+    """Eq. 3. Turn vectors come without positions, so that a shuffled context keeps no trace of its true order."""
+
+    def __init__(self, config: DialogBertConfig) -> None:
+        super().__init__()
+        self.counts_from_latest = config.context_positions == "from_latest"
+        self.transformer = Transformer(config, config.context_turns)
+
+    def forward(self, turn_vectors: Tensor, layout: Layout) -> Tensor:
+        positions = layout.positions_from_end if self.counts_from_latest else layout.positions
+        return self.transformer(turn_vectors, positions, layout)
+
+
+class Decoder(nn.Module):
+    """Eq. 4, with BERT's output head, which shares the token embeddings."""
+
+    def __init__(self, config: DialogBertConfig) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.transformer = Transformer(config, config.max_turn_tokens, is_decoder=True)
+        self.head = nn.Sequential(nn.Linear(config.hidden_size, config.hidden_size), nn.GELU(), layer_norm(config))
+        self.vocabulary_bias = nn.Parameter(torch.zeros(config.vocab_size))
+
+    def forward(self, tokens: Tensor, layout: Layout, memory: Memory) -> Tensor:
+        """The next token's logits, for each row."""
+        states = self.transformer(self.tokens(tokens), layout.positions, layout, memory)
+        return F.linear(self.head(states), self.tokens.weight, self.vocabulary_bias)

@@ -1,0 +1,70 @@
+"""The model as the trainer knows it: a packed batch in, losses out."""
+
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dbert.batch import Batch, Counts
+from dbert.model.config import DialogBertConfig
+from dbert.model.dialogbert import DialogBert
+from dbert.model.layers import Memory
+from dbert.model.layout import Packed
+from dbert.model.objectives import DistributedOrderRanking, MaskedUtteranceRegression, ObjectiveSettings
+from dbert.ops import gather_rows
+
+
+class Pretraining(nn.Module):
+    """Wraps the model, and owns the heads that only pretraining needs."""
+
+    def __init__(self, model: DialogBert, objectives: ObjectiveSettings) -> None:
+        super().__init__()
+        config = model.config
+        form = objectives.form or ("improved" if config.norm_first else "paper")
+        self.weights = objectives.weights
+        self.model = model
+        self.mur = MaskedUtteranceRegression(config.hidden_size, form) if objectives.mur else None
+        self.duor = DistributedOrderRanking(config.hidden_size, form) if objectives.duor else None
+        for head in (self.mur, self.duor):
+            if head:
+                head.apply(model._init_weights)
+        # ZeRO waits for a gradient for every parameter that asks for one.
+        model.decoder.requires_grad_("nug" in self.weights)
+
+    def forward(self, batch: Batch, step_counts: Counts) -> dict[str, Tensor]:
+        """This batch's part of each mean loss of its step, and of their weighted sum, `loss` (Eq. 12).
+
+        `step_counts` cover all ranks and micro-batches, so the parts add up to the same however the step is split.
+        """
+        turn_vectors, context_states = encode(self.model, batch)
+        long_contexts = max(step_counts.long_contexts, 1)
+        losses = {}
+        if "nug" in self.weights:
+            losses["nug"] = reply_token_losses(self.model, batch, context_states).sum() / step_counts.reply_tokens
+        if self.mur:
+            losses["mur"] = self.mur(context_states, turn_vectors, batch.masked) / long_contexts
+        if self.duor:
+            losses["duor"] = self.duor(context_states, batch.shuffled) / long_contexts
+        return {"loss": sum(self.weights[name] * loss for name, loss in losses.items()), **losses}
+
+
+def model_from_weights(config: DialogBertConfig, weights: Mapping[str, Tensor]) -> DialogBert:
+    """The plain model, in evaluation mode, around the weights of a `Pretraining`; it takes them without a copy."""
+    with torch.device("meta"):
+        model = DialogBert(config)
+    model.load_state_dict({name: weights[f"model.{name}"] for name in model.state_dict()}, assign=True)
+    return model.eval()
+
+
+def encode(model: DialogBert, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Each turn's vector, and the states of every view of every context, in one call to each encoder."""
+    turn_vectors = model.utterance_encoder(batch.turn_tokens, Packed(batch.turns))
+    return turn_vectors, model.context_encoder(gather_rows(turn_vectors, batch.windows), Packed(batch.views))
+
+
+def reply_token_losses(model: DialogBert, batch: Batch, context_states: Tensor) -> Tensor:
+    """NUG: the terms of Eq. 5, [reply tokens]."""
+    clean = Memory(context_states[: len(batch.contexts.positions)], Packed(batch.contexts))
+    logits = model.decoder(batch.reply_inputs, Packed(batch.replies), clean)
+    return F.cross_entropy(logits.float(), batch.reply_targets, reduction="none")

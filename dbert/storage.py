@@ -1,0 +1,196 @@
+"""The one place that knows fsspec: read, publish whole or not at all, retry.
+
+Only "not found" means absent. `exists`, `isfile` and `glob` are never used, since s3fs answers them with "no" under a
+403 or a 503, and neither are `rm` and `cat`, which take names as patterns.
+"""
+
+import logging
+import os
+import re
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import IO, TypeVar
+
+import botocore.exceptions
+import fsspec
+import tenacity
+from fsspec.implementations.local import LocalFileSystem
+
+from dbert.errors import UserError, one_line
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 300.0
+
+_ANSWERS = (FileNotFoundError, FileExistsError)
+_BEYOND_WAITING = (NotADirectoryError, IsADirectoryError, NotImplementedError)
+# From a store that has never answered, these mean a wrong URL or key. From one that has, they mean an outage.
+_REFUSALS = (
+    PermissionError,
+    ValueError,
+    botocore.exceptions.EndpointConnectionError,
+    botocore.exceptions.NoCredentialsError,
+    botocore.exceptions.ParamValidationError,
+    botocore.exceptions.PartialCredentialsError,
+)
+_stores_that_answered: set[str] = set()
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or folder, by local path or fsspec URL. Prints without credentials."""
+
+    url: str
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.url.rstrip('/')}/{name}")
+
+    def __str__(self) -> str:
+        return _without_credentials(self.url)
+
+    def read(self, start: int | None = None, end: int | None = None) -> bytes:
+        """The file, or a range of it. Raises `FileNotFoundError` if it is absent."""
+        return self._persist("read", lambda: self._fs.cat_file(self._path, start=start, end=end))
+
+    def size(self) -> int:
+        return self._persist("read", lambda: self._fs.size(self._path))
+
+    def stream(self) -> IO[bytes]:
+        """The file from start to end, decompressed if its name says so."""
+        return self._persist("read", lambda: self._fs.open(self._path, "rb", compression="infer"))
+
+    def children(self) -> list[str]:
+        """The names in a folder, sorted; none if it is absent."""
+        try:
+            paths = self._persist("list", lambda: self._fs.ls(self._path, detail=False))
+        except FileNotFoundError:
+            return []
+        return sorted(PurePosixPath(path).name for path in paths if path.rstrip("/") != self._path.rstrip("/"))
+
+    def publish(self, content: bytes) -> None:
+        """Readers see the whole file or none of it."""
+        self._write(content, exclusive=False)
+
+    def claim(self, content: bytes) -> bool:
+        """Publishes the file unless it exists, and says whether it did."""
+        try:
+            self._write(content, exclusive=True)
+        except FileExistsError:
+            return False
+        return True
+
+    def grow(self, content: bytes) -> None:
+        """Brings a log up to `content`, which extends what was given before. Tries once."""
+        if not self._is_local:
+            self._upload(content, "overwrite")
+            return
+        # In place, because a live reader keeps the file open and would never see a new one renamed over it.
+        Path(self._path).parent.mkdir(parents=True, exist_ok=True)
+        with Path(self._path).open("ab") as file:
+            file.write(content[file.tell() :])
+
+    def delete(self) -> None:
+        with suppress(FileNotFoundError):
+            self._persist("delete", lambda: self._fs.rm_file(self._path))
+
+    @cached_property
+    def _resolved(self) -> tuple[fsspec.AbstractFileSystem, str]:
+        try:
+            # A cached listing would hide what other processes have written since.
+            options = {} if self.url.startswith(("http:", "https:")) else {"use_listings_cache": False}
+            return fsspec.url_to_fs(self.url, **options)
+        except (ValueError, ImportError) as error:
+            raise UserError(f"{self} is not a URL that can be opened: {one_line(error)}") from error
+
+    @property
+    def _fs(self) -> fsspec.AbstractFileSystem:
+        return self._resolved[0]
+
+    @property
+    def _path(self) -> str:
+        return self._resolved[1]
+
+    @property
+    def _is_local(self) -> bool:
+        return isinstance(self._fs, LocalFileSystem)
+
+    def _write(self, content: bytes, exclusive: bool) -> None:
+        try:
+            if self._is_local:
+                self._persist("write", lambda: _write_atomically(Path(self._path), content, exclusive))
+            else:
+                self._persist("write", lambda: self._upload(content, "create" if exclusive else "overwrite"))
+        except FileNotFoundError as error:
+            raise UserError(f"cannot write {self}: {one_line(error)}") from error
+
+    def _upload(self, content: bytes, mode: str) -> None:
+        # Object stores are the async ones. They have no folders, and s3fs would create a misspelt bucket.
+        if not self._fs.async_impl:
+            self._fs.makedirs(str(PurePosixPath(self._path).parent), exist_ok=True)
+        # Not `open`: s3fs publishes the partial object when an exception leaves its `with`.
+        self._fs.pipe_file(self._path, content, mode=mode)
+
+    def _persist(self, verb: str, action: Callable[[], T]) -> T:
+        store = str(self._fs.protocol)
+
+        def may_pass(error: BaseException) -> bool:
+            if not isinstance(error, Exception) or isinstance(error, _ANSWERS + _BEYOND_WAITING):
+                return False
+            return not isinstance(error, _REFUSALS) or (store in _stores_that_answered and not self._is_local)
+
+        def problem(error: BaseException) -> str:
+            return f"cannot {verb} {self}: {_without_credentials(one_line(error))}"
+
+        def warn(state: tenacity.RetryCallState) -> None:
+            if state.attempt_number == 1 and state.outcome and (error := state.outcome.exception()):
+                logger.warning("%s; trying again for %.0f s", problem(error), PATIENCE_SECONDS)
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(may_pass),
+            stop=tenacity.stop_after_delay(PATIENCE_SECONDS),
+            wait=tenacity.wait_random_exponential(multiplier=0.5, max=20),
+            before_sleep=warn,
+            reraise=True,
+        )
+        try:
+            result = retrying(action)
+        except _ANSWERS:
+            raise
+        except Exception as error:  # each fsspec backend raises its own client's exceptions
+            raise UserError(problem(error)) from error
+        _stores_that_answered.add(store)
+        return result
+
+
+def _write_atomically(path: Path, content: bytes, exclusive: bool) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except FileExistsError as error:
+        raise NotADirectoryError(f"{error.filename} is a file, not a folder") from error
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if exclusive:
+            path.hardlink_to(partial)  # fails if the name is taken, where a rename would replace it
+        else:
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)  # so that a power cut cannot keep a manifest and lose the name of a file that it lists
+    finally:
+        os.close(folder)
+
+
+def _without_credentials(text: str) -> str:
+    without_users = re.sub(r"(://)[^/\s]*:[^\s]*@", r"\1", text)
+    return re.sub(r"(://[^?\s]*)\?[^\s'\"]*", r"\1", without_users)

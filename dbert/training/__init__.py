@@ -1,0 +1,1 @@
+"""Engine, loop and monitoring. The only importer of DeepSpeed."""

@@ -1,0 +1,56 @@
+"""TensorBoard events, kept here and uploaded whole from time to time.
+
+`SummaryWriter` spends five S3 requests on each scalar, and one storage error stops it for good.
+"""
+
+import io
+import logging
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from dbert.checkpoint.attempt import Attempt
+from dbert.errors import one_line
+
+logger = logging.getLogger(__name__)
+
+UPLOAD_EVERY_SECONDS = 30.0
+
+
+class EventLog:
+    def __init__(self, attempt: Attempt, first_step: int) -> None:
+        # Zero-padded, because a live TensorBoard skips a new file whose name sorts before the last one.
+        self._file = attempt.run / "tensorboard" / f"events.out.tfevents.attempt-{attempt.number:06d}"
+        self._content = io.BytesIO()
+        self._uploading, self._closed = threading.Lock(), threading.Event()
+        self._append(file_version="brain.Event:2")
+        # Makes TensorBoard drop what an earlier attempt logged after its last checkpoint.
+        self._append(step=first_step, session_log=SessionLog(status=SessionLog.START))
+        threading.Thread(target=self._keep_uploading, name="events", daemon=True).start()
+
+    def add(self, step: int, scalars: Mapping[str, float]) -> None:
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        self._append(step=step, summary=Summary(value=values))
+
+    def upload(self) -> None:
+        with self._uploading:
+            try:
+                self._file.grow(self._content.getvalue())
+            except Exception as error:  # curves are not worth a run, and the next upload makes up for this one
+                logger.warning("cannot write %s: %s", self._file, one_line(error))
+
+    def close(self) -> None:
+        self._closed.set()
+        self.upload()
+
+    def _append(self, **fields: Any) -> None:
+        RecordWriter(self._content).write(Event(wall_time=time.time(), **fields).SerializeToString())
+
+    def _keep_uploading(self) -> None:
+        while not self._closed.wait(UPLOAD_EVERY_SECONDS):
+            self.upload()

@@ -1,0 +1,104 @@
+"""What a user sees of a run: a progress bar on a terminal or plain lines in a log, and TensorBoard's curves."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from dbert.checkpoint.attempt import Attempt
+from dbert.checkpoint.format import Score
+from dbert.training.engine import Outcome
+from dbert.training.events import EventLog
+from dbert.training.feed import Work
+from dbert.training.ranks import Ranks
+
+logger = logging.getLogger(__name__)
+
+_NEGLIGIBLE_GAIN = 0.01
+
+
+@dataclass
+class _Window:
+    """The steps since the last that was logged."""
+
+    opened_at: float = field(default_factory=time.perf_counter)
+    samples: int = 0
+    reply_tokens: int = 0
+    seconds_waited: float = 0.0
+
+
+class Monitor(ExitStack):
+    """Every rank calls every method; the first rank alone shows anything."""
+
+    def __init__(self, attempt: Attempt, steps: range, ranks: Ranks) -> None:
+        super().__init__()
+        self._steps, self._ranks = steps, ranks
+        self._events = self.enter_context(closing(EventLog(attempt, steps.start))) if ranks.is_first else None
+        hidden = None if ranks.is_first else True  # None hides it unless stderr is a terminal
+        self._bar = self.enter_context(tqdm(initial=steps.start - 1, total=steps[-1], unit="step", disable=hidden))
+        if not self._bar.disable:
+            self.enter_context(logging_redirect_tqdm([logging.getLogger("dbert")]))
+        self._started_at, self._window = time.perf_counter(), _Window()
+
+    def count(self, work: Work) -> None:
+        self._window.samples += work.counts.samples
+        self._window.reply_tokens += work.counts.reply_tokens
+        self._window.seconds_waited += work.seconds_waited
+        self._bar.update()
+
+    def log_step(self, step: int, outcome: Outcome) -> None:
+        *totals, seconds_waited = self._ranks.add_up(
+            [*(loss.item() for loss in outcome.losses.values()), self._window.seconds_waited]
+        )
+        losses = dict(zip(outcome.losses, totals, strict=True))
+        window, self._window = self._window, _Window()
+        seconds = self._window.opened_at - window.opened_at
+        self._add(
+            step,
+            {f"train/{name}": loss for name, loss in losses.items()}
+            | {
+                "train/lr": outcome.lr,
+                "train/grad_norm": float(outcome.gradient_norm),
+                "perf/samples_per_second": window.samples / seconds,
+                "perf/reply_tokens_per_second": window.reply_tokens / seconds,
+                "perf/data_wait": seconds_waited / self._ranks.count / seconds,
+            },
+        )
+        summary = "  ".join(f"{name} {loss:.4f}" for name, loss in losses.items())
+        summary += f"  lr {outcome.lr:.2e}  {window.samples / seconds:,.0f} samples/s"
+        if self._bar.disable:
+            logger.info(f"step {step}/{self._steps[-1]}  {summary}  {self._time_left(step)} left")
+        else:
+            self._bar.set_postfix_str(summary)
+
+    def log_score(self, step: int, score: Score) -> None:
+        self._add(step, {f"valid/{name}": value for name, value in score if value is not None})
+        gain = "needs two packs or more" if score.context_gain is None else f"{score.context_gain:.1%}"
+        logger.info(f"step {step}: validation perplexity {score.perplexity:.2f}, context gain {gain}")
+        has_had_time = step >= self._steps[-1] / 2
+        is_negligible = score.context_gain is not None and score.context_gain < _NEGLIGIBLE_GAIN
+        if is_negligible and has_had_time and self._ranks.is_first:
+            logger.warning("the context gain is near zero: the model replies much the same whatever was said to it")
+
+    def flush(self) -> None:
+        if self._events:
+            self._events.upload()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keeps validations and saves out of the throughput. They still count toward the time left."""
+        paused_at = time.perf_counter()
+        yield
+        self._window.opened_at += time.perf_counter() - paused_at
+
+    def _add(self, step: int, scalars: dict[str, float]) -> None:
+        if self._events:
+            self._events.add(step, scalars)
+
+    def _time_left(self, step: int) -> str:
+        seconds_a_step = (time.perf_counter() - self._started_at) / (step - self._steps.start + 1)
+        return tqdm.format_interval(seconds_a_step * (self._steps[-1] - step))

@@ -1,0 +1,90 @@
+"""What a step's number decides: its packs and its learning rate. The step counts batches, skipped or not."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from dbert.checkpoint.format import Progress
+from dbert.data.split import Totals
+from dbert.errors import UserError, require_positive
+
+
+@dataclass(frozen=True)
+class ScheduleSettings:
+    """The run's length, batch and learning rate.
+
+    Args:
+        epochs: The length in passes over the data. A finished run goes on if this is raised.
+        steps: The length in steps, instead.
+        batch: Samples a step, over all ranks. It is rounded to whole packs.
+        lr: The peak learning rate. By default the recipe's, for the model's size.
+        warmup: A share of the run (below 1), or steps. After it, the learning rate falls linearly to zero.
+    """
+
+    epochs: float | None = None
+    steps: int | None = None
+    batch: int = 64
+    lr: float | None = None
+    warmup: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_positive(epochs=self.epochs, steps=self.steps, batch=self.batch, lr=self.lr)
+        if self.epochs and self.steps:
+            raise UserError("--epochs and --steps both set the run's length; give one")
+        if not 0 <= self.warmup < math.inf:
+            raise UserError(f"--warmup {self.warmup:g} is neither a share of the run nor a number of steps")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    packs_a_step: int
+    last_step: int
+    warmup_steps: int
+    peak_lr: float
+    start: Progress
+    end_position: int
+
+    @classmethod
+    def plan(cls, settings: ScheduleSettings, totals: Totals, start: Progress) -> Self:
+        assert settings.lr, "reading the settings resolves it"
+        packs_a_step = totals.packs_for(settings.batch)
+        if settings.steps:
+            end_position = start.packs + (settings.steps - start.step) * packs_a_step
+        else:
+            end_position = math.ceil((settings.epochs or 1) * totals.packs)
+        last_step = start.step + math.ceil((end_position - start.packs) / packs_a_step)
+        warmup_steps = round(settings.warmup * last_step if settings.warmup < 1 else settings.warmup)
+        return cls(packs_a_step, last_step, warmup_steps, settings.lr, start, end_position)
+
+    @property
+    def steps(self) -> range:
+        """Those still to do. They count from 1."""
+        return range(self.start.step + 1, self.last_step + 1)
+
+    def positions(self, step: int) -> range:
+        # Counted from the start, so that a run made longer goes on where its last step was cut, and skips no pack.
+        first = self.start.packs + (step - self.steps.start) * self.packs_a_step
+        return range(first, min(first + self.packs_a_step, self.end_position))
+
+    def lr(self, step: int) -> float:
+        if step <= self.warmup_steps:
+            return self.peak_lr * step / self.warmup_steps
+        return self.peak_lr * (self.last_step - step + 1) / (self.last_step - self.warmup_steps)
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """How often things happen. All three also happen at the last step.
+
+    Args:
+        log_every: Steps between log lines and TensorBoard points.
+        validate_every: Steps between validations.
+        save_every: Steps between checkpoints.
+    """
+
+    log_every: int = 10
+    validate_every: int = 500
+    save_every: int = 500
+
+    def __post_init__(self) -> None:
+        require_positive(**vars(self))

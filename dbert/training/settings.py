@@ -1,0 +1,110 @@
+"""A run's settings: flags override the recipe, which overrides the dataclasses' defaults."""
+
+import argparse
+from dataclasses import asdict, dataclass, replace
+from pathlib import PurePosixPath
+from typing import Any
+
+from jsonargparse import Namespace
+
+from dbert.arguments import Parser, settings_from
+from dbert.bundled import bundled_folder
+from dbert.errors import UserError, require_positive
+from dbert.model.config import ModelSettings, Size
+from dbert.model.objectives import ObjectiveSettings
+from dbert.recipes import RECIPES, flattened, read_recipe
+from dbert.storage import Location
+from dbert.training.optimizer import OptimizerSettings
+from dbert.training.schedule import Intervals, ScheduleSettings
+
+_LR_BY_SIZE: dict[Size, float] = {"tiny": 1.5e-3, "small": 7e-4, "base": 2e-4}
+
+
+@dataclass(frozen=True)
+class Settings:
+    recipe: str
+    data: Location | None  # none for the demo, which makes its own
+    out: Location
+    ds_config: Location
+    seed: int
+    validate_packs: int
+    schedule: ScheduleSettings
+    intervals: Intervals
+    model: ModelSettings
+    objectives: ObjectiveSettings
+    optimizer: OptimizerSettings
+
+    def learned(self) -> dict[str, Any]:
+        """By flag name, all that decides what is learned, but for the length. A run resumes only with the same."""
+        return flattened(
+            {
+                "seed": self.seed,
+                "batch": self.schedule.batch,
+                "lr": self.schedule.lr,
+                "warmup": self.schedule.warmup,
+                "model": asdict(self.model),
+                "objectives": asdict(self.objectives),
+                "optimizer": asdict(self.optimizer) | {"betas": list(self.optimizer.betas)},
+            }
+        )
+
+
+def read_settings(arguments: list[str]) -> Settings:
+    parser = training_parser()
+    flags = parser.read_flags(arguments, defaults=False)
+    recipe = flags.get("recipe", "demo")
+    values = _recipe_values(parser, recipe)
+    if "epochs" in flags or "steps" in flags:  # either flag replaces the recipe's length, however that is given
+        values.epochs = values.steps = None
+    for key, value in flags.items():
+        values[key] = value
+
+    if values.data is None and recipe != "demo":
+        raise UserError(f"--recipe {recipe} needs --data, the --out of `dbert prepare`; only demo has data of its own")
+    if not 0 <= values.seed < 2**63:
+        raise UserError(f"--seed {values.seed} is not from 0 to 2^63")
+    require_positive(validate_packs=values.validate_packs)
+    model = settings_from(values.model, ModelSettings)
+    objectives = settings_from(values.objectives, ObjectiveSettings)
+    if values.lr is None:
+        values.lr = (_LR_BY_SIZE | values.lr_by_size)[model.size]
+    return Settings(
+        recipe=recipe,
+        data=None if values.data is None else Location(values.data),
+        out=Location(values.out or f"runs/{PurePosixPath(recipe).stem}"),
+        ds_config=Location(values.ds_config or str(bundled_folder("ds_configs") / "zero2.json")),
+        seed=values.seed,
+        validate_packs=values.validate_packs,
+        schedule=settings_from(values, ScheduleSettings),
+        intervals=settings_from(values, Intervals),
+        model=model,
+        objectives=replace(objectives, form=objectives.form or model.form),
+        optimizer=settings_from(values.optimizer, OptimizerSettings),
+    )
+
+
+def training_parser() -> Parser:
+    parser = Parser(prog="dbert train", description="Pretrain DialogBERT. The same command again resumes the run.")
+    parser.add_argument("--recipe", default="demo", metavar="NAME|FILE", help=f"{', '.join(RECIPES)}, or a YAML file.")
+    parser.add_argument("--data", metavar="URL", help="The --out of `dbert prepare`.")
+    parser.add_argument("--out", metavar="URL", help="For checkpoints and TensorBoard events. By default runs/RECIPE.")
+    parser.add_argument("--ds_config", metavar="FILE", help="A DeepSpeed JSON. By default ds_configs/zero2.json.")
+    parser.add_argument("--seed", type=int, default=0, help="For weights, sample order, masks and dropout.")
+    parser.add_argument("--validate_packs", type=int, default=512, help="How many of the validation split to score.")
+    parser.add_argument("--lr_by_size", type=dict[Size, float], default=_LR_BY_SIZE, help="Where --lr is not given.")
+    parser.add_argument("--local_rank", help=argparse.SUPPRESS)  # DeepSpeed's launcher adds it, and sets LOCAL_RANK too
+    parser.add_class_arguments(ScheduleSettings)
+    parser.add_class_arguments(Intervals)
+    parser.add_class_arguments(ModelSettings, "model")
+    parser.add_class_arguments(ObjectiveSettings, "objectives")
+    parser.add_class_arguments(OptimizerSettings, "optimizer")
+    return parser
+
+
+def _recipe_values(parser: Parser, recipe: str) -> Namespace:
+    written = read_recipe(recipe)
+    try:
+        parser.refuse_unknown(key for key in flattened(written) if not key.startswith("lr_by_size."))
+        return parser.parse_object(written)
+    except UserError as error:
+        raise UserError(f"in --recipe {Location(recipe)}: {error}") from error

@@ -1,0 +1,101 @@
+"""Whole parameters and Adam state, out of ZeRO's partitions and back. The one module that knows DeepSpeed's insides.
+
+DeepSpeed's own checkpoints are pickles that cannot go to a URL, change stage, or change world size without conversion.
+Every method here is a collective: all ranks call it, in the same order.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from deepspeed import utils as fragments
+from deepspeed import zero
+from torch import Tensor
+
+from dbert.checkpoint.format import ADAM_MOMENTS, WEIGHT, OptimizerCounts, ParameterState
+
+_LOSS_SCALER_STATE = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
+
+
+class ZeroState:
+    def __init__(self, engine: Any, adam: torch.optim.Optimizer) -> None:
+        self._engine, self._adam = engine, adam
+        self._parameters: dict[str, Any] = dict(engine.module.named_parameters())
+        self._is_stage_3 = engine.zero_optimization_stage() == 3
+        self._create_adam_state()
+
+    @property
+    def shapes(self) -> dict[str, torch.Size]:
+        return {name: getattr(parameter, "ds_shape", parameter.shape) for name, parameter in self._parameters.items()}
+
+    def parts(self, name: str) -> tuple[str, ...]:
+        return (WEIGHT, *ADAM_MOMENTS) if self._parameters[name].requires_grad else (WEIGHT,)
+
+    def gather(self, name: str, part: str) -> Tensor:
+        parameter = self._parameters[name]
+        if part != WEIGHT:
+            return fragments.safe_get_full_optimizer_state(parameter, part)
+        if parameter.requires_grad:
+            return fragments.safe_get_full_fp32_param(parameter)
+        with zero.GatheredParameters([parameter]):  # frozen, so it has no fp32 master
+            return parameter.detach().to(torch.float32, copy=True)
+
+    def weights(self) -> dict[str, Tensor]:
+        return {name: self.gather(name, WEIGHT) for name in self._parameters}
+
+    @torch.no_grad()
+    def restore(self, name: str, state: ParameterState) -> None:
+        parameter = self._parameters[name]
+        with zero.GatheredParameters([parameter], modifier_rank=0):  # the working copy, which the setters leave alone
+            parameter.copy_(state[WEIGHT])
+        if not parameter.requires_grad:
+            return
+        if self._is_stage_3:  # its whole-tensor setters raise where the world size does not divide the size
+            set_weight, set_moment = fragments.safe_set_local_fp32_param, fragments.safe_set_local_optimizer_state
+            state = {part: self._local_slice(parameter, whole) for part, whole in state.items()}
+        else:
+            set_weight, set_moment = fragments.safe_set_full_fp32_param, fragments.safe_set_full_optimizer_state
+        set_weight(parameter, state[WEIGHT])
+        for moment in ADAM_MOMENTS:
+            set_moment(parameter, state[moment], moment)
+
+    def counts(self) -> OptimizerCounts:
+        scaler = self._loss_scaler
+        return OptimizerCounts(
+            adam_steps=int(next(iter(self._adam.state.values()))["step"]),
+            skipped_steps=self._engine.skipped_steps,
+            loss_scaler={key: getattr(scaler, key) for key in _LOSS_SCALER_STATE} if scaler else None,
+        )
+
+    def restore_counts(self, counts: OptimizerCounts) -> None:
+        for state in self._adam.state.values():
+            state["step"].fill_(counts.adam_steps)
+        self._engine.skipped_steps = counts.skipped_steps
+        if self._loss_scaler and counts.loss_scaler:
+            for key in _LOSS_SCALER_STATE:
+                setattr(self._loss_scaler, key, counts.loss_scaler[key])
+
+    @property
+    def _loss_scaler(self) -> Any:
+        is_dynamic = self._engine.fp16_enabled() and self._engine.dynamic_loss_scale()
+        return self._engine.optimizer.loss_scaler if is_dynamic else None
+
+    def _local_slice(self, parameter: Any, whole: Tensor) -> Tensor:
+        size, rank, ranks = parameter.ds_tensor.ds_numel, self._engine.global_rank, self._engine.world_size
+        return F.pad(whole.flatten(), (0, size * ranks - whole.numel()))[rank * size : (rank + 1) * size]
+
+    def _create_adam_state(self) -> None:
+        """Adam would create it at its first update. That is too late to restore it, or to save after skipped steps.
+
+        ZeRO 1 and 2 also link it to the parameters only once, when the first of our two groups has stepped.
+        """
+        zero_optimizer = self._engine.optimizer
+        if self._is_stage_3:
+            partitions = zero_optimizer.fp32_partitioned_groups_flat
+        else:
+            partitions = [partition for group in self._adam.param_groups for partition in group["params"]]
+        for partition in partitions:
+            moments = {moment: torch.zeros_like(partition) for moment in ADAM_MOMENTS}
+            self._adam.state[partition] = {"step": torch.zeros((), device=partition.device), **moments}
+        if not self._is_stage_3:
+            zero_optimizer._lazy_init_hp_params_optimizer_state()
