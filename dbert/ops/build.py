@@ -1,0 +1,79 @@
+"""Compiles kernels/ with nvcc into a shared library, once, in the user's cache folder.
+
+A library gets its name only when it is whole, so any number of processes and machines may build at once, and any of
+them may be killed. The lock only saves them from repeating each other's work.
+"""
+
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from dbert.bundled import bundled_folder
+
+NVCC_FLAGS = ("-O3", "-std=c++17", "--shared", "--compiler-options=-fPIC")
+LOCK_WAIT_SECONDS = 120  # many times the length of a build
+
+
+class BuildError(RuntimeError):
+    """The kernels cannot be compiled on this machine."""
+
+
+def built_library(architecture: str) -> Path:
+    """The library for an architecture such as "sm_90": from the cache, or else built now."""
+    nvcc, sources = find_nvcc(), bundled_folder("kernels")
+    flags = [*NVCC_FLAGS, f"--gpu-architecture={architecture}"]
+    library = _cache_folder() / f"{architecture}-{_fingerprint(nvcc, flags, sources)}.so"
+    if library.exists():
+        return library
+
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as held:
+        # Some cluster file systems have no locks, or are slow to free a dead machine's. Build without one then.
+        with suppress(OSError, NotImplementedError):
+            held.enter_context(FileLock(library.with_suffix(".lock"), timeout=LOCK_WAIT_SECONDS))
+        if not library.exists():
+            _compile(nvcc, flags, sources, library)
+    return library
+
+
+def find_nvcc() -> Path:
+    cuda_home = os.environ.get("CUDA_HOME")
+    nvcc = (cuda_home and shutil.which(Path(cuda_home, "bin", "nvcc"))) or shutil.which("nvcc")
+    if not nvcc:
+        raise BuildError("nvcc is neither under CUDA_HOME nor on PATH: install the CUDA toolkit, or set CUDA_HOME")
+    return Path(nvcc)
+
+
+def _cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dbert", "kernels")
+
+
+def _fingerprint(nvcc: Path, flags: list[str], sources: Path) -> str:
+    host = (platform.machine(), platform.libc_ver())  # unlike machines may share a home folder
+    contents = [(path.name, path.read_bytes()) for path in sorted(sources.glob("*.cu*"))]
+    return hashlib.sha256(repr((_run(nvcc, "--version"), flags, host, contents)).encode()).hexdigest()[:16]
+
+
+def _compile(nvcc: Path, flags: list[str], sources: Path, library: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix="unfinished-", dir=library.parent) as scratch:
+        draft = Path(scratch, library.name)
+        _run(nvcc, *flags, *sorted(sources.glob("*.cu")), "-o", draft)
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())  # or a power cut could leave the name without the contents
+        draft.replace(library)
+
+
+def _run(nvcc: Path, *arguments: str | Path) -> str:
+    result = subprocess.run(
+        [nvcc, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+    )
+    if result.returncode != 0:
+        raise BuildError(f"{nvcc} failed with status {result.returncode}: {result.stdout.strip()}")
+    return result.stdout

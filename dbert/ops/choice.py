@@ -1,0 +1,77 @@
+"""Chooses between the kernels and the torch forms, once for each device and type."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from dbert.batch import RowMap
+from dbert.ops import cuda_forms, torch_forms
+from dbert.ops.agreement import check_kernels
+from dbert.ops.library import DTYPE_CODES, architecture_of
+
+logger = logging.getLogger(__name__)
+
+KERNEL_DEVICE_TYPE = "cuda"
+
+
+def gather_rows(source: Tensor, rows: RowMap) -> Tensor:
+    """[source rows, width] -> [outputs, width]. An output row whose source is -1 is zero."""
+    if _use_kernels(source.device, source.dtype):
+        return cuda_forms.gather_rows(source, rows)
+    return torch_forms.gather_rows(source, rows)
+
+
+def dorn_loss(projected: Tensor, states: Tensor, gold_scores: Tensor, offsets: Tensor, scale: float) -> Tensor:
+    """Eq. 8-11 for contexts that lie end to end. Returns each context's KL divergence, in float32.
+
+    `projected` is W h and `states` is h, both [rows, hidden]. `gold_scores` is y, [rows], and takes no gradient.
+    `offsets`, [contexts + 1], rises from 0 to rows. `scale` multiplies the scores of Eq. 8.
+    """
+    if _use_kernels(states.device, torch.promote_types(projected.dtype, states.dtype)):
+        return cuda_forms.dorn_loss(projected, states, gold_scores, offsets, scale)
+    return torch_forms.dorn_loss(projected, states, gold_scores, offsets, scale)
+
+
+def choose_kernels(device: torch.device, dtype: torch.dtype) -> str:
+    """Makes the choice now, not at the first use of an op, and describes it."""
+    if device.type != KERNEL_DEVICE_TYPE:
+        return "torch forms"
+    device = torch.empty(0, device=device).device  # "cuda" -> "cuda:0", as tensors will name it
+    if _use_kernels(device, dtype):
+        return f"CUDA kernels ({architecture_of(device)})"
+    return "torch forms (the CUDA kernels are unusable: see the warning)"
+
+
+@torch.compiler.assume_constant_result  # torch.compile must run the check, not trace it
+def _use_kernels(device: torch.device, dtype: torch.dtype) -> bool:
+    return device.type == KERNEL_DEVICE_TYPE and _kernels_work(device, dtype)
+
+
+@cache
+def _kernels_work(device: torch.device, dtype: torch.dtype) -> bool:
+    try:
+        if dtype not in DTYPE_CODES:
+            raise TypeError("they take float32, bfloat16 and float16 only")
+        with _plain_autograd(device):
+            check_kernels(device, dtype)
+    except Exception as cause:  # whatever went wrong, the torch forms can still train
+        message = "Falling back to the torch forms: the CUDA kernels are unusable for %s on %s. %s: %s"
+        logger.warning(message, dtype, device, type(cause).__name__, cause)
+        return False
+    return True
+
+
+@contextmanager
+def _plain_autograd(device: torch.device) -> Iterator[None]:
+    """An op's first use may come under no_grad, inference mode, autocast or activation checkpointing."""
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device.type, enabled=False),
+        torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved),
+    ):
+        yield
