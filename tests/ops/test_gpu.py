@@ -1,0 +1,48 @@
+"""What only a real device can show. test_custom_ops.py runs on one too."""
+
+import pytest
+import torch
+
+from dbert.ops import choose_kernels, cuda_forms, dorn_loss, gather_rows
+from dbert.ops.agreement import output_and_grads
+from tests.ops.cases import CASES, DTYPES, WINDOWS, GatherCase, normal, row_map
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_a_gpu_gets_the_kernels(gpu, dtype):
+    assert choose_kernels(gpu, dtype).startswith("CUDA kernels (sm_")
+
+
+def test_the_gradient_has_the_same_bits_on_every_run(gpu):
+    source, rows = GatherCase(row_map([5000, *range(100)]), width=768).inputs(gpu, torch.float32)
+    output_grad = normal(len(rows.sources), 768, seed=0, device=gpu)
+    runs = [output_and_grads(lambda x: cuda_forms.gather_rows(x, rows), [source], output_grad) for _ in range(10)]
+    assert all(torch.equal(grad, runs[0][1]) for _, grad in runs)
+
+
+def test_kernels_use_the_current_stream_and_never_wait(gpu):
+    """A graph captures the current stream alone, and the capture fails if the host waits for the device."""
+    source, rows = normal(5, 8, seed=0, device=gpu), WINDOWS.to(gpu)
+    projected, *rest = CASES["dorn_loss: usual"].inputs(gpu, torch.float32)
+    choose_kernels(gpu, torch.float32)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = gather_rows(source, rows), dorn_loss(projected, *rest)
+    source *= 2
+    projected *= 2
+    graph.replay()
+    torch.testing.assert_close(captured, (gather_rows(source, rows), dorn_loss(projected, *rest)), rtol=0, atol=0)
+
+
+def test_indices_left_on_the_host_are_refused(gpu):
+    with pytest.raises(ValueError, match="one device"):
+        cuda_forms.gather_rows(torch.zeros(5, 8, device=gpu), WINDOWS)
+
+
+@pytest.mark.parametrize("name", ["gather_rows: pad", "dorn_loss: usual"])
+def test_kernels_run_on_a_device_that_is_not_the_current_one(gpu, name):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two CUDA GPUs")
+    with torch.cuda.device(0):
+        CASES[name].check(torch.device("cuda:1"), torch.float32)
+        assert torch.cuda.current_device() == 0
