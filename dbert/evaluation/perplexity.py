@@ -6,12 +6,13 @@ from typing import Self
 import numpy as np
 import torch
 
+from dbert.batch import Batch
 from dbert.data.collate import collate
 from dbert.data.pack import Pack
 from dbert.data.samples import Samples
 from dbert.data.split import Split
 from dbert.model.dialogbert import DialogBert
-from dbert.model.pretraining import encode, reply_token_losses
+from dbert.model.pretraining import encode, summed_nug
 
 
 @dataclass(frozen=True)
@@ -46,17 +47,17 @@ class HeldOutPacks:
 
     @torch.inference_mode()
     def loss_sums(self, model: DialogBert, packs_at_once: int) -> LossSums:
-        def losses(samples: Samples) -> torch.Tensor:
-            batch = collate(samples).to(model.device)
+        def loss(batch: Batch) -> float:
+            batch = batch.to(model.device)
             _, context_states = encode(model, batch)
-            return reply_token_losses(model, batch, context_states).double()
+            return summed_nug(model, batch, context_states).item()
 
         context_turns = model.config.context_turns
         tokens, right, wrong = 0, 0.0, 0.0
         for start in range(0, len(self.packs), packs_at_once):
             packs, lenders = self.packs[start : start + packs_at_once], self.lenders[start : start + packs_at_once]
-            token_losses = losses(Samples.of(packs, context_turns))
-            tokens += len(token_losses)
-            right += token_losses.sum().item()
-            wrong += losses(Samples.with_wrong_contexts(packs, lenders, context_turns)).sum().item()
+            batch = collate(Samples.of(packs, context_turns))
+            tokens += batch.counts.reply_tokens
+            right += loss(batch)
+            wrong += loss(collate(Samples.with_wrong_contexts(packs, lenders, context_turns)))
         return LossSums(tokens, right, wrong)

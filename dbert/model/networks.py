@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from dbert.model.config import DialogBertConfig
 from dbert.model.layers import Memory, Transformer, layer_norm
 from dbert.model.layout import Layout, mean_of_each
+from dbert.model.vocabulary_loss import summed_cross_entropy
 
 
 class UtteranceEncoder(nn.Module):
@@ -47,7 +48,9 @@ class Decoder(nn.Module):
         self.head = nn.Sequential(nn.Linear(config.hidden_size, config.hidden_size), nn.GELU(), layer_norm(config))
         self.vocabulary_bias = nn.Parameter(torch.zeros(config.vocab_size))
 
-    def forward(self, tokens: Tensor, layout: Layout, memory: Memory) -> Tensor:
-        """The next token's logits, for each row."""
-        states = self.transformer(self.tokens(tokens), layout.positions, layout, memory)
-        return F.linear(self.head(states), self.tokens.weight, self.vocabulary_bias)
+    def forward(self, tokens: Tensor, layout: Layout, memory: Memory, targets: Tensor | None = None) -> Tensor:
+        """Each row's logits for the next token or, given packed `targets`, the sum of their losses (Eq. 5)."""
+        states = self.head(self.transformer(self.tokens(tokens), layout.positions, layout, memory))
+        if targets is None:
+            return F.linear(states, self.tokens.weight, self.vocabulary_bias)
+        return summed_cross_entropy(states, self.tokens.weight, self.vocabulary_bias, targets)

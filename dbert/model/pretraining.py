@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dbert.batch import Batch, Counts
@@ -41,7 +40,7 @@ class Pretraining(nn.Module):
         long_contexts = max(step_counts.long_contexts, 1)
         losses = {}
         if "nug" in self.weights:
-            losses["nug"] = reply_token_losses(self.model, batch, context_states).sum() / step_counts.reply_tokens
+            losses["nug"] = summed_nug(self.model, batch, context_states) / step_counts.reply_tokens
         if self.mur:
             losses["mur"] = self.mur(context_states, turn_vectors, batch.masked) / long_contexts
         if self.duor:
@@ -63,8 +62,7 @@ def encode(model: DialogBert, batch: Batch) -> tuple[Tensor, Tensor]:
     return turn_vectors, model.context_encoder(gather_rows(turn_vectors, batch.windows), Packed(batch.views))
 
 
-def reply_token_losses(model: DialogBert, batch: Batch, context_states: Tensor) -> Tensor:
-    """NUG: the terms of Eq. 5, [reply tokens]."""
+def summed_nug(model: DialogBert, batch: Batch, context_states: Tensor) -> Tensor:
+    """Eq. 5, over all the batch's replies."""
     clean = Memory(context_states[: len(batch.contexts.positions)], Packed(batch.contexts))
-    logits = model.decoder(batch.reply_inputs, Packed(batch.replies), clean)
-    return F.cross_entropy(logits.float(), batch.reply_targets, reduction="none")
+    return model.decoder(batch.reply_inputs, Packed(batch.replies), clean, batch.reply_targets)
