@@ -1,6 +1,7 @@
 """Makes flags, YAML keys and `--help` of settings dataclasses."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import NoReturn, TypeVar
 
@@ -18,7 +19,16 @@ class Parser(jsonargparse.ArgumentParser):
     def read_flags(self, arguments: list[str], defaults: bool = True) -> jsonargparse.Namespace:
         flags = [argument.partition("=")[0] for argument in arguments if argument.startswith("--")]
         self.refuse_unknown(flags, prefix="--")
-        return self.parse_args(arguments, defaults=defaults)
+        values = self.parse_args(arguments, defaults=defaults)
+        self.refuse_nulls(values)
+        return values
+
+    def refuse_nulls(self, values: jsonargparse.Namespace) -> None:
+        """jsonargparse lets a null through, whatever the type."""
+        defaults = self.get_defaults()
+        for name, value in values.items():
+            if value is None and defaults.get(name) is not None:
+                self.error(f"--{name} needs a value")
 
     def refuse_unknown(self, names: Iterable[str], prefix: str = "") -> None:
         known = [prefix + flag[2:] for action in self._actions for flag in action.option_strings if flag[:2] == "--"]
@@ -27,7 +37,9 @@ class Parser(jsonargparse.ArgumentParser):
                 self.error(f"{name} is not a setting{suggestion(name, known)}")
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise UserError(f"{' '.join(message.split())}; see `{self.prog} --help`")
+        line = re.sub(r'^Parser key "(.*?)":', r"--\1:", " ".join(message.split()))
+        line = re.sub(r"Does not validate against any of the Union subtypes.*Given value: ", "cannot be ", line)
+        raise UserError(f"{line}; see `{self.prog} --help`")
 
 
 def suggestion(misspelt: str, known: Iterable[str]) -> str:

@@ -54,8 +54,17 @@ class Location:
         return _without_credentials(self.url)
 
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
-        """The file, or a range of it. Raises `FileNotFoundError` if it is absent."""
-        return self._persist("read", lambda: self._fs.cat_file(self._path, start=start, end=end))
+        """The file, or what it has of a range. Raises `FileNotFoundError` if it is absent."""
+
+        def fetch() -> bytes:
+            try:
+                return self._fs.cat_file(self._path, start=start, end=end)
+            except OSError:
+                if start is not None and start >= self._fs.size(self._path):  # S3 calls this an error, a disk does not
+                    return b""
+                raise
+
+        return self._persist("read", fetch)
 
     def size(self) -> int:
         return self._persist("read", lambda: self._fs.size(self._path))

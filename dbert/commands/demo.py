@@ -12,10 +12,10 @@ from dbert.storage import Location
 
 # Each pair ends in the same turn, so only the earlier turns can tell the replies apart.
 CONTEXTS = [
-    ["hello, i am ada.", "welcome, ada!", "i would like soup.", "one soup, coming up.", "what did i order?"],
-    ["hello, i am ben.", "welcome, ben!", "i would like curry.", "one curry, coming up.", "what did i order?"],
-    ["hello, i am cleo.", "welcome, cleo!", "i live in oslo.", "oslo is lovely.", "goodbye."],
-    ["hello, i am finn.", "welcome, finn!", "i live in lima.", "lima is lovely.", "goodbye."],
+    ["i am ada", "hello ada", "soup please", "one soup", "what did i order"],
+    ["i am ben", "hello ben", "curry please", "one curry", "what did i order"],
+    ["i am cleo", "hello cleo", "i live in oslo", "lovely oslo", "goodbye"],
+    ["i am dev", "hello dev", "i live in lima", "lovely lima", "goodbye"],
 ]
 
 

@@ -28,7 +28,8 @@ def main(arguments: list[str]) -> None:
         "tabs: a tab between turns.",
     )
     parser.add_argument("--encoding", default="utf-8", help="The files' text encoding.")
-    parser.add_class_arguments(PrepareSettings)
+    parser.add_class_arguments(PrepareSettings, skip={"overwrite"})
+    parser.add_argument("--overwrite", action="store_true", help="Replace a split that holds other dialogues.")
     flags = parser.read_flags(arguments)
 
     files = (read_dialogues(Location(source), flags.format, flags.encoding) for source in flags.sources)

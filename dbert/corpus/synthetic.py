@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from dbert.corpus.layouts import Dialogue
 
 _CHOICES = {
-    "name": ["ada", "ben", "cleo", "dev", "eva", "finn", "gus", "hana"],
-    "dish": ["soup", "rice", "noodles", "pizza", "salad", "curry", "dumplings", "pancakes"],
-    "city": ["paris", "seoul", "lima", "cairo", "oslo", "tokyo", "rome", "delhi"],
+    "name": ["ada", "ben", "cleo", "dev"],
+    "dish": ["soup", "rice", "pizza", "curry"],
+    "city": ["seoul", "lima", "cairo", "oslo"],
 }
-_GREETING = ("hello, i am {name}.", "welcome, {name}!")
+_GREETING = ("i am {name}", "hello {name}")
 _FACTS = [
-    (("i would like {dish}.", "one {dish}, coming up."), ("what did i order?", "you ordered {dish}.")),
-    (("i live in {city}.", "{city} is lovely."), ("where do i live?", "you live in {city}.")),
+    (("{dish} please", "one {dish}"), ("what did i order", "you ordered {dish}")),
+    (("i live in {city}", "lovely {city}"), ("where do i live", "in {city}")),
 ]
-_FAREWELL = ("goodbye.", "see you, {name}!")
+_FAREWELL = ("goodbye", "see you {name}")
 
 
 def synthetic_dialogues(count: int, seed: int = 0) -> Iterator[Dialogue]:

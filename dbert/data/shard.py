@@ -69,9 +69,8 @@ class ShardFormat:
         file = folder / shard.name
         try:
             content = file.read(indices.start * self.member_size, indices.stop * self.member_size)
-        except (FileNotFoundError, UserError):
-            check_size(folder, shard)  # S3 refuses a range past the end: say that the shard is cut, if it is
-            raise
+        except FileNotFoundError:
+            content = b""  # `check_size` says which it is, missing or cut
         packs = list(self._sound_packs(content, map(shard.key, indices)))
         if len(packs) < len(indices):
             check_size(folder, shard)

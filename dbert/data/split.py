@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt, model_validator
 
 from dbert.data.pack import Limits, Pack, unpack_dialogues
 from dbert.data.shard import Shard, ShardFormat, check_size
@@ -54,7 +54,13 @@ class SplitManifest(Manifest):
     limits: Limits
     tokenizer: StoredFile
     references: StoredFile | None  # the raw text, a JSON list of turns a line, in the packs' order; not for train
-    shards: list[Shard] = Field(min_length=1)
+    shards: list[Shard]
+
+    @model_validator(mode="after")
+    def _check_packs(self) -> Self:
+        if sum(shard.packs for shard in self.shards) != self.totals.packs:
+            raise ValueError("its shards do not add up to its total of packs")
+        return self
 
     @property
     def fingerprint(self) -> str:

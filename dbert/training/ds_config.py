@@ -44,6 +44,12 @@ _SWITCHES = (
     "zero_allow_untested_optimizer",
     "zero_force_ds_cpu_optimizer",
 )
+_KEYS_THAT_DEEPSPEED_DOES_NOT_CHECK = (
+    "data_types.grad_accum_dtype",
+    "torch_autocast.enabled",
+    "torch_autocast.dtype",
+    "torch_autocast.lower_precision_safe_modules",
+)
 
 
 @dataclass(frozen=True)
@@ -111,6 +117,10 @@ def _read(file: Location) -> Json:
             raise UserError(f'{file}: "{key}" is not a key that dbert takes{suggestion(key, known)}')
         if key in _SECTIONS and not isinstance(value, dict):
             raise UserError(f'{file}: "{key}" must be an object, not {json.dumps(value)}')
+    for key in flattened({section: written.get(section, {}) for section in ("data_types", "torch_autocast")}):
+        if key not in _KEYS_THAT_DEEPSPEED_DOES_NOT_CHECK:
+            hint = suggestion(key, _KEYS_THAT_DEEPSPEED_DOES_NOT_CHECK)
+            raise UserError(f'{file}: "{key}" is not a key that dbert takes{hint}')
     return written
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from deepspeed.accelerator import get_accelerator
 from dbert.errors import UserError
 
 T = TypeVar("T")
+
+_LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -70,10 +73,7 @@ def joined_ranks() -> Iterator[Ranks]:
     else:
         accelerator.set_device(device.index)
 
-    if "RANK" in os.environ:
-        dist.init_process_group(backend)
-    else:
-        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+    _join(backend)
     # On a CPU, DeepSpeed would compile this op for a minute, and a killed build leaves a lock that hangs the next one.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     deepspeed.utils.logger.setLevel(logging.WARNING)
@@ -86,6 +86,25 @@ def joined_ranks() -> Iterator[Ranks]:
         raise
     # Not after a bug: the other ranks are then inside a collective, and this would wait for them.
     dist.destroy_process_group()
+
+
+def _join(backend: str) -> None:
+    """A run on one machine listens on loopback alone. torch would open its unauthenticated ports to the network."""
+    rank, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+    is_on_one_machine = ranks == 1 or os.environ.get("MASTER_ADDR") == _LOOPBACK
+    if is_on_one_machine:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    store: dist.Store | None = None
+    if ranks == 1:
+        store = dist.HashStore()
+    elif is_on_one_machine and not dist.is_torchelastic_launched():  # torchrun serves the store itself
+        port = int(os.environ["MASTER_PORT"])
+        try:
+            listener = socket.create_server((_LOOPBACK, port)).detach() if rank == 0 else None
+        except OSError as error:
+            raise UserError(f"cannot listen on port {port} ({error.strerror}); give the launcher another") from error
+        store = dist.TCPStore(_LOOPBACK, port, ranks, is_master=rank == 0, master_listen_fd=listener)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=ranks)
 
 
 def _share_cores() -> None:

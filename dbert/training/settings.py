@@ -105,6 +105,8 @@ def _recipe_values(parser: Parser, recipe: str) -> Namespace:
     written = read_recipe(recipe)
     try:
         parser.refuse_unknown(key for key in flattened(written) if not key.startswith("lr_by_size."))
-        return parser.parse_object(written)
+        values = parser.parse_object(written)
+        parser.refuse_nulls(values)
     except UserError as error:
         raise UserError(f"in --recipe {Location(recipe)}: {error}") from error
+    return values

@@ -1,0 +1,84 @@
+import logging
+import os
+import sys
+import uuid
+from pathlib import Path
+
+import boto3
+import pytest
+
+from dbert.corpus.synthetic import synthetic_dialogues
+from dbert.data.prepare import PrepareSettings, prepare
+from dbert.data.tokenizer import Tokenizer
+from dbert.storage import Location
+from tests.harness import free_port, serving
+
+S3_PORT = free_port()
+
+# Set before any client exists, so that no test can reach a real S3 or look for real credentials.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ |= {
+    "AWS_ENDPOINT_URL": f"http://127.0.0.1:{S3_PORT}",
+    "AWS_ACCESS_KEY_ID": "test",
+    "AWS_SECRET_ACCESS_KEY": "test",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "OMP_NUM_THREADS": "1",
+}
+
+
+@pytest.fixture(autouse=True)
+def _logging_as_found():
+    """A command that runs in this process takes over the `dbert` logger."""
+    yield
+    logger = logging.getLogger("dbert")
+    logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    if "DBERT_CORPORA" not in os.environ:
+        pytest.skip("DBERT_CORPORA does not name a folder of public corpora")
+    return Path(os.environ["DBERT_CORPORA"])
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with serving([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", S3_PORT], S3_PORT):
+        yield
+
+
+@pytest.fixture
+def bucket(s3_server):
+    name = f"bucket-{uuid.uuid4().hex[:8]}"
+    boto3.client("s3").create_bucket(Bucket=name)
+    return f"s3://{name}"
+
+
+@pytest.fixture(params=["local", "s3"])
+def folder(request, tmp_path):
+    return Location(
+        request.getfixturevalue("bucket") + "/folder" if request.param == "s3" else str(tmp_path / "folder")
+    )
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return Tokenizer.of_whole_words(turn for dialogue in synthetic_dialogues(200) for turn in dialogue)
+
+
+@pytest.fixture(scope="session")
+def tokenizer_folder(tokenizer, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tokenizer")
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def toy_data(tokenizer, tmp_path_factory):
+    """Synthetic: 1,800 training samples in 23 packs, and 3 packs for validation. Tests leave it as it is."""
+    folder = tmp_path_factory.mktemp("toy_data")
+    prepare(synthetic_dialogues(400), Location(str(folder)), tokenizer, PrepareSettings(holdout=40))
+    return folder

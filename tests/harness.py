@@ -1,0 +1,107 @@
+"""Runs dbert as users do: commands, real launchers, real servers."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from dbert import cli
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+
+
+def dbert(*arguments):
+    """In this process, which saves seconds of imports. Not for `train`: DeepSpeed starts only once a process."""
+    cli.main([str(argument) for argument in arguments])
+
+
+def refusal(capsys, *arguments):
+    """The line that a command ends in."""
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stopped:
+        dbert(*arguments)
+    assert stopped.value.code == 2
+    return the_error(capsys.readouterr().err)
+
+
+def the_error(output):
+    assert "Traceback" not in output, output
+    errors = [line for line in output.splitlines() if line.startswith("dbert: error: ")]
+    assert len(errors) == 1, output
+    return errors[0]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+@contextmanager
+def running(command, **options):
+    """On leaving, the process and all that it started are killed."""
+    with subprocess.Popen([str(part) for part in command], start_new_session=True, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def serving(command, port):
+    def is_listening():
+        assert process.poll() is None, f"{command} ended"
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    with running(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        wait_for(is_listening)
+        yield
+
+
+def finish(command, status=0, **options):
+    with running(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options) as process:
+        output, _ = process.communicate(timeout=400)
+    assert process.returncode == status, output
+    return output
+
+
+def trainer(ranks=1, **flags):
+    """The command. One rank needs no launcher, which saves seconds. `model__size` stands for `--model.size`."""
+    launcher = [BIN / "deepspeed", "--num_gpus", ranks, "--master_port", free_port(), ROOT / "dbert/train.py"]
+    arguments = [f"--{name.replace('__', '.')}={value}" for name, value in flags.items()]
+    return [*(launcher if ranks > 1 else [BIN / "dbert", "train"]), *arguments]
+
+
+def train(ranks=1, status=0, **flags):
+    return finish(trainer(ranks, **flags), status)
+
+
+def ds_config(folder, **changes):
+    """fp32.json, changed."""
+    file = folder / "ds_config.json"
+    file.write_text(json.dumps(json.loads((ROOT / "ds_configs/fp32.json").read_text()) | changes))
+    return file
+
+
+def curves(run):
+    """{tag: {step: value}}, as TensorBoard reads them."""
+    events = EventAccumulator(f"{run}/tensorboard").Reload()
+    return {tag: {point.step: point.value for point in events.Scalars(tag)} for tag in events.Tags()["scalars"]}

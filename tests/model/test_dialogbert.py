@@ -1,0 +1,58 @@
+import json
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from dbert import DialogBert
+from dbert.errors import UserError
+from dbert.model import vocabulary_loss
+from dbert.model.config import ModelSettings
+from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN, batch_of, pack_of, random_dialogue, toy_module
+
+
+@pytest.mark.parametrize("form", ["improved", "paper"])
+def test_the_padded_and_the_packed_face_have_the_same_nug(form):
+    module, dialogue = toy_module(form), random_dialogue(8, seed=5)
+    input_ids = torch.zeros(7, CONTEXT_TURNS, LONGEST_TURN, dtype=torch.long)
+    labels = torch.full((7, LONGEST_TURN - 1), -100)
+    for row, reply in enumerate(dialogue[1:]):
+        targets = reply.tokens[1:-1] if reply.is_cut else reply.tokens[1:]
+        labels[row, : len(targets)] = torch.tensor(targets)
+        for place, turn in enumerate(dialogue[: row + 1][-CONTEXT_TURNS:]):
+            input_ids[row, place, : len(turn.tokens)] = torch.tensor(turn.tokens)
+    batch = batch_of([pack_of(dialogue)])
+    torch.testing.assert_close(module.model(input_ids, input_ids > 0, labels).loss, module(batch, batch.counts)["nug"])
+
+
+@pytest.mark.parametrize(("size", "millions"), [("tiny", 9.2), ("small", 31.5), ("base", 331.1)])
+def test_sizes(size, millions):
+    with torch.device("meta"):
+        model = DialogBert(ModelSettings(size).config())
+    assert model.num_parameters() / 1e6 == pytest.approx(millions, abs=0.1)
+
+
+def test_a_newer_model_is_refused(tmp_path):
+    toy_module().model.save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"format_version": config["format_version"] + 1}))
+    with pytest.raises(UserError, match="upgrade dbert"):
+        DialogBert.from_pretrained(tmp_path)
+
+
+# bf16 keeps 8 bits, and the logits, their gradient and the result are each rounded to it.
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 3e-2)])
+def test_the_chunked_vocabulary_loss_equals_cross_entropy(monkeypatch, dtype, tolerance):
+    monkeypatch.setitem(vocabulary_loss._LOGITS_A_CHUNK, "cpu", 5 * 37)
+    torch.manual_seed(0)
+    inputs = [(0.5 * torch.randn(shape)).to(dtype).requires_grad_() for shape in [(23, 11), (37, 11), (37,)]]
+    exact, targets = [tensor.detach().double().requires_grad_() for tensor in inputs], torch.randint(37, (23,))
+    actual = vocabulary_loss.summed_cross_entropy(*inputs, targets)
+    expected = F.cross_entropy(F.linear(*exact), targets, reduction="sum")
+    torch.testing.assert_close(
+        [actual, *torch.autograd.grad(0.7 * actual, inputs)],
+        [expected, *torch.autograd.grad(0.7 * expected, exact)],
+        rtol=tolerance,
+        atol=tolerance,
+        check_dtype=False,
+    )

@@ -1,0 +1,93 @@
+import pytest
+import torch
+
+from dbert.data.corruption import MASK_TURN, Corruption
+from dbert.data.samples import Samples
+from tests.model.reference import Reference, Sample
+from tests.model.toys import CONTEXT_TURNS, MASK_TOKENS, batch_of, pack_of, random_dialogue, toy_module
+
+# A pack of two turns, contexts of every length, a window that slides, and replies that were cut.
+PACKS = [
+    [random_dialogue(turns, seed=10 * pack + turns) for turns in lengths]
+    for pack, lengths in enumerate([(7, 2, 3), (2,), (3,), (4, 9, 5, 6)])
+]
+
+
+def reference_samples(corruption):
+    all_turns = [turn.tokens for pack in PACKS for dialogue in pack for turn in dialogue]
+    masks = zip(corruption.hidden_places, corruption.stand_ins, strict=True)
+    places = iter(corruption.shuffled_places.tolist())
+    for pack, dialogues in enumerate(PACKS):
+        for dialogue in dialogues:
+            for index, reply in list(enumerate(dialogue))[1:]:
+                context = [turn.tokens for turn in dialogue[:index]][-CONTEXT_TURNS:]
+                sample = Sample(context, reply.tokens[:-1] if reply.is_cut else reply.tokens, pack)
+                if len(context) > 1:
+                    sample.hidden_place, stand_in = next(masks)
+                    sample.stand_in = MASK_TOKENS if stand_in == MASK_TURN else all_turns[stand_in]
+                    sample.shuffle = [next(places) for _ in context]
+                yield sample
+
+
+def gradients(loss, weights):
+    found = torch.autograd.grad(loss, list(weights.values()), retain_graph=True, materialize_grads=True)
+    return {name: gradient.double() for name, gradient in zip(weights, found, strict=True)}
+
+
+@pytest.mark.parametrize("form", ["improved", "paper"])
+def test_each_loss_and_every_gradient_equals_the_slow_reference(form):
+    module = toy_module(form, nug=1.0, mur=0.5, duor=2.0)
+    packs = [pack_of(*dialogues) for dialogues in PACKS]
+    corruption = Corruption.draw(Samples.of(packs, CONTEXT_TURNS), seed=3, positions=range(len(packs)))
+    batch = batch_of(packs, corruption=corruption)
+    actual = module(batch, batch.counts)
+
+    samples = list(reference_samples(corruption))
+    weights = {name: weight.detach().double().requires_grad_() for name, weight in module.named_parameters()}
+    context_turns = [[turn.tokens for dialogue in pack for turn in dialogue[:-1]] for pack in PACKS]
+    expected = Reference(weights, module.model.config, form == "improved").losses(samples, context_turns)
+    expected["loss"] = expected["nug"] + 0.5 * expected["mur"] + 2.0 * expected["duor"]
+
+    stand_ins = {
+        "mask" if s.stand_in == MASK_TOKENS else "same" if s.stand_in == s.context[s.hidden_place] else "random"
+        for s in samples
+        if s.stand_in
+    }
+    assert stand_ins == {"mask", "same", "random"}
+    assert actual.keys() == expected.keys()
+    for name in expected:
+        # The reference is in fp64, so the tolerances are fp32's rounding through six layers.
+        assert actual[name].item() == pytest.approx(expected[name].item(), rel=1e-5)
+        torch.testing.assert_close(
+            gradients(actual[name], dict(module.named_parameters())),
+            gradients(expected[name], weights),
+            rtol=1e-4,
+            atol=1e-5,
+        )
+
+
+def test_parts_of_a_step_add_up_to_the_whole():
+    module = toy_module()
+    packs = [pack_of(*dialogues) for dialogues in PACKS]
+    whole = batch_of(packs)
+    parts = [module(batch_of([pack], position), whole.counts) for position, pack in enumerate(packs)]
+    torch.testing.assert_close(
+        {name: sum(part[name] for part in parts) for name in parts[0]}, module(whole, whole.counts)
+    )
+
+
+@pytest.mark.parametrize("off", [(), ("nug",), ("mur",), ("duor",), ("mur", "duor")])
+def test_every_trained_parameter_gets_a_gradient_even_from_one_turn_contexts(off):
+    module = toy_module(**dict.fromkeys(off, 0.0))
+    batch = batch_of([pack_of(random_dialogue(2, seed=0))])
+    losses = module(batch, batch.counts)
+    losses["loss"].backward()
+    assert losses.keys() == {"loss", "nug", "mur", "duor"} - set(off)
+    assert all(losses[name] == 0 for name in {"mur", "duor"} - set(off))
+    assert all(parameter.grad.isfinite().all() for parameter in module.parameters() if parameter.requires_grad)
+
+
+def test_mur_target_stays_bounded_in_a_pack_of_identical_turns():
+    turn = random_dialogue(1, seed=0)[0]
+    batch = batch_of([pack_of([turn] * 4)])
+    assert toy_module()(batch, batch.counts)["mur"] < 5

@@ -1,0 +1,54 @@
+"""Random models and packs, small enough for the slow reference."""
+
+import random
+
+import torch
+
+from dbert.data.collate import Views, collate
+from dbert.data.corruption import Corruption
+from dbert.data.pack import Flag, Pack, Turn
+from dbert.data.samples import Samples
+from dbert.model.config import ModelSettings
+from dbert.model.dialogbert import DialogBert
+from dbert.model.objectives import ObjectiveSettings
+from dbert.model.pretraining import Pretraining
+
+CLS, SEP, MASK, VOCABULARY = 2, 3, 4, 41
+MASK_TOKENS = [CLS, MASK, SEP]
+LONGEST_TURN, CONTEXT_TURNS = 8, 4
+
+
+def toy_module(form="improved", **weights):
+    config = ModelSettings("tiny", form, dropout=0.0).config(
+        vocab_size=VOCABULARY,
+        max_turn_tokens=LONGEST_TURN,
+        context_turns=CONTEXT_TURNS,
+        decoder_start_token_id=CLS,
+        eos_token_id=SEP,
+    )
+    config.hidden_size, config.intermediate_size = 20, 28
+    torch.manual_seed(0)
+    module = Pretraining(DialogBert(config), ObjectiveSettings(**weights, form=form))
+    with torch.no_grad():  # far from the usual start, where biases are 0 and attention is even, and would hide a bug
+        for parameter in module.parameters():
+            parameter += 0.15 * torch.randn_like(parameter)
+    return module
+
+
+def random_dialogue(turns, seed):
+    source = random.Random(seed)
+    lengths = [source.randint(1, LONGEST_TURN - 2) for _ in range(turns)]
+    return [
+        Turn([CLS, *source.choices(range(5, VOCABULARY), k=length), SEP], is_cut=length == LONGEST_TURN - 2)
+        for length in lengths
+    ]
+
+
+def pack_of(*dialogues):
+    return Pack.of([(turn, Flag.REPLY if i else Flag.FIRST) for turns in dialogues for i, turn in enumerate(turns)])
+
+
+def batch_of(packs, first_position=0, corruption=None):
+    samples = Samples.of(packs, CONTEXT_TURNS)
+    corruption = corruption or Corruption.draw(samples, 0, range(first_position, first_position + len(packs)))
+    return collate(samples, Views(corruption, MASK_TOKENS))

@@ -1,0 +1,81 @@
+"""The paths that the README promises."""
+
+import json
+import re
+import urllib.request
+from contextlib import suppress
+
+import pytest
+from transformers import AutoTokenizer
+
+from dbert import DialogBert
+from dbert.data.split import Split
+from dbert.evaluation.perplexity import HeldOutPacks
+from dbert.storage import Location
+from tests.harness import BIN, ROOT, curves, dbert, finish, free_port, serving, train, wait_for
+
+TAGS = """
+    train/loss train/nug train/mur train/duor train/lr train/grad_norm
+    perf/samples_per_second perf/reply_tokens_per_second perf/data_wait valid/perplexity valid/context_gain
+"""
+
+
+def shown(port, tag):
+    """{step: value}, from a running TensorBoard."""
+    url = f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?run=.&tag={tag}"
+    with suppress(urllib.error.HTTPError), urllib.request.urlopen(url) as response:
+        return {step: value for _, step, value in json.load(response)}
+    return {}
+
+
+def test_weibo_goes_from_a_file_through_s3_and_two_ranks_to_a_model(corpora, bucket, tmp_path, capsys):
+    data, run, source = f"{bucket}/weibo", f"{bucket}/run", corpora / "weibo/train_1w.txt.gz"
+    dbert("prepare", source, "--tokenizer", "bert-base-chinese", "--holdout", 200, "--out", data)
+    dbert("inspect", data, "--json")
+    splits = json.loads(capsys.readouterr().out)["splits"]
+    counts = [sum(split[name] for split in splits.values()) for name in ("dialogues", "turns", "samples")]
+    assert (counts, splits["validation"]["dialogues"]) == ([10_000, 40_894, 30_894], 200)
+
+    flags = {"ds_config": ROOT / "ds_configs/zero2.json", "recipe": "weibo", "data": data, "out": run}
+    flags |= {"model__size": "tiny", "batch": 128, "log_every": 1, "warmup": 2}
+    assert re.search(r"step 3/4 .* samples/s .* left", train(2, steps=4, **flags))
+
+    port = free_port()
+    tensorboard = [BIN / "tensorboard", "--logdir", f"{run}/tensorboard", "--host", "127.0.0.1", "--port", port]
+    with serving([*tensorboard, "--reload_interval", 1], port):
+        wait_for(lambda: 4 in shown(port, "valid/perplexity"))
+        assert "Resuming from" in train(2, steps=8, **flags)
+        wait_for(lambda: 8 in shown(port, "valid/perplexity"))
+        seen = {tag: shown(port, tag) for tag in TAGS.split()}
+    assert all(8 in points for points in seen.values())
+    assert list(seen["train/nug"]) == list(range(1, 9))
+    assert seen["valid/perplexity"][8] < seen["valid/perplexity"][4] < 21_128
+
+    dbert("consolidate", run, "--out", tmp_path)
+    validation = Split.open(Location(data), "validation")
+    packs = HeldOutPacks.read(validation, range(splits["validation"]["packs"]))
+    perplexity = packs.loss_sums(DialogBert.from_pretrained(tmp_path), packs_at_once=5).perplexity
+    assert perplexity == pytest.approx(seen["valid/perplexity"][8], rel=1e-5)
+    text = "今天天气不错 ok"
+    stock = AutoTokenizer.from_pretrained("bert-base-chinese")
+    assert AutoTokenizer.from_pretrained(tmp_path)(text)["input_ids"] == stock(text)["input_ids"]
+
+
+def test_the_demo_learns_replies_that_need_the_context(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    bare = [BIN / "deepspeed", "--master_port", free_port(), ROOT / "dbert/train.py"]
+    output = finish([*bare, "--ds_config", ROOT / "ds_configs/zero2.json"], cwd=tmp_path)
+    assert "synthetic" in output
+    assert "dbert prepare" in output
+    # Knowing which kind of turn comes next, and no name, dish or city, would give a perplexity above 1.5.
+    scores = curves(tmp_path / "runs/demo")
+    assert scores["valid/perplexity"][600] < 1.3
+    assert scores["valid/context_gain"][600] > 1.0
+
+    replies = re.findall("-> (.*)", finish([BIN / "dbert", "demo"], cwd=tmp_path))
+    assert replies == ["you ordered soup", "you ordered curry", "see you cleo", "see you dev"]
+
+
+def test_the_benchmark_runs(toy_data):
+    command = [BIN / "python", "-m", "benchmarks.throughput", "--data", toy_data, "--size", "tiny", "--rounds", 1]
+    assert re.search(r"median ratio \d", finish(command, cwd=ROOT))

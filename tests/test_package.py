@@ -1,0 +1,42 @@
+"""The package's shape."""
+
+import ast
+import sys
+from importlib.metadata import packages_distributions
+
+from tests.harness import BIN, ROOT, finish
+
+PACKAGE = ROOT / "dbert"
+# A part imports only those before it.
+LAYERS = """
+    bundled errors arguments storage manifest batch corpus data ops model checkpoint inference evaluation recipes
+    training commands cli train
+"""
+
+
+def imports_of(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module.split(".")
+
+
+def test_parts_import_only_those_before_them_and_only_training_imports_deepspeed():
+    layers = LAYERS.split()
+    for file in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
+        part = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for name in imports_of(file):
+            assert name[0] != "dbert" or layers.index(name[1]) <= layers.index(part), (file, name)
+            assert name[0] != "deepspeed" or part == "training", file
+
+
+def test_no_part_hides_a_library_when_the_launcher_puts_the_package_on_the_path():
+    parts = {child.stem for child in PACKAGE.iterdir() if not child.name.startswith("_")}
+    assert not parts & {*sys.stdlib_module_names, *packages_distributions()}
+
+
+def test_help_imports_no_torch():
+    output = finish([sys.executable, "-X", "importtime", BIN / "dbert", "--help"])
+    assert "consolidate" in output
+    assert " torch\n" not in output

@@ -1,0 +1,116 @@
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import s3fs
+
+from dbert import storage
+from dbert.checkpoint.format import checkpoints
+from dbert.errors import UserError
+from dbert.storage import Location
+
+
+def test_files_are_published_listed_read_by_range_and_deleted(folder):
+    assert folder.children() == []
+    for name in ("r1/f", "r[1]/f", "r[1]/g"):
+        (folder / name).publish(b"0123456789")
+    assert folder.children() == ["r1", "r[1]"]
+    assert [(folder / "r[1]/f").read(start, start + 3) for start in (2, 8, 10)] == [b"234", b"89", b""]
+    (folder / "r[1]/f").delete()  # a name, not a pattern
+    assert ((folder / "r1").children(), (folder / "r[1]").children()) == (["f"], ["g"])
+    with pytest.raises(FileNotFoundError):
+        (folder / "r[1]/f").read()
+
+
+def test_only_the_first_claim_wins(folder):
+    assert [(folder / "claim").claim(content) for content in (b"first", b"second")] == [True, False]
+    assert (folder / "claim").read() == b"first"
+
+
+def test_a_listing_shows_what_another_client_wrote(bucket):
+    (Location(bucket) / "a").publish(b"a")
+    assert Location(bucket).children() == ["a"]
+    s3fs.S3FileSystem(skip_instance_cache=True).pipe_file(f"{bucket}/b", b"b")
+    assert Location(bucket).children() == ["a", "b"]
+
+
+def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    file = Location(str(tmp_path / "file"))
+    file.publish(b"old")
+    monkeypatch.setattr(storage, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(UserError, match="No space left"):
+        file.publish(b"new")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"file": b"old"}
+
+
+def test_a_local_log_grows_under_a_reader_that_keeps_it_open(tmp_path):
+    log = Location(str(tmp_path / "log"))
+    log.grow(b"one")
+    with (tmp_path / "log").open("rb", buffering=0) as reader:
+        assert reader.read() == b"one"
+        log.grow(b"one two")
+        assert reader.read() == b" two"
+
+
+@pytest.fixture
+def scripted_s3(monkeypatch):
+    """An S3 endpoint that answers with the given statuses in turn, and then keeps to the last."""
+    statuses = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status = statuses.pop(0) if len(statuses) > 1 else statuses[0]
+            code = {403: "AccessDenied", 503: "ServiceUnavailable"}.get(status)
+            body = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode() if code else b"ok"
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+        monkeypatch.setattr(s3fs.S3FileSystem, "cachable", False)
+        monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
+        monkeypatch.setattr(storage, "_stores_that_answered", set())
+        yield statuses
+        server.shutdown()
+
+
+def test_an_outage_is_waited_out(scripted_s3, caplog):
+    scripted_s3 += [503, 200, 403, 200]
+    assert [Location("s3://bucket/file").read(end=2) for _ in range(2)] == [b"ok", b"ok"]
+    assert caplog.text.count("trying again") == 2
+
+
+def test_a_refusal_at_first_contact_is_not_waited_for(scripted_s3):
+    scripted_s3 += [403, 200]
+    with pytest.raises(UserError, match="cannot read s3://bucket/file: AccessDenied"):
+        Location("s3://bucket/file").read(end=2)
+
+
+@pytest.mark.parametrize("status", [403, 503])
+def test_an_outage_never_looks_like_no_checkpoint_yet(scripted_s3, monkeypatch, status):
+    monkeypatch.setattr(storage, "PATIENCE_SECONDS", 0.2)
+    scripted_s3.append(status)
+    with pytest.raises(UserError, match="cannot list s3://bucket/run/checkpoints"):
+        list(checkpoints(Location("s3://bucket/run")))
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("s3://key:se/cret@bucket/run", "s3://bucket/run"),
+        ("https://example.org/a.gz?signature=secret", "https://example.org/a.gz"),
+        ("hf://datasets/owner/name@main/a.txt", "hf://datasets/owner/name@main/a.txt"),
+        ("runs/what?", "runs/what?"),
+    ],
+)
+def test_messages_hold_no_credentials(url, shown):
+    assert str(Location(url)) == shown

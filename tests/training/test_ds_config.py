@@ -1,0 +1,91 @@
+import json
+
+import pytest
+import torch
+
+from dbert.checkpoint.format import Progress
+from dbert.data.split import Split
+from dbert.errors import UserError
+from dbert.storage import Location
+from dbert.training import hardware
+from dbert.training.ds_config import plan_execution
+from dbert.training.ranks import Ranks
+from dbert.training.schedule import Schedule
+from dbert.training.settings import read_settings
+from tests.harness import ROOT
+
+
+@pytest.fixture
+def plan(toy_data, tmp_path):
+    """For two ranks, and steps of 800 samples: ten packs."""
+
+    def plan(written):
+        (tmp_path / "ds.json").write_text(written if isinstance(written, str) else json.dumps(written))
+        settings = read_settings(["--ds_config", str(tmp_path / "ds.json"), "--batch", "800"])
+        data = Split.open(Location(str(toy_data)), "train").manifest
+        schedule = Schedule.plan(settings.schedule, data.totals, Progress())
+        return plan_execution(settings, schedule, data, settings.model.config(), Ranks(0, 2, torch.device("cpu"), None))
+
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("file", "has_fast_bf16", "precision"), [("zero2", True, "bf16"), ("zero2", False, "fp32"), ("fp32", True, "fp32")]
+)
+def test_precision_follows_the_device_where_the_file_leaves_it_open(plan, monkeypatch, file, has_fast_bf16, precision):
+    for probe in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
+        monkeypatch.setattr(torch.cpu, probe, lambda: has_fast_bf16)
+    execution = plan((ROOT / f"ds_configs/{file}.json").read_text())
+    assert (execution.precision, execution.zero_stage) == (precision, 2)
+    assert execution.config["data_types"] == {"grad_accum_dtype": "fp32"}
+    assert "auto" not in json.dumps(execution.config)
+
+
+@pytest.mark.parametrize(("capability", "dtype"), [((7, 5), torch.float16), ((8, 0), torch.bfloat16)])
+def test_a_gpu_without_bf16_gets_fp16(monkeypatch, capability, dtype):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    assert hardware.fastest_dtype(torch.device("cuda")) == dtype
+
+
+def test_the_micro_batch_is_given_in_samples_and_rounded_to_packs(plan):
+    execution = plan({"train_micro_batch_size_per_gpu": 160})
+    assert (execution.micro_batches, execution.micro_batch_packs) == (3, 2)
+
+
+def test_a_file_in_the_style_of_transformers_works(plan):
+    execution = plan(
+        {
+            "optimizer": {"type": "AdamW", "params": {"lr": "auto", "betas": [0.9, 0.98], "eps": "auto"}},
+            "scheduler": {"type": "WarmupDecayLR", "params": {"warmup_min_lr": 0, "total_num_steps": "auto"}},
+            "zero_optimization": {"stage": 3, "reduce_bucket_size": "auto"},
+            "train_batch_size": 800,
+            "train_micro_batch_size_per_gpu": 100,
+            "gradient_accumulation_steps": 4,
+            "gradient_clipping": "auto",
+        }
+    )
+    assert not {"optimizer", "scheduler"} & execution.config.keys()
+    assert (execution.zero_stage, execution.config["gradient_clipping"]) == (3, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("written", "cause"),
+    [
+        ({"zero_optimisation": {}}, "did you mean zero_optimization"),
+        ({"zero_optimization": {"stag": 2}}, "stag"),
+        ({"zero_optimization": {"stage": 7}}, "stage"),
+        ({"bf16": {"enable": True}}, "enable"),
+        ({"data_types": {"grad_accum_type": "fp32"}}, "did you mean data_types.grad_accum_dtype"),
+        ({"bf16": True}, "must be an object"),
+        ({"bf16": {"enabled": "yes"}}, "true, false or"),
+        ({"bf16": {"enabled": True}, "fp16": {"enabled": True}}, "both"),
+        ({"train_micro_batch_size_per_gpu": "32"}, "a number of samples"),
+        ({"train_batch_size": 32}, "the recipe owns that and makes it 800"),
+        ({"optimizer": {"type": "AdamW", "params": {"lr": 0.5}}}, "optimizer.params.lr"),
+        ({"optimizer": {"type": "Lamb"}}, "optimizer.type"),
+        ('{"bf16": {},}', "is not JSON"),
+    ],
+)
+def test_a_mistake_is_named(plan, written, cause):
+    with pytest.raises(UserError, match=f"ds.json.*{cause}"):
+        plan(written)

@@ -1,0 +1,33 @@
+import pytest
+
+from dbert.checkpoint.format import Progress
+from dbert.data.split import Totals
+from dbert.training.schedule import Schedule, ScheduleSettings
+
+TOTALS = Totals(dialogues=1, turns=1, tokens=1, samples=100, packs=10)
+
+
+def plan(start=None, **settings):
+    return Schedule.plan(ScheduleSettings(**{"batch": 42, "lr": 1.0} | settings), TOTALS, start or Progress())
+
+
+def positions(schedule):
+    return [schedule.positions(step) for step in schedule.steps]
+
+
+def test_the_last_step_is_cut_at_the_last_epochs_end():
+    assert positions(plan(epochs=1)) == [range(4), range(4, 8), range(8, 10)]
+    assert positions(plan(steps=3)) == [range(4), range(4, 8), range(8, 12)]
+
+
+def test_a_run_made_longer_skips_no_pack():
+    longer = plan(Progress(step=3, packs=10), epochs=2)
+    assert (longer.steps, positions(longer)) == (range(4, 7), [range(10, 14), range(14, 18), range(18, 20)])
+    assert not plan(Progress(step=3, packs=10), epochs=1).steps
+    assert not plan(Progress(step=3, packs=10), steps=2).steps
+
+
+@pytest.mark.parametrize("warmup", [2, 1 / 3])
+def test_the_learning_rate_rises_and_falls_linearly(warmup):
+    schedule = plan(steps=6, warmup=warmup)
+    assert [schedule.lr(step) for step in schedule.steps] == [0.5, 1.0, 1.0, 0.75, 0.5, 0.25]

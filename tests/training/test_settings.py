@@ -1,0 +1,79 @@
+import pytest
+
+from dbert.recipes import RECIPES
+from dbert.training.settings import read_settings, training_parser
+from tests.harness import refusal
+
+OFFERED_FLAGS = """
+    recipe data out ds_config seed validate_packs lr_by_size local_rank epochs steps batch lr warmup
+    log_every validate_every save_every model.size model.form model.dropout
+    objectives.nug objectives.mur objectives.duor objectives.form
+    optimizer.betas optimizer.eps optimizer.weight_decay optimizer.clip
+"""
+
+
+def test_every_flag_that_was_offered_still_exists():
+    assert {f"--{name}" for name in OFFERED_FLAGS.split()} <= training_parser()._option_string_actions.keys()
+
+
+def test_without_flags_it_is_the_demo():
+    settings = read_settings(["--local_rank=0"])
+    assert (settings.recipe, settings.data, settings.out.url) == ("demo", None, "runs/demo")
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_each_recipe_lowers_the_learning_rate_as_the_model_grows(recipe):
+    tiny, small, base = (
+        read_settings(["--recipe", recipe, "--data", "d", "--model.size", size]).schedule.lr
+        for size in ("tiny", "small", "base")
+    )
+    assert tiny > small > base
+
+
+def test_flags_override_the_recipe_and_leave_the_rest_of_it(tmp_path):
+    recipe = tmp_path / "mine.yaml"
+    recipe.write_text("data: d\nepochs: 2\nlr: 3e-4\nmodel: {size: base, form: paper}\nobjectives.mur: 0\n")
+    settings = read_settings(["--recipe", str(recipe), "--steps", "5", "--model.size=tiny"])
+    assert (settings.schedule.epochs, settings.schedule.steps, settings.schedule.lr) == (None, 5, 3e-4)
+    assert (settings.model.size, settings.model.form, settings.objectives.form) == ("tiny", "paper", "paper")
+    assert (settings.objectives.weights, settings.out.url) == ({"nug": 1.0, "duor": 1.0}, "runs/mine")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--epoch 1", "did you mean --epochs?"),
+        ("--model.sise=tiny", "did you mean --model.size?"),
+        ("--model.size huge", "model.size"),
+        ("--recipe wiebo", "did you mean weibo?"),
+        ("--recipe weibo", "needs --data"),
+        ("--epochs 1 --steps 2", "give one"),
+        ("--batch 0", "--batch must be above 0"),
+        ("--lr nan", "--lr"),
+        ("--save_every 0", "--save_every"),
+        ("--warmup -1", "--warmup"),
+        ("--seed -1", "--seed"),
+        ("--model.dropout 1", "--model.dropout"),
+        ("--objectives.mur -1", "--objectives"),
+        ("--objectives.nug 0 --objectives.mur 0 --objectives.duor 0", "one of them above 0"),
+    ],
+)
+def test_a_wrong_flag_ends_in_one_line(capsys, arguments, cause):
+    assert cause in refusal(capsys, "train", *arguments.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("model:\n  dropuot: 0.2", "did you mean model.dropout?"),
+        ("batch: many", "batch"),
+        ("batch:", "batch"),
+        ("batch: [", "is not YAML"),
+        ("batch = 3", "is not a recipe"),
+    ],
+)
+def test_a_wrong_recipe_ends_in_one_line(capsys, tmp_path, text, cause):
+    (tmp_path / "mine.yaml").write_text(text)
+    line = refusal(capsys, "train", "--recipe", tmp_path / "mine.yaml", "--data", "d")
+    assert "mine.yaml" in line
+    assert cause in line
