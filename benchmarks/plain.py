@@ -25,7 +25,7 @@ class PaddedBatch:
 def padded_batches(split: Split) -> Iterator[PaddedBatch]:
     limits, tokenizer = split.manifest.limits, split.tokenizer
     opening, closing = ([tokenizer.cls_id, marker, tokenizer.sep_id] for marker in (tokenizer.cls_id, tokenizer.sep_id))
-    samples = (
+    samples: Iterator[tuple[list[list[int]], list[int]]] = (
         ([opening, *turns[max(0, index - limits.context_turns) : index], closing], turns[index])
         for turns in unpack_dialogues(split.packs())
         for index in range(1, len(turns))

@@ -15,8 +15,8 @@ SHORTEST_TURN = 3  # [CLS], a token, [SEP]
 
 
 class Limits(Record):
-    max_turn_tokens: int = Field(30, ge=SHORTEST_TURN, le=512)  # with [CLS] and [SEP]
-    context_turns: int = Field(7, ge=1, le=255)
+    max_turn_tokens: int = Field(default=30, ge=SHORTEST_TURN, le=512)  # with [CLS] and [SEP]
+    context_turns: int = Field(default=7, ge=1, le=255)
 
     @property
     def pack_tokens(self) -> int:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -28,9 +27,9 @@ class Tokenizer:
         self._backend.no_padding()
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True  # a "[SEP]" typed by a user stays text
-        self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = (
-            self._backend.token_to_id(token) for token in SPECIAL_TOKENS.values()
-        )
+        ids: dict[str, int] = self._backend.get_vocab()
+        self.vocab_size = max(ids.values()) + 1
+        self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = (ids[t] for t in SPECIAL_TOKENS.values())
 
     @classmethod
     def from_pretrained(cls, name_or_folder: str) -> Self:
@@ -56,10 +55,6 @@ class Tokenizer:
         words = sorted({word for text in set(texts) for word, _ in splitter.pre_tokenize_str(text.lower())})
         vocabulary = {token: index for index, token in enumerate([*SPECIAL_TOKENS.values(), *words])}
         return cls(tokenizers.BertWordPieceTokenizer(vocabulary).to_str().encode())
-
-    @cached_property
-    def vocab_size(self) -> int:
-        return max(self._backend.get_vocab().values()) + 1
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Without `[CLS]` and `[SEP]`."""

@@ -39,7 +39,7 @@ class DialogBert(PreTrainedModel):
         reply_inputs = F.pad(labels[:, :-1].clamp(min=0), (1, 0), value=self.config.decoder_start_token_id)
         logits = self.decode(reply_inputs, memory)
         loss = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), ignore_index=IGNORED_LABEL)
-        return Seq2SeqLMOutput(loss=loss, logits=logits, encoder_last_hidden_state=memory.states)  # type: ignore[arg-type]
+        return Seq2SeqLMOutput(loss=loss, logits=logits, encoder_last_hidden_state=memory.states)
 
     def encode(self, input_ids: Tensor, attention_mask: Tensor) -> Memory:
         token_mask = attention_mask.bool()

@@ -3,6 +3,7 @@
 Q, K and V share one matrix, because DeepSpeed's host overhead grows with the number of parameter tensors.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +27,9 @@ def layer_norm(config: DialogBertConfig) -> nn.LayerNorm:
 
 
 class Branch(nn.Module):
-    """A residual branch. Subclasses give `transform`."""
+    """A residual branch."""
+
+    transform: Callable[..., Tensor]  # a method of each subclass
 
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__()

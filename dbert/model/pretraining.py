@@ -45,7 +45,7 @@ class Pretraining(nn.Module):
             losses["mur"] = self.mur(context_states, turn_vectors, batch.masked) / long_contexts
         if self.duor:
             losses["duor"] = self.duor(context_states, batch.shuffled) / long_contexts
-        return {"loss": sum(self.weights[name] * loss for name, loss in losses.items()), **losses}
+        return {"loss": torch.stack([self.weights[name] * loss for name, loss in losses.items()]).sum(), **losses}
 
 
 def model_from_weights(config: DialogBertConfig, weights: Mapping[str, Tensor]) -> DialogBert:

@@ -29,7 +29,7 @@ def read_recipe(name_or_url: str) -> dict[str, Any]:
 
 def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """{"model": {"size": "tiny"}} -> {"model.size": "tiny"}"""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat

@@ -53,7 +53,9 @@ def start(settings: Settings, ranks: Ranks) -> Loop | None:
         logger.info("%s has finished, at step %d. To go on, raise --epochs or --steps.", settings.out, progress.step)
         return None
     execution = ranks.ask_first(lambda: plan_execution(settings, schedule, data.manifest, model, ranks))
-    validator = held_out and Validator(held_out, settings.validate_packs, execution.micro_batch_packs, model, ranks)
+    validator = None
+    if held_out:
+        validator = Validator(held_out, settings.validate_packs, execution.micro_batch_packs, model, ranks)
 
     attempt = ranks.ask_first(lambda: Attempt.claim(settings.out))
     with ranks.together():
