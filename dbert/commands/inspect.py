@@ -40,7 +40,7 @@ def _open_splits(data: Location, spelling: str | None) -> dict[str, Split]:
 def _print_dialogues(split: Split) -> None:
     try:
         for dialogue in split.dialogues():
-            print(json.dumps(dialogue, ensure_ascii=False))
+            sys.stdout.buffer.write(f"{json.dumps(dialogue, ensure_ascii=False)}\n".encode())  # UTF-8 in any locale
         sys.stdout.flush()
     except BrokenPipeError:  # `| head` has seen enough; spare Python a second failure when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -14,6 +14,7 @@ Dialogue = list[str]
 Layout = Literal["blocks", "eou", "jsonl", "tabs"]
 
 END_OF_UTTERANCE = re.compile("__eou__", re.IGNORECASE)
+_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*+)"')
 _TURNS = TypeAdapter(Dialogue)
 
 
@@ -51,7 +52,16 @@ def read_jsonl(lines: Iterable[Line]) -> Iterator[Dialogue]:
 
 def read_tabs(lines: Iterable[Line]) -> Iterator[Dialogue]:
     """LCCC's other one: a dialogue a line, and a tab between turns."""
-    return (line.text.split("\t") for line in lines if line.text)
+    return (_unquoted(line.text.split("\t")) for line in lines if line.text)
+
+
+def _unquoted(cells: list[str]) -> list[str]:
+    """Undoes a spreadsheet's quoting, of every cell or of those that hold quotes. A speaker's own quotes stay."""
+    matches = [_QUOTED_CELL.fullmatch(cell) for cell in cells]
+    return [
+        match[1].replace('""', '"') if match and (all(matches) or '""' in match[1]) else cell
+        for cell, match in zip(cells, matches, strict=True)
+    ]
 
 
 READERS: dict[Layout, Callable[[Iterable[Line]], Iterator[Dialogue]]] = {

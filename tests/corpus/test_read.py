@@ -1,4 +1,6 @@
+import csv
 import gzip
+import io
 import json
 
 import pytest
@@ -121,3 +123,11 @@ def test_public_files_in_other_layouts_are_refused_and_not_misread(corpora):
     for file in [*others, *corpora.glob("dailydialog/*.zip")]:
         with pytest.raises(UserError, match=file.name):
             list(read_dialogues(Location(str(file))))
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_ALL, csv.QUOTE_MINIMAL])
+def test_a_spreadsheets_quotes_are_not_speech(tmp_path, quoting):
+    saved = io.StringIO()
+    csv.writer(saved, "excel-tab", quoting=quoting).writerows(DIALOGUES)
+    assert read(tmp_path, saved.getvalue()) == DIALOGUES
+    assert read(tmp_path, 'What did she say?\t"No"\n') == [["What did she say?", '"No"']]
