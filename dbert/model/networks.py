@@ -48,6 +48,12 @@ class Decoder(nn.Module):
         self.head = nn.Sequential(nn.Linear(config.hidden_size, config.hidden_size), nn.GELU(), layer_norm(config))
         self.vocabulary_bias = nn.Parameter(torch.zeros(config.vocab_size))
 
+    @torch.no_grad()
+    def start_from_frequencies(self, token_counts: Tensor) -> None:
+        """Adam moves a bias by about one learning rate a step, so it would need thousands of steps to get there."""
+        smoothed = token_counts + 0.1
+        self.vocabulary_bias.copy_((smoothed / smoothed.mean()).log())
+
     def forward(self, tokens: Tensor, layout: Layout, memory: Memory, targets: Tensor | None = None) -> Tensor:
         """Each row's logits for the next token or, given packed `targets`, the sum of their losses (Eq. 5)."""
         states = self.head(self.transformer(self.tokens(tokens), layout.positions, layout, memory))

@@ -9,6 +9,7 @@ import torch
 from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.format import Checkpoint, Progress, checkpoints
 from dbert.data.demo import ensure_demo_data
+from dbert.data.frequencies import reply_token_counts
 from dbert.data.split import Split, Totals
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig, ModelSettings
@@ -63,6 +64,8 @@ def start(settings: Settings, ranks: Ranks) -> Loop | None:
 
     torch.manual_seed(settings.seed)
     module = Pretraining(DialogBert(model), settings.objectives)
+    if checkpoint is None and settings.model.form == "improved":
+        module.model.decoder.start_from_frequencies(ranks.ask_first(lambda: reply_token_counts(data)))
     kernels = choose_kernels(ranks.device, execution.dtype)
     if ranks.is_first:
         _describe_model(settings, module)

@@ -1,0 +1,17 @@
+"""How often each token is a target in a reply."""
+
+import torch
+from torch import Tensor
+
+from dbert.data.collate import collate
+from dbert.data.samples import Samples
+from dbert.data.split import Split
+
+_PACKS_COUNTED = 512  # `prepare` has shuffled the corpus, so its first packs are a fair sample
+
+
+def reply_token_counts(split: Split) -> Tensor:
+    """-> [vocabulary]"""
+    packs = list(split.packs(range(_PACKS_COUNTED)))
+    targets = collate(Samples.of(packs, split.manifest.limits.context_turns)).reply_targets
+    return torch.bincount(targets, minlength=split.tokenizer.vocab_size)
