@@ -10,12 +10,23 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
-REFUSED = 2  # the exit status of a user's mistake
 _FIRST_RANK_HEAD_START_SECONDS = 5
 
 
 class UserError(Exception):
     """Something that the user can put right. The message names the file, the place and the way out."""
+
+    exit_status = 2
+
+
+class DamagedError(UserError):
+    """A stored file failed a check. An error in reading it is no damage."""
+
+
+class Outage(UserError):
+    """Storage or another rank stopped answering. The same command may work later."""
+
+    exit_status = os.EX_IOERR
 
 
 def require_positive(**flags: float | None) -> None:
@@ -33,6 +44,10 @@ def one_line(error: BaseException) -> str:
     return " ".join(str(error).split()) or type(error).__name__
 
 
+def is_first_rank() -> bool:
+    return os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0"
+
+
 @contextmanager
 def reporting_to_user() -> Iterator[None]:
     """Wraps a command: progress and warnings go to stderr, and a `UserError` ends the process."""
@@ -40,16 +55,15 @@ def reporting_to_user() -> Iterator[None]:
     handler = logging.StreamHandler()
     handler.setFormatter(_PlainLines())
     logger.handlers, logger.propagate = [handler], False
-    is_first_rank = os.environ.get("RANK", "0") == "0"
-    logger.setLevel(logging.INFO if is_first_rank else logging.WARNING)
+    logger.setLevel(logging.INFO if is_first_rank() else logging.WARNING)
     try:
         yield
     except UserError as error:
-        if not is_first_rank:
+        if not is_first_rank():
             # Ranks mostly fail alike. The launcher ends this one when the first exits, so the line shows once.
             time.sleep(_FIRST_RANK_HEAD_START_SECONDS)
         logger.error(error)
-        sys.exit(REFUSED)
+        sys.exit(error.exit_status)
 
 
 class _PlainLines(logging.Formatter):

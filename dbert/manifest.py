@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
-from dbert.errors import UserError, one_line
+from dbert.errors import DamagedError, UserError, one_line
 from dbert.storage import Location
 
 MANIFEST = "manifest.json"
@@ -34,11 +34,11 @@ class StoredFile(Record):
         try:
             content = file.read()
         except FileNotFoundError:
-            raise UserError(f"{file} is missing, though the manifest beside it lists it") from None
+            raise DamagedError(f"{file} is missing, though the manifest beside it lists it") from None
         if len(content) != self.size:
-            raise UserError(f"{file} is damaged: it has {len(content):,} bytes, and should have {self.size:,}")
+            raise DamagedError(f"{file} is damaged: it has {len(content):,} bytes, and should have {self.size:,}")
         if hashlib.sha256(content).hexdigest() != self.sha256:
-            raise UserError(f"{file} is damaged: its checksum is not the one in the manifest beside it")
+            raise DamagedError(f"{file} is damaged: its checksum is not the one in the manifest beside it")
         return content
 
 
@@ -47,15 +47,15 @@ class _Header(BaseModel):
     version: int
 
 
-class Manifest(Record):
-    """What a manifest does not list does not exist."""
+class Versioned(Record):
+    """A JSON file that names its format and version."""
 
     FORMAT: ClassVar[str]
     VERSION: ClassVar[int]
 
     @classmethod
-    def find(cls, folder: Location) -> Self | None:
-        file = folder / MANIFEST
+    def read(cls, file: Location) -> Self | None:
+        """None if the file is absent."""
         try:
             content = file.read()
         except FileNotFoundError:
@@ -72,8 +72,18 @@ class Manifest(Record):
             fields = json.loads(content)
             return cls.model_validate({key: value for key, value in fields.items() if key not in _Header.model_fields})
         except ValidationError as error:
-            raise UserError(f"{file} is damaged: {one_line(error)}") from error
+            raise DamagedError(f"{file} is damaged: {one_line(error)}") from error
+
+    def encode(self) -> bytes:
+        return json.dumps({"format": self.FORMAT, "version": self.VERSION, **self.model_dump()}, indent=1).encode()
+
+
+class Manifest(Versioned):
+    """What a manifest does not list does not exist."""
+
+    @classmethod
+    def find(cls, folder: Location) -> Self | None:
+        return cls.read(folder / MANIFEST)
 
     def publish(self, folder: Location) -> None:
-        fields = {"format": self.FORMAT, "version": self.VERSION, **self.model_dump()}
-        (folder / MANIFEST).publish(json.dumps(fields, indent=1).encode())
+        (folder / MANIFEST).publish(self.encode())

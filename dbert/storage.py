@@ -4,41 +4,25 @@ Only "not found" means absent. `exists`, `isfile` and `glob` are never used, sin
 403 or a 503, and neither are `rm` and `cat`, which take names as patterns.
 """
 
-import logging
+import io
 import os
-import re
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
-import botocore.exceptions
 import fsspec
-import tenacity
 from fsspec.implementations.local import LocalFileSystem
 
 from dbert.errors import UserError, one_line
+from dbert.patience import patience, without_credentials
 
-logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 300.0
-
-_ANSWERS = (FileNotFoundError, FileExistsError)
-_BEYOND_WAITING = (NotADirectoryError, IsADirectoryError, NotImplementedError)
-# From a store that has never answered, these mean a wrong URL or key. From one that has, they mean an outage.
-_REFUSALS = (
-    PermissionError,
-    ValueError,
-    botocore.exceptions.EndpointConnectionError,
-    botocore.exceptions.NoCredentialsError,
-    botocore.exceptions.ParamValidationError,
-    botocore.exceptions.PartialCredentialsError,
-)
-_stores_that_answered: set[str] = set()
+_STREAM_BUFFER_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -51,7 +35,7 @@ class Location:
         return Location(f"{self.url.rstrip('/')}/{name}")
 
     def __str__(self) -> str:
-        return _without_credentials(self.url)
+        return without_credentials(self.url)
 
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
         """The file, or what it has of a range. Raises `FileNotFoundError` if it is absent."""
@@ -71,7 +55,9 @@ class Location:
 
     def stream(self) -> IO[bytes]:
         """The file from start to end, decompressed if its name says so."""
-        return self._persist("read", lambda: self._fs.open(self._path, "rb", compression="infer"))
+        file = self._persist("read", lambda: self._fs.open(self._path, "rb"))
+        reader = io.BufferedReader(_PersistentReader(file, partial(self._persist, "read")), _STREAM_BUFFER_BYTES)
+        return fsspec.compression.compr[fsspec.utils.infer_compression(str(self))](reader, mode="r")
 
     def children(self) -> list[str]:
         """The names in a folder, sorted; none if it is absent."""
@@ -106,6 +92,24 @@ class Location:
     def delete(self) -> None:
         with suppress(FileNotFoundError):
             self._persist("delete", lambda: self._fs.rm_file(self._path))
+
+    def delete_folder(self) -> None:
+        """A folder that holds files alone."""
+        for name in self.children():
+            (self / name).delete()
+        if not self._fs.async_impl:
+            with suppress(FileNotFoundError):
+                self._persist("delete", lambda: self._fs.rmdir(self._path))
+
+    def probe(self) -> None:
+        """Writes, lists, reads and deletes a file in this folder."""
+        name = f"probe-{uuid.uuid4().hex}"
+        (self / name).claim(name.encode())
+        try:
+            if name not in self.children() or (self / name).read() != name.encode():
+                raise UserError(f"{self} does not give back a file that was just written to it")
+        finally:
+            (self / name).delete()
 
     @cached_property
     def _resolved(self) -> tuple[fsspec.AbstractFileSystem, str]:
@@ -145,35 +149,22 @@ class Location:
         self._fs.pipe_file(self._path, content, mode=mode)
 
     def _persist(self, verb: str, action: Callable[[], T]) -> T:
-        store = str(self._fs.protocol)
+        return patience.persist("file" if self._is_local else str(self._fs.protocol), verb, str(self), action)
 
-        def may_pass(error: BaseException) -> bool:
-            if not isinstance(error, Exception) or isinstance(error, _ANSWERS + _BEYOND_WAITING):
-                return False
-            return not isinstance(error, _REFUSALS) or (store in _stores_that_answered and not self._is_local)
 
-        def problem(error: BaseException) -> str:
-            return f"cannot {verb} {self}: {_without_credentials(one_line(error))}"
+class _PersistentReader(io.RawIOBase):
+    def __init__(self, file: Any, persist: Callable[[Callable[[], int]], int]) -> None:
+        self._file, self._persist = file, persist
 
-        def warn(state: tenacity.RetryCallState) -> None:
-            if state.attempt_number == 1 and state.outcome and (error := state.outcome.exception()):
-                logger.warning("%s; trying again for %.0f s", problem(error), PATIENCE_SECONDS)
+    def readable(self) -> bool:
+        return True
 
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(may_pass),
-            stop=tenacity.stop_after_delay(PATIENCE_SECONDS),
-            wait=tenacity.wait_random_exponential(multiplier=0.5, max=20),
-            before_sleep=warn,
-            reraise=True,
-        )
-        try:
-            result = retrying(action)
-        except _ANSWERS:
-            raise
-        except Exception as error:  # each fsspec backend raises its own client's exceptions
-            raise UserError(problem(error)) from error
-        _stores_that_answered.add(store)
-        return result
+    def readinto(self, buffer: Any) -> int:
+        return self._persist(lambda: self._file.readinto(buffer))
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
 
 
 def _write_atomically(path: Path, content: bytes, exclusive: bool) -> None:
@@ -181,25 +172,20 @@ def _write_atomically(path: Path, content: bytes, exclusive: bool) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
     except FileExistsError as error:
         raise NotADirectoryError(f"{error.filename} is a file, not a folder") from error
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
+        with draft.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         if exclusive:
-            path.hardlink_to(partial)  # fails if the name is taken, where a rename would replace it
+            path.hardlink_to(draft)  # fails if the name is taken, where a rename would replace it
         else:
-            partial.replace(path)
+            draft.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)  # so that a power cut cannot keep a manifest and lose the name of a file that it lists
     finally:
         os.close(folder)
-
-
-def _without_credentials(text: str) -> str:
-    without_users = re.sub(r"(://)[^/\s]*:[^\s]*@", r"\1", text)
-    return re.sub(r"(://[^?\s]*)\?[^\s'\"]*", r"\1", without_users)

@@ -1,3 +1,4 @@
+import gzip
 import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -7,7 +8,8 @@ import s3fs
 
 from dbert import storage
 from dbert.checkpoint.format import checkpoints
-from dbert.errors import UserError
+from dbert.errors import Outage, UserError
+from dbert.patience import Patience
 from dbert.storage import Location
 
 
@@ -41,7 +43,7 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):
 
     file = Location(str(tmp_path / "file"))
     file.publish(b"old")
-    monkeypatch.setattr(storage, "PATIENCE_SECONDS", 0)
+    monkeypatch.setenv("DBERT_RETRY_SECONDS", "0")
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(UserError, match="No space left"):
         file.publish(b"new")
@@ -78,7 +80,7 @@ def scripted_s3(monkeypatch):
         monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
         monkeypatch.setattr(s3fs.S3FileSystem, "cachable", False)
         monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
-        monkeypatch.setattr(storage, "_stores_that_answered", set())
+        monkeypatch.setattr(storage, "patience", Patience())
         yield statuses
         server.shutdown()
 
@@ -95,9 +97,64 @@ def test_a_refusal_at_first_contact_is_not_waited_for(scripted_s3):
         Location("s3://bucket/file").read(end=2)
 
 
+def test_a_refusal_is_waited_for_once_the_keys_are_known_to_be_right(scripted_s3):
+    scripted_s3 += [403, 200]
+    storage.patience.trust_all()
+    assert Location("s3://bucket/file").read(end=2) == b"ok"
+
+
+@pytest.fixture
+def scripted_http(monkeypatch):
+    """A URL of a gzipped file. Its server answers with the given statuses in turn, and then keeps to the last."""
+    statuses, body = [], gzip.compress(b"text")
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(statuses.pop(0) if len(statuses) > 1 else statuses[0])
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setattr(storage, "patience", Patience())
+        yield Location(f"http://127.0.0.1:{server.server_port}/a.txt.gz?token=secret"), statuses
+        server.shutdown()
+
+
+def test_a_stream_outlives_an_error_after_it_was_opened(scripted_http, caplog):
+    file, statuses = scripted_http
+    statuses += [200, 503, 200]
+    with file.stream() as stream:
+        assert stream.read() == b"text"
+    assert "503" in caplog.text
+    assert "secret" not in caplog.text
+
+
+@pytest.mark.parametrize(("status", "kind"), [(404, FileNotFoundError), (403, UserError), (503, Outage)])
+def test_only_a_404_means_that_an_http_file_is_absent(scripted_http, monkeypatch, status, kind):
+    monkeypatch.setenv("DBERT_RETRY_SECONDS", "0")
+    file, statuses = scripted_http
+    statuses.append(status)
+    with pytest.raises(kind) as raised:
+        file.stream()
+    assert raised.type is kind
+
+
+def test_a_probe_and_a_deleted_folder_leave_nothing(folder):
+    (folder / "kept").publish(b"")
+    (folder / "old/file").publish(b"")
+    folder.probe()
+    (folder / "old").delete_folder()
+    assert folder.children() == ["kept"]
+
+
 @pytest.mark.parametrize("status", [403, 503])
 def test_an_outage_never_looks_like_no_checkpoint_yet(scripted_s3, monkeypatch, status):
-    monkeypatch.setattr(storage, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setenv("DBERT_RETRY_SECONDS", "0.2")
     scripted_s3.append(status)
     with pytest.raises(UserError, match="cannot list s3://bucket/run/checkpoints"):
         list(checkpoints(Location("s3://bucket/run")))
