@@ -8,13 +8,13 @@ from typing import Literal
 from pydantic import TypeAdapter, ValidationError
 
 from dbert.corpus.lines import MAX_DIALOGUE_CHARACTERS, Line
+from dbert.corpus.quoting import cells_of, unquoted, whole_rows
 from dbert.errors import one_line
 
 Dialogue = list[str]
 Layout = Literal["blocks", "eou", "jsonl", "tabs"]
 
 END_OF_UTTERANCE = re.compile("__eou__", re.IGNORECASE)
-_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*+)"')
 _TURNS = TypeAdapter(Dialogue)
 
 
@@ -34,10 +34,10 @@ def read_blocks(lines: Iterable[Line]) -> Iterator[Dialogue]:
 
 def read_eou(lines: Iterable[Line]) -> Iterator[Dialogue]:
     """DailyDialog's: a dialogue a line, and `__eou__` after each turn."""
-    for line in lines:
-        if line.text:
-            *turns, rest = END_OF_UTTERANCE.split(line.text)
-            yield [*turns, rest] if rest else turns
+    for row in whole_rows(lines):
+        if row.text:
+            *turns, rest = END_OF_UTTERANCE.split(unquoted(row.text))
+            yield [*turns, rest] if rest.strip() else turns
 
 
 def read_jsonl(lines: Iterable[Line]) -> Iterator[Dialogue]:
@@ -52,16 +52,7 @@ def read_jsonl(lines: Iterable[Line]) -> Iterator[Dialogue]:
 
 def read_tabs(lines: Iterable[Line]) -> Iterator[Dialogue]:
     """LCCC's other one: a dialogue a line, and a tab between turns."""
-    return (_unquoted(line.text.split("\t")) for line in lines if line.text)
-
-
-def _unquoted(cells: list[str]) -> list[str]:
-    """Undoes a spreadsheet's quoting, of every cell or of those that hold quotes. A speaker's own quotes stay."""
-    matches = [_QUOTED_CELL.fullmatch(cell) for cell in cells]
-    return [
-        match[1].replace('""', '"') if match and (all(matches) or '""' in match[1]) else cell
-        for cell, match in zip(cells, matches, strict=True)
-    ]
+    return (cells_of(row.text) for row in whole_rows(lines) if row.text)
 
 
 READERS: dict[Layout, Callable[[Iterable[Line]], Iterator[Dialogue]]] = {
