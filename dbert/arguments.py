@@ -12,6 +12,12 @@ from dbert.errors import UserError
 
 T = TypeVar("T")
 
+_TYPES_IN_WORDS = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "text"}
+# Expected a <class 'int'>. Got value: 0.1
+_WRONG_TYPE = re.compile(
+    r"(?:Does not validate .*?)?(Expected a (?:<class|typing\.Literal).*?)(?:Got|Given) value: ?(.*)"
+)
+
 
 class Parser(jsonargparse.ArgumentParser):
     """Ends each mistake in one line, which names the setting that was probably meant."""
@@ -38,8 +44,15 @@ class Parser(jsonargparse.ArgumentParser):
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         line = re.sub(r'^Parser key "(.*?)":', r"--\1:", " ".join(message.split()))
-        line = re.sub(r"Does not validate against any of the Union subtypes.*Given value: ", "cannot be ", line)
+        line = _WRONG_TYPE.sub(_in_words, line)
         raise UserError(f"{line}; see `{self.prog} --help`")
+
+
+def _in_words(wrong_type: re.Match[str]) -> str:
+    expected, value = wrong_type.groups()
+    names = re.findall(r"'(.*?)'", expected.partition("Given value type")[0])
+    wanted = " or ".join(_TYPES_IN_WORDS.get(name, name) for name in names if name != "NoneType")
+    return f"needs {wanted}, not {value or 'nothing'}"
 
 
 def suggestion(misspelt: str, known: Iterable[str]) -> str:
