@@ -13,7 +13,7 @@ from dbert.storage import Location
 
 def main(arguments: list[str]) -> None:
     parser = Parser(prog="dbert prepare", description=__doc__)
-    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="Files or URLs, plain or .gz.")
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="Files or URLs, plain, .gz, .bz2 or .xz.")
     parser.add_argument("--out", required=True, metavar="URL", help="The data set's folder.")
     parser.add_argument(
         "--tokenizer",

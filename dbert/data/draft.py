@@ -1,6 +1,7 @@
 """A split that is tokenised and packed in a temporary file, and not yet published."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -19,13 +20,20 @@ from dbert.storage import Location
 _FEWEST_SHARDS = 32  # each epoch permutes the shards, so there must be enough of them to permute
 _MOST_PACKS_A_SHARD = 8192
 _DIALOGUES_A_TOKENIZER_CALL = 2048
+_OWN_FILE = re.compile(r"(shard|tokenizer|text)-[0-9a-f]{16}\.\w+")
 
 
 class Draft:
     """Its manifest is known before a byte is uploaded, so `prepare` can tell the same input from another."""
 
     def __init__(
-        self, name: str, dialogues: Iterable[Dialogue], tokenizer: Tokenizer, limits: Limits, scratch: IO[bytes]
+        self,
+        name: str,
+        dialogues: Iterable[Dialogue],
+        tokenizer: Tokenizer,
+        limits: Limits,
+        scratch: IO[bytes],
+        held_out_from: str | None,
     ) -> None:
         self.name = name
         self._tokenizer, self._limits, self._scratch = tokenizer, limits, scratch
@@ -42,6 +50,7 @@ class Draft:
             tokenizer=StoredFile.of("tokenizer-{digest}.json", tokenizer.definition),
             references=StoredFile.of("text-{digest}.jsonl", bytes(self._references)) if self._references else None,
             shards=[shard for shard, _ in self._shards()],
+            held_out_from=held_out_from,
         )
 
     @property
@@ -53,12 +62,28 @@ class Draft:
         return self._counts["cut turns"] / self._counts["turns"]
 
     def publish(self, folder: Location) -> None:
-        (folder / self.manifest.tokenizer.name).publish(self._tokenizer.definition)
-        if self.manifest.references:
-            (folder / self.manifest.references.name).publish(bytes(self._references))
-        for shard, tar in self._shards():
-            (folder / shard.name).publish(tar)
+        for name, content in self._files():
+            (folder / name).publish(content)
         self.manifest.publish(folder)
+
+    def is_whole_in(self, folder: Location) -> bool:
+        try:
+            return all((folder / name).read() == content for name, content in self._files())
+        except FileNotFoundError:
+            return False
+
+    def clear_older_files(self, folder: Location) -> None:
+        """By the form of their names, since the manifest that listed them may be damaged."""
+        for name in set(folder.children()) - self.manifest.file_names:
+            if _OWN_FILE.fullmatch(name):
+                (folder / name).delete()
+
+    def _files(self) -> Iterator[tuple[str, bytes]]:
+        yield self.manifest.tokenizer.name, self._tokenizer.definition
+        if self.manifest.references:
+            yield self.manifest.references.name, bytes(self._references)
+        for shard, tar in self._shards():
+            yield shard.name, tar
 
     def _tokenized(self, dialogues: Iterable[Dialogue]) -> Iterator[list[Turn]]:
         remaining = iter(dialogues)

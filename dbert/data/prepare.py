@@ -1,8 +1,10 @@
 """Dialogues to a published data set. Nothing is written until all input has been read and accepted."""
 
+import hashlib
 import logging
-from collections.abc import Iterable
-from contextlib import ExitStack
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from tempfile import TemporaryFile
@@ -14,9 +16,10 @@ from dbert.corpus.layouts import Dialogue
 from dbert.data.draft import Draft
 from dbert.data.pack import Limits
 from dbert.data.shuffle import shuffled
-from dbert.data.split import Split, find_splits, split_name
+from dbert.data.split import SPLITS, Split, split_name
 from dbert.data.tokenizer import Tokenizer
-from dbert.errors import UserError, one_line
+from dbert.errors import DamagedError, UserError, one_line
+from dbert.manifest import MANIFEST
 from dbert.storage import Location
 
 logger = logging.getLogger(__name__)
@@ -60,12 +63,13 @@ def prepare(
     dialogues: Iterable[Dialogue], out: Location, tokenizer: Tokenizer | None, settings: PrepareSettings
 ) -> None:
     names = settings.splits
-    stored = find_splits(out)
+    stored = _readable_splits(out, needed=[] if settings.overwrite else names)
+    _keep_holdout_apart(stored.get("validation"), names)
     staying = [split for name, split in stored.items() if not (settings.overwrite and name in names)]
     tokenizer = _choose_tokenizer(tokenizer, list(stored.values()), staying)
     limits = _choose_limits(settings, list(stored.values()), staying)
 
-    with ExitStack() as stack:
+    with _reporting_a_full_disk(), ExitStack() as stack:
         count, remaining = stack.enter_context(shuffled(_with_progress(dialogues, "reading")))
         if settings.holdout >= count:
             raise UserError(f"--holdout {settings.holdout} would take all {count:,} dialogues; hold out fewer")
@@ -77,6 +81,7 @@ def prepare(
                 tokenizer,
                 limits,
                 scratch=stack.enter_context(TemporaryFile()),
+                held_out_from=names[-1] if name != names[-1] else None,
             )
             for name, size in zip(names, sizes, strict=True)
         ]
@@ -88,17 +93,47 @@ def prepare(
             _report(draft)
 
 
+def _readable_splits(out: Location, needed: list[str]) -> dict[str, Split]:
+    """Passes over other damaged manifests, or two of them would each block the other's repair."""
+    splits = {}
+    for name in SPLITS:
+        try:
+            if split := Split.find(out, name):
+                splits[name] = split
+        except DamagedError:
+            if name in needed:
+                raise
+            logger.warning("%s is damaged, so the tokenizer and limits in it are ignored", out / name / MANIFEST)
+    return splits
+
+
+def _keep_holdout_apart(validation: Split | None, names: list[str]) -> None:
+    if validation and names == [validation.manifest.held_out_from]:
+        raise UserError(
+            f"{validation.folder} was held out from {names[0]}, and its dialogues could now end up in both; "
+            f"add --holdout {validation.manifest.totals.dialogues}, or first replace or delete that split"
+        )
+
+
 def _choose_tokenizer(asked: Tokenizer | None, stored: list[Split], staying: list[Split]) -> Tokenizer:
-    if asked is None:
-        if stored:
-            return stored[0].tokenizer
-        logger.info("No --tokenizer was given, so it is %s", DEFAULT_TOKENIZER)
-        return Tokenizer.from_pretrained(DEFAULT_TOKENIZER)
-    if not staying:
+    if asked and not staying:
         return asked
-    if not asked.encodes_like(staying[0].tokenizer):
-        raise UserError(f"{staying[0].folder} was made with another tokenizer; drop --tokenizer, or change --out")
-    return staying[0].tokenizer
+    for split in stored:
+        with suppress(DamagedError):  # each split has a copy
+            if asked and not asked.encodes_like(split.tokenizer):
+                raise UserError(
+                    f"{staying[0].folder} was made with another tokenizer; drop --tokenizer, or change --out"
+                )
+            return split.tokenizer
+    if not asked:
+        logger.info("No --tokenizer was given, so it is %s", DEFAULT_TOKENIZER)
+    tokenizer = asked or Tokenizer.from_pretrained(DEFAULT_TOKENIZER)
+    if stored and hashlib.sha256(tokenizer.definition).hexdigest() != stored[0].manifest.tokenizer.sha256:
+        raise UserError(
+            f"{stored[0].folder} was made with another tokenizer, whose file is missing or damaged; "
+            "name it with --tokenizer, or change --out"
+        )
+    return tokenizer
 
 
 def _choose_limits(settings: PrepareSettings, stored: list[Split], staying: list[Split]) -> Limits:
@@ -113,14 +148,27 @@ def _choose_limits(settings: PrepareSettings, stored: list[Split], staying: list
     return limits
 
 
+@contextmanager
+def _reporting_a_full_disk() -> Iterator[None]:
+    """Sources and `--out` report their own errors, which leaves the temporary files."""
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        raise UserError(
+            f"cannot write temporary files: {one_line(error)}; "
+            "set $TMPDIR to a folder with room for the text and the shards together"
+        ) from error
+
+
 def _publish(draft: Draft, folder: Location, old: Split | None, overwrite: bool) -> None:
     if old and not overwrite:
-        logger.info("%s already holds these dialogues", folder)
-        return
+        if draft.is_whole_in(folder):
+            logger.info("%s already holds these dialogues", folder)
+            return
+        logger.warning("%s has missing or damaged files, so it is written again", folder)
     draft.publish(folder)
-    if old:
-        for name in old.manifest.file_names - draft.manifest.file_names:
-            (folder / name).delete()
+    if overwrite:
+        draft.clear_older_files(folder)
 
 
 def _report(draft: Draft) -> None:

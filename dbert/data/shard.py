@@ -17,10 +17,11 @@ from webdataset.tariterators import tar_file_iterator
 from webdataset.writer import TarWriter
 
 from dbert.data.pack import SHORTEST_TURN, Pack
-from dbert.errors import UserError
+from dbert.errors import DamagedError
 from dbert.manifest import PlainName, Record
 from dbert.storage import Location
 
+WAY_OUT = "restore it, or run `dbert prepare --overwrite` again"
 _CRC_BYTES = 4
 
 
@@ -74,7 +75,7 @@ class ShardFormat:
         packs = list(self._sound_packs(content, map(shard.key, indices)))
         if len(packs) < len(indices):
             check_size(folder, shard)
-            raise UserError(f"{file} is damaged: pack {indices[len(packs)]} fails its checksum; {_WAY_OUT}")
+            raise DamagedError(f"{file} is damaged: pack {indices[len(packs)]} fails its checksum; {WAY_OUT}")
         return packs
 
     def _sound_packs(self, content: bytes, keys: Iterable[str]) -> Iterator[Pack]:
@@ -90,18 +91,15 @@ class ShardFormat:
                 yield Pack(record["tokens"][: lengths.sum()].astype(np.int64), lengths, record["turn_flags"][:turns])
 
 
-_WAY_OUT = "restore it, or run `dbert prepare --overwrite` again"
-
-
 def check_size(folder: Location, shard: Shard) -> None:
     file = folder / shard.name
     try:
         size = file.size()
     except FileNotFoundError:
-        raise UserError(f"{file} is missing, though the manifest beside it lists it; {_WAY_OUT}") from None
+        raise DamagedError(f"{file} is missing, though the manifest beside it lists it; {WAY_OUT}") from None
     if size != shard.size:
         change = "cut short" if size < shard.size else "too long"
-        raise UserError(f"{file} is {change}: it has {size:,} bytes, and should have {shard.size:,}; {_WAY_OUT}")
+        raise DamagedError(f"{file} is {change}: it has {size:,} bytes, and should have {shard.size:,}; {WAY_OUT}")
 
 
 def _key(shard_name: str, index: int) -> str:

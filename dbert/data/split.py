@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
@@ -11,9 +12,9 @@ from typing import Self
 from pydantic import PositiveInt, model_validator
 
 from dbert.data.pack import Limits, Pack, unpack_dialogues
-from dbert.data.shard import Shard, ShardFormat, check_size
+from dbert.data.shard import WAY_OUT, Shard, ShardFormat, check_size
 from dbert.data.tokenizer import Tokenizer
-from dbert.errors import UserError
+from dbert.errors import DamagedError, UserError
 from dbert.manifest import MANIFEST, Manifest, Record, StoredFile
 from dbert.storage import Location
 
@@ -55,6 +56,7 @@ class SplitManifest(Manifest):
     tokenizer: StoredFile
     references: StoredFile | None  # the raw text, a JSON list of turns a line, in the packs' order; not for train
     shards: list[Shard]
+    held_out_from: str | None = None  # the split whose input `--holdout` drew these dialogues from
 
     @model_validator(mode="after")
     def _check_packs(self) -> Self:
@@ -97,7 +99,8 @@ class Split:
 
     @classmethod
     def find(cls, data: Location, name: str) -> Self | None:
-        manifest = SplitManifest.find(data / name)
+        with _naming_the_way_out():
+            manifest = SplitManifest.find(data / name)
         return cls(data / name, manifest) if manifest else None
 
     @classmethod
@@ -111,7 +114,8 @@ class Split:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.manifest.tokenizer.read(self.folder))
+        with _naming_the_way_out():
+            return Tokenizer(self.manifest.tokenizer.read(self.folder))
 
     @cached_property
     def _format(self) -> ShardFormat:
@@ -134,8 +138,17 @@ class Split:
     def dialogues(self) -> Iterator[list[str]]:
         """The raw text where the split keeps it, and otherwise decoded tokens."""
         if references := self.manifest.references:
-            return map(json.loads, references.read(self.folder).splitlines())
+            with _naming_the_way_out():
+                return map(json.loads, references.read(self.folder).splitlines())
         return ([self.tokenizer.decode(turn) for turn in turns] for turns in unpack_dialogues(self.packs()))
+
+
+@contextmanager
+def _naming_the_way_out() -> Iterator[None]:
+    try:
+        yield
+    except DamagedError as error:
+        raise DamagedError(f"{error}; {WAY_OUT}") from error
 
 
 def find_splits(data: Location) -> dict[str, Split]:

@@ -1,14 +1,20 @@
 """`dbert prepare` and `dbert inspect`."""
 
 import json
+import resource
+import shutil
 from collections import Counter
+from typing import Literal
 
 import pytest
 import webdataset
 
+from dbert.arguments import Parser
 from dbert.corpus.synthetic import synthetic_dialogues
+from dbert.data.prepare import PrepareSettings, prepare
 from dbert.data.split import Split
 from dbert.data.tokenizer import Tokenizer
+from dbert.errors import UserError
 from dbert.storage import Location
 from tests.harness import dbert, refusal
 
@@ -96,6 +102,8 @@ def test_overwrite_replaces_a_split_and_clears_its_old_shards(data, tmp_path, ca
         (["--holdout", 5], "already holds other dialogues"),
         (["--holdout", 701], "would take all 701"),
         (["--holdout", -1], "--holdout -1"),
+        (["--holdout", 0.1], "--holdout: needs a whole number, not 0.1;"),
+        (["--context_turns", ""], "--context_turns: needs a whole number, not nothing;"),
         (["--holdout", 5, "--split", "val"], "cannot go with --split validation"),
         (["--split", "trian"], "--split trian"),
         (["--holdot", 5], "did you mean --holdout?"),
@@ -109,6 +117,129 @@ def test_a_refused_command_says_why_and_loses_nothing(data, source, capsys, argu
     before = files_in(data)
     assert cause in refusal(capsys, "prepare", source, *arguments, "--out", data)
     assert files_in(data) == before
+
+
+def test_a_wrong_value_is_told_every_kind_that_would_do():
+    parser = Parser()
+    parser.add_argument("--step", type=int | Literal["best", "latest"])
+    with pytest.raises(UserError, match="--step: needs a whole number or best or latest, not last;"):
+        parser.read_flags(["--step", "last"])
+
+
+def test_held_out_dialogues_cannot_return_to_train(data, source, tmp_path, capsys):
+    dbert("prepare", source, "--holdout", 50, "--overwrite", "--out", data)
+    before = files_in(data)
+    assert "add --holdout 50" in refusal(capsys, "prepare", source, "--overwrite", "--out", data)
+    assert files_in(data) == before
+    shutil.rmtree(data / "train")
+    assert "add --holdout 50" in refusal(capsys, "prepare", source, "--out", data)
+
+    other = write(tmp_path / "other.jsonl", [["hello", "goodbye"]])
+    dbert("prepare", other, "--split", "test", "--out", data)
+    dbert("prepare", other, "--split", "validation", "--overwrite", "--out", data)
+    dbert("prepare", source, "--out", data)
+    assert len(printed(capsys, data, "--dialogues")) == 701
+
+
+def test_a_write_that_fails_at_any_point_leaves_the_old_split_whole(tmp_path, tokenizer, monkeypatch):
+    out, settings = Location(str(tmp_path)), PrepareSettings(split="test", overwrite=True)
+    prepare(DIALOGUES[:1], out, tokenizer, settings)
+    publish, allowed = Location.publish, []
+
+    def publish_while_allowed(file, content):
+        if not allowed:
+            raise UserError("no more writes")
+        allowed.pop()
+        publish(file, content)
+
+    monkeypatch.setattr(Location, "publish", publish_while_allowed)
+    for writes in range(4):  # the tokenizer, the text, one shard and the manifest
+        allowed[:] = range(writes)
+        with pytest.raises(UserError, match="no more writes"):
+            prepare(DIALOGUES[1:3], out, tokenizer, settings)
+        split = Split.open(out, "test")
+        split.check_shard_sizes()
+        assert list(split.dialogues()) == DIALOGUES[:1]
+
+
+DAMAGES = {
+    "missing": lambda file: file.unlink(),
+    "cut": lambda file: file.write_bytes(file.read_bytes()[:100]),
+    "zeroed": lambda file: file.write_bytes(bytes(file.stat().st_size)),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize("files", ["*/shard-*", "*/tokenizer-*", "*/text-*"])
+def test_the_same_command_again_repairs_damaged_files(tmp_path, source, tokenizer_folder, files, damage):
+    data = tmp_path / "data"
+    command = ["prepare", source, "--tokenizer", tokenizer_folder, "--holdout", 30, "--out", data]
+    dbert(*command)
+    sound = files_in(data)
+    for file in data.glob(files):
+        DAMAGES[damage](file)
+    assert files_in(data) != sound
+    dbert(*command)
+    assert files_in(data) == sound
+
+
+def test_overwrite_repairs_cut_manifests_one_by_one_and_clears_what_they_listed(
+    data, source, tmp_path, tokenizer_folder, capsys
+):
+    dbert("prepare", source, "--split", "test", "--out", data)
+    (data / "train/notes.txt").write_text("mine")
+    for file in data.glob("*/manifest.json"):
+        DAMAGES["cut"](file)
+    command = ["prepare", write(tmp_path / "new.jsonl", DIALOGUES[:1]), "--out", data]
+    assert "--overwrite" in refusal(capsys, "inspect", data)
+    assert "--overwrite" in refusal(capsys, *command)
+    dbert(*command, "--overwrite", "--tokenizer", tokenizer_folder)
+    assert "test/manifest.json is damaged" in capsys.readouterr().err
+    dbert(*command, "--overwrite", "--split", "test")
+    assert printed(capsys, data, "--dialogues") == DIALOGUES[:1]
+    assert len(list(data.glob("*/*.tar"))) == 2
+    assert (data / "train/notes.txt").read_text() == "mine"
+
+
+def test_a_lost_tokenizer_is_taken_from_another_split_or_asked_for(
+    data, source, tmp_path, tokenizer_folder, capsys, monkeypatch
+):
+    monkeypatch.setattr("dbert.data.prepare.DEFAULT_TOKENIZER", str(tmp_path / "other"))
+    dbert("prepare", source, "--split", "test", "--out", data)
+    sound, command = files_in(data), ["prepare", source, "--overwrite", "--out", data]
+    next(data.glob("train/tokenizer-*")).unlink()
+    assert "--overwrite" in refusal(capsys, "inspect", data)
+    dbert(*command)
+    assert files_in(data) == sound
+
+    for file in data.glob("*/tokenizer-*"):
+        file.unlink()
+    Tokenizer.of_whole_words(["other words"]).save_pretrained(tmp_path / "other")
+    assert "name it with --tokenizer" in refusal(capsys, *command)
+    assert "another tokenizer" in refusal(capsys, *command, "--tokenizer", tmp_path / "other")
+    dbert(*command, "--tokenizer", tokenizer_folder)
+    dbert(*command, "--split", "test")
+    assert files_in(data) == sound
+
+
+def test_a_lost_default_tokenizer_is_fetched_again(data, source, tokenizer_folder, monkeypatch):
+    monkeypatch.setattr("dbert.data.prepare.DEFAULT_TOKENIZER", str(tokenizer_folder))
+    sound = files_in(data)
+    next(data.glob("train/tokenizer-*")).unlink()
+    dbert("prepare", source, "--overwrite", "--out", data)
+    assert files_in(data) == sound
+
+
+@pytest.mark.parametrize("dialogues", [[["hello " * 1000] * 2] * 1000, DIALOGUES], ids=["the shuffle", "the packs"])
+def test_a_full_temporary_folder_is_named(tmp_path, tokenizer, dialogues):
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, usual[1]))
+    try:
+        with pytest.raises(UserError, match=r"cannot write temporary files.*TMPDIR"):
+            prepare(dialogues, Location(str(tmp_path)), tokenizer, PrepareSettings())
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert not files_in(tmp_path)
 
 
 def test_another_tokenizer_is_refused(data, source, tmp_path, tokenizer_folder, capsys):
