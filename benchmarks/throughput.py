@@ -17,13 +17,13 @@ import torch
 
 from benchmarks.plain import BATCH, plain_steps
 from dbert.arguments import Parser
-from dbert.bundled import bundled_folder
-from dbert.data.split import Split
 from dbert.errors import reporting_to_user, require_positive
-from dbert.storage import Location
+from dbert.training.describe import describe_plan
+from dbert.training.plan import make_plan
 from dbert.training.ranks import joined_ranks
 from dbert.training.run import start
 from dbert.training.settings import read_settings
+from dbert.training.signals import StopRequest
 
 _DBERT_STEPS_A_ROUND = 2
 _PLAIN_STEPS_A_ROUND = 5  # so that both take about as long
@@ -66,17 +66,19 @@ def main() -> None:
         never = 1_000_000  # a step that the benchmark does not reach, so that it neither validates nor saves
         trainer_flags = {
             "recipe": "dailydialog",
-            "ds_config": bundled_folder("ds_configs") / "fp32.json",
+            "ds_config": "fp32",
             "data": flags.data,
             "out": out,
             "model.size": flags.size,
             "batch": flags.batch,
-            **dict.fromkeys(["steps", "validate_every", "save_every"], never),
+            **dict.fromkeys(["steps", "validate_every", "save_every", "save_minutes"], never),
         }
-        loop = start(read_settings([f"--{name}={value}" for name, value in trainer_flags.items()]), ranks)
-        assert loop, "a new run has not finished"
-        plain = plain_steps(Split.open(Location(flags.data), "train"), loop.saver.model, ranks.device)
-        with closing(loop.steps()) as steps:
+        settings = read_settings([f"--{name}={value}" for name, value in trainer_flags.items()])
+        plan = make_plan(settings, ranks)
+        assert plan, "a new run has not finished"
+        describe_plan(settings, plan, ranks)
+        plain = plain_steps(plan.data, plan.model, ranks.device)
+        with closing(start(settings, plan, ranks).steps(StopRequest())) as steps:
             totals = chain([0], (progress.samples for progress in steps))
             compare((after - before for before, after in pairwise(totals)), plain, flags.rounds, ranks.device)
 

@@ -4,16 +4,15 @@ Tensors are whole, in fp32, and keyed by parameter name; it is the parameters th
 world size and ZeRO stage can load a checkpoint, and one CPU process can consolidate it.
 """
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import safetensors.torch
 from torch import Tensor
 
-from dbert.checkpoint.attempt import Attempt
 from dbert.data.tokenizer import Tokenizer
+from dbert.errors import DamagedError, UserError
 from dbert.manifest import Manifest, Record, StoredFile
 from dbert.storage import Location
 
@@ -21,8 +20,6 @@ WEIGHT = "weight"
 ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 ParameterState = dict[str, Tensor]  # WEIGHT and, unless the parameter is frozen, ADAM_MOMENTS
-
-_FOLDER_NAME = re.compile(r"step-(\d+)\.attempt-(\d+)")
 
 
 class Progress(Record):
@@ -39,6 +36,7 @@ class Score(Record):
 class OptimizerCounts(Record):
     adam_steps: int
     skipped_steps: int
+    skipped_in_a_row: int
     loss_scaler: dict[str, float | int] | None  # in fp16
 
 
@@ -74,23 +72,20 @@ class Checkpoint:
     def read_tokenizer(self) -> Tokenizer:
         return Tokenizer(self.manifest.tokenizer.read(self.folder))
 
-
-def checkpoints(run: Location) -> Iterator[Checkpoint]:
-    """Newest first. A folder without a manifest is a save that never finished."""
-    folders = run / "checkpoints"
-    matches = [match for name in folders.children() if (match := _FOLDER_NAME.fullmatch(name))]
-    for match in sorted(matches, key=lambda match: (int(match[1]), int(match[2])), reverse=True):
-        if manifest := CheckpointManifest.find(folders / match[0]):
-            yield Checkpoint(folders / match[0], manifest)
-
-
-def folder_for(attempt: Attempt, step: int) -> Location:
-    """Named by attempt too, so that a killed job's leftovers never mix with new files."""
-    return attempt.run / "checkpoints" / f"step-{step}.attempt-{attempt.number}"
+    def is_sound(self) -> bool:
+        try:
+            for file in (self.manifest.tokenizer, *self.manifest.files):
+                file.read(self.folder)
+        except DamagedError:
+            return False
+        return True
 
 
 def write_rank_file(folder: Location, rank: int, states: Mapping[str, ParameterState]) -> RankFile:
     tensors = {f"{name}/{part}": tensor for name, state in states.items() for part, tensor in state.items()}
+    for key, tensor in tensors.items():
+        if not tensor.isfinite().all():
+            raise UserError(f"{key} is not finite, so {folder} was not saved; earlier checkpoints are intact")
     content = safetensors.torch.save(tensors)
     file = StoredFile.of(f"rank-{rank:05d}.safetensors", content)
     (folder / file.name).publish(content)

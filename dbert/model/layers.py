@@ -9,6 +9,7 @@ from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from dbert.model.config import DialogBertConfig
 from dbert.model.layout import Layout
@@ -115,6 +116,7 @@ class Transformer(nn.Module):
 
     def __init__(self, config: DialogBertConfig, positions: int, is_decoder: bool = False) -> None:
         super().__init__()
+        self.recomputes_layers = False  # activation checkpointing
         self.positions = nn.Embedding(positions, config.hidden_size)
         self.input_norm = layer_norm(config)
         self.dropout = nn.Dropout(config.dropout)
@@ -124,5 +126,8 @@ class Transformer(nn.Module):
     def forward(self, inputs: Tensor, positions: Tensor, layout: Layout, memory: Memory | None = None) -> Tensor:
         rows = self.dropout(self.input_norm(inputs + self.positions(positions)))
         for layer in self.layers:
-            rows = layer(rows, layout, memory)
+            if self.recomputes_layers:
+                rows = checkpoint(layer, rows, layout, memory, use_reentrant=False)
+            else:
+                rows = layer(rows, layout, memory)
         return self.output_norm(rows)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from dbert.batch import Batch, Counts
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
-from dbert.model.layers import Memory
+from dbert.model.layers import Memory, Transformer
 from dbert.model.layout import Packed
 from dbert.model.objectives import DistributedOrderRanking, MaskedUtteranceRegression, ObjectiveSettings
 from dbert.ops import gather_rows
@@ -30,6 +30,11 @@ class Pretraining(nn.Module):
                 head.apply(model._init_weights)
         # ZeRO waits for a gradient for every parameter that asks for one.
         model.decoder.requires_grad_("nug" in self.weights)
+
+    def checkpoint_activations(self) -> None:
+        for module in self.modules():
+            if isinstance(module, Transformer):
+                module.recomputes_layers = True
 
     def forward(self, batch: Batch, step_counts: Counts) -> dict[str, Tensor]:
         """This batch's part of each mean loss of its step, and of their weighted sum, `loss` (Eq. 12).

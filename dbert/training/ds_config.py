@@ -66,6 +66,10 @@ class Execution:
         return self.config["zero_optimization"]["stage"]
 
     @property
+    def offloads(self) -> bool:
+        return (self.config["zero_optimization"].get("offload_optimizer") or {}).get("device", "none") != "none"
+
+    @property
     def precision(self) -> str:
         return {dtype: name for name, dtype in _HALF_TYPES.items()}.get(self.dtype, "fp32")
 
@@ -186,6 +190,8 @@ def _fill_in_defaults(file: Location, config: Json, dtype: torch.dtype, device: 
         logger.warning("%s asks for ZeRO stage 0; it runs as stage 1, which learns the same and can be saved", file)
         zero["stage"] = 1
     zero.setdefault("overlap_comm", device.type == "cuda")
+    # Without these two, a gradient that is not finite would be applied.
+    config["bf16"]["check_grad_overflow"] = zero["compute_grad_norm"] = True
     # Gradients would otherwise add up in half precision, where a small one is lost against the running sum.
     config.setdefault("data_types", {}).setdefault("grad_accum_dtype", "fp32")
     config.setdefault("timers", {"throughput": {"enabled": False}})  # it syncs the device twice a micro-batch

@@ -10,9 +10,9 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from dbert.checkpoint.attempt import Attempt
+from dbert.checkpoint.events import HOURS_LEFT, EventLog
 from dbert.checkpoint.format import Score
 from dbert.training.engine import Outcome
-from dbert.training.events import EventLog
 from dbert.training.feed import Work
 from dbert.training.ranks import Ranks
 
@@ -39,7 +39,7 @@ class Monitor(ExitStack):
         self._steps, self._ranks = steps, ranks
         self._events = self.enter_context(closing(EventLog(attempt, steps.start))) if ranks.is_first else None
         hidden = None if ranks.is_first else True  # None hides it unless stderr is a terminal
-        self._bar = self.enter_context(tqdm(initial=steps.start - 1, total=steps[-1], unit="step", disable=hidden))
+        self._bar = self.enter_context(tqdm(initial=steps.start - 1, total=steps.stop - 1, unit="step", disable=hidden))
         if not self._bar.disable:
             self.enter_context(logging_redirect_tqdm([logging.getLogger("dbert")]))
         self._started_at, self._window = time.perf_counter(), _Window()
@@ -63,6 +63,8 @@ class Monitor(ExitStack):
             | {
                 "train/lr": outcome.lr,
                 "train/grad_norm": float(outcome.gradient_norm),
+                "train/skipped_steps": outcome.skipped_steps,
+                HOURS_LEFT: self._seconds_left(step) / 3600,
                 "perf/samples_per_second": window.samples / seconds,
                 "perf/reply_tokens_per_second": window.reply_tokens / seconds,
                 "perf/data_wait": seconds_waited / self._ranks.count / seconds,
@@ -71,7 +73,9 @@ class Monitor(ExitStack):
         summary = "  ".join(f"{name} {loss:.4f}" for name, loss in losses.items())
         summary += f"  lr {outcome.lr:.2e}  {window.samples / seconds:,.0f} samples/s"
         if self._bar.disable:
-            logger.info(f"step {step}/{self._steps[-1]}  {summary}  {self._time_left(step)} left")
+            logger.info(
+                f"step {step}/{self._steps[-1]}  {summary}  {tqdm.format_interval(self._seconds_left(step))} left"
+            )
         else:
             self._bar.set_postfix_str(summary)
 
@@ -83,6 +87,13 @@ class Monitor(ExitStack):
         is_negligible = score.context_gain is not None and score.context_gain < _NEGLIGIBLE_GAIN
         if is_negligible and has_had_time and self._ranks.is_first:
             logger.warning("the context gain is near zero: the model replies much the same whatever was said to it")
+
+    def log_replies(self, step: int, contexts: list[list[str]], replies: list[str]) -> None:
+        lines = []
+        for context, reply in zip(contexts, replies, strict=True):
+            lines += [*(f"- {turn}" for turn in context), f"> {reply}", ""]
+        if self._events:
+            self._events.add_text(step, "valid/replies", lines)
 
     def flush(self) -> None:
         if self._events:
@@ -99,6 +110,6 @@ class Monitor(ExitStack):
         if self._events:
             self._events.add(step, scalars)
 
-    def _time_left(self, step: int) -> str:
+    def _seconds_left(self, step: int) -> float:
         seconds_a_step = (time.perf_counter() - self._started_at) / (step - self._steps.start + 1)
-        return tqdm.format_interval(seconds_a_step * (self._steps[-1] - step))
+        return seconds_a_step * (self._steps[-1] - step)

@@ -1,11 +1,12 @@
-"""AdamW, as torch has it: an optimizer named in DeepSpeed's JSON would compile for a minute and a half."""
+"""AdamW, from torch or apex: an optimizer named in DeepSpeed's JSON would compile for a minute and a half."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
 
-from dbert.errors import UserError
+from dbert.errors import UserError, one_line
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,30 @@ class OptimizerSettings:
                 raise UserError(f"--optimizer.{name} must be 0 or more")
 
 
-def adamw(module: nn.Module, settings: OptimizerSettings) -> torch.optim.AdamW:
+def adamw(module: nn.Module, settings: OptimizerSettings, use_apex: bool) -> torch.optim.Optimizer:
     trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
     groups = [
         {"params": [parameter for parameter in trained if parameter.ndim > 1], "weight_decay": settings.weight_decay},
         {"params": [parameter for parameter in trained if parameter.ndim == 1], "weight_decay": 0.0},
     ]
+    if use_apex:
+        return apex_adam()(groups, betas=settings.betas, eps=settings.eps, adam_w_mode=True)
     return torch.optim.AdamW(groups, betas=settings.betas, eps=settings.eps, fused=True)
+
+
+def apex_adam() -> Any:
+    try:
+        import amp_C  # noqa: F401  # apex's CUDA extension, which its default build leaves out
+        from apex.optimizers import FusedAdam
+    except ImportError as error:
+        raise UserError(
+            f"--apex needs NVIDIA's apex with its CUDA extensions ({one_line(error)}); "
+            "build it from github.com/NVIDIA/apex, since PyPI's `apex` is another package"
+        ) from error
+    return FusedAdam
+
+
+def check_apex(device: torch.device, offloads: bool) -> None:
+    apex_adam()
+    if device.type != "cuda" or offloads:
+        raise UserError("--apex runs on a GPU alone, and here the optimizer would run on the CPU; leave it out")

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import deepspeed
@@ -14,10 +15,10 @@ import torch.distributed as dist
 from deepspeed.accelerator import get_accelerator
 
 from dbert.errors import UserError
+from dbert.training.signals import stop_signals_held
+from dbert.training.slurm import LOOPBACK
 
 T = TypeVar("T")
-
-_LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class Ranks:
         dist.all_reduce(totals, group=self._hosts)
         return totals.tolist()
 
+    def any_of(self, *flags: bool) -> list[bool]:
+        """For each flag, whether it is set on any rank."""
+        return [total > 0 for total in self.add_up(flags)]
+
     def gather(self, value: T) -> list[T]:
         values = [value] * self.count
         dist.all_gather_object(values, value, group=self._hosts)
@@ -48,9 +53,9 @@ class Ranks:
         try:
             yield
         except UserError as error:
-            failure = str(error)
+            failure = error
         if any(self.add_up([failure is not None])):
-            raise UserError(next(filter(None, self.gather(failure))))
+            raise next(filter(None, self.gather(failure)))
 
     def ask_first(self, question: Callable[[], T]) -> T:
         """Rank 0 works it out, and every rank gets the answer or the error."""
@@ -63,24 +68,22 @@ class Ranks:
 
 
 @contextmanager
-def joined_ranks() -> Iterator[Ranks]:
+def joined_ranks(timeout: timedelta = dist.default_pg_timeout) -> Iterator[Ranks]:
     """Joins the launcher's other processes, or makes a world of one without a launcher."""
     accelerator = get_accelerator()
     backend = accelerator.communication_backend_name()
-    device = torch.device(accelerator.device_name(int(os.environ.setdefault("LOCAL_RANK", "0"))))
-    if device.type == "cpu":
-        _share_cores()
-    else:
-        accelerator.set_device(device.index)
-
-    _join(backend)
+    device = _take_device(accelerator)
+    with stop_signals_held():  # torch gives up a connection that a signal interrupts
+        _join(backend, timeout)
+        hosts = dist.new_group(backend="gloo", timeout=timeout)
     # On a CPU, DeepSpeed would compile this op for a minute, and a killed build leaves a lock that hangs the next one.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     deepspeed.utils.logger.setLevel(logging.WARNING)
     deepspeed.init_distributed(backend)
 
     try:
-        yield Ranks(dist.get_rank(), dist.get_world_size(), device, dist.new_group(backend="gloo"))
+        yield Ranks(dist.get_rank(), dist.get_world_size(), device, hosts)
+        dist.barrier(hosts)  # launchers kill all ranks as soon as one has exited with a status other than 0
     except UserError:
         dist.destroy_process_group()
         raise
@@ -88,10 +91,24 @@ def joined_ranks() -> Iterator[Ranks]:
     dist.destroy_process_group()
 
 
-def _join(backend: str) -> None:
+def _take_device(accelerator: Any) -> torch.device:
+    local_rank = int(os.environ.setdefault("LOCAL_RANK", "0"))
+    if accelerator.device_name() == "cpu":
+        _share_cores()
+        return torch.device("cpu")
+    visible = accelerator.device_count()
+    if local_rank >= visible:
+        if visible > 1 or "SLURM_LOCALID" not in os.environ:
+            raise UserError(f"this node has more ranks than its {visible} GPUs; start one rank a GPU")
+        local_rank, os.environ["LOCAL_RANK"] = 0, "0"  # Slurm shows each task its own GPU alone; DeepSpeed reads this
+    accelerator.set_device(local_rank)
+    return torch.device(accelerator.device_name(local_rank))
+
+
+def _join(backend: str, timeout: timedelta) -> None:
     """A run on one machine listens on loopback alone. torch would open its unauthenticated ports to the network."""
     rank, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
-    is_on_one_machine = ranks == 1 or os.environ.get("MASTER_ADDR") == _LOOPBACK
+    is_on_one_machine = ranks == 1 or os.environ.get("MASTER_ADDR") == LOOPBACK
     if is_on_one_machine:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     store: dist.Store | None = None
@@ -100,11 +117,11 @@ def _join(backend: str) -> None:
     elif is_on_one_machine and not dist.is_torchelastic_launched():  # torchrun serves the store itself
         port = int(os.environ["MASTER_PORT"])
         try:
-            listener = socket.create_server((_LOOPBACK, port)).detach() if rank == 0 else None
+            listener = socket.create_server((LOOPBACK, port)).detach() if rank == 0 else None
         except OSError as error:
             raise UserError(f"cannot listen on port {port} ({error.strerror}); give the launcher another") from error
-        store = dist.TCPStore(_LOOPBACK, port, ranks, is_master=rank == 0, master_listen_fd=listener)
-    dist.init_process_group(backend, store=store, rank=rank, world_size=ranks)
+        store = dist.TCPStore(LOOPBACK, port, ranks, is_master=rank == 0, master_listen_fd=listener, timeout=timeout)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=timeout)
 
 
 def _share_cores() -> None:

@@ -1,92 +1,94 @@
-"""Saves and restores a run across its ranks. The commit protocol is all in `Saver.save`."""
+"""Saves behind training. The protocol is all in `Saver._stages`."""
 
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Any
 
-import torch
-import torch.distributed as dist
-
-from dbert.checkpoint.attempt import Attempt
-from dbert.checkpoint.format import (
-    Checkpoint,
-    CheckpointManifest,
-    ParameterState,
-    Progress,
-    Score,
-    folder_for,
-    share_out,
-    write_rank_file,
-)
-from dbert.data.tokenizer import Tokenizer
+from dbert.checkpoint.catalog import folder_for
+from dbert.checkpoint.commit import Committer
+from dbert.checkpoint.format import CheckpointManifest, ParameterState, Progress, Score, share_out, write_rank_file
 from dbert.errors import UserError
 from dbert.manifest import StoredFile
-from dbert.model.config import DialogBertConfig
 from dbert.storage import Location
+from dbert.training import slurm
+from dbert.training.plan import Plan
 from dbert.training.ranks import Ranks
 from dbert.training.zero_state import ZeroState
 
+logger = logging.getLogger(__name__)
 
-@dataclass(frozen=True)
-class Saver:
-    attempt: Attempt
-    state: ZeroState
-    settings: dict[str, Any]
-    model: DialogBertConfig
-    tokenizer: Tokenizer
-    ranks: Ranks
 
-    def save(self, progress: Progress, score: Score | None) -> Location:
-        folder = folder_for(self.attempt, progress.step)
-        share = self._gather_share()
-        with self.ranks.together():
-            for name, state in share.items():
-                if not all(tensor.isfinite().all() for tensor in state.values()):
-                    raise UserError(f"{name} is not finite at step {progress.step}, so nothing was saved; lower --lr")
-            file = write_rank_file(folder, self.ranks.index, share)
+class Saver(AbstractContextManager["Saver"]):
+    """One save is in flight at a time, and leaving the context commits it. Every method is a collective."""
+
+    def __init__(
+        self, committer: Committer, state: ZeroState, plan: Plan, upload_curves: Callable[[], None], ranks: Ranks
+    ) -> None:
+        self._committer, self._state, self._plan, self._ranks = committer, state, plan, ranks
+        self._upload_curves = upload_curves
+        self._background = ThreadPoolExecutor(1, "save")
+        self._stages_left: Iterator[Future[Any]] = iter([])
+        self._stage: Future[Any] | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        """On this rank."""
+        return self._stage is not None and not self._stage.done()
+
+    def begin(self, progress: Progress, score: Score | None) -> None:
+        """Training waits for the save before this one, the gather and the copy to the host."""
+        self.finish()
+        self._stages_left = self._stages(progress, score)
+        self.advance()
+
+    def advance(self) -> None:
+        """Goes on to the next stage. It waits for nothing if no rank is busy."""
+        self._stage = next(self._stages_left, None)
+
+    def finish(self) -> None:
+        while self._stage:
+            self.advance()
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        with self._background:
+            if error is None or isinstance(error, UserError):  # after any other, the ranks are out of step
+                self.finish()
+
+    def _stages(self, progress: Progress, score: Score | None) -> Iterator[Future[Any]]:
+        """Training goes on at each `yield`, until every rank's background thread is done."""
+        folder, counts = folder_for(self._committer.attempt, progress.step), self._state.counts()
+        yield (upload := self._background.submit(write_rank_file, folder, self._ranks.index, self._gather_share()))
+        with self._ranks.together():
+            file = upload.result()
 
         manifest = CheckpointManifest(
             progress=progress,
             score=score,
-            settings=self.settings,
-            model=self.model.to_diff_dict(),
-            optimizer=self.state.counts(),
-            tokenizer=StoredFile.of("tokenizer.json", self.tokenizer.definition),
-            files=self.ranks.gather(file),
+            settings=self._plan.learned,
+            model=self._plan.model.to_diff_dict(),
+            optimizer=counts,
+            tokenizer=StoredFile.of("tokenizer.json", self._committer.tokenizer.definition),
+            files=self._ranks.gather(file),
         )
-        with self.ranks.together():
-            if self.ranks.is_first:
-                (folder / manifest.tokenizer.name).publish(self.tokenizer.definition)
-                self.attempt.check_not_superseded()
-                manifest.publish(folder)
-        return folder
+        yield (commit := self._background.submit(self._commit, folder, manifest))
+        with self._ranks.together():
+            commit.result()
 
     def _gather_share(self) -> dict[str, ParameterState]:
-        owners = share_out({name: shape.numel() for name, shape in self.state.shapes.items()}, self.ranks.count)
+        owners = share_out({name: shape.numel() for name, shape in self._state.shapes.items()}, self._ranks.count)
         share = {}
         for name, owner in owners.items():
-            state = {part: self.state.gather(name, part) for part in self.state.parts(name)}
-            if owner == self.ranks.index:
+            state = {part: self._state.gather(name, part) for part in self._state.parts(name)}
+            if owner == self._ranks.index:
                 share[name] = {part: tensor.cpu() for part, tensor in state.items()}
         return share
 
-
-def restore(checkpoint: Checkpoint, state: ZeroState, ranks: Ranks) -> None:
-    """Each file is read by one rank, which passes its tensors on, so storage serves each byte once."""
-    files, shapes = checkpoint.manifest.files, state.shapes
-    with ranks.together():
-        if {name for file in files for name in file.parameters} != shapes.keys():
-            raise UserError(f"{checkpoint.folder} is damaged: its manifest does not list this model's parameters")
-        mine = {
-            name: stored for file in files[ranks.index :: ranks.count] for name, stored in checkpoint.read(file).items()
-        }
-    for index, file in enumerate(files):
-        for name in file.parameters:
-            stored = mine.pop(name, None)
-            parts = {
-                part: stored[part].to(ranks.device) if stored else torch.empty(shapes[name], device=ranks.device)
-                for part in state.parts(name)
-            }
-            for tensor in parts.values():
-                dist.broadcast(tensor, src=index % ranks.count)
-            state.restore(name, parts)
-    state.restore_counts(checkpoint.manifest.optimizer)
+    def _commit(self, folder: Location, manifest: CheckpointManifest) -> None:
+        if self._ranks.is_first:
+            self._upload_curves()  # so that they reach as far as any checkpoint
+            self._committer.commit(folder, manifest)
+            slurm.ask_for_requeue(True)
+            logger.info("step %d: saved %s", manifest.progress.step, folder)
+            self._committer.prune()

@@ -1,10 +1,11 @@
 """What a step's number decides: its packs and its learning rate. The step counts batches, skipped or not."""
 
 import math
+import time
 from dataclasses import dataclass
 from typing import Self
 
-from dbert.checkpoint.format import Progress
+from dbert.checkpoint.format import Progress, Score
 from dbert.data.split import Totals
 from dbert.errors import UserError, require_positive
 
@@ -74,17 +75,39 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Intervals:
-    """How often things happen. All three also happen at the last step.
+    """How often things happen. All also happen at the last step.
 
     Args:
         log_every: Steps between log lines and TensorBoard points.
         validate_every: Steps between validations.
         save_every: Steps between checkpoints.
+        save_minutes: The most minutes between checkpoints.
     """
 
     log_every: int = 10
     validate_every: int = 500
     save_every: int = 500
+    save_minutes: float = 30
 
     def __post_init__(self) -> None:
         require_positive(**vars(self))
+
+
+class SaveTimer:
+    """A save falls due by steps, by minutes or by a new best score, and stays due until it has begun."""
+
+    def __init__(self, intervals: Intervals, step: int, best_perplexity: float) -> None:
+        self._intervals, self._best_perplexity = intervals, best_perplexity
+        self.reset(step, None)
+
+    def reset(self, step: int, score: Score | None) -> None:
+        self._saved_step, self._saved_at = step, time.monotonic()
+        self._best_perplexity = min(self._best_perplexity, score.perplexity if score else math.inf)
+
+    def is_due(self, step: int) -> bool:
+        """The ranks' clocks differ, so they must agree on the answer."""
+        every, minutes = self._intervals.save_every, (time.monotonic() - self._saved_at) / 60
+        return step // every > self._saved_step // every or minutes >= self._intervals.save_minutes
+
+    def is_best(self, score: Score | None) -> bool:
+        return score is not None and score.perplexity < self._best_perplexity

@@ -1,11 +1,11 @@
 """A run's settings: flags override the recipe, which overrides the dataclasses' defaults."""
 
 import argparse
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
 
-from jsonargparse import Namespace
+from jsonargparse import ActionYesNo, Namespace
 
 from dbert.arguments import Parser, settings_from
 from dbert.bundled import bundled_folder
@@ -18,6 +18,30 @@ from dbert.training.optimizer import OptimizerSettings
 from dbert.training.schedule import Intervals, ScheduleSettings
 
 _LR_BY_SIZE: dict[Size, float] = {"tiny": 1.5e-3, "small": 7e-4, "base": 2e-4}
+_SWITCHES = {
+    "dry_run": (False, "Check everything, print the plan, and stop."),
+    "activation_checkpointing": (False, "Recompute each layer in the backward pass: slower, in much less memory."),
+    "apex": (False, "Use NVIDIA apex's FusedAdam in place of torch's fused AdamW."),
+    "sample_replies": (True, "Show replies to a few validation dialogues in TensorBoard."),
+}
+
+
+@dataclass(frozen=True)
+class Safeguards:
+    """What is kept, and when a run gives up.
+
+    Args:
+        keep: How many of the newest checkpoints to keep, beside the best. Two are always kept.
+        max_skipped_steps: The run ends when so many steps in a row are not finite.
+        hang_minutes: The run ends when no step has ended for so long. The start-up counts as part of the first step.
+    """
+
+    keep: int = 3
+    max_skipped_steps: int = 20
+    hang_minutes: float = 20
+
+    def __post_init__(self) -> None:
+        require_positive(**vars(self))
 
 
 @dataclass(frozen=True)
@@ -28,11 +52,23 @@ class Settings:
     ds_config: Location
     seed: int
     validate_packs: int
+    dry_run: bool
+    activation_checkpointing: bool
+    apex: bool
+    sample_replies: bool
+    safeguards: Safeguards
     schedule: ScheduleSettings
     intervals: Intervals
     model: ModelSettings
     objectives: ObjectiveSettings
     optimizer: OptimizerSettings
+
+    def by_flag(self) -> dict[str, Any]:
+        values = {
+            name: value for name, value in vars(self).items() if not is_dataclass(value) or isinstance(value, Location)
+        }
+        values |= asdict(self.schedule) | asdict(self.intervals) | asdict(self.safeguards) | self.learned()
+        return {flag: value for flag, value in values.items() if value is not None}
 
     def learned(self) -> dict[str, Any]:
         """By flag name, all that decides what is learned, but for the length. A run resumes only with the same."""
@@ -72,9 +108,11 @@ def read_settings(arguments: list[str]) -> Settings:
         recipe=recipe,
         data=None if values.data is None else Location(values.data),
         out=Location(values.out or f"runs/{PurePosixPath(recipe).stem}"),
-        ds_config=Location(values.ds_config or str(bundled_folder("ds_configs") / "zero2.json")),
+        ds_config=_ds_config(values.ds_config),
         seed=values.seed,
         validate_packs=values.validate_packs,
+        **{name: values[name] for name in _SWITCHES},
+        safeguards=settings_from(values, Safeguards),
         schedule=settings_from(values, ScheduleSettings),
         intervals=settings_from(values, Intervals),
         model=model,
@@ -88,17 +126,27 @@ def training_parser() -> Parser:
     parser.add_argument("--recipe", default="demo", metavar="NAME|FILE", help=f"{', '.join(RECIPES)}, or a YAML file.")
     parser.add_argument("--data", metavar="URL", help="The --out of `dbert prepare`.")
     parser.add_argument("--out", metavar="URL", help="For checkpoints and TensorBoard events. By default runs/RECIPE.")
-    parser.add_argument("--ds_config", metavar="FILE", help="A DeepSpeed JSON. By default ds_configs/zero2.json.")
+    parser.add_argument(
+        "--ds_config", default="zero2", metavar="NAME|FILE", help="A DeepSpeed JSON: yours, or in ds_configs/."
+    )
     parser.add_argument("--seed", type=int, default=0, help="For weights, sample order, masks and dropout.")
     parser.add_argument("--validate_packs", type=int, default=512, help="How many of the validation split to score.")
     parser.add_argument("--lr_by_size", type=dict[Size, float], default=_LR_BY_SIZE, help="Where --lr is not given.")
     parser.add_argument("--local_rank", help=argparse.SUPPRESS)  # DeepSpeed's launcher adds it, and sets LOCAL_RANK too
+    for name, (default, meaning) in _SWITCHES.items():
+        parser.add_argument(f"--{name}", action=ActionYesNo, nargs="?", default=default, help=meaning)
     parser.add_class_arguments(ScheduleSettings)
     parser.add_class_arguments(Intervals)
+    parser.add_class_arguments(Safeguards)
     parser.add_class_arguments(ModelSettings, "model")
     parser.add_class_arguments(ObjectiveSettings, "objectives")
     parser.add_class_arguments(OptimizerSettings, "optimizer")
     return parser
+
+
+def _ds_config(name_or_url: str) -> Location:
+    bundled = {file.stem: str(file) for file in bundled_folder("ds_configs").glob("*.json")}
+    return Location(bundled.get(name_or_url, name_or_url))
 
 
 def _recipe_values(parser: Parser, recipe: str) -> Namespace:

@@ -23,6 +23,14 @@ class ZeroState:
         self._parameters: dict[str, Any] = dict(engine.module.named_parameters())
         self._is_stage_3 = engine.zero_optimization_stage() == 3
         self._create_adam_state()
+        self.skipped_in_a_row = 0
+        if self._loss_scaler:
+            self._loss_scaler.raise_error_at_min_scale = False  # such steps count toward the streak instead
+
+    @property
+    def can_lower_loss_scale(self) -> bool:
+        """If so, an overflow is fp16's search for its scale, and no sign of trouble."""
+        return bool(self._loss_scaler) and self._loss_scaler.cur_scale > self._loss_scaler.min_scale
 
     @property
     def shapes(self) -> dict[str, torch.Size]:
@@ -62,15 +70,19 @@ class ZeroState:
     def counts(self) -> OptimizerCounts:
         scaler = self._loss_scaler
         return OptimizerCounts(
-            adam_steps=int(next(iter(self._adam.state.values()))["step"]),
+            adam_steps=int(self._adam.param_groups[0].get("step", next(iter(self._adam.state.values()))["step"])),
             skipped_steps=self._engine.skipped_steps,
+            skipped_in_a_row=self.skipped_in_a_row,
             loss_scaler={key: getattr(scaler, key) for key in _LOSS_SCALER_STATE} if scaler else None,
         )
 
     def restore_counts(self, counts: OptimizerCounts) -> None:
         for state in self._adam.state.values():
             state["step"].fill_(counts.adam_steps)
-        self._engine.skipped_steps = counts.skipped_steps
+        if not isinstance(self._adam, torch.optim.AdamW):  # apex counts by group
+            for group in self._adam.param_groups:
+                group["step"] = counts.adam_steps
+        self._engine.skipped_steps, self.skipped_in_a_row = counts.skipped_steps, counts.skipped_in_a_row
         if self._loss_scaler and counts.loss_scaler:
             for key in _LOSS_SCALER_STATE:
                 setattr(self._loss_scaler, key, counts.loss_scaler[key])

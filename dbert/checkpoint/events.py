@@ -7,25 +7,30 @@ import io
 import logging
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator, ScalarEvent
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from dbert.checkpoint.attempt import Attempt
 from dbert.errors import one_line
+from dbert.storage import Location
 
 logger = logging.getLogger(__name__)
 
 UPLOAD_EVERY_SECONDS = 30.0
+HOURS_LEFT = "perf/hours_left"
 
 
 class EventLog:
     def __init__(self, attempt: Attempt, first_step: int) -> None:
-        # Zero-padded, because a live TensorBoard skips a new file whose name sorts before the last one.
-        self._file = attempt.run / "tensorboard" / f"events.out.tfevents.attempt-{attempt.number:06d}"
+        self._file = _event_file(attempt.run, attempt.number)
         self._content = io.BytesIO()
         self._uploading, self._closed = threading.Lock(), threading.Event()
         self._append(file_version="brain.Event:2")
@@ -36,6 +41,11 @@ class EventLog:
     def add(self, step: int, scalars: Mapping[str, float]) -> None:
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
         self._append(step=step, summary=Summary(value=values))
+
+    def add_text(self, step: int, tag: str, lines: Iterable[str]) -> None:
+        """TensorBoard renders text as Markdown, in which an indented block alone stays as it was written."""
+        block = "".join(f"    {' '.join(line.split())}\n" for line in lines)
+        self._append(step=step, summary=text_pb(tag, block))
 
     def upload(self) -> None:
         with self._uploading:
@@ -54,3 +64,18 @@ class EventLog:
     def _keep_uploading(self) -> None:
         while not self._closed.wait(UPLOAD_EVERY_SECONDS):
             self.upload()
+
+
+def last_point(run: Location, attempt: int, tag: str) -> ScalarEvent | None:
+    with TemporaryDirectory() as folder:
+        try:
+            Path(folder, "events.out.tfevents").write_bytes(_event_file(run, attempt).read())
+        except FileNotFoundError:
+            return None
+        events = EventAccumulator(folder).Reload()
+    return events.Scalars(tag)[-1] if tag in events.Tags()["scalars"] else None
+
+
+def _event_file(run: Location, attempt: int) -> Location:
+    """Zero-padded, because a live TensorBoard skips a new file whose name sorts before the last one."""
+    return run / "tensorboard" / f"events.out.tfevents.attempt-{attempt:06d}"

@@ -1,0 +1,77 @@
+"""What a run's checkpoint folders hold, and which checkpoint to take when some are damaged."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+from dbert.checkpoint.attempt import Attempt
+from dbert.checkpoint.format import Checkpoint, CheckpointManifest
+from dbert.errors import DamagedError, is_first_rank
+from dbert.storage import Location
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_FOLDER_NAME = re.compile(r"step-(\d+)\.attempt-(\d+)")
+
+
+def folder_for(attempt: Attempt, step: int) -> Location:
+    """Named by attempt too, so that a killed job's leftovers never mix with new files."""
+    return attempt.run / "checkpoints" / f"step-{step}.attempt-{attempt.number}"
+
+
+@dataclass(frozen=True)
+class Catalog:
+    run: Location
+    checkpoints: list[Checkpoint]  # newest first; only their manifests have been checked
+    unreadable: dict[Location, str]  # folders with a damaged manifest, and what is wrong with it
+    unfinished: dict[Location, int]  # folders without a manifest, and the attempt that began each
+
+    @classmethod
+    def read(cls, run: Location) -> Self:
+        catalog, folders = cls(run, [], {}, {}), run / "checkpoints"
+        matches = [match for name in folders.children() if (match := _FOLDER_NAME.fullmatch(name))]
+        for match in sorted(matches, key=lambda match: (int(match[1]), int(match[2])), reverse=True):
+            folder = folders / match[0]
+            try:
+                if manifest := CheckpointManifest.find(folder):
+                    catalog.checkpoints.append(Checkpoint(folder, manifest))
+                else:
+                    catalog.unfinished[folder] = int(match[2])
+            except DamagedError as damage:
+                catalog.unreadable[folder] = str(damage)
+        return catalog
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing was ever committed. Damage must never look like a new run."""
+        return not self.checkpoints and not self.unreadable
+
+    def load_first_sound(
+        self, candidates: Sequence[Checkpoint], load: Callable[[Checkpoint], T]
+    ) -> tuple[Checkpoint, T]:
+        """Names each damaged checkpoint that it passes over."""
+        problems: list[str] = []
+        for checkpoint in candidates:
+            try:
+                loaded = load(checkpoint)
+            except DamagedError as damage:
+                problems.append(str(damage))
+                continue
+            if is_first_rank():
+                for problem in (*self.unreadable.values(), *problems):
+                    logger.warning("%s; using %s", problem, checkpoint.folder)
+            return checkpoint, loaded
+        raise self.nothing_sound(*problems)
+
+    def nothing_sound(self, *problems: str) -> DamagedError:
+        listed = "; ".join([*self.unreadable.values(), *problems])
+        return DamagedError(f"{listed}. No sound checkpoint can stand in, and nothing was deleted")
+
+
+def best_first(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
+    """Those with a validation score, by perplexity."""
+    scored = [(score.perplexity, checkpoint) for checkpoint in checkpoints if (score := checkpoint.manifest.score)]
+    return [checkpoint for _, checkpoint in sorted(scored, key=lambda pair: pair[0])]

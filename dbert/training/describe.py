@@ -1,0 +1,65 @@
+"""A plan, in words."""
+
+import json
+import logging
+import math
+
+import torch
+
+from dbert.checkpoint.format import ADAM_MOMENTS
+from dbert.model.dialogbert import DialogBert
+from dbert.model.pretraining import Pretraining
+from dbert.training.hardware import WORKING_BYTES, activation_bytes, state_bytes
+from dbert.training.plan import Plan
+from dbert.training.ranks import Ranks
+from dbert.training.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_FEW_STEPS_AN_EPOCH = 50
+
+
+def describe_plan(settings: Settings, plan: Plan, ranks: Ranks) -> None:
+    schedule, execution, totals = plan.schedule, plan.execution, plan.data.manifest.totals
+    millions = sum(parameter.numel() for parameter in _parameters(settings, plan)) / 1e6
+    objectives = " + ".join(settings.objectives.weights).upper()
+    logger.info(f"Model: {settings.model.size}, {settings.model.form} form, {millions:.1f}M parameters, {objectives}")
+    steps_an_epoch = math.ceil(totals.packs / schedule.packs_a_step)
+    logger.info(
+        f"Steps: {schedule.last_step:,}, of about {schedule.packs_a_step * totals.samples_a_pack:,.0f} samples "
+        f"({schedule.packs_a_step} packs) each; {steps_an_epoch:,} steps an epoch"
+    )
+    logger.info(
+        f"Ranks: {ranks.count} on {ranks.device.type}, ZeRO-{execution.zero_stage}, {execution.precision}, "
+        f"{execution.micro_batches} x {execution.micro_batch_packs} packs each a step"
+    )
+    if steps_an_epoch < _FEW_STEPS_AN_EPOCH:
+        logger.warning(f"an epoch is only {steps_an_epoch} steps; on so little data, a smaller --batch learns more")
+    if schedule.packs_a_step < ranks.count:
+        logger.warning(f"{ranks.count - schedule.packs_a_step} of the ranks get no pack; raise --batch, or use fewer")
+
+
+def describe_dry_run(settings: Settings, plan: Plan, ranks: Ranks) -> None:
+    execution, parameters = plan.execution, _parameters(settings, plan)
+    count = sum(parameter.numel() for parameter in parameters)
+    state = state_bytes(count, execution.dtype, execution.zero_stage, execution.offloads, ranks.count)
+    tokens = execution.micro_batch_packs * plan.data.manifest.limits.pack_tokens
+    activations = activation_bytes(plan.model, execution.dtype, tokens, settings.activation_checkpointing)
+    stored = sum(4 * parameter.numel() * (1 + len(ADAM_MOMENTS) * parameter.requires_grad) for parameter in parameters)
+
+    print("Settings:")
+    for flag, value in settings.by_flag().items():
+        print(f"  --{flag} {value}")
+    print(f"DeepSpeed: {json.dumps(execution.config)}")
+    print(f"Steps left: {len(plan.schedule.steps):,} of {plan.schedule.last_step:,}")
+    print(
+        f"Memory a GPU, estimated: {(state + activations + WORKING_BYTES) / 1e9:.1f} GB ({state / 1e9:.1f} of state, "
+        f"{activations / 1e9:.1f} of activations, {WORKING_BYTES / 1e9:.1f} of working space)"
+    )
+    print(f"Checkpoint size: {stored / 1e6:,.1f} MB")
+    print("The data opens, and --out can be written, listed, read and deleted. Nothing was trained.")
+
+
+def _parameters(settings: Settings, plan: Plan) -> list[torch.nn.Parameter]:
+    with torch.device("meta"):
+        return list(Pretraining(DialogBert(plan.model), settings.objectives).parameters())

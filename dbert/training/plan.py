@@ -1,0 +1,99 @@
+"""The preflight: all that can refuse a run. It builds no model and claims no attempt, so it stops no live job."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from dbert.checkpoint.catalog import Catalog
+from dbert.checkpoint.format import Progress
+from dbert.data.demo import ensure_demo_data
+from dbert.data.split import Split
+from dbert.errors import UserError
+from dbert.model.config import DialogBertConfig, ModelSettings
+from dbert.storage import Location
+from dbert.training.ds_config import Execution, plan_execution
+from dbert.training.optimizer import check_apex
+from dbert.training.ranks import Ranks
+from dbert.training.schedule import Schedule
+from dbert.training.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    data: Split
+    held_out: Split | None
+    model: DialogBertConfig
+    learned: dict[str, Any]  # what a checkpoint must share with this run to be resumed
+    schedule: Schedule  # from the newest checkpoint, which may yet prove damaged
+    execution: Execution
+
+
+def make_plan(settings: Settings, ranks: Ranks) -> Plan | None:
+    """None if the run has finished."""
+    data, held_out = ranks.ask_first(lambda: _open_data(settings))
+    with ranks.together():
+        model = _model_config(settings.model, data)
+    learned = settings.learned() | {"data": data.manifest.fingerprint}
+    schedule = ranks.ask_first(lambda: _schedule(settings, data, read_history(settings.out, learned)))
+    if not schedule.steps:
+        logger.info(f"{settings.out} has finished, at step {schedule.start.step}. To go on, raise --epochs or --steps.")
+        return None
+    execution = ranks.ask_first(lambda: plan_execution(settings, schedule, data.manifest, model, ranks))
+    with ranks.together():
+        if settings.apex:
+            check_apex(ranks.device, execution.offloads)
+        if ranks.is_first:
+            settings.out.probe()
+    return Plan(data, held_out, model, learned, schedule, execution)
+
+
+def read_history(run: Location, learned: dict[str, Any]) -> Catalog:
+    catalog = Catalog.read(run)
+    if catalog.is_empty:
+        return catalog
+    if not catalog.checkpoints:
+        raise catalog.nothing_sound()
+    before = catalog.checkpoints[0].manifest.settings
+    if changes := [
+        f"--{key} was {before.get(key)}, now {now}" for key, now in learned.items() if before.get(key) != now
+    ]:
+        raise UserError(f"{run} holds a run with other settings ({'; '.join(changes)}); restore them, or change --out")
+    return catalog
+
+
+def _schedule(settings: Settings, data: Split, history: Catalog) -> Schedule:
+    """A checkpoint that would end the run is believed only if it is sound, since nothing will go on to load it."""
+    for checkpoint in history.checkpoints:
+        schedule = Schedule.plan(settings.schedule, data.manifest.totals, checkpoint.manifest.progress)
+        if schedule.steps or checkpoint.is_sound():
+            return schedule
+    return Schedule.plan(settings.schedule, data.manifest.totals, Progress())
+
+
+def _open_data(settings: Settings) -> tuple[Split, Split | None]:
+    url = settings.data or settings.out / "data"
+    if settings.data is None:
+        logger.info(
+            "This is the demo, on a synthetic corpus. For real data, run `dbert prepare FILE --out DATA`, "
+            "and then train with `--recipe weibo --data DATA`, or another recipe."
+        )
+        ensure_demo_data(url)
+    data, held_out = Split.open(url, "train"), Split.find(url, "validation")
+    data.check_shard_sizes()
+    if held_out is None:
+        logger.warning("%s has no validation split, so the run will not be scored; `prepare --holdout` makes one", url)
+    elif (held_out.manifest.tokenizer, held_out.manifest.limits) != (data.manifest.tokenizer, data.manifest.limits):
+        raise UserError(f"{held_out.folder} has another tokenizer or other limits than {data.folder}; prepare it again")
+    return data, held_out
+
+
+def _model_config(settings: ModelSettings, data: Split) -> DialogBertConfig:
+    return settings.config(
+        **data.manifest.limits.model_dump(),
+        vocab_size=data.tokenizer.vocab_size,
+        pad_token_id=data.tokenizer.pad_id,
+        decoder_start_token_id=data.tokenizer.cls_id,
+        eos_token_id=data.tokenizer.sep_id,
+    )

@@ -1,0 +1,61 @@
+"""Loads the newest sound checkpoint, whatever world size and ZeRO stage wrote it."""
+
+import logging
+import math
+from dataclasses import dataclass, field
+
+import torch
+import torch.distributed as dist
+
+from dbert.checkpoint.catalog import Catalog, best_first
+from dbert.checkpoint.format import Checkpoint, Progress
+from dbert.errors import DamagedError
+from dbert.storage import Location
+from dbert.training.ranks import Ranks
+from dbert.training.zero_state import ZeroState
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Resumed:
+    progress: Progress = field(default_factory=Progress)
+    best_perplexity: float = math.inf
+    damaged: frozenset[Location] = frozenset()
+
+
+def resume(catalog: Catalog, state: ZeroState, ranks: Ranks) -> Resumed:
+    if catalog.is_empty:
+        return Resumed()
+    checkpoints = catalog.checkpoints
+    loaded, _ = catalog.load_first_sound(checkpoints, lambda checkpoint: _restore(checkpoint, state, ranks))
+    logger.info("Resuming from %s", loaded.folder)
+    place = checkpoints.index(loaded)
+    best = next((checkpoint.manifest.score for checkpoint in best_first(checkpoints[place:])), None)
+    return Resumed(
+        loaded.manifest.progress,
+        best.perplexity if best else math.inf,
+        frozenset(checkpoint.folder for checkpoint in checkpoints[:place]),
+    )
+
+
+def _restore(checkpoint: Checkpoint, state: ZeroState, ranks: Ranks) -> None:
+    """Each file is read by one rank, which passes its tensors on, so storage serves each byte once."""
+    files, shapes = checkpoint.manifest.files, state.shapes
+    with ranks.together():  # all ranks fall back at once, before any state has changed
+        if {name for file in files for name in file.parameters} != shapes.keys():
+            raise DamagedError(f"{checkpoint.folder} is damaged: its manifest does not list this model's parameters")
+        mine = {
+            name: stored for file in files[ranks.index :: ranks.count] for name, stored in checkpoint.read(file).items()
+        }
+    for index, file in enumerate(files):
+        for name in file.parameters:
+            stored = mine.pop(name, None)
+            parts = {
+                part: stored[part].to(ranks.device) if stored else torch.empty(shapes[name], device=ranks.device)
+                for part in state.parts(name)
+            }
+            for tensor in parts.values():
+                dist.broadcast(tensor, src=index % ranks.count)
+            state.restore(name, parts)
+    state.restore_counts(checkpoint.manifest.optimizer)
