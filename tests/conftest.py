@@ -11,7 +11,8 @@ from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.prepare import PrepareSettings, prepare
 from dbert.data.tokenizer import Tokenizer
 from dbert.storage import Location
-from tests.harness import free_port, serving
+from tests.harness import BIN, free_port, serving
+from tests.proxy import proxying
 
 S3_PORT = free_port()
 
@@ -26,6 +27,7 @@ os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
+    "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
 }
 
 
@@ -55,6 +57,12 @@ def bucket(s3_server):
     name = f"bucket-{uuid.uuid4().hex[:8]}"
     boto3.client("s3").create_bucket(Bucket=name)
     return f"s3://{name}"
+
+
+@pytest.fixture
+def proxy(s3_server):
+    with proxying(S3_PORT) as proxy:
+        yield proxy
 
 
 @pytest.fixture(params=["local", "s3"])

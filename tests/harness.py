@@ -83,25 +83,32 @@ def finish(command, status=0, **options):
     return output
 
 
-def trainer(ranks=1, **flags):
-    """The command. One rank needs no launcher, which saves seconds. `model__size` stands for `--model.size`."""
-    launcher = [BIN / "deepspeed", "--num_gpus", ranks, "--master_port", free_port(), ROOT / "dbert/train.py"]
-    arguments = [f"--{name.replace('__', '.')}={value}" for name, value in flags.items()]
-    return [*(launcher if ranks > 1 else [BIN / "dbert", "train"]), *arguments]
+def as_arguments(flags):
+    """`model__size` stands for `--model.size`."""
+    return [f"--{name.replace('__', '.')}={value}" for name, value in flags.items()]
 
 
-def train(ranks=1, status=0, **flags):
-    return finish(trainer(ranks, **flags), status)
+def deepspeed(ranks, **flags):
+    """The README's command."""
+    launcher = [BIN / "deepspeed", "--num_gpus", ranks, "--master_port", free_port()]
+    return [*launcher, ROOT / "dbert/train.py", *as_arguments(flags)]
 
 
-def ds_config(folder, **changes):
-    """fp32.json, changed."""
+def ds_config(folder, base="fp32", **changes):
     file = folder / "ds_config.json"
-    file.write_text(json.dumps(json.loads((ROOT / "ds_configs/fp32.json").read_text()) | changes))
+    file.write_text(json.dumps(json.loads((ROOT / f"ds_configs/{base}.json").read_text()) | changes))
     return file
 
 
 def curves(run):
-    """{tag: {step: value}}, as TensorBoard reads them."""
-    events = EventAccumulator(f"{run}/tensorboard").Reload()
-    return {tag: {point.step: point.value for point in events.Scalars(tag)} for tag in events.Tags()["scalars"]}
+    """{tag: {step: value}}, as TensorBoard reads them. No curve may double back."""
+    events, curves = EventAccumulator(f"{run}/tensorboard").Reload(), {}
+    for tag in events.Tags()["scalars"]:
+        curves[tag] = {point.step: point.value for point in events.Scalars(tag)}
+        assert [point.step for point in events.Scalars(tag)] == sorted(curves[tag]), tag
+    return curves
+
+
+def learning_curves(run):
+    """Those that do not depend on the clock."""
+    return {tag: curve for tag, curve in curves(run).items() if not tag.startswith("perf/")}

@@ -12,7 +12,8 @@ from dbert import DialogBert
 from dbert.data.split import Split
 from dbert.evaluation.perplexity import HeldOutPacks
 from dbert.storage import Location
-from tests.harness import BIN, ROOT, curves, dbert, finish, free_port, serving, train, wait_for
+from tests.harness import BIN, ROOT, curves, dbert, deepspeed, finish, free_port, serving, wait_for
+from tests.jobs import train
 
 TAGS = """
     train/loss train/nug train/mur train/duor train/lr train/grad_norm
@@ -38,7 +39,7 @@ def test_weibo_goes_from_a_file_through_s3_and_two_ranks_to_a_model(corpora, buc
 
     flags = {"ds_config": ROOT / "ds_configs/zero2.json", "recipe": "weibo", "data": data, "out": run}
     flags |= {"model__size": "tiny", "batch": 128, "log_every": 1, "warmup": 2}
-    assert re.search(r"step 3/4 .* samples/s .* left", train(2, steps=4, **flags))
+    assert re.search(r"step 3/4 .* samples/s .* left", finish(deepspeed(2, steps=4, **flags)))
 
     port = free_port()
     tensorboard = [BIN / "tensorboard", "--logdir", f"{run}/tensorboard", "--host", "127.0.0.1", "--port", port]

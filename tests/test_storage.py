@@ -7,7 +7,7 @@ import pytest
 import s3fs
 
 from dbert import storage
-from dbert.checkpoint.format import checkpoints
+from dbert.checkpoint.catalog import Catalog
 from dbert.errors import Outage, UserError
 from dbert.patience import Patience
 from dbert.storage import Location
@@ -157,7 +157,7 @@ def test_an_outage_never_looks_like_no_checkpoint_yet(scripted_s3, monkeypatch, 
     monkeypatch.setenv("DBERT_RETRY_SECONDS", "0.2")
     scripted_s3.append(status)
     with pytest.raises(UserError, match="cannot list s3://bucket/run/checkpoints"):
-        list(checkpoints(Location("s3://bucket/run")))
+        Catalog.read(Location("s3://bucket/run"))
 
 
 @pytest.mark.parametrize(

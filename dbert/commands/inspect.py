@@ -1,4 +1,4 @@
-"""Show what a prepared data set holds."""
+"""Show what a prepared data set holds, or where a training run stands."""
 
 import json
 import os
@@ -7,20 +7,24 @@ import sys
 from dbert.arguments import Parser
 from dbert.data.split import Split, Totals, find_splits, split_name
 from dbert.errors import UserError
+from dbert.manifest import MANIFEST
 from dbert.storage import Location
 
 
 def main(arguments: list[str]) -> None:
     parser = Parser(prog="dbert inspect", description=__doc__)
-    parser.add_argument("url", metavar="URL", help="The data set's folder.")
+    parser.add_argument("url", metavar="URL", help="The --out of `dbert prepare` or of a training run.")
     parser.add_argument("--split", metavar="NAME", help="By default all of them; for --dialogues, train.")
     output = parser.add_mutually_exclusive_group()
-    output.add_argument("--json", action="store_true", help="Print the counts as JSON.")
+    output.add_argument("--json", action="store_true", help="Print the same as JSON.")
     output.add_argument("--dialogues", action="store_true", help="Print each dialogue as a JSON list of turns.")
     flags = parser.read_flags(arguments)
 
-    splits = _open_splits(Location(flags.url), flags.split)
-    if flags.dialogues:
+    url = Location(flags.url)
+    splits = _open_splits(url, flags.split)
+    if not splits:
+        _print_run(url, flags.json, flags.dialogues)
+    elif flags.dialogues:
         _print_dialogues(next(iter(splits.values())))
     elif flags.json:
         print(json.dumps({"splits": {name: split.manifest.totals.model_dump() for name, split in splits.items()}}))
@@ -30,11 +34,22 @@ def main(arguments: list[str]) -> None:
 
 def _open_splits(data: Location, spelling: str | None) -> dict[str, Split]:
     splits = {split_name(spelling): Split.open(data, split_name(spelling))} if spelling else find_splits(data)
-    if not splits:
-        raise UserError(f"{data} holds no prepared data set; check the URL, or make one with `dbert prepare`")
     for split in splits.values():
         split.check_shard_sizes()
     return splits
+
+
+def _print_run(run: Location, as_json: bool, wants_dialogues: bool) -> None:
+    from dbert.checkpoint.status import RunStatus  # it imports torch, which a data set can do without
+
+    status = RunStatus.read(run)
+    if status is None and MANIFEST in run.children():
+        raise UserError(f"{run} is one split or checkpoint; inspect the whole data set or run that holds it")
+    if status is None:
+        raise UserError(f"{run} holds no prepared data set and no run; check the URL, or make one with `dbert prepare`")
+    if wants_dialogues:
+        raise UserError(f"{run} is a run, and --dialogues needs a data set")
+    print(json.dumps(status.as_json()) if as_json else status)
 
 
 def _print_dialogues(split: Split) -> None:

@@ -51,6 +51,10 @@ def find_nvcc() -> Path:
     return Path(nvcc)
 
 
+def nvcc_release(nvcc: Path) -> str:
+    return next(line for line in _run(nvcc, "--version").splitlines() if "release" in line)
+
+
 def _cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dbert", "kernels")
 

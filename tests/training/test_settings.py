@@ -6,7 +6,8 @@ from tests.harness import refusal
 
 OFFERED_FLAGS = """
     recipe data out ds_config seed validate_packs lr_by_size local_rank epochs steps batch lr warmup
-    log_every validate_every save_every model.size model.form model.dropout
+    log_every validate_every save_every save_minutes keep max_skipped_steps hang_minutes
+    dry_run activation_checkpointing apex sample_replies no_sample_replies model.size model.form model.dropout
     objectives.nug objectives.mur objectives.duor objectives.form
     optimizer.betas optimizer.eps optimizer.weight_decay optimizer.clip
 """

@@ -1,13 +1,15 @@
 """In fp32 without dropout, how a step is split changes nothing."""
 
-import shutil
+import os
+from functools import partial
 
 import pytest
 
-from dbert.checkpoint.format import checkpoints
 from dbert.data.split import Split
 from dbert.storage import Location
-from tests.harness import curves, ds_config, train
+from tests.faults import stop_at
+from tests.harness import curves, ds_config
+from tests.jobs import saved, train
 
 # Steps of 7 packs over 23, so the last has 2: fewer than there are ranks. Clipping is at work in every step.
 RUN = {"epochs": 1, "batch": 550, "model__dropout": 0, "log_every": 1, "save_every": 1, "optimizer__clip": 0.5}
@@ -33,14 +35,29 @@ def test_any_number_of_ranks_gives_one_loss_curve(one_rank, toy_data, tmp_path, 
     config = ds_config(tmp_path, train_micro_batch_size_per_gpu=micro_batch)
     train(ranks, data=toy_data, out=tmp_path, ds_config=config, **RUN)
     assert_same_curves(tmp_path, one_rank, steps=[1, 2, 3, 4])
-    last = next(checkpoints(Location(str(tmp_path)))).manifest
+    last = saved(tmp_path)[0].manifest
     assert last.progress.samples == Split.open(Location(str(toy_data)), "train").manifest.totals.samples == 1800
     assert len(last.files) == ranks
 
 
-@pytest.mark.parametrize(("ranks", "stage"), [(2, 1), (3, 3)])
-def test_a_checkpoint_loads_at_another_world_size_and_stage(one_rank, toy_data, tmp_path, ranks, stage):
-    shutil.copytree(one_rank / "checkpoints/step-1.attempt-1", tmp_path / "checkpoints/step-1.attempt-1")
-    config = ds_config(tmp_path, zero_optimization={"stage": stage, "reduce_bucket_size": 1e6})
-    train(ranks, data=toy_data, out=tmp_path, ds_config=config, **RUN)
-    assert_same_curves(tmp_path, one_rank, steps=[2, 3, 4])
+@pytest.mark.parametrize(("epochs", "stops"), [(1, (1, 3)), pytest.param(15, (17, 33), marks=pytest.mark.long)])
+def test_a_run_that_changes_world_size_stage_and_micro_batch_follows_the_unbroken_curve(
+    toy_data, tmp_path, epochs, stops
+):
+    flags = RUN | {"data": toy_data, "epochs": epochs}
+    train(out=tmp_path / "unbroken", ds_config="fp32", **flags)
+    for ranks, stage, micro_batch, stop in [(2, 2, 80, stops[0]), (3, 3, "auto", stops[1]), (1, 1, 240, None)]:
+        config = ds_config(tmp_path, f"zero{stage}", bf16={}, train_micro_batch_size_per_gpu=micro_batch)
+        status, fault = (os.EX_TEMPFAIL, partial(stop_at, stop)) if stop else (0, None)
+        output = train(ranks, status, fault=fault, out=tmp_path / "broken", ds_config=config, **flags)
+        assert f"Ranks: {ranks} on cpu, ZeRO-{stage}, fp32" in output
+    steps = list(curves(tmp_path / "unbroken")["train/loss"])
+    assert_same_curves(tmp_path / "broken", tmp_path / "unbroken", steps)
+
+
+@pytest.mark.parametrize("stage", [2, 3])
+def test_activation_checkpointing_changes_nothing_even_with_dropout(toy_data, tmp_path, stage):
+    flags = {"data": toy_data, "ds_config": ds_config(tmp_path, f"zero{stage}", bf16={}), "steps": 3, "batch": 160}
+    for name in ("true", "false"):
+        train(2, out=tmp_path / name, activation_checkpointing=name, model__dropout=0.1, log_every=1, **flags)
+    assert_same_curves(tmp_path / "true", tmp_path / "false", steps=[1, 2, 3])

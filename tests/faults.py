@@ -1,0 +1,59 @@
+"""Faults that a `Job` can plant in its ranks."""
+
+import os
+import signal
+import time
+
+import torch
+from deepspeed.accelerator import get_accelerator
+
+from dbert.model.pretraining import Pretraining
+from dbert.training.engine import Engine
+
+
+def at_steps(steps, rank, change):
+    """`change(loss)` replaces one rank's loss."""
+    plain_step, plain_forward, now = Engine.step, Pretraining.forward, []
+
+    def step(engine, work, lr):
+        now[:] = [work.step]
+        return plain_step(engine, work, lr)
+
+    def forward(*arguments):
+        losses = plain_forward(*arguments)
+        return losses | {"loss": change(losses["loss"])} if now[0] in steps else losses
+
+    if os.environ["RANK"] == str(rank):
+        Engine.step, Pretraining.forward = step, forward
+
+
+def stop_at(step):
+    def signal_self(loss):
+        signal.raise_signal(signal.SIGUSR1)
+        return loss
+
+    at_steps([step], 0, signal_self)
+
+
+def nan_gradient(loss):
+    """The loss stays finite."""
+    loss.register_hook(lambda gradient: gradient * torch.nan)
+    return loss
+
+
+def infinite_loss(loss):
+    """The gradients stay finite."""
+    return loss + torch.inf
+
+
+def hang(loss):
+    time.sleep(3600)
+
+
+def exhaust_memory(loss):
+    torch.empty(2**50)
+
+
+def allow_fp16():
+    """torch computes fp16 on any CPU, if slowly, and DeepSpeed's loss scaling is the same as on a GPU."""
+    get_accelerator().is_fp16_supported = lambda: True

@@ -1,0 +1,101 @@
+"""Which checkpoints are kept, taken and passed over."""
+
+import json
+
+import pytest
+
+from dbert.checkpoint.format import Score
+from dbert.storage import Location
+from tests.harness import curves, dbert, refusal, the_error
+from tests.jobs import saved, saved_steps, train
+from tests.training.conftest import SHORT
+
+
+def make_best(run, step):
+    checkpoint = next(c for c in saved(run) if c.manifest.progress.step == step)
+    checkpoint.manifest.model_copy(update={"score": Score(perplexity=1.0, context_gain=0.5)}).publish(checkpoint.folder)
+
+
+def damage(file, how):
+    content = file.read_bytes()
+    if how == "missing":
+        file.unlink()
+    else:
+        file.write_bytes(content[:-9] if how == "cut" else content[:-1] + bytes([content[-1] ^ 1]))
+
+
+def test_the_last_few_and_the_best_are_kept_and_leftovers_cleared(run, toy_data):
+    make_best(run, 1)
+    (run / "checkpoints/step-4.attempt-1").mkdir()
+    (run / "checkpoints/step-4.attempt-1/rank-00000.safetensors").write_bytes(b"half")
+    (run / "checkpoints/notes.txt").write_text("a user's own")
+    train(data=toy_data, out=run, keep=1, **SHORT | {"steps": 7})
+    names = ["notes.txt", "step-1.attempt-1", "step-6.attempt-2", "step-7.attempt-2"]
+    assert sorted(child.name for child in (run / "checkpoints").iterdir()) == names
+
+
+def test_saves_fall_due_by_minutes_and_by_a_new_best_score(toy_data, tmp_path):
+    flags = {"data": toy_data, "steps": 5, "save_every": 100, "keep": 100, "warmup": 1}
+    train(2, out=tmp_path / "minutes", save_minutes=1e-6, **flags)
+    assert saved_steps(tmp_path / "minutes") == [1, 2, 3, 4, 5]
+    train(out=tmp_path / "best", validate_every=2, **flags)
+    assert saved_steps(tmp_path / "best") == [2, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("name", "how"),
+    [("rank-00000.safetensors", "altered"), ("rank-00000.safetensors", "missing"), ("manifest.json", "cut")],
+)
+def test_a_damaged_checkpoint_is_named_and_the_one_before_it_is_used(run, toy_data, capsys, name, how):
+    file, earlier = run / "checkpoints/step-3.attempt-1" / name, run / "checkpoints/step-2.attempt-1"
+    sound, losses = saved(run)[0].manifest, curves(run)["train/loss"]
+    damage(file, how)
+    dbert("consolidate", run, "--out", run / "model")
+    for output in (capsys.readouterr().err, train(data=toy_data, out=run, **SHORT)):
+        (warning,) = (line for line in output.splitlines() if str(file) in line)
+        assert warning.endswith(f"using {earlier}")
+    assert (saved(run)[0].manifest, curves(run)["train/loss"]) == (sound, losses)
+
+
+@pytest.mark.parametrize("name", ["rank-00000.safetensors", "manifest.json"])
+def test_a_run_with_no_sound_checkpoint_stops_and_deletes_nothing(run, toy_data, capsys, name):
+    for file in run.glob(f"checkpoints/*/{name}"):
+        damage(file, "cut")
+    before = sorted(run.glob("checkpoints/*/*"))
+    assert "No sound checkpoint" in the_error(train(2, status=2, data=toy_data, out=run, **SHORT))
+    assert "No sound checkpoint" in refusal(capsys, "consolidate", run, "--out", run / "model")
+    assert sorted(run.glob("checkpoints/*/*")) == before
+
+
+def test_a_checkpoint_from_a_newer_dbert_is_refused_and_not_passed_over(run, toy_data):
+    file = run / "checkpoints/step-3.attempt-1/manifest.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 2}))
+    assert "upgrade dbert" in the_error(train(status=2, data=toy_data, out=run, **SHORT))
+
+
+def test_consolidate_takes_a_step_and_replaces_no_model_unasked(run, toy_data, capsys):
+    def weights(*flags):
+        dbert("consolidate", run, "--out", run / "model", *flags)
+        return (run / "model/model.safetensors").read_bytes()
+
+    latest = weights()
+    assert weights() == latest
+    assert "--overwrite" in refusal(capsys, "consolidate", run, "--out", run / "model", "--step", 2)
+    make_best(run, 2)
+    assert weights("--step", "best", "--overwrite") == weights("--step", 2) != latest
+    assert "it has 1, 2, 3" in refusal(capsys, "consolidate", run, "--out", run / "other", "--step", 4)
+    assert "has no checkpoint" in refusal(capsys, "consolidate", toy_data, "--out", run / "other")
+
+
+def test_a_consolidation_that_is_cut_short_leaves_no_folder_that_loads(run, monkeypatch):
+    def publish(file, content):
+        if file.url.endswith("model.safetensors"):
+            raise KeyboardInterrupt
+        plain_publish(file, content)
+
+    dbert("consolidate", run, "--out", run / "model")
+    plain_publish = Location.publish
+    monkeypatch.setattr(Location, "publish", publish)
+    with pytest.raises(KeyboardInterrupt):
+        dbert("consolidate", run, "--out", run / "model", "--step", 1, "--overwrite")
+    assert not (run / "model/config.json").exists()

@@ -1,0 +1,76 @@
+"""What users see of a run, and of their machine."""
+
+import html
+import json
+import os
+import re
+from functools import partial
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugin_util import markdown_to_safe_html
+
+from dbert.checkpoint.attempt import Attempt
+from dbert.checkpoint.events import EventLog
+from dbert.storage import Location
+from tests.faults import stop_at
+from tests.harness import curves, dbert, refusal
+from tests.jobs import train
+
+
+def texts(run):
+    events = EventAccumulator(f"{run}/tensorboard").Reload()
+    points = [point for tag in events.Tags()["tensors"] for point in events.Tensors(tag)]
+    return {point.step: point.tensor_proto.string_val[0].decode() for point in points}
+
+
+def test_each_validation_shows_replies_unless_they_are_switched_off(run, toy_data, tmp_path):
+    assert [text.count("    > ") for text in texts(run).values()] == [8, 8, 8]
+    train(data=toy_data, out=tmp_path / "private", steps=1, sample_replies=False)
+    assert 1 in curves(tmp_path / "private")["valid/perplexity"]
+    assert not texts(tmp_path / "private")
+
+
+def test_replies_are_never_rendered_as_markup(tmp_path):
+    lines = ["- ![a](http://127.0.0.1/a.png) <b>b</b> **c**", "- d\n\n# e\r| f |", "- ```", "", "> [g]: h &amp; ```"]
+    events = EventLog(Attempt.begin(Location(str(tmp_path)), 1, 1), first_step=1)
+    events.add_text(1, "replies", lines)
+    events.close()
+    (shown,) = re.fullmatch(r"<pre><code>([^<]*)</code></pre>", markdown_to_safe_html(texts(tmp_path)[1])).groups()
+    assert html.unescape(shown).split() == " ".join(lines).split()
+
+
+def test_inspect_tells_where_a_run_stands(toy_data, folder, capsys):
+    def inspect(*flags):
+        dbert("inspect", folder.url, *flags)
+        return capsys.readouterr().out
+
+    flags = {"data": toy_data, "out": folder.url, "steps": 6, "log_every": 1, "validate_every": 2, "warmup": 1}
+    train(2, os.EX_TEMPFAIL, fault=partial(stop_at, 3), env={"SLURM_JOB_ID": 77}, **flags)
+    assert re.match(r"Step 3 of 6: 0:\d\d:\d\d left, as of .*\nBest: step 2, perplexity", inspect())
+    assert "world size 2, Slurm job 77" in inspect()
+
+    train(**flags)
+    status = json.loads(inspect("--json"))
+    assert (status["step"], status["finished"], status["hours_left"]) == (6, True, 0)
+    assert [attempt["ranks"] for attempt in status["attempts"]] == [2, 1]
+    assert [checkpoint["step"] for checkpoint in status["checkpoints"]] == [3, 4, 6]
+    assert status["best"]["perplexity"] == pytest.approx(min(curves(folder.url)["valid/perplexity"].values()))
+
+
+def test_inspect_points_from_a_split_to_its_data_set(toy_data, capsys):
+    assert "inspect the whole data set" in refusal(capsys, "inspect", toy_data / "train")
+
+
+def test_the_doctor_tries_storage_and_fails_only_for_what_training_needs(bucket, capsys):
+    dbert("doctor", f"{bucket}/run")
+    verdicts = dict(line.split()[:2] for line in capsys.readouterr().out.splitlines())
+    assert list(verdicts) == ["versions", "GPUs", "nvcc", "kernels", "apex", "storage"]
+    assert (verdicts["versions"], verdicts["storage"]) == ("ok", "ok")
+    assert Location(bucket).children() == []
+    assert "storage: cannot write s3://no-such-bucket/" in refusal(capsys, "doctor", "s3://no-such-bucket/run")
+
+
+def test_the_doctor_names_a_library_of_the_wrong_version(monkeypatch, capsys):
+    monkeypatch.setattr("importlib.metadata.requires", lambda _: ["deepspeed<0.1"])
+    assert "dbert needs deepspeed<0.1" in refusal(capsys, "doctor")
