@@ -25,7 +25,7 @@ def texts(run):
 
 
 def test_each_validation_shows_replies_unless_they_are_switched_off(run, toy_data, tmp_path):
-    assert [text.count("    > ") for text in texts(run).values()] == [8, 8, 8]
+    assert [text.count("    >") for text in texts(run).values()] == [8, 8, 8]
     train(data=toy_data, out=tmp_path / "private", steps=1, sample_replies=False)
     assert 1 in curves(tmp_path / "private")["valid/perplexity"]
     assert not texts(tmp_path / "private")
