@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 export DS_BUILD_OPS := 0
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-long lint
 
 install: $(VENV)/.installed
 
@@ -13,6 +13,10 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-long: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 -m long
+	$(BIN)/python -m benchmarks.saving
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

@@ -16,13 +16,10 @@ from tempfile import TemporaryDirectory
 import torch
 
 from benchmarks.plain import BATCH, plain_steps
+from benchmarks.trainer import Trainer
 from dbert.arguments import Parser
 from dbert.errors import reporting_to_user, require_positive
-from dbert.training.describe import describe_plan
-from dbert.training.plan import make_plan
 from dbert.training.ranks import joined_ranks
-from dbert.training.run import start
-from dbert.training.settings import read_settings
 from dbert.training.signals import StopRequest
 
 _DBERT_STEPS_A_ROUND = 2
@@ -63,22 +60,10 @@ def main() -> None:
     require_positive(rounds=flags.rounds)
 
     with TemporaryDirectory() as out, joined_ranks() as ranks:
-        never = 1_000_000  # a step that the benchmark does not reach, so that it neither validates nor saves
-        trainer_flags = {
-            "recipe": "dailydialog",
-            "ds_config": "fp32",
-            "data": flags.data,
-            "out": out,
-            "model.size": flags.size,
-            "batch": flags.batch,
-            **dict.fromkeys(["steps", "validate_every", "save_every", "save_minutes"], never),
-        }
-        settings = read_settings([f"--{name}={value}" for name, value in trainer_flags.items()])
-        plan = make_plan(settings, ranks)
-        assert plan, "a new run has not finished"
-        describe_plan(settings, plan, ranks)
-        plain = plain_steps(plan.data, plan.model, ranks.device)
-        with closing(start(settings, plan, ranks).steps(StopRequest())) as steps:
+        recipe = {"recipe": "dailydialog", "model.size": flags.size, "batch": flags.batch, "log_every": 20}
+        trainer = Trainer.start(recipe | {"ds_config": "fp32", "data": flags.data, "out": out}, ranks)
+        plain = plain_steps(trainer.plan.data, trainer.plan.model, ranks.device)
+        with closing(trainer.loop.steps(StopRequest())) as steps:
             totals = chain([0], (progress.samples for progress in steps))
             compare((after - before for before, after in pairwise(totals)), plain, flags.rounds, ranks.device)
 
