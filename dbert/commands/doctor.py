@@ -63,7 +63,7 @@ def _versions() -> str:
 def _gpus() -> str:
     if not torch.cuda.is_available():
         cause = "torch sees none" if torch.version.cuda else "this torch is built without CUDA"
-        raise _Absent(f"{cause}; training would run on the CPU, in {fastest_dtype(torch.device('cpu'))}")
+        raise _Absent(f"{cause}; training would run on the CPU")
     gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
     return ", ".join(f"{gpu.name} ({gpu.total_memory / 1e9:.0f} GB)" for gpu in gpus) + f"; CUDA {torch.version.cuda}"
 

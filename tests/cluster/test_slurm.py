@@ -1,0 +1,120 @@
+"""The shipped scripts, as they are submitted."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from tests.cluster.slurm import Slurm
+from tests.conftest import S3_PORT
+from tests.harness import ROOT, as_arguments, curves, the_error
+
+SCRIPT = ROOT / "slurm/pretrain_weibo.sh"
+TWO_NODES = ["--nodes=2", "--gpus-per-node=0"]
+ENDLESS = 1_000_000
+
+
+@pytest.fixture(scope="module")
+def _slurm(tmp_path_factory):
+    with Slurm(tmp_path_factory.mktemp("slurm")) as slurm:
+        slurm.serve(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", S3_PORT)
+        yield slurm
+
+
+@pytest.fixture
+def slurm(_slurm):
+    yield _slurm
+    _slurm.clear()
+
+
+@pytest.fixture
+def submit(slurm, toy_data, tmp_path):
+    def submit(*slurm_flags, env=None, **flags):
+        flags = {"data": toy_data, "out": "run", "model__size": "tiny", "batch": 160, "log_every": 1} | flags
+        return slurm.submit(*slurm_flags, SCRIPT, *as_arguments(flags), folder=tmp_path, env=env)
+
+    return submit
+
+
+def logged_steps(output):
+    return [int(step) for step in re.findall(r"^step (\d+)/", output, re.MULTILINE)]
+
+
+def test_a_signalled_job_requeues_itself_and_finishes(slurm, submit):
+    slurm.run(sys.executable, "-c", "import boto3; boto3.client('s3').create_bucket(Bucket='runs')")
+    job = submit(*TWO_NODES, out="s3://runs/run", steps=60)
+    job.wait_to_see("step 1/")
+    slurm.run("scancel", "--signal=USR1", job.number)
+    job.hurry()
+    job.wait_to_be("COMPLETED")
+
+    assert logged_steps(job.output) == list(range(1, 61))
+    status = json.loads(slurm.run("dbert", "inspect", "s3://runs/run", "--json"))
+    assert status["finished"]
+    assert [(attempt["ranks"], attempt["slurm_job"]) for attempt in status["attempts"]] == [(2, job.number)] * 2
+
+
+def test_a_preempted_job_resumes_on_the_gpus_that_are_left_and_a_cancelled_one_stays_cancelled(slurm, submit, tmp_path):
+    job = submit("--gpus-per-node=1", steps=ENDLESS)
+    job.wait_to_see("step 1/")
+    slurm.submit("--partition=urgent", "--exclusive", "--wrap=sleep 600", folder=tmp_path)
+    job.hurry()
+    job.wait_to_see(r"Resuming from.*step \d+/")
+    slurm.run("scancel", job.number)
+    job.wait_to_be("CANCELLED")
+
+    status = json.loads(slurm.run("dbert", "inspect", tmp_path / "run", "--json"))
+    assert [attempt["ranks"] for attempt in status["attempts"]] == [2, 1]
+    last = status["checkpoints"][-1]["step"]
+    assert len(status["checkpoints"]) == 2
+    assert list(curves(tmp_path / "run")["train/loss"]) == list(range(1, last + 1))
+    assert job.fact("Restarts") == "1"
+
+
+def test_a_crash_requeues_only_while_checkpoints_advance(slurm, submit):
+    def kill_a_rank():
+        slurm.run("pkill", "-KILL", "--newest", "--full", r"^\S*python\S* \S*dbert train")
+
+    job = submit(*TWO_NODES, steps=ENDLESS, save_every=40)
+    job.wait_to_see("step 40: saved")
+    kill_a_rank()
+    job.hurry()
+    job.wait_to_see("Attempt 2")
+    kill_a_rank()
+    job.wait_to_be("FAILED")
+    assert job.fact("Restarts") == "1"
+
+
+def test_each_gpu_gets_a_task_and_a_refusal_is_not_requeued(slurm, tmp_path):
+    (tmp_path / "dbert").write_text('#!/bin/sh\necho "$SLURMD_NODENAME $SLURM_CPUS_PER_TASK $*"; sleep 1; exit 2\n')
+    (tmp_path / "dbert").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{slurm.env['PATH']}", "DBERT_DATA": "my data", "DBERT_OUT": "s3://runs/a"}
+    job = slurm.submit("--gpus-per-node=2", SCRIPT, folder=tmp_path, env=env)
+    job.wait_to_be("FAILED")
+    tasks = sorted(line for line in job.output.splitlines() if " train " in line)
+    assert tasks == [f"n{node} 8 train --recipe weibo --data my data --out s3://runs/a" for node in "1122"]
+
+
+@pytest.mark.parametrize(("arguments", "advice"), [([], "set DBERT_DATA and DBERT_OUT"), (["--lr=1"], "needs --data")])
+def test_without_data_the_job_stops_and_says_so(slurm, tmp_path, arguments, advice):
+    job = slurm.submit(*TWO_NODES, SCRIPT, *arguments, folder=tmp_path)
+    job.wait_to_be("FAILED")
+    assert advice in the_error(job.output)
+
+
+def test_data_is_prepared_as_a_job(slurm, tokenizer_folder, tmp_path):
+    (tmp_path / "talk.jsonl").write_text('["hello", "hello there"]\n')
+    arguments = ["talk.jsonl", f"--tokenizer={tokenizer_folder}", "--out=data"]
+    slurm.submit(ROOT / "slurm/prepare.sh", *arguments, folder=tmp_path).wait_to_be("COMPLETED")
+    assert (tmp_path / "data/train/manifest.json").exists()
+
+
+@pytest.mark.long
+def test_a_job_outlives_its_time_limit(slurm, submit):
+    job = submit(*TWO_NODES, "--time=6", steps=ENDLESS, save_every=ENDLESS, validate_every=ENDLESS)
+    job.wait_to_see("step 1/")
+    job.hurry()
+    job.wait_to_see(r"Resuming from.*step \d+/")
+    steps = logged_steps(job.output)
+    assert steps == list(range(1, len(steps) + 1))
