@@ -15,7 +15,9 @@ SIGNAL_A_RANK = ["pkill", "-USR1", "--newest", "--full", "dbert.train"]
 def two_hosts(folder):
     """pdsh is real. Both hosts are this machine, so ssh only has to run the command."""
     require("pdsh")
-    (folder / "ssh").write_text('#!/bin/bash\nwhile (($#)) && [[ $1 != node? ]]; do shift; done\nexec bash -c "${*:2}"\n')
+    (folder / "ssh").write_text(
+        '#!/bin/bash\nwhile (($#)) && [[ $1 != node? ]]; do shift; done\nexec bash -c "${*:2}"\n'
+    )
     (folder / "ssh").chmod(0o755)
     (folder / "hostfile").write_text("node1 slots=1\nnode2 slots=1\n")
     return folder / "hostfile"
