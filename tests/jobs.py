@@ -15,7 +15,8 @@ from dbert.storage import Location
 from tests.harness import as_arguments, free_port, wait_for
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["dbert.training.run", "tests.jobs"])
+# `deepspeed.initialize` imports Muon, and with it torch's whole compiler.
+_FORKS.set_forkserver_preload(["dbert.training.run", "tests.jobs", "deepspeed.runtime.zero.muon.muon_optimizer"])
 
 
 class Job(AbstractContextManager):

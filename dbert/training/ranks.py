@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -77,8 +78,11 @@ def joined_ranks(timeout: timedelta = dist.default_pg_timeout) -> Iterator[Ranks
         _join(backend, timeout)
         hosts = dist.new_group(backend="gloo", timeout=timeout)
     # On a CPU, DeepSpeed would compile this op for a minute, and a killed build leaves a lock that hangs the next one.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # The table is replaced, since reading it would probe every other op, for a second or more.
+    deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
     deepspeed.utils.logger.setLevel(logging.WARNING)
+    # DeepSpeed calls collectives by their old names, which no user can mend, and each rank would say so.
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
     deepspeed.init_distributed(backend)
 
     try:

@@ -94,7 +94,7 @@ class BatchJob:
         assert self.fact("JobState") == state, self.output
 
     def hurry(self):
-        """Slurm holds a requeued job back for two minutes."""
+        """Slurm holds a requeued job back for two minutes. In the very second that it ended, a node would refuse it."""
         self.wait_to_be("PENDING")
-        self.slurm.run("scontrol", "update", f"JobId={self.number}", "StartTime=now")
+        self.slurm.run("scontrol", "update", f"JobId={self.number}", "StartTime=now+2")
         wait_for(lambda: self.fact("JobState") != "PENDING")
