@@ -86,14 +86,15 @@ def main() -> None:
     parser.add_argument("--data", metavar="URL", help="From `dbert prepare`. By default, the demo's.")
     parser.add_argument("--out", default="slow://run", metavar="URL", help="By default, memory slowed to 50 MB/s.")
     parser.add_argument("--size", default="small")
+    parser.add_argument("--ds_config", default="fp32", help="On a CPU, bf16 steps vary too much to compare.")
     parser.add_argument("--rounds", type=int, default=7)
     flags = parser.parse_args()
     require_positive(rounds=flags.rounds)
 
     fsspec.register_implementation(SlowStore.protocol, SlowStore)
     with joined_ranks() as ranks:
-        data = {"data": flags.data} if flags.data else {}
-        loop = Trainer.start(data | {"out": flags.out, "model.size": flags.size}, ranks).loop
+        settings = {"out": flags.out, "model.size": flags.size, "ds_config": flags.ds_config}
+        loop = Trainer.start(settings | ({"data": flags.data} if flags.data else {}), ranks).loop
         with closing(loop.steps(StopRequest())) as steps:
             measure_round(steps, loop.saver)  # the first steps are slow
             report([measure_round(steps, loop.saver) for _ in range(flags.rounds)])
