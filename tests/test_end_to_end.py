@@ -60,6 +60,7 @@ def test_weibo_goes_from_a_file_through_s3_and_two_ranks_to_a_model(corpora, buc
     text = "今天天气不错 ok"
     stock = AutoTokenizer.from_pretrained("bert-base-chinese")
     assert AutoTokenizer.from_pretrained(tmp_path)(text)["input_ids"] == stock(text)["input_ids"]
+    assert len(AutoTokenizer.from_pretrained(tmp_path)(text * 9, truncation=True)["input_ids"]) == 30
 
 
 def test_the_demo_learns_replies_that_need_the_context(tmp_path, monkeypatch):

@@ -27,7 +27,7 @@ def consolidate(run: Location, out: Location, step: Step = "latest", overwrite: 
     transformers.logging.disable_progress_bar()
     with TemporaryDirectory() as scratch:
         model.save_pretrained(scratch)
-        tokenizer.save_pretrained(Path(scratch))
+        tokenizer.save_pretrained(Path(scratch), model.config.max_turn_tokens)
         _publish(Path(scratch), out, overwrite)
     logger.info("Wrote step %d of %s to %s", checkpoint.manifest.progress.step, run, out)
 

@@ -68,10 +68,10 @@ class Tokenizer:
         mine, theirs = json.loads(self._backend.to_str()), json.loads(other._backend.to_str())
         return all(mine[part] == theirs[part] for part in ("normalizer", "pre_tokenizer", "model"))
 
-    def save_pretrained(self, folder: Path) -> None:
+    def save_pretrained(self, folder: Path, max_turn_tokens: int | None = None) -> None:
         from transformers import PreTrainedTokenizerFast
 
         backend = tokenizers.Tokenizer.from_buffer(self.definition)
-        PreTrainedTokenizerFast(tokenizer_object=backend, split_special_tokens=True, **SPECIAL_TOKENS).save_pretrained(
-            folder
-        )
+        PreTrainedTokenizerFast(
+            tokenizer_object=backend, split_special_tokens=True, model_max_length=max_turn_tokens, **SPECIAL_TOKENS
+        ).save_pretrained(folder)

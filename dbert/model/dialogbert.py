@@ -35,6 +35,7 @@ class DialogBert(PreTrainedModel):
             attention_mask: The same shape, 0 on padding. A turn that is all padding is no turn.
             labels: [batch, reply tokens]: the reply without its `[CLS]`, padded on the right with -100.
         """
+        self._check_limits(input_ids, labels)
         memory = self.encode(input_ids, attention_mask)
         reply_inputs = F.pad(labels[:, :-1].clamp(min=0), (1, 0), value=self.config.decoder_start_token_id)
         logits = self.decode(reply_inputs, memory)
@@ -50,3 +51,12 @@ class DialogBert(PreTrainedModel):
 
     def decode(self, reply_inputs: Tensor, memory: Memory) -> Tensor:
         return self.decoder(reply_inputs, Padded(torch.ones_like(reply_inputs, dtype=torch.bool)), memory)
+
+    def _check_limits(self, input_ids: Tensor, labels: Tensor) -> None:
+        """Past them lies an index error in a table of positions, which on a GPU ends the process."""
+        turns, tokens = self.config.context_turns, self.config.max_turn_tokens
+        if input_ids.ndim != 3 or input_ids.shape[1] > turns or max(input_ids.shape[2], labels.shape[-1]) > tokens:
+            raise ValueError(
+                f"this model takes input_ids of [batch, up to {turns} turns, up to {tokens} tokens] and labels of "
+                f"[batch, up to {tokens} tokens], and was given {list(input_ids.shape)} and {list(labels.shape)}"
+            )

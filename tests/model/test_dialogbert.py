@@ -25,6 +25,16 @@ def test_the_padded_and_the_packed_face_have_the_same_nug(form):
     torch.testing.assert_close(module.model(input_ids, input_ids > 0, labels).loss, module(batch, batch.counts)["nug"])
 
 
+@pytest.mark.parametrize(
+    ("context", "reply"),
+    [((CONTEXT_TURNS + 1, 3), 3), ((2, LONGEST_TURN + 1), 3), ((2, 3), LONGEST_TURN + 1), ((3,), 3)],
+)
+def test_input_past_the_models_limits_is_refused(context, reply):
+    input_ids = torch.ones(1, *context, dtype=torch.long)
+    with pytest.raises(ValueError, match=f"up to {CONTEXT_TURNS} turns, up to {LONGEST_TURN} tokens"):
+        toy_module().model(input_ids, input_ids, torch.ones(1, reply, dtype=torch.long))
+
+
 @pytest.mark.parametrize(("size", "millions"), [("tiny", 9.2), ("small", 31.5), ("base", 331.1)])
 def test_sizes(size, millions):
     with torch.device("meta"):
