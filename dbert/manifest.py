@@ -42,6 +42,17 @@ class StoredFile(Record):
         return content
 
 
+def check_size(file: Location, listed: int) -> None:
+    """Finds a missing or cut file without reading it."""
+    try:
+        size = file.size()
+    except FileNotFoundError:
+        raise DamagedError(f"{file} is missing, though the manifest beside it lists it") from None
+    if size != listed:
+        change = "cut short" if size < listed else "too long"
+        raise DamagedError(f"{file} is {change}: it has {size:,} bytes, and should have {listed:,}")
+
+
 class _Header(BaseModel):
     format: str
     version: int

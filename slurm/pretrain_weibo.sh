@@ -28,7 +28,9 @@ refuse() {
 [[ $SLURM_JOB_ID ]] || refuse "this is a batch script; submit it with sbatch"
 command -v dbert >/dev/null || refuse "dbert is not on PATH; activate its environment, here or before sbatch"
 
-tasks_a_node=$((${SLURM_GPUS_ON_NODE:-0} > 0 ? SLURM_GPUS_ON_NODE : ${SLURM_NTASKS_PER_NODE:-1}))
+# Not SLURM_GPUS_ON_NODE: an exclusive job holds all of a node's GPUs, and srun gets only those that were asked for.
+gpus_a_node=${SLURM_GPUS_PER_NODE##*:} # as in a100:4
+tasks_a_node=$((gpus_a_node > 0 ? gpus_a_node : ${SLURM_NTASKS_PER_NODE:-1}))
 cpus_a_task=$((SLURM_CPUS_ON_NODE > tasks_a_node ? SLURM_CPUS_ON_NODE / tasks_a_node : 1))
 
 # The trainer fills this file once it has saved a checkpoint, and empties it if a restart would be of no use.

@@ -35,6 +35,16 @@ def stop_at(step):
     at_steps([step], 0, signal_self)
 
 
+def ctrl_c_in_a_pipeline(loss):
+    """The reader of the output has had it too."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    for stream in (1, 2):
+        os.dup2(writer, stream)
+    signal.raise_signal(signal.SIGINT)
+    return loss
+
+
 def nan_gradient(loss):
     """The loss stays finite."""
     loss.register_hook(lambda gradient: gradient * torch.nan)

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 from dbert.checkpoint.attempt import Attempt
@@ -26,7 +26,7 @@ def folder_for(attempt: Attempt, step: int) -> Location:
 class Catalog:
     run: Location
     checkpoints: list[Checkpoint]  # newest first; only their manifests have been checked
-    unreadable: dict[Location, str]  # folders with a damaged manifest, and what is wrong with it
+    unreadable: dict[Location, str]  # folders known to be damaged, and how
     unfinished: dict[Location, int]  # folders without a manifest, and the attempt that began each
 
     @classmethod
@@ -48,6 +48,17 @@ class Catalog:
     def is_empty(self) -> bool:
         """Whether nothing was ever committed. Damage must never look like a new run."""
         return not self.checkpoints and not self.unreadable
+
+    def with_sizes_checked(self) -> Self:
+        """Checkpoints with a missing or cut file become unreadable. An altered byte shows only on loading."""
+        checked = replace(self, checkpoints=[], unreadable=dict(self.unreadable))
+        for checkpoint in self.checkpoints:
+            try:
+                checkpoint.check_sizes()
+                checked.checkpoints.append(checkpoint)
+            except DamagedError as damage:
+                checked.unreadable[checkpoint.folder] = str(damage)
+        return checked
 
     def load_first_sound(
         self, candidates: Sequence[Checkpoint], load: Callable[[Checkpoint], T]

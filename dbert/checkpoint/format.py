@@ -14,7 +14,7 @@ from torch import Tensor
 from dbert.checkpoint.encoding import as_safetensors
 from dbert.data.tokenizer import Tokenizer
 from dbert.errors import DamagedError, UserError
-from dbert.manifest import Manifest, Record, StoredFile
+from dbert.manifest import Manifest, Record, StoredFile, check_size
 from dbert.storage import Location
 
 WEIGHT = "weight"
@@ -50,6 +50,7 @@ class CheckpointManifest(Manifest):
     VERSION = 1
 
     progress: Progress
+    last_step: int  # where the run was to end
     score: Score | None  # if this step was validated
     settings: dict[str, Any]  # all that decides what is learned, but for the run's length
     model: dict[str, Any]  # config.json
@@ -72,6 +73,10 @@ class Checkpoint:
 
     def read_tokenizer(self) -> Tokenizer:
         return Tokenizer(self.manifest.tokenizer.read(self.folder))
+
+    def check_sizes(self) -> None:
+        for file in (self.manifest.tokenizer, *self.manifest.files):
+            check_size(self.folder / file.name, file.size)
 
     def is_sound(self) -> bool:
         try:

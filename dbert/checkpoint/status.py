@@ -23,7 +23,7 @@ class RunStatus:
     @classmethod
     def read(cls, run: Location) -> Self | None:
         """None if no job has ever started there."""
-        catalog = Catalog.read(run)
+        catalog = Catalog.read(run).with_sizes_checked()
         claims = {number: claim for number in attempt_numbers(run) if (claim := Claim.read(claim_file(run, number)))}
         saved_step = max((checkpoint.manifest.progress.step for checkpoint in catalog.checkpoints), default=0)
         if not claims:

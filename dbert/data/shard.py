@@ -18,7 +18,7 @@ from webdataset.writer import TarWriter
 
 from dbert.data.pack import SHORTEST_TURN, Pack
 from dbert.errors import DamagedError
-from dbert.manifest import PlainName, Record
+from dbert.manifest import PlainName, Record, check_size
 from dbert.storage import Location
 
 WAY_OUT = "restore it, or run `dbert prepare --overwrite` again"
@@ -71,10 +71,10 @@ class ShardFormat:
         try:
             content = file.read(indices.start * self.member_size, indices.stop * self.member_size)
         except FileNotFoundError:
-            content = b""  # `check_size` says which it is, missing or cut
+            content = b""  # `check_shard_size` says which it is, missing or cut
         packs = list(self._sound_packs(content, map(shard.key, indices)))
         if len(packs) < len(indices):
-            check_size(folder, shard)
+            check_shard_size(folder, shard)
             raise DamagedError(f"{file} is damaged: pack {indices[len(packs)]} fails its checksum; {WAY_OUT}")
         return packs
 
@@ -91,15 +91,11 @@ class ShardFormat:
                 yield Pack(record["tokens"][: lengths.sum()].astype(np.int64), lengths, record["turn_flags"][:turns])
 
 
-def check_size(folder: Location, shard: Shard) -> None:
-    file = folder / shard.name
+def check_shard_size(folder: Location, shard: Shard) -> None:
     try:
-        size = file.size()
-    except FileNotFoundError:
-        raise DamagedError(f"{file} is missing, though the manifest beside it lists it; {WAY_OUT}") from None
-    if size != shard.size:
-        change = "cut short" if size < shard.size else "too long"
-        raise DamagedError(f"{file} is {change}: it has {size:,} bytes, and should have {shard.size:,}; {WAY_OUT}")
+        check_size(folder / shard.name, shard.size)
+    except DamagedError as damage:
+        raise DamagedError(f"{damage}; {WAY_OUT}") from None
 
 
 def _key(shard_name: str, index: int) -> str:

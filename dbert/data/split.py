@@ -12,7 +12,7 @@ from typing import Self
 from pydantic import PositiveInt, model_validator
 
 from dbert.data.pack import Limits, Pack, unpack_dialogues
-from dbert.data.shard import WAY_OUT, Shard, ShardFormat, check_size
+from dbert.data.shard import WAY_OUT, Shard, ShardFormat, check_shard_size
 from dbert.data.tokenizer import Tokenizer
 from dbert.errors import DamagedError, UserError
 from dbert.manifest import MANIFEST, Manifest, Record, StoredFile
@@ -124,7 +124,7 @@ class Split:
     def check_shard_sizes(self) -> None:
         """Finds a missing or cut shard now, rather than hours into a run."""
         with ThreadPoolExecutor(16) as pool:
-            list(pool.map(partial(check_size, self.folder), self.manifest.shards))
+            list(pool.map(partial(check_shard_size, self.folder), self.manifest.shards))
 
     def read(self, span: Span) -> list[Pack]:
         return self._format.read(self.folder, span.shard, span.indices)

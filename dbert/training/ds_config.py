@@ -71,7 +71,8 @@ class Execution:
 
     @property
     def precision(self) -> str:
-        return {dtype: name for name, dtype in _HALF_TYPES.items()}.get(self.dtype, "fp32")
+        weights = {dtype: name for name, dtype in _HALF_TYPES.items()}.get(self.dtype, "fp32")
+        return f"{weights} with autocast" if self.config.get("torch_autocast", {}).get("enabled") else weights
 
 
 def plan_execution(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dbert.checkpoint.catalog import Catalog
-from dbert.checkpoint.format import Progress
+from dbert.checkpoint.format import CheckpointManifest, Progress
 from dbert.data.demo import ensure_demo_data
 from dbert.data.split import Split
 from dbert.errors import UserError
@@ -67,9 +67,19 @@ def _schedule(settings: Settings, data: Split, history: Catalog) -> Schedule:
     """A checkpoint that would end the run is believed only if it is sound, since nothing will go on to load it."""
     for checkpoint in history.checkpoints:
         schedule = Schedule.plan(settings.schedule, data.manifest.totals, checkpoint.manifest.progress)
+        _refuse_shorter(settings.out, checkpoint.manifest, schedule)
         if schedule.steps or checkpoint.is_sound():
             return schedule
     return Schedule.plan(settings.schedule, data.manifest.totals, Progress())
+
+
+def _refuse_shorter(run: Location, saved: CheckpointManifest, schedule: Schedule) -> None:
+    """A forgotten --epochs would otherwise take the learning rate to zero, and end the run."""
+    if saved.progress.step < saved.last_step and schedule.last_step < saved.last_step:
+        raise UserError(
+            f"{run} holds a longer run (it was {saved.last_step:,} steps, now {schedule.last_step:,}); "
+            "restore --epochs or --steps, or change --out"
+        )
 
 
 def _open_data(settings: Settings) -> tuple[Split, Split | None]:

@@ -19,6 +19,7 @@ from dbert.errors import UserError
 from dbert.training.signals import stop_signals_held
 from dbert.training.slurm import LOOPBACK
 
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
@@ -115,6 +116,8 @@ def _join(backend: str, timeout: timedelta) -> None:
     is_on_one_machine = ranks == 1 or os.environ.get("MASTER_ADDR") == LOOPBACK
     if is_on_one_machine:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    if ranks > 1:
+        logger.info("Waiting for %d ranks at %s:%s", ranks, os.getenv("MASTER_ADDR"), os.getenv("MASTER_PORT"))
     store: dist.Store | None = None
     if ranks == 1:
         store = dist.HashStore()

@@ -45,6 +45,8 @@ def _restore(checkpoint: Checkpoint, state: ZeroState, ranks: Ranks) -> None:
     with ranks.together():  # all ranks fall back at once, before any state has changed
         if {name for file in files for name in file.parameters} != shapes.keys():
             raise DamagedError(f"{checkpoint.folder} is damaged: its manifest does not list this model's parameters")
+        if ranks.is_first:
+            checkpoint.read_tokenizer()  # training has the data's, but `consolidate` will need this one
         mine = {
             name: stored for file in files[ranks.index :: ranks.count] for name, stored in checkpoint.read(file).items()
         }

@@ -1,6 +1,7 @@
 """Starts or resumes a run, and sees it to its end."""
 
 import logging
+from dataclasses import replace
 from datetime import timedelta
 
 import torch
@@ -100,5 +101,5 @@ def start(settings: Settings, plan: Plan, ranks: Ranks) -> Loop:
     monitor = Monitor(attempt, schedule.steps, ranks)
     timer = SaveTimer(settings.intervals, resumed.progress.step, resumed.best_perplexity)
     committer = Committer(attempt, data.tokenizer, settings.safeguards.keep, resumed.damaged)
-    saver = Saver(committer, engine.state, plan, monitor.flush, ranks)
+    saver = Saver(committer, engine.state, replace(plan, schedule=schedule), monitor.flush, ranks)
     return Loop(schedule, settings.intervals, feed, engine, monitor, validator, timer, saver, ranks)

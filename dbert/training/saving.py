@@ -65,6 +65,7 @@ class Saver(AbstractContextManager["Saver"]):
 
         manifest = CheckpointManifest(
             progress=progress,
+            last_step=self._plan.schedule.last_step,
             score=score,
             settings=self._plan.learned,
             model=self._plan.model.to_diff_dict(),

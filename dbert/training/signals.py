@@ -3,7 +3,7 @@
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,8 @@ def listening_for_stop() -> Iterator[StopRequest]:
         if number == signal.SIGINT:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             # Not through logging or sys.stderr, which the handler may have interrupted.
-            os.write(2, b"\nSaving after this step. Ctrl-C again quits at once.\n")
+            with suppress(OSError):  # in `dbert train | tee`, Ctrl-C has ended the reader too
+                os.write(2, b"\nSaving after this step. Ctrl-C again quits at once.\n")
 
     earlier = {number: signal.signal(number, handle) for number in STOP_SIGNALS}
     try:
@@ -36,9 +37,11 @@ def listening_for_stop() -> Iterator[StopRequest]:
 
 @contextmanager
 def stop_signals_held() -> Iterator[None]:
-    """They arrive after the block. Ctrl-C is let through, for whoever has tired of waiting."""
-    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, set(STOP_SIGNALS) - {signal.SIGINT})
+    """They arrive after the block. Ctrl-C quits at once, since no handler of ours could run while torch waits."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, set(STOP_SIGNALS) - {signal.SIGINT})
+    on_ctrl_c = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+        signal.signal(signal.SIGINT, on_ctrl_c)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -39,5 +39,10 @@ def test_a_launcher_trains_until_one_rank_is_signalled(launcher, toy_data, tmp_p
     assert re.search(f"Stopped at step {newest.progress.step}, which is saved", log.read_text())
 
 
+def test_the_local_launcher_keeps_to_the_visible_gpus():
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": "4,5,6", "NUM_GPUS": "2", "LOCAL_SIZE": "8"}  # DeepSpeed counts eight
+    assert "Setting CUDA_VISIBLE_DEVICES=4,5\n" in finish([ROOT / "launchers/local.sh", "--epoch=1"], 2, env=env)
+
+
 def test_a_hostfile_that_is_missing_is_refused():
     assert "must be a hostfile" in the_error(finish([ROOT / "launchers/hostfile.sh", "--steps=1"], 2))

@@ -43,13 +43,13 @@ def logged_steps(output):
 
 def test_a_signalled_job_requeues_itself_and_finishes(slurm, submit):
     slurm.run(sys.executable, "-c", "import boto3; boto3.client('s3').create_bucket(Bucket='runs')")
-    job = submit(*TWO_NODES, out="s3://runs/run", steps=60)
+    job = submit(*TWO_NODES, out="s3://runs/run", steps=30)
     job.wait_to_see("step 1/")
     slurm.run("scancel", "--signal=USR1", job.number)
     job.hurry()
     job.wait_to_be("COMPLETED")
 
-    assert logged_steps(job.output) == list(range(1, 61))
+    assert logged_steps(job.output) == list(range(1, 31))
     status = json.loads(slurm.run("dbert", "inspect", "s3://runs/run", "--json"))
     assert status["finished"]
     assert [(attempt["ranks"], attempt["slurm_job"]) for attempt in status["attempts"]] == [(2, job.number)] * 2
@@ -86,14 +86,17 @@ def test_a_crash_requeues_only_while_checkpoints_advance(slurm, submit):
     assert job.fact("Restarts") == "1"
 
 
-def test_each_gpu_gets_a_task_and_a_refusal_is_not_requeued(slurm, tmp_path):
+@pytest.mark.parametrize(
+    ("flags", "nodes", "cpus"), [(["--gpus-per-node=2"], "1122", 8), (["--gpus-per-node=1", "--exclusive"], "12", 16)]
+)
+def test_each_gpu_gets_a_task_and_a_refusal_is_not_requeued(slurm, tmp_path, flags, nodes, cpus):
     (tmp_path / "dbert").write_text('#!/bin/sh\necho "$SLURMD_NODENAME $SLURM_CPUS_PER_TASK $*"; sleep 1; exit 2\n')
     (tmp_path / "dbert").chmod(0o755)
     env = {"PATH": f"{tmp_path}:{slurm.env['PATH']}", "DBERT_DATA": "my data", "DBERT_OUT": "s3://runs/a"}
-    job = slurm.submit("--gpus-per-node=2", SCRIPT, folder=tmp_path, env=env)
+    job = slurm.submit(*flags, SCRIPT, folder=tmp_path, env=env)
     job.wait_to_be("FAILED")
     tasks = sorted(line for line in job.output.splitlines() if " train " in line)
-    assert tasks == [f"n{node} 8 train --recipe weibo --data my data --out s3://runs/a" for node in "1122"]
+    assert tasks == [f"n{node} {cpus} train --recipe weibo --data my data --out s3://runs/a" for node in nodes]
 
 
 @pytest.mark.parametrize(("arguments", "advice"), [([], "set DBERT_DATA and DBERT_OUT"), (["--lr=1"], "needs --data")])

@@ -44,12 +44,21 @@ def test_saves_fall_due_by_minutes_and_by_a_new_best_score(toy_data, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "how"),
-    [("rank-00000.safetensors", "altered"), ("rank-00000.safetensors", "missing"), ("manifest.json", "cut")],
+    [
+        ("rank-00000.safetensors", "altered"),
+        ("rank-00000.safetensors", "missing"),
+        ("tokenizer.json", "cut"),
+        ("manifest.json", "cut"),
+    ],
 )
 def test_a_damaged_checkpoint_is_named_and_the_one_before_it_is_used(run, toy_data, capsys, name, how):
     file, earlier = run / "checkpoints/step-3.attempt-1" / name, run / "checkpoints/step-2.attempt-1"
     sound, losses = saved(run)[0].manifest, curves(run)["train/loss"]
     damage(file, how)
+    if how != "altered":
+        dbert("inspect", run, "--json")
+        status = json.loads(capsys.readouterr().out)
+        assert (status["finished"], status["best"]["step"], str(file) in status["damaged"][0]) == (False, 2, True)
     dbert("consolidate", run, "--out", run / "model")
     for output in (capsys.readouterr().err, train(data=toy_data, out=run, **SHORT)):
         (warning,) = (line for line in output.splitlines() if str(file) in line)

@@ -1,6 +1,8 @@
 """What a run does not do, and how it says so."""
 
+import os
 import shutil
+from functools import partial
 
 import pytest
 
@@ -9,6 +11,7 @@ from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.prepare import PrepareSettings, prepare
 from dbert.errors import UserError
 from dbert.storage import Location
+from tests.faults import stop_at
 from tests.harness import deepspeed, finish, the_error
 from tests.jobs import Job, saved, saved_steps, train
 from tests.training.conftest import SHORT
@@ -54,6 +57,14 @@ def test_other_data_or_settings_are_refused_with_the_difference(run, tokenizer, 
     assert "--seed was 0, now 7; --data was" in the_error(output)
     assert "has no validation split" in output
     assert attempts(run) == [1]
+
+
+def test_an_unfinished_run_is_not_made_shorter(toy_data, tmp_path):
+    flags = {"data": toy_data, "out": tmp_path, "warmup": 1}
+    train(status=os.EX_TEMPFAIL, fault=partial(stop_at, 3), steps=9, **flags)
+    for steps in (2, 8):
+        assert f"it was 9 steps, now {steps}" in the_error(train(status=2, steps=steps, **flags))
+    assert attempts(tmp_path) == [1]
 
 
 def test_a_dry_run_prints_the_plan_and_leaves_a_run_as_it_was(run, toy_data):

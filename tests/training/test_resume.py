@@ -32,6 +32,7 @@ CONFIGS = [
     *((file.stem, {}) for file in sorted((ROOT / "ds_configs").glob("*.json"))),
     # Not every CPU picks it.
     *((name, {"bf16": {"enabled": True}, "train_micro_batch_size_per_gpu": 80}) for name in ("zero2", "zero3")),
+    ("fp32", {"torch_autocast": {"enabled": True, "dtype": "bfloat16"}}),
 ]
 
 
@@ -41,7 +42,7 @@ def test_every_config_trains_saves_and_resumes(toy_data, tmp_path, name, changes
     if name == "zero2_fp16":  # its first steps search for the loss scale
         flags |= {"steps": 8, "batch": 160}
     output = train(2, fault=allow_fp16, out=tmp_path / "unbroken", **flags)
-    assert not changes or ", bf16," in output
+    assert not changes or (", bf16," if "bf16" in changes else ", fp32 with autocast,") in output
     train(2, os.EX_TEMPFAIL, fault=partial(stop_in_fp16, 3), out=tmp_path / "broken", **flags)
     assert "Resuming from" in train(2, fault=allow_fp16, out=tmp_path / "broken", **flags)
     assert_same_end(tmp_path / "broken", tmp_path / "unbroken")

@@ -26,6 +26,19 @@ def test_a_signal_to_any_rank_saves_and_stops_them_all(toy_data, tmp_path, name,
     assert "validation" not in output
 
 
+def test_ctrl_c_saves_though_it_has_closed_the_output(toy_data, tmp_path):
+    fault = partial(faults.at_steps, [2], 0, faults.ctrl_c_in_a_pipeline)
+    train(status=os.EX_TEMPFAIL, fault=fault, data=toy_data, out=tmp_path, **ENDLESS)
+    assert saved_steps(tmp_path) == [2]
+
+
+def test_ctrl_c_ends_a_wait_for_ranks_that_never_come(toy_data, tmp_path):
+    with Job(env={"WORLD_SIZE": 2}, data=toy_data, out=tmp_path) as job:
+        job.wait_to_see("Waiting for 2 ranks at 127.0.0.1")
+        job.send(signal.SIGINT)
+        job.finish(-signal.SIGINT)
+
+
 def test_one_ranks_death_ends_the_others_without_a_launchers_help(toy_data, tmp_path):
     with Job(3, data=toy_data, out=tmp_path, **ENDLESS) as job:
         job.wait_to_see("step 2/")
