@@ -16,7 +16,7 @@ test: $(VENV)/.installed-dev
 
 test-long: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 -m long
-	$(BIN)/python -m benchmarks.saving
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.saving
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
