@@ -40,11 +40,15 @@ def test_any_number_of_ranks_gives_one_loss_curve(one_rank, toy_data, tmp_path, 
     assert len(last.files) == ranks
 
 
-@pytest.mark.parametrize(("epochs", "stops"), [(1, (1, 3)), pytest.param(15, (17, 33), marks=pytest.mark.long)])
+# At the recipe's rate, the long run meets a gradient spike that grows rounding past 1e-4, even with no restart.
+LONG = pytest.param({"epochs": 15, "lr": 3e-4}, (17, 33), marks=pytest.mark.long)
+
+
+@pytest.mark.parametrize(("schedule", "stops"), [({}, (1, 3)), LONG])
 def test_a_run_that_changes_world_size_stage_and_micro_batch_follows_the_unbroken_curve(
-    toy_data, tmp_path, epochs, stops
+    toy_data, tmp_path, schedule, stops
 ):
-    flags = RUN | {"data": toy_data, "epochs": epochs}
+    flags = RUN | schedule | {"data": toy_data}
     train(out=tmp_path / "unbroken", ds_config="fp32", **flags)
     for ranks, stage, micro_batch, stop in [(2, 2, 80, stops[0]), (3, 3, "auto", stops[1]), (1, 1, 240, None)]:
         config = ds_config(tmp_path, f"zero{stage}", bf16={}, train_micro_batch_size_per_gpu=micro_batch)
