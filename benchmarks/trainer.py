@@ -28,4 +28,4 @@ class Trainer:
         plan = make_plan(settings, ranks)
         assert plan, "a new run has not finished"
         describe_plan(settings, plan, ranks)
-        return cls(plan, start(settings, plan, ranks))
+        return cls(plan, start(settings, plan, ranks, heartbeat=lambda: None))

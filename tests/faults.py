@@ -7,6 +7,7 @@ import time
 import torch
 from deepspeed.accelerator import get_accelerator
 
+from dbert.evaluation import perplexity
 from dbert.model.pretraining import Pretraining
 from dbert.training.engine import Engine
 
@@ -58,6 +59,16 @@ def infinite_loss(loss):
 
 def hang(loss):
     time.sleep(3600)
+
+
+def slow_validation(seconds_a_batch):
+    plain_encode = perplexity.encode
+
+    def encode(*arguments):
+        time.sleep(seconds_a_batch / 2)  # once with the right contexts, and once with wrong ones
+        return plain_encode(*arguments)
+
+    perplexity.encode = encode
 
 
 def exhaust_memory(loss):

@@ -1,5 +1,6 @@
 """Perplexity per token, and context gain: how much worse it gets when each reply is given a wrong context."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -46,7 +47,7 @@ class HeldOutPacks:
         return cls(list(split.packs(numbers)), lenders)
 
     @torch.inference_mode()
-    def loss_sums(self, model: DialogBert, packs_at_once: int) -> LossSums:
+    def loss_sums(self, model: DialogBert, packs_at_once: int, on_batch: Callable[[], None] = lambda: None) -> LossSums:
         def loss(batch: Batch) -> float:
             batch = batch.to(model.device)
             _, context_states = encode(model, batch)
@@ -60,4 +61,5 @@ class HeldOutPacks:
             tokens += batch.counts.reply_tokens
             right += loss(batch)
             wrong += loss(collate(Samples.with_wrong_contexts(packs, lenders, context_turns)))
+            on_batch()
         return LossSums(tokens, right, wrong)

@@ -1,6 +1,7 @@
 """Starts or resumes a run, and sees it to its end."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
 
@@ -62,7 +63,7 @@ def _plan_and_train(settings: Settings, stop: StopRequest, watchdog: Watchdog, r
         return True
 
     patience.trust_all()
-    loop = start(settings, plan, ranks)
+    loop = start(settings, plan, ranks, heartbeat=watchdog.reset)
     progress = loop.schedule.start
     for progress in loop.steps(stop):  # noqa: B007
         watchdog.reset()
@@ -73,12 +74,15 @@ def _plan_and_train(settings: Settings, stop: StopRequest, watchdog: Watchdog, r
     return True
 
 
-def start(settings: Settings, plan: Plan, ranks: Ranks) -> Loop:
-    """Takes the run over from any other job, and returns the loop, ready for its next step."""
+def start(settings: Settings, plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
+    """Takes the run over from any other job, and returns the loop, ready for its next step.
+
+    A validation calls `heartbeat` as it goes, since it may take far longer than a step.
+    """
     data, execution = plan.data, plan.execution
     validator = None
     if plan.held_out:
-        validator = Validator(plan.held_out, settings, execution.micro_batch_packs, plan.model, ranks)
+        validator = Validator(plan.held_out, settings, execution.micro_batch_packs, plan.model, ranks, heartbeat)
 
     attempt = ranks.ask_first(lambda: Attempt.begin(settings.out, ranks.count, plan.schedule.last_step))
     with ranks.together():

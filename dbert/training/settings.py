@@ -33,7 +33,8 @@ class Safeguards:
     Args:
         keep: How many of the newest checkpoints to keep, beside the best. Two are always kept.
         max_skipped_steps: The run ends when so many steps in a row are not finite.
-        hang_minutes: The run ends when no step has ended for so long. The start-up counts as part of the first step.
+        hang_minutes: The run ends when no step or validation batch has ended for so long. The start-up, and a wait
+            for an upload, count as part of a step.
     """
 
     keep: int = 3

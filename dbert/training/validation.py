@@ -4,6 +4,7 @@ Never through the engine: at ZeRO-3 each forward pass is a collective, and ranks
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import astuple
 from itertools import islice
 
@@ -24,9 +25,16 @@ _SAMPLE_DIALOGUES = 8
 
 class Validator:
     def __init__(
-        self, split: Split, settings: Settings, packs_at_once: int, model: DialogBertConfig, ranks: Ranks
+        self,
+        split: Split,
+        settings: Settings,
+        packs_at_once: int,
+        model: DialogBertConfig,
+        ranks: Ranks,
+        heartbeat: Callable[[], None],
     ) -> None:
         self._split, self._packs_at_once, self._model, self._ranks = split, packs_at_once, model, ranks
+        self._heartbeat = heartbeat
         scored = range(min(split.manifest.totals.packs, settings.validate_packs))
         with ranks.together():
             self._packs = HeldOutPacks.read(split, part_of(scored, ranks.index, ranks.count))
@@ -36,7 +44,8 @@ class Validator:
     def validate(self, step: int, state: ZeroState, monitor: Monitor) -> Score | None:
         """None if the score is not finite."""
         model = model_from_weights(self._model, state.weights())
-        sums = LossSums(*self._ranks.add_up(astuple(self._packs.loss_sums(model, self._packs_at_once))))
+        own_sums = self._packs.loss_sums(model, self._packs_at_once, on_batch=self._heartbeat)
+        sums = LossSums(*self._ranks.add_up(astuple(own_sums)))
         has_wrong_contexts = self._split.manifest.totals.packs > 1
         score = Score(perplexity=sums.perplexity, context_gain=sums.context_gain if has_wrong_contexts else None)
         monitor.log_score(step, score)

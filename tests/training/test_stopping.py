@@ -56,6 +56,13 @@ def test_a_hang_ends_the_job_and_shows_where(toy_data, tmp_path):
     assert "(--hang_minutes)" in output
 
 
+def test_a_validation_that_outlasts_the_limit_is_no_hang(toy_data, tmp_path):
+    one_pack_at_once = ds_config(tmp_path, train_micro_batch_size_per_gpu=80)
+    flags = {"ds_config": one_pack_at_once, "steps": 1, "validate_packs": 3, "hang_minutes": 0.25}
+    train(fault=partial(faults.slow_validation, seconds_a_batch=5.5), data=toy_data, out=tmp_path, **flags)
+    assert saved(tmp_path)[0].manifest.score
+
+
 def test_out_of_memory_names_the_settings_to_change(toy_data, tmp_path):
     fault = partial(faults.at_steps, [2], 0, faults.exhaust_memory)
     line = the_error(train(status=2, fault=fault, data=toy_data, out=tmp_path, **ENDLESS))
