@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
@@ -31,10 +33,8 @@ class StoredFile(Record):
 
     def read(self, folder: Location) -> bytes:
         file = folder / self.name
-        try:
+        with _missing_is_damage(file):
             content = file.read()
-        except FileNotFoundError:
-            raise DamagedError(f"{file} is missing, though the manifest beside it lists it") from None
         if len(content) != self.size:
             raise DamagedError(f"{file} is damaged: it has {len(content):,} bytes, and should have {self.size:,}")
         if hashlib.sha256(content).hexdigest() != self.sha256:
@@ -44,13 +44,19 @@ class StoredFile(Record):
 
 def check_size(file: Location, listed: int) -> None:
     """Finds a missing or cut file without reading it."""
-    try:
+    with _missing_is_damage(file):
         size = file.size()
-    except FileNotFoundError:
-        raise DamagedError(f"{file} is missing, though the manifest beside it lists it") from None
     if size != listed:
         change = "cut short" if size < listed else "too long"
         raise DamagedError(f"{file} is {change}: it has {size:,} bytes, and should have {listed:,}")
+
+
+@contextmanager
+def _missing_is_damage(file: Location) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise DamagedError(f"{file} is missing, though the manifest beside it lists it") from None
 
 
 class _Header(BaseModel):

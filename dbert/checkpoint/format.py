@@ -58,6 +58,10 @@ class CheckpointManifest(Manifest):
     tokenizer: StoredFile
     files: list[RankFile]
 
+    @property
+    def all_files(self) -> list[StoredFile]:
+        return [self.tokenizer, *self.files]
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -75,12 +79,12 @@ class Checkpoint:
         return Tokenizer(self.manifest.tokenizer.read(self.folder))
 
     def check_sizes(self) -> None:
-        for file in (self.manifest.tokenizer, *self.manifest.files):
+        for file in self.manifest.all_files:
             check_size(self.folder / file.name, file.size)
 
     def is_sound(self) -> bool:
         try:
-            for file in (self.manifest.tokenizer, *self.manifest.files):
+            for file in self.manifest.all_files:
                 file.read(self.folder)
         except DamagedError:
             return False
