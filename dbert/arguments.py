@@ -1,10 +1,12 @@
 """Makes flags, YAML keys and `--help` of settings dataclasses."""
 
+import dataclasses
 import difflib
 import re
 from collections.abc import Iterable
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
+import docstring_parser
 import jsonargparse
 from pydantic import TypeAdapter
 
@@ -21,6 +23,20 @@ _WRONG_TYPE = re.compile(
 
 class Parser(jsonargparse.ArgumentParser):
     """Ends each mistake in one line, which names the setting that was probably meant."""
+
+    def add_settings(self, settings: Any) -> None:
+        """A flag for each field of a dataclass. Those that are true or false are switches, and take no value."""
+        docstring = docstring_parser.parse(settings.__doc__)
+        helps = {parameter.arg_name: parameter.description for parameter in docstring.params}
+        group = self.add_argument_group(docstring.short_description)
+        for field in dataclasses.fields(settings):
+            flag, text = f"--{field.name}", helps[field.name] or ""
+            if field.type is bool:
+                group.add_argument(flag, action="store_true", help=text)
+            elif field.type == str | None:  # untyped, or jsonargparse would read "[a, b]" and "null" as YAML
+                group.add_argument(flag, help=text)
+            else:
+                group.add_argument(flag, type=field.type, default=field.default, help=text)
 
     def read_flags(self, arguments: list[str], defaults: bool = True) -> jsonargparse.Namespace:
         flags = [argument.partition("=")[0] for argument in arguments if argument.startswith("--")]

@@ -5,14 +5,16 @@ Only "not found" means absent. `exists`, `isfile` and `glob` are never used, sin
 """
 
 import io
+import math
 import os
+import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -23,6 +25,7 @@ from dbert.patience import patience, without_credentials
 T = TypeVar("T")
 
 _STREAM_BUFFER_BYTES = 2**20
+_GLOB = re.compile(r"(?P<folder>[^*?\[]*/)?(?P<pattern>[^/]*[*?\[].*?)(?P<outer>::.*)?")
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class Location:
     url: str
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(f"{self.url.rstrip('/')}/{name}")
+        path, chained, outer = self.url.partition("::")  # zip://folder::s3://bucket/all.zip
+        return Location(f"{path.removesuffix('/')}/{name}{chained}{outer}")
 
     def __str__(self) -> str:
         return without_credentials(self.url)
@@ -53,11 +57,42 @@ class Location:
     def size(self) -> int:
         return self._persist("read", lambda: self._fs.size(self._path))
 
-    def stream(self) -> IO[bytes]:
-        """The file from start to end, decompressed if its name says so."""
+    def stream(self) -> io.BufferedReader:
         file = self._persist("read", lambda: self._fs.open(self._path, "rb"))
-        reader = io.BufferedReader(_PersistentReader(file, partial(self._persist, "read")), _STREAM_BUFFER_BYTES)
-        return fsspec.compression.compr[fsspec.utils.infer_compression(str(self))](reader, mode="r")
+        return io.BufferedReader(_PersistentReader(file, partial(self._persist, "read")), _STREAM_BUFFER_BYTES)
+
+    def files(self) -> list["Location"]:
+        """This file, or those in this folder at any depth, or those that this pattern matches; sorted, none hidden.
+
+        Raises `FileNotFoundError` if there is no such thing.
+        """
+        try:
+            if self._persist("read", lambda: self._fs.info(self._path))["type"] != "directory":
+                return [self]
+            return [self / name for name in self._names_below(math.inf)]
+        except FileNotFoundError:
+            if not (glob := _GLOB.fullmatch(self.url)):
+                raise
+        folder = Location((glob["folder"] or ".") + (glob["outer"] or ""))
+        pattern = re.compile(fsspec.utils.glob_translate(glob["pattern"]))
+        depth = math.inf if "**" in glob["pattern"] else glob["pattern"].count("/") + 1
+        matches = [folder / name for name in folder._names_below(depth) if pattern.match(name)]
+        if not matches:
+            raise FileNotFoundError(self.url)
+        return [file for match in matches for file in match.files()]
+
+    def _names_below(self, depth: float) -> Iterator[str]:
+        """Of files, and of the folders that lie at this depth."""
+        entries = self._persist("list", lambda: self._fs.ls(self._path, detail=True))
+        for entry in sorted(entries, key=lambda entry: entry["name"]):
+            name = PurePosixPath(entry["name"]).name
+            if name.startswith(".") or name == "__MACOSX" or entry["name"].rstrip("/") == self._path.rstrip("/"):
+                continue
+            is_linked_folder = entry.get("islink") and Path(entry["name"]).is_dir()
+            if depth > 1 and (entry["type"] == "directory" or is_linked_folder):
+                yield from (f"{name}/{below}" for below in (self / name)._names_below(depth - 1))
+            else:
+                yield name
 
     def children(self) -> list[str]:
         """The names in a folder, sorted; none if it is absent."""
@@ -115,7 +150,8 @@ class Location:
     def _resolved(self) -> tuple[fsspec.AbstractFileSystem, str]:
         try:
             # A cached listing would hide what other processes have written since.
-            options = {} if self.url.startswith(("http:", "https:")) else {"use_listings_cache": False}
+            is_read_only = self.url.startswith(("http:", "https:")) or "::" in self.url
+            options = {} if is_read_only else {"use_listings_cache": False}
             return fsspec.url_to_fs(self.url, **options)
         except (ValueError, ImportError) as error:
             raise UserError(f"{self} is not a URL that can be opened: {one_line(error)}") from error
@@ -158,6 +194,12 @@ class _PersistentReader(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
+
+    def seekable(self) -> bool:
+        return self._file.seekable() and getattr(self._file, "size", 0) is not None
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._file.seek(offset, whence)
 
     def readinto(self, buffer: Any) -> int:
         return self._persist(lambda: self._file.readinto(buffer))

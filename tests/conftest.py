@@ -8,10 +8,9 @@ import boto3
 import pytest
 
 from dbert.corpus.synthetic import synthetic_dialogues
-from dbert.data.prepare import PrepareSettings, prepare
 from dbert.data.tokenizer import Tokenizer
 from dbert.storage import Location
-from tests.harness import BIN, free_port, serving
+from tests.harness import BIN, free_port, prepared, serving
 from tests.proxy import proxying
 
 S3_PORT = free_port()
@@ -88,5 +87,5 @@ def tokenizer_folder(tokenizer, tmp_path_factory):
 def toy_data(tokenizer, tmp_path_factory):
     """Synthetic: 1,800 training samples in 23 packs, and 3 packs for validation. Tests leave it as it is."""
     folder = tmp_path_factory.mktemp("toy_data")
-    prepare(synthetic_dialogues(400), Location(str(folder)), tokenizer, PrepareSettings(holdout=40))
+    prepared(synthetic_dialogues(400), Location(str(folder)), tokenizer, holdout=40)
     return folder

@@ -14,6 +14,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dbert import cli
+from dbert.corpus.dialogue import Dialogue
+from dbert.data.prepare import PrepareSettings, prepare
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -22,6 +24,11 @@ BIN = Path(sys.executable).parent
 def dbert(*arguments):
     """In this process, which saves seconds of imports. Not for `train`: DeepSpeed starts only once a process."""
     cli.main([str(argument) for argument in arguments])
+
+
+def prepared(dialogues, out, tokenizer, **settings):
+    """Of lists of turns."""
+    return prepare(map(Dialogue, dialogues), out, tokenizer, PrepareSettings(**settings))
 
 
 def refusal(capsys, *arguments):
@@ -38,6 +45,10 @@ def the_error(output):
     errors = [line for line in output.splitlines() if line.startswith("dbert: error: ")]
     assert len(errors) == 1, output
     return errors[0]
+
+
+def files_in(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 def free_port():

@@ -18,6 +18,7 @@ class Proxy(ThreadingHTTPServer):
     def __init__(self, upstream_port):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.upstream_port, self.stall_seconds, self.given = upstream_port, 1, Counter()
+        self.bytes_sent = 0
         self.choose = lambda method, path: None
         self.env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.server_port}"}
 
@@ -71,6 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
+            self.server.bytes_sent += len(content)
             self.wfile.write(content)
 
     def _reset(self):

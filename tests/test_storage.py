@@ -1,4 +1,3 @@
-import gzip
 import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -106,7 +105,7 @@ def test_a_refusal_is_waited_for_once_the_keys_are_known_to_be_right(scripted_s3
 @pytest.fixture
 def scripted_http(monkeypatch):
     """A URL of a gzipped file. Its server answers with the given statuses in turn, and then keeps to the last."""
-    statuses, body = [], gzip.compress(b"text")
+    statuses, body = [], b"text"
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -121,7 +120,7 @@ def scripted_http(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setattr(storage, "patience", Patience())
-        yield Location(f"http://127.0.0.1:{server.server_port}/a.txt.gz?token=secret"), statuses
+        yield Location(f"http://127.0.0.1:{server.server_port}/a.txt?token=secret"), statuses
         server.shutdown()
 
 

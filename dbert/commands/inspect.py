@@ -5,7 +5,8 @@ import os
 import sys
 
 from dbert.arguments import Parser
-from dbert.data.split import Split, Totals, find_splits, split_name
+from dbert.corpus.splits import split_name
+from dbert.data.split import Split, Totals, find_splits
 from dbert.errors import UserError
 from dbert.manifest import MANIFEST
 from dbert.storage import Location

@@ -1,37 +1,39 @@
-"""Tokenise files of dialogues into WebDataset shards."""
+"""Tokenise files of dialogues into WebDataset shards, and report what they hold."""
 
-from itertools import chain
-from typing import get_args
+import logging
+import sys
 
 from dbert.arguments import Parser, settings_from
-from dbert.corpus.layouts import Layout
-from dbert.corpus.read import read_dialogues
-from dbert.data.prepare import DEFAULT_TOKENIZER, PrepareSettings, prepare
+from dbert.corpus.read import Corpus
+from dbert.corpus.settings import ReadSettings
+from dbert.data.prepare import PrepareSettings, prepare
+from dbert.data.stored import DEFAULT_TOKENIZER
 from dbert.data.tokenizer import Tokenizer
 from dbert.storage import Location
+
+logger = logging.getLogger(__name__)
 
 
 def main(arguments: list[str]) -> None:
     parser = Parser(prog="dbert prepare", description=__doc__)
-    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="Files or URLs, plain, .gz, .bz2 or .xz.")
+    parser.add_argument(
+        "sources", nargs="+", metavar="SOURCE", help="Files, folders, globs or archives; paths or URLs."
+    )
     parser.add_argument("--out", required=True, metavar="URL", help="The data set's folder.")
     parser.add_argument(
         "--tokenizer",
         metavar="NAME|FOLDER",
         help=f"A BERT-style tokenizer. By default the data set's own, or {DEFAULT_TOKENIZER}.",
     )
-    parser.add_argument(
-        "--format",
-        choices=get_args(Layout),
-        help="The files' layout, by default detected. blocks: a turn a line, an empty line between dialogues. "
-        "The others have a dialogue a line. eou: __eou__ after each turn. jsonl: a list of strings. "
-        "tabs: a tab between turns.",
-    )
-    parser.add_argument("--encoding", default="utf-8", help="The files' text encoding.")
-    parser.add_class_arguments(PrepareSettings, skip={"overwrite"})
-    parser.add_argument("--overwrite", action="store_true", help="Replace a split that holds other dialogues.")
+    parser.add_settings(PrepareSettings)
+    parser.add_settings(ReadSettings)
     flags = parser.read_flags(arguments)
 
-    files = (read_dialogues(Location(source), flags.format, flags.encoding) for source in flags.sources)
+    settings = settings_from(flags, PrepareSettings)
+    corpus = Corpus([Location(source) for source in flags.sources], settings_from(flags, ReadSettings))
     tokenizer = Tokenizer.from_pretrained(flags.tokenizer) if flags.tokenizer else None
-    prepare(chain.from_iterable(files), Location(flags.out), tokenizer, settings_from(flags, PrepareSettings))
+    report = prepare(corpus.dialogues(), Location(flags.out), tokenizer, settings)
+    for line in report.lines(corpus.findings):
+        print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)
+    for warning in report.warnings():
+        logger.warning(warning)

@@ -1,63 +1,117 @@
-"""Tells a file's layout from its first lines, and refuses what it would misread."""
+"""Tells a text file's format from its first lines, and refuses what it would misread."""
 
 import re
-from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from dbert.corpus.layouts import END_OF_UTTERANCE, Layout
-from dbert.corpus.lines import Line
+from pydantic_core import from_json
+
+from dbert.corpus import names
+from dbert.corpus.files import is_prose
+from dbert.corpus.findings import NoDialogues, Reading, glimpse
+from dbert.corpus.plain import RULE
 from dbert.corpus.quoting import whole_rows
-from dbert.corpus.tables import sign_of_table
+from dbert.corpus.settings import Format
+from dbert.corpus.speakers import are_labelled
+from dbert.corpus.tables import DELIMITERS, Table
+from dbert.corpus.text import Line
+from dbert.corpus.values import END_OF_UTTERANCE, are_ids, is_id, share
 from dbert.errors import UserError
-from dbert.storage import Location
 
-_LIST_OF_STRINGS = re.compile(r'\[\s*(".*"\s*)?\]$')  # ["hello", "hi"]
-_PIECE_OF_JSON = re.compile(
-    r"[\[\]{},\s]+$"  # ],
-    r'|[\[{\s]*\{\s*"'  # [{"turns"
-    r'|\[\s*\[\s*"'  # [["hello"
-    r'|"[^"]*"\s*:'  # "train":
-    r'|.*"\]?,$'  # "hi"],
-)
+_START_OF_JSON = re.compile(r'\[\s*(\Z|["\[{\]]|null\s*,|-?\d[\d.]*\s*,)|\{\s*(\Z|["}])')  # and not [微笑] or [1] Hello
+_PIECE_OF_JSON = re.compile(r'[\[\]{},\s]+$|[\[{\s]*\{\s*"|\[\s*\[\s*"|"[^"]*"\s*:|.*"\]?,$')
 _DELIMITER_AFTER_TURN = re.compile(r'__eou__ *"?[,;|]', re.IGNORECASE)  # hi __eou__,greeting
-_WAY_OUT = "save it in a layout that dbert reads (see `dbert prepare --help`), or name its layout with --format"
+_TABLE_NAME = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
+_WAY_OUT = "name its format with --format if that is wrong (see `dbert prepare --help`)"
 
 
-def detect_layout(source: Location, head: Sequence[Line]) -> Layout:
-    rows = [row for row in whole_rows(head) if row.text]
-
-    def share(has_mark: Callable[[str], object]) -> float:
-        return sum(bool(has_mark(row.text)) for row in rows) / len(rows)
-
-    def refusal(finding: str) -> UserError:
-        return UserError(f"{source} {finding}; {_WAY_OUT}")
-
+def detect_format(head: list[Line], reading: Reading) -> Format:
+    rows = [text for _, text in whole_rows((number, text.strip()) for number, text in head) if text]
     if not rows:
-        raise UserError(f"{source} is empty")
-    if share(_LIST_OF_STRINGS.match) >= 0.5:
+        raise NoDialogues(f"{reading.name} is empty")
+    if is_prose(reading.name):
+        raise NoDialogues(f"{reading.name} is prose, by its name; {_WAY_OUT}")
+    if len(rows) > 1 and rows[0] not in "[{" and share(_is_json, rows) >= 0.5:
         return "jsonl"
-    if share(_PIECE_OF_JSON.match) >= 0.5:
-        raise refusal("is JSON, but not a list of strings a line")
-    if sign := sign_of_table(rows):
-        raise refusal(f"looks like a table: {sign}")
-    if share(END_OF_UTTERANCE.search) >= 0.5:
-        if share(_has_cell_beside_turns) >= 0.5:
-            raise refusal("looks like a table: its lines have other columns beside the turns")
-        if share(lambda text: END_OF_UTTERANCE.search(text, 0, len(text) - 1)) == 0 and len(rows) > 1:
-            raise refusal("has one turn a line, each with __eou__")
+    if _START_OF_JSON.match("\n".join(rows[:2])) or (len(rows) > 1 and share(_PIECE_OF_JSON.match, rows) >= 0.5):
+        return "json"
+    if table := find_table(head, reading):
+        return "tsv" if table.delimiter == "\t" else "csv"
+    refuse_labels_alone(head, reading)
+    _refuse_labels_beside_speech(rows, reading)
+    if share(END_OF_UTTERANCE.search, rows) >= 0.5:
+        if share(_has_cell_beside_turns, rows) >= 0.5:
+            raise UserError(f"{reading.name} has other columns beside its turns, and they make no table; {_WAY_OUT}")
+        if len(rows) > 1 and not any(END_OF_UTTERANCE.search(text, 0, len(text) - 1) for text in rows):
+            raise UserError(f"{reading.name} has one turn a line, each with __eou__; {_WAY_OUT}")
         return "eou"
-    if share(lambda text: "\t" in text) >= 0.5:
+    if share(lambda text: "\t" in text, rows) >= 0.5:
         return "tabs"
-    if not _has_gap_between_texts(head):
-        raise refusal("has no empty line, tab or __eou__ that would tell where a dialogue ends")
-    return "blocks"
+    if has_gaps(head) or any(map(RULE.fullmatch, rows)) or are_labelled(rows):
+        return "blocks"
+    raise NoDialogues(
+        f"{reading.name} has no empty line, tab or __eou__ that would tell where a dialogue ends; "
+        "if it is one dialogue with a turn a line, say --format blocks"
+    )
+
+
+def find_table(head: list[Line], reading: Reading) -> Table | None:
+    """The split with a header, or else with a column of labels. A file that is said to be a table needs neither."""
+    settings, is_named = reading.settings, is_named_as_table(reading.name)
+    delimiters = {"tsv": "\t", "csv": DELIMITERS[1:]}.get(settings.format or "", DELIMITERS)
+    is_asked = settings.format in ("csv", "tsv") or settings.names_columns
+    tables = [table for delimiter in delimiters if (table := Table.of(head, delimiter, is_named or is_asked))]
+    if with_header := [table for table in tables if table.header]:
+        return min(with_header, key=lambda table: (table.first_line, -table.width))
+    first = next(((number, text.strip('" ')) for number, text in head if text.strip()), (1, ""))
+    if (is_named or is_asked) and (first[1] in names.TURN_LIST or first[1] in names.TEXT):
+        return Table(",", 1, first[0], [first[1]], has_labels=False, is_ragged=False)
+    texts = [text for _, text in head if text.strip()]
+    for table in tables:
+        # Prose has commas too, but a space follows them.
+        unspaced = re.compile(rf"\{table.delimiter}(?! )")
+        splits = table.delimiter == "\t" or share(unspaced.search, [t for t in texts if table.delimiter in t]) >= 0.9
+        is_plain = table.delimiter == "\t" or share(END_OF_UTTERANCE.search, texts) >= 0.5
+        is_bare_csv = is_named and not is_plain and (splits or not has_gaps(head))
+        if is_asked or is_bare_csv or (table.has_labels and (splits or is_named)):
+            return table
+        if table.delimiter == "\t":
+            return None
+    return None
+
+
+def is_named_as_table(name: str) -> bool:
+    return bool(_TABLE_NAME.search(name))
+
+
+def has_gaps(head: list[Line]) -> bool:
+    numbers = [number for number, text in head if text.strip()]
+    return any(later > earlier + 1 for earlier, later in pairwise(numbers))
+
+
+def refuse_labels_alone(head: list[Line], reading: Reading) -> None:
+    """DailyDialog's archives have files of act and emotion labels, and MultiWOZ has lists of ids."""
+    texts = [text.strip() for _, text in head if text.strip()]
+    if texts and all(is_id(text[:100]) for text in texts) and not (has_gaps(head) or "__eou__" in texts[0]):
+        raise NoDialogues(f"{reading.name} holds numbers or ids, such as {glimpse(texts[0])}, and no speech")
+
+
+def _refuse_labels_beside_speech(rows: list[str], reading: Reading) -> None:
+    firsts, lasts = [re.split(r"[\s,;|]", row, maxsplit=1)[0] for row in rows], [row.split("\t")[-1] for row in rows]
+    for place, cells in (("start", firsts), ("end", lasts)):
+        if len(rows) > 1 and are_ids(cells) and not are_labelled(rows):
+            raise UserError(
+                f"{reading.name} has lines that {place} with ids or numbers, such as {glimpse(cells[0])}, which would "
+                f"be read as speech; take them out, or {_WAY_OUT}"
+            )
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return isinstance(from_json(text), list | dict)
+    except ValueError:
+        return False
 
 
 def _has_cell_beside_turns(text: str) -> bool:
     *turns, rest = END_OF_UTTERANCE.split(text)
     return "\t" in rest or any("\t" in turn.strip() for turn in turns) or bool(_DELIMITER_AFTER_TURN.search(text))
-
-
-def _has_gap_between_texts(lines: Sequence[Line]) -> bool:
-    numbers = [line.number for line in lines if line.text]
-    return any(later > earlier + 1 for earlier, later in pairwise(numbers))

@@ -1,38 +1,46 @@
-"""Undoes a spreadsheet's quoting. Not by `csv`, which would also take the quotes that a speaker typed."""
+"""Undoes a spreadsheet's quoting of tab-separated text. Not by `csv`, which would also take a speaker's own quotes."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
 
-from dbert.corpus.lines import MAX_DIALOGUE_CHARACTERS, Line
+from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS
+from dbert.corpus.text import Line
 
-_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')  # "She said ""no"""
+_INSIDE_CELL = re.compile(r'(?:[^"]++|"")*+')  # She said ""no""
+_QUOTED_CELL = re.compile(f'"{_INSIDE_CELL.pattern}"')
 _CELL = re.compile(rf"(?:^|\t)({_QUOTED_CELL.pattern}(?=\t|\Z)|[^\t]*)")
 _NEEDS_QUOTES = re.compile(r'["\t\n]')
-# The lines of a cell that has several. Without tabs, so that stray quotes cannot join two rows.
-_INSIDE_CELL = re.compile(r'(?:[^"\t]|"")*+')  # and so
-_OPENS_CELL = re.compile(rf'(?:^|\t)"{_INSIDE_CELL.pattern}\Z')  # Why?<TAB>"Because
-_CLOSES_CELL = re.compile(rf'{_INSIDE_CELL.pattern}"(?:\t|\Z)')  # it ends."<TAB>I see.
+# Why?<TAB>"Because, with the cells before it, so that a closing quote is not taken for an opening one
+_OPENS_CELL = re.compile(
+    rf'(?:{_QUOTED_CELL.pattern}\t|(?!"{_INSIDE_CELL.pattern}\Z)[^\t]*\t)*+"({_INSIDE_CELL.pattern})\Z'
+)
+_CLOSES_CELL = re.compile(rf'({_INSIDE_CELL.pattern})"(?:\t|\Z)')  # it ends."<TAB>I see.
 
 
-def whole_rows(lines: Iterable[Line]) -> Iterator[Line]:
-    """Joins the lines that a quoted cell spans. A quote that nothing closes is a speaker's."""
+def whole_rows(lines: Iterable[Line], is_row: Callable[[str], bool] = lambda text: "\t" in text) -> Iterator[Line]:
+    """Joins the lines that a quoted cell spans.
+
+    A quote that nothing closes is a speaker's. So are two quotes with a tab between them, in lines that are rows.
+    """
     held: list[Line] = []
-    characters = 0
-    for line in lines:
-        characters += len(line.text) + 1
-        if held and characters <= MAX_DIALOGUE_CHARACTERS:
-            if _INSIDE_CELL.fullmatch(line.text):
-                held.append(line)
+    opening, characters = "", 0
+    for number, text in lines:
+        characters += len(text) + 1
+        if held and characters <= MAX_RECORD_CHARACTERS:
+            if _INSIDE_CELL.fullmatch(text):
+                held.append((number, text))
                 continue
-            if _CLOSES_CELL.match(line.text):
-                line, held = replace(held[0], text="\n".join(part.text for part in [*held, line])), []
+            if closing := _CLOSES_CELL.match(text):
+                texts = [text for _, text in held]
+                has_tab = any("\t" in part for part in (opening, *texts[1:], closing[1]))
+                if not (has_tab and is_row(texts[0]) and is_row(text)):
+                    number, text, held = held[0][0], "\n".join([*texts, text]), []
         yield from held
-        if _OPENS_CELL.search(line.text):
-            held, characters = [line], len(line.text)
+        if opens := '"' in text and _OPENS_CELL.match(text):
+            held, opening, characters = [(number, text)], opens[1], len(text)
         else:
             held = []
-            yield line
+            yield number, text
     yield from held
 
 

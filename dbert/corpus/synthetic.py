@@ -6,8 +6,6 @@ Replies repeat a name, a dish or a city from earlier turns, so a model that igno
 import random
 from collections.abc import Iterator
 
-from dbert.corpus.layouts import Dialogue
-
 _CHOICES = {
     "name": ["ada", "ben", "cleo", "dev"],
     "dish": ["soup", "rice", "pizza", "curry"],
@@ -21,7 +19,7 @@ _FACTS = [
 _FAREWELL = ("goodbye", "see you {name}")
 
 
-def synthetic_dialogues(count: int, seed: int = 0) -> Iterator[Dialogue]:
+def synthetic_dialogues(count: int, seed: int = 0) -> Iterator[list[str]]:
     choose = random.Random(seed).choice
     for _ in range(count):
         slots = {slot: choose(words) for slot, words in _CHOICES.items()}

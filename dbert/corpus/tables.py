@@ -1,60 +1,149 @@
-"""Tells a table, whose header and labels would be read as speech, from plain dialogues."""
+"""Delimited text to rows. Tells a table, whose header and labels are no speech, from plain dialogues."""
 
+import csv
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count, takewhile, zip_longest
+from typing import Self
 
-from dbert.corpus.lines import Line
-from dbert.corpus.quoting import cells_of
+from dbert.corpus import names
+from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
+from dbert.corpus.findings import Reading
+from dbert.corpus.quoting import cells_of, whole_rows
+from dbert.corpus.records import Record
+from dbert.corpus.text import FLAW, Line
+from dbert.corpus.values import are_ids, filled, is_id, is_label, share
 
-_DELIMITER = re.compile(r"[,;|](?! )")  # 7,hello (in prose, a space follows)
-_COLUMN_NAME = re.compile(  # post, Dialogue_ID, Input Text, turn 2
-    r"(?:(?:id|index|dialog(?:ue)?|conv(?:ersation)?|session|turn|utterance|sentence|text|message|content|speaker|role"
-    r"|user|assistant|context|history|post|comment|response|reply|query|question|answer|prompt|completion|input|output"
-    r"|source|target|src|tgt|label|act|emotion|topic|问题?|回?答|回复|上文|下文)s?[ _]?\d*){1,2}",
-    re.IGNORECASE,
-)
-_WORD = re.compile(r"\w+:?", re.ASCII)  # Phoebe, USER:
-_ID = re.compile(r"(?=.*\d)(?:[\w.:/#-]+|[\d .,:/\[\]-]+)", re.ASCII)  # MUL0.json, user0_0, 0.5, 2024-01-02 10:00
-_ROWS_TO_FIND_A_HEADER_IN = 3  # a title may stand above it
+Row = tuple[int, list[str]]  # its first line, and its cells
+
+DELIMITERS = "\t,;|"
+_ROWS_TO_FIND_A_HEADER_IN = 8  # a title and notes may stand above it
 _ROWS_TO_JUDGE_WORDS = 4
 
-Rows = dict[int, list[str]]  # cells, by line number
+csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
 
 
-def sign_of_table(lines: Sequence[Line]) -> str | None:
-    """What gives the table away, if it is one. No line is empty."""
+@dataclass(frozen=True)
+class Table:
+    delimiter: str
+    width: int  # of most rows
+    first_line: int  # of the rows proper, or of the header
+    header: list[str] | None
+    has_labels: bool  # a column holds ids, speakers or the like
+    is_ragged: bool
 
-    def split_by(split: Callable[[str], list[str]]) -> Rows:
-        rows = {line.number: [cell.strip('"') for cell in split(line.text) if cell.strip('" ')] for line in lines}
-        return {number: cells for number, cells in rows.items() if len(cells) > 1}
+    @classmethod
+    def of(cls, head: list[Line], delimiter: str, may_have_any_header: bool) -> Self | None:
+        """None if the delimiter does not split the lines."""
+        rows = _sound_rows(head, delimiter)
+        if not rows or share(lambda row: len(row[1]) > 1, rows) < 0.5:
+            return None
+        width = Counter(len(cells) for _, cells in rows if len(cells) > 1).most_common(1)[0][0]
+        titles = list(takewhile(lambda row: len(filled(row[1])) < 2, rows[:_ROWS_TO_FIND_A_HEADER_IN]))
+        start = next((i for i, (_, cells) in enumerate(rows[:_ROWS_TO_FIND_A_HEADER_IN]) if _is_header(cells)), None)
+        if start is not None and not any(len(filled(cells)) >= width for _, cells in rows[:start]):
+            return cls(delimiter, len(rows[start][1]), rows[start][0], rows[start][1], True, is_ragged=False)
+        if not (rows := rows[len(titles) :]):
+            return None
+        (line, first), body = rows[0], [cells for _, cells in rows[1:]]
+        if _stands_out(first, body, may_have_any_header):
+            return cls(delimiter, len(first), line, first, True, is_ragged=False)
+        columns = [filled(column) for column in zip_longest(first, *body)]
+        has_labels = any(len(column) >= 0.9 * len(rows) and _are_labels(column) for column in columns)
+        return cls(delimiter, width, line, None, has_labels, is_ragged=len(set(columns[0])) == len(columns[0]))
 
-    for rows in (split_by(cells_of), split_by(_DELIMITER.split)):
-        for line in lines[:_ROWS_TO_FIND_A_HEADER_IN]:
-            if _is_header(rows.get(line.number, [])):
-                return f"line {line.number} names its columns"
-        if len(rows) >= len(lines) / 2:
-            last_column = [cells[-1] for cells in rows.values()]  # rows differ in length
-            for column in (*zip(*rows.values(), strict=False), last_column):
-                if _are_ids(column) or _are_names(column):
-                    return f"a column holds ids, speakers or labels, such as {column[0][:40]!r} in line {min(rows)}"
-    if _are_ids(first_words := [_DELIMITER.split(line.text.split()[0])[0] for line in lines]):
-        return f"its lines start with ids, such as {first_words[0][:40]!r} in line {lines[0].number}"
-    return None
+    def records(self, lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
+        keys, gaps = _keys_of(self.header) if self.header else None, 0
+        for number, cells in _rows(self._from_first_line(lines, reading), self.delimiter, self.width, reading):
+            if not any(map(str.strip, cells)):
+                gaps += 1
+            elif cells == self.header or any(FLAW in cell for cell in cells):  # joined files repeat their header
+                continue
+            elif not self.is_ragged and any(map(str.strip, cells[self.width :])):
+                reading.reject(number, f"it has {len(cells)} cells, and the table has {self.width} columns")
+            else:
+                yield Record(dict(zip(keys or map(str, count(1)), cells, strict=False)), number, (gaps,))
+
+    def _from_first_line(self, lines: Iterable[Line], reading: Reading) -> Iterator[Line]:
+        for number, text in lines:
+            if number >= self.first_line:
+                yield number, text
+            elif text.strip(DELIMITERS + ' "'):
+                reading.findings.leave_out("lines above a table", f"{reading.name}, line {number}, above the table")
+
+
+def _rows(lines: Iterable[Line], delimiter: str, width: int | None, reading: Reading | None) -> Iterator[Row]:
+    """A row that is not CSV is rejected; without a reading, it is passed over."""
+    if delimiter == "\t":
+        rows = whole_rows(lines, lambda text: text.count("\t") + 1 == width) if width else whole_rows(lines)
+        yield from ((number, cells_of(text)) for number, text in rows)
+        return
+    numbers: list[int] = []
+    characters = 0
+
+    def texts() -> Iterator[str]:
+        nonlocal characters
+        for number, text in lines:
+            numbers.append(number)
+            characters += len(text)
+            if reading and characters > MAX_RECORD_CHARACTERS:
+                raise reading.error(numbers[0], f"a quote is not closed, or {TOO_LONG}")
+            yield text + "\n"
+
+    reader = csv.reader(texts(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        numbers.clear()
+        characters = 0
+        try:
+            if (cells := next(reader, None)) is None:
+                return
+            yield numbers[0], cells
+        except csv.Error as error:
+            if reading and len(numbers) > 1:  # skipping it would lose the sound rows that it has swallowed
+                raise reading.error(numbers[0], f"a quote that opens here is not closed as in CSV ({error})") from error
+            if reading:
+                reading.reject(numbers[0], f"its quotes are not those of CSV ({error})")
+
+
+def _sound_rows(head: list[Line], delimiter: str) -> list[Row]:
+    rows = _rows(((number, text) for number, text in head if not re.match(r"#\s|sep=.$", text)), delimiter, None, None)
+    return [(number, cells) for number, cells in rows if filled(cells)]
 
 
 def _is_header(cells: list[str]) -> bool:
-    known = sum(bool(_COLUMN_NAME.fullmatch(cell.strip())) for cell in cells)
-    return known >= 2 or (known == 1 and all(map(_WORD.fullmatch, cells)))
+    known = [cell for cell in set(filled(cells)) if names.is_column_name(cell)]
+    telling = [cell for cell in known if not names.is_role(cell) and len(cell) > 1]  # "user,hello" is a row
+    if len(known) >= 2:
+        return bool(telling) or len(known) == len(filled(cells))
+    return bool(telling) and len(cells) > 1 and all(is_label(cell) and not is_id(cell) for cell in filled(cells))
 
 
-def _are_ids(column: Sequence[str]) -> bool:
-    return len(column) > 1 and _nearly_all_match(_ID, column)
+def _stands_out(first: list[str], body: list[list[str]], by_words_alone: bool) -> bool:
+    """A header with unusual names: words, above a column that they do not fit into."""
+    if len(body) < 2 or share(lambda cells: len(cells) == len(first), body) < 0.9:
+        return False
+    cells = filled(first)
+    if not all(len(cell) < 40 and re.fullmatch(r"[\w #/-]+", cell) for cell in cells) or len(set(cells)) < len(cells):
+        return False
+    columns = {cell.strip(): filled(column) for cell, *column in zip(first, *body, strict=False)}
+    if any(are_ids(column) and not is_id(cell) for cell, column in columns.items()):
+        return True
+    with suppress(StopIteration):
+        label, column = next((cell, column) for cell, column in columns.items() if _are_labels(column))
+        return all(map(is_label, cells)) and label not in column and not is_id(label)
+    return all(map(is_label, cells)) and (by_words_alone or any("_" in cell for cell in cells))
 
 
-def _are_names(column: Sequence[str]) -> bool:
-    has_few_values = len(set(column)) <= max(2, len(column) // 100)
-    return len(column) >= _ROWS_TO_JUDGE_WORDS and (has_few_values or _nearly_all_match(_WORD, column))
+def _are_labels(column: list[str]) -> bool:
+    are_words = len(column) >= _ROWS_TO_JUDGE_WORDS and share(is_label, column) >= 0.9
+    are_roles = share(lambda cell: len(cell) < 20 and names.is_role(cell), column) == 1
+    return len(column) > 1 and (are_ids(column) or are_roles or (are_words and len(set(column)) < len(column)))
 
 
-def _nearly_all_match(pattern: re.Pattern[str], column: Sequence[str]) -> bool:
-    return sum(bool(pattern.fullmatch(cell.strip())) for cell in column) >= 0.9 * len(column)
+def _keys_of(header: list[str]) -> list[str]:
+    """A column with no name, or with that of an earlier one, also gets its number."""
+    cells = [cell.strip() for cell in header]
+    return [cell if cell and cell not in cells[:index] else f"{cell}{index + 1}" for index, cell in enumerate(cells)]

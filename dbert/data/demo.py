@@ -1,5 +1,6 @@
 """The data set that the demo recipe brings with it."""
 
+from dbert.corpus.dialogue import Dialogue
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.prepare import PrepareSettings, prepare
 from dbert.data.split import Split
@@ -12,4 +13,4 @@ def ensure_demo_data(out: Location) -> None:
         return
     dialogues = list(synthetic_dialogues(4200))
     tokenizer = Tokenizer.of_whole_words(turn for dialogue in dialogues for turn in dialogue)
-    prepare(dialogues, out, tokenizer, PrepareSettings(holdout=200))
+    prepare(map(Dialogue, dialogues), out, tokenizer, PrepareSettings(holdout=200))

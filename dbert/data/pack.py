@@ -1,9 +1,10 @@
 """A pack: a few tokenised dialogues within a fixed budget of tokens. The unit of storage, order and work."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from enum import IntFlag
-from typing import Self
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from itertools import chain
+from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -12,6 +13,7 @@ from dbert.data.tokenizer import Tokenizer
 from dbert.manifest import Record
 
 SHORTEST_TURN = 3  # [CLS], a token, [SEP]
+_LONGEST_TOKEN = 100  # characters; WordPiece gives up on a longer word
 
 
 class Limits(Record):
@@ -24,23 +26,30 @@ class Limits(Record):
         return max(512, 2 * (self.context_turns + 1) * self.max_turn_tokens)
 
 
-class Flag(IntFlag):
+class Flag(IntEnum):
+    """Bits. Not an IntFlag, whose operators are too slow for each turn of a corpus."""
+
     REPLY = 1  # trained as a reply; without it, the turn is context only
     FIRST = 2  # no context reaches back past this turn
     REPEATED = 4  # a copy of a turn in the pack before, as context for the rest of its dialogue
     CUT = 8  # shortened to the limit, so its [SEP] does not mark the end of what was said
 
 
-@dataclass(frozen=True)
-class Turn:
+class Turn(NamedTuple):
     tokens: list[int]  # [CLS] ... [SEP]
     is_cut: bool = False
+    is_reply: bool = True  # unless it is its dialogue's first
 
-    @classmethod
-    def framed(cls, ids: list[int], tokenizer: Tokenizer, limits: Limits) -> Self:
-        room = limits.max_turn_tokens - 2
+
+def frame_turns(texts: Sequence[str], tokenizer: Tokenizer, limits: Limits) -> list[Turn]:
+    room, first, last = limits.max_turn_tokens - 2, tokenizer.cls_id, tokenizer.sep_id
+    most_characters = limits.max_turn_tokens * _LONGEST_TOKEN  # what lies beyond is not worth tokenising
+    encoded = tokenizer.encode([text[:most_characters] for text in texts])
+    return [
         # Text can be all characters that the tokenizer strips, such as joiners.
-        return cls([tokenizer.cls_id, *(ids[:room] or [tokenizer.unk_id]), tokenizer.sep_id], len(ids) > room)
+        Turn([first, *(ids[:room] or [tokenizer.unk_id]), last], len(ids) > room or len(text) > most_characters)
+        for text, ids in zip(texts, encoded, strict=True)
+    ]
 
 
 @dataclass(frozen=True)
@@ -50,12 +59,16 @@ class Pack:
     turn_flags: np.ndarray  # [turns]: a set of `Flag` each
 
     @classmethod
-    def of(cls, turns: Sequence[tuple[Turn, Flag]]) -> Self:
+    def of(cls, turns: Sequence[tuple[Turn, int]]) -> Self:
         return cls(
-            tokens=np.array([token for turn, _ in turns for token in turn.tokens]),
+            tokens=np.fromiter(chain.from_iterable(turn.tokens for turn, _ in turns), np.int64),
             turn_lengths=np.array([len(turn.tokens) for turn, _ in turns]),
             turn_flags=np.array([flags | Flag.CUT if turn.is_cut else flags for turn, flags in turns]),
         )
+
+    @classmethod
+    def joined(cls, packs: Sequence["Pack"]) -> Self:
+        return cls(*(np.concatenate([getattr(pack, field.name) for pack in packs]) for field in fields(cls)))
 
     def has(self, flag: Flag) -> np.ndarray:
         """[turns] bool"""
@@ -63,21 +76,23 @@ class Pack:
 
 
 def pack_dialogues(dialogues: Iterable[Sequence[Turn]], limits: Limits) -> Iterator[Pack]:
-    """Fills packs in order. A dialogue is cut in two only where its pack would otherwise stay a quarter empty."""
-    filled: list[tuple[Turn, Flag]] = []
-    room = limits.pack_tokens
+    """Fills packs in order. A dialogue is cut in two only where its pack would otherwise stay a quarter empty.
+
+    Each turn must be in some sample. Then so is one in each pack.
+    """
+    filled: list[tuple[Turn, int]] = []
+    budget = room = limits.pack_tokens
     for dialogue in dialogues:
-        too_tight_to_cut = room <= limits.pack_tokens // 4 or _size(dialogue[:2]) > room
-        if _size(dialogue) > room and too_tight_to_cut:
+        if _size(dialogue) > room and (room <= budget // 4 or _size(dialogue[:2]) > room):
             yield Pack.of(filled)
-            filled, room = [], limits.pack_tokens
+            filled, room = [], budget
         for index, turn in enumerate(dialogue):
             if len(turn.tokens) > room:
                 yield Pack.of(filled)
                 first, *rest = context = dialogue[max(0, index - limits.context_turns) : index]
                 filled = [(first, Flag.REPEATED | Flag.FIRST), *((earlier, Flag.REPEATED) for earlier in rest)]
-                room = limits.pack_tokens - _size(context)
-            filled.append((turn, Flag.REPLY if index else Flag.FIRST))
+                room = budget - _size(context)
+            filled.append((turn, Flag.FIRST if not index else Flag.REPLY if turn.is_reply else 0))
             room -= len(turn.tokens)
     if filled:
         yield Pack.of(filled)

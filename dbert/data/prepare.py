@@ -1,31 +1,32 @@
 """Dialogues to a published data set. Nothing is written until all input has been read and accepted."""
 
-import hashlib
 import logging
-import sqlite3
+import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import islice
-from tempfile import TemporaryFile
+from typing import Any
 
 from pydantic import ValidationError
 from tqdm import tqdm
 
-from dbert.corpus.layouts import Dialogue
+from dbert.corpus.dialogue import Dialogue
+from dbert.corpus.splits import split_name
 from dbert.data.draft import Draft
+from dbert.data.encoding import Encoder
 from dbert.data.pack import Limits
-from dbert.data.shuffle import shuffled
-from dbert.data.split import SPLITS, Split, split_name
+from dbert.data.report import Report, tally_replies
+from dbert.data.shuffle import Shuffle, chunks_of, dialogues_in
+from dbert.data.stored import Stored
 from dbert.data.tokenizer import Tokenizer
-from dbert.errors import DamagedError, UserError, one_line
-from dbert.manifest import MANIFEST
+from dbert.data.vocabulary import SMALLEST_VOCABULARY, sample_of
+from dbert.errors import UserError, one_line, require_positive
+from dbert.scratch import reporting_a_full_disk
 from dbert.storage import Location
 
 logger = logging.getLogger(__name__)
-
-DEFAULT_TOKENIZER = "bert-base-uncased"
-_WORRYING_UNKNOWN_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -33,152 +34,135 @@ class PrepareSettings:
     """What to make of the dialogues.
 
     Args:
-        split: train, validation (also val, valid or dev) or test.
+        split: train (the default), validation (also val, valid or dev) or test. Of a file with splits of its own,
+            only this one is taken.
         holdout: Dialogues to move to the validation split.
+        dedupe: Drop dialogues that repeat an earlier one of their split.
+        train_tokenizer: Build a WordPiece vocabulary of this size from the corpus, in place of --tokenizer.
         max_turn_tokens: Where a turn is cut, counting [CLS] and [SEP]. By default the data set's own, or 30.
         context_turns: Turns that a reply sees before it. By default the data set's own, or 7.
+        workers: Processes that tokenise. By default, one for each core.
         overwrite: Replace a split that holds other dialogues.
     """
 
-    split: str = "train"
+    split: str | None = None
     holdout: int = 0
+    dedupe: bool = False
+    train_tokenizer: int | None = None
     max_turn_tokens: int | None = None
     context_turns: int | None = None
+    workers: int | None = None
     overwrite: bool = False
 
-    @property
-    def splits(self) -> list[str]:
-        """In the order in which they take their dialogues."""
-        name = split_name(self.split)
+    def __post_init__(self) -> None:
+        require_positive(workers=self.workers)
         if self.holdout < 0:
             raise UserError(f"--holdout {self.holdout} is not a number of dialogues")
-        if self.holdout and name == "validation":
-            raise UserError(
-                "--holdout moves dialogues to the validation split, so it cannot go with --split validation"
-            )
-        return ["validation", name] if self.holdout else [name]
+        if self.default_split == "validation" and self.holdout:
+            raise UserError("--holdout moves dialogues to validation, so it cannot go with --split validation")
+        if self.train_tokenizer is not None and self.train_tokenizer < SMALLEST_VOCABULARY:
+            raise UserError(f"--train_tokenizer needs a size of {SMALLEST_VOCABULARY} or more, such as 8192")
+        try:
+            Limits(**self.asked_limits)
+        except ValidationError as error:
+            raise UserError(f"--{one_line(error)}") from error
+
+    @property
+    def default_split(self) -> str:
+        return split_name(self.split or "train")
+
+    @property
+    def asked_limits(self) -> dict[str, int]:
+        return {name: value for name in Limits.model_fields if (value := getattr(self, name)) is not None}
 
 
 def prepare(
     dialogues: Iterable[Dialogue], out: Location, tokenizer: Tokenizer | None, settings: PrepareSettings
-) -> None:
-    names = settings.splits
-    stored = _readable_splits(out, needed=[] if settings.overwrite else names)
-    _keep_holdout_apart(stored.get("validation"), names)
-    staying = [split for name, split in stored.items() if not (settings.overwrite and name in names)]
-    tokenizer = _choose_tokenizer(tokenizer, list(stored.values()), staying)
-    limits = _choose_limits(settings, list(stored.values()), staying)
-
-    with _reporting_a_full_disk(), ExitStack() as stack:
-        count, remaining = stack.enter_context(shuffled(_with_progress(dialogues, "reading")))
-        if settings.holdout >= count:
-            raise UserError(f"--holdout {settings.holdout} would take all {count:,} dialogues; hold out fewer")
-        sizes = [settings.holdout, count - settings.holdout] if settings.holdout else [count]
-        drafts = [
-            Draft(
-                name,
-                _with_progress(islice(remaining, size), f"tokenising {name}", size),
-                tokenizer,
-                limits,
-                scratch=stack.enter_context(TemporaryFile()),
-                held_out_from=names[-1] if name != names[-1] else None,
-            )
-            for name, size in zip(names, sizes, strict=True)
-        ]
-        for draft in drafts:
-            if (old := stored.get(draft.name)) and old.manifest != draft.manifest and not settings.overwrite:
-                raise UserError(f"{old.folder} already holds other dialogues; choose another --out, or --overwrite")
-        for draft in drafts:
-            _publish(draft, out / draft.name, stored.get(draft.name), settings.overwrite)
-            _report(draft)
-
-
-def _readable_splits(out: Location, needed: list[str]) -> dict[str, Split]:
-    """Passes over other damaged manifests, or two of them would each block the other's repair."""
-    splits = {}
-    for name in SPLITS:
-        try:
-            if split := Split.find(out, name):
-                splits[name] = split
-        except DamagedError:
-            if name in needed:
-                raise
-            logger.warning("%s is damaged, so the tokenizer and limits in it are ignored", out / name / MANIFEST)
-    return splits
-
-
-def _keep_holdout_apart(validation: Split | None, names: list[str]) -> None:
-    if validation and names == [validation.manifest.held_out_from]:
-        raise UserError(
-            f"{validation.folder} was held out from {names[0]}, and its dialogues could now end up in both; "
-            f"add --holdout {validation.manifest.totals.dialogues}, or first replace or delete that split"
+) -> Report:
+    if tokenizer and settings.train_tokenizer:
+        raise UserError("give --tokenizer or --train_tokenizer, not both")
+    out.children()  # a wrong URL or key should show before the corpus is read
+    report = Report()
+    with reporting_a_full_disk(), ExitStack() as stack:
+        wanted = _progress(_of_asked_split(dialogues, settings, report.dropped), "reading")
+        shuffle = stack.enter_context(closing(Shuffle(wanted, settings.default_split, settings.dedupe)))
+        report.count_repeats(shuffle.repeats, settings.dedupe)
+        sizes = _sizes_of_splits(shuffle, settings)
+        stored = Stored(out, sizes, settings.overwrite)
+        limits = stored.limits(settings.asked_limits)
+        tokenizer, training = (
+            stored.trained_tokenizer(settings.train_tokenizer, lambda: _sample_of_text(shuffle))
+            if settings.train_tokenizer
+            else stored.tokenizer(tokenizer)
         )
+        encoder, workers = Encoder(tokenizer, limits), settings.workers or len(os.sched_getaffinity(0))
+
+        drafts = {}
+        orders = {name: shuffle.of(name) for name in shuffle.sizes}
+        for name, size in sizes.items():
+            held_out_from = settings.default_split if settings.holdout and name == "validation" else None
+            own = _progress(islice(orders[held_out_from or name], size), f"tokenising {name}", size)
+            chunks = tally_replies(chunks_of(own), report.replies.setdefault(name, Counter()))
+            parts = encoder.encode_all(chunks, keeps_text=name != "train", workers=workers)
+            drafts[name] = stack.enter_context(Draft(parts, encoder, held_out_from, training))
+        _publish(drafts, out, stored, settings.overwrite)
+        report.describe(drafts, stored.splits)
+    return report
 
 
-def _choose_tokenizer(asked: Tokenizer | None, stored: list[Split], staying: list[Split]) -> Tokenizer:
-    if asked and not staying:
-        return asked
-    for split in stored:
-        with suppress(DamagedError):  # each split has a copy
-            if asked and not asked.encodes_like(split.tokenizer):
-                raise UserError(
-                    f"{staying[0].folder} was made with another tokenizer; drop --tokenizer, or change --out"
-                )
-            return split.tokenizer
-    if not asked:
-        logger.info("No --tokenizer was given, so it is %s", DEFAULT_TOKENIZER)
-    tokenizer = asked or Tokenizer.from_pretrained(DEFAULT_TOKENIZER)
-    if stored and hashlib.sha256(tokenizer.definition).hexdigest() != stored[0].manifest.tokenizer.sha256:
-        raise UserError(
-            f"{stored[0].folder} was made with another tokenizer, whose file is missing or damaged; "
-            "name it with --tokenizer, or change --out"
-        )
-    return tokenizer
+def _of_asked_split(
+    dialogues: Iterable[Dialogue], settings: PrepareSettings, dropped: Counter[str]
+) -> Iterator[Dialogue]:
+    asked = split_name(settings.split) if settings.split else None
+    for dialogue in dialogues:
+        if asked and dialogue.split not in (None, asked):
+            dropped[f"dialogues of the input's own {dialogue.split} split"] += 1
+        else:
+            yield dialogue
 
 
-def _choose_limits(settings: PrepareSettings, stored: list[Split], staying: list[Split]) -> Limits:
-    usual = stored[0].manifest.limits if stored else Limits()
-    asked = {name: value for name in Limits.model_fields if (value := getattr(settings, name)) is not None}
-    try:
-        limits = Limits(**usual.model_dump() | asked)
-    except ValidationError as error:
-        raise UserError(f"--{one_line(error)}") from error
-    if staying and limits != usual:
-        raise UserError(f"{staying[0].folder} was made with {usual}, not {limits}; keep those, or change --out")
-    return limits
+def _sizes_of_splits(shuffle: Shuffle, settings: PrepareSettings) -> dict[str, int]:
+    """In the order in which they take their dialogues."""
+    sizes, name = shuffle.sizes, settings.default_split
+    if not sizes:
+        raise UserError(f"the input has splits of its own, and {name} is not among them; drop --split")
+    if not settings.holdout:
+        return sizes
+    if "validation" in sizes:
+        raise UserError("the input has a validation split of its own; drop --holdout, or add --split train")
+    if settings.holdout >= sizes.get(name, 0):
+        raise UserError(f"--holdout {settings.holdout} would take all {sizes.get(name, 0):,} dialogues; hold out fewer")
+    return {"validation": settings.holdout} | sizes | {name: sizes[name] - settings.holdout}
 
 
-@contextmanager
-def _reporting_a_full_disk() -> Iterator[None]:
-    """Sources and `--out` report their own errors, which leaves the temporary files."""
-    try:
-        yield
-    except (OSError, sqlite3.OperationalError) as error:
-        raise UserError(
-            f"cannot write temporary files: {one_line(error)}; "
-            "set $TMPDIR to a folder with room for the text and the shards together"
-        ) from error
+def _sample_of_text(shuffle: Shuffle) -> list[str]:
+    chunks = chunks_of(shuffle.of(next(iter(shuffle.sizes))))  # train, if there is one
+    return sample_of(text for chunk in chunks for dialogue in dialogues_in(chunk) for text in dialogue.turns)
 
 
-def _publish(draft: Draft, folder: Location, old: Split | None, overwrite: bool) -> None:
-    if old and not overwrite:
-        if draft.is_whole_in(folder):
-            logger.info("%s already holds these dialogues", folder)
-            return
-        logger.warning("%s has missing or damaged files, so it is written again", folder)
-    draft.publish(folder)
-    if overwrite:
-        draft.clear_older_files(folder)
+def _publish(drafts: dict[str, Draft], out: Location, stored: Stored, overwrite: bool) -> None:
+    """All files, and then all manifests in quick succession. Only then does anything old go."""
+    unchanged = {
+        name for name, old in stored.splits.items() if name in drafts and old.manifest == drafts[name].manifest
+    }
+    for name in drafts:
+        if name in stored.splits and name not in unchanged and not overwrite:
+            raise UserError(f"{out / name} already holds other dialogues; choose another --out, or --overwrite")
+    new = {}
+    for name, draft in drafts.items():
+        if name in unchanged and draft.is_whole_in(out / name):
+            logger.info("%s already holds these dialogues", out / name)
+            continue
+        if name in unchanged:
+            logger.warning("%s has missing or damaged files, so it is written again", out / name)
+        new[name] = draft
+        for file, content in _progress(draft.files(), f"writing {name}", len(draft.manifest.file_names), " files"):
+            (out / name / file).publish(content)
+    for name, draft in new.items():
+        draft.manifest.publish(out / name)
+    for name, draft in (drafts if overwrite else new).items():
+        draft.clear_older_files(out / name)
 
 
-def _report(draft: Draft) -> None:
-    totals = ", ".join(f"{count:,} {name}" for name, count in draft.manifest.totals)
-    logger.info(
-        f"{draft.name}: {totals}; {draft.cut_share:.1%} of turns cut, {draft.unknown_share:.1%} of tokens unknown"
-    )
-    if draft.unknown_share > _WORRYING_UNKNOWN_SHARE:
-        logger.warning(f"{draft.unknown_share:.0%} of the tokens are [UNK]: does --tokenizer suit this language?")
-
-
-def _with_progress(dialogues: Iterable[Dialogue], doing: str, total: int | None = None) -> Iterable[Dialogue]:
-    return tqdm(dialogues, desc=doing, total=total, unit=" dialogues", leave=False, disable=None, delay=1)
+def _progress(items: Iterable[Any], doing: str, total: int | None = None, unit: str = " dialogues") -> Iterable[Any]:
+    return tqdm(items, desc=doing, total=total, unit=unit, leave=False, disable=None, delay=1)

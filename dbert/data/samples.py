@@ -22,11 +22,7 @@ class Samples:
 
     @classmethod
     def of(cls, packs: Sequence[Pack], context_turns: int) -> Self:
-        turns = Pack(
-            tokens=np.concatenate([pack.tokens for pack in packs]),
-            turn_lengths=np.concatenate([pack.turn_lengths for pack in packs]),
-            turn_flags=np.concatenate([pack.turn_flags for pack in packs]),
-        )
+        turns = Pack.joined(packs)
         replies = np.flatnonzero(turns.has(Flag.REPLY))
         firsts = np.flatnonzero(turns.has(Flag.FIRST))
         context_starts = np.maximum(firsts[np.searchsorted(firsts, replies) - 1], replies - context_turns)

@@ -8,13 +8,12 @@ import hashlib
 import io
 import tarfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import fields
 
 import numpy as np
 from pydantic import PositiveInt
-from webdataset.tariterators import tar_file_iterator
-from webdataset.writer import TarWriter
 
 from dbert.data.pack import SHORTEST_TURN, Pack
 from dbert.errors import DamagedError
@@ -23,6 +22,7 @@ from dbert.storage import Location
 
 WAY_OUT = "restore it, or run `dbert prepare --overwrite` again"
 _CRC_BYTES = 4
+_END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
 
 
 class Shard(Record):
@@ -31,7 +31,7 @@ class Shard(Record):
     size: PositiveInt
 
     def key(self, index: int) -> str:
-        return _key(self.name, index)
+        return f"{self.name.removesuffix('.tar')}-{index:06d}"
 
 
 class ShardFormat:
@@ -50,21 +50,40 @@ class ShardFormat:
         self._npy_header = npy.getvalue()[: -self.record.itemsize]
         self.member_size = tarfile.BLOCKSIZE * (1 + -(-npy.tell() // tarfile.BLOCKSIZE))
 
-    def encode(self, pack: Pack) -> bytes:
-        """A pack's record, short of its CRC, which depends on where it will lie."""
-        record = np.zeros((), self.record)
-        for field, values in vars(pack).items():
-            record[field][: len(values)] = values
-        return record.tobytes()[:-_CRC_BYTES]
+    def encode(self, packs: Sequence[Pack]) -> bytes:
+        """Their records, with no CRC yet, since that depends on where each will lie."""
+        records = np.zeros(len(packs), self.record)
+        for field in fields(Pack):
+            for row, pack in zip(records[field.name], packs, strict=True):
+                values = getattr(pack, field.name)
+                row[: len(values)] = values
+        return records.tobytes()
 
-    def write(self, records: list[bytes]) -> tuple[Shard, bytes]:
-        name = f"shard-{hashlib.sha256(b''.join(records)).hexdigest()[:16]}.tar"
-        tar = io.BytesIO()
-        with TarWriter(tar, encoder=False, mtime=0, user="dbert", group="dbert") as writer:
-            for index, record in enumerate(records):
-                key, body = _key(name, index), self._npy_header + record
-                writer.write({"__key__": key, "npy": body + _crc(key, body)})
-        return Shard(name=name, packs=len(records), size=tar.tell()), tar.getvalue()
+    def decode(self, records: bytes) -> Iterator[Pack]:
+        array = np.frombuffer(records, self.record)
+        lengths = array["turn_lengths"].astype(np.int64)
+        sizes = zip(lengths.sum(1).tolist(), np.count_nonzero(lengths, axis=1).tolist(), strict=True)
+        for tokens, own_lengths, flags, (size, turns) in zip(
+            array["tokens"], lengths, array["turn_flags"], sizes, strict=True
+        ):
+            yield Pack(tokens[:size].astype(np.int64), own_lengths[:turns], flags[:turns])
+
+    def describe(self, records: bytes) -> Shard:
+        packs = len(records) // self.record.itemsize
+        name = f"shard-{hashlib.sha256(records).hexdigest()[:16]}.tar"
+        return Shard(name=name, packs=packs, size=packs * self.member_size + len(_END_OF_TAR))
+
+    def tar(self, shard: Shard, records: bytes) -> bytes:
+        """Joined here from tarfile's headers, in a fifth of the time that a writer of any tar takes."""
+        parts, size = [], self.record.itemsize
+        header = tarfile.TarInfo()
+        header.size = len(self._npy_header) + size
+        padding = bytes(-header.size % tarfile.BLOCKSIZE)
+        for index in range(shard.packs):
+            key, body = shard.key(index), self._npy_header + records[index * size : (index + 1) * size - _CRC_BYTES]
+            header.name = f"{key}.npy"
+            parts += [header.tobuf(tarfile.USTAR_FORMAT), body, _crc(key, body), padding]
+        return b"".join([*parts, _END_OF_TAR])
 
     def read(self, folder: Location, shard: Shard, indices: range) -> list[Pack]:
         file = folder / shard.name
@@ -72,23 +91,22 @@ class ShardFormat:
             content = file.read(indices.start * self.member_size, indices.stop * self.member_size)
         except FileNotFoundError:
             content = b""  # `check_shard_size` says which it is, missing or cut
-        packs = list(self._sound_packs(content, map(shard.key, indices)))
+        packs = list(self.decode(b"".join(self._sound_records(content, map(shard.key, indices)))))
         if len(packs) < len(indices):
             check_shard_size(folder, shard)
             raise DamagedError(f"{file} is damaged: pack {indices[len(packs)]} fails its checksum; {WAY_OUT}")
         return packs
 
-    def _sound_packs(self, content: bytes, keys: Iterable[str]) -> Iterator[Pack]:
+    def _sound_records(self, content: bytes, keys: Iterable[str]) -> Iterator[bytes]:
         """Stops at the first member that is not the pack expected there."""
+        from webdataset.tariterators import tar_file_iterator  # it imports torch, which `prepare`'s workers are spared
+
         with suppress(tarfile.TarError):
             for key, member in zip(keys, tar_file_iterator(io.BytesIO(content)), strict=False):
                 npy = member["data"]
                 if npy[-_CRC_BYTES:] != _crc(key, npy[:-_CRC_BYTES]):
                     return
-                record = np.frombuffer(npy[-self.record.itemsize :], self.record)[0]
-                turns = np.count_nonzero(record["turn_lengths"])
-                lengths = record["turn_lengths"][:turns].astype(np.int64)
-                yield Pack(record["tokens"][: lengths.sum()].astype(np.int64), lengths, record["turn_flags"][:turns])
+                yield npy[-self.record.itemsize :]
 
 
 def check_shard_size(folder: Location, shard: Shard) -> None:
@@ -96,10 +114,6 @@ def check_shard_size(folder: Location, shard: Shard) -> None:
         check_size(folder / shard.name, shard.size)
     except DamagedError as damage:
         raise DamagedError(f"{damage}; {WAY_OUT}") from None
-
-
-def _key(shard_name: str, index: int) -> str:
-    return f"{shard_name.removesuffix('.tar')}-{index:06d}"
 
 
 def _crc(key: str, body: bytes) -> bytes:

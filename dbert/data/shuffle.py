@@ -1,24 +1,62 @@
 """Shuffles a whole corpus in bounded memory. Corpora come sorted by topic, and training only permutes shards."""
 
 import hashlib
-import json
-import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
 
-from dbert.corpus.layouts import Dialogue
+from pydantic_core import from_json, to_json
+
+from dbert.corpus.dialogue import Dialogue
+from dbert.corpus.splits import SPLITS
+from dbert.scratch import scratch_database
+
+Chunk = list[bytes]  # dialogues as they were spilt, which a worker can be sent at little cost
+
+_CHUNK_BYTES = 2**20
 
 
-@contextmanager
-def shuffled(dialogues: Iterable[Dialogue]) -> Iterator[tuple[int, Iterator[Dialogue]]]:
-    """The number of dialogues, and the dialogues in an order that depends on that number alone."""
-    # A database with no name is a temporary file that outlives nothing, and SQLite's ORDER BY is an external sort.
-    with closing(sqlite3.connect("")) as database:
-        database.execute("CREATE TABLE dialogues (place BLOB, turns TEXT)")
+class Shuffle:
+    """Each split's order depends on its dialogues' places in the input alone."""
+
+    def __init__(self, dialogues: Iterable[Dialogue], default_split: str, dedupe: bool) -> None:
+        self._database, self._dedupe = scratch_database(), dedupe
+        self._database.execute("CREATE TABLE dialogues (split INTEGER, place INTEGER, dialogue BLOB)")
+        numbers = {name: number for number, name in enumerate(SPLITS)}
         rows = (
-            (hashlib.blake2b(index.to_bytes(8), digest_size=8).digest(), json.dumps(turns, ensure_ascii=False))
-            for index, turns in enumerate(dialogues)
+            (numbers[split or default_split], _place_of(index), to_json((turns, context_only)))
+            for index, (turns, context_only, split) in enumerate(dialogues)
         )
-        count = database.executemany("INSERT INTO dialogues VALUES (?, ?)", rows).rowcount
-        ordered = database.execute("SELECT turns FROM dialogues ORDER BY place, rowid")
-        yield count, (json.loads(turns) for (turns,) in ordered)
+        self._database.executemany("INSERT INTO dialogues VALUES (?, ?, ?)", rows)
+        counts = self._database.execute(
+            "SELECT split, count(*), sum(copies) FROM "
+            "(SELECT split, count(*) AS copies FROM dialogues GROUP BY split, dialogue) GROUP BY split"
+        ).fetchall()
+        self.sizes = {SPLITS[split]: distinct if dedupe else total for split, distinct, total in counts}
+        self.repeats = sum(total - distinct for _, distinct, total in counts)
+
+    def of(self, split: str) -> Iterator[bytes]:
+        order = "GROUP BY dialogue ORDER BY min(place), dialogue" if self._dedupe else "ORDER BY place, rowid"
+        rows = self._database.execute(f"SELECT dialogue FROM dialogues WHERE split = ? {order}", [SPLITS.index(split)])
+        return (dialogue for (dialogue,) in rows)
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def chunks_of(dialogues: Iterable[bytes]) -> Iterator[Chunk]:
+    """Cut by size alone, so that the number of workers changes nothing."""
+    chunk, size = [], 0
+    for dialogue in dialogues:
+        chunk.append(dialogue)
+        if (size := size + len(dialogue)) >= _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def dialogues_in(chunk: Chunk) -> list[Dialogue]:
+    return [Dialogue(turns, tuple(context_only)) for turns, context_only in from_json(b"[%b]" % b",".join(chunk))]
+
+
+def _place_of(index: int) -> int:
+    return int.from_bytes(hashlib.blake2b(index.to_bytes(8), digest_size=8).digest()) - 2**63

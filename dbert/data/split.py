@@ -11,22 +11,14 @@ from typing import Self
 
 from pydantic import PositiveInt, model_validator
 
+from dbert.corpus.splits import SPLITS
 from dbert.data.pack import Limits, Pack, unpack_dialogues
 from dbert.data.shard import WAY_OUT, Shard, ShardFormat, check_shard_size
 from dbert.data.tokenizer import Tokenizer
+from dbert.data.vocabulary import Training
 from dbert.errors import DamagedError, UserError
 from dbert.manifest import MANIFEST, Manifest, Record, StoredFile
 from dbert.storage import Location
-
-SPLITS = ("train", "validation", "test")
-_OTHER_SPELLINGS = {"val": "validation", "valid": "validation", "dev": "validation"}
-
-
-def split_name(spelling: str) -> str:
-    name = _OTHER_SPELLINGS.get(spelling.lower(), spelling.lower())
-    if name not in SPLITS:
-        raise UserError(f"--split {spelling} is not one of {', '.join(SPLITS)}")
-    return name
 
 
 class Totals(Record):
@@ -54,9 +46,10 @@ class SplitManifest(Manifest):
     totals: Totals
     limits: Limits
     tokenizer: StoredFile
-    references: StoredFile | None  # the raw text, a JSON list of turns a line, in the packs' order; not for train
+    references: list[StoredFile]  # the raw text, a JSON list of turns a line, in the packs' order; not for train
     shards: list[Shard]
     held_out_from: str | None = None  # the split whose input `--holdout` drew these dialogues from
+    tokenizer_training: Training | None = None
 
     @model_validator(mode="after")
     def _check_packs(self) -> Self:
@@ -72,7 +65,7 @@ class SplitManifest(Manifest):
 
     @property
     def file_names(self) -> set[str]:
-        return {file.name for file in (self.tokenizer, self.references, *self.shards) if file}
+        return {file.name for file in (self.tokenizer, *self.references)} | {shard.name for shard in self.shards}
 
 
 @dataclass(frozen=True)
@@ -137,10 +130,12 @@ class Split:
 
     def dialogues(self) -> Iterator[list[str]]:
         """The raw text where the split keeps it, and otherwise decoded tokens."""
-        if references := self.manifest.references:
+        if not self.manifest.references:
+            yield from ([self.tokenizer.decode(turn) for turn in turns] for turns in unpack_dialogues(self.packs()))
+        for file in self.manifest.references:
             with _naming_the_way_out():
-                return map(json.loads, references.read(self.folder).splitlines())
-        return ([self.tokenizer.decode(turn) for turn in turns] for turns in unpack_dialogues(self.packs()))
+                lines = file.read(self.folder).splitlines()
+            yield from map(json.loads, lines)
 
 
 @contextmanager

@@ -1,12 +1,16 @@
 """The tokenizer that is stored with a data set, and travels on to checkpoints and models."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
 import tokenizers
 
+from dbert.data.normalising import IDEOGRAPHS, SPACED_OUT, closes_up, fitted, works_word_by_word
 from dbert.errors import UserError, one_line
 
 SPECIAL_TOKENS = {
@@ -16,6 +20,10 @@ SPECIAL_TOKENS = {
     "sep_token": "[SEP]",
     "mask_token": "[MASK]",
 }
+
+_WORDS = re.compile(f"[{IDEOGRAPHS}]|[^ {IDEOGRAPHS}]+")
+_SPACED_OUT = re.compile(SPACED_OUT)
+_WORDS_REMEMBERED = 2**16
 
 
 class Tokenizer:
@@ -30,6 +38,9 @@ class Tokenizer:
         ids: dict[str, int] = self._backend.get_vocab()
         self.vocab_size = max(ids.values()) + 1
         self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = (ids[t] for t in SPECIAL_TOKENS.values())
+        parts = json.loads(self._backend.to_str())
+        self._works_word_by_word, self._closes_up = works_word_by_word(parts), closes_up(parts)
+        self._ids_of = lru_cache(_WORDS_REMEMBERED)(self._encode_whole)
 
     @classmethod
     def from_pretrained(cls, name_or_folder: str) -> Self:
@@ -46,7 +57,7 @@ class Tokenizer:
             raise UserError(f"--tokenizer {name_or_folder} lacks {', '.join(missing)}; use a BERT-style tokenizer")
         if len(vocabulary) == len(SPECIAL_TOKENS):
             raise UserError(f"--tokenizer {name_or_folder} has no vocabulary: it needs tokenizer.json or vocab.txt")
-        return cls(pretrained.backend_tokenizer.to_str().encode())
+        return cls(fitted(pretrained.backend_tokenizer).to_str().encode())
 
     @classmethod
     def of_whole_words(cls, texts: Iterable[str]) -> Self:
@@ -57,8 +68,15 @@ class Tokenizer:
         return cls(tokenizers.BertWordPieceTokenizer(vocabulary).to_str().encode())
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """Without `[CLS]` and `[SEP]`."""
-        return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
+        """Without `[CLS]` and `[SEP]`. Words come again and again, and looking one up is ten times as fast."""
+        if not self._works_word_by_word:
+            return list(map(self._encode_whole, texts))
+        if self._closes_up:
+            texts = [text.replace(" ", "") if _SPACED_OUT.fullmatch(text) else text for text in texts]
+        return [list(chain.from_iterable(map(self._ids_of, _WORDS.findall(text)))) for text in texts]
+
+    def _encode_whole(self, text: str) -> list[int]:
+        return self._backend.encode(text, add_special_tokens=False).ids
 
     def decode(self, ids: Iterable[int]) -> str:
         frame = (self.pad_id, self.cls_id, self.sep_id)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dbert.data.pack import Limits, Turn
+from dbert.data.pack import Limits, frame_turns
 from dbert.data.tokenizer import Tokenizer
 from dbert.model.dialogbert import DialogBert
 
@@ -15,8 +15,7 @@ def pad_contexts(contexts: Sequence[Sequence[str]], tokenizer: Tokenizer, limits
     input_ids = torch.full((len(contexts), limits.context_turns, limits.max_turn_tokens), tokenizer.pad_id)
     mask = torch.zeros_like(input_ids)
     for row, context in enumerate(contexts):
-        for place, ids in enumerate(tokenizer.encode(context[-limits.context_turns :])):
-            tokens = Turn.framed(ids, tokenizer, limits).tokens
+        for place, (tokens, *_) in enumerate(frame_turns(context[-limits.context_turns :], tokenizer, limits)):
             input_ids[row, place, : len(tokens)] = torch.tensor(tokens)
             mask[row, place, : len(tokens)] = 1
     return input_ids, mask

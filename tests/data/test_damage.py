@@ -4,16 +4,16 @@ import random
 import pytest
 
 from dbert.corpus.synthetic import synthetic_dialogues
-from dbert.data.prepare import PrepareSettings, prepare
 from dbert.data.split import Span, Split
 from dbert.errors import UserError
 from dbert.storage import Location
+from tests.harness import prepared
 
 MEMBER = 2560  # bytes that a pack takes in a shard, at the default limits
 
 
-def prepared(folder, tokenizer):
-    prepare(synthetic_dialogues(1600), folder, tokenizer, PrepareSettings())
+def stored(folder, tokenizer):
+    prepared(synthetic_dialogues(1600), folder, tokenizer)
     return Split.open(folder, "train")
 
 
@@ -22,7 +22,7 @@ def flipped(content, offset):
 
 
 def test_each_kind_of_damage_is_named_when_the_pack_is_read(folder, tokenizer):
-    split = prepared(folder, tokenizer)
+    split = stored(folder, tokenizer)
     shard, other = split.manifest.shards[-1], split.manifest.shards[-2]
     file = split.folder / shard.name
     sound = file.read()
@@ -44,7 +44,7 @@ def test_each_kind_of_damage_is_named_when_the_pack_is_read(folder, tokenizer):
 
 
 def test_no_flipped_bit_changes_what_is_read_in_silence(tmp_path, tokenizer):
-    split = prepared(Location(str(tmp_path)), tokenizer)
+    split = stored(Location(str(tmp_path)), tokenizer)
     shard = split.manifest.shards[0]
     file, span = tmp_path / "train" / shard.name, Span(shard, range(2))
     sound, expected, refusals = file.read_bytes(), [vars(pack) for pack in split.read(span)], 0

@@ -1,9 +1,15 @@
+from itertools import count, islice
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic_core import to_json
 
-from dbert.data.pack import Limits, Turn, pack_dialogues, unpack_dialogues
+from dbert.corpus.dialogue import Dialogue
+from dbert.data.encoding import Encoder
+from dbert.data.pack import Limits, Turn, frame_turns, pack_dialogues, unpack_dialogues
 from dbert.data.samples import Samples
+from dbert.data.tokenizer import Tokenizer
 
 
 @st.composite
@@ -38,11 +44,38 @@ def test_packing_keeps_every_sample_once_with_its_whole_context(corpus):
     assert all(limits.pack_tokens - len(pack.tokens) <= most_room for pack in packs[:-1])
 
 
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(st.lists(st.sampled_from([False, False, False, True]), max_size=50), min_size=1), st.integers(1, 3))
+def test_one_speakers_replies_keep_their_contexts_and_every_pack_has_one(are_replies, context_turns):
+    words = (f"w{number}" for number in count())
+    dialogues = [
+        Dialogue(list(islice(words, len(flags) + 2)), tuple(i + 2 for i, is_reply in enumerate(flags) if not is_reply))
+        for flags in are_replies
+    ]
+    tokenizer = Tokenizer.of_whole_words(word for dialogue in dialogues for word in dialogue.turns)
+    encoder = Encoder(tokenizer, Limits(max_turn_tokens=100, context_turns=context_turns))
+    chunk = [to_json(([f"{word} " * 98 for word in turns], context_only)) for turns, context_only, _ in dialogues]
+    packs = list(encoder.format.decode(encoder.encode(chunk, keeps_text=False).records))
+    samples = Samples.of(packs, context_turns)
+    said = [tokenizer.decode([token]) for token in samples.tokens[1::100]]
+    assert [said[start : reply + 1] for start, reply in zip(samples.context_starts, samples.replies, strict=True)] == [
+        turns[max(0, index - context_turns) : index + 1]
+        for turns, context_only, _ in dialogues
+        for index in range(1, len(turns))
+        if index not in context_only
+    ]
+    assert set(samples.packs) == set(range(len(packs)))
+
+
 def test_the_limit_counts_cls_and_sep(tokenizer):
-    limits, cls, sep = Limits(max_turn_tokens=4), tokenizer.cls_id, tokenizer.sep_id
-    assert Turn.framed([7, 8], tokenizer, limits) == Turn([cls, 7, 8, sep], is_cut=False)
-    assert Turn.framed([7, 8, 9], tokenizer, limits) == Turn([cls, 7, 8, sep], is_cut=True)
-    assert Turn.framed([], tokenizer, limits) == Turn([cls, tokenizer.unk_id, sep])
+    cls, sep, [[hello, ada]] = tokenizer.cls_id, tokenizer.sep_id, tokenizer.encode(["hello ada"])
+    texts = ["hello ada", "hello ada hello", "\N{ZERO WIDTH JOINER}", "hello" + " " * 400 + "ada"]
+    assert frame_turns(texts, tokenizer, Limits(max_turn_tokens=4)) == [
+        Turn([cls, hello, ada, sep], is_cut=False),
+        Turn([cls, hello, ada, sep], is_cut=True),
+        Turn([cls, tokenizer.unk_id, sep]),
+        Turn([cls, hello, sep], is_cut=True),
+    ]
 
 
 def test_special_tokens_typed_by_a_user_stay_text(tokenizer):

@@ -11,12 +11,11 @@ import webdataset
 
 from dbert.arguments import Parser
 from dbert.corpus.synthetic import synthetic_dialogues
-from dbert.data.prepare import PrepareSettings, prepare
 from dbert.data.split import Split
 from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
 from dbert.storage import Location
-from tests.harness import dbert, refusal
+from tests.harness import dbert, files_in, prepared, refusal
 
 DIALOGUES = [*synthetic_dialogues(700), ["hello ada", "hello ben"] * 150]  # the last one spans three packs
 
@@ -41,10 +40,6 @@ def printed(capsys, *arguments):
     capsys.readouterr()
     dbert("inspect", *arguments)
     return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-
-
-def files_in(folder):
-    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 def test_every_dialogue_comes_back_once_and_shuffled(folder, source, tokenizer_folder, capsys):
@@ -141,10 +136,10 @@ def test_held_out_dialogues_cannot_return_to_train(data, source, tmp_path, capsy
     assert len(printed(capsys, data, "--dialogues")) == 701
 
 
-def test_a_write_that_fails_at_any_point_leaves_the_old_split_whole(tmp_path, tokenizer, monkeypatch):
-    out, settings = Location(str(tmp_path)), PrepareSettings(split="test", overwrite=True)
-    prepare(DIALOGUES[:1], out, tokenizer, settings)
-    publish, allowed = Location.publish, []
+def test_a_write_that_fails_before_the_manifests_leaves_every_old_split_as_it_was(tmp_path, tokenizer, monkeypatch):
+    out, settings = Location(str(tmp_path)), {"split": "test", "holdout": 1, "overwrite": True}
+    prepared(DIALOGUES[:2], out, tokenizer, **settings)
+    before, publish, allowed = files_in(tmp_path), Location.publish, []
 
     def publish_while_allowed(file, content):
         if not allowed:
@@ -153,13 +148,11 @@ def test_a_write_that_fails_at_any_point_leaves_the_old_split_whole(tmp_path, to
         publish(file, content)
 
     monkeypatch.setattr(Location, "publish", publish_while_allowed)
-    for writes in range(4):  # the tokenizer, the text, one shard and the manifest
+    for writes in range(7):  # of each split: the tokenizer, the text and one shard
         allowed[:] = range(writes)
         with pytest.raises(UserError, match="no more writes"):
-            prepare(DIALOGUES[1:3], out, tokenizer, settings)
-        split = Split.open(out, "test")
-        split.check_shard_sizes()
-        assert list(split.dialogues()) == DIALOGUES[:1]
+            prepared(DIALOGUES[2:5], out, tokenizer, **settings)
+        assert before.items() <= files_in(tmp_path).items()
 
 
 DAMAGES = {
@@ -204,7 +197,7 @@ def test_overwrite_repairs_cut_manifests_one_by_one_and_clears_what_they_listed(
 def test_a_lost_tokenizer_is_taken_from_another_split_or_asked_for(
     data, source, tmp_path, tokenizer_folder, capsys, monkeypatch
 ):
-    monkeypatch.setattr("dbert.data.prepare.DEFAULT_TOKENIZER", str(tmp_path / "other"))
+    monkeypatch.setattr("dbert.data.stored.DEFAULT_TOKENIZER", str(tmp_path / "other"))
     dbert("prepare", source, "--split", "test", "--out", data)
     sound, command = files_in(data), ["prepare", source, "--overwrite", "--out", data]
     next(data.glob("train/tokenizer-*")).unlink()
@@ -223,20 +216,20 @@ def test_a_lost_tokenizer_is_taken_from_another_split_or_asked_for(
 
 
 def test_a_lost_default_tokenizer_is_fetched_again(data, source, tokenizer_folder, monkeypatch):
-    monkeypatch.setattr("dbert.data.prepare.DEFAULT_TOKENIZER", str(tokenizer_folder))
+    monkeypatch.setattr("dbert.data.stored.DEFAULT_TOKENIZER", str(tokenizer_folder))
     sound = files_in(data)
     next(data.glob("train/tokenizer-*")).unlink()
     dbert("prepare", source, "--overwrite", "--out", data)
     assert files_in(data) == sound
 
 
-@pytest.mark.parametrize("dialogues", [[["hello " * 1000] * 2] * 1000, DIALOGUES], ids=["the shuffle", "the packs"])
+@pytest.mark.parametrize("dialogues", [[["hello " * 1000] * 2] * 4000, DIALOGUES], ids=["the shuffle", "the packs"])
 def test_a_full_temporary_folder_is_named(tmp_path, tokenizer, dialogues):
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, usual[1]))
     try:
         with pytest.raises(UserError, match=r"cannot write temporary files.*TMPDIR"):
-            prepare(dialogues, Location(str(tmp_path)), tokenizer, PrepareSettings())
+            prepared(dialogues, Location(str(tmp_path)), tokenizer)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
     assert not files_in(tmp_path)

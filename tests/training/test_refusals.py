@@ -8,11 +8,10 @@ import pytest
 
 from dbert.checkpoint.attempt import Attempt, attempt_numbers
 from dbert.corpus.synthetic import synthetic_dialogues
-from dbert.data.prepare import PrepareSettings, prepare
 from dbert.errors import UserError
 from dbert.storage import Location
 from tests.faults import stop_at
-from tests.harness import deepspeed, finish, the_error
+from tests.harness import deepspeed, finish, prepared, the_error
 from tests.jobs import Job, saved, saved_steps, train
 from tests.training.conftest import SHORT
 
@@ -52,7 +51,7 @@ def test_a_finished_run_says_so_and_claims_nothing(run, toy_data):
 
 
 def test_other_data_or_settings_are_refused_with_the_difference(run, tokenizer, tmp_path):
-    prepare(synthetic_dialogues(50, seed=1), Location(str(tmp_path / "other")), tokenizer, PrepareSettings())
+    prepared(synthetic_dialogues(50, seed=1), Location(str(tmp_path / "other")), tokenizer)
     output = train(status=2, data=tmp_path / "other", out=run, steps=4, warmup=1, seed=7)
     assert "--seed was 0, now 7; --data was" in the_error(output)
     assert "has no validation split" in output

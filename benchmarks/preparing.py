@@ -1,0 +1,101 @@
+"""Time and peak memory of the whole `dbert prepare` command on Weibo-like dialogues, beside the bare tokenizer.
+
+    python -m benchmarks.preparing
+
+The bare tokenizer is the stock one, on text that is in memory already. It runs before and after each command, in two
+ways: with its own threads, and as one process for each core.
+"""
+
+import json
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+import tokenizers
+
+from benchmarks.weibo_like import weibo_like
+from dbert.arguments import Parser
+from dbert.errors import reporting_to_user
+
+TOKENIZER = "bert-base-chinese"
+_BARE_DIALOGUES = 100_000
+_TURNS_A_CALL = 4096
+
+
+def write_corpus(file: Path, dialogues: Iterable[list[str]]) -> None:
+    with file.open("w", encoding="utf-8") as text:
+        if file.suffix == ".txt":
+            text.writelines("\n".join(turns) + "\n\n" for turns in dialogues)
+            return
+        records = (("," if n else "") + json.dumps(turns, ensure_ascii=False) for n, turns in enumerate(dialogues))
+        text.writelines(chain(['{"train": ['], records, ["]}"]))
+
+
+def bare_seconds(definition: str, turns: list[str], with_threads: bool) -> float:
+    os.environ["TOKENIZERS_PARALLELISM"] = str(with_threads).lower()
+    tokenizer = tokenizers.Tokenizer.from_str(definition)
+    started_at = time.perf_counter()
+    for start in range(0, len(turns), _TURNS_A_CALL):
+        batch = turns[start : start + _TURNS_A_CALL]
+        _ = [encoding.ids for encoding in tokenizer.encode_batch_fast(batch, add_special_tokens=False)]
+    return time.perf_counter() - started_at
+
+
+def bare_rates(definition: str, turns: list[str], cores: int) -> tuple[float, float]:
+    """Dialogues a second with threads, and with processes."""
+    with multiprocessing.get_context("spawn").Pool(cores) as pool:
+        apart = max(pool.starmap(bare_seconds, [(definition, turns[i::cores], False) for i in range(cores)], 1))
+    return _BARE_DIALOGUES / bare_seconds(definition, turns, True), _BARE_DIALOGUES / apart
+
+
+def run_watched(command: list[str]) -> tuple[float, int]:
+    """Seconds, and the peak of the resident bytes of the process and its workers together."""
+    started_at, peak = time.perf_counter(), 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as job:
+        parent = psutil.Process(job.pid)
+        while job.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(process.memory_info().rss for process in [parent, *parent.children()]))
+            time.sleep(0.1)
+    if job.returncode:
+        sys.exit(job.returncode)
+    return time.perf_counter() - started_at, peak
+
+
+def main() -> None:
+    parser = Parser(prog="python -m benchmarks.preparing", description=__doc__)
+    parser.add_argument("--dialogues", type=int, nargs="+", default=[500_000, 5_000_000])
+    parser.add_argument("--layout", choices=["txt", "json"], default="txt", help="Weibo's, or one JSON document.")
+    parser.add_argument("--out", metavar="FOLDER", help="Keep the last data set here.")
+    flags = parser.parse_args()
+
+    stock, cores = tokenizers.Tokenizer.from_pretrained(TOKENIZER), len(os.sched_getaffinity(0))
+    alphabet = sorted(token for token in stock.get_vocab() if len(token) == 1 and "\u4e00" <= token <= "\u9fff")
+    turns = list(chain.from_iterable(weibo_like(_BARE_DIALOGUES, alphabet)))
+    print(f"On {cores} cores. Rates are in dialogues a second.")
+    print(
+        f"{'dialogues':>10} {'seconds':>8} {'peak MB':>8} {'rate':>7} {'to bare threads':>20} {'to bare processes':>20}"
+    )
+    for count in flags.dialogues:
+        with TemporaryDirectory() as folder:
+            write_corpus(source := Path(folder, f"corpus.{flags.layout}"), weibo_like(count, alphabet))
+            command = [str(Path(sys.executable).with_name("dbert")), "prepare", str(source), "--tokenizer", TOKENIZER]
+            before = bare_rates(stock.to_str(), turns, cores)
+            seconds, peak = run_watched([*command, "--holdout", "2000", "--overwrite", "--out", flags.out or folder])
+            bare = map(statistics.mean, zip(before, bare_rates(stock.to_str(), turns, cores), strict=True))
+        ratios = "".join(f"{f'{count / seconds / rate:.2f} of {rate:,.0f}':>21}" for rate in bare)
+        print(f"{count:10,} {seconds:8.1f} {peak / 1e6:8.0f} {count / seconds:7,.0f}{ratios}", flush=True)
+
+
+if __name__ == "__main__":
+    with reporting_to_user():
+        main()

@@ -1,0 +1,168 @@
+"""Sources to open files, through globs, folders, compression and archives. Archives are streamed, never extracted."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+from tempfile import TemporaryFile
+from typing import IO, Any, cast
+
+from dbert.corpus.findings import Findings
+from dbert.errors import UserError, one_line
+from dbert.storage import Location
+
+_MOST_WRAPPINGS = 8
+_ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
+_TAR = re.compile(rb".{257}ustar[\0 ]", re.DOTALL)
+_CANNOT_OPEN = re.compile(rb"Rar!\x1a|7z\xbc\xaf")
+_SPREADSHEET = re.compile(r"\.(xls[xm]?|ods|numbers)$", re.IGNORECASE)
+_HIDDEN = re.compile(r"(^|/)(\.(?!\.?/)|__MACOSX/)")
+_PROSE = re.compile(
+    r"(^|/)(read_?me|licen[cs]e|copying|notice|change(log|s)|citation)[^/]*$|\.(md|rst)$", re.IGNORECASE
+)
+_DATA_SUFFIX = re.compile(
+    r"(\.(te?xt|(nd)?jsonl?|[ct]sv|parquet|t?gz|bz2|xz|zst|zip|tar|train|dev|valid|test|\d+))?", re.IGNORECASE
+)
+
+
+def _open_zstd(stream: IO[bytes]) -> Any:
+    import pyarrow  # takes a moment, and few files need it
+
+    return pyarrow.CompressedInputStream(stream, "zstd")
+
+
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+    rb"\x28\xb5\x2f\xfd": _open_zstd,
+}
+
+
+@dataclass(frozen=True)
+class File:
+    name: str  # corpus.zip/train.zip/dialogues.txt
+    stream: io.BufferedReader
+    is_chosen: bool  # by the user, and not just found in a folder or an archive
+    wrappings: int = 0
+
+    def starts_with(self, magic: re.Pattern[bytes] | bytes) -> bool:
+        return bool(re.match(magic, self.stream.peek(512)))
+
+    @contextmanager
+    def seekable(self) -> Iterator[IO[bytes]]:
+        """Zip and Parquet keep their index at the end."""
+        if not self.wrappings and self.stream.seekable():
+            yield self.stream
+            return
+        with TemporaryFile() as copy:
+            shutil.copyfileobj(self.stream, copy)
+            yield copy
+
+
+class Files:
+    def __init__(self, pattern: str | None, findings: Findings) -> None:
+        self._pattern, self._findings = pattern, findings
+
+    def of(self, source: Location) -> Iterator[File]:
+        """Each is open until the next one is asked for."""
+        try:
+            locations = source.files()
+        except FileNotFoundError:
+            raise UserError(f"{source} does not exist") from None
+        for location in locations:
+            name, is_chosen = str(location), location == source
+            has_chosen_suffix = is_chosen or PurePosixPath(source.url).suffix == PurePosixPath(name).suffix != ""
+            if is_chosen or self._may_hold_dialogues(name, has_chosen_suffix):
+                with reporting_damage(name), location.stream() as stream:
+                    yield from self._unwrapped(File(name, stream, is_chosen))
+
+    def _unwrapped(self, file: File) -> Iterator[File]:
+        if file.wrappings > _MOST_WRAPPINGS:
+            raise UserError(f"{file.name} is inside more than {_MOST_WRAPPINGS} archives; unpack it")
+        if _SPREADSHEET.search(file.name):
+            raise UserError(f"{file.name} is a spreadsheet; save it as CSV")
+        if file.starts_with(_CANNOT_OPEN):
+            raise UserError(f"{file.name} is a RAR or 7z archive; unpack it")
+        inner = replace(file, wrappings=file.wrappings + 1)
+        for magic, decompress in _DECOMPRESSORS.items():
+            if file.starts_with(magic):
+                yield from self._unwrapped(replace(inner, stream=io.BufferedReader(decompress(file.stream))))
+                return
+        if file.starts_with(_ZIP) or file.starts_with(_TAR):
+            for path, stream in _zip_members(file) if file.starts_with(_ZIP) else _tar_members(file):
+                name = f"{file.name}/{path}"
+                if not _HIDDEN.search(path) and self._may_hold_dialogues(name, has_chosen_suffix=False):
+                    with reporting_damage(name):
+                        yield from self._unwrapped(replace(inner, name=name, stream=stream, is_chosen=False))
+        elif file.is_chosen or self._matches(file.name):
+            yield file
+
+    def _may_hold_dialogues(self, name: str, has_chosen_suffix: bool) -> bool:
+        is_data = has_chosen_suffix or _DATA_SUFFIX.fullmatch(PurePosixPath(name).suffix)
+        if self._pattern:  # an archive may hold a file that matches
+            return bool(is_data) or self._matches(name)
+        if is_data and not is_prose(name):
+            return True
+        self._findings.leave_out("files without dialogues", f"{name}, by its name; --files would choose it")
+        return False
+
+    def _matches(self, name: str) -> bool:
+        """The pattern may name the file, or a folder or an archive that holds it."""
+        return not self._pattern or fnmatchcase(f"/{name}/", f"*/{self._pattern.removeprefix('*/').strip('/')}/*")
+
+
+def is_prose(name: str) -> bool:
+    """Paragraphs look just like dialogues of a turn a line."""
+    return bool(_PROSE.search(name))
+
+
+def _zip_members(file: File) -> Iterator[tuple[str, Any]]:
+    with file.seekable() as stream, zipfile.ZipFile(stream) as archive:
+        for member in sorted(archive.infolist(), key=lambda member: member.filename):
+            if member.flag_bits & 1:
+                raise UserError(f"{file.name} needs a password; unpack it")
+            if not member.is_dir():
+                with archive.open(member) as content:
+                    yield member.filename, io.BufferedReader(cast(io.RawIOBase, content))
+
+
+def _tar_members(file: File) -> Iterator[tuple[str, Any]]:
+    archive: Any
+    with tarfile.open(fileobj=file.stream, mode="r|") as archive:
+        for member in archive:
+            if member.isfile():
+                content = archive.extractfile(member)
+                content.seekable = lambda: False  # in a streamed tar, it raises instead
+                yield member.name.removeprefix("./"), content
+        # tarfile takes a cut or damaged header for the end. Reading on also checks the compression's own checksum.
+        if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError("it ends too early")
+        while file.stream.read(2**20):
+            pass
+
+
+@contextmanager
+def reporting_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (
+        OSError,
+        EOFError,
+        NotImplementedError,
+        zlib.error,
+        lzma.LZMAError,
+        zipfile.error,
+        tarfile.TarError,
+    ) as error:
+        raise UserError(f"cannot read {name}: {one_line(error)}; check that it is whole") from error

@@ -1,0 +1,80 @@
+"""The usual names of keys and columns, in lower case and without spaces or punctuation."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+
+
+class Names:
+    """Patterns in falling order of trust: a later one counts only if no key has an earlier one."""
+
+    def __init__(self, *tiers: str) -> None:
+        self._tiers = [re.compile("|".join(tier.split())) for tier in tiers]
+        self._tier_of = lru_cache(4096)(self._find_tier)
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and self._tier_of(key) is not None
+
+    def among(self, keys: Iterable[str]) -> list[str]:
+        tiers = {key: tier for key in keys if (tier := self._tier_of(key)) is not None}
+        return [key for key, tier in tiers.items() if tier == min(tiers.values())]
+
+    def _find_tier(self, key: str) -> int | None:
+        name = plain(key)
+        return next((tier for tier, pattern in enumerate(self._tiers) if pattern.fullmatch(name)), None)
+
+
+def plain(key: str) -> str:
+    """Dialogue_ID, dialogueId, 'Dialogue ID ' -> dialogueid"""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", key).casefold())
+
+
+_DIALOGUE = "(dialog(ue)?|dial|dlg|conv(o|ersation)?|session|chat|thread|对话|会话)"
+_NUMBER = "(id|idx|index|no|num|number|order|编号|序号)"
+
+TURN_LIST = Names(
+    f"{_DIALOGUE}s? turns messages utterances log exchanges",
+    "(chat|dialog(ue)?|conversation)?history transcript contents lines texts sentences msgs",
+)
+DIALOGUE_LIST = Names(f"{_DIALOGUE}s data examples records items rows")
+TEXT = Names(
+    "(utterance|turn|message)?text utterance content message 内容 文本 消息 发言 话语 台词",
+    "value msg body sentence utt parts speech",
+    "line dialog(ue)?",
+)
+NUMBERED_TURN = Names(r"(turn|utterance|utt|message|sentence|text|line)\d+")
+SPEAKER = Names(
+    "role speaker from sender 说话人 发言人 角色",
+    f"(speaker|sender|author)(name|{_NUMBER}) author agent participant character who user(name|id)? name 用户",
+)
+CONTEXT = Names(
+    r"(context|post|query|question|prompt|instruction|human|inputtext|sourcetext)\d* 问题? 提问 上文",
+    "input user(message|input|utterance)? customer q",
+    "source src text message utterance",
+)
+REPLY = Names(
+    r"(response|reply|answer|completion|assistant|(output|target)text)\d* 回?答 回复 答案 下文",
+    "output (bot|chatbot|gpt|ai|assistant)(message|response|reply)? a",
+    "target tgt comment agent system",
+)
+HISTORY = Names("(chat|dialog(ue)?|conversation)?history")
+DIALOGUE_ID = Names(f"{_DIALOGUE}{_NUMBER}", _DIALOGUE)
+ID = Names(f"{_DIALOGUE}{_NUMBER}", "id")
+TURN_NUMBER = Names(f"(utterance|utt|turn){_NUMBER} turn 轮次", "order position seq sequence step")
+TIME = Names(f"(start)?time(stamp)? ts datetime (created|sent)(at|utc)? 时间 (message|msg){_NUMBER}")
+OTHER_COLUMN = Names("index label acts? emotions? topics? score split chosen rejected")
+
+SYSTEM_ROLE = Names("system sys")
+NO_SPEAKER_ROLE = Names("developer (tool|function)s?(calls?|response|result|output)? observation ipython")
+ASSISTANT_ROLE = Names("assistant gpt chatgpt bot model ai")
+OTHER_ROLE = Names(r"user usr human customer agent (speaker|person|user|spk)\w [a-h] [甲乙]")
+
+
+def is_column_name(cell: str) -> bool:
+    kinds = (TURN_LIST, TEXT, NUMBERED_TURN, SPEAKER, CONTEXT, REPLY, ID, TURN_NUMBER, TIME, OTHER_COLUMN)
+    return len(cell) < 40 and not re.search(r"[?!.。？！]", cell) and any(cell in names for names in kinds)
+
+
+def is_role(label: str) -> bool:
+    return any(label in names for names in (SYSTEM_ROLE, NO_SPEAKER_ROLE, ASSISTANT_ROLE, OTHER_ROLE))

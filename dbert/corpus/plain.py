@@ -1,0 +1,54 @@
+"""Plain text: a turn a line, or a dialogue a line."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+
+from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, Transcript
+from dbert.corpus.findings import Reading
+from dbert.corpus.quoting import cells_of, unquoted, whole_rows
+from dbert.corpus.text import FLAW, Line
+from dbert.corpus.values import split_at_eou
+
+RULE = re.compile(r"\s*([-=*#_])\1{2,}\s*")  # -----
+
+
+def read_blocks(lines: Iterable[Line], reading: Reading) -> Iterator[Transcript]:
+    """Weibo's: a turn a line, and an empty line between dialogues."""
+    turns: list[str] = []
+    characters, is_sound = 0, True
+    for number, line in chain(lines, [(0, "")]):
+        if not (text := line.strip()):
+            if turns and is_sound:
+                yield Transcript(turns)
+            turns, characters, is_sound = [], 0, True
+        elif is_sound:
+            turns.append(text)
+            characters += len(text)
+            is_sound = FLAW not in text and characters <= MAX_RECORD_CHARACTERS
+            if characters > MAX_RECORD_CHARACTERS:
+                reading.reject(number, f"no empty line has ended this dialogue in {MAX_RECORD_CHARACTERS:,} characters")
+
+
+def with_rules_as_gaps(lines: Iterable[Line]) -> Iterator[Line]:
+    return ((number, "" if RULE.fullmatch(text) else text) for number, text in lines)
+
+
+def without_quoting(lines: Iterable[Line]) -> Iterator[Line]:
+    """Of a spreadsheet with one column."""
+    return ((number, unquoted(text.strip())) for number, text in whole_rows(lines))
+
+
+def read_eou(lines: Iterable[Line]) -> Iterator[Transcript]:
+    """DailyDialog's: a dialogue a line, and `__eou__` after each turn."""
+    return _a_dialogue_a_row(lines, lambda row: split_at_eou(unquoted(row)))
+
+
+def read_tabs(lines: Iterable[Line]) -> Iterator[Transcript]:
+    """LCCC's: a dialogue a line, and a tab between turns."""
+    return _a_dialogue_a_row(lines, cells_of)
+
+
+def _a_dialogue_a_row(lines: Iterable[Line], split: Callable[[str], list[str]]) -> Iterator[Transcript]:
+    rows = whole_rows((number, text.strip()) for number, text in lines)
+    return (Transcript(split(text)) for _, text in rows if text and FLAW not in text)

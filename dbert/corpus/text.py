@@ -1,0 +1,78 @@
+"""A file as text, in bounded memory. A byte that is not of the encoding becomes a NUL, which marks a bad record."""
+
+import codecs
+import io
+from collections.abc import Iterator
+from itertools import chain
+from typing import IO, cast
+
+from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
+from dbert.corpus.findings import Reading
+from dbert.corpus.values import share
+from dbert.errors import UserError
+
+Line = tuple[int, str]  # its number, and its text without the newline
+
+FLAW = "\0"
+_CHUNK_CHARACTERS = 2**20
+_HEAD_LINES = 500
+
+# A decoder works ahead of the lines, so its own error cannot say in which line the bad byte is.
+codecs.register_error("dbert.nul", lambda error: (FLAW, cast(UnicodeDecodeError, error).end))
+
+
+class Text:
+    """Looked at through `head`, and then read once: by `chunks` or by `lines`."""
+
+    def __init__(self, stream: IO[bytes], reading: Reading) -> None:
+        self._reading = reading
+        try:
+            self._file = io.TextIOWrapper(stream, reading.settings.encoding, errors="dbert.nul")
+            self._start = self._read(MAX_RECORD_CHARACTERS)
+        except LookupError:
+            raise UserError(
+                f"--encoding {reading.settings.encoding} is not a text encoding that Python knows"
+            ) from None
+        except UnicodeError as error:  # UTF-16 without a byte order mark
+            raise reading.error(1, wrong_encoding(reading)) from error
+        lines = self._start.split("\n", _HEAD_LINES)
+        is_cut = len(lines) > _HEAD_LINES or len(self._start) >= MAX_RECORD_CHARACTERS - 1
+        self.head: list[Line] = list(enumerate(lines[:-1] if is_cut and len(lines) > 1 else lines, 1))
+        if share(lambda line: FLAW in line[1], [line for line in self.head if line[1].strip()]) > 0.5:
+            raise reading.error(next(number for number, text in self.head if FLAW in text), wrong_encoding(reading))
+
+    def chunks(self) -> Iterator[str]:
+        return chain([self._start], iter(lambda: self._read(_CHUNK_CHARACTERS), ""))
+
+    def lines(self) -> Iterator[Line]:
+        """A line with a `FLAW` has been rejected already, and its reader drops the record that it belongs to."""
+        number, unfinished, is_skipping = 1, "", False
+        for chunk in self.chunks():
+            if is_skipping:
+                if "\n" not in chunk:
+                    continue
+                chunk, is_skipping = chunk.partition("\n")[2], False
+            *texts, unfinished = (unfinished + chunk).split("\n")
+            if len(unfinished) > MAX_RECORD_CHARACTERS:
+                texts, unfinished, is_skipping = [*texts, unfinished], "", True
+            yield from map(self._checked, range(number, number + len(texts)), texts)
+            number += len(texts)
+        yield self._checked(number, unfinished)
+
+    def _checked(self, number: int, text: str) -> Line:
+        if len(text) > MAX_RECORD_CHARACTERS:
+            self._reading.reject(number, TOO_LONG)
+            return number, FLAW
+        if FLAW in text:
+            self._reading.reject(number, wrong_encoding(self._reading))
+        return number, text
+
+    def _read(self, characters: int) -> str:
+        return self._file.read(characters).replace("\N{BYTE ORDER MARK}", "")  # joined files have several
+
+
+def wrong_encoding(reading: Reading) -> str:
+    return (
+        f"this is not {reading.settings.encoding} text, or it holds a NUL; "
+        "if the file has another encoding, name it, as in --encoding gb18030, cp1252 or utf-16"
+    )

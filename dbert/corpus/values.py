@@ -1,0 +1,41 @@
+"""Tells speech from ids and labels by the values alone, where no name says which is which."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+END_OF_UTTERANCE = re.compile("__eou__", re.IGNORECASE)
+
+_ID = re.compile(r"(?=.*\d)(?:[\w.:/#-]+|[\d .,:/\[\]-]+)", re.ASCII)  # MUL0.json, user0_0, 0.5, 2024-01-02 10:00
+_WORD = re.compile(r"[\w-]{1,30}:?", re.ASCII)  # Phoebe, USER:
+_SMALL_TALK = re.compile(r"hi|hello|hey|yo|morning|thanks|bye|goodbye|ok|okay|yes|yeah|no|sure|why|what", re.IGNORECASE)
+
+
+def is_id(text: str) -> bool:
+    return len(text) < 200 and bool(_ID.fullmatch(text))
+
+
+def is_label(text: str) -> bool:
+    return bool(_WORD.fullmatch(text)) and not _SMALL_TALK.fullmatch(text)
+
+
+def are_ids(values: Iterable[Any]) -> bool:
+    return share(is_id, filled(values)) >= 0.9
+
+
+def are_speech(values: Iterable[Any]) -> bool:
+    texts = filled(value for value in values if isinstance(value, str))
+    return share(lambda text: not is_id(text) and not is_label(text), texts) >= 0.3
+
+
+def filled(values: Iterable[Any]) -> list[str]:
+    return [text for value in values if value is not None and (text := str(value).strip())]
+
+
+def share(has_mark: Callable[[Any], object], values: Sequence[Any]) -> float:
+    return sum(bool(has_mark(value)) for value in values) / max(len(values), 1)
+
+
+def split_at_eou(text: str) -> list[str]:
+    *turns, rest = END_OF_UTTERANCE.split(text)
+    return [*turns, rest] if rest.strip() else turns

@@ -1,0 +1,117 @@
+"""A chunk of dialogues to packs, in a worker process or in this one."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
+
+from pydantic_core import to_json
+
+from dbert.corpus.dialogue import Dialogue
+from dbert.data.pack import Limits, Turn, frame_turns, pack_dialogues
+from dbert.data.shard import ShardFormat
+from dbert.data.shuffle import Chunk, dialogues_in
+from dbert.data.tokenizer import Tokenizer
+from dbert.errors import UserError
+
+_FEWEST_CHUNKS_FOR_WORKERS = 3  # starting one takes as long as a few chunks do
+
+
+@dataclass(frozen=True)
+class Encoded:
+    records: bytes  # of packs
+    references: bytes  # the raw text, a JSON list of turns a line
+    counts: Counter[str]
+
+
+class Encoder:
+    def __init__(self, tokenizer: Tokenizer, limits: Limits) -> None:
+        self.tokenizer, self.limits = tokenizer, limits
+
+    @cached_property
+    def format(self) -> ShardFormat:
+        return ShardFormat(self.limits.pack_tokens, self.tokenizer.vocab_size)
+
+    def encode(self, chunk: Chunk, keeps_text: bool) -> Encoded:
+        whole = dialogues_in(chunk)
+        dialogues = [_without_unseen_turns(dialogue, self.limits.context_turns) for dialogue in whole]
+        turns = frame_turns([text for dialogue in dialogues for text in dialogue.turns], self.tokenizer, self.limits)
+        packs = list(pack_dialogues(_by_dialogue(turns, dialogues), self.limits))
+        counts = {
+            "dialogues": len(dialogues),
+            "turns": len(turns),
+            "samples": len(turns) - sum(1 + len(dialogue.context_only) for dialogue in dialogues),
+            "tokens": sum(len(turn.tokens) for turn in turns),
+            "packs": len(packs),
+            "cut turns": sum(turn.is_cut for turn in turns),
+            "unknown tokens": sum(turn.tokens.count(self.tokenizer.unk_id) for turn in turns),
+            "unseen turns": sum(len(dialogue.turns) for dialogue in whole) - len(turns),
+        }
+        references = b"".join(to_json(dialogue.turns) + b"\n" for dialogue in dialogues) if keeps_text else b""
+        return Encoded(self.format.encode(packs), references, Counter(counts))
+
+    def encode_all(self, chunks: Iterable[Chunk], keeps_text: bool, workers: int) -> Iterator[Encoded]:
+        """In order, and with few chunks in memory."""
+        remaining = iter(chunks)
+        first = list(islice(remaining, _FEWEST_CHUNKS_FOR_WORKERS))
+        if workers == 1 or len(first) < _FEWEST_CHUNKS_FOR_WORKERS:
+            yield from (self.encode(chunk, keeps_text) for chunk in chain(first, remaining))
+            return
+        # Spawned, since the threads of fsspec and of tokenizers do not survive a fork.
+        spawning, arguments = multiprocessing.get_context("spawn"), (self.tokenizer.definition, self.limits)
+        with ProcessPoolExecutor(workers, spawning, _start_worker, arguments) as pool:
+            jobs = (pool.submit(_encode_in_worker, chunk, keeps_text) for chunk in chain(first, remaining))
+            try:
+                ahead = deque(islice(jobs, 2 * workers))
+                while ahead:
+                    yield ahead.popleft().result()
+                    ahead.extend(islice(jobs, 1))
+            except BrokenExecutor as error:
+                raise UserError("a worker was killed, perhaps for lack of memory; try fewer --workers") from error
+
+
+def _without_unseen_turns(dialogue: Dialogue, context_turns: int) -> Dialogue:
+    """Drops the turns that are in no sample. Then every pack holds a sample, however long others speak."""
+    if not dialogue.context_only:
+        return dialogue
+    replies = set(range(1, len(dialogue.turns))) - set(dialogue.context_only)
+    seen = sorted({index for reply in replies for index in range(max(0, reply - context_turns), reply + 1)})
+    context_only = tuple(place for place, index in enumerate(seen) if place and index not in replies)
+    return Dialogue([dialogue.turns[index] for index in seen], context_only)
+
+
+def _by_dialogue(turns: list[Turn], dialogues: list[Dialogue]) -> Iterator[list[Turn]]:
+    start = 0
+    for dialogue in dialogues:
+        own = turns[start : (start := start + len(dialogue.turns))]
+        for index in dialogue.context_only:
+            own[index] = own[index]._replace(is_reply=False)
+        yield own
+
+
+_worker_encoder: Encoder
+
+
+def _start_worker(tokenizer_definition: bytes, limits: Limits) -> None:
+    global _worker_encoder
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _worker_encoder = Encoder(Tokenizer(tokenizer_definition), limits)
+
+
+def _exit_with_parent() -> None:
+    """The pool's workers would wait for ever on a parent that was killed."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _encode_in_worker(chunk: Chunk, keeps_text: bool) -> Encoded:
+    return _worker_encoder.encode(chunk, keeps_text)

@@ -1,0 +1,68 @@
+"""Fits a BERT tokenizer to text as people type it, by rules that are stored in its own `tokenizer.json`.
+
+No id changes, and a rule is added only where the vocabulary lacks what it replaces.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import tokenizers
+
+IDEOGRAPHS = "\u4e00-\u9fff"
+SPACED_OUT = "[^ ](?: [^ ])+ ?"  # 花 了 3 1 万, as LCCC has it
+
+_IDEOGRAPH = re.compile(f"[{IDEOGRAPHS}]")
+# Each space of a turn that is spaced out from start to end. Left in, they would make two tokens of "31".
+_CLOSE_UP = {"type": "Replace", "pattern": {"Regex": rf"\G(?:\A(?={SPACED_OUT}\z)|(?!\A))[^ ]\K "}, "content": ""}
+_STAND_INS = {'"': "“”„‟", "'": "‘’‚‛`´", "...": "…", "-": "—–―‐‑‒"}
+_PLAIN_CHARACTERS = re.compile(f"\\[[{''.join(_STAND_INS.values())}]+]")
+
+
+def is_chinese(texts: Iterable[str]) -> bool:
+    has_ideograph = [bool(_IDEOGRAPH.search(text)) for text in texts]
+    return sum(has_ideograph) >= len(has_ideograph) / 10
+
+
+def fitted(backend: tokenizers.Tokenizer, for_chinese: bool = False) -> tokenizers.Tokenizer:
+    definition = json.loads(backend.to_str())
+    *rules, bert = _normalizers_in(definition)
+    if bert.get("type") != "BertNormalizer":
+        return backend
+
+    def knows(text: str) -> bool:
+        return "[UNK]" not in backend.encode(text, add_special_tokens=False).tokens
+
+    if knows("a b c") and not any(map(knows, "ABC")):  # bert-base-chinese was trained on lower case
+        bert["lowercase"] = True
+    for stand_in, characters in _STAND_INS.items():
+        if knows(stand_in) and (lost := "".join(character for character in characters if not knows(character))):
+            rules.append({"type": "Replace", "pattern": {"Regex": f"[{lost}]"}, "content": stand_in})
+    if _CLOSE_UP not in rules and (for_chinese or is_chinese(definition["model"]["vocab"])):
+        rules.insert(0, _CLOSE_UP)
+    definition["normalizer"] = {"type": "Sequence", "normalizers": [*rules, bert]} if rules else bert
+    return tokenizers.Tokenizer.from_str(json.dumps(definition))
+
+
+def closes_up(definition: dict[str, Any]) -> bool:
+    return _CLOSE_UP in _normalizers_in(definition)
+
+
+def works_word_by_word(definition: dict[str, Any]) -> bool:
+    """Whether the tokens of a text that is closed up are those of its words and ideographs, each taken alone."""
+    *rules, bert = _normalizers_in(definition)
+    return (
+        bert.get("handle_chinese_chars") is True
+        and definition["pre_tokenizer"] == {"type": "BertPreTokenizer"}
+        and all(token["special"] for token in definition["added_tokens"])
+        and _CLOSE_UP not in rules[1:]
+        and all(
+            rule == _CLOSE_UP or _PLAIN_CHARACTERS.fullmatch(rule.get("pattern", {}).get("Regex", "")) for rule in rules
+        )
+    )
+
+
+def _normalizers_in(definition: dict[str, Any]) -> list[dict[str, Any]]:
+    normalizer = definition["normalizer"] or {}
+    return normalizer.get("normalizers") or [normalizer]

@@ -1,0 +1,109 @@
+"""What `prepare` tells its user."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from dbert.corpus.dialogue import Transcript
+from dbert.corpus.findings import Findings, glimpse
+from dbert.corpus.splits import SPLITS
+from dbert.data.draft import Draft
+from dbert.data.overlap import Overlap, overlaps
+from dbert.data.shuffle import Chunk, dialogues_in
+from dbert.data.split import Split, Totals
+from dbert.errors import DamagedError
+
+logger = logging.getLogger(__name__)
+
+_WORRYING_CUT_SHARE = 0.10
+_WORRYING_UNKNOWN_SHARE = 0.05
+_CHUNKS_TO_COUNT_REPLIES_IN = 16  # `prepare` has shuffled them, so the first are a fair sample
+_REPLIES_SHOWN = 5
+_TURNS_SHOWN = 4
+
+
+@dataclass
+class Report:
+    dropped: Counter[str] = field(default_factory=Counter)
+    repeats_kept: int = 0
+    counts: dict[str, Counter[str]] = field(default_factory=dict)  # by split, as are the next two
+    replies: dict[str, Counter[str]] = field(default_factory=dict)
+    overlaps: dict[str, Overlap] = field(default_factory=dict)
+
+    def count_repeats(self, repeats: int, are_dropped: bool) -> None:
+        if are_dropped:
+            self.dropped["repeated dialogues"] = repeats
+        else:
+            self.repeats_kept = repeats
+
+    def describe(self, drafts: dict[str, Draft], stored: dict[str, Split]) -> None:
+        self.counts = {name: drafts[name].counts for name in SPLITS if name in drafts}
+        self.dropped["turns that no reply sees"] = sum(counts["unseen turns"] for counts in self.counts.values())
+        splits: dict[str, Draft | Split] = {**stored, **drafts}
+        others = [name for name in SPLITS[1:] if name in splits and ("train" in drafts or name in drafts)]
+        try:
+            if "train" in splits and others:
+                self.overlaps = overlaps(splits["train"].packs(), {name: splits[name].packs() for name in others})
+        except DamagedError as damage:
+            logger.warning("the overlap between splits is unknown, since %s", damage)
+
+    def lines(self, findings: Findings) -> Iterator[str]:
+        for description, layout in findings.layouts.items():
+            more = f" and {layout.files - 1:,} more files" if layout.files > 1 else ""
+            yield f"Read {layout.first_file}{more}: {layout.dialogues:,} dialogues, {layout.turns:,} turns"
+            yield f"  layout: {description}"
+            yield from (f"  - {_shown(example)}" for example in layout.examples)
+        dropped = [f"{count:,} {what}" for what, count in (findings.dropped + self.dropped).items()]
+        yield f"Dropped: {'; '.join(dropped) or 'nothing'}"
+        if self.repeats_kept:
+            yield f"Kept {self.repeats_kept:,} dialogues that repeat an earlier one; --dedupe drops them"
+        for name, counts in self.counts.items():
+            yield f"{name}: " + ", ".join(f"{counts[column]:,} {column}" for column in Totals.model_fields)
+            yield f"  {_cut_share(counts):.1%} of turns cut, {_unknown_share(counts):.2%} of tokens unknown"
+            yield f"  {_commonest(self.replies[name], counts['samples'])}"
+        for name, overlap in self.overlaps.items():
+            yield (
+                f"Also in train: {overlap.dialogues.sum():,} of {len(overlap.dialogues):,} {name} dialogues, and "
+                f"{overlap.pairs.mean():.1%} of its replies with the turn before them"
+            )
+
+    def warnings(self) -> Iterator[str]:
+        counts = sum(self.counts.values(), Counter[str]())
+        if (cut := max(map(_cut_share, self.counts.values()))) > _WORRYING_CUT_SHARE:
+            yield f"{cut:.0%} of the turns are cut at the limit; a higher --max_turn_tokens would keep more of them"
+        if (unknown := _unknown_share(counts)) > _WORRYING_UNKNOWN_SHARE:
+            yield f"{unknown:.0%} of the tokens are [UNK]: does --tokenizer suit this language?"
+
+
+def tally_replies(chunks: Iterable[Chunk], replies: Counter[str]) -> Iterator[Chunk]:
+    """Passes the chunks on."""
+    for number, chunk in enumerate(chunks):
+        if number < _CHUNKS_TO_COUNT_REPLIES_IN:
+            for turns, context_only, _ in dialogues_in(chunk):
+                skipped = {0, *context_only}
+                replies.update(text for index, text in enumerate(turns) if index not in skipped)
+        yield chunk
+
+
+def _commonest(replies: Counter[str], samples: int) -> str:
+    among = f" among {replies.total():,} of them" if replies.total() < samples else ""
+    common = [f"{glimpse(text)} {count:,}" for text, count in replies.most_common(_REPLIES_SHOWN) if count > 1]
+    return f"commonest replies{among}: {', '.join(common) or 'none is repeated'}"
+
+
+def _shown(transcript: Transcript) -> str:
+    speakers = transcript.speakers or [""] * len(transcript.turns)
+    turns = [
+        f"{glimpse(speaker)[1:-1]}: {glimpse(text.strip())}" if speaker else glimpse(text.strip())
+        for speaker, text in zip(speakers[:_TURNS_SHOWN], transcript.turns, strict=False)
+    ]
+    return " | ".join([*turns, *["..."] * (len(transcript.turns) > _TURNS_SHOWN)])
+
+
+def _cut_share(counts: Counter[str]) -> float:
+    return counts["cut turns"] / counts["turns"]
+
+
+def _unknown_share(counts: Counter[str]) -> float:
+    return counts["unknown tokens"] / (counts["tokens"] - 2 * counts["turns"])  # less [CLS] and [SEP]

@@ -1,0 +1,124 @@
+"""Where two readings are plausible, both are shown with the flags that give them."""
+
+import pytest
+
+from dbert.errors import UserError
+from tests.corpus.layouts import DIALOGUES, PAIRS, PLAIN, document, exchanges, jsonl, read, rows, spoken, with_header
+
+SHOUTED = [[turn.upper() + "!" for turn in turns] for turns in DIALOGUES]
+BOTH = list(zip(DIALOGUES, SHOUTED, strict=True))
+TIMED = [{"chat_id": 1, "time": f"2024-01-31 10:0{3 - index}", "text": turn} for index, turn in enumerate(DIALOGUES[2])]
+TWO_WAYS = {
+    "two usual keys": (
+        jsonl({"dialog": a, "turns": b} for a, b in BOTH),
+        {"--select dialog": DIALOGUES, "--select turns": SHOUTED},
+    ),
+    "two unusual keys": (
+        document([{"chosen": spoken(a), "rejected": spoken(b)} for a, b in BOTH]),
+        {"--select chosen": DIALOGUES, "--select rejected": SHOUTED},
+    ),
+    "two texts in a turn": (
+        jsonl({"turns": [{"text": x, "utterance": y} for x, y in zip(a, b, strict=True)]} for a, b in BOTH),
+        {"--text_column text": DIALOGUES, "--text_column utterance": SHOUTED},
+    ),
+    "two texts in a row": (
+        with_header([row | {"content": row["text"].upper() + "!"} for row in rows(DIALOGUES)]),
+        {"--text_column text": DIALOGUES, "--text_column content": SHOUTED},
+    ),
+    "two replies": (
+        with_header([{"post": a[0], "reply1": a[1], "reply2": b[1]} for a, b in BOTH]),
+        {"--reply_column reply1": PAIRS, "--reply_column reply2": [[a[0], b[1]] for a, b in BOTH]},
+    ),
+    "an unusual header": (
+        with_header(exchanges(PAIRS, "left_side", "right_side"), "\t"),
+        {"--context_column left_side --reply_column right_side": PAIRS},
+    ),
+    "a reply beside the turns": (
+        jsonl({"dialog": turns, "response": "Bye."} for turns in DIALOGUES),
+        {
+            "--select dialog": DIALOGUES,
+            "--context_column dialog --reply_column response": [[*t, "Bye."] for t in DIALOGUES],
+        },
+    ),
+    "exchanges that share an id": (
+        with_header([{"session_id": 5} | row for row in exchanges(PAIRS, "question", "answer")]),
+        {"--dialogue_column session_id": [[turn for pair in PAIRS for turn in pair]], "--dialogue_column none": PAIRS},
+    ),
+    "two kinds of id": (
+        with_header([{"session_id": 5} | row for row in rows(PAIRS)]),
+        {"--dialogue_column dialogue_id": PAIRS},
+    ),
+    "rows against their times": (
+        with_header(TIMED),
+        {"--order_by time": [DIALOGUES[2][::-1]], "--order_by none": [DIALOGUES[2]]},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", TWO_WAYS)
+def test_each_reading_is_shown_and_its_flags_give_it(tmp_path, kind):
+    content, readings = TWO_WAYS[kind]
+    with pytest.raises(UserError, match=r"dialogues\.txt can be read in more than one way") as refusal:
+        read(tmp_path, content)
+    for flags, dialogues in readings.items():
+        words = flags.replace("--", "").split()
+        assert f"with {flags}, as [" in str(refusal.value)
+        assert read(tmp_path, content, **dict(zip(words[::2], words[1::2], strict=True))) == dialogues
+
+
+@pytest.mark.parametrize(
+    ("content", "select"),
+    [
+        (jsonl({"x": [{"y": turn} for turn in turns]} for turns in DIALOGUES), "x[].y"),
+        (document([[{"y": turn} for turn in turns] for turns in DIALOGUES]), "[].y"),
+        (document({f"k{'k' * i}": {"x": turns, "turns": ["no", "no"]} for i, turns in enumerate(DIALOGUES)}), "x"),
+        (document({"about": "it", "x": [{"y": {"z": turns}} for turns in DIALOGUES]}), "y.z"),
+        (document(dict(zip("abcd", DIALOGUES, strict=True))), "@"),
+        (document([{"x": spoken(turns, "p", "q")} for turns in DIALOGUES]), "x[].{role: p, text: q}"),
+        (jsonl({"x": turns[:1], "y": turns[1:]} for turns in DIALOGUES), "[x, y][]"),
+    ],
+)
+def test_select_gives_the_turns_of_a_line_an_item_or_a_value(tmp_path, content, select):
+    assert read(tmp_path, content, select=select) == DIALOGUES
+
+
+def test_select_may_take_the_whole_document_or_a_row(tmp_path):
+    assert read(tmp_path, document([{"y": turn} for turn in DIALOGUES[0]]), select="[].y") == DIALOGUES[:1]
+    assert read(tmp_path, jsonl([{"x": {"y": DIALOGUES[0]}}]), select="x.y") == DIALOGUES[:1]
+    assert read(tmp_path, with_header(exchanges(PAIRS)), select="[response, post]") == [pair[::-1] for pair in PAIRS]
+
+
+def test_format_settles_what_detection_cannot(tmp_path):
+    assert read(tmp_path, "hello\nhi\n", format="blocks") == [["hello", "hi"]]
+    assert read(tmp_path, "post\tresponse\n1\t2\n", format="tabs") == [["post", "response"], ["1", "2"]]
+
+
+def test_columns_go_by_number_too(tmp_path):
+    assert read(tmp_path, PLAIN["tabs"](PAIRS), context_column="2", reply_column="1") == [p[::-1] for p in PAIRS]
+
+
+def test_dialogues_that_share_an_id_are_not_mixed(tmp_path):
+    text = with_header([{"season": season} | row for season in (1, 2) for row in rows(DIALOGUES)])
+    with pytest.raises(UserError, match="line 2: turn_id starts again within one dialogue_id"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, dialogue_column="season,dialogue_id") == DIALOGUES * 2
+
+
+@pytest.mark.parametrize(
+    "places",
+    [
+        [2, 10, 100],
+        ["u2", "u10", "u100"],
+        ["9:59:59,5", "10:00:00", "10:00:01"],
+        ["2024-01-31T12:00+08:00", "2024-01-31 05:00", "2024-02-01"],
+    ],
+)
+def test_order_by_goes_by_value_and_not_by_spelling(tmp_path, places):
+    turns = [{"chat_id": 1, "at": place, "text": turn} for place, turn in zip(places, DIALOGUES[0], strict=True)][::-1]
+    assert read(tmp_path, with_header(turns), order_by="at") == DIALOGUES[:1]
+    assert read(tmp_path, jsonl([{"turns": turns}] * 2), order_by="at") == DIALOGUES[:1] * 2
+
+
+def test_a_date_whose_month_may_come_first_orders_nothing(tmp_path):
+    with pytest.raises(UserError, match='line 2: turns cannot be ordered by "01/02/2024"'):
+        read(tmp_path, with_header([row | {"time": "01/02/2024"} for row in TIMED]), order_by="time")

@@ -1,0 +1,94 @@
+import json
+import re
+
+import pytest
+import tokenizers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from transformers import AutoTokenizer
+
+from dbert.data.tokenizer import Tokenizer
+from dbert.data.vocabulary import train_tokenizer
+from tests.corpus.layouts import corpus_of, turns_in
+
+PIECES = [*"你好万aAé31 ,.!。～…“”—_😀\t\n\x0b\x1c\u3000\u0301\u200d㐀", "ok", "[SEP]", "##s", " "]
+
+
+@pytest.fixture(scope="module")
+def chinese(corpora):
+    return Tokenizer.from_pretrained("bert-base-chinese")
+
+
+@pytest.fixture(scope="module")
+def weibo(corpora):
+    return [text for turns in turns_in(corpus_of(corpora / "weibo/train_1w.txt.gz"))[:3000] for text in turns]
+
+
+def tokens(tokenizer, text):
+    names = {number: token for token, number in json.loads(tokenizer.definition)["model"]["vocab"].items()}
+    return [names[number] for number in tokenizer.encode([text])[0]]
+
+
+def whole_text_encoder(tokenizer):
+    backend = tokenizers.Tokenizer.from_buffer(tokenizer.definition)
+    backend.encode_special_tokens = True
+    return lambda texts: [encoding.ids for encoding in backend.encode_batch(texts, add_special_tokens=False)]
+
+
+def test_capitals_quotes_and_ellipses_become_tokens_that_chinese_bert_has(chinese):
+    assert tokens(chinese, "“OK”…‘É’—好") == ['"', "ok", '"', ".", ".", ".", "'", "e", "'", "-", "好"]
+
+
+def test_no_id_changes(chinese, weibo):
+    stock = AutoTokenizer.from_pretrained("bert-base-chinese")
+    assert json.loads(chinese.definition)["model"]["vocab"] == stock.get_vocab()
+    words = [token for token in stock.get_vocab() if not re.fullmatch(r"[\[<].+[\]>]", token)]
+    texts = [*weibo, *words]
+    for text, ours, theirs in zip(texts, chinese.encode(texts), stock(texts)["input_ids"], strict=True):
+        assert ours == theirs[1:-1] or stock.unk_token_id in theirs, text
+
+
+def test_english_keeps_its_own_marks_and_its_spaces(corpora):
+    assert tokens(Tokenizer.from_pretrained("bert-base-uncased"), "“ 1 2 … ”") == ["“", "1", "2", "…", "”"]
+
+
+def test_spaces_between_characters_change_no_token(chinese, corpora):
+    spaced = [text for turns in turns_in(corpus_of(corpora / "lccc/toy_valid.txt")) for text in turns]
+    spaced += ["花 了 3 1 万 ， o k ～ ～", "2 3 3 3"]
+    assert chinese.encode(spaced) == chinese.encode([text.replace(" ", "") for text in spaced])
+    assert tokens(chinese, "比分 3 1") == ["比", "分", "3", "1"]
+
+
+def test_looking_words_up_gives_what_the_library_makes_of_the_whole_text(chinese):
+    encode_whole = whole_text_encoder(chinese)
+
+    @settings(derandomize=True, deadline=None, max_examples=300, database=None)
+    @given(st.lists(st.sampled_from(PIECES), max_size=8), st.sampled_from(["", " "]))
+    def check(pieces, between):
+        assert chinese.encode([between.join(pieces)]) == encode_whole([between.join(pieces)])
+
+    check()
+
+
+def test_a_tokenizer_with_phrases_of_its_own_is_given_whole_texts(tokenizer):
+    backend = tokenizers.Tokenizer.from_buffer(tokenizer.definition)
+    backend.add_tokens(["hello ada"])
+    assert Tokenizer(backend.to_str().encode()).encode(["hello ada"]) == [[tokenizer.vocab_size]]
+
+
+def test_the_rules_travel_with_a_saved_tokenizer(chinese, tmp_path):
+    chinese.save_pretrained(tmp_path)
+    texts = ["“OK”…", "花 了 3 1 万", "[SEP]"]
+    assert AutoTokenizer.from_pretrained(tmp_path)(texts, add_special_tokens=False)["input_ids"] == chinese.encode(
+        texts
+    )
+    assert Tokenizer.from_pretrained(str(tmp_path)).encodes_like(chinese)
+
+
+@pytest.mark.parametrize("size", [500, 4000])
+def test_a_trained_vocabulary_has_the_size_asked_for_even_where_the_alphabet_is_larger(weibo, size, tmp_path):
+    trained = train_tokenizer([*weibo, *(f"code{number} is here" for number in range(2000))], size)
+    assert 0.95 * size <= trained.vocab_size <= size
+    assert tokens(trained, "你 好 是") == ["你", "好", "是"]
+    trained.save_pretrained(tmp_path)
+    assert Tokenizer.from_pretrained(str(tmp_path)).encodes_like(trained)
