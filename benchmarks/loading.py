@@ -41,9 +41,8 @@ def main() -> None:
     epoch, size = range(totals.packs), totals.packs_for(flags.batch)
 
     def ours() -> float:
-        return sum(
-            batch.counts.samples for start in epoch[::size] for batch in feed.batches(epoch[start : start + size])
-        )
+        steps = (epoch[start : start + size] for start in epoch[::size])
+        return sum(batch.counts.samples for positions in steps for batch in feed.batches(positions))
 
     def stock() -> float:
         return sum(totals.samples_a_pack for _ in webdataset.WebDataset(urls, shardshuffle=False))

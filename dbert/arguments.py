@@ -28,7 +28,7 @@ class Parser(jsonargparse.ArgumentParser):
         """A flag for each field of a dataclass. Those that are true or false are switches, and take no value."""
         docstring = docstring_parser.parse(settings.__doc__)
         helps = {parameter.arg_name: parameter.description for parameter in docstring.params}
-        group = self.add_argument_group(docstring.short_description)
+        group = self.add_argument_group((docstring.short_description or "").rstrip("."))
         for field in dataclasses.fields(settings):
             flag, text = f"--{field.name}", helps[field.name] or ""
             if field.type is bool:

@@ -18,7 +18,6 @@ from dbert.corpus.values import END_OF_UTTERANCE, are_ids, is_id, share
 from dbert.errors import UserError
 
 _START_OF_JSON = re.compile(r'\[\s*(\Z|["\[{\]]|null\s*,|-?\d[\d.]*\s*,)|\{\s*(\Z|["}])')  # and not [微笑] or [1] Hello
-_PIECE_OF_JSON = re.compile(r'[\[\]{},\s]+$|[\[{\s]*\{\s*"|\[\s*\[\s*"|"[^"]*"\s*:|.*"\]?,$')
 _DELIMITER_AFTER_TURN = re.compile(r'__eou__ *"?[,;|]', re.IGNORECASE)  # hi __eou__,greeting
 _TABLE_NAME = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
 _WAY_OUT = "name its format with --format if that is wrong (see `dbert prepare --help`)"
@@ -32,7 +31,8 @@ def detect_format(head: list[Line], reading: Reading) -> Format:
         raise NoDialogues(f"{reading.name} is prose, by its name; {_WAY_OUT}")
     if len(rows) > 1 and rows[0] not in "[{" and share(_is_json, rows) >= 0.5:
         return "jsonl"
-    if _START_OF_JSON.match("\n".join(rows[:2])) or (len(rows) > 1 and share(_PIECE_OF_JSON.match, rows) >= 0.5):
+    is_wrapped = rows[-1].endswith(("]", "}", "```"))  # a title, a comment or a code fence may stand before it
+    if any(_START_OF_JSON.match("\n".join(rows[start : start + 2])) for start in range(3 if is_wrapped else 1)):
         return "json"
     if table := find_table(head, reading):
         return "tsv" if table.delimiter == "\t" else "csv"
@@ -50,7 +50,7 @@ def detect_format(head: list[Line], reading: Reading) -> Format:
         return "blocks"
     raise NoDialogues(
         f"{reading.name} has no empty line, tab or __eou__ that would tell where a dialogue ends; "
-        "if it is one dialogue with a turn a line, say --format blocks"
+        "say --format blocks if it is one dialogue, or --format csv if commas or semicolons part its turns"
     )
 
 
@@ -66,7 +66,7 @@ def find_table(head: list[Line], reading: Reading) -> Table | None:
     if (is_named or is_asked) and (first[1] in names.TURN_LIST or first[1] in names.TEXT):
         return Table(",", 1, first[0], [first[1]], has_labels=False, is_ragged=False)
     texts = [text for _, text in head if text.strip()]
-    for table in tables:
+    for table in sorted(tables, key=lambda table: (table.delimiter != "\t", -table.width)):
         # Prose has commas too, but a space follows them.
         unspaced = re.compile(rf"\{table.delimiter}(?! )")
         splits = table.delimiter == "\t" or share(unspaced.search, [t for t in texts if table.delimiter in t]) >= 0.9

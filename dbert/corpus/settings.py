@@ -9,7 +9,7 @@ NO_COLUMN = "none"
 
 @dataclass(frozen=True)
 class ReadSettings:
-    """How to read the files. A column is named by its header, its JSON key, or its number from 1.
+    """How to read the files, where a column goes by its header, its JSON key, or its number from 1.
 
     Args:
         format: By default detected. blocks has a turn a line, and an empty line between dialogues. eou and tabs have

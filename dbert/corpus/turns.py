@@ -93,7 +93,7 @@ def text_of(content: Any) -> str:
         return " ".join(text for part in content if (text := text_of(part)))
     if not isinstance(content, dict):
         raise BadRecord(f"a turn is {glimpse(content)}, which is not text")
-    if not str(content.get("type") or "text").endswith("text"):  # an image, a tool's use, a model's thinking
+    if not names.plain(str(content.get("type") or "text")).endswith("text"):  # an image, or a model's thinking
         return ""
     keys = names.TEXT.among(key for key, value in content.items() if value is not None)
     return text_of(content[keys[0]]) if keys else ""

@@ -63,10 +63,9 @@ class Report:
             yield f"  {_cut_share(counts):.1%} of turns cut, {_unknown_share(counts):.2%} of tokens unknown"
             yield f"  {_commonest(self.replies[name], counts['samples'])}"
         for name, overlap in self.overlaps.items():
-            yield (
-                f"Also in train: {overlap.dialogues.sum():,} of {len(overlap.dialogues):,} {name} dialogues, and "
-                f"{overlap.pairs.mean():.1%} of its replies with the turn before them"
-            )
+            dialogues = f"{overlap.dialogues.sum():,} of {len(overlap.dialogues):,} {name} dialogues"
+            pairs = f"{overlap.pairs.mean():.1%} of its replies with the turn before them"
+            yield f"Also in train, as tokens: {dialogues}, and {pairs}"
 
     def warnings(self) -> Iterator[str]:
         counts = sum(self.counts.values(), Counter[str]())

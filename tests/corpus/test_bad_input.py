@@ -80,6 +80,7 @@ BAD_FILES = {
     "settings": (document({"name": "x", "sizes": [1, 2], "tags": ["a", "b"]}), "no turns that dbert can find"),
     "numbered lines": ("".join(f"{i} {' __eou__ '.join(t)}\n" for i, t in enumerate(DIALOGUES)), "start with ids"),
     "scores after the turns": ("".join("\t".join([*t, f"0.{i}\n"]) for i, t in enumerate(DIALOGUES)), "end with ids"),
+    "a code fence": (f"```json\n{json.dumps(DIALOGUES)}\n```", "line 1: not JSON"),
     "a cut document": (document(DIALOGUES)[:-60], "not JSON"),
     "a missing comma": ("[\n" + "\n".join(RECORDS).replace("\n", ",\n", 2) + "]", "line 5: not JSON: expected , or ]"),
     "a quote left open": (with_a_line("csv of rows", 3, 'd0,1,B,"Hi'), "line 3: a quote that opens here"),

@@ -116,6 +116,13 @@ def test_a_title_is_dropped_and_counted(tmp_path, layout):
     assert corpus.findings.dropped.total() == 1
 
 
+@pytest.mark.parametrize("delimiter", ",;|")
+def test_quoted_rows_may_end_in_a_delimiter_and_need_no_header(tmp_path, delimiter):
+    cells = [[row["dialogue_id"], row["speaker"], row["text"], "food, hotel"] for row in rows(DIALOGUES)]
+    for quoting in (csv.QUOTE_ALL, csv.QUOTE_MINIMAL):
+        assert read(tmp_path, table(cells, delimiter, quoting).replace("\n", f"{delimiter}\n"), "a.tsv") == DIALOGUES
+
+
 def test_a_header_counts_in_any_spelling_and_may_come_again(tmp_path):
     text = with_header(rows(DIALOGUES, ("Dialogue ID ", "UTTERANCE_ID", "Speaker", " Utterance")))
     header, *lines = text.splitlines(keepends=True)

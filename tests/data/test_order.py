@@ -2,20 +2,27 @@
 
 import gzip
 from collections import Counter
+from itertools import pairwise
 
+import fsspec
 import pytest
 import torch
 from transformers import AutoTokenizer
 
 from dbert.checkpoint.format import Progress
+from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.order import SampleOrder
+from dbert.data.overlap import overlaps
+from dbert.data.pack import unpack_dialogues
+from dbert.data.prepare import PrepareSettings, prepare
 from dbert.data.split import Split
 from dbert.model.objectives import ObjectiveSettings
 from dbert.storage import Location
 from dbert.training.feed import Feed
 from dbert.training.ranks import Ranks
 from dbert.training.schedule import Schedule, ScheduleSettings
-from tests.harness import dbert
+from tests.corpus.layouts import corpus_of
+from tests.harness import dbert, prepared
 
 
 def packs_at(order, positions):
@@ -30,6 +37,21 @@ def test_epochs_lie_end_to_end_each_in_its_own_order(toy_data):
     assert sorted(first) == sorted(second)
     assert second != first != packs_at(SampleOrder(manifest, seed=1), range(packs))
     assert packs_at(order, range(packs - 2, packs + 3)) == first[-2:] + second[:3]
+
+
+@pytest.mark.parametrize("ranks", [1, 7, 64])
+def test_on_s3_a_rank_reads_little_more_than_its_share(bucket, proxy, tokenizer, ranks, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": proxy.env["AWS_ENDPOINT_URL"]})
+    prepared(synthetic_dialogues(9000), Location(bucket), tokenizer)
+    for rank in {0, ranks // 2, ranks - 1}:
+        proxy.bytes_sent = 0
+        split = Split.open(Location(bucket), "train")
+        schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=10_000, lr=1.0), split.manifest.totals, Progress())
+        feed = Feed(split, ObjectiveSettings(), 0, 2, Ranks(rank, ranks, torch.device("cpu"), None))
+        for step in schedule.steps:
+            feed.batches(schedule.positions(step))
+        share = sum(shard.size for shard in split.manifest.shards) / ranks
+        assert share / 2 < proxy.bytes_sent <= 2 * share
 
 
 def pieces(values, ragged):
@@ -71,3 +93,15 @@ def test_an_epoch_of_dailydialog_holds_each_sample_exactly_once(dailydialog, ran
                 seen.update(samples_in(batch))
     assert seen.total() == 76_053
     assert seen == expected
+
+
+def test_the_overlap_with_train_is_what_a_plain_comparison_of_tokens_finds(dailydialog, corpora, tmp_path):
+    train, source = dailydialog[0], corpora / "dailydialog/test.zip"
+    prepare(corpus_of(source).dialogues(), Location(str(tmp_path)), train.tokenizer, PrepareSettings(split="test"))
+    test = Split.open(Location(str(tmp_path)), "test")
+    known, asked = ([tuple(map(tuple, d)) for d in unpack_dialogues(split.packs())] for split in (train, test))
+    dialogues, pairs = set(known), {pair for dialogue in known for pair in pairwise(dialogue)}
+    overlap = overlaps(train.packs(), {"test": test.packs()})["test"]
+    assert overlap.pairs.tolist() == [pair in pairs for dialogue in asked for pair in pairwise(dialogue)]
+    assert overlap.dialogues.tolist() == [dialogue in dialogues for dialogue in asked]
+    assert overlap.dialogues.sum() >= 112  # so many are the same word for word

@@ -56,8 +56,8 @@ def test_a_files_own_splits_are_kept_and_their_overlap_is_reported(run, tmp_path
     content = document({"Valid": [A], "train": [A, B], "test": [C, B[::-1], ["Hello ADA", "hello ben"], B]})
     report = run(content)
     assert stored(tmp_path) == {"train": [A, B], "validation": [A], "test": sorted(json.loads(content)["test"])}
-    assert "Also in train: 1 of 1 validation dialogues, and 100.0% of its replies" in report
-    assert "Also in train: 1 of 4 test dialogues, and 75.0% of its replies" in report
+    assert "Also in train, as tokens: 1 of 1 validation dialogues, and 100.0% of its replies" in report
+    assert "Also in train, as tokens: 1 of 4 test dialogues, and 75.0% of its replies" in report
 
 
 def test_split_takes_one_of_a_files_own(run, tmp_path, capsys):
