@@ -1,7 +1,10 @@
 """The same trainer as `deepspeed dbert/train.py`."""
 
+import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from dbert.training.signals import listening_for_stop
 from dbert.training.slurm import adopt_srun_environment
@@ -11,10 +14,22 @@ def main(arguments: list[str]) -> None:
     # torch and DeepSpeed take seconds to import: a signal must not kill the job then, nor a misspelt flag wait.
     with listening_for_stop() as stop:
         adopt_srun_environment()
-        from dbert.training.settings import read_settings
+        with _never_collected():
+            from dbert.training.settings import read_settings
 
-        settings = read_settings(arguments)
-        from dbert.training.run import train
+            settings = read_settings(arguments)
+            from dbert.training.run import train
 
         if not train(settings, stop):
             sys.exit(os.EX_TEMPFAIL)
+
+
+@contextmanager
+def _never_collected() -> Iterator[None]:
+    """Imports make objects that last. Searching them for garbage would cost seconds: now, in DeepSpeed, and at exit."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
