@@ -4,10 +4,14 @@ import os
 import re
 import socket
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from tests import harness
 from tests.cluster.machine import Machine, require
-from tests.harness import wait_for
+
+# Each look starts a Slurm client, and looking without a rest would take a core from the job.
+wait_for = partial(harness.wait_for, pause=0.25)
 
 _CONF = """
 ClusterName=test
