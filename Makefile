@@ -11,8 +11,9 @@ install: $(VENV)/.installed
 demo: $(VENV)/.installed
 	$(BIN)/dbert demo
 
+# Three workers for two cores, since many tests wait. tests/scheduling.py orders the files.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 test-long: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 -m long
