@@ -80,4 +80,4 @@ def test_the_demo_learns_replies_that_need_the_context(tmp_path, monkeypatch):
 
 def test_the_benchmark_runs(toy_data):
     command = [BIN / "python", "-m", "benchmarks.throughput", "--data", toy_data, "--size", "tiny", "--rounds", 1]
-    assert re.search(r"median ratio \d", finish(command, cwd=ROOT))
+    assert re.search(r"median ratio \d", finish([*command, "--batch", 160], cwd=ROOT))

@@ -76,8 +76,8 @@ def test_a_crash_requeues_only_while_checkpoints_advance(slurm, submit):
     def kill_a_rank():
         slurm.run("pkill", "-KILL", "--newest", "--full", r"^\S*python\S* \S*dbert train")
 
-    job = submit(*TWO_NODES, steps=ENDLESS, save_every=40)
-    job.wait_to_see("step 40: saved")
+    job = submit(*TWO_NODES, steps=ENDLESS, save_every=20)
+    job.wait_to_see("step 20: saved")
     kill_a_rank()
     job.hurry()
     job.wait_to_see("Attempt 2")
