@@ -6,6 +6,7 @@ The bare tokenizer is the stock one, on text that is in memory already. It runs 
 ways: with its own threads, and as one process for each core.
 """
 
+import gc
 import json
 import multiprocessing
 import os
@@ -42,6 +43,7 @@ def write_corpus(file: Path, dialogues: Iterable[list[str]]) -> None:
 
 def bare_seconds(definition: str, turns: list[str], with_threads: bool) -> float:
     os.environ["TOKENIZERS_PARALLELISM"] = str(with_threads).lower()
+    gc.disable()  # as `prepare` does while it tokenises
     tokenizer = tokenizers.Tokenizer.from_str(definition)
     started_at = time.perf_counter()
     for start in range(0, len(turns), _TURNS_A_CALL):

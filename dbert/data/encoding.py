@@ -1,5 +1,6 @@
 """A chunk of dialogues to packs, in a worker process or in this one."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -7,6 +8,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
@@ -20,7 +22,7 @@ from dbert.data.shuffle import Chunk, dialogues_in
 from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
 
-_FEWEST_CHUNKS_FOR_WORKERS = 3  # starting one takes as long as a few chunks do
+_FEWEST_CHUNKS_FOR_WORKERS = 12  # starting one takes about as long as these do
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,16 @@ class Encoded:
     records: bytes  # of packs
     references: bytes  # the raw text, a JSON list of turns a line
     counts: Counter[str]
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A chunk makes many small lists and no cycle. Searching them for one would double the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 class Encoder:
@@ -38,6 +50,7 @@ class Encoder:
     def format(self) -> ShardFormat:
         return ShardFormat(self.limits.pack_tokens, self.tokenizer.vocab_size)
 
+    @_without_garbage_collection()
     def encode(self, chunk: Chunk, keeps_text: bool) -> Encoded:
         whole = dialogues_in(chunk)
         dialogues = [_without_unseen_turns(dialogue, self.limits.context_turns) for dialogue in whole]
@@ -68,7 +81,7 @@ class Encoder:
         with ProcessPoolExecutor(workers, spawning, _start_worker, arguments) as pool:
             jobs = (pool.submit(_encode_in_worker, chunk, keeps_text) for chunk in chain(first, remaining))
             try:
-                ahead = deque(islice(jobs, 2 * workers))
+                ahead = deque(islice(jobs, 4 * workers))
                 while ahead:
                     yield ahead.popleft().result()
                     ahead.extend(islice(jobs, 1))

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 _WORRYING_CUT_SHARE = 0.10
 _WORRYING_UNKNOWN_SHARE = 0.05
-_CHUNKS_TO_COUNT_REPLIES_IN = 16  # `prepare` has shuffled them, so the first are a fair sample
+_CHUNKS_TO_COUNT_REPLIES_IN = 32  # `prepare` has shuffled them, so the first are a fair sample
 _REPLIES_SHOWN = 5
 _TURNS_SHOWN = 4
 

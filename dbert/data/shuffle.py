@@ -11,7 +11,7 @@ from dbert.scratch import scratch_database
 
 Chunk = list[bytes]  # dialogues as they were spilt, which a worker can be sent at little cost
 
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 2**18  # small enough for what a worker makes of it to stay in the cache
 
 
 class Shuffle:
@@ -55,7 +55,8 @@ def chunks_of(dialogues: Iterable[bytes]) -> Iterator[Chunk]:
 
 
 def dialogues_in(chunk: Chunk) -> list[Dialogue]:
-    return [Dialogue(turns, tuple(context_only)) for turns, context_only in from_json(b"[%b]" % b",".join(chunk))]
+    spilt = from_json(b"[%b]" % b",".join(chunk), cache_strings=False)
+    return [Dialogue(turns, tuple(context_only)) for turns, context_only in spilt]
 
 
 def _place_of(index: int) -> int:

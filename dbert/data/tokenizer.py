@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Self
@@ -26,6 +25,18 @@ _SPACED_OUT = re.compile(SPACED_OUT)
 _WORDS_REMEMBERED = 2**16
 
 
+class _Words(dict[str, tuple[int, ...]]):
+    """The ids of recent words. Not an `lru_cache`, whose bookkeeping costs more than the lookup."""
+
+    def __init__(self, encode: Callable[[str], list[int]]) -> None:
+        self._encode = encode
+
+    def __missing__(self, word: str) -> tuple[int, ...]:
+        if len(self) >= _WORDS_REMEMBERED:
+            self.clear()
+        return self.setdefault(word, tuple(self._encode(word)))
+
+
 class Tokenizer:
     """A BERT-style tokenizer whose whole state is one JSON document."""
 
@@ -40,7 +51,7 @@ class Tokenizer:
         self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = (ids[t] for t in SPECIAL_TOKENS.values())
         parts = json.loads(self._backend.to_str())
         self._works_word_by_word, self._closes_up = works_word_by_word(parts), closes_up(parts)
-        self._ids_of = lru_cache(_WORDS_REMEMBERED)(self._encode_whole)
+        self._ids_of = _Words(self._encode_whole).__getitem__
 
     @classmethod
     def from_pretrained(cls, name_or_folder: str) -> Self:
@@ -68,7 +79,7 @@ class Tokenizer:
         return cls(tokenizers.BertWordPieceTokenizer(vocabulary).to_str().encode())
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """Without `[CLS]` and `[SEP]`. Words come again and again, and looking one up is ten times as fast."""
+        """Without `[CLS]` and `[SEP]`. Words come again and again, and looking one up is several times as fast."""
         if not self._works_word_by_word:
             return list(map(self._encode_whole, texts))
         if self._closes_up:
