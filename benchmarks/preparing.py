@@ -43,7 +43,7 @@ def write_corpus(file: Path, dialogues: Iterable[list[str]]) -> None:
 
 def bare_seconds(definition: str, turns: list[str], with_threads: bool) -> float:
     os.environ["TOKENIZERS_PARALLELISM"] = str(with_threads).lower()
-    gc.disable()  # as `prepare` does while it tokenises
+    gc.disable()  # or it would search the lists of ids again and again
     tokenizer = tokenizers.Tokenizer.from_str(definition)
     started_at = time.perf_counter()
     for start in range(0, len(turns), _TURNS_A_CALL):

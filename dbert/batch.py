@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dbert.indices import offsets_of, positions_in
+
 
 @dataclass(frozen=True)
 class Tensors:
@@ -104,17 +106,6 @@ class Batch(Tensors):
     masked: MaskedView | None
     shuffled: ShuffledView | None
     counts: Counts
-
-
-def offsets_of(lengths: np.ndarray) -> np.ndarray:
-    """[2, 3] -> [0, 2, 5]"""
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-
-
-def positions_in(lengths: np.ndarray) -> np.ndarray:
-    """[2, 3] -> [0, 1, 0, 1, 2]"""
-    offsets = offsets_of(lengths)
-    return np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
 
 
 def as_index(values: np.ndarray) -> Tensor:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dbert.batch import Batch, Counts, MaskedView, Ragged, RowMap, ShuffledView, as_index, offsets_of
+from dbert.batch import Batch, Counts, MaskedView, Ragged, RowMap, ShuffledView, as_index
 from dbert.data.corruption import MASK_TURN, Corruption
-from dbert.data.samples import Samples, ranges
+from dbert.data.samples import Samples
+from dbert.indices import offsets_of, ranges
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from dbert.batch import offsets_of, positions_in
 from dbert.data.samples import Samples
+from dbert.indices import offsets_of, positions_in
 
 MASK_TURN = -1
 _MASKED_SHARE, _UNCHANGED_SHARE = 0.8, 0.1  # in the rest, a random turn stands in

@@ -1,6 +1,5 @@
 """A chunk of dialogues to packs, in a worker process or in this one."""
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -8,19 +7,20 @@ import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 
+import numpy as np
 from pydantic_core import to_json
 
 from dbert.corpus.dialogue import Dialogue
-from dbert.data.pack import Limits, Turn, frame_turns, pack_dialogues
+from dbert.data.pack import Flag, Limits, frame_turns, pack_dialogues
 from dbert.data.shard import ShardFormat
 from dbert.data.shuffle import Chunk, dialogues_in
 from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
+from dbert.indices import lengths_of, offsets_of
 
 _FEWEST_CHUNKS_FOR_WORKERS = 12  # starting one takes about as long as these do
 
@@ -32,16 +32,6 @@ class Encoded:
     counts: Counter[str]
 
 
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """A chunk makes many small lists and no cycle. Searching them for one would double the time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-
-
 class Encoder:
     def __init__(self, tokenizer: Tokenizer, limits: Limits) -> None:
         self.tokenizer, self.limits = tokenizer, limits
@@ -50,21 +40,21 @@ class Encoder:
     def format(self) -> ShardFormat:
         return ShardFormat(self.limits.pack_tokens, self.tokenizer.vocab_size)
 
-    @_without_garbage_collection()
     def encode(self, chunk: Chunk, keeps_text: bool) -> Encoded:
         whole = dialogues_in(chunk)
         dialogues = [_without_unseen_turns(dialogue, self.limits.context_turns) for dialogue in whole]
         turns = frame_turns([text for dialogue in dialogues for text in dialogue.turns], self.tokenizer, self.limits)
-        packs = list(pack_dialogues(_by_dialogue(turns, dialogues), self.limits))
+        turns = replace(turns, turn_flags=turns.turn_flags | _roles_of_turns(dialogues))
+        packs = list(pack_dialogues(turns, self.limits))
         counts = {
             "dialogues": len(dialogues),
-            "turns": len(turns),
-            "samples": len(turns) - sum(1 + len(dialogue.context_only) for dialogue in dialogues),
-            "tokens": sum(len(turn.tokens) for turn in turns),
+            "turns": len(turns.turn_lengths),
+            "samples": int(turns.has(Flag.REPLY).sum()),
+            "tokens": len(turns.tokens),
             "packs": len(packs),
-            "cut turns": sum(turn.is_cut for turn in turns),
-            "unknown tokens": sum(turn.tokens.count(self.tokenizer.unk_id) for turn in turns),
-            "unseen turns": sum(len(dialogue.turns) for dialogue in whole) - len(turns),
+            "cut turns": int(turns.has(Flag.CUT).sum()),
+            "unknown tokens": int((turns.tokens == self.tokenizer.unk_id).sum()),
+            "unseen turns": sum(len(dialogue.turns) for dialogue in whole) - len(turns.turn_lengths),
         }
         references = b"".join(to_json(dialogue.turns) + b"\n" for dialogue in dialogues) if keeps_text else b""
         return Encoded(self.format.encode(packs), references, Counter(counts))
@@ -99,13 +89,12 @@ def _without_unseen_turns(dialogue: Dialogue, context_turns: int) -> Dialogue:
     return Dialogue([dialogue.turns[index] for index in seen], context_only)
 
 
-def _by_dialogue(turns: list[Turn], dialogues: list[Dialogue]) -> Iterator[list[Turn]]:
-    start = 0
-    for dialogue in dialogues:
-        own = turns[start : (start := start + len(dialogue.turns))]
-        for index in dialogue.context_only:
-            own[index] = own[index]._replace(is_reply=False)
-        yield own
+def _roles_of_turns(dialogues: list[Dialogue]) -> np.ndarray:
+    *firsts, count = offsets_of(lengths_of([dialogue.turns for dialogue in dialogues])).tolist()
+    flags = np.full(count, int(Flag.REPLY))
+    flags[firsts] = Flag.FIRST
+    flags[[first + index for first, own in zip(firsts, dialogues, strict=True) for index in own.context_only]] = 0
+    return flags
 
 
 _worker_encoder: Encoder

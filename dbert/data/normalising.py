@@ -10,7 +10,8 @@ from typing import Any
 
 import tokenizers
 
-IDEOGRAPHS = "\u4e00-\u9fff"
+FIRST_IDEOGRAPH, LAST_IDEOGRAPH = 0x4E00, 0x9FFF
+IDEOGRAPHS = f"{chr(FIRST_IDEOGRAPH)}-{chr(LAST_IDEOGRAPH)}"
 SPACED_OUT = "[^ ](?: [^ ])+ ?"  # 花 了 3 1 万, as LCCC has it
 
 _IDEOGRAPH = re.compile(f"[{IDEOGRAPHS}]")
@@ -55,6 +56,7 @@ def works_word_by_word(definition: dict[str, Any]) -> bool:
     return (
         bert.get("handle_chinese_chars") is True
         and definition["pre_tokenizer"] == {"type": "BertPreTokenizer"}
+        and definition["model"]["type"] == "WordPiece"
         and all(token["special"] for token in definition["added_tokens"])
         and _CLOSE_UP not in rules[1:]
         and all(

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 
 from dbert.data.pack import Flag, Pack
+from dbert.indices import offsets_of, positions_in
 
 _PACKS_AT_ONCE = 1024
 _MOST_BATCHES_CHECKED = 32  # about a million samples; `prepare` has shuffled them, so the first are a fair sample
@@ -49,17 +50,16 @@ def _whole_dialogues(packs: Iterable[Pack]) -> Iterator[Pack]:
 def _hashes(pack: Pack) -> tuple[np.ndarray, np.ndarray]:
     """Of each dialogue, and of each reply with the turn before it."""
     is_new = ~pack.has(Flag.REPEATED)
-    turns = _hash_runs(pack.tokens.astype(np.uint64), np.cumsum(pack.turn_lengths) - pack.turn_lengths)
+    turns = _hash_runs(pack.tokens.astype(np.uint64), pack.turn_lengths)
     replies = np.flatnonzero(pack.has(Flag.REPLY))
-    dialogues = _hash_runs(turns[is_new], np.flatnonzero(pack.has(Flag.FIRST)[is_new]))
+    firsts = np.flatnonzero(pack.has(Flag.FIRST)[is_new])
+    dialogues = _hash_runs(turns[is_new], np.diff(firsts, append=is_new.sum()))
     return dialogues, _mixed(_mixed(turns[replies - 1]) + turns[replies])
 
 
-def _hash_runs(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    lengths = np.diff(starts, append=len(values))
+def _hash_runs(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     weights = _mixed(np.arange(1, lengths.max() + 1, dtype=np.uint64)) | np.uint64(1)
-    places = np.arange(len(values)) - np.repeat(starts, lengths)
-    return _mixed(np.add.reduceat(values * weights[places], starts))
+    return _mixed(np.add.reduceat(values * weights[positions_in(lengths)], offsets_of(lengths)[:-1]))
 
 
 def _mixed(values: np.ndarray) -> np.ndarray:

@@ -1,15 +1,17 @@
 """A pack: a few tokenised dialogues within a fixed budget of tokens. The unit of storage, order and work."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from enum import IntEnum
-from itertools import chain
-from typing import NamedTuple, Self
+from enum import IntFlag
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 from pydantic import Field
 
 from dbert.data.tokenizer import Tokenizer
+from dbert.indices import lengths_of, offsets_of, ranges
 from dbert.manifest import Record
 
 SHORTEST_TURN = 3  # [CLS], a token, [SEP]
@@ -26,45 +28,20 @@ class Limits(Record):
         return max(512, 2 * (self.context_turns + 1) * self.max_turn_tokens)
 
 
-class Flag(IntEnum):
-    """Bits. Not an IntFlag, whose operators are too slow for each turn of a corpus."""
-
+class Flag(IntFlag):
     REPLY = 1  # trained as a reply; without it, the turn is context only
     FIRST = 2  # no context reaches back past this turn
     REPEATED = 4  # a copy of a turn in the pack before, as context for the rest of its dialogue
     CUT = 8  # shortened to the limit, so its [SEP] does not mark the end of what was said
 
 
-class Turn(NamedTuple):
-    tokens: list[int]  # [CLS] ... [SEP]
-    is_cut: bool = False
-    is_reply: bool = True  # unless it is its dialogue's first
-
-
-def frame_turns(texts: Sequence[str], tokenizer: Tokenizer, limits: Limits) -> list[Turn]:
-    room, first, last = limits.max_turn_tokens - 2, tokenizer.cls_id, tokenizer.sep_id
-    most_characters = limits.max_turn_tokens * _LONGEST_TOKEN  # what lies beyond is not worth tokenising
-    encoded = tokenizer.encode([text[:most_characters] for text in texts])
-    return [
-        # Text can be all characters that the tokenizer strips, such as joiners.
-        Turn([first, *(ids[:room] or [tokenizer.unk_id]), last], len(ids) > room or len(text) > most_characters)
-        for text, ids in zip(texts, encoded, strict=True)
-    ]
-
-
 @dataclass(frozen=True)
 class Pack:
-    tokens: np.ndarray  # [tokens]: the turns, end to end
+    """Also any longer run of turns, before it is cut into packs or after they are joined."""
+
+    tokens: np.ndarray  # [tokens]: the turns, end to end, each as [CLS] ... [SEP]
     turn_lengths: np.ndarray  # [turns]
     turn_flags: np.ndarray  # [turns]: a set of `Flag` each
-
-    @classmethod
-    def of(cls, turns: Sequence[tuple[Turn, int]]) -> Self:
-        return cls(
-            tokens=np.fromiter(chain.from_iterable(turn.tokens for turn, _ in turns), np.int64),
-            turn_lengths=np.array([len(turn.tokens) for turn, _ in turns]),
-            turn_flags=np.array([flags | Flag.CUT if turn.is_cut else flags for turn, flags in turns]),
-        )
 
     @classmethod
     def joined(cls, packs: Sequence["Pack"]) -> Self:
@@ -74,36 +51,58 @@ class Pack:
         """[turns] bool"""
         return (self.turn_flags & int(flag)) != 0
 
+    def turns(self) -> list[np.ndarray]:
+        return np.split(self.tokens, np.cumsum(self.turn_lengths)[:-1])
 
-def pack_dialogues(dialogues: Iterable[Sequence[Turn]], limits: Limits) -> Iterator[Pack]:
+
+def frame_turns(texts: Sequence[str], tokenizer: Tokenizer, limits: Limits) -> Pack:
+    """Tokenised, cut at the limit, and with no other flag than that."""
+    room = limits.max_turn_tokens - 2
+    most_characters = limits.max_turn_tokens * _LONGEST_TOKEN  # what lies beyond is not worth tokenising
+    ids, counts = tokenizer.encode([text[:most_characters] for text in texts])
+    kept = np.minimum(counts, room)
+    lengths = np.maximum(kept + 2, SHORTEST_TURN)
+    offsets = offsets_of(lengths)
+    tokens = np.full(offsets[-1], tokenizer.unk_id)  # stays where a text is all characters that the tokenizer strips
+    tokens[offsets[:-1]], tokens[offsets[1:] - 1] = tokenizer.cls_id, tokenizer.sep_id
+    tokens[ranges(offsets[:-1] + 1, kept)] = ids[ranges(offsets_of(counts)[:-1], kept)]
+    is_cut = (counts > room) | (lengths_of(texts) > most_characters)
+    return Pack(tokens, lengths, is_cut * int(Flag.CUT))
+
+
+def pack_dialogues(turns: Pack, limits: Limits) -> Iterator[Pack]:
     """Fills packs in order. A dialogue is cut in two only where its pack would otherwise stay a quarter empty.
 
-    Each turn must be in some sample. Then so is one in each pack.
+    Each turn must be in some sample. Then each pack holds one.
     """
-    filled: list[tuple[Turn, int]] = []
-    budget = room = limits.pack_tokens
-    for dialogue in dialogues:
-        if _size(dialogue) > room and (room <= budget // 4 or _size(dialogue[:2]) > room):
-            yield Pack.of(filled)
-            filled, room = [], budget
-        for index, turn in enumerate(dialogue):
-            if len(turn.tokens) > room:
-                yield Pack.of(filled)
-                first, *rest = context = dialogue[max(0, index - limits.context_turns) : index]
-                filled = [(first, Flag.REPEATED | Flag.FIRST), *((earlier, Flag.REPEATED) for earlier in rest)]
-                room = budget - _size(context)
-            filled.append((turn, Flag.FIRST if not index else Flag.REPLY if turn.is_reply else 0))
-            room -= len(turn.tokens)
-    if filled:
-        yield Pack.of(filled)
+    offsets, budget = offsets_of(turns.turn_lengths).tolist(), limits.pack_tokens
+    start = repeated = 0  # of the pack being filled: its first turn, and how many of its turns the one before has
+
+    def pack_up_to(stop: int) -> Pack:
+        flags = turns.turn_flags[start:stop].copy()
+        flags[:repeated] = flags[:repeated] & int(Flag.CUT) | int(Flag.REPEATED)
+        flags[0] |= int(Flag.FIRST)
+        return Pack(turns.tokens[offsets[start] : offsets[stop]], turns.turn_lengths[start:stop], flags)
+
+    for first, end in pairwise([*np.flatnonzero(turns.has(Flag.FIRST)).tolist(), len(turns.turn_lengths)]):
+        limit = offsets[start] + budget
+        if offsets[end] > limit and (limit - offsets[first] <= budget // 4 or offsets[first + 2] > limit):
+            yield pack_up_to(first)
+            start, repeated = first, 0
+        while offsets[end] > offsets[start] + budget:
+            stop = bisect_right(offsets, offsets[start] + budget) - 1
+            yield pack_up_to(stop)
+            start = max(first, stop - limits.context_turns)
+            repeated = stop - start
+    yield pack_up_to(len(turns.turn_lengths))
 
 
 def unpack_dialogues(packs: Iterable[Pack]) -> Iterator[list[list[int]]]:
     """The tokens of each turn of each dialogue, with cut dialogues joined again."""
     dialogue: list[list[int]] = []
     for pack in packs:
-        turns = np.split(pack.tokens, np.cumsum(pack.turn_lengths)[:-1])
-        for tokens, is_first, is_repeated in zip(turns, pack.has(Flag.FIRST), pack.has(Flag.REPEATED), strict=True):
+        firsts, repeats = pack.has(Flag.FIRST), pack.has(Flag.REPEATED)
+        for tokens, is_first, is_repeated in zip(pack.turns(), firsts, repeats, strict=True):
             if is_repeated:
                 continue
             if is_first and dialogue:
@@ -112,7 +111,3 @@ def unpack_dialogues(packs: Iterable[Pack]) -> Iterator[list[list[int]]]:
             dialogue.append(tokens.tolist())
     if dialogue:
         yield dialogue
-
-
-def _size(turns: Sequence[Turn]) -> int:
-    return sum(len(turn.tokens) for turn in turns)

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from dbert.batch import offsets_of, positions_in
 from dbert.data.pack import Flag, Pack
+from dbert.indices import offsets_of, positions_in, ranges
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,3 @@ class Samples:
     def tokens_of(self, turns: np.ndarray, lengths: np.ndarray, skip: int = 0) -> np.ndarray:
         """The first `lengths` tokens of each turn, after `skip` of them, end to end."""
         return self.tokens[ranges(offsets_of(self.turn_lengths)[turns] + skip, lengths)]
-
-
-def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """[5, 9], [2, 3] -> [5, 6, 9, 10, 11]"""
-    return np.repeat(starts, lengths) + positions_in(lengths)

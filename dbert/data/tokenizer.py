@@ -2,15 +2,18 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import tokenizers
 
-from dbert.data.normalising import IDEOGRAPHS, SPACED_OUT, closes_up, fitted, works_word_by_word
+from dbert.data.normalising import SPACED_OUT, closes_up, fitted, works_word_by_word
+from dbert.data.words import WordCache
 from dbert.errors import UserError, one_line
+from dbert.indices import lengths_of
 
 SPECIAL_TOKENS = {
     "pad_token": "[PAD]",
@@ -20,21 +23,7 @@ SPECIAL_TOKENS = {
     "mask_token": "[MASK]",
 }
 
-_WORDS = re.compile(f"[{IDEOGRAPHS}]|[^ {IDEOGRAPHS}]+")
 _SPACED_OUT = re.compile(SPACED_OUT)
-_WORDS_REMEMBERED = 2**16
-
-
-class _Words(dict[str, tuple[int, ...]]):
-    """The ids of recent words. Not an `lru_cache`, whose bookkeeping costs more than the lookup."""
-
-    def __init__(self, encode: Callable[[str], list[int]]) -> None:
-        self._encode = encode
-
-    def __missing__(self, word: str) -> tuple[int, ...]:
-        if len(self) >= _WORDS_REMEMBERED:
-            self.clear()
-        return self.setdefault(word, tuple(self._encode(word)))
 
 
 class Tokenizer:
@@ -50,8 +39,8 @@ class Tokenizer:
         self.vocab_size = max(ids.values()) + 1
         self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = (ids[t] for t in SPECIAL_TOKENS.values())
         parts = json.loads(self._backend.to_str())
-        self._works_word_by_word, self._closes_up = works_word_by_word(parts), closes_up(parts)
-        self._ids_of = _Words(self._encode_whole).__getitem__
+        self._words = WordCache(self._encode_whole) if works_word_by_word(parts) else None
+        self._closes_up = closes_up(parts)
 
     @classmethod
     def from_pretrained(cls, name_or_folder: str) -> Self:
@@ -78,13 +67,14 @@ class Tokenizer:
         vocabulary = {token: index for index, token in enumerate([*SPECIAL_TOKENS.values(), *words])}
         return cls(tokenizers.BertWordPieceTokenizer(vocabulary).to_str().encode())
 
-    def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """Without `[CLS]` and `[SEP]`. Words come again and again, and looking one up is several times as fast."""
-        if not self._works_word_by_word:
-            return list(map(self._encode_whole, texts))
+    def encode(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The ids end to end, without `[CLS]` and `[SEP]`, and how many each text has."""
+        if self._words is None:
+            encoded = list(map(self._encode_whole, texts))
+            return np.fromiter(chain.from_iterable(encoded), np.int64), lengths_of(encoded)
         if self._closes_up:
             texts = [text.replace(" ", "") if _SPACED_OUT.fullmatch(text) else text for text in texts]
-        return [list(chain.from_iterable(map(self._ids_of, _WORDS.findall(text)))) for text in texts]
+        return self._words.encode(texts)
 
     def _encode_whole(self, text: str) -> list[int]:
         return self._backend.encode(text, add_special_tokens=False).ids

@@ -15,7 +15,7 @@ def pad_contexts(contexts: Sequence[Sequence[str]], tokenizer: Tokenizer, limits
     input_ids = torch.full((len(contexts), limits.context_turns, limits.max_turn_tokens), tokenizer.pad_id)
     mask = torch.zeros_like(input_ids)
     for row, context in enumerate(contexts):
-        for place, (tokens, *_) in enumerate(frame_turns(context[-limits.context_turns :], tokenizer, limits)):
+        for place, tokens in enumerate(frame_turns(context[-limits.context_turns :], tokenizer, limits).turns()):
             input_ids[row, place, : len(tokens)] = torch.tensor(tokens)
             mask[row, place, : len(tokens)] = 1
     return input_ids, mask

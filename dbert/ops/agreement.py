@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dbert.batch import RowMap, as_index, offsets_of
+from dbert.batch import RowMap, as_index
+from dbert.indices import offsets_of
 from dbert.ops import cuda_forms, torch_forms
 
 # Both forms add in float32, in different orders. A sum's error follows the size of its terms, not its own, so this

@@ -7,11 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass
 from itertools import islice
 
+import numpy as np
+
 from dbert.batch import Batch, Counts
 from dbert.data.collate import Views, collate
 from dbert.data.corruption import Corruption
 from dbert.data.order import SampleOrder, part_of
-from dbert.data.pack import Flag, Pack, Turn
+from dbert.data.pack import Flag, Pack
 from dbert.data.samples import Samples
 from dbert.data.split import Split
 from dbert.model.objectives import ObjectiveSettings
@@ -39,7 +41,7 @@ class Feed:
         self._micro_batches, self._ranks = micro_batches, ranks
         self._order = SampleOrder(split.manifest, seed)
         tokenizer = split.tokenizer
-        self._mask_turn = Turn([tokenizer.cls_id, tokenizer.mask_id, tokenizer.sep_id])
+        self._mask_turn = [tokenizer.cls_id, tokenizer.mask_id, tokenizer.sep_id]
 
     def work(self, schedule: Schedule) -> Generator[Work, None, None]:
         with ThreadPoolExecutor(_STEPS_AHEAD, "feed") as pool:
@@ -61,13 +63,14 @@ class Feed:
 
     def filler(self) -> Batch:
         """The least batch that runs every layer, for a rank that has no packs left in a step."""
-        turns = [(self._mask_turn, flag) for flag in (Flag.FIRST, Flag.REPLY, Flag.REPLY)]
-        return self._collate([Pack.of(turns)], range(1))
+        flags = np.array([Flag.FIRST, Flag.REPLY, Flag.REPLY])
+        pack = Pack(np.tile(self._mask_turn, len(flags)), np.full(len(flags), len(self._mask_turn)), flags)
+        return self._collate([pack], range(1))
 
     def _collate(self, packs: list[Pack], positions: range) -> Batch:
         samples = Samples.of(packs, self._split.manifest.limits.context_turns)
         corruption = Corruption.draw(samples, self._seed, positions)
-        views = Views(corruption, self._mask_turn.tokens, bool(self._objectives.mur), bool(self._objectives.duor))
+        views = Views(corruption, self._mask_turn, bool(self._objectives.mur), bool(self._objectives.duor))
         return collate(samples, views)
 
     def _add_up(self, batches: list[Batch]) -> Counts:

@@ -11,8 +11,8 @@ from dbert.storage import Location
 
 def test_a_new_decoder_expects_each_token_as_often_as_replies_hold_it(toy_data, tokenizer):
     split = Split.open(Location(str(toy_data)), "train")
-    replies = tokenizer.encode([reply for dialogue in split.dialogues() for reply in dialogue[1:]])
-    counts = Counter(token for reply in replies for token in [*reply, tokenizer.sep_id])
+    ids, lengths = tokenizer.encode([reply for dialogue in split.dialogues() for reply in dialogue[1:]])
+    counts = Counter(ids.tolist() + [tokenizer.sep_id] * len(lengths))
     decoder = DialogBert(ModelSettings("tiny").config(vocab_size=tokenizer.vocab_size)).decoder
     decoder.start_from_frequencies(reply_token_counts(split))
     shares = [counts[token] / counts.total() for token in range(tokenizer.vocab_size)]

@@ -7,9 +7,10 @@ from pydantic_core import to_json
 
 from dbert.corpus.dialogue import Dialogue
 from dbert.data.encoding import Encoder
-from dbert.data.pack import Limits, Turn, frame_turns, pack_dialogues, unpack_dialogues
+from dbert.data.pack import Flag, Limits, frame_turns, pack_dialogues, unpack_dialogues
 from dbert.data.samples import Samples
 from dbert.data.tokenizer import Tokenizer
+from tests.model.toys import Turn, pack_of
 
 
 @st.composite
@@ -25,7 +26,7 @@ def corpora(draw):
 @given(corpora())
 def test_packing_keeps_every_sample_once_with_its_whole_context(corpus):
     limits, dialogues = corpus
-    packs = list(pack_dialogues(dialogues, limits))
+    packs = list(pack_dialogues(pack_of(*dialogues), limits))
     samples = Samples.of(packs, limits.context_turns)
     numbers = samples.tokens[np.cumsum(samples.turn_lengths) - 1]
     found = [
@@ -68,16 +69,18 @@ def test_one_speakers_replies_keep_their_contexts_and_every_pack_has_one(are_rep
 
 
 def test_the_limit_counts_cls_and_sep(tokenizer):
-    cls, sep, [[hello, ada]] = tokenizer.cls_id, tokenizer.sep_id, tokenizer.encode(["hello ada"])
+    cls, sep, (hello, ada) = tokenizer.cls_id, tokenizer.sep_id, tokenizer.encode(["hello ada"])[0]
     texts = ["hello ada", "hello ada hello", "\N{ZERO WIDTH JOINER}", "hello" + " " * 400 + "ada"]
-    assert frame_turns(texts, tokenizer, Limits(max_turn_tokens=4)) == [
-        Turn([cls, hello, ada, sep], is_cut=False),
-        Turn([cls, hello, ada, sep], is_cut=True),
-        Turn([cls, tokenizer.unk_id, sep]),
-        Turn([cls, hello, sep], is_cut=True),
+    framed = frame_turns(texts, tokenizer, Limits(max_turn_tokens=4))
+    assert [turn.tolist() for turn in framed.turns()] == [
+        [cls, hello, ada, sep],
+        [cls, hello, ada, sep],
+        [cls, tokenizer.unk_id, sep],
+        [cls, hello, sep],
     ]
+    assert framed.has(Flag.CUT).tolist() == [False, True, False, True]
 
 
 def test_special_tokens_typed_by_a_user_stay_text(tokenizer):
-    [ids] = tokenizer.encode(["hello [SEP] [MASK] ada"])
+    ids, _ = tokenizer.encode(["hello [SEP] [MASK] ada"])
     assert not {tokenizer.sep_id, tokenizer.mask_id} & set(ids)

@@ -1,6 +1,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 import tokenizers
 from hypothesis import given, settings
@@ -24,9 +25,14 @@ def weibo(corpora):
     return [text for turns in turns_in(corpus_of(corpora / "weibo/train_1w.txt.gz"))[:3000] for text in turns]
 
 
+def ids_of(tokenizer, texts):
+    ids, counts = tokenizer.encode(texts)
+    return [own.tolist() for own in np.split(ids, np.cumsum(counts)[:-1])]
+
+
 def tokens(tokenizer, text):
     names = {number: token for token, number in json.loads(tokenizer.definition)["model"]["vocab"].items()}
-    return [names[number] for number in tokenizer.encode([text])[0]]
+    return [names[number] for number in ids_of(tokenizer, [text])[0]]
 
 
 def whole_text_encoder(tokenizer):
@@ -44,7 +50,7 @@ def test_no_id_changes(chinese, weibo):
     assert json.loads(chinese.definition)["model"]["vocab"] == stock.get_vocab()
     words = [token for token in stock.get_vocab() if not re.fullmatch(r"[\[<].+[\]>]", token)]
     texts = [*weibo, *words]
-    for text, ours, theirs in zip(texts, chinese.encode(texts), stock(texts)["input_ids"], strict=True):
+    for text, ours, theirs in zip(texts, ids_of(chinese, texts), stock(texts)["input_ids"], strict=True):
         assert ours == theirs[1:-1] or stock.unk_token_id in theirs, text
 
 
@@ -55,7 +61,7 @@ def test_english_keeps_its_own_marks_and_its_spaces(corpora):
 def test_spaces_between_characters_change_no_token(chinese, corpora):
     spaced = [text for turns in turns_in(corpus_of(corpora / "lccc/toy_valid.txt")) for text in turns]
     spaced += ["花 了 3 1 万 ， o k ～ ～", "2 3 3 3"]
-    assert chinese.encode(spaced) == chinese.encode([text.replace(" ", "") for text in spaced])
+    assert ids_of(chinese, spaced) == ids_of(chinese, [text.replace(" ", "") for text in spaced])
     assert tokens(chinese, "比分 3 1") == ["比", "分", "3", "1"]
 
 
@@ -63,9 +69,10 @@ def test_looking_words_up_gives_what_the_library_makes_of_the_whole_text(chinese
     encode_whole = whole_text_encoder(chinese)
 
     @settings(derandomize=True, deadline=None, max_examples=300, database=None)
-    @given(st.lists(st.sampled_from(PIECES), max_size=8), st.sampled_from(["", " "]))
-    def check(pieces, between):
-        assert chinese.encode([between.join(pieces)]) == encode_whole([between.join(pieces)])
+    @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=8), min_size=1, max_size=3), st.sampled_from(["", " "]))
+    def check(turns, between):
+        texts = [between.join(pieces) for pieces in turns]
+        assert ids_of(chinese, texts) == encode_whole(texts)
 
     check()
 
@@ -73,14 +80,14 @@ def test_looking_words_up_gives_what_the_library_makes_of_the_whole_text(chinese
 def test_a_tokenizer_with_phrases_of_its_own_is_given_whole_texts(tokenizer):
     backend = tokenizers.Tokenizer.from_buffer(tokenizer.definition)
     backend.add_tokens(["hello ada"])
-    assert Tokenizer(backend.to_str().encode()).encode(["hello ada"]) == [[tokenizer.vocab_size]]
+    assert ids_of(Tokenizer(backend.to_str().encode()), ["hello ada"]) == [[tokenizer.vocab_size]]
 
 
 def test_the_rules_travel_with_a_saved_tokenizer(chinese, tmp_path):
     chinese.save_pretrained(tmp_path)
     texts = ["“OK”…", "花 了 3 1 万", "[SEP]"]
-    assert AutoTokenizer.from_pretrained(tmp_path)(texts, add_special_tokens=False)["input_ids"] == chinese.encode(
-        texts
+    assert AutoTokenizer.from_pretrained(tmp_path)(texts, add_special_tokens=False)["input_ids"] == ids_of(
+        chinese, texts
     )
     assert Tokenizer.from_pretrained(str(tmp_path)).encodes_like(chinese)
 

@@ -1,12 +1,14 @@
 """Random models and packs, small enough for the slow reference."""
 
 import random
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from dbert.data.collate import Views, collate
 from dbert.data.corruption import Corruption
-from dbert.data.pack import Flag, Pack, Turn
+from dbert.data.pack import Flag, Pack
 from dbert.data.samples import Samples
 from dbert.model.config import ModelSettings
 from dbert.model.dialogbert import DialogBert
@@ -35,6 +37,12 @@ def toy_module(form="improved", **weights):
     return module
 
 
+@dataclass(frozen=True)
+class Turn:
+    tokens: list[int]
+    is_cut: bool = False
+
+
 def random_dialogue(turns, seed):
     source = random.Random(seed)
     lengths = [source.randint(1, LONGEST_TURN - 2) for _ in range(turns)]
@@ -45,7 +53,12 @@ def random_dialogue(turns, seed):
 
 
 def pack_of(*dialogues):
-    return Pack.of([(turn, Flag.REPLY if i else Flag.FIRST) for turns in dialogues for i, turn in enumerate(turns)])
+    flagged = [(turn, Flag.REPLY if i else Flag.FIRST) for turns in dialogues for i, turn in enumerate(turns)]
+    return Pack(
+        tokens=np.array([token for turn, _ in flagged for token in turn.tokens]),
+        turn_lengths=np.array([len(turn.tokens) for turn, _ in flagged]),
+        turn_flags=np.array([flag | Flag.CUT if turn.is_cut else flag for turn, flag in flagged]),
+    )
 
 
 def batch_of(packs, first_position=0, corruption=None):

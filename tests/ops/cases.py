@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dbert.batch import Ragged, RowMap, as_index, offsets_of
+from dbert.batch import Ragged, RowMap, as_index
+from dbert.indices import offsets_of
 from dbert.ops.agreement import compare_dorn_loss, compare_gather_rows
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
