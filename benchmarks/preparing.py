@@ -6,6 +6,7 @@ The bare tokenizer is the stock one, on text that is in memory already. It runs 
 ways: with its own threads, and as one process for each core.
 """
 
+import csv
 import gc
 import json
 import multiprocessing
@@ -36,6 +37,10 @@ def write_corpus(file: Path, dialogues: Iterable[list[str]]) -> None:
     with file.open("w", encoding="utf-8") as text:
         if file.suffix == ".txt":
             text.writelines("\n".join(turns) + "\n\n" for turns in dialogues)
+            return
+        if file.suffix == ".csv":
+            rows = ((number, index, turn) for number, turns in enumerate(dialogues) for index, turn in enumerate(turns))
+            csv.writer(text).writerows(chain([("dialogue_id", "turn_id", "text")], rows))
             return
         records = (("," if n else "") + json.dumps(turns, ensure_ascii=False) for n, turns in enumerate(dialogues))
         text.writelines(chain(['{"train": ['], records, ["]}"]))
@@ -76,8 +81,8 @@ def run_watched(command: list[str]) -> tuple[float, int]:
 def main() -> None:
     parser = Parser(prog="python -m benchmarks.preparing", description=__doc__)
     parser.add_argument("--dialogues", type=int, nargs="+", default=[500_000, 5_000_000])
-    parser.add_argument("--layout", choices=["txt", "json"], default="txt", help="Weibo's, or one JSON document.")
-    parser.add_argument("--out", metavar="FOLDER", help="Keep the last data set here.")
+    parser.add_argument("--layout", choices=["txt", "json", "csv"], default="txt", help="txt is Weibo's own.")
+    parser.add_argument("--out", metavar="FOLDER", help="Keep the data sets in this new folder, by size.")
     flags = parser.parse_args()
 
     stock, cores = tokenizers.Tokenizer.from_pretrained(TOKENIZER), len(os.sched_getaffinity(0))
@@ -92,7 +97,7 @@ def main() -> None:
             write_corpus(source := Path(folder, f"corpus.{flags.layout}"), weibo_like(count, alphabet))
             command = [str(Path(sys.executable).with_name("dbert")), "prepare", str(source), "--tokenizer", TOKENIZER]
             before = bare_rates(stock.to_str(), turns, cores)
-            seconds, peak = run_watched([*command, "--holdout", "2000", "--overwrite", "--out", flags.out or folder])
+            seconds, peak = run_watched([*command, "--holdout", "2000", "--out", f"{flags.out or folder}/{count}"])
             bare = map(statistics.mean, zip(before, bare_rates(stock.to_str(), turns, cores), strict=True))
         ratios = "".join(f"{f'{count / seconds / rate:.2f} of {rate:,.0f}':>21}" for rate in bare)
         print(f"{count:10,} {seconds:8.1f} {peak / 1e6:8.0f} {count / seconds:7,.0f}{ratios}", flush=True)

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -64,6 +65,9 @@ def reporting_to_user() -> Iterator[None]:
             time.sleep(_FIRST_RANK_HEAD_START_SECONDS)
         logger.error(error)
         sys.exit(error.exit_status)
+    except KeyboardInterrupt:
+        logger.error("interrupted")
+        sys.exit(128 + signal.SIGINT)
 
 
 class _PlainLines(logging.Formatter):

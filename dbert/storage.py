@@ -8,7 +8,9 @@ import io
 import math
 import os
 import re
+import tarfile
 import uuid
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +18,9 @@ from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
+import aiohttp
 import fsspec
+from fsspec.implementations.http import HTTPFile, HTTPStreamFile
 from fsspec.implementations.local import LocalFileSystem
 
 from dbert.errors import UserError, one_line
@@ -58,31 +62,41 @@ class Location:
         return self._persist("read", lambda: self._fs.size(self._path))
 
     def stream(self) -> io.BufferedReader:
+        if self._is_local and Path(self._path).is_fifo():
+            return io.BufferedReader(io.FileIO(self._path), _STREAM_BUFFER_BYTES)
         file = self._persist("read", lambda: self._fs.open(self._path, "rb"))
+        if isinstance(file, HTTPFile) and not self._persist("read", lambda: _serves_ranges(file)):
+            file = self._persist("read", lambda: self._fs.open(self._path, "rb", block_size=0))
         return io.BufferedReader(_PersistentReader(file, partial(self._persist, "read")), _STREAM_BUFFER_BYTES)
 
     def files(self) -> list["Location"]:
         """This file, or those in this folder at any depth, or those that this pattern matches; sorted, none hidden.
 
-        Raises `FileNotFoundError` if there is no such thing.
+        Each comes once, however many links lead to it. Raises `FileNotFoundError` if there is no such thing.
         """
         try:
-            if self._persist("read", lambda: self._fs.info(self._path))["type"] != "directory":
-                return [self]
-            return [self / name for name in self._names_below(math.inf)]
+            found = self._files_at_path()
         except FileNotFoundError:
-            if not (glob := _GLOB.fullmatch(self.url)):
+            if not (glob := _GLOB.fullmatch(self.url.removesuffix("/"))):
                 raise
-        folder = Location((glob["folder"] or ".") + (glob["outer"] or ""))
-        pattern = re.compile(fsspec.utils.glob_translate(glob["pattern"]))
-        depth = math.inf if "**" in glob["pattern"] else glob["pattern"].count("/") + 1
-        matches = [folder / name for name in folder._names_below(depth) if pattern.match(name)]
-        if not matches:
-            raise FileNotFoundError(self.url)
-        return [file for match in matches for file in match.files()]
+            folder = Location((glob["folder"] or ".") + (glob["outer"] or ""))
+            pattern = re.compile(fsspec.utils.glob_translate(glob["pattern"]))
+            depth = math.inf if "**" in glob["pattern"] else glob["pattern"].count("/") + 1
+            matches = [folder / name for name in folder._names_below(depth) if pattern.match(name)]
+            if not matches:
+                raise
+            found = [file for match in matches for file in match._files_at_path()]
+        return list({file._real_path: file for file in found}.values())
 
-    def _names_below(self, depth: float) -> Iterator[str]:
+    def _files_at_path(self) -> list["Location"]:
+        if self._persist("read", lambda: self._fs.info(self._path))["type"] != "directory":
+            return [self]
+        return [self / name for name in self._names_below(math.inf)]
+
+    def _names_below(self, depth: float, above: tuple[str, ...] = ()) -> Iterator[str]:
         """Of files, and of the folders that lie at this depth."""
+        if self._real_path in above:  # a link back up
+            return
         entries = self._persist("list", lambda: self._fs.ls(self._path, detail=True))
         for entry in sorted(entries, key=lambda entry: entry["name"]):
             name = PurePosixPath(entry["name"]).name
@@ -90,7 +104,8 @@ class Location:
                 continue
             is_linked_folder = entry.get("islink") and Path(entry["name"]).is_dir()
             if depth > 1 and (entry["type"] == "directory" or is_linked_folder):
-                yield from (f"{name}/{below}" for below in (self / name)._names_below(depth - 1))
+                below = (self / name)._names_below(depth - 1, (*above, self._real_path))
+                yield from (f"{name}/{path}" for path in below)
             else:
                 yield name
 
@@ -149,11 +164,12 @@ class Location:
     @cached_property
     def _resolved(self) -> tuple[fsspec.AbstractFileSystem, str]:
         try:
-            # A cached listing would hide what other processes have written since.
-            is_read_only = self.url.startswith(("http:", "https:")) or "::" in self.url
-            options = {} if is_read_only else {"use_listings_cache": False}
-            return fsspec.url_to_fs(self.url, **options)
-        except (ValueError, ImportError) as error:
+            if self.url.startswith(("http:", "https:")):  # a long download is no fault, and a silent one is
+                timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=300)
+                return fsspec.url_to_fs(self.url, client_kwargs={"timeout": timeout})
+            # A cached listing would hide what other processes have written since. Archives do not take the option.
+            return fsspec.url_to_fs(self.url, **({} if "::" in self.url else {"use_listings_cache": False}))
+        except (ValueError, ImportError, zipfile.BadZipFile, tarfile.TarError) as error:
             raise UserError(f"{self} is not a URL that can be opened: {one_line(error)}") from error
 
     @property
@@ -167,6 +183,10 @@ class Location:
     @property
     def _is_local(self) -> bool:
         return isinstance(self._fs, LocalFileSystem)
+
+    @property
+    def _real_path(self) -> str:
+        return os.path.realpath(self._path) if self._is_local else self._path
 
     def _write(self, content: bytes, exclusive: bool) -> None:
         try:
@@ -196,17 +216,30 @@ class _PersistentReader(io.RawIOBase):
         return True
 
     def seekable(self) -> bool:
-        return self._file.seekable() and getattr(self._file, "size", 0) is not None
+        return self._file.seekable() and not isinstance(self._file, HTTPStreamFile)
 
     def seek(self, offset: int, whence: int = 0) -> int:
         return self._file.seek(offset, whence)
 
     def readinto(self, buffer: Any) -> int:
-        return self._persist(lambda: self._file.readinto(buffer))
+        if not isinstance(self._file, HTTPStreamFile):
+            return self._persist(lambda: self._file.readinto(buffer))
+        try:
+            return self._file.readinto(buffer)
+        except aiohttp.ClientError as error:  # a retry could not go on from here
+            raise OSError(without_credentials(one_line(error))) from error
 
     def close(self) -> None:
         self._file.close()
         super().close()
+
+
+def _serves_ranges(file: HTTPFile) -> bool:
+    """Or has no need to, since the file is one block."""
+    try:
+        return file.size <= file.blocksize or bool(file._fetch_range(file.size - 1, file.size))
+    except ValueError:
+        return False
 
 
 def _write_atomically(path: Path, content: bytes, exclusive: bool) -> None:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from pydantic_core import from_json
 
 from dbert.corpus import names
+from dbert.corpus.cells import END_OF_UTTERANCE
 from dbert.corpus.files import is_prose
 from dbert.corpus.findings import NoDialogues, Reading, glimpse
 from dbert.corpus.plain import RULE
@@ -14,7 +15,7 @@ from dbert.corpus.settings import Format
 from dbert.corpus.speakers import are_labelled
 from dbert.corpus.tables import DELIMITERS, Table
 from dbert.corpus.text import Line
-from dbert.corpus.values import END_OF_UTTERANCE, are_ids, is_id, share
+from dbert.corpus.values import are_ids, is_id, share
 from dbert.errors import UserError
 
 _START_OF_JSON = re.compile(r'\[\s*(\Z|["\[{\]]|null\s*,|-?\d[\d.]*\s*,)|\{\s*(\Z|["}])')  # and not [微笑] or [1] Hello
@@ -44,6 +45,8 @@ def detect_format(head: list[Line], reading: Reading) -> Format:
         if len(rows) > 1 and not any(END_OF_UTTERANCE.search(text, 0, len(text) - 1) for text in rows):
             raise UserError(f"{reading.name} has one turn a line, each with __eou__; {_WAY_OUT}")
         return "eou"
+    if share(lambda text: text.startswith("text:") and "\tlabels:" in text, rows) >= 0.5:
+        raise UserError(f"{reading.name} is in ParlAI's format, which dbert does not read; save it as JSONL")
     if share(lambda text: "\t" in text, rows) >= 0.5:
         return "tabs"
     if has_gaps(head) or any(map(RULE.fullmatch, rows)) or are_labelled(rows):

@@ -26,9 +26,11 @@ _ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
 _TAR = re.compile(rb".{257}ustar[\0 ]", re.DOTALL)
 _CANNOT_OPEN = re.compile(rb"Rar!\x1a|7z\xbc\xaf")
 _SPREADSHEET = re.compile(r"\.(xls[xm]?|ods|numbers)$", re.IGNORECASE)
+# A data set may lie among the files that it is made of, and its held-out text must not come back into train.
+_PREPARED = re.compile(r"(train|validation|test)/(manifest\.json|(shard|tokenizer|text)-[0-9a-f]{16}\.\w+)$")
 _HIDDEN = re.compile(r"(^|/)(\.(?!\.?/)|__MACOSX/)")
 _PROSE = re.compile(
-    r"(^|/)(read_?me|licen[cs]e|copying|notice|change(log|s)|citation)[^/]*$|\.(md|rst)$", re.IGNORECASE
+    r"(^|/)(read_?me[^/]*|licen[cs]e|copying|notice|change(log|s)|citation)(\.\w+)?$|\.(md|rst)$", re.IGNORECASE
 )
 _DATA_SUFFIX = re.compile(
     r"(\.(te?xt|(nd)?jsonl?|[ct]sv|parquet|t?gz|bz2|xz|zst|zip|tar|train|dev|valid|test|\d+))?", re.IGNORECASE
@@ -81,6 +83,8 @@ class Files:
         except FileNotFoundError:
             raise UserError(f"{source} does not exist") from None
         for location in locations:
+            if location != source and _PREPARED.search(str(location)):
+                continue
             name, is_chosen = str(location), location == source
             has_chosen_suffix = is_chosen or PurePosixPath(source.url).suffix == PurePosixPath(name).suffix != ""
             if is_chosen or self._may_hold_dialogues(name, has_chosen_suffix):

@@ -93,7 +93,7 @@ def head_of(items: Iterator[T], characters_in: Callable[[T], int]) -> list[T]:
 def glimpse(value: Any) -> str:
     """Short, on one line, and with control characters escaped."""
     if isinstance(value, list):
-        return "[" + ", ".join([*map(glimpse, value[:3]), *["..."] * (len(value) > 3)]) + "]"
+        return "[" + ", ".join([*map(glimpse, value[:3]), *[f"... {len(value):,} in all"] * (len(value) > 3)]) + "]"
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     text = text if len(text) <= 60 else text[:57] + "..."
     return json.dumps(text, ensure_ascii=False) if isinstance(value, str) else text

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 
@@ -41,38 +41,71 @@ DIALOGUE_LIST = Names(f"{_DIALOGUE}s data examples records items rows")
 TEXT = Names(
     "(utterance|turn|message)?text utterance content message 内容 文本 消息 发言 话语 台词",
     "value msg body sentence utt parts speech",
-    "line dialog(ue)?",
+    "line dialog(ue)? comment",
 )
 NUMBERED_TURN = Names(r"(turn|utterance|utt|message|sentence|text|line)\d+")
 SPEAKER = Names(
     "role speaker from sender 说话人 发言人 角色",
     f"(speaker|sender|author)(name|{_NUMBER}) author agent participant character who user(name|id)? name 用户",
 )
+SPEAKER_LIST = Names("speakers? roles?")
 CONTEXT = Names(
-    r"(context|post|query|question|prompt|instruction|human|inputtext|sourcetext)\d* 问题? 提问 上文",
-    "input user(message|input|utterance)? customer q",
-    "source src text message utterance",
+    r"(context|post|query|question|prompt|instruction|human|inputtext|sourcetext)\d* 问题? 提问 上[文句] 帖子",
+    "input user(message|input|utterance)? customer q 输入",
 )
 REPLY = Names(
-    r"(response|reply|answer|completion|assistant|(output|target)text)\d* 回?答 回复 答案 下文",
-    "output (bot|chatbot|gpt|ai|assistant)(message|response|reply)? a",
-    "target tgt comment agent system",
+    r"(response|reply|answer|completion|assistant|(output|target)text)\d* 回?答 回复 答案 下[文句]",
+    "output (bot|chatbot|gpt|ai|assistant)(message|response|reply)? a 输出",
 )
+REPLY_LIST = Names("responses replies answers comments candidates")
+# Names that mean a context and its reply only side by side.
+_PAIRS = [
+    (Names("text message utterance"), Names("response reply answer")),
+    (Names("source src"), Names("target tgt")),
+    (Names("post 帖子"), Names("comment 评论")),
+    (Names("user customer"), Names("agent system sys")),
+    (Names("context"), Names("utterance")),
+]
 HISTORY = Names("(chat|dialog(ue)?|conversation)?history")
 DIALOGUE_ID = Names(f"{_DIALOGUE}{_NUMBER}", _DIALOGUE)
 ID = Names(f"{_DIALOGUE}{_NUMBER}", "id")
 TURN_NUMBER = Names(f"(utterance|utt|turn){_NUMBER} turn 轮次", "order position seq sequence step")
-TIME = Names(f"(start)?time(stamp)? ts datetime (created|sent)(at|utc)? 时间 (message|msg){_NUMBER}")
+TIME = Names("(start|create)?time(stamp)?(ms)? ts date(time)? (created|sent)(at|utc)? 时间")
+MESSAGE_ID = Names("(message|msg|comment|tweet|post|utterance)id", "id")
+PARENT = Names("parent(id)? (in)?replyto(id|messageid)? inresponseto(tweet)?id")
+SPLIT = Names("(data)?split")
 OTHER_COLUMN = Names("index label acts? emotions? topics? score split chosen rejected")
 
-SYSTEM_ROLE = Names("system sys")
-NO_SPEAKER_ROLE = Names("developer (tool|function)s?(calls?|response|result|output)? observation ipython")
-ASSISTANT_ROLE = Names("assistant gpt chatgpt bot model ai")
-OTHER_ROLE = Names(r"user usr human customer agent (speaker|person|user|spk)\w [a-h] [甲乙]")
+NO_TEXT = Names(r"\w*(thinking|reasoning|tool|function|image|audio|video|file|document)\w*")  # parts of a message
+SYSTEM_ROLE = Names("system sys 系统")
+NO_SPEAKER_ROLE = Names("developer (tool|function)s?(calls?|response|result|output)? observation ipython 工具")
+ASSISTANT_ROLE = Names("assistant gpt chatgpt bot model ai 助手")
+OTHER_ROLE = Names(r"user usr human customer agent (speaker|person|user|spk|agent)\w [a-h] [甲乙] 用户")
+
+
+@lru_cache(256)
+def exchange_in(keys: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """The keys of contexts and of replies. None, where a speaker beside a text shows that the record is one turn."""
+    for context_names, reply_names in [(CONTEXT, REPLY), *_PAIRS]:
+        contexts, replies = context_names.among(keys), reply_names.among(keys)
+        others = [key for key in keys if key not in contexts + replies]
+        is_one_turn = TEXT.among(keys) and SPEAKER.among(keys if TEXT.among(others) else others)
+        if contexts and replies and not is_one_turn:
+            return contexts, replies
+    return [], []
+
+
+def key_named(name: str | None, keys: Collection[str]) -> str | None:
+    """The key that a flag means, by its name in any spelling, or by its number."""
+    if name is None or name in keys:
+        return name
+    numbered = {str(number): key for number, key in enumerate(keys, 1)}
+    return next((key for key in keys if plain(key) == plain(name)), numbered.get(name))
 
 
 def is_column_name(cell: str) -> bool:
-    kinds = (TURN_LIST, TEXT, NUMBERED_TURN, SPEAKER, CONTEXT, REPLY, ID, TURN_NUMBER, TIME, OTHER_COLUMN)
+    kinds = [TURN_LIST, TEXT, NUMBERED_TURN, SPEAKER, CONTEXT, REPLY, ID, TURN_NUMBER, TIME, OTHER_COLUMN]
+    kinds += [*_PAIRS[1], *_PAIRS[2]]
     return len(cell) < 40 and not re.search(r"[?!.。？！]", cell) and any(cell in names for names in kinds)
 
 

@@ -21,6 +21,7 @@ _PLACE_IN_MESSAGE = re.compile(r"(.*) at line (\d+) column \d+")
 _SPACE = re.compile(r"\s*")
 _MARK = re.compile(r'\\.?|["\[\]{},]', re.DOTALL)
 _PARQUET_ROWS_AT_ONCE = 64
+_MOST_RECORD_BYTES = 4 * MAX_RECORD_CHARACTERS
 
 
 class Flaw(NamedTuple):
@@ -62,12 +63,16 @@ def parquet_nodes(file: File, reading: Reading) -> Iterator[Node]:
             table = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
             for index in range(table.num_row_groups):
                 group = table.metadata.row_group(index)
-                if group.total_byte_size > 4 * MAX_RECORD_CHARACTERS * group.num_rows > 0:
+                if group.total_byte_size > _MOST_RECORD_BYTES * group.num_rows > 0:
                     raise reading.error(number + 1, f"in the group of rows that starts here, {TOO_LONG}")
                 for batch in table.iter_batches(_PARQUET_ROWS_AT_ONCE, [index], use_threads=False):
-                    for row in batch.to_pylist():
-                        number += 1
-                        yield Node(row, number)
+                    is_large = batch.nbytes > _MOST_RECORD_BYTES
+                    for part in [batch.slice(row, 1) for row in range(len(batch))] if is_large else [batch]:
+                        if part.nbytes > _MOST_RECORD_BYTES:
+                            reading.reject(number := number + 1, TOO_LONG)
+                            continue
+                        for row in part.to_pylist():
+                            yield Node(row, number := number + 1)
     except (pyarrow.ArrowException, ValueError) as error:
         raise UserError(f"cannot read {file.name} as Parquet: {one_line(error)}") from error
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
+from dbert.corpus.cells import split_at_eou
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, Transcript
 from dbert.corpus.findings import Reading
 from dbert.corpus.quoting import cells_of, unquoted, whole_rows
 from dbert.corpus.text import FLAW, Line
-from dbert.corpus.values import split_at_eou
 
 RULE = re.compile(r"\s*([-=*#_])\1{2,}\s*")  # -----
 

@@ -5,17 +5,17 @@ from enum import Enum
 from itertools import islice
 from typing import Any, NamedTuple
 
-import jmespath
-from jmespath.exceptions import JMESPathError
-
 from dbert.corpus import names
+from dbert.corpus.cells import has_lines, is_marked_dialogue
+from dbert.corpus.dialogue import TOO_LONG
 from dbert.corpus.findings import Reading
+from dbert.corpus.names import key_named
 from dbert.corpus.nodes import Key, Node, items_of
+from dbert.corpus.selection import Selection
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.splits import split_spelt
-from dbert.corpus.turns import are_labelled_pairs, exchange_keys, is_list_in_cell, key_named
-from dbert.corpus.values import END_OF_UTTERANCE, are_speech, share
-from dbert.errors import UserError, one_line
+from dbert.corpus.turns import are_labelled_pairs, rows_of_columns
+from dbert.corpus.values import are_speech, share
 
 _DEEPEST_SEARCH = 32
 _ITEMS_JUDGED = 16
@@ -34,26 +34,6 @@ class Kind(Enum):
     GROUP = 2  # has records in it, at any depth
 
 
-class Selection:
-    """`--select`."""
-
-    def __init__(self, expression: str) -> None:
-        try:
-            self._compiled = jmespath.compile(expression)
-        except JMESPathError as error:
-            raise UserError(f"--select is not JMESPath: {one_line(error)}") from error
-
-    def __call__(self, value: Any) -> Any:
-        try:
-            return self._compiled.search(value)
-        except JMESPathError:  # a function met the wrong type
-            return None
-
-    def gives_turns(self, value: Any) -> bool:
-        turns = self(value) if isinstance(value, list | dict) else None
-        return isinstance(turns, list) and any(turn is not None for turn in turns)
-
-
 class RecordFinder:
     def __init__(self, reading: Reading) -> None:
         self._reading, self._settings = reading, reading.settings
@@ -62,12 +42,15 @@ class RecordFinder:
     def in_lines(self, nodes: Iterable[Node]) -> Iterator[Record]:
         for node in nodes:
             if not self._selection and self._kind(node.value, 0) is Kind.GROUP:
-                yield from self._in_group(node, ())
+                yield from self._in_group(node, (), is_item=True)
             else:
                 yield Record(node.value, node.line)
 
     def in_document(self, nodes: Iterable[Node]) -> Iterator[Record]:
         for node in nodes:
+            if not self._selection and (rows := self._rows_of_frame(node)):
+                yield from (Record(row, node.line, (number,)) for number, row in enumerate(rows))
+                continue
             kind = self._kind(node.value, None)
             is_container = isinstance(node.value, list | dict)
             if kind is Kind.GROUP or (node.flaw and is_container and kind is Kind.OTHER):
@@ -77,16 +60,39 @@ class RecordFinder:
             else:
                 yield Record(node.value, node.line)
 
-    def _in_group(self, group: Node, path: tuple[Key, ...]) -> Iterator[Record]:
+    def _rows_of_frame(self, node: Node) -> list[dict[str, Any]] | None:
+        """A table as pandas writes it: by column, or with its header apart."""
+        if not isinstance(frame := node.value, dict) or not all(
+            isinstance(part, list | dict) for part in frame.values()
+        ):
+            return None
+        if isinstance(frame.get("columns"), list) and isinstance(frame.get("data"), list):
+            rows = [
+                dict(zip(map(str, frame["columns"]), row, strict=False))
+                for row in frame["data"]
+                if isinstance(row, list)
+            ]
+        else:
+            rows = (rows_of_columns(frame) or []) if len(frame) > 1 else []
+            rows = rows if rows and len(rows[0]) == len(frame) else []
+        if rows and node.flaw:
+            raise self._reading.error(node.flaw.line, f"{node.flaw.problem}; save the table with a record a row")
+        return rows
+
+    def _in_group(self, group: Node, path: tuple[Key, ...], is_item: bool = False) -> Iterator[Record]:
         """In a list or a map from ids, every child should hold a dialogue. In a wrapper, some are about the corpus."""
         is_wrapper = isinstance(group.value, dict) and not self._is_map(group.value, path[-1] if path else None)
         if is_wrapper and not self._selection:
             self._refuse_two_readings(group.value)
+        if not self._selection and (is_item or (path and isinstance(path[-1], int))) and _are_pairs(group.value):
+            joined = [turn for pair in group.value for turn in pair]
+            raise self._reading.ambiguity({"--select '[*][*][]'": joined, "--select @": group.value[0]})
         for key, node in group.children():
             kind = self._kind(node.value, key, len(path) + 1)
+            is_aside = is_wrapper and kind is Kind.OTHER and not _is_id(str(key))
             if kind is Kind.GROUP:
                 yield from self._in_group(node, (*path, key))
-            elif node.flaw:
+            elif node.flaw and not (is_aside and node.flaw.problem == TOO_LONG):
                 self._reading.reject(*node.flaw)
             elif isinstance(key, str) and not isinstance(node.value, list | dict) and (is_wrapper or not _is_id(key)):
                 continue
@@ -121,7 +127,7 @@ class RecordFinder:
             kinds = (self._kind(item, 0, depth + 1, needs_speech) for item in value[:_ITEMS_JUDGED])
             is_table = (key is None or key in names.DIALOGUE_LIST) and any(map(_has_speech, value[:_ITEMS_JUDGED]))
             return Kind.GROUP if is_table or any(kind is not Kind.OTHER for kind in kinds) else Kind.OTHER
-        if is_named_record(value, self._settings, is_document=key is None):
+        if is_named_record(value, self._settings):
             return Kind.RECORD
         found = self._kinds(value, depth)
         if Kind.GROUP in found.values() or _are_mapped_records(value, found, key):
@@ -152,25 +158,27 @@ def is_turn_list(value: Any, key: Key | None, settings: ReadSettings, needs_spee
         return not needs_speech or are_speech(items)
     holds_one_dialogue = key in names.TURN_LIST and key not in names.DIALOGUE_LIST
     if all(isinstance(item, list) for item in items):
-        are_pairs = all(len(item) == 2 and isinstance(item[0], str) for item in items)
-        return are_pairs and (
-            holds_one_dialogue or (key is not None and are_labelled_pairs(items, by_roles_alone=True))
-        )
+        if holds_one_dialogue:
+            return all(len(item) == 2 and isinstance(item[1], str | None) for item in items)
+        is_apart = isinstance(key, int) or (isinstance(key, str) and _is_id(key))
+        return is_apart and not needs_speech and are_labelled_pairs(items)
     turns = [item for item in items if isinstance(item, dict)]
     if key is None or not turns or any(turn_list_keys(turn, settings) for turn in turns):
         return False
     ids = key_named(settings.dialogue_column, turns[0]) or next(iter(names.DIALOGUE_ID.among(turns[0])), None)
     if ids and (not holds_one_dialogue or len({str(row.get(ids)) for row in value if isinstance(row, dict)}) > 1):
         return False  # the rows of a table
-    if exchange_keys(tuple(turns[0])):
+    if names.exchange_in(tuple(turns[0]))[1]:
         return holds_one_dialogue
     if key in names.DIALOGUE_LIST and key not in names.TURN_LIST:
         return False
-    has_speaker = any(names.SPEAKER.among(turn) for turn in turns)
+    if all(len(turn) == 1 for turn in turns) and len({name for turn in turns for name in turn}) > 1:
+        return not needs_speech and any(map(_has_speech, turns))  # [{"Ann": "Tea?"}, {"Bo": "Please."}]
+    speakers = [str(turn[name]) for turn in turns for name in names.SPEAKER.among(turn)]
     texts = [turn[name] for turn in turns for name in _text_keys(turn, settings)]
     if texts:
-        return not needs_speech or (has_speaker and are_speech(texts)) or are_speech(texts[1:])
-    return (has_speaker or holds_one_dialogue) and not needs_speech and any(map(_has_speech, turns))
+        return not needs_speech or any(map(names.is_role, speakers)) or are_speech(texts if speakers else texts[1:])
+    return bool(speakers or holds_one_dialogue) and not needs_speech and any(map(_has_speech, turns))
 
 
 def turn_list_keys(record: dict[str, Any], settings: ReadSettings) -> list[str]:
@@ -182,19 +190,18 @@ def turn_list_keys(record: dict[str, Any], settings: ReadSettings) -> list[str]:
 
 def holds_turns(value: Any, key: str, settings: ReadSettings) -> bool:
     if isinstance(value, str):
-        return "\n" in value.strip() or is_list_in_cell(value) or bool(END_OF_UTTERANCE.search(value))
+        return has_lines(value) or is_marked_dialogue(value)
     if isinstance(value, dict):  # a list of records, stored by column
         return any(isinstance(value[name], list) for name in names.TEXT.among(value))
     return is_turn_list(value, key, settings, needs_speech=False)
 
 
-def is_named_record(value: dict[str, Any], settings: ReadSettings, is_document: bool = False) -> bool:
+def is_named_record(value: dict[str, Any], settings: ReadSettings) -> bool:
     """Its keys say that it holds a dialogue, a context and its reply, or one turn of a table."""
-    if keys := turn_list_keys(value, settings):
-        first = value[keys[0]]
-        return not (is_document and isinstance(first, list) and key_named(settings.dialogue_column, first[0] or ()))
+    if turn_list_keys(value, settings):
+        return True
     fields = tuple(key for key, field in value.items() if isinstance(field, str) or _is_list_of_strings(field))
-    if key_named(settings.reply_column, fields) or exchange_keys(fields):
+    if key_named(settings.reply_column, fields) or names.exchange_in(fields)[1]:
         return True
     return bool(_text_keys(fields, settings) and (names.DIALOGUE_ID.among(value) or names.SPEAKER.among(value)))
 
@@ -220,6 +227,11 @@ def _names_turns(key: str) -> bool:
 
 def _is_id(key: str) -> bool:
     return any(character.isdigit() for character in key)
+
+
+def _are_pairs(value: Any) -> bool:
+    pairs = value if isinstance(value, list) and len(value) > 1 else [None]
+    return all(isinstance(pair, list) and len(pair) == 2 and _is_list_of_strings(pair) for pair in pairs)
 
 
 def _is_list_of_strings(value: Any) -> bool:

@@ -4,17 +4,20 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from dbert.corpus import names
-from dbert.corpus.columns import Columns, Grouping, field
+from dbert.corpus.cells import has_lines, is_marked_dialogue, turns_in_cell
+from dbert.corpus.columns import Columns, field
 from dbert.corpus.dialogue import Transcript
+from dbert.corpus.exchanges import Exchanges
 from dbert.corpus.findings import BadRecord, NoDialogues, Reading, glimpse
-from dbert.corpus.records import Record, Selection, holds_turns, is_turn_list, turn_list_keys
-from dbert.corpus.turns import TurnReader, exchange_keys, is_list_in_cell, label_of, text_of, turns_in_cell
-from dbert.corpus.values import END_OF_UTTERANCE, are_speech, share
-from dbert.errors import UserError
+from dbert.corpus.grouping import Grouping, GroupingFinder
+from dbert.corpus.records import Record, holds_turns, is_turn_list, turn_list_keys
+from dbert.corpus.selection import Selection
+from dbert.corpus.speakers import are_labelled
+from dbert.corpus.turns import TurnReader, text_of
+from dbert.corpus.values import are_speech, label_of, share
 
 Path = tuple[str, ...]
 
@@ -33,6 +36,7 @@ class ShapeFinder:
         self._head, self._reading, self._settings = head, reading, reading.settings
         self._turns = TurnReader(reading)
         self._columns = Columns([record for record in head if isinstance(record.value, dict)], reading)
+        self._groupings = GroupingFinder(self._columns, reading)
 
     def find(self) -> Shape:
         """What the user has said goes first, then the usual names, and then what the values look like."""
@@ -40,8 +44,9 @@ class ShapeFinder:
             return self._selected(Selection(self._settings.select))
         if share(lambda record: isinstance(record.value, list), self._head) > 0.5:
             return self._lists()
+        self._columns.asked("dialogue_column")  # refuses a misspelt one
         if self._settings.context_column or self._settings.reply_column:
-            return self._exchanges(self._columns.asked("context_column"), self._columns.asked("reply_column"))
+            return self._exchanges()
         shape = self._named() or self._nested() or self._unnamed()
         if not shape:
             raise NoDialogues(
@@ -59,6 +64,8 @@ class ShapeFinder:
         if all(selection(record.value) is None for record in self._head):
             first = glimpse(self._head[0].value)
             raise NoDialogues(f"--select {self._settings.select} finds no turns in {self._reading.name}: {first}")
+        if self._reading.format == "json" and len(self._head) == 1 and not self._head[0].path:
+            selection.check_whole_document(self._head[0].value, self._reading)
         return Shape(f"turns at {self._settings.select}", read)
 
     def _lists(self) -> Shape:
@@ -77,19 +84,21 @@ class ShapeFinder:
     def _named(self) -> Shape | None:
         keys, rows = self._columns.keys, self._columns.rows
         found = names.TURN_LIST.among({key: None for row in rows for key in turn_list_keys(row, self._settings)})
-        lists = [key for key in found if key not in names.HISTORY or not names.REPLY.among(keys)]
+        replies = names.exchange_in(self._columns.spoken)[1]
+        is_exchange = replies or (names.HISTORY.among(keys) and names.REPLY.among(self._columns.spoken))
+        lists = [key for key in found if not (is_exchange and (key in names.HISTORY or key in replies))]
         if lists and not self._is_turn_table(lists[0]):
             self._refuse_reply_beside(lists[0])
             return self._turn_lists([(key,) for key in lists])
         if self._settings.text_column:
-            return self._texts(self._columns.asked("text_column"))
+            is_in_turns = not names.key_named(self._settings.text_column, keys)
+            return (is_in_turns and self._nested()) or self._texts(self._columns.asked("text_column"))
         if len(numbered := names.NUMBERED_TURN.among(keys)) > 1:
             numbered.sort(key=lambda key: int(re.sub(r"\D", "", key)))
             return self._cells(f"turns in {', '.join(numbered)}", lambda row: [row.get(key) for key in numbered])
-        spoken = tuple(key for key in keys if self._columns.may_be_text(key))
-        if exchange_keys(spoken) or (found and names.REPLY.among(spoken)):
-            return self._exchanges(names.CONTEXT.among(spoken), names.REPLY.among(spoken))
-        texts = names.TEXT.among(spoken)
+        if is_exchange:
+            return self._exchanges()
+        texts = names.TEXT.among(self._columns.spoken)
         return self._texts(texts) if texts else None
 
     def _is_turn_table(self, key: str) -> bool:
@@ -110,6 +119,13 @@ class ShapeFinder:
         for row in self._columns.rows:
             ranks |= dict(self._turn_lists_in(row, ()))
         best = [path for path, rank in ranks.items() if rank == min(ranks.values())]
+        posts = [key for key in names.CONTEXT.among(self._columns.keys) if self._columns.is_speech(key)]
+        if best and posts and best[0][-1] in names.REPLY_LIST:
+            row, post, replies = self._columns.rows[0], _expression((posts[0],)), _expression(best[0])
+            turns = [row.get(posts[0]), *(_at(row, best[0]) or ())]
+            raise self._reading.ambiguity(
+                {f"--select '[{post}, {replies}[0]]'": turns[:2], f"--select '[{post}, {replies}][]'": turns}
+            )
         return self._turn_lists(best) if best else None
 
     def _turn_lists_in(self, record: dict[str, Any], path: Path) -> Iterator[tuple[Path, int]]:
@@ -134,7 +150,11 @@ class ShapeFinder:
             if any(other != first for other in others):
                 choices = {f"--select {_expression(path)}": turns for path, turns in list(found.items())[:2]}
                 raise self._reading.ambiguity(choices)
-            return self._turns.read(first)
+            transcript = self._turns.read(first)
+            for key in () if transcript.speakers else names.SPEAKER_LIST.among(record):
+                if isinstance(record[key], list) and len(record[key]) == len(transcript.turns):
+                    return transcript._replace(speakers=[label_of(speaker) or "" for speaker in record[key]])
+            return transcript
 
         return Shape(f"turns at {' or '.join(map(_expression, paths[:3]))}", read)
 
@@ -149,16 +169,30 @@ class ShapeFinder:
             description = f"a dialogue a row, less column {', '.join(labels)}" if labels else "a dialogue a row"
             return self._cells(description, lambda row: [cell for key, cell in row.items() if key not in labels])
         row = self._columns.rows[0]
+        if (posts := names.CONTEXT.among(keys)) and len(keys) > 2:
+            others = [key for key in keys if key != posts[0]]
+            raise self._reading.ambiguity(
+                {f"--reply_column {key}": [row.get(posts[0]), row.get(key)] for key in others}
+            )
         exchange = f"--context_column {','.join(keys[:-1])} --reply_column {keys[-1]}"
-        raise self._reading.ambiguity(
-            {exchange: [row.get(key) for key in keys], f"--text_column {keys[0]}": self._columns[keys[0]]}
-        )
+        choices = {exchange: [row.get(key) for key in keys], f"--text_column {keys[0]}": self._columns[keys[0]]}
+        if not self._columns.has_header and labels == ["1"]:  # rows may differ in length
+            choices = {"--select 'values(@)[1:]'": list(row.values())[1:]} | choices
+        raise self._reading.ambiguity(choices)
 
     def _holds_dialogues(self, key: str) -> bool:
         cells = [cell for cell in self._columns[key] if cell]
-        return share(lambda cell: isinstance(cell, list) or _is_dialogue_cell(cell), cells) > 0.5 and are_speech(
-            turn for cell in cells for turn in (cell if isinstance(cell, list) else [cell])
-        )
+        if share(has_lines, cells) > 0.5 and not (self._columns.has_speaker or self._settings.dialogue_column):
+            is_asked = self._settings.text_column and not names.DIALOGUE_ID.among(self._columns.keys)
+            if is_asked or are_labelled([line for cell in cells if has_lines(cell) for line in turns_in_cell(cell)]):
+                return True
+        if (
+            not self._columns.has_speaker
+            and share(lambda cell: is_turn_list(cell, key, self._settings, True), cells) > 0.5
+        ):
+            return True
+        turns = (turn for cell in cells for turn in (cell if isinstance(cell, list) else [cell]))
+        return share(lambda cell: isinstance(cell, list) or is_marked_dialogue(cell), cells) > 0.5 and are_speech(turns)
 
     def _cells(self, description: str, cells_of: Callable[[dict[str, Any]], list[Any]]) -> Shape:
         def read(row: Any) -> Transcript:
@@ -176,7 +210,7 @@ class ShapeFinder:
         if self._holds_dialogues(key) and not (isinstance(self._columns[key][0], list) and self._columns.has_speaker):
             return self._turn_lists([(key,)])
         speaker = self._columns.speaker(text=key)
-        grouping = self._columns.grouping_of_turns(text=key, speaker=speaker)
+        grouping = self._groupings.of_turns(key, speaker)
 
         def read(row: Any) -> Transcript:
             text = text_of(field(row, key))
@@ -184,42 +218,9 @@ class ShapeFinder:
 
         return Shape(f"a turn a row in {key}{f', spoken by {speaker}' if speaker else ''}", read, grouping)
 
-    def _exchanges(self, contexts: list[str], replies: list[str]) -> Shape:
-        spoken = [key for key in self._columns.keys if self._columns.may_be_text(key) and key not in contexts + replies]
-        is_asked = bool(self._settings.context_column)
-        histories = [] if is_asked else names.HISTORY.among(spoken)
-        contexts, replies = contexts or names.CONTEXT.among(spoken), replies or names.REPLY.among(spoken)
-        if not replies or not contexts + histories:
-            raise UserError(f"{self._reading.name} needs both --context_column and --reply_column")
-        reply = self._columns.only(replies, "reply_column")
-        if not is_asked and len(contexts) > 1:
-            row = self._columns.rows[0]
-            choices = [contexts[:1], contexts, contexts[::-1]]
-            raise self._reading.ambiguity(
-                {f"--context_column {','.join(keys)}": [row.get(key) for key in (*keys, reply)] for keys in choices}
-            )
-        # Alpaca's "input" goes on from its "instruction".
-        addition = next((key for key in spoken if key.lower() == "input" and contexts == ["instruction"]), None)
-        read = partial(self._read_exchange, histories[:1], contexts, addition, reply)
-        description = f"a row has a context in {', '.join(histories[:1] + contexts)} and a reply in {reply}"
-        return Shape(description, read, self._columns.grouping_of_exchanges([*histories, *contexts], reply))
-
-    def _read_exchange(
-        self, histories: list[str], contexts: list[str], addition: str | None, reply: str, row: Any
-    ) -> Transcript:
-        last = text_of(field(row, reply))
-        parts: list[Any] = [row.get(key) or [] for key in histories] + [field(row, key) for key in contexts]
-        if addition and row.get(addition):
-            parts[-1] = [text_of([parts[-1], row[addition]])]
-        if len(parts) == 1 and isinstance(parts[0], str) and not _is_dialogue_cell(parts[0]):
-            return Transcript([parts[0], last], [contexts[0] if contexts else "", reply])
-        items = [turns_in_cell(part) if _is_dialogue_cell(part) else part for part in parts]
-        before = self._turns.read([turn for item in items for turn in (item if isinstance(item, list) else [item])])
-        return Transcript([*before.turns, last], before.speakers and [*before.speakers, reply])
-
-
-def _is_dialogue_cell(cell: Any) -> bool:
-    return isinstance(cell, str) and (is_list_in_cell(cell) or bool(END_OF_UTTERANCE.search(cell)))
+    def _exchanges(self) -> Shape:
+        exchanges = Exchanges.find(self._columns, self._reading)
+        return Shape(str(exchanges), exchanges.read, self._groupings.of_exchanges(exchanges.contexts, exchanges.reply))
 
 
 def _at(record: Any, path: Path) -> Any:

@@ -1,5 +1,6 @@
 """Transcripts to dialogues: who speaks, what is no speech, and whose replies are trained."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -12,15 +13,24 @@ from dbert.corpus.findings import Reading
 from dbert.corpus.settings import NO_COLUMN
 from dbert.corpus.values import share
 
+logger = logging.getLogger(__name__)
+
 _LABEL = re.compile(r"\s*(#?[^\W\d_][\w.'-]{0,19}(?: [\w.'-]{1,20})?#?) ?(?:：|:(?![/)(]|\d\d))\s*")  # A: or #Person1#:
+_HEADING = "(heading)"
 _UNNAMED = ("first", "second")
 
 
-def are_labelled(turns: Sequence[str]) -> bool:
-    """Nearly every turn starts like "A: hello", with labels that are roles or that come again."""
-    labels = [label[1] for turn in turns if (label := _LABEL.match(turn))]
+def are_labelled(lines: Sequence[str]) -> bool:
+    """Lines start like "A: hello": nearly all, with labels that come again; or many, with roles such as Human."""
+    labels = [label[1] for line in lines if (label := _LABEL.match(line))]
     are_speakers = len(set(labels)) > 1 and (all(map(names.is_role, labels)) or len(set(labels)) <= 0.7 * len(labels))
-    return are_speakers and len(labels) >= 0.8 * len(turns)
+    return (are_speakers and len(labels) >= 0.8 * len(lines)) or _have_roles(lines)
+
+
+def _have_roles(lines: Sequence[str]) -> bool:
+    labels = [label[1] for line in lines if (label := _LABEL.match(line))]
+    roles = [label for label in labels if len(label) > 1 and names.is_role(label)]
+    return len(set(roles)) > 1 and len(roles) >= max(0.8 * len(labels), 0.2 * len(lines))
 
 
 class Speakers:
@@ -30,16 +40,30 @@ class Speakers:
         self._settings, self._dropped, self._seen = reading.settings, reading.findings.dropped, seen
         unnamed = [turn for transcript in head if not transcript.speakers for turn in transcript.turns if turn.strip()]
         self.are_in_text = self._settings.speaker_column != NO_COLUMN and are_labelled(unnamed)
+        self._are_roles = _have_roles(unnamed)
         casts = [speakers for transcript in head if (speakers := self.named(transcript).speakers)]
+        if self._settings.join_turns and not casts:
+            logger.warning("%s names no speakers, so --join_turns joins nothing", reading.name)
         with_system = [speakers for speakers in casts if any(speaker in names.SYSTEM_ROLE for speaker in speakers)]
         self._system_speaks = share(_system_answers, with_system) > 0.5
 
     def named(self, transcript: Transcript) -> Transcript:
+        """A line with no label goes on from the one before, or else is a heading."""
         if transcript.speakers or not self.are_in_text:
             return transcript
-        labels = [_LABEL.match(turn) for turn in transcript.turns]
-        turns = [turn[label.end() :] if label else turn for turn, label in zip(transcript.turns, labels, strict=True)]
-        return transcript._replace(turns=turns, speakers=[label[1] if label else "" for label in labels])
+        speakers, turns = list[str](), list[list[str]]()
+        for line in transcript.turns:
+            if (label := _LABEL.match(line)) and (not self._are_roles or names.is_role(label[1])):
+                speakers.append(label[1])
+                turns.append([line[label.end() :]])
+            elif turns:
+                turns[-1].append(line)
+            else:
+                speakers.append(_HEADING)
+                turns.append([line])
+        if speakers in ([], [_HEADING]):
+            return transcript
+        return transcript._replace(turns=["\n".join(lines) for lines in turns], speakers=speakers)
 
     def dialogue(self, transcript: Transcript, split: str | None) -> Dialogue | None:
         """None if no reply is left."""
@@ -67,6 +91,8 @@ class Speakers:
         for speaker, text in zip(speakers, texts, strict=True):
             if speaker in names.NO_SPEAKER_ROLE or (speaker in names.SYSTEM_ROLE and not system_speaks):
                 self._dropped["system prompts and tool turns"] += 1
+            elif speaker == _HEADING:
+                self._dropped["lines before the first speaker"] += 1
             elif text.strip():
                 spoken.append((names.plain(speaker) or speaker, text.strip()))
             else:

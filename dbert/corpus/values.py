@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-END_OF_UTTERANCE = re.compile("__eou__", re.IGNORECASE)
+from dbert.corpus import names
 
 _ID = re.compile(r"(?=.*\d)(?:[\w.:/#-]+|[\d .,:/\[\]-]+)", re.ASCII)  # MUL0.json, user0_0, 0.5, 2024-01-02 10:00
 _WORD = re.compile(r"[\w-]{1,30}:?", re.ASCII)  # Phoebe, USER:
@@ -36,6 +36,8 @@ def share(has_mark: Callable[[Any], object], values: Sequence[Any]) -> float:
     return sum(bool(has_mark(value)) for value in values) / max(len(values), 1)
 
 
-def split_at_eou(text: str) -> list[str]:
-    *turns, rest = END_OF_UTTERANCE.split(text)
-    return [*turns, rest] if rest.strip() else turns
+def label_of(value: Any) -> str | None:
+    """A speaker or an id. A spreadsheet may have made 12.0 of 12."""
+    if isinstance(value, dict):
+        return next((label_of(value[key]) for key in names.SPEAKER.among(value) or names.ID.among(value)), None)
+    return None if value is None else str(value).strip().removesuffix(".0")

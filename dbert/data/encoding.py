@@ -6,7 +6,7 @@ import signal
 import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
@@ -69,7 +69,7 @@ class Encoder:
         # Spawned, since the threads of fsspec and of tokenizers do not survive a fork.
         spawning, arguments = multiprocessing.get_context("spawn"), (self.tokenizer.definition, self.limits)
         with ProcessPoolExecutor(workers, spawning, _start_worker, arguments) as pool:
-            jobs = (pool.submit(_encode_in_worker, chunk, keeps_text) for chunk in chain(first, remaining))
+            jobs = (_submit(pool, chunk, keeps_text) for chunk in chain(first, remaining))
             try:
                 ahead = deque(islice(jobs, 4 * workers))
                 while ahead:
@@ -97,13 +97,21 @@ def _roles_of_turns(dialogues: list[Dialogue]) -> np.ndarray:
     return flags
 
 
+def _submit(pool: ProcessPoolExecutor, chunk: Chunk, keeps_text: bool) -> Future[Encoded]:
+    """Ctrl-C is for the parent. A worker that starts here inherits the mask, and so is deaf to it from birth."""
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        return pool.submit(_encode_in_worker, chunk, keeps_text)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+
+
 _worker_encoder: Encoder
 
 
 def _start_worker(tokenizer_definition: bytes, limits: Limits) -> None:
     global _worker_encoder
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     _worker_encoder = Encoder(Tokenizer(tokenizer_definition), limits)
 

@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 _WORRYING_CUT_SHARE = 0.10
 _WORRYING_UNKNOWN_SHARE = 0.05
+_WORRYING_OVERLAP = 0.10
 _CHUNKS_TO_COUNT_REPLIES_IN = 32  # `prepare` has shuffled them, so the first are a fair sample
 _REPLIES_SHOWN = 5
 _TURNS_SHOWN = 4
@@ -73,6 +74,9 @@ class Report:
             yield f"{cut:.0%} of the turns are cut at the limit; a higher --max_turn_tokens would keep more of them"
         if (unknown := _unknown_share(counts)) > _WORRYING_UNKNOWN_SHARE:
             yield f"{unknown:.0%} of the tokens are [UNK]: does --tokenizer suit this language?"
+        for name, overlap in self.overlaps.items():
+            if (shared := overlap.dialogues.mean()) > _WORRYING_OVERLAP:
+                yield f"{shared:.0%} of the {name} dialogues are in train too, so their scores will flatter the model"
 
 
 def tally_replies(chunks: Iterable[Chunk], replies: Counter[str]) -> Iterator[Chunk]:

@@ -54,6 +54,11 @@ class Stored:
                         f"{self._staying[0].folder} was made with another tokenizer; drop --tokenizer, or change --out"
                     )
                 return split.tokenizer, split.manifest.tokenizer_training
+        if not asked and self._all and self._all[0].manifest.tokenizer_training:
+            raise UserError(
+                f"{self._all[0].folder} has lost the tokenizer that was trained for it; restore it, or delete the "
+                "splits and prepare them again with --train_tokenizer"
+            )
         if not asked:
             logger.info("No --tokenizer was given, so it is %s", DEFAULT_TOKENIZER)
         tokenizer = asked or Tokenizer.from_pretrained(DEFAULT_TOKENIZER)
@@ -73,6 +78,7 @@ class Stored:
                     f"{self._staying[0].folder} was made with another tokenizer; "
                     "drop --train_tokenizer, or change --out"
                 )
+            logger.info("Using the tokenizer that is stored in %s, and training none", self._staying[0].folder)
             return self.tokenizer(None)
         training = Training.of(size, texts := sample())
         for split in self._all:

@@ -126,6 +126,18 @@ MARKED = {
     "json, deep down": lambda ds: document(
         {"show": {"seasons": [{"scenes": [{"utterances": spoken(turns, "speaker", "text")} for turns in ds]}]}}
     ),
+    "json of turns by agents": lambda ds: document([{"turns": spoken(turns, "agent", "message")} for turns in ds]),
+    "json of numbered turns, backwards": lambda ds: document([{"turns": rows([turns])[::-1]} for turns in ds]),
+    "json of columns": lambda ds: document({key: [row[key] for row in rows(ds)] for key in rows(ds)[0]}),
+    "json with its header apart": lambda ds: document(
+        {"columns": list(rows(ds)[0]), "data": [list(row.values()) for row in rows(ds)]}
+    ),
+    "csv of numpy arrays": lambda ds: table(
+        [["id", "dialog"], *((7, "[" + "\n ".join(map(repr, t)) + "]") for t in ds)], ","
+    ),
+    "csv of merged cells": lambda ds: with_header(
+        [row | {"dialogue_id": ""} if row["turn_id"] else row for row in rows(ds)]
+    ),
     "json of rows": lambda ds: document(rows(ds)),
     "json documents, one after the other": lambda ds: "".join(document({"turns": turns}) for turns in ds),
     "csv of rows": lambda ds: with_header(rows(ds)),
@@ -171,6 +183,19 @@ UNMARKED = {
     ),
     "jsonl of labelled pairs": lambda ds: jsonl(
         {"turns": [list(turn.values()) for turn in spoken(turns)]} for turns in ds
+    ),
+    "json of turns keyed by speaker": lambda ds: document(
+        [[{"AB"[i % 2] * 2: t} for i, t in enumerate(d)] for d in ds]
+    ),
+    "json of turns under content": lambda ds: document(
+        [{"content": spoken(turns, "agent", "message")} for turns in ds]
+    ),
+    "csv of ubuntu": lambda ds: table(
+        [
+            ["Context", "Utterance"],
+            *((" __eou__ __eot__ ".join([*turns[:-1], ""]), f"{turns[-1]} __eou__") for turns in ds),
+        ],
+        ",",
     ),
     "jsonl of transcripts": lambda ds: jsonl(
         {"dialogue": "\n".join(f"#Person{i % 2}#: {turn}" for i, turn in enumerate(turns))} for turns in ds

@@ -103,6 +103,17 @@ def test_a_bad_row_of_parquet_is_named(tmp_path):
         read(tmp_path, parquet([{"turns": turns} for turns in [*DIALOGUES, None]]))
 
 
+def test_a_huge_row_of_parquet_is_refused_or_skipped(tmp_path):
+    content = parquet([{"turns": turns} for turns in [DIALOGUES[0], ["a", HUGE * 5], *DIALOGUES[1:]]])
+    with pytest.raises(UserError, match=r"row 2: .*limit of"):
+        read(tmp_path, content)
+    assert read(tmp_path, content, skip_bad_records=True) == DIALOGUES
+
+
+def test_a_huge_key_beside_the_dialogues_is_no_record(tmp_path):
+    assert read(tmp_path, json.dumps({"about": {"notes": HUGE}, "train": DIALOGUES})) == DIALOGUES
+
+
 def test_a_bad_byte_is_placed_in_any_encoding(tmp_path):
     content = PLAIN["tabs"](DIALOGUES).encode("utf-16")
     assert read(tmp_path, content, encoding="utf-16") == DIALOGUES

@@ -1,5 +1,7 @@
 """Where two readings are plausible, both are shown with the flags that give them."""
 
+import shlex
+
 import pytest
 
 from dbert.errors import UserError
@@ -48,6 +50,34 @@ TWO_WAYS = {
         with_header([{"session_id": 5} | row for row in rows(PAIRS)]),
         {"--dialogue_column dialogue_id": PAIRS},
     ),
+    "turns against their times": (
+        jsonl([{"messages": [{"timestamp_ms": -index, "content": turn} for index, turn in enumerate(PAIRS[0])]}] * 2),
+        {"--order_by timestamp_ms": [PAIRS[0][::-1]] * 2, "--order_by none": [PAIRS[0]] * 2},
+    ),
+    "rows against numbers with an unusual name": (
+        with_header(rows(DIALOGUES, ("chat_id", "k", "who", "text"))[::-1]),
+        {"--order_by k": DIALOGUES[::-1]},
+    ),
+    "rooms with names": (
+        jsonl(row | {"room": "xyzw"[int(row["room"][1])]} for row in rows(PAIRS, ("room", "", "speaker", "text"))),
+        {"--dialogue_column room": PAIRS, "--dialogue_column none": [[turn for pair in PAIRS for turn in pair]]},
+    ),
+    "a chosen and a rejected reply": (
+        jsonl({"system": "Be kind.", "prompt": a[0], "chosen": a[1], "rejected": b[1]} for a, b in BOTH),
+        {"--reply_column chosen": PAIRS},
+    ),
+    "a list of replies": (
+        jsonl({"post": a[0], "responses": [a[1], b[1]]} for a, b in BOTH),
+        {"--select '[post, responses[0]]'": PAIRS},
+    ),
+    "lists of pairs": (
+        document([PAIRS[:2], PAIRS[2:]]),
+        {"--select '[*][*][]'": [PAIRS[0] + PAIRS[1], PAIRS[2] + PAIRS[3]], "--select @": PAIRS},
+    ),
+    "rows after a label": (
+        PLAIN["tabs"](["1", *turns] for turns in PAIRS),
+        {"--select 'values(@)[1:]'": PAIRS, "--context_column 2 --reply_column 3": PAIRS},
+    ),
     "rows against their times": (
         with_header(TIMED),
         {"--order_by time": [DIALOGUES[2][::-1]], "--order_by none": [DIALOGUES[2]]},
@@ -61,7 +91,7 @@ def test_each_reading_is_shown_and_its_flags_give_it(tmp_path, kind):
     with pytest.raises(UserError, match=r"dialogues\.txt can be read in more than one way") as refusal:
         read(tmp_path, content)
     for flags, dialogues in readings.items():
-        words = flags.replace("--", "").split()
+        words = shlex.split(flags.replace("--", ""))
         assert f"with {flags}, as [" in str(refusal.value)
         assert read(tmp_path, content, **dict(zip(words[::2], words[1::2], strict=True))) == dialogues
 
@@ -99,8 +129,10 @@ def test_columns_go_by_number_too(tmp_path):
 
 def test_dialogues_that_share_an_id_are_not_mixed(tmp_path):
     text = with_header([{"season": season} | row for season in (1, 2) for row in rows(DIALOGUES)])
-    with pytest.raises(UserError, match="line 2: turn_id starts again within one dialogue_id"):
+    with pytest.raises(UserError, match="with --dialogue_column season,dialogue_id, as"):
         read(tmp_path, text)
+    with pytest.raises(UserError, match="line 2: turn_id starts again within one dialogue"):
+        read(tmp_path, text, dialogue_column="dialogue_id")
     assert read(tmp_path, text, dialogue_column="season,dialogue_id") == DIALOGUES * 2
 
 
@@ -109,6 +141,8 @@ def test_dialogues_that_share_an_id_are_not_mixed(tmp_path):
     [
         [2, 10, 100],
         ["u2", "u10", "u100"],
+        ["2024/1/9 8:05", "2024/1/10 8:05", "2024/2/1 8:05"],
+        ["1/9/2024 9:05 AM", "1/9/2024 10:05 AM", "1/9/2024 1:05 PM"],
         ["9:59:59,5", "10:00:00", "10:00:01"],
         ["2024-01-31T12:00+08:00", "2024-01-31 05:00", "2024-02-01"],
     ],
@@ -119,6 +153,32 @@ def test_order_by_goes_by_value_and_not_by_spelling(tmp_path, places):
     assert read(tmp_path, jsonl([{"turns": turns}] * 2), order_by="at") == DIALOGUES[:1] * 2
 
 
-def test_a_date_whose_month_may_come_first_orders_nothing(tmp_path):
-    with pytest.raises(UserError, match='line 2: turns cannot be ordered by "01/02/2024"'):
-        read(tmp_path, with_header([row | {"time": "01/02/2024"} for row in TIMED]), order_by="time")
+def test_an_order_that_depends_on_the_form_of_dates_is_refused(tmp_path):
+    dates = ["03/03/2024", "01/02/2024", "02/01/2024", "04/04/2024"]
+    with pytest.raises(UserError, match=r"line 2: .*the day or the month first"):
+        read(tmp_path, with_header([row | {"time": d} for row, d in zip(TIMED, dates, strict=True)]), order_by="time")
+
+
+def test_a_tree_of_replies_is_not_read_as_a_chain(tmp_path):
+    def thread(*parents):
+        turns = enumerate(zip(parents, DIALOGUES[0], strict=True))
+        return jsonl({"thread_id": 1, "id": f"m{i}", "parent_id": parent, "text": text} for i, (parent, text) in turns)
+
+    assert read(tmp_path, thread(None, "m0", "m1")) == DIALOGUES[:1]
+    assert read(tmp_path, thread(None, "m0", "m0"), order_by="none") == DIALOGUES[:1]
+    with pytest.raises(UserError, match="line 3: by its parent_id, this turn does not answer the one before"):
+        read(tmp_path, thread(None, "m0", "m0"))
+
+
+@pytest.mark.parametrize("flag", ["text_column", "speaker_column", "dialogue_column", "order_by", "reply_column"])
+@pytest.mark.parametrize(
+    "content", [with_header(rows(PAIRS)), jsonl({"turns": spoken(t)} for t in PAIRS)], ids=["rows", "lists"]
+)
+def test_a_misspelt_column_is_refused(tmp_path, content, flag):
+    with pytest.raises(UserError, match=f"--{flag}"):
+        read(tmp_path, content, **{flag: "nope"})
+
+
+def test_a_select_from_the_top_of_a_document_does_not_join_its_dialogues(tmp_path):
+    with pytest.raises(UserError, match="--select gives several lists of turns"):
+        read(tmp_path, document({"data": [{"t": turns} for turns in PAIRS]}), select="data[].t")

@@ -4,14 +4,21 @@ import bz2
 import gzip
 import io
 import lzma
+import os
+import random
 import tarfile
+import threading
 import zipfile
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pyarrow
 import pytest
 
 from dbert.errors import UserError
+from dbert.storage import Location
 from tests.corpus.layouts import DIALOGUES, LAYOUTS, corpus_of, read, saved, turns_in
+from tests.harness import prepared
 
 COMPRESSORS = {
     "gz": gzip.compress,
@@ -130,3 +137,46 @@ def test_files_named_for_different_splits_give_a_warning(tmp_path, caplog):
         saved(tmp_path, LAYOUTS["eou"](DIALOGUES), name)
     assert {dialogue.split for dialogue in corpus_of(tmp_path).dialogues()} == {None}
     assert "went into one split" in caplog.text
+
+
+def test_a_file_is_read_once_however_many_links_lead_to_it(tmp_path):
+    saved(tmp_path, LAYOUTS["eou"](DIALOGUES), "v2/changes_2024.txt")
+    (tmp_path / "latest").symlink_to("v2")
+    (tmp_path / "v2/up").symlink_to("..")
+    assert turns_in(corpus_of(tmp_path)) == turns_in(corpus_of(tmp_path / "**/*.txt")) == DIALOGUES
+
+
+def test_a_data_set_among_its_sources_is_not_read(tmp_path, tokenizer):
+    saved(tmp_path, LAYOUTS["jsonl of lists"](DIALOGUES), "a.jsonl")
+    prepared(DIALOGUES, Location(f"{tmp_path}/data"), tokenizer, holdout=1)
+    assert turns_in(corpus_of(tmp_path)) == turns_in(corpus_of(tmp_path / "**/*.jsonl")) == DIALOGUES
+
+
+def test_a_pipe_is_read(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=[zipped(FILES)], daemon=True).start()
+    assert turns_in(corpus_of(pipe)) == DIALOGUES
+
+
+def test_a_web_server_need_not_serve_ranges_and_a_cut_answer_is_no_end_of_file():
+    body, lost = zipped(FILES | {"z.pdf": random.Random(0).randbytes(6 * 2**20)}), b""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            self.send_header("Content-Length", len(body) + len(lost))
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            with suppress(OSError):
+                self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/all"
+        assert turns_in(corpus_of(url)) == DIALOGUES
+        body, lost = b"a\tb\n" + b" " * 6 * 2**20, b"more"
+        with pytest.raises(UserError, match="cannot read"):
+            turns_in(corpus_of(url))
+        server.shutdown()

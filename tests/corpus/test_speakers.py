@@ -68,3 +68,24 @@ def test_labels_in_the_text_are_speakers_unless_the_user_keeps_them(tmp_path):
 def test_a_colon_here_and_there_is_speech(tmp_path):
     turns = ["Note: it is late.", "Question: why?", "Reason: rain.", "Fine."]
     assert read(tmp_path, jsonl([turns[:2], turns[2:]])) == [turns[:2], turns[2:]]
+
+
+def test_roles_are_known_by_their_values_too(tmp_path):
+    turns = [{"type": kind, "content": f"{kind} speaks"} for kind in ("system", "human", "ai")]
+    assert read(tmp_path, jsonl([turns] * 2))[0] == ["human speaks", "ai speaks"]
+
+
+def test_a_reply_in_a_column_of_its_own_has_the_role_of_those_before_it(tmp_path):
+    history = [{"role": role, "content": "a"} for role in ("user", "assistant", "user")]
+    for record in ({"history": history, "response": "b"}, {"prompt": history, "completion": history[1:2]}):
+        assert dialogues(tmp_path, jsonl([record] * 2), reply_role="assistant")[0].context_only == (2,)
+
+
+def test_lines_without_a_label_go_on_from_the_turn_before_or_are_a_heading(tmp_path):
+    cell = "Chat 1\n\nHuman: Tea?\n\nAssistant: Yes.\n\nGreen.\n\nOr black."
+    assert read(tmp_path, jsonl([{"id": 1, "text": cell}] * 2))[0] == ["Tea?", "Yes.\nGreen.\nOr black."]
+
+
+def test_marked_up_text_is_kept_and_other_parts_are_not(tmp_path):
+    parts = [["See ", {"type": "bold", "text": "this"}, "."], [{"type": "thinking", "text": "Hm."}, {"text": "Yes."}]]
+    assert read(tmp_path, jsonl([{"messages": [{"text": part} for part in parts]}] * 2))[0] == ["See this.", "Yes."]

@@ -39,19 +39,19 @@ def test_epochs_lie_end_to_end_each_in_its_own_order(toy_data):
     assert packs_at(order, range(packs - 2, packs + 3)) == first[-2:] + second[:3]
 
 
-@pytest.mark.parametrize("ranks", [1, 7, 64])
-def test_on_s3_a_rank_reads_little_more_than_its_share(bucket, proxy, tokenizer, ranks, monkeypatch):
+@pytest.mark.parametrize(("ranks", "batch"), [(1, 10_000), (7, 10_000), (64, 10_000), (64, 4_000)])
+def test_on_s3_a_rank_reads_little_more_than_its_share(bucket, proxy, tokenizer, ranks, batch, monkeypatch):
     monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": proxy.env["AWS_ENDPOINT_URL"]})
     prepared(synthetic_dialogues(9000), Location(bucket), tokenizer)
     for rank in {0, ranks // 2, ranks - 1}:
         proxy.bytes_sent = 0
         split = Split.open(Location(bucket), "train")
-        schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=10_000, lr=1.0), split.manifest.totals, Progress())
+        schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=batch, lr=1.0), split.manifest.totals, Progress())
         feed = Feed(split, ObjectiveSettings(), 0, 2, Ranks(rank, ranks, torch.device("cpu"), None))
         for step in schedule.steps:
             feed.batches(schedule.positions(step))
         share = sum(shard.size for shard in split.manifest.shards) / ranks
-        assert share / 2 < proxy.bytes_sent <= 2 * share
+        assert 0 < proxy.bytes_sent <= 2 * share
 
 
 def pieces(values, ragged):

@@ -1,6 +1,8 @@
 """Corpora large enough for worker processes."""
 
+import os
 import signal
+import subprocess
 
 import psutil
 import pytest
@@ -9,7 +11,7 @@ from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.split import Split
 from dbert.storage import Location
 from tests.corpus.layouts import jsonl, saved
-from tests.harness import BIN, files_in, prepared, running, wait_for
+from tests.harness import BIN, files_in, prepared, running, the_error, wait_for
 
 
 def test_any_number_of_workers_gives_the_same_bytes(tmp_path, tokenizer, monkeypatch):
@@ -23,11 +25,12 @@ def test_any_number_of_workers_gives_the_same_bytes(tmp_path, tokenizer, monkeyp
     assert sorted(split.dialogues()) == sorted(dialogues)
 
 
-@pytest.mark.parametrize("victim", ["parent", "worker"])
+@pytest.mark.parametrize("victim", ["parent", "worker", "ctrl-c"])
 def test_a_kill_leaves_the_old_data_whole_and_no_process(tmp_path, tokenizer, victim):
     prepared(synthetic_dialogues(10), Location(f"{tmp_path}/out"), tokenizer)
     before, source = files_in(tmp_path / "out"), saved(tmp_path, jsonl(synthetic_dialogues(1000)) * 100)
-    with running([BIN / "dbert", "prepare", source, "--out", tmp_path / "out", "--overwrite", "--workers", 2]) as job:
+    command = [BIN / "dbert", "prepare", source, "--out", tmp_path / "out", "--overwrite", "--workers", 2]
+    with running(command, stderr=subprocess.PIPE) as job:
         parent = psutil.Process(job.pid)
 
         def both_workers():
@@ -35,9 +38,13 @@ def test_a_kill_leaves_the_old_data_whole_and_no_process(tmp_path, tokenizer, vi
             return workers if len(workers) == 2 else None
 
         workers = wait_for(both_workers)
-        (parent if victim == "parent" else workers[0]).kill()
-        assert job.wait(60) == (-signal.SIGKILL if victim == "parent" else 2)
+        if victim == "ctrl-c":
+            os.killpg(job.pid, signal.SIGINT)
+        else:
+            (parent if victim == "parent" else workers[0]).kill()
+        assert job.wait(60) == {"parent": -signal.SIGKILL, "worker": 2, "ctrl-c": 130}[victim]
         wait_for(lambda: all(map(has_ended, workers)), seconds=30)
+        assert victim == "parent" or the_error(job.stderr.read())
     assert files_in(tmp_path / "out") == before
 
 
