@@ -43,12 +43,17 @@ class Layout:
 class Findings:
     layouts: dict[str, Layout] = field(default_factory=dict)
     dropped: Counter[str] = field(default_factory=Counter)
+    _warnings: Counter[str] = field(default_factory=Counter)
 
     def leave_out(self, kind: str, which: str) -> None:
-        """Counts it, and names the first few of each kind."""
         self.dropped[kind] += 1
-        if self.dropped[kind] <= _MOST_NAMED:
-            logger.warning("left out: %s", which)
+        self.warn(kind, f"left out: {which}")
+
+    def warn(self, kind: str, message: str) -> None:
+        """Of the first few of each kind."""
+        self._warnings[kind] += 1
+        if self._warnings[kind] <= _MOST_NAMED:
+            logger.warning("%s", message)
 
 
 @dataclass

@@ -42,7 +42,7 @@ def _read_plain(text: Text, reading: Reading) -> Iterator[Transcript]:
         raise NoDialogues(f"{reading.name} is plain text, which has no records for --select and no columns")
     lines = text.lines()
     if reading.format != "blocks":
-        return plain.read_eou(lines) if reading.format == "eou" else plain.read_tabs(lines)
+        return plain.read_eou(lines) if reading.format == "eou" else plain.read_tabs(lines, reading)
     if is_named_as_table(reading.name):
         lines = plain.without_quoting(lines)
     return plain.read_blocks(lines if has_gaps(text.head) else plain.with_rules_as_gaps(lines), reading)

@@ -44,11 +44,13 @@ def read_eou(lines: Iterable[Line]) -> Iterator[Transcript]:
     return _a_dialogue_a_row(lines, lambda row: split_at_eou(unquoted(row)))
 
 
-def read_tabs(lines: Iterable[Line]) -> Iterator[Transcript]:
+def read_tabs(lines: Iterable[Line], reading: Reading) -> Iterator[Transcript]:
     """LCCC's: a dialogue a line, and a tab between turns."""
-    return _a_dialogue_a_row(lines, cells_of)
+    return _a_dialogue_a_row(lines, cells_of, reading)
 
 
-def _a_dialogue_a_row(lines: Iterable[Line], split: Callable[[str], list[str]]) -> Iterator[Transcript]:
-    rows = whole_rows((number, text.strip()) for number, text in lines)
+def _a_dialogue_a_row(
+    lines: Iterable[Line], split: Callable[[str], list[str]], reading: Reading | None = None
+) -> Iterator[Transcript]:
+    rows = whole_rows(((number, text.strip()) for number, text in lines), reading=reading)
     return (Transcript(split(text)) for _, text in rows if text and FLAW not in text)

@@ -1,9 +1,10 @@
 """Undoes a spreadsheet's quoting of tab-separated text. Not by `csv`, which would also take a speaker's own quotes."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS
+from dbert.corpus.findings import Reading
 from dbert.corpus.text import Line
 
 _INSIDE_CELL = re.compile(r'(?:[^"]++|"")*+')  # She said ""no""
@@ -17,7 +18,7 @@ _OPENS_CELL = re.compile(
 _CLOSES_CELL = re.compile(rf'({_INSIDE_CELL.pattern})"(?:\t|\Z)')  # it ends."<TAB>I see.
 
 
-def whole_rows(lines: Iterable[Line], is_row: Callable[[str], bool] = lambda text: "\t" in text) -> Iterator[Line]:
+def whole_rows(lines: Iterable[Line], width: int | None = None, reading: Reading | None = None) -> Iterator[Line]:
     """Joins the lines that a quoted cell spans.
 
     A quote that nothing closes is a speaker's. So are two quotes with a tab between them, in lines that are rows.
@@ -33,8 +34,11 @@ def whole_rows(lines: Iterable[Line], is_row: Callable[[str], bool] = lambda tex
             if closing := _CLOSES_CELL.match(text):
                 texts = [text for _, text in held]
                 has_tab = any("\t" in part for part in (opening, *texts[1:], closing[1]))
-                if not (has_tab and is_row(texts[0]) and is_row(text)):
+                if not (has_tab and _is_row(texts[0], width) and _is_row(text, width)):
                     number, text, held = held[0][0], "\n".join([*texts, text]), []
+                elif reading:
+                    problem = f"the quote that opens here and the one in line {number} are read as a speaker's own"
+                    reading.findings.warn("stray quotes", str(reading.error(held[0][0], problem)))
         yield from held
         if opens := '"' in text and _OPENS_CELL.match(text):
             held, opening, characters = [(number, text)], opens[1], len(text)
@@ -42,6 +46,10 @@ def whole_rows(lines: Iterable[Line], is_row: Callable[[str], bool] = lambda tex
             held = []
             yield number, text
     yield from held
+
+
+def _is_row(text: str, width: int | None) -> bool:
+    return text.count("\t") + 1 == width if width else "\t" in text
 
 
 def cells_of(row: str) -> list[str]:

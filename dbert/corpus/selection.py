@@ -35,7 +35,7 @@ class Selection:
     def check_whole_document(self, document: Any, reading: Reading) -> None:
         """An expression that starts at the top of a document joins all its dialogues."""
         turns, advice = self(document), "--select is for one record: for {'data': [{'t': ...}]} it is t, not data[].t"
-        if all(isinstance(turn, list) for turn in turns) and not are_labelled_pairs(turns):
+        if isinstance(turns, list) and {type(turn) for turn in turns} == {list} and not are_labelled_pairs(turns):
             raise UserError(f"--select gives several lists of turns in {reading.name}; {advice}")
         if self._compiled.expression.count("[") > 1:
             logger.warning("all of %s is read as one dialogue; %s", reading.name, advice)

@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from dbert.corpus import names
-from dbert.corpus.cells import has_lines, is_marked_dialogue, turns_in_cell
+from dbert.corpus.cells import has_lines, is_marked_dialogue
 from dbert.corpus.columns import Columns, field
 from dbert.corpus.dialogue import Transcript
 from dbert.corpus.exchanges import Exchanges
@@ -17,7 +18,7 @@ from dbert.corpus.records import Record, holds_turns, is_turn_list, turn_list_ke
 from dbert.corpus.selection import Selection
 from dbert.corpus.speakers import are_labelled
 from dbert.corpus.turns import TurnReader, text_of
-from dbert.corpus.values import are_speech, label_of, share
+from dbert.corpus.values import are_speech, filled, label_of, share
 
 Path = tuple[str, ...]
 
@@ -88,7 +89,8 @@ class ShapeFinder:
         is_exchange = replies or (names.HISTORY.among(keys) and names.REPLY.among(self._columns.spoken))
         lists = [key for key in found if not (is_exchange and (key in names.HISTORY or key in replies))]
         if lists and not self._is_turn_table(lists[0]):
-            self._refuse_reply_beside(lists[0])
+            with suppress(BadRecord):  # it is named by its line when it is read
+                self._refuse_reply_beside(lists[0])
             return self._turn_lists([(key,) for key in lists])
         if self._settings.text_column:
             is_in_turns = not names.key_named(self._settings.text_column, keys)
@@ -184,7 +186,9 @@ class ShapeFinder:
         cells = [cell for cell in self._columns[key] if cell]
         if share(has_lines, cells) > 0.5 and not (self._columns.has_speaker or self._settings.dialogue_column):
             is_asked = self._settings.text_column and not names.DIALOGUE_ID.among(self._columns.keys)
-            if is_asked or are_labelled([line for cell in cells if has_lines(cell) for line in turns_in_cell(cell)]):
+            if is_asked or are_labelled(
+                [line for cell in cells if has_lines(cell) for line in filled(cell.split("\n"))]
+            ):
                 return True
         if (
             not self._columns.has_speaker

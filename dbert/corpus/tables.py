@@ -78,8 +78,7 @@ class Table:
 def _rows(lines: Iterable[Line], delimiter: str, width: int | None, reading: Reading | None) -> Iterator[Row]:
     """A row that is not CSV is rejected; without a reading, it is passed over."""
     if delimiter == "\t":
-        rows = whole_rows(lines, lambda text: text.count("\t") + 1 == width) if width else whole_rows(lines)
-        yield from ((number, cells_of(text)) for number, text in rows)
+        yield from ((number, cells_of(text)) for number, text in whole_rows(lines, width, reading))
         return
     numbers: list[int] = []
     characters = 0

@@ -66,6 +66,11 @@ def corpora_of(text, most_turns=4, **options):
     return st.lists(st.lists(text, min_size=2, max_size=most_turns, **options), min_size=2, max_size=5)
 
 
+def is_beyond_tsv(layout, dialogues):
+    """The documented limit: such a cell may look just like two rows with stray quotes."""
+    return "tsv" in layout and any("\t" in turn and "\n" in turn for turns in dialogues for turn in turns)
+
+
 @pytest.fixture(scope="module")
 def scratch(tmp_path_factory):
     return tmp_path_factory.mktemp("layouts")
@@ -75,14 +80,14 @@ def scratch(tmp_path_factory):
 @given(corpora_of(any_text))
 def test_any_dialogues_come_back_from_each_layout_that_marks_its_turns(scratch, dialogues):
     for layout, write in MARKED.items():
-        assert read(scratch, write(dialogues)) == dialogues, layout
+        assert read(scratch, write(dialogues)) == dialogues or is_beyond_tsv(layout, dialogues), layout
 
 
 @seeded
 @given(corpora_of(any_text, most_turns=2))
 def test_any_pairs_come_back_from_each_layout_of_pairs(scratch, pairs):
     for layout, write in OF_PAIRS.items():
-        assert read(scratch, write(pairs)) == pairs, layout
+        assert read(scratch, write(pairs)) == pairs or is_beyond_tsv(layout, pairs), layout
 
 
 @seeded
@@ -147,9 +152,10 @@ def test_a_spreadsheets_quotes_and_padding_are_not_speech(tmp_path, quoting):
         assert read(tmp_path, table(cells, ",", quoting), "a.csv") == dialogues
 
 
-def test_a_speakers_own_quotes_stay(tmp_path):
+def test_a_speakers_own_quotes_stay(tmp_path, caplog):
     dialogues = [["What did she say?", '"No"'], ["And then?", '"Never'], ["How tall?", "6'2\""], ["Oh?", '"Well']]
     assert read(tmp_path, PLAIN["tabs"](dialogues)) == dialogues
+    assert "line 2: the quote that opens here and the one in line 3 are read as a speaker's own" in caplog.text
     assert read(tmp_path, "post\treply\n" + PLAIN["tabs"](dialogues)) == dialogues
     assert read(tmp_path, '"Hi" __eou__ "Hello"\n') == [['"Hi"', '"Hello"']]
 
