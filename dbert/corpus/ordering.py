@@ -66,6 +66,8 @@ class Order:
 
 def place_of(value: Any) -> Place | None:
     text = str(value).strip()
+    if text.isdecimal():  # most are
+        return (number := float(text), number)
     with suppress(ValueError):
         return (number, number) if math.isfinite(number := float(text)) else None
     with suppress(ValueError):

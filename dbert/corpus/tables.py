@@ -58,11 +58,11 @@ class Table:
     def records(self, lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
         keys, gaps = _keys_of(self.header) if self.header else None, 0
         for number, cells in _rows(self._from_first_line(lines, reading), self.delimiter, self.width, reading):
-            if not any(map(str.strip, cells)):
+            if not (text := "".join(cells)).strip():
                 gaps += 1
-            elif cells == self.header or any(FLAW in cell for cell in cells):  # joined files repeat their header
+            elif cells == self.header or FLAW in text:  # joined files repeat their header
                 continue
-            elif not self.is_ragged and any(map(str.strip, cells[self.width :])):
+            elif len(cells) > self.width and not self.is_ragged and filled(cells[self.width :]):
                 reading.reject(number, f"it has {len(cells)} cells, and the table has {self.width} columns")
             else:
                 yield Record(dict(zip(keys or map(str, count(1)), cells, strict=False)), number, (gaps,))
