@@ -32,6 +32,7 @@ def shown(port, tag):
 def test_weibo_goes_from_a_file_through_s3_and_two_ranks_to_a_model(corpora, bucket, tmp_path, capsys):
     data, run, source = f"{bucket}/weibo", f"{bucket}/run", corpora / "weibo/train_1w.txt.gz"
     dbert("prepare", source, "--tokenizer", "bert-base-chinese", "--holdout", 200, "--out", data)
+    assert "10,000 dialogues, 40,894 turns" in capsys.readouterr().out
     dbert("inspect", data, "--json")
     splits = json.loads(capsys.readouterr().out)["splits"]
     counts = [sum(split[name] for split in splits.values()) for name in ("dialogues", "turns", "samples")]

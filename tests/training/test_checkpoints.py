@@ -105,6 +105,6 @@ def test_a_consolidation_that_is_cut_short_leaves_no_folder_that_loads(run, monk
     dbert("consolidate", run, "--out", run / "model")
     plain_publish = Location.publish
     monkeypatch.setattr(Location, "publish", publish)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(SystemExit, match="130"):
         dbert("consolidate", run, "--out", run / "model", "--step", 1, "--overwrite")
     assert not (run / "model/config.json").exists()
