@@ -5,11 +5,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import s3fs
 
-from dbert import storage
 from dbert.checkpoint.catalog import Catalog
 from dbert.errors import Outage, UserError
 from dbert.patience import Patience
-from dbert.storage import Location
+from dbert.storage import Location, location
 
 
 def test_files_are_published_listed_read_by_range_and_deleted(folder):
@@ -79,7 +78,7 @@ def scripted_s3(monkeypatch):
         monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
         monkeypatch.setattr(s3fs.S3FileSystem, "cachable", False)
         monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
-        monkeypatch.setattr(storage, "patience", Patience())
+        monkeypatch.setattr(location, "patience", Patience())
         yield statuses
         server.shutdown()
 
@@ -98,7 +97,7 @@ def test_a_refusal_at_first_contact_is_not_waited_for(scripted_s3):
 
 def test_a_refusal_is_waited_for_once_the_keys_are_known_to_be_right(scripted_s3):
     scripted_s3 += [403, 200]
-    storage.patience.trust_all()
+    location.patience.trust_all()
     assert Location("s3://bucket/file").read(end=2) == b"ok"
 
 
@@ -119,7 +118,7 @@ def scripted_http(monkeypatch):
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setattr(storage, "patience", Patience())
+        monkeypatch.setattr(location, "patience", Patience())
         yield Location(f"http://127.0.0.1:{server.server_port}/a.txt?token=secret"), statuses
         server.shutdown()
 

@@ -19,7 +19,7 @@ from typing import IO, Any, cast
 
 from dbert.corpus.findings import Findings
 from dbert.errors import UserError, one_line
-from dbert.storage import Location
+from dbert.storage import Location, files_at
 
 _MOST_WRAPPINGS = 8
 _ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
@@ -79,7 +79,7 @@ class Files:
     def of(self, source: Location) -> Iterator[File]:
         """Each is open until the next one is asked for."""
         try:
-            locations = source.files()
+            locations = files_at(source)
         except FileNotFoundError:
             raise UserError(f"{source} does not exist") from None
         for location in locations:

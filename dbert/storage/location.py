@@ -1,35 +1,32 @@
-"""The one place that knows fsspec: read, publish whole or not at all, retry.
-
-Only "not found" means absent. `exists`, `isfile` and `glob` are never used, since s3fs answers them with "no" under a
-403 or a 503, and neither are `rm` and `cat`, which take names as patterns.
-"""
+"""A file or folder on a disk or in an object store, and all that dbert does with one."""
 
 import io
-import math
 import os
-import re
 import tarfile
 import uuid
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
 import fsspec
-from fsspec.implementations.http import HTTPFile, HTTPStreamFile
 from fsspec.implementations.local import LocalFileSystem
 
 from dbert.errors import UserError, one_line
 from dbert.patience import patience, without_credentials
+from dbert.storage.disk import write_atomically
+from dbert.storage.streams import open_stream
 
 T = TypeVar("T")
 
-_STREAM_BUFFER_BYTES = 2**20
-_GLOB = re.compile(r"(?P<folder>[^*?\[]*/)?(?P<pattern>[^/]*[*?\[].*?)(?P<outer>::.*)?")
+
+class Entry(NamedTuple):
+    name: str
+    is_folder: bool
 
 
 @dataclass(frozen=True)
@@ -44,6 +41,10 @@ class Location:
 
     def __str__(self) -> str:
         return without_credentials(self.url)
+
+    @property
+    def real_path(self) -> str:
+        return os.path.realpath(self._path) if self._is_local else self._path
 
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
         """The file, or what it has of a range. Raises `FileNotFoundError` if it is absent."""
@@ -62,52 +63,20 @@ class Location:
         return self._persist("read", lambda: self._fs.size(self._path))
 
     def stream(self) -> io.BufferedReader:
-        if self._is_local and Path(self._path).is_fifo():
-            return io.BufferedReader(io.FileIO(self._path), _STREAM_BUFFER_BYTES)
-        file = self._persist("read", lambda: self._fs.open(self._path, "rb"))
-        if isinstance(file, HTTPFile) and not self._persist("read", lambda: _serves_ranges(file)):
-            file = self._persist("read", lambda: self._fs.open(self._path, "rb", block_size=0))
-        return io.BufferedReader(_PersistentReader(file, partial(self._persist, "read")), _STREAM_BUFFER_BYTES)
+        return open_stream(self._fs, self._path, partial(self._persist, "read"))
 
-    def files(self) -> list["Location"]:
-        """This file, or those in this folder at any depth, or those that this pattern matches; sorted, none hidden.
+    def is_folder(self) -> bool:
+        """Raises `FileNotFoundError` if it is absent."""
+        return self._persist("read", lambda: self._fs.info(self._path))["type"] == "directory"
 
-        Each comes once, however many links lead to it. Raises `FileNotFoundError` if there is no such thing.
-        """
-        try:
-            found = self._files_at_path()
-        except FileNotFoundError:
-            if not (glob := _GLOB.fullmatch(self.url.removesuffix("/"))):
-                raise
-            folder = Location((glob["folder"] or ".") + (glob["outer"] or ""))
-            pattern = re.compile(fsspec.utils.glob_translate(glob["pattern"]))
-            depth = math.inf if "**" in glob["pattern"] else glob["pattern"].count("/") + 1
-            matches = [folder / name for name in folder._names_below(depth) if pattern.match(name)]
-            if not matches:
-                raise
-            found = [file for match in matches for file in match._files_at_path()]
-        return list({file._real_path: file for file in found}.values())
-
-    def _files_at_path(self) -> list["Location"]:
-        if self._persist("read", lambda: self._fs.info(self._path))["type"] != "directory":
-            return [self]
-        return [self / name for name in self._names_below(math.inf)]
-
-    def _names_below(self, depth: float, above: tuple[str, ...] = ()) -> Iterator[str]:
-        """Of files, and of the folders that lie at this depth."""
-        if self._real_path in above:  # a link back up
-            return
-        entries = self._persist("list", lambda: self._fs.ls(self._path, detail=True))
-        for entry in sorted(entries, key=lambda entry: entry["name"]):
-            name = PurePosixPath(entry["name"]).name
-            if name.startswith(".") or name == "__MACOSX" or entry["name"].rstrip("/") == self._path.rstrip("/"):
-                continue
-            is_linked_folder = entry.get("islink") and Path(entry["name"]).is_dir()
-            if depth > 1 and (entry["type"] == "directory" or is_linked_folder):
-                below = (self / name)._names_below(depth - 1, (*above, self._real_path))
-                yield from (f"{name}/{path}" for path in below)
-            else:
-                yield name
+    def entries(self) -> list[Entry]:
+        """What a folder holds, sorted. Raises `FileNotFoundError` if it is absent."""
+        listing = self._persist("list", lambda: self._fs.ls(self._path, detail=True))
+        return sorted(
+            Entry(PurePosixPath(item["name"]).name, item["type"] == "directory" or _is_linked_folder(item))
+            for item in listing
+            if item["name"].rstrip("/") != self._path.rstrip("/")
+        )
 
     def children(self) -> list[str]:
         """The names in a folder, sorted; none if it is absent."""
@@ -184,14 +153,10 @@ class Location:
     def _is_local(self) -> bool:
         return isinstance(self._fs, LocalFileSystem)
 
-    @property
-    def _real_path(self) -> str:
-        return os.path.realpath(self._path) if self._is_local else self._path
-
     def _write(self, content: bytes, exclusive: bool) -> None:
         try:
             if self._is_local:
-                self._persist("write", lambda: _write_atomically(Path(self._path), content, exclusive))
+                self._persist("write", lambda: write_atomically(Path(self._path), content, exclusive))
             else:
                 self._persist("write", lambda: self._upload(content, "create" if exclusive else "overwrite"))
         except FileNotFoundError as error:
@@ -208,59 +173,5 @@ class Location:
         return patience.persist("file" if self._is_local else str(self._fs.protocol), verb, str(self), action)
 
 
-class _PersistentReader(io.RawIOBase):
-    def __init__(self, file: Any, persist: Callable[[Callable[[], int]], int]) -> None:
-        self._file, self._persist = file, persist
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return self._file.seekable() and not isinstance(self._file, HTTPStreamFile)
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        return self._file.seek(offset, whence)
-
-    def readinto(self, buffer: Any) -> int:
-        if not isinstance(self._file, HTTPStreamFile):
-            return self._persist(lambda: self._file.readinto(buffer))
-        try:
-            return self._file.readinto(buffer)
-        except aiohttp.ClientError as error:  # a retry could not go on from here
-            raise OSError(without_credentials(one_line(error))) from error
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
-
-
-def _serves_ranges(file: HTTPFile) -> bool:
-    """Or has no need to, since the file is one block."""
-    try:
-        return file.size <= file.blocksize or bool(file._fetch_range(file.size - 1, file.size))
-    except ValueError:
-        return False
-
-
-def _write_atomically(path: Path, content: bytes, exclusive: bool) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except FileExistsError as error:
-        raise NotADirectoryError(f"{error.filename} is a file, not a folder") from error
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if exclusive:
-            path.hardlink_to(draft)  # fails if the name is taken, where a rename would replace it
-        else:
-            draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)  # so that a power cut cannot keep a manifest and lose the name of a file that it lists
-    finally:
-        os.close(folder)
+def _is_linked_folder(item: dict[str, Any]) -> bool:
+    return item.get("islink", False) and Path(item["name"]).is_dir()

@@ -1,0 +1,61 @@
+"""Reads a file of any size from its start, through outages."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from fsspec import AbstractFileSystem
+from fsspec.implementations.http import HTTPFile, HTTPStreamFile
+from fsspec.implementations.local import LocalFileSystem
+
+from dbert.errors import one_line
+from dbert.patience import without_credentials
+
+Persist = Callable[[Callable[[], Any]], Any]
+
+_BUFFER_BYTES = 2**20
+
+
+def open_stream(fs: AbstractFileSystem, path: str, persist: Persist) -> io.BufferedReader:
+    if isinstance(fs, LocalFileSystem) and Path(path).is_fifo():
+        return io.BufferedReader(io.FileIO(path), _BUFFER_BYTES)
+    file = persist(lambda: fs.open(path, "rb"))
+    if isinstance(file, HTTPFile) and not persist(lambda: _serves_ranges(file)):
+        file = persist(lambda: fs.open(path, "rb", block_size=0))
+    return io.BufferedReader(_PersistentReader(file, persist), _BUFFER_BYTES)
+
+
+class _PersistentReader(io.RawIOBase):
+    def __init__(self, file: Any, persist: Persist) -> None:
+        self._file, self._persist = file, persist
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self._file.seekable() and not isinstance(self._file, HTTPStreamFile)
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._file.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        if not isinstance(self._file, HTTPStreamFile):
+            return self._persist(lambda: self._file.readinto(buffer))
+        try:
+            return self._file.readinto(buffer)
+        except aiohttp.ClientError as error:  # a retry could not go on from here
+            raise OSError(without_credentials(one_line(error))) from error
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
+def _serves_ranges(file: HTTPFile) -> bool:
+    """Or has no need to, since the file is one block."""
+    try:
+        return file.size <= file.blocksize or bool(file._fetch_range(file.size - 1, file.size))
+    except ValueError:
+        return False
