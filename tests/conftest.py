@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import sys
 import uuid
 from pathlib import Path
@@ -28,6 +29,9 @@ os.environ |= {
     "OMP_NUM_THREADS": "1",
     "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
 }
+
+# A shell's background job ignores Ctrl-C, and so would every command that the tests start and then interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
