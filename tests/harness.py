@@ -89,7 +89,7 @@ def serving(command, port):
 
 def finish(command, status=0, **options):
     with running(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options) as process:
-        output, _ = process.communicate(timeout=400)
+        output, _ = process.communicate(timeout=900)  # the demo takes 300 s on a slow, busy CPU
     assert process.returncode == status, output
     return output
 
