@@ -27,5 +27,5 @@ class Trainer:
             raise UserError(f"{settings.out} is not empty, and a benchmark must not take over a run")
         plan = make_plan(settings, ranks)
         assert plan, "a new run has not finished"
-        describe_plan(settings, plan, ranks)
-        return cls(plan, start(settings, plan, ranks, heartbeat=lambda: None))
+        describe_plan(plan, ranks)
+        return cls(plan, start(plan, ranks, heartbeat=lambda: None))

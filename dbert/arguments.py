@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NoReturn, TypeVar
 
 import docstring_parser
@@ -24,12 +24,14 @@ _WRONG_TYPE = re.compile(
 class Parser(jsonargparse.ArgumentParser):
     """Ends each mistake in one line, which names the setting that was probably meant."""
 
-    def add_settings(self, settings: Any) -> None:
+    def add_settings(self, settings: Any, without: Container[str] = ()) -> None:
         """A flag for each field of a dataclass. Those that are true or false are switches, and take no value."""
         docstring = docstring_parser.parse(settings.__doc__)
         helps = {parameter.arg_name: parameter.description for parameter in docstring.params}
         group = self.add_argument_group((docstring.short_description or "").rstrip("."))
         for field in dataclasses.fields(settings):
+            if field.name in without:
+                continue
             flag, text = f"--{field.name}", helps[field.name] or ""
             if field.type is bool:
                 group.add_argument(flag, action="store_true", help=text)

@@ -8,9 +8,12 @@ from dbert.errors import UserError, reporting_to_user
 COMMANDS = {
     "prepare": "tokenise files of dialogues into shards",
     "inspect": "show what a prepared data set holds, or where a run stands",
-    "train": "pretrain, in one process or under a launcher",
+    "train": "pretrain or fine-tune, in one process or under a launcher",
     "consolidate": "turn a run's checkpoint into a transformers model folder",
-    "demo": "do all of the above on a small synthetic corpus, and print replies",
+    "evaluate": "score a model, or another system's replies",
+    "generate": "write a reply to each dialogue in some files",
+    "chat": "talk to a model",
+    "demo": "train on a small synthetic corpus, and print replies",
     "doctor": "check versions, GPUs, kernels and storage",
 }
 USAGE = "usage: dbert COMMAND [--help]\n\n" + "\n".join(f"  {name:13}{job}" for name, job in COMMANDS.items())

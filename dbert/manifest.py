@@ -1,6 +1,7 @@
 """What every stored format shares: a versioned manifest, written last, that lists checksummed files beside it."""
 
 import hashlib
+import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,9 +38,23 @@ class StoredFile(Record):
             content = file.read()
         if len(content) != self.size:
             raise DamagedError(f"{file} is damaged: it has {len(content):,} bytes, and should have {self.size:,}")
-        if hashlib.sha256(content).hexdigest() != self.sha256:
-            raise DamagedError(f"{file} is damaged: its checksum is not the one in the manifest beside it")
+        self._check_digest(file, hashlib.sha256(content).hexdigest())
         return content
+
+    def verify(self, folder: Location) -> None:
+        """The checks of `read`, without holding the file in memory."""
+        file = folder / self.name
+        check_size(file, self.size)
+        with _missing_is_damage(file), file.stream() as stream:
+            self._check_digest(file, sha256_of(stream))
+
+    def _check_digest(self, file: Location, sha256: str) -> None:
+        if sha256 != self.sha256:
+            raise DamagedError(f"{file} is damaged: its checksum is not the one in the manifest beside it")
+
+
+def sha256_of(stream: io.BufferedReader) -> str:
+    return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def check_size(file: Location, listed: int) -> None:

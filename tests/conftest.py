@@ -83,7 +83,7 @@ def tokenizer():
 @pytest.fixture(scope="session")
 def tokenizer_folder(tokenizer, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tokenizer")
-    tokenizer.save_pretrained(folder)
+    tokenizer.for_transformers().save_pretrained(folder)
     return folder
 
 

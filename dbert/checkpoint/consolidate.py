@@ -5,29 +5,37 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
+import safetensors.torch
+import torch
 import transformers
+from safetensors import SafetensorError
 
+from dbert.checkpoint.card import model_card
 from dbert.checkpoint.catalog import Catalog, best_first
-from dbert.checkpoint.format import WEIGHT, Checkpoint
-from dbert.data.tokenizer import Tokenizer
-from dbert.errors import DamagedError, UserError
+from dbert.checkpoint.format import Checkpoint
+from dbert.errors import DamagedError, UserError, one_line
+from dbert.inference.processor import DialogBertProcessor
+from dbert.inference.spelling import Bans
+from dbert.manifest import sha256_of
 from dbert.model.config import DialogBertConfig
-from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import model_from_weights
 from dbert.storage import Location
 
 logger = logging.getLogger(__name__)
 
 Step = int | Literal["best", "latest"]
+Precision = Literal["fp32", "bf16"]
+
+_DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 
-def consolidate(run: Location, out: Location, step: Step = "latest", overwrite: bool = False) -> None:
+def consolidate(
+    run: Location, out: Location, step: Step = "latest", precision: Precision = "fp32", overwrite: bool = False
+) -> None:
     catalog = Catalog.read(run)
-    checkpoint, (model, tokenizer) = catalog.load_first_sound(_candidates(catalog, step), _load)
-    transformers.logging.disable_progress_bar()
+    candidates = _candidates(catalog, step)
     with TemporaryDirectory() as scratch:
-        model.save_pretrained(scratch)
-        tokenizer.save_pretrained(Path(scratch), model.config.max_turn_tokens)
+        checkpoint, _ = catalog.load_first_sound(candidates, lambda found: _write(found, Path(scratch), precision))
         _publish(Path(scratch), out, overwrite)
     logger.info("Wrote step %d of %s to %s", checkpoint.manifest.progress.step, run, out)
 
@@ -49,15 +57,22 @@ def _candidates(catalog: Catalog, step: Step) -> list[Checkpoint]:
     raise UserError("; ".join([problem, *catalog.unreadable.values()]))
 
 
-def _load(checkpoint: Checkpoint) -> tuple[DialogBert, Tokenizer]:
-    weights = {
-        name: state[WEIGHT] for file in checkpoint.manifest.files for name, state in checkpoint.read(file).items()
-    }
+def _write(checkpoint: Checkpoint, folder: Path, precision: Precision) -> None:
+    """Not by `save_pretrained`, which imports DeepSpeed to see whether it has wrapped the model."""
+    tokenizer, dtype = checkpoint.read_tokenizer(), _DTYPES[precision]
+    config = DialogBertConfig(**checkpoint.manifest.model, dtype=dtype, architectures=["DialogBert"])
     try:
-        model = model_from_weights(DialogBertConfig(**checkpoint.manifest.model), weights)
+        model = model_from_weights(config, {name: weight.to(dtype) for name, weight in checkpoint.weights()})
     except KeyError as name:
         raise DamagedError(f"{checkpoint.folder} is damaged: its manifest does not list {name}") from None
-    return model, checkpoint.read_tokenizer()
+    model.generation_config.update(**vars(Bans.of(tokenizer)))
+    try:
+        safetensors.torch.save_file(model.state_dict(), folder / transformers.utils.SAFE_WEIGHTS_NAME, {"format": "pt"})
+        for part in (config, model.generation_config, DialogBertProcessor.of(tokenizer, config)):
+            part.save_pretrained(folder)
+        (folder / "README.md").write_text(model_card(checkpoint.manifest, model.num_parameters(), precision), "utf-8")
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"cannot write in $TMPDIR, which needs room for the model: {one_line(error)}") from error
 
 
 def _publish(model: Path, out: Location, overwrite: bool) -> None:
@@ -66,8 +81,13 @@ def _publish(model: Path, out: Location, overwrite: bool) -> None:
     if not overwrite:
         present = out.children()
         for file in files:
-            if file.name in present and (out / file.name).read() != file.read_bytes():
+            if file.name in present and not _are_equal(out / file.name, file):
                 raise UserError(f"{out} already holds another {file.name}; choose another --out, or --overwrite")
     (out / transformers.CONFIG_NAME).delete()
     for file in files:
-        (out / file.name).publish(file.read_bytes())
+        (out / file.name).publish(file)
+
+
+def _are_equal(published: Location, file: Path) -> bool:
+    with published.stream() as theirs, file.open("rb") as ours:
+        return sha256_of(theirs) == sha256_of(ours)

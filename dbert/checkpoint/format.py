@@ -4,14 +4,14 @@ Tensors are whole, in fp32, and keyed by parameter name; it is the parameters th
 world size and ZeRO stage can load a checkpoint, and one CPU process can consolidate it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import safetensors.torch
 from torch import Tensor
 
-from dbert.checkpoint.encoding import as_safetensors
+from dbert.checkpoint.encoding import as_safetensors, read_tensors
 from dbert.data.tokenizer import Tokenizer
 from dbert.errors import DamagedError, UserError
 from dbert.manifest import Manifest, Record, StoredFile, check_size
@@ -54,6 +54,7 @@ class CheckpointManifest(Manifest):
     score: Score | None  # if this step was validated
     settings: dict[str, Any]  # all that decides what is learned, but for the run's length
     model: dict[str, Any]  # config.json
+    origin: str | None = None  # the kind of model that --init named
     optimizer: OptimizerCounts
     tokenizer: StoredFile
     files: list[RankFile]
@@ -75,6 +76,13 @@ class Checkpoint:
             states[name][part] = tensor
         return states
 
+    def weights(self) -> Iterator[tuple[str, Tensor]]:
+        """One at a time. Adam's moments, which are two thirds of each file, never stay in memory."""
+        for file in self.manifest.files:
+            file.verify(self.folder)
+            keys = [f"{name}/{WEIGHT}" for name in file.parameters]
+            yield from zip(file.parameters, read_tensors(self.folder / file.name, keys), strict=True)
+
     def read_tokenizer(self) -> Tokenizer:
         return Tokenizer(self.manifest.tokenizer.read(self.folder))
 
@@ -85,7 +93,7 @@ class Checkpoint:
     def is_sound(self) -> bool:
         try:
             for file in self.manifest.all_files:
-                file.read(self.folder)
+                file.verify(self.folder)
         except DamagedError:
             return False
         return True

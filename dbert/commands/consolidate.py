@@ -3,7 +3,7 @@
 from typing import Literal
 
 from dbert.arguments import Parser
-from dbert.checkpoint.consolidate import consolidate
+from dbert.checkpoint.consolidate import Precision, consolidate
 from dbert.storage import Location
 
 
@@ -17,6 +17,7 @@ def main(arguments: list[str]) -> None:
         default="latest",
         help="A saved step, or the one with the lowest validation perplexity.",
     )
+    parser.add_argument("--dtype", type=Precision, default="fp32", help="Of the weights. bf16 takes half the room.")
     parser.add_argument("--overwrite", action="store_true", help="Replace another model in --out.")
     flags = parser.read_flags(arguments)
-    consolidate(Location(flags.run), Location(flags.out), flags.step, flags.overwrite)
+    consolidate(Location(flags.run), Location(flags.out), flags.step, flags.dtype, flags.overwrite)

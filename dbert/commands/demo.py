@@ -5,9 +5,7 @@ from pathlib import Path
 from dbert.arguments import Parser
 from dbert.checkpoint.consolidate import consolidate
 from dbert.commands import train
-from dbert.data.tokenizer import Tokenizer
-from dbert.inference.replies import greedy_replies
-from dbert.model.dialogbert import DialogBert
+from dbert.inference.responder import Responder
 from dbert.storage import Location
 
 # Each pair ends in the same turn, so only the earlier turns can tell the replies apart.
@@ -28,7 +26,6 @@ def main(arguments: list[str]) -> None:
     train.main(["--recipe", "demo", "--out", str(run)])
     consolidate(Location(str(run)), Location(str(folder)), overwrite=True)
 
-    model, tokenizer = DialogBert.from_pretrained(folder), Tokenizer.from_pretrained(str(folder))
     print("\nReplies of the model, which has seen synthetic dialogues only:")
-    for context, reply in zip(CONTEXTS, greedy_replies(model, tokenizer, CONTEXTS), strict=True):
+    for context, reply in zip(CONTEXTS, Responder.from_pretrained(folder).reply(CONTEXTS), strict=True):
         print(f"\n  {' | '.join(context)}\n  -> {reply}")

@@ -1,12 +1,12 @@
 """Show what a prepared data set holds, or where a training run stands."""
 
 import json
-import os
-import sys
 
 from dbert.arguments import Parser
+from dbert.commands.output import print_lines
 from dbert.corpus.splits import split_name
 from dbert.data.split import Split, Totals, find_splits
+from dbert.data.texts import text_samples
 from dbert.errors import UserError
 from dbert.manifest import MANIFEST
 from dbert.storage import Location
@@ -15,18 +15,27 @@ from dbert.storage import Location
 def main(arguments: list[str]) -> None:
     parser = Parser(prog="dbert inspect", description=__doc__)
     parser.add_argument("url", metavar="URL", help="The --out of `dbert prepare` or of a training run.")
-    parser.add_argument("--split", metavar="NAME", help="By default all of them; for --dialogues, train.")
+    parser.add_argument(
+        "--split", metavar="NAME", help="By default all of them; for --dialogues, train. --contexts needs one."
+    )
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="Print the same as JSON.")
     output.add_argument("--dialogues", action="store_true", help="Print each dialogue as a JSON list of turns.")
+    output.add_argument("--contexts", action="store_true", help="The same for each sample's context.")
     flags = parser.read_flags(arguments)
+    if flags.contexts and not flags.split:
+        parser.error("--contexts needs the --split that will be evaluated")
 
     url = Location(flags.url)
     splits = _open_splits(url, flags.split)
     if not splits:
-        _print_run(url, flags.json, flags.dialogues)
-    elif flags.dialogues:
-        _print_dialogues(next(iter(splits.values())))
+        _print_run(url, flags.json, flags.dialogues or flags.contexts)
+    elif flags.dialogues or flags.contexts:
+        split = next(iter(splits.values()))
+        contexts = (sample.context for sample in text_samples(split, split.packs()))
+        print_lines(
+            json.dumps(turns, ensure_ascii=False) for turns in (contexts if flags.contexts else split.dialogues())
+        )
     elif flags.json:
         print(json.dumps({"splits": {name: split.manifest.totals.model_dump() for name, split in splits.items()}}))
     else:
@@ -49,17 +58,8 @@ def _print_run(run: Location, as_json: bool, wants_dialogues: bool) -> None:
     if status is None:
         raise UserError(f"{run} holds no prepared data set and no run; check the URL, or make one with `dbert prepare`")
     if wants_dialogues:
-        raise UserError(f"{run} is a run, and --dialogues needs a data set")
+        raise UserError(f"{run} is a run, and only a data set has dialogues")
     print(json.dumps(status.as_json()) if as_json else status)
-
-
-def _print_dialogues(split: Split) -> None:
-    try:
-        for dialogue in split.dialogues():
-            sys.stdout.buffer.write(f"{json.dumps(dialogue, ensure_ascii=False)}\n".encode())  # UTF-8 in any locale
-        sys.stdout.flush()
-    except BrokenPipeError:  # `| head` has seen enough; spare Python a second failure when it flushes at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _print_table(splits: dict[str, Split]) -> None:

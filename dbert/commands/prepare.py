@@ -2,13 +2,14 @@
 
 import logging
 import sys
+from dataclasses import replace
 
 from dbert.arguments import Parser, settings_from
 from dbert.corpus.read import Corpus
 from dbert.corpus.settings import ReadSettings
 from dbert.data.prepare import PrepareSettings, prepare
+from dbert.data.pretrained import tokenizer_and_limits
 from dbert.data.stored import DEFAULT_TOKENIZER
-from dbert.data.tokenizer import Tokenizer
 from dbert.storage import Location
 
 logger = logging.getLogger(__name__)
@@ -22,8 +23,8 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--out", required=True, metavar="URL", help="The data set's folder.")
     parser.add_argument(
         "--tokenizer",
-        metavar="NAME|FOLDER",
-        help=f"A BERT-style tokenizer. By default the data set's own, or {DEFAULT_TOKENIZER}.",
+        metavar="NAME|MODEL",
+        help=f"A BERT-style tokenizer, or a model to fine-tune. By default the data set's own, or {DEFAULT_TOKENIZER}.",
     )
     parser.add_settings(PrepareSettings)
     parser.add_settings(ReadSettings)
@@ -31,7 +32,8 @@ def main(arguments: list[str]) -> None:
 
     settings = settings_from(flags, PrepareSettings)
     corpus = Corpus([Location(source) for source in flags.sources], settings_from(flags, ReadSettings))
-    tokenizer = Tokenizer.from_pretrained(flags.tokenizer) if flags.tokenizer else None
+    tokenizer, limits = tokenizer_and_limits(flags.tokenizer) if flags.tokenizer else (None, {})
+    settings = replace(settings, **limits | settings.asked_limits)  # type: ignore[arg-type]
     report = prepare(corpus.dialogues(), Location(flags.out), tokenizer, settings)
     for line in report.lines(corpus.findings):
         print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)

@@ -53,7 +53,8 @@ def detect_format(head: list[Line], reading: Reading) -> Format:
         return "blocks"
     raise NoDialogues(
         f"{reading.name} has no empty line, tab or __eou__ that would tell where a dialogue ends; "
-        "say --format blocks if it is one dialogue, or --format csv if commas or semicolons part its turns"
+        "say --format blocks if it is one dialogue, --format csv if commas or semicolons part its turns, "
+        "or --format tabs if each line is a turn for `dbert generate` to answer"
     )
 
 

@@ -16,7 +16,7 @@ class Transcript(NamedTuple):
 
 
 class Dialogue(NamedTuple):
-    """Two turns or more, none of them empty, and one at least a reply."""
+    """No turn is empty. For training there are two or more, and one at least is a reply."""
 
     turns: list[str]
     context_only: tuple[int, ...] = ()  # the turns after the first that are no replies

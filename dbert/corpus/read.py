@@ -23,8 +23,10 @@ _NAME_OF_SPLIT = re.compile(r"(?<![a-z])(train|val(?:id(?:ation)?)?|dev|test)(?!
 
 
 class Corpus:
-    def __init__(self, sources: Sequence[Location], settings: ReadSettings) -> None:
-        self._sources, self._settings = sources, settings
+    """`as_contexts` keeps every dialogue, however few turns it has, so that replies line up with the input."""
+
+    def __init__(self, sources: Sequence[Location], settings: ReadSettings, as_contexts: bool = False) -> None:
+        self._sources, self._settings, self._as_contexts = sources, settings, as_contexts
         self.findings = Findings()
         self._id_lists = IdLists(settings)
         self._speakers: Counter[str] = Counter()
@@ -39,7 +41,7 @@ class Corpus:
         if not has_dialogues:
             raise UserError(self._why_nothing_is_left())
         self._id_lists.report_unseen()
-        if len(self._named_for_splits) > 1 and not self._id_lists:
+        if len(self._named_for_splits) > 1 and not self._id_lists and not self._as_contexts:
             logger.warning(
                 "%s went into one split, since a file's name never chooses it; to keep them apart, prepare each with "
                 "its own --split (--files chooses among those in a folder or an archive)",
@@ -77,9 +79,11 @@ class Corpus:
             layout.dialogues += 1
             layout.turns += len(transcript.turns)
             has_two_turns = has_two_turns or len(transcript.turns) > 1
-            if dialogue := speakers.dialogue(transcript, self._split_of(transcript, reading)):
+            if self._as_contexts:
+                yield Dialogue([text for _, text in speakers.speech(speakers.named(transcript))])
+            elif dialogue := speakers.dialogue(transcript, self._split_of(transcript, reading)):
                 yield dialogue
-        if not has_two_turns:
+        if not (has_two_turns or (self._as_contexts and head)):
             raise NoDialogues(f"{file.name}, read as {description}, has no dialogue of two turns or more")
 
     def _split_of(self, transcript: Transcript, reading: Reading) -> str | None:

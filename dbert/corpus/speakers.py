@@ -67,15 +67,13 @@ class Speakers:
 
     def dialogue(self, transcript: Transcript, split: str | None) -> Dialogue | None:
         """None if no reply is left."""
-        texts, speakers, *_ = self.named(transcript)
+        texts, speakers, *_ = transcript = self.named(transcript)
         if speakers is None and not self._settings.reply_role:  # most corpora, and the largest
             turns = list(filter(None, map(str.strip, texts)))
             if len(turns) < len(texts):
                 self._dropped["empty turns"] += len(texts) - len(turns)
             return Dialogue(turns, (), split) if self._is_long_enough(turns) else None
-        spoken = self._spoken(speakers or [_UNNAMED[index % 2] for index in range(len(texts))], texts)
-        if self._settings.join_turns and speakers:
-            spoken = self._joined(spoken)
+        spoken = self.speech(transcript)
         turns = [text for _, text in spoken]
         if not self._is_long_enough(turns):
             return None
@@ -84,6 +82,12 @@ class Speakers:
             self._dropped.update({"dialogues with no reply by --reply_role": 1, "turns in those": len(turns)})
             return None
         return Dialogue(turns, context_only, split)
+
+    def speech(self, named: Transcript) -> list[tuple[str, str]]:
+        """Each turn that is kept, after its speaker."""
+        texts, speakers, *_ = named
+        spoken = self._spoken(speakers or [_UNNAMED[index % 2] for index in range(len(texts))], texts)
+        return self._joined(spoken) if self._settings.join_turns and speakers else spoken
 
     def _spoken(self, speakers: list[str], texts: list[str]) -> list[tuple[str, str]]:
         system_speaks = _system_answers(speakers) or (self._system_speaks and _has_room_for_system(speakers))

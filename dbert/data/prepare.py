@@ -39,8 +39,8 @@ class PrepareSettings:
         holdout: Dialogues to move to the validation split.
         dedupe: Drop dialogues that repeat an earlier one of their split.
         train_tokenizer: Build a WordPiece vocabulary of this size from the corpus, in place of --tokenizer.
-        max_turn_tokens: Where a turn is cut, counting [CLS] and [SEP]. By default the data set's own, or 30.
-        context_turns: Turns that a reply sees before it. By default the data set's own, or 7.
+        max_turn_tokens: Where a turn is cut, counting [CLS] and [SEP]. By default the model's, the data set's, or 30.
+        context_turns: Turns that a reply sees before it. By default the model's, the data set's, or 7.
         workers: Processes that tokenise. By default, one for each core.
         overwrite: Replace a split that holds other dialogues.
     """

@@ -4,8 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import tokenizers
@@ -35,9 +34,10 @@ class Tokenizer:
         self._backend.no_padding()
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True  # a "[SEP]" typed by a user stays text
-        ids: dict[str, int] = self._backend.get_vocab()
-        self.vocab_size = max(ids.values()) + 1
-        self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = (ids[t] for t in SPECIAL_TOKENS.values())
+        self.vocabulary: dict[str, int] = self._backend.get_vocab()
+        self.vocab_size = max(self.vocabulary.values()) + 1
+        special_ids = (self.vocabulary[token] for token in SPECIAL_TOKENS.values())
+        self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = special_ids
         parts = json.loads(self._backend.to_str())
         self._words = WordCache(self._encode_whole) if works_word_by_word(parts) else None
         self._closes_up = closes_up(parts)
@@ -50,13 +50,13 @@ class Tokenizer:
             pretrained = AutoTokenizer.from_pretrained(name_or_folder, trust_remote_code=False)
         except (OSError, ValueError) as error:
             raise UserError(
-                f"cannot load --tokenizer {name_or_folder}, as a folder or from the model hub: {one_line(error)}"
+                f"cannot load the tokenizer {name_or_folder}, as a folder or from the model hub: {one_line(error)}"
             ) from error
         vocabulary = pretrained.get_vocab()
         if missing := [token for token in SPECIAL_TOKENS.values() if token not in vocabulary]:
-            raise UserError(f"--tokenizer {name_or_folder} lacks {', '.join(missing)}; use a BERT-style tokenizer")
+            raise UserError(f"the tokenizer {name_or_folder} lacks {', '.join(missing)}; use a BERT-style tokenizer")
         if len(vocabulary) == len(SPECIAL_TOKENS):
-            raise UserError(f"--tokenizer {name_or_folder} has no vocabulary: it needs tokenizer.json or vocab.txt")
+            raise UserError(f"the tokenizer {name_or_folder} has no vocabulary, in tokenizer.json or vocab.txt")
         return cls(fitted(pretrained.backend_tokenizer).to_str().encode())
 
     @classmethod
@@ -87,10 +87,10 @@ class Tokenizer:
         mine, theirs = json.loads(self._backend.to_str()), json.loads(other._backend.to_str())
         return all(mine[part] == theirs[part] for part in ("normalizer", "pre_tokenizer", "model"))
 
-    def save_pretrained(self, folder: Path, max_turn_tokens: int | None = None) -> None:
+    def for_transformers(self, max_turn_tokens: int | None = None) -> Any:
         from transformers import PreTrainedTokenizerFast
 
         backend = tokenizers.Tokenizer.from_buffer(self.definition)
-        PreTrainedTokenizerFast(
+        return PreTrainedTokenizerFast(
             tokenizer_object=backend, split_special_tokens=True, model_max_length=max_turn_tokens, **SPECIAL_TOKENS
-        ).save_pretrained(folder)
+        )

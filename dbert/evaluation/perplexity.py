@@ -1,19 +1,18 @@
-"""Perplexity per token, and context gain: how much worse it gets when each reply is given a wrong context."""
+"""Perplexity, and context gain: how much worse it gets when each reply is given a wrong context."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Self
 
 import numpy as np
 import torch
 
-from dbert.batch import Batch
 from dbert.data.collate import collate
 from dbert.data.pack import Pack
 from dbert.data.samples import Samples
 from dbert.data.split import Split
 from dbert.model.dialogbert import DialogBert
-from dbert.model.pretraining import encode, summed_nug
+from dbert.model.pretraining import reply_losses
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,25 @@ class LossSums:
 
 
 @dataclass(frozen=True)
+class SampleLosses:
+    reply_tokens: np.ndarray  # [samples]
+    with_right_context: np.ndarray  # [samples]: summed over the reply's tokens
+    with_wrong_context: np.ndarray  # [samples]
+
+    def of(self, chosen: np.ndarray) -> "SampleLosses":
+        return SampleLosses(*(values[chosen] for values in astuple(self)))
+
+    @property
+    def sums(self) -> LossSums:
+        return LossSums(*(float(values.sum()) for values in astuple(self)))
+
+    @property
+    def perplexity_per_sample(self) -> float:
+        """The paper's measure, in which a short reply weighs as much as a long one."""
+        return float(np.exp((self.with_right_context / self.reply_tokens).mean()))
+
+
+@dataclass(frozen=True)
 class HeldOutPacks:
     packs: list[Pack]
     # Wrong contexts come from half the split away. Nearby, the next context would hold the reply itself.
@@ -47,19 +65,15 @@ class HeldOutPacks:
         return cls(list(split.packs(numbers)), lenders)
 
     @torch.inference_mode()
-    def loss_sums(self, model: DialogBert, packs_at_once: int, on_batch: Callable[[], None] = lambda: None) -> LossSums:
-        def loss(batch: Batch) -> float:
-            batch = batch.to(model.device)
-            _, context_states = encode(model, batch)
-            return summed_nug(model, batch, context_states).item()
-
-        context_turns = model.config.context_turns
-        tokens, right, wrong = 0, 0.0, 0.0
+    def losses(
+        self, model: DialogBert, packs_at_once: int, on_batch: Callable[[], object] = lambda: None
+    ) -> SampleLosses:
+        context_turns, columns = model.config.context_turns, [torch.empty(3, 0, dtype=torch.float64)]
         for start in range(0, len(self.packs), packs_at_once):
             packs, lenders = self.packs[start : start + packs_at_once], self.lenders[start : start + packs_at_once]
-            batch = collate(Samples.of(packs, context_turns))
-            tokens += batch.counts.reply_tokens
-            right += loss(batch)
-            wrong += loss(collate(Samples.with_wrong_contexts(packs, lenders, context_turns)))
+            right, tokens = reply_losses(model, collate(Samples.of(packs, context_turns)).to(model.device))
+            misled = collate(Samples.with_wrong_contexts(packs, lenders, context_turns))
+            wrong, _ = reply_losses(model, misled.to(model.device))
+            columns.append(torch.stack([tokens, right, wrong]).double().cpu())
             on_batch()
-        return LossSums(tokens, right, wrong)
+        return SampleLosses(*torch.cat(columns, dim=1).numpy())

@@ -1,1 +1,1 @@
-"""Strings in, replies out."""
+"""Strings in; replies, scores and vectors out."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from transformers import AutoConfig, PreTrainedConfig
+from transformers import PreTrainedConfig
 
 from dbert.errors import UserError
 
@@ -25,6 +25,7 @@ _FORMS: dict[Form, dict[str, Any]] = {
 
 class DialogBertConfig(PreTrainedConfig):
     model_type = "dialogbert"
+    keys_to_ignore_at_inference = ["encoder_last_hidden_state", "turn_vectors", "turn_mask"]  # noqa: RUF012
 
     format_version: int = FORMAT_VERSION
     vocab_size: int = 30522
@@ -37,6 +38,8 @@ class DialogBertConfig(PreTrainedConfig):
     norm_first: bool = True
     turn_pooling: str = "mean"
     context_positions: str = "from_latest"
+    mur_head: Form | None = None  # the form of the objective that trained it, if one did
+    duor_head: Form | None = None
     dropout: float = 0.1
     layer_norm_eps: float = 1e-12
     initializer_range: float = 0.02
@@ -53,8 +56,25 @@ class DialogBertConfig(PreTrainedConfig):
             )
         super().__post_init__(**options)
 
+    @property
+    def longest_reply(self) -> int:
+        """In tokens, without `[CLS]` and `[SEP]`."""
+        return self.max_turn_tokens - 2
 
-AutoConfig.register(DialogBertConfig.model_type, DialogBertConfig)
+    @property
+    def form(self) -> Form:
+        return "improved" if self.norm_first else "paper"
+
+    @property
+    def nearest_size(self) -> Size:
+        return min(_SIZES, key=lambda size: abs(_SIZES[size]["hidden_size"] - self.hidden_size))
+
+    @property
+    def shape_in_words(self) -> str:
+        """A BERT that a run starts from may have none of the named sizes."""
+        if all(getattr(self, name) == value for name, value in _SIZES[self.nearest_size].items()):
+            return self.nearest_size
+        return f"{self.num_hidden_layers} layers of width {self.hidden_size}"
 
 
 @dataclass(frozen=True)
@@ -76,5 +96,5 @@ class ModelSettings:
         if not 0 <= self.dropout < 1:
             raise UserError(f"--model.dropout {self.dropout} is not a share from 0 to below 1")
 
-    def config(self, **set_by_data: Any) -> DialogBertConfig:
-        return DialogBertConfig(**_SIZES[self.size], **_FORMS[self.form], dropout=self.dropout, **set_by_data)
+    def config(self, **set_by_run: Any) -> DialogBertConfig:
+        return DialogBertConfig(**_SIZES[self.size] | _FORMS[self.form] | set_by_run, dropout=self.dropout)

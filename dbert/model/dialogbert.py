@@ -1,62 +1,98 @@
-"""The model as transformers knows it: padded tensors in, logits out."""
+"""The whole model as transformers knows it: padded tensors in, logits or generated tokens out."""
+
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import PreTrainedModel
+from transformers import EncoderDecoderCache, GenerationConfig, GenerationMixin
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
 from dbert.model.config import DialogBertConfig
-from dbert.model.layers import Memory
-from dbert.model.layout import Padded
-from dbert.model.networks import ContextEncoder, Decoder, UtteranceEncoder
+from dbert.model.encoders import Encoders, Encoding
+from dbert.model.networks import Decoder
+from dbert.model.objectives import DistributedOrderRanking, MaskedUtteranceRegression
 
 IGNORED_LABEL = -100
 
 
-class DialogBert(PreTrainedModel):
+class DialogBert(Encoders, GenerationMixin):
     """DialogBERT (Gu, Yoo and Ha, AAAI 2021): an utterance encoder, a context encoder and a decoder."""
 
-    config_class = DialogBertConfig
-    config: DialogBertConfig
+    accepts_loss_kwargs = True  # `Trainer` then gives `num_items_in_batch`
 
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
-        self.utterance_encoder = UtteranceEncoder(config)
-        self.context_encoder = ContextEncoder(config)
         self.decoder = Decoder(config)
+        self.mur = MaskedUtteranceRegression(config.hidden_size, config.mur_head) if config.mur_head else None
+        self.duor = DistributedOrderRanking(config.hidden_size, config.duor_head) if config.duor_head else None
         self.post_init()
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Seq2SeqLMOutput:
-        """The loss per token, and the logits, of a reply to each context.
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        decoder_input_ids: Tensor | None = None,
+        encoder_outputs: Encoding | None = None,
+        cache: EncoderDecoderCache | None = None,
+        past_key_values: EncoderDecoderCache | None = None,
+        num_items_in_batch: Tensor | None = None,
+        **for_other_models: Any,
+    ) -> Seq2SeqLMOutput:
+        """The logits of a reply to each context and, given `labels`, their loss per token.
 
         Args:
-            input_ids: [batch, turns, tokens], oldest turn first. Each turn is `[CLS] ... [SEP]`, padded on the right.
-            attention_mask: The same shape, 0 on padding. A turn that is all padding is no turn.
+            input_ids, attention_mask: The contexts, as `encode` takes them. Or give its result as `encoder_outputs`.
             labels: [batch, reply tokens]: the reply without its `[CLS]`, padded on the right with -100.
+            decoder_input_ids: The reply so far, from its `[CLS]` on; with a cache, the part that is not in it yet.
+            cache: It is updated in place. Earlier versions of transformers pass it as `past_key_values`.
+            num_items_in_batch: The tokens of all batches whose gradients are added up; by default, of this one.
         """
-        self._check_limits(input_ids, labels)
-        memory = self.encode(input_ids, attention_mask)
-        reply_inputs = F.pad(labels[:, :-1].clamp(min=0), (1, 0), value=self.config.decoder_start_token_id)
-        logits = self.decode(reply_inputs, memory)
-        loss = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), ignore_index=IGNORED_LABEL)
-        return Seq2SeqLMOutput(loss=loss, logits=logits, encoder_last_hidden_state=memory.states)
+        if decoder_input_ids is None:
+            if labels is None:
+                raise ValueError("give labels or decoder_input_ids; for the vectors of contexts alone, use AutoModel")
+            decoder_input_ids = self.shifted(labels)
+        cache = past_key_values if cache is None else cache
+        self._check_reply_length(decoder_input_ids.shape[1] + (0 if cache is None else cache.get_seq_length()))
+        encoding = self._encoded(input_ids, attention_mask, encoder_outputs)
+        logits = self.decoder.next_logits(decoder_input_ids, encoding.memory, cache)
+        loss = None
+        if labels is not None:
+            summed = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="sum")
+            loss = summed / ((labels != IGNORED_LABEL).sum() if num_items_in_batch is None else num_items_in_batch)
+        return Seq2SeqLMOutput(loss=loss, logits=logits, encoder_last_hidden_state=encoding.last_hidden_state)
 
-    def encode(self, input_ids: Tensor, attention_mask: Tensor) -> Memory:
-        token_mask = attention_mask.bool()
-        contexts = Padded(token_mask.any(-1))
-        vectors = self.utterance_encoder(input_ids[contexts.mask], Padded(token_mask[contexts.mask]))
-        windows = vectors.new_zeros(*contexts.mask.shape, vectors.shape[-1]).index_put((contexts.mask,), vectors)
-        return Memory(self.context_encoder(windows, contexts), contexts)
+    def generate(self, inputs: Tensor | None = None, *arguments: Any, **options: Any) -> Any:
+        """That of transformers, which would refuse a mask of three dimensions, so the contexts are encoded here."""
+        input_ids, mask = options.pop("input_ids", inputs), options.pop("attention_mask", None)
+        with torch.no_grad():
+            encoding = self._encoded(input_ids, mask, options.pop("encoder_outputs", None))
+        # A copy, since beam search expands it in place.
+        return super().generate(None, *arguments, encoder_outputs=Encoding(**encoding), **options)
 
-    def decode(self, reply_inputs: Tensor, memory: Memory) -> Tensor:
-        return self.decoder(reply_inputs, Padded(torch.ones_like(reply_inputs, dtype=torch.bool)), memory)
+    def shifted(self, labels: Tensor) -> Tensor:
+        """The decoder's inputs for these labels."""
+        return F.pad(labels[:, :-1].clamp(min=0), (1, 0), value=self.config.decoder_start_token_id)
 
-    def _check_limits(self, input_ids: Tensor, labels: Tensor) -> None:
-        """Past them lies an index error in a table of positions, which on a GPU ends the process."""
-        turns, tokens = self.config.context_turns, self.config.max_turn_tokens
-        if input_ids.ndim != 3 or input_ids.shape[1] > turns or max(input_ids.shape[2], labels.shape[-1]) > tokens:
-            raise ValueError(
-                f"this model takes input_ids of [batch, up to {turns} turns, up to {tokens} tokens] and labels of "
-                f"[batch, up to {tokens} tokens], and was given {list(input_ids.shape)} and {list(labels.shape)}"
-            )
+    def _prepare_generated_length(  # type: ignore[override]
+        self, generation_config: GenerationConfig, has_default_max_length: bool, **others: Any
+    ) -> GenerationConfig:
+        """A reply may grow as long as a turn in training, and no longer, whatever is asked for."""
+        longest = 1 + self.config.longest_reply
+        if has_default_max_length and generation_config.max_new_tokens is None:
+            generation_config.max_new_tokens = longest
+        generation_config = super()._prepare_generated_length(generation_config, has_default_max_length, **others)  # type: ignore[misc]
+        generation_config.max_length = min(generation_config.max_length, longest)
+        return generation_config
+
+    def _encoded(self, input_ids: Tensor | None, attention_mask: Tensor | None, encoding: Encoding | None) -> Encoding:
+        if encoding is not None:
+            return encoding
+        if input_ids is None:
+            raise ValueError("give input_ids or encoder_outputs")
+        return self.encode(input_ids, attention_mask)
+
+    def _check_reply_length(self, tokens: int) -> None:
+        if tokens > self.config.max_turn_tokens:
+            raise ValueError(f"this model takes replies of up to {self.config.max_turn_tokens} tokens, not {tokens}")

@@ -7,10 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
+from transformers import EncoderDecoderCache
 
+from dbert.model.cache import Past
 from dbert.model.config import DialogBertConfig
 from dbert.model.layout import Layout
 
@@ -60,15 +63,18 @@ class Attention(Branch):
         self.heads = config.num_attention_heads
         self.output = nn.Linear(config.hidden_size, config.hidden_size)
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, key_mask: Tensor | None) -> Tensor:
-        """On padded blocks, [sequences, longest, hidden]. Without a key mask, each row sees those up to itself."""
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None) -> Tensor:
+        """On padded blocks, [sequences, longest, hidden].
+
+        `visible` is [sequences or 1, queries or 1, keys]. Without it, each row sees those up to itself.
+        """
         queries, keys, values = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (queries, keys, values))
         attended = F.scaled_dot_product_attention(
             queries,
             keys,
             values,
-            attn_mask=None if key_mask is None else key_mask[:, None, None, :],
-            is_causal=key_mask is None,
+            attn_mask=None if visible is None else visible[:, None],
+            is_causal=visible is None,
             dropout_p=self.dropout.p if self.training else 0.0,
         )
         return attended.transpose(1, 2).flatten(2)
@@ -80,10 +86,14 @@ class SelfAttention(Attention):
         self.causal = causal
         self.query_key_value = nn.Linear(config.hidden_size, 3 * config.hidden_size)
 
-    def transform(self, rows: Tensor, layout: Layout) -> Tensor:
+    def transform(self, rows: Tensor, layout: Layout, past: Past | None) -> Tensor:
         queries, keys, values = layout.pad(self.query_key_value(rows)).chunk(3, dim=-1)
-        # Padding comes last, so a causal row never sees it.
-        return self.output(layout.unpad(self.attend(queries, keys, values, None if self.causal else layout.mask)))
+        visible = None if self.causal else layout.mask[:, None]  # padding comes last, so a causal row never sees it
+        if past:
+            keys, values = past.reply_so_far(keys, values)
+            new, all_so_far = queries.shape[1], keys.shape[1]
+            visible = keys.new_ones(1, new, all_so_far, dtype=torch.bool).tril(all_so_far - new)
+        return self.output(layout.unpad(self.attend(queries, keys, values, visible)))
 
 
 class CrossAttention(Attention):
@@ -92,9 +102,13 @@ class CrossAttention(Attention):
         self.query = nn.Linear(config.hidden_size, config.hidden_size)
         self.key_value = nn.Linear(config.hidden_size, 2 * config.hidden_size)
 
-    def transform(self, rows: Tensor, layout: Layout, memory: Memory) -> Tensor:
-        keys, values = memory.layout.pad(self.key_value(memory.states)).chunk(2, dim=-1)
-        return self.output(layout.unpad(self.attend(layout.pad(self.query(rows)), keys, values, memory.layout.mask)))
+    def transform(self, rows: Tensor, layout: Layout, memory: Memory, past: Past | None) -> Tensor:
+        def of_context() -> tuple[Tensor, ...]:
+            return memory.layout.pad(self.key_value(memory.states)).chunk(2, dim=-1)
+
+        keys, values = past.context(of_context) if past else of_context()
+        queries = layout.pad(self.query(rows))
+        return self.output(layout.unpad(self.attend(queries, keys, values, memory.layout.mask[:, None])))
 
 
 class Layer(nn.Module):
@@ -104,10 +118,10 @@ class Layer(nn.Module):
         self.cross_attention = CrossAttention(config) if is_decoder else None
         self.feed_forward = FeedForward(config)
 
-    def forward(self, rows: Tensor, layout: Layout, memory: Memory | None) -> Tensor:
-        rows = self.self_attention(rows, layout)
+    def forward(self, rows: Tensor, layout: Layout, memory: Memory | None, past: Past | None = None) -> Tensor:
+        rows = self.self_attention(rows, layout, past)
         if self.cross_attention:
-            rows = self.cross_attention(rows, layout, memory)
+            rows = self.cross_attention(rows, layout, memory, past)
         return self.feed_forward(rows)
 
 
@@ -123,11 +137,18 @@ class Transformer(nn.Module):
         self.layers = nn.ModuleList(Layer(config, is_decoder) for _ in range(config.num_hidden_layers))
         self.output_norm = layer_norm(config) if config.norm_first else nn.Identity()
 
-    def forward(self, inputs: Tensor, positions: Tensor, layout: Layout, memory: Memory | None = None) -> Tensor:
+    def forward(
+        self,
+        inputs: Tensor,
+        positions: Tensor,
+        layout: Layout,
+        memory: Memory | None = None,
+        cache: EncoderDecoderCache | None = None,
+    ) -> Tensor:
         rows = self.dropout(self.input_norm(inputs + self.positions(positions)))
-        for layer in self.layers:
+        for index, layer in enumerate(self.layers):
             if self.recomputes_layers:
                 rows = checkpoint(layer, rows, layout, memory, use_reentrant=False)
             else:
-                rows = layer(rows, layout, memory)
+                rows = layer(rows, layout, memory, None if cache is None else Past(cache, index))
         return self.output_norm(rows)

@@ -3,11 +3,12 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from transformers import EncoderDecoderCache
 
 from dbert.model.config import DialogBertConfig
 from dbert.model.layers import Memory, Transformer, layer_norm
-from dbert.model.layout import Layout, mean_of_each
-from dbert.model.vocabulary_loss import summed_cross_entropy
+from dbert.model.layout import Layout, Padded, mean_of_each
+from dbert.model.vocabulary_loss import cross_entropies, summed_cross_entropy
 
 
 class UtteranceEncoder(nn.Module):
@@ -54,9 +55,22 @@ class Decoder(nn.Module):
         smoothed = token_counts + 0.1
         self.vocabulary_bias.copy_((smoothed / smoothed.mean()).log())
 
-    def forward(self, tokens: Tensor, layout: Layout, memory: Memory, targets: Tensor | None = None) -> Tensor:
-        """Each row's logits for the next token or, given packed `targets`, the sum of their losses (Eq. 5)."""
-        states = self.head(self.transformer(self.tokens(tokens), layout.positions, layout, memory))
-        if targets is None:
-            return F.linear(states, self.tokens.weight, self.vocabulary_bias)
+    def forward(self, tokens: Tensor, layout: Layout, memory: Memory, targets: Tensor) -> Tensor:
+        """Eq. 5, summed over packed `targets`. ZeRO-3 gathers a module's weights for its `forward` alone."""
+        states = self.states(tokens, layout, memory)
         return summed_cross_entropy(states, self.tokens.weight, self.vocabulary_bias, targets)
+
+    def token_losses(self, tokens: Tensor, layout: Layout, memory: Memory, targets: Tensor) -> Tensor:
+        """The terms of that sum, for scoring."""
+        return cross_entropies(self.states(tokens, layout, memory), self.tokens.weight, self.vocabulary_bias, targets)
+
+    def next_logits(self, tokens: Tensor, memory: Memory, cache: EncoderDecoderCache | None = None) -> Tensor:
+        """[replies, tokens] -> [replies, tokens, vocabulary]. The tokens follow those in the cache, and join them."""
+        states = self.states(tokens, Padded(torch.ones_like(tokens, dtype=torch.bool)), memory, cache)
+        return F.linear(states, self.tokens.weight, self.vocabulary_bias)
+
+    def states(
+        self, tokens: Tensor, layout: Layout, memory: Memory, cache: EncoderDecoderCache | None = None
+    ) -> Tensor:
+        positions = layout.positions if cache is None else layout.positions + cache.get_seq_length()
+        return self.head(self.transformer(self.tokens(tokens), positions, layout, memory, cache))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from dbert.batch import MaskedView, ShuffledView
 from dbert.errors import UserError
 from dbert.model.config import Form
-from dbert.model.layout import Packed, mean_of_each
+from dbert.model.layout import Layout, Packed, mean_of_each
 from dbert.ops import dorn_loss
 
 
@@ -38,6 +38,11 @@ class ObjectiveSettings:
     def weights(self) -> dict[str, float]:
         """Of the objectives that are on."""
         return {name: weight for name in ("nug", "mur", "duor") if (weight := getattr(self, name))}
+
+    @property
+    def heads(self) -> dict[str, Form | None]:
+        """The fields of the model's config that give it a head for each objective that is on."""
+        return {f"{name}_head": self.form if name in self.weights else None for name in ("mur", "duor")}
 
 
 class MaskedUtteranceRegression(nn.Module):
@@ -74,3 +79,8 @@ class DistributedOrderRanking(nn.Module):
         states = context_states[len(context_states) - len(view.gold_scores) :]
         projected = self.projection(states)
         return dorn_loss(projected, states.to(projected.dtype), view.gold_scores, view.offsets, self.scale).sum()
+
+    def scores(self, context_states: Tensor, layout: Layout) -> Tensor:
+        """Eq. 8, as [contexts, longest]. A turn that was said later scores higher, and padding highest."""
+        projected, mean = layout.pad(self.projection(context_states)), mean_of_each(context_states, layout)
+        return (self.scale * (projected.float() * mean[:, None]).sum(-1)).masked_fill(~layout.mask, math.inf)

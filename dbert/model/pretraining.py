@@ -10,24 +10,17 @@ from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
 from dbert.model.layers import Memory, Transformer
 from dbert.model.layout import Packed
-from dbert.model.objectives import DistributedOrderRanking, MaskedUtteranceRegression, ObjectiveSettings
+from dbert.model.objectives import ObjectiveSettings
 from dbert.ops import gather_rows
 
 
 class Pretraining(nn.Module):
-    """Wraps the model, and owns the heads that only pretraining needs."""
+    """Wraps a model whose config has the `heads` of these objectives."""
 
     def __init__(self, model: DialogBert, objectives: ObjectiveSettings) -> None:
         super().__init__()
-        config = model.config
-        form = objectives.form or ("improved" if config.norm_first else "paper")
         self.weights = objectives.weights
         self.model = model
-        self.mur = MaskedUtteranceRegression(config.hidden_size, form) if objectives.mur else None
-        self.duor = DistributedOrderRanking(config.hidden_size, form) if objectives.duor else None
-        for head in (self.mur, self.duor):
-            if head:
-                head.apply(model._init_weights)
         # ZeRO waits for a gradient for every parameter that asks for one.
         model.decoder.requires_grad_("nug" in self.weights)
 
@@ -45,11 +38,11 @@ class Pretraining(nn.Module):
         long_contexts = max(step_counts.long_contexts, 1)
         losses = {}
         if "nug" in self.weights:
-            losses["nug"] = summed_nug(self.model, batch, context_states) / step_counts.reply_tokens
-        if self.mur:
-            losses["mur"] = self.mur(context_states, turn_vectors, batch.masked) / long_contexts
-        if self.duor:
-            losses["duor"] = self.duor(context_states, batch.shuffled) / long_contexts
+            losses["nug"] = self.model.decoder(*_replies(batch, context_states)) / step_counts.reply_tokens
+        if self.model.mur:
+            losses["mur"] = self.model.mur(context_states, turn_vectors, batch.masked) / long_contexts
+        if self.model.duor:
+            losses["duor"] = self.model.duor(context_states, batch.shuffled) / long_contexts
         return {"loss": torch.stack([self.weights[name] * loss for name, loss in losses.items()]).sum(), **losses}
 
 
@@ -67,7 +60,13 @@ def encode(model: DialogBert, batch: Batch) -> tuple[Tensor, Tensor]:
     return turn_vectors, model.context_encoder(gather_rows(turn_vectors, batch.windows), Packed(batch.views))
 
 
-def summed_nug(model: DialogBert, batch: Batch, context_states: Tensor) -> Tensor:
-    """Eq. 5, over all the batch's replies."""
+def reply_losses(model: DialogBert, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Eq. 5 for each reply, and the number of tokens that it is a sum over."""
+    losses = model.decoder.token_losses(*_replies(batch, encode(model, batch)[1]))
+    return Packed(batch.replies).pad(losses[:, None]).sum((1, 2)), batch.replies.mask.sum(1)
+
+
+def _replies(batch: Batch, context_states: Tensor) -> tuple[Tensor, Packed, Memory, Tensor]:
+    """The decoder's arguments."""
     clean = Memory(context_states[: len(batch.contexts.positions)], Packed(batch.contexts))
-    return model.decoder(batch.reply_inputs, Packed(batch.replies), clean, batch.reply_targets)
+    return batch.reply_inputs, Packed(batch.replies), clean, batch.reply_targets

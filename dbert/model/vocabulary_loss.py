@@ -16,33 +16,42 @@ _LOGITS_A_CHUNK = {"cpu": 7_000_000, "cuda": 250_000_000}
 
 def summed_cross_entropy(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
     """`F.cross_entropy(F.linear(states, weight, bias), targets, reduction="sum")`, in float32."""
-    return _SummedCrossEntropy.apply(states, weight, bias, targets, torch.is_grad_enabled())
+    return _SummedCrossEntropy.apply(states, weight, bias, targets)
+
+
+def cross_entropies(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
+    """The same with `reduction="none"`, where no gradient is wanted."""
+    chunks = zip(states.split(rows := _rows_a_chunk(weight)), targets.split(rows), strict=True)
+    return torch.cat(
+        [F.cross_entropy(F.linear(chunk, weight, bias).float(), wanted, reduction="none") for chunk, wanted in chunks]
+    )
+
+
+def _rows_a_chunk(weight: Tensor) -> int:
+    return _LOGITS_A_CHUNK[weight.device.type] // len(weight)
 
 
 class _SummedCrossEntropy(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, needs_grad: bool) -> Tensor:
-        rows = _LOGITS_A_CHUNK[states.device.type] // len(weight)
+    def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
+        rows = _rows_a_chunk(weight)
         loss = states.new_zeros((), dtype=torch.float32)
-        if needs_grad:
-            states_grads = []
-            weight_grad, bias_grad = (torch.zeros_like(tensor, dtype=torch.float32) for tensor in (weight, bias))
+        states_grads = []
+        weight_grad, bias_grad = (torch.zeros_like(tensor, dtype=torch.float32) for tensor in (weight, bias))
         for chunk, wanted in zip(states.split(rows), targets[:, None].split(rows), strict=True):
             log_probabilities = F.linear(chunk, weight, bias).log_softmax(-1, dtype=torch.float32)
             loss -= log_probabilities.gather(1, wanted).sum()
-            if needs_grad:
-                probabilities = log_probabilities.exp_()
-                logits_grad = probabilities.scatter_(1, wanted, probabilities.gather(1, wanted) - 1).to(chunk.dtype)
-                states_grads.append(logits_grad @ weight)
-                bias_grad += logits_grad.sum(0, dtype=torch.float32)
-                if chunk.dtype == torch.float32:
-                    weight_grad.addmm_(logits_grad.T, chunk)
-                else:
-                    weight_grad += logits_grad.T @ chunk
-        if needs_grad:
-            ctx.save_for_backward(torch.cat(states_grads).float(), weight_grad, bias_grad)
+            probabilities = log_probabilities.exp_()
+            logits_grad = probabilities.scatter_(1, wanted, probabilities.gather(1, wanted) - 1).to(chunk.dtype)
+            states_grads.append(logits_grad @ weight)
+            bias_grad += logits_grad.sum(0, dtype=torch.float32)
+            if chunk.dtype == torch.float32:
+                weight_grad.addmm_(logits_grad.T, chunk)
+            else:
+                weight_grad += logits_grad.T @ chunk
+        ctx.save_for_backward(torch.cat(states_grads).float(), weight_grad, bias_grad)
         return loss
 
     @staticmethod
     def backward(ctx: Any, loss_grad: Tensor) -> tuple[Tensor | None, ...]:
-        return *(gradient * loss_grad for gradient in ctx.saved_tensors), None, None
+        return *(gradient * loss_grad for gradient in ctx.saved_tensors), None

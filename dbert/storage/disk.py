@@ -1,11 +1,12 @@
 """Writes a local file whole or not at all, which fsspec does not."""
 
 import os
+import shutil
 import uuid
 from pathlib import Path
 
 
-def write_atomically(path: Path, content: bytes, exclusive: bool) -> None:
+def write_atomically(path: Path, content: bytes | Path, exclusive: bool) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except FileExistsError as error:
@@ -13,7 +14,11 @@ def write_atomically(path: Path, content: bytes, exclusive: bool) -> None:
     draft = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with draft.open("wb") as file:
-            file.write(content)
+            if isinstance(content, Path):
+                with content.open("rb") as source:
+                    shutil.copyfileobj(source, file)
+            else:
+                file.write(content)
             file.flush()
             os.fsync(file.fileno())
         if exclusive:

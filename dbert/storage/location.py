@@ -86,8 +86,8 @@ class Location:
             return []
         return sorted(PurePosixPath(path).name for path in paths if path.rstrip("/") != self._path.rstrip("/"))
 
-    def publish(self, content: bytes) -> None:
-        """Readers see the whole file or none of it."""
+    def publish(self, content: bytes | Path) -> None:
+        """Readers see the whole file or none of it. A path's content is streamed."""
         self._write(content, exclusive=False)
 
     def claim(self, content: bytes) -> bool:
@@ -153,7 +153,7 @@ class Location:
     def _is_local(self) -> bool:
         return isinstance(self._fs, LocalFileSystem)
 
-    def _write(self, content: bytes, exclusive: bool) -> None:
+    def _write(self, content: bytes | Path, exclusive: bool) -> None:
         try:
             if self._is_local:
                 self._persist("write", lambda: write_atomically(Path(self._path), content, exclusive))
@@ -162,12 +162,15 @@ class Location:
         except FileNotFoundError as error:
             raise UserError(f"cannot write {self}: {one_line(error)}") from error
 
-    def _upload(self, content: bytes, mode: str) -> None:
+    def _upload(self, content: bytes | Path, mode: str) -> None:
         # Object stores are the async ones. They have no folders, and s3fs would create a misspelt bucket.
         if not self._fs.async_impl:
             self._fs.makedirs(str(PurePosixPath(self._path).parent), exist_ok=True)
         # Not `open`: s3fs publishes the partial object when an exception leaves its `with`.
-        self._fs.pipe_file(self._path, content, mode=mode)
+        if isinstance(content, Path):
+            self._fs.put_file(str(content), self._path, mode=mode)
+        else:
+            self._fs.pipe_file(self._path, content, mode=mode)
 
     def _persist(self, verb: str, action: Callable[[], T]) -> T:
         return patience.persist("file" if self._is_local else str(self._fs.protocol), verb, str(self), action)

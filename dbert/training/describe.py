@@ -12,18 +12,19 @@ from dbert.model.pretraining import Pretraining
 from dbert.training.hardware import WORKING_BYTES, activation_bytes, state_bytes
 from dbert.training.plan import Plan
 from dbert.training.ranks import Ranks
-from dbert.training.settings import Settings
 
 logger = logging.getLogger(__name__)
 
 _FEW_STEPS_AN_EPOCH = 50
 
 
-def describe_plan(settings: Settings, plan: Plan, ranks: Ranks) -> None:
+def describe_plan(plan: Plan, ranks: Ranks) -> None:
     schedule, execution, totals = plan.schedule, plan.execution, plan.data.manifest.totals
-    millions = sum(parameter.numel() for parameter in _parameters(settings, plan)) / 1e6
-    objectives = " + ".join(settings.objectives.weights).upper()
-    logger.info(f"Model: {settings.model.size}, {settings.model.form} form, {millions:.1f}M parameters, {objectives}")
+    model, objectives = _weightless_model(plan), " + ".join(plan.settings.objectives.weights).upper()
+    millions = model.num_parameters() / 1e6
+    logger.info(f"Model: {plan.model.shape_in_words}, {plan.model.form} form, {millions:.1f}M parameters, {objectives}")
+    if plan.warm_start:
+        plan.warm_start.describe(model)
     steps_an_epoch = math.ceil(totals.packs / schedule.packs_a_step)
     logger.info(
         f"Steps: {schedule.last_step:,}, of about {schedule.packs_a_step * totals.samples_a_pack:,.0f} samples "
@@ -39,8 +40,8 @@ def describe_plan(settings: Settings, plan: Plan, ranks: Ranks) -> None:
         logger.warning(f"{ranks.count - schedule.packs_a_step} of the ranks get no pack; raise --batch, or use fewer")
 
 
-def describe_dry_run(settings: Settings, plan: Plan, ranks: Ranks) -> None:
-    execution, parameters = plan.execution, _parameters(settings, plan)
+def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
+    settings, execution, parameters = plan.settings, plan.execution, list(_weightless_model(plan).parameters())
     count = sum(parameter.numel() for parameter in parameters)
     state = state_bytes(count, execution.dtype, execution.zero_stage, execution.offloads, ranks.count)
     tokens = execution.micro_batch_packs * plan.data.manifest.limits.pack_tokens
@@ -60,6 +61,6 @@ def describe_dry_run(settings: Settings, plan: Plan, ranks: Ranks) -> None:
     print("The data opens, and --out can be written, listed, read and deleted. Nothing was trained.")
 
 
-def _parameters(settings: Settings, plan: Plan) -> list[torch.nn.Parameter]:
+def _weightless_model(plan: Plan) -> DialogBert:
     with torch.device("meta"):
-        return list(Pretraining(DialogBert(plan.model), settings.objectives).parameters())
+        return Pretraining(DialogBert(plan.model), plan.settings.objectives).model

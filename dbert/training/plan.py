@@ -1,4 +1,4 @@
-"""The preflight: all that can refuse a run. It builds no model and claims no attempt, so it stops no live job."""
+"""The preflight: all that can refuse a run. It claims no attempt, so it stops no live job."""
 
 import logging
 from dataclasses import dataclass
@@ -9,32 +9,40 @@ from dbert.checkpoint.format import CheckpointManifest, Progress
 from dbert.data.demo import ensure_demo_data
 from dbert.data.split import Split
 from dbert.errors import UserError
-from dbert.model.config import DialogBertConfig, ModelSettings
+from dbert.model.config import DialogBertConfig
 from dbert.storage import Location
 from dbert.training.ds_config import Execution, plan_execution
 from dbert.training.optimizer import check_apex
 from dbert.training.ranks import Ranks
 from dbert.training.schedule import Schedule
-from dbert.training.settings import Settings
+from dbert.training.settings import Settings, read_settings
+from dbert.training.warm_start import Origin, WarmStart
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Plan:
+    settings: Settings  # with what they inherit from --init
     data: Split
     held_out: Split | None
     model: DialogBertConfig
     learned: dict[str, Any]  # what a checkpoint must share with this run to be resumed
     schedule: Schedule  # from the newest checkpoint, which may yet prove damaged
     execution: Execution
+    origin: Origin | None
+    warm_start: WarmStart | None  # on the first rank, whose weights DeepSpeed gives to the others
 
 
 def make_plan(settings: Settings, ranks: Ranks) -> Plan | None:
     """None if the run has finished."""
     data, held_out = ranks.ask_first(lambda: _open_data(settings))
     with ranks.together():
-        model = _model_config(settings.model, data)
+        origin, warm_start = _find_origin(settings, data) if ranks.is_first else (None, None)
+    origin = ranks.ask_first(lambda: origin)
+    with ranks.together():
+        settings = read_settings(settings.arguments, origin.settings) if origin else settings
+        model = _model_config(settings, data, origin)
     learned = settings.learned() | {"data": data.manifest.fingerprint}
     schedule = ranks.ask_first(lambda: _schedule(settings, data, read_history(settings.out, learned)))
     if not schedule.steps:
@@ -46,7 +54,7 @@ def make_plan(settings: Settings, ranks: Ranks) -> Plan | None:
             check_apex(ranks.device, execution.offloads)
         if ranks.is_first:
             settings.out.probe()
-    return Plan(data, held_out, model, learned, schedule, execution)
+    return Plan(settings, data, held_out, model, learned, schedule, execution, origin, warm_start)
 
 
 def read_history(run: Location, learned: dict[str, Any]) -> Catalog:
@@ -99,8 +107,21 @@ def _open_data(settings: Settings) -> tuple[Split, Split | None]:
     return data, held_out
 
 
-def _model_config(settings: ModelSettings, data: Split) -> DialogBertConfig:
-    return settings.config(
+def _find_origin(settings: Settings, data: Split) -> tuple[Origin | None, WarmStart | None]:
+    if checkpoints := Catalog.read(settings.out).checkpoints:
+        if settings.init:
+            logger.info("%s has checkpoints, so --init is ignored", settings.out)
+        return Origin.remembered_by(checkpoints[0].manifest), None
+    if not settings.init:
+        return None, None
+    warm_start = WarmStart.read(settings.init, data)
+    return warm_start.origin, warm_start
+
+
+def _model_config(settings: Settings, data: Split, origin: Origin | None) -> DialogBertConfig:
+    return settings.model.config(
+        **(origin.shape if origin else {}),
+        **settings.objectives.heads,
         **data.manifest.limits.model_dump(),
         vocab_size=data.tokenizer.vocab_size,
         pad_token_id=data.tokenizer.pad_id,

@@ -56,14 +56,14 @@ def _plan_and_train(settings: Settings, stop: StopRequest, watchdog: Watchdog, r
     if plan is None:
         return True
     if ranks.is_first:
-        describe_plan(settings, plan, ranks)
+        describe_plan(plan, ranks)
     if settings.dry_run:
         if ranks.is_first:
-            describe_dry_run(settings, plan, ranks)
+            describe_dry_run(plan, ranks)
         return True
 
     patience.trust_all()
-    loop = start(settings, plan, ranks, heartbeat=watchdog.reset)
+    loop = start(plan, ranks, heartbeat=watchdog.reset)
     progress = loop.schedule.start
     for progress in loop.steps(stop):  # noqa: B007
         watchdog.reset()
@@ -74,12 +74,12 @@ def _plan_and_train(settings: Settings, stop: StopRequest, watchdog: Watchdog, r
     return True
 
 
-def start(settings: Settings, plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
+def start(plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
     """Takes the run over from any other job, and returns the loop, ready for its next step.
 
     A validation calls `heartbeat` as it goes, since it may take far longer than a step.
     """
-    data, execution = plan.data, plan.execution
+    settings, data, execution = plan.settings, plan.data, plan.execution
     validator = None
     if plan.held_out:
         validator = Validator(plan.held_out, settings, execution.micro_batch_packs, plan.model, ranks, heartbeat)
@@ -94,6 +94,8 @@ def start(settings: Settings, plan: Plan, ranks: Ranks, heartbeat: Callable[[], 
     module = Pretraining(DialogBert(plan.model), settings.objectives)
     if history.is_empty and settings.model.form == "improved":
         module.model.decoder.start_from_frequencies(ranks.ask_first(lambda: reply_token_counts(data)))
+    if plan.warm_start:
+        plan.warm_start.move_into(module.model)
     if settings.activation_checkpointing:
         module.checkpoint_activations()
     logger.info("Attempt %d; ops: %s", attempt.number, choose_kernels(ranks.device, execution.dtype))

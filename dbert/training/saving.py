@@ -69,6 +69,7 @@ class Saver(AbstractContextManager["Saver"]):
             score=score,
             settings=self._plan.learned,
             model=self._plan.model.to_diff_dict(),
+            origin=self._plan.origin.description if self._plan.origin else None,
             optimizer=counts,
             tokenizer=StoredFile.of("tokenizer.json", self._committer.tokenizer.definition),
             files=self._ranks.gather(file),

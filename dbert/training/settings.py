@@ -1,6 +1,7 @@
 """A run's settings: flags override the recipe, which overrides the dataclasses' defaults."""
 
 import argparse
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, is_dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -12,6 +13,7 @@ from dbert.bundled import bundled_folder
 from dbert.errors import UserError, require_positive
 from dbert.model.config import ModelSettings, Size
 from dbert.model.objectives import ObjectiveSettings
+from dbert.patience import without_credentials
 from dbert.recipes import RECIPES, flattened, read_recipe
 from dbert.storage import Location
 from dbert.training.optimizer import OptimizerSettings
@@ -47,7 +49,9 @@ class Safeguards:
 
 @dataclass(frozen=True)
 class Settings:
+    arguments: list[str]
     recipe: str
+    init: str | None
     data: Location | None  # none for the demo, which makes its own
     out: Location
     ds_config: Location
@@ -68,6 +72,7 @@ class Settings:
         values = {
             name: value for name, value in vars(self).items() if not is_dataclass(value) or isinstance(value, Location)
         }
+        values |= {"arguments": None, "init": self.init and without_credentials(self.init)}
         values |= asdict(self.schedule) | asdict(self.intervals) | asdict(self.safeguards) | self.learned()
         return {flag: value for flag, value in values.items() if value is not None}
 
@@ -86,7 +91,8 @@ class Settings:
         )
 
 
-def read_settings(arguments: list[str]) -> Settings:
+def read_settings(arguments: list[str], inherited: Mapping[str, Any] | None = None) -> Settings:
+    """What is `inherited` from the model of --init overrides the recipe, and a flag must not contradict it."""
     parser = training_parser()
     flags = parser.read_flags(arguments, defaults=False)
     recipe = flags.get("recipe", "demo")
@@ -95,7 +101,18 @@ def read_settings(arguments: list[str]) -> Settings:
         values.epochs = values.steps = None
     for key, value in flags.items():
         values[key] = value
+    for key, value in (inherited or {}).items():
+        if flags.get(key, value) != value:
+            raise UserError(
+                f"--{key} is {flags[key]}, but the model that this run starts from makes it {value}; "
+                f"drop --{key}, or start another run with --init none"
+            )
+        values[key] = value
 
+    if values.init is None and recipe == "finetune":
+        raise UserError("--recipe finetune needs --init, the --out of `dbert consolidate`; or --init none, to compare")
+    if values.init == "":
+        raise UserError("--init is empty; name a model, or say --init none")
     if values.data is None and recipe != "demo":
         raise UserError(f"--recipe {recipe} needs --data, the --out of `dbert prepare`; only demo has data of its own")
     if not 0 <= values.seed < 2**63:
@@ -106,7 +123,9 @@ def read_settings(arguments: list[str]) -> Settings:
     if values.lr is None:
         values.lr = (_LR_BY_SIZE | values.lr_by_size)[model.size]
     return Settings(
+        arguments=arguments,
         recipe=recipe,
+        init=None if str(values.init).lower() == "none" else str(values.init),
         data=None if values.data is None else Location(values.data),
         out=Location(values.out or f"runs/{PurePosixPath(recipe).stem}"),
         ds_config=_ds_config(values.ds_config),
@@ -123,10 +142,13 @@ def read_settings(arguments: list[str]) -> Settings:
 
 
 def training_parser() -> Parser:
-    parser = Parser(prog="dbert train", description="Pretrain DialogBERT. The same command again resumes the run.")
+    parser = Parser(prog="dbert train", description="Train DialogBERT. The same command again resumes the run.")
     parser.add_argument("--recipe", default="demo", metavar="NAME|FILE", help=f"{', '.join(RECIPES)}, or a YAML file.")
     parser.add_argument("--data", metavar="URL", help="The --out of `dbert prepare`.")
     parser.add_argument("--out", metavar="URL", help="For checkpoints and TensorBoard events. By default runs/RECIPE.")
+    parser.add_argument(
+        "--init", metavar="MODEL|none", help="A dbert model or a BERT to start from. A run that resumes ignores it."
+    )
     parser.add_argument(
         "--ds_config", default="zero2", metavar="NAME|FILE", help="A DeepSpeed JSON: yours, or in ds_configs/."
     )

@@ -12,7 +12,8 @@ from dbert.checkpoint.format import Score
 from dbert.data.order import part_of
 from dbert.data.split import Split
 from dbert.evaluation.perplexity import HeldOutPacks, LossSums
-from dbert.inference.replies import greedy_replies
+from dbert.inference.processor import DialogBertProcessor
+from dbert.inference.responder import Responder
 from dbert.model.config import DialogBertConfig
 from dbert.model.pretraining import model_from_weights
 from dbert.training.monitor import Monitor
@@ -44,12 +45,13 @@ class Validator:
     def validate(self, step: int, state: ZeroState, monitor: Monitor) -> Score | None:
         """None if the score is not finite."""
         model = model_from_weights(self._model, state.weights())
-        own_sums = self._packs.loss_sums(model, self._packs_at_once, on_batch=self._heartbeat)
+        own_sums = self._packs.losses(model, self._packs_at_once, on_batch=self._heartbeat).sums
         sums = LossSums(*self._ranks.add_up(astuple(own_sums)))
         has_wrong_contexts = self._split.manifest.totals.packs > 1
         score = Score(perplexity=sums.perplexity, context_gain=sums.context_gain if has_wrong_contexts else None)
         monitor.log_score(step, score)
         if self._samples:
             contexts = [dialogue[:-1][-self._model.context_turns :] for dialogue in self._samples]
-            monitor.log_replies(step, contexts, greedy_replies(model, self._split.tokenizer, contexts))
+            responder = Responder(model, DialogBertProcessor.of(self._split.tokenizer, self._model))
+            monitor.log_replies(step, contexts, responder.reply(contexts))
         return score if math.isfinite(score.perplexity + (score.context_gain or 0)) else None

@@ -207,7 +207,7 @@ def test_a_lost_tokenizer_is_taken_from_another_split_or_asked_for(
 
     for file in data.glob("*/tokenizer-*"):
         file.unlink()
-    Tokenizer.of_whole_words(["other words"]).save_pretrained(tmp_path / "other")
+    Tokenizer.of_whole_words(["other words"]).for_transformers().save_pretrained(tmp_path / "other")
     assert "name it with --tokenizer" in refusal(capsys, *command)
     assert "another tokenizer" in refusal(capsys, *command, "--tokenizer", tmp_path / "other")
     dbert(*command, "--tokenizer", tokenizer_folder)
@@ -236,7 +236,7 @@ def test_a_full_temporary_folder_is_named(tmp_path, tokenizer, dialogues):
 
 
 def test_another_tokenizer_is_refused(data, source, tmp_path, tokenizer_folder, capsys):
-    Tokenizer.of_whole_words(["other words"]).save_pretrained(tmp_path / "other")
+    Tokenizer.of_whole_words(["other words"]).for_transformers().save_pretrained(tmp_path / "other")
     command = ["prepare", source, "--split", "test", "--out", data, "--tokenizer"]
     assert "another tokenizer" in refusal(capsys, *command, tmp_path / "other")
     assert "--tokenizer" in refusal(capsys, *command, data)

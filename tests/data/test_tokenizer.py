@@ -84,7 +84,7 @@ def test_a_tokenizer_with_phrases_of_its_own_is_given_whole_texts(tokenizer):
 
 
 def test_the_rules_travel_with_a_saved_tokenizer(chinese, tmp_path):
-    chinese.save_pretrained(tmp_path)
+    chinese.for_transformers().save_pretrained(tmp_path)
     texts = ["“OK”…", "花 了 3 1 万", "[SEP]"]
     assert AutoTokenizer.from_pretrained(tmp_path)(texts, add_special_tokens=False)["input_ids"] == ids_of(
         chinese, texts
@@ -97,5 +97,5 @@ def test_a_trained_vocabulary_has_the_size_asked_for_even_where_the_alphabet_is_
     trained = train_tokenizer([*weibo, *(f"code{number} is here" for number in range(2000))], size)
     assert 0.95 * size <= trained.vocab_size <= size
     assert tokens(trained, "你 好 是") == ["你", "好", "是"]
-    trained.save_pretrained(tmp_path)
+    trained.for_transformers().save_pretrained(tmp_path)
     assert Tokenizer.from_pretrained(str(tmp_path)).encodes_like(trained)

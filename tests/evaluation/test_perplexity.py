@@ -15,7 +15,7 @@ def test_scores_equal_those_of_the_slow_reference(packs_at_once):
     module = toy_module()
     long, short = random_dialogue(5, seed=1), random_dialogue(3, seed=2)
     held_out = HeldOutPacks([pack_of(long), pack_of(short)], lenders=[pack_of(short), pack_of(long)])
-    sums = held_out.loss_sums(module.model, packs_at_once)
+    sums = held_out.losses(module.model, packs_at_once).sums
 
     def perplexity(contexts):
         reference = Reference(module.state_dict(), module.model.config, improved=True)

@@ -45,7 +45,7 @@ class Reference:
     def mur(self, sample, turns_of_pack):
         """Eq. 6 and 7, a term for each element."""
         masked = [sample.stand_in if i == sample.hidden_place else turn for i, turn in enumerate(sample.context)]
-        predicted = self.linear("mur.converter", self.context_states(masked)[sample.hidden_place])
+        predicted = self.linear("model.mur.converter", self.context_states(masked)[sample.hidden_place])
         with torch.no_grad():
             target = self.turn_vector(sample.context[sample.hidden_place])
             if self.improved:
@@ -56,7 +56,7 @@ class Reference:
     def duor(self, sample):
         """Eq. 8-11."""
         h, n = self.context_states([sample.context[place] for place in sample.shuffle]), len(sample.context)
-        w = self.weights["duor.projection.weight"]
+        w = self.weights["model.duor.projection.weight"]
         scores = torch.stack([sum((w @ h[i]) @ h[j] for j in range(n)) / n for i in range(n)])
         if self.improved:
             scores = scores / math.sqrt(self.config.hidden_size)

@@ -31,7 +31,7 @@ def test_the_padded_and_the_packed_face_have_the_same_nug(form):
 )
 def test_input_past_the_models_limits_is_refused(context, reply):
     input_ids = torch.ones(1, *context, dtype=torch.long)
-    with pytest.raises(ValueError, match=f"up to {CONTEXT_TURNS} turns, up to {LONGEST_TURN} tokens"):
+    with pytest.raises(ValueError, match=f"up to {LONGEST_TURN} tokens"):
         toy_module().model(input_ids, input_ids, torch.ones(1, reply, dtype=torch.long))
 
 

@@ -21,7 +21,9 @@ LONGEST_TURN, CONTEXT_TURNS = 8, 4
 
 
 def toy_module(form="improved", **weights):
+    objectives = ObjectiveSettings(**weights, form=form)
     config = ModelSettings("tiny", form, dropout=0.0).config(
+        **objectives.heads,
         vocab_size=VOCABULARY,
         max_turn_tokens=LONGEST_TURN,
         context_turns=CONTEXT_TURNS,
@@ -30,7 +32,7 @@ def toy_module(form="improved", **weights):
     )
     config.hidden_size, config.intermediate_size = 20, 28
     torch.manual_seed(0)
-    module = Pretraining(DialogBert(config), ObjectiveSettings(**weights, form=form))
+    module = Pretraining(DialogBert(config), objectives)
     with torch.no_grad():  # far from the usual start, where biases are 0 and attention is even, and would hide a bug
         for parameter in module.parameters():
             parameter += 0.15 * torch.randn_like(parameter)

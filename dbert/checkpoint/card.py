@@ -1,0 +1,57 @@
+"""The model card. Models get shared, so it names no path and quotes no text of the corpus."""
+
+from importlib.metadata import version
+
+from dbert.checkpoint.format import CheckpointManifest
+from dbert.model.config import DialogBertConfig
+
+_CARD = """\
+---
+library_name: transformers
+tags: [dbert, dialogbert, conversational]
+---
+
+# DialogBERT
+
+A hierarchical dialogue model ([Gu, Yoo and Ha, AAAI 2021](https://arxiv.org/abs/2012.01775)), consolidated by dbert
+{version}. It can repeat what its training dialogues said, offensive and private things included.
+
+{facts}
+
+## Use
+
+With dbert installed, in this folder:
+
+```python
+from dbert import Responder
+
+print(Responder.from_pretrained(".").reply(["the first turn", "the second turn"]))
+```
+
+## Training settings
+
+`data` is a checksum of the training split.
+
+{settings}
+"""
+
+
+def model_card(manifest: CheckpointManifest, parameters: int, precision: str) -> str:
+    config, progress, score = DialogBertConfig(**manifest.model), manifest.progress, manifest.score
+    facts = {
+        "model": f"{config.shape_in_words}, {config.form} form, {parameters / 1e6:.1f}M parameters in {precision}",
+        "vocabulary": f"{config.vocab_size:,} tokens",
+        "context": f"up to {config.context_turns} turns of {config.max_turn_tokens} tokens",
+        "started from": manifest.origin or "random weights",
+        "steps": f"{progress.step:,} of {manifest.last_step:,}",
+        "samples seen": f"{progress.samples:,}",
+        "validation perplexity, per token": f"{score.perplexity:.2f}" if score else "not measured at this step",
+    }
+    if score and score.context_gain is not None:
+        facts["validation context gain"] = f"{score.context_gain:.1%}"
+    settings = {f"`{name}`": str(value) for name, value in manifest.settings.items()}
+    return _CARD.format(version=version("dbert"), facts=_table(facts), settings=_table(settings))
+
+
+def _table(rows: dict[str, str]) -> str:
+    return "\n".join(["| | |", "|---|---|", *(f"| {name} | {value} |" for name, value in rows.items())])

@@ -1,0 +1,43 @@
+"""Talk to a model. /reset starts a new dialogue, and /quit or Ctrl-D ends."""
+
+import readline  # noqa: F401  # gives `input` line editing, and earlier lines on the arrow keys
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+
+from dbert.arguments import Parser, settings_from
+from dbert.commands.output import print_lines
+from dbert.inference.decoding import Decoding
+from dbert.inference.responder import Responder
+
+
+def main(arguments: list[str]) -> None:
+    parser = Parser(prog="dbert chat", description=__doc__)
+    parser.add_argument("model", metavar="MODEL", help="The --out of `dbert consolidate`.")
+    parser.add_settings(Decoding)
+    flags = parser.read_flags(arguments)
+    decoding, responder = settings_from(flags, Decoding), Responder.from_pretrained(flags.model)
+
+    history: list[str] = []
+    for number, line in enumerate(_typed_lines()):
+        if line.lower() == "/quit":
+            return
+        if line.lower() == "/reset":
+            history.clear()
+            continue
+        history.append(line)
+        history.append(next(responder.replies([history], decoding, first_number=number)))
+        print_lines(history[-1:])
+
+
+def _typed_lines() -> Iterator[str]:
+    """From a pipe there is no prompt, so that the output is the replies alone."""
+    sys.stdin.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+    if is_terminal := sys.stdin.isatty():
+        print(__doc__, file=sys.stderr)
+    with suppress(EOFError, KeyboardInterrupt):
+        while True:
+            if line := input("> " * is_terminal).strip():
+                yield line
+    if is_terminal:
+        print()

@@ -1,0 +1,21 @@
+"""A split's samples as text, in the order that its packs have them."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from dbert.data.pack import Flag, Pack
+from dbert.data.split import Split
+
+
+class TextSample(NamedTuple):
+    context: list[str]
+    reply: str
+
+
+def text_samples(split: Split, first_packs: Iterable[Pack]) -> Iterator[TextSample]:
+    context_turns = split.manifest.limits.context_turns
+    turns = ((dialogue, place) for dialogue in split.dialogues() for place in range(len(dialogue)))
+    are_replies = (is_reply for pack in first_packs for is_reply in pack.has(Flag.REPLY)[~pack.has(Flag.REPEATED)])
+    for is_reply, (dialogue, place) in zip(are_replies, turns, strict=False):
+        if is_reply:
+            yield TextSample(dialogue[max(0, place - context_turns) : place], dialogue[place])

@@ -1,0 +1,112 @@
+"""Every score of a model on a split, beside those of trivial responders and of another system."""
+
+import logging
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, Self
+
+import numpy as np
+from tqdm import tqdm
+
+from dbert.data.normalising import is_chinese
+from dbert.data.overlap import overlaps
+from dbert.data.split import Split
+from dbert.data.texts import TextSample, text_samples
+from dbert.errors import UserError
+from dbert.evaluation.ordering import Ordering
+from dbert.evaluation.others import commonest_reply
+from dbert.evaluation.perplexity import HeldOutPacks, SampleLosses
+from dbert.evaluation.text import TextScorer
+from dbert.inference.decoding import Decoding
+from dbert.inference.responder import Responder
+
+logger = logging.getLogger(__name__)
+
+MOST_PACKS = 32_768  # about a million samples, whose text is all in memory
+
+
+@dataclass(frozen=True)
+class Exam:
+    """The samples that are scored."""
+
+    split: Split
+    held_out: HeldOutPacks
+    samples: list[TextSample]
+
+    @classmethod
+    def read(cls, split: Split, most_packs: int) -> Self:
+        total = split.manifest.totals.packs
+        if most_packs < total:
+            logger.info(f"Scoring the first {most_packs:,} of the {total:,} packs of {split.folder}")
+        if not split.manifest.references:
+            logger.warning("%s keeps no raw text, so its references are decoded tokens", split.folder)
+        held_out = HeldOutPacks.read(split, range(min(total, most_packs)))
+        return cls(split, held_out, list(text_samples(split, held_out.packs)))
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A model's, to each sample."""
+
+    losses: SampleLosses
+    has_wrong_contexts: bool
+    ordering: Ordering | None
+    replies: list[str]
+
+    @classmethod
+    def of(cls, responder: Responder, exam: Exam, decoding: Decoding) -> Self:
+        _check_fit(responder, exam.split)
+        model, packs, totals = responder.model, exam.held_out.packs, exam.split.manifest.totals
+        at_once = totals.packs_for(responder.batch)
+        batches = len(range(0, len(packs), at_once)) * (2 if model.duor else 1)
+        with tqdm(desc="scoring", total=batches, leave=False, disable=None) as bar:
+            losses = exam.held_out.losses(model, at_once, bar.update)
+            ordering = Ordering.measure(model, packs, at_once, bar.update) if model.duor else None
+        replies = responder.replies((sample.context for sample in exam.samples), decoding)
+        counted = tqdm(replies, "replying", len(exam.samples), leave=False, disable=None)
+        return cls(losses, totals.packs > 1, ordering, list(counted))
+
+    def scores(self, chosen: np.ndarray, text: TextScorer) -> dict[str, float | None]:
+        losses = self.losses.of(chosen)
+        return {
+            "perplexity": losses.sums.perplexity,
+            "perplexity_per_sample": losses.perplexity_per_sample,
+            "context_gain": losses.sums.context_gain if self.has_wrong_contexts else None,
+            "ordering_accuracy": None,
+            "ordering_exact": None,
+            **(self.ordering.of(chosen).scores() if self.ordering else {}),
+            **text.scores(list(compress(self.replies, chosen))),
+        }
+
+
+def evaluate(exam: Exam, train: Split | None, answers: Answers | None, replies: list[str] | None) -> dict[str, Any]:
+    """What `--json` prints. `replies` are another system's."""
+    references = [sample.reply for sample in exam.samples]
+    baselines = {
+        "commonest_reply": [commonest_reply(train or exam.split)] * len(references),
+        "last_turn": [sample.context[-1] for sample in exam.samples],
+    }
+
+    def scores_on(chosen: np.ndarray) -> dict[str, Any]:
+        text = TextScorer(list(compress(references, chosen)), is_chinese(references))
+        return {
+            "samples": int(chosen.sum()),
+            **(answers.scores(chosen, text) if answers else {}),
+            "bleu_signature": text.signature,
+            "replies": text.scores(list(compress(replies, chosen))) if replies else None,
+            "baselines": {name: text.scores(list(compress(texts, chosen))) for name, texts in baselines.items()},
+        }
+
+    is_unseen = ~overlaps(train.packs(), {"": exam.held_out.packs})[""].pairs if train else np.zeros(0, dtype=bool)
+    return scores_on(np.ones(len(references), dtype=bool)) | {
+        "unseen": scores_on(is_unseen) if is_unseen.any() else None
+    }
+
+
+def _check_fit(responder: Responder, split: Split) -> None:
+    way_out = "prepare it with --tokenizer MODEL, which also takes the model's limits"
+    if not responder.processor.wordpiece.encodes_like(split.tokenizer):
+        raise UserError(f"{split.folder} was made with another tokenizer than the model's; {way_out}")
+    for name, limit in split.manifest.limits:
+        if limit != (own := getattr(responder.model.config, name)):
+            raise UserError(f"{split.folder} was made with --{name} {limit}, and the model's is {own}; {way_out}")

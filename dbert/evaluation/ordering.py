@@ -1,0 +1,60 @@
+"""How well DORN puts the turns of shuffled contexts back in order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+
+from dbert.batch import Ragged
+from dbert.data.collate import Views, collate
+from dbert.data.corruption import Corruption
+from dbert.data.pack import Pack
+from dbert.data.samples import Samples
+from dbert.model.dialogbert import DialogBert
+from dbert.model.layout import Packed
+from dbert.model.pretraining import encode
+
+
+@dataclass(frozen=True)
+class Ordering:
+    pairs: np.ndarray  # [samples]: of turns in its context, so none in a context of one turn
+    pairs_in_order: np.ndarray  # [samples]
+
+    @classmethod
+    @torch.inference_mode()
+    def measure(cls, model: DialogBert, packs: list[Pack], packs_at_once: int, on_batch: Callable[[], object]) -> Self:
+        counts = []
+        for start in range(0, len(packs), packs_at_once):
+            positions = range(len(packs))[start : start + packs_at_once]
+            samples = Samples.of(packs[start : positions.stop], model.config.context_turns)
+            counts.append(np.zeros((2, len(samples.replies)), dtype=np.int64))
+            if samples.is_long.any():
+                counts[-1][:, samples.is_long] = _count_pairs(model, samples, Corruption.draw(samples, 0, positions))
+            on_batch()
+        return cls(*np.concatenate(counts, axis=1))
+
+    def of(self, chosen: np.ndarray) -> "Ordering":
+        return Ordering(self.pairs[chosen], self.pairs_in_order[chosen])
+
+    def scores(self) -> dict[str, float]:
+        """The shares of pairs, and of whole contexts, that are in order."""
+        if not self.pairs.any():
+            return {}
+        return {
+            "ordering_accuracy": float(self.pairs_in_order.sum() / self.pairs.sum()),
+            "ordering_exact": float((self.pairs_in_order == self.pairs)[self.pairs > 0].mean()),
+        }
+
+
+def _count_pairs(model: DialogBert, samples: Samples, shuffles: Corruption) -> np.ndarray:
+    """-> [2, long contexts]: all pairs, and those in order"""
+    batch = collate(samples, Views(shuffles, mask_turn=[], masked=False)).to(model.device)
+    assert model.duor and batch.shuffled
+    layout = Packed(Ragged.of(samples.context_lengths[samples.is_long]).to(model.device))
+    scores = model.duor.scores(encode(model, batch)[1][-len(batch.shuffled.gold_scores) :], layout)
+    gold = layout.pad(batch.shuffled.gold_scores[:, None])[..., 0]  # 0 on padding, and above it on turns
+    is_pair = (gold[:, :, None] < gold[:, None, :]) & layout.mask[:, :, None]
+    is_in_order = is_pair & (scores[:, :, None] < scores[:, None, :])
+    return torch.stack([is_pair.sum((1, 2)), is_in_order.sum((1, 2))]).cpu().numpy()

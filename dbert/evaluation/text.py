@@ -1,0 +1,42 @@
+"""Scores of replies as text, which need no model."""
+
+from collections.abc import Sequence
+
+from nltk import ngrams
+from nltk.translate.nist_score import corpus_nist
+from sacrebleu.metrics import BLEU
+
+_LONGEST_NIST_NGRAM = 5
+
+
+class TextScorer:
+    """All scores count sacreBLEU's words, in lower case as models write them. In Chinese, those are characters."""
+
+    def __init__(self, references: Sequence[str], is_chinese: bool) -> None:
+        # `force` spares a warning about " ." in corpora that come tokenised.
+        self._bleu = BLEU(lowercase=True, force=True, tokenize="zh" if is_chinese else "13a", references=[references])
+        self._references = [[self._words(reference)] for reference in references]
+
+    @property
+    def signature(self) -> str:
+        return str(self._bleu.get_signature())
+
+    def scores(self, replies: Sequence[str]) -> dict[str, float]:
+        words = [self._words(reply) for reply in replies]
+        longest = min(_LONGEST_NIST_NGRAM, max(map(len, words)))  # NLTK divides by the count of n-grams of each length
+        return {
+            "bleu": self._bleu.corpus_score(replies, None).score,
+            "nist": corpus_nist(self._references, words, longest) if longest else 0.0,
+            "distinct_1": _distinct(words, 1),
+            "distinct_2": _distinct(words, 2),
+            "reply_length": sum(map(len, words)) / len(words),
+        }
+
+    def _words(self, text: str) -> list[str]:
+        return self._bleu.tokenizer(text.lower()).split()
+
+
+def _distinct(replies: list[list[str]], length: int) -> float:
+    """Different n-grams, as a share of all n-grams."""
+    found = [ngram for words in replies for ngram in ngrams(words, length)]
+    return len(set(found)) / max(len(found), 1)

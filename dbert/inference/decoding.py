@@ -1,0 +1,94 @@
+"""Greedy, sampled and beam replies to encoded contexts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import TopKLogitsWarper, TopPLogitsWarper
+
+from dbert.errors import UserError, require_positive
+from dbert.inference.spelling import Bans
+from dbert.model.cache import empty_cache
+from dbert.model.dialogbert import DialogBert
+from dbert.model.encoders import Encoding
+from dbert.model.layers import Memory
+from dbert.model.layout import Padded
+
+_MOST_BEAMS = 256
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How replies are chosen, which by default is greedily.
+
+    Args:
+        num_beams: Search with so many beams.
+        top_k: Sample from so many of the likeliest tokens.
+        top_p: Sample from the likeliest tokens that together have this probability.
+        temperature: Sample with the logits divided by this.
+        seed: For sampling. The same seed gives the same replies.
+    """
+
+    num_beams: int = 1
+    top_k: int | None = None
+    top_p: float | None = None
+    temperature: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_positive(top_k=self.top_k, temperature=self.temperature)
+        if not 1 <= self.num_beams <= _MOST_BEAMS:
+            raise UserError(f"--num_beams {self.num_beams} is not from 1 to {_MOST_BEAMS}")
+        if self.top_p is not None and not 0 < self.top_p <= 1:
+            raise UserError(f"--top_p {self.top_p:g} is not a probability above 0, such as 0.9")
+        if self.seed < 0:
+            raise UserError(f"--seed {self.seed} is below 0")
+        if self.samples and self.num_beams > 1:
+            raise UserError("--num_beams searches, and --top_k, --top_p and --temperature sample; choose one way")
+
+    @property
+    def samples(self) -> bool:
+        return (self.top_k, self.top_p, self.temperature) != (None, None, None)
+
+
+def decode(model: DialogBert, contexts: Encoding, numbers: range, decoding: Decoding, bans: Bans) -> Tensor:
+    """-> [contexts, tokens], padded. A context's number, and not its place in the batch, decides its random draws."""
+    if decoding.num_beams > 1:
+        return model.generate(encoder_outputs=contexts, num_beams=decoding.num_beams, do_sample=False, **vars(bans))
+
+    # Not `generate`, which would go on working on each finished reply until the batch's longest has ended.
+    config, memory, cache = model.config, contexts.memory, empty_cache()
+    replies = torch.full((len(numbers), config.longest_reply), config.pad_token_id, device=model.device)
+    draws = _draws(decoding.seed, numbers, config.longest_reply).to(model.device) if decoding.samples else None
+    never, not_first = (replies.new_tensor(ids) for ids in (bans.suppress_tokens, bans.begin_suppress_tokens))
+    unfinished = torch.arange(len(numbers), device=model.device)
+    tokens = torch.full_like(unfinished, config.decoder_start_token_id)
+    for place in range(config.longest_reply):
+        logits = model.decoder.next_logits(tokens[:, None], memory, cache)[:, 0]
+        logits.index_fill_(1, never if place else torch.cat([never, not_first]), -torch.inf)
+        tokens = logits.argmax(-1) if draws is None else _sample(logits, draws[unfinished, place], decoding)
+        replies[unfinished, place] = tokens
+        going_on = (tokens != config.eos_token_id).nonzero()[:, 0]
+        if not len(going_on):
+            break
+        if len(going_on) < len(tokens):
+            unfinished, tokens = unfinished[going_on], tokens[going_on]
+            memory = Memory(memory.states[going_on], Padded(memory.layout.mask[going_on]))
+            cache.batch_select_indices(going_on)
+    return replies
+
+
+def _draws(seed: int, numbers: range, tokens: int) -> Tensor:
+    return torch.from_numpy(np.stack([np.random.default_rng([seed, number]).random(tokens) for number in numbers]))
+
+
+def _sample(logits: Tensor, draws: Tensor, decoding: Decoding) -> Tensor:
+    """The token at which the running sum of probabilities passes each draw."""
+    scores = (logits.double() - logits.amax(-1, keepdim=True)) / (decoding.temperature or 1)
+    if decoding.top_k:
+        scores = TopKLogitsWarper(decoding.top_k)(None, scores)
+    if decoding.top_p:
+        scores = TopPLogitsWarper(decoding.top_p)(None, scores)
+    running_sums = scores.softmax(-1).cumsum(-1)
+    return torch.searchsorted(running_sums, draws[:, None] * running_sums[:, -1:], right=True)[:, 0]

@@ -1,0 +1,72 @@
+"""Opens a model by path, URL or name on the hub, and refuses one that is not whole."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from dbert.errors import UserError, one_line
+from dbert.patience import without_credentials
+from dbert.storage.fetch import on_disk
+
+Model = TypeVar("Model", bound=PreTrainedModel)
+
+
+@contextmanager
+def model_folder(name: str, with_weights: bool = True) -> Iterator[str]:
+    """What `from_pretrained` takes. Its errors inside the block end in one line, and its progress bars are hidden."""
+    with on_disk(name, (".json", ".txt", *[".safetensors"] * with_weights)) as folder, _quietly():
+        try:
+            yield folder
+        except (OSError, ValueError, SafetensorError, UserError) as error:
+            problem = one_line(error).replace(folder, name)
+            raise UserError(without_credentials(f"cannot load the model {name}: {problem}")) from error
+
+
+def read_config(folder: str) -> dict[str, Any]:
+    if Path(folder, "checkpoints").is_dir() and not Path(folder, transformers.CONFIG_NAME).exists():
+        raise UserError("it is a training run; make a model of it with `dbert consolidate`")
+    if not Path(folder).is_dir() and (Path(folder).exists() or folder.startswith(("/", "."))):
+        raise UserError("there is no such folder")
+    config, _ = PreTrainedConfig.get_config_dict(folder)
+    if not config:
+        raise UserError(f"it has no {transformers.CONFIG_NAME}")
+    return config
+
+
+def read_weights(kind: type[Model], folder: str, **options: Any) -> tuple[Model, set[str]]:
+    """The model in fp32, and the names of the weights that the folder lacks. Pickles are never opened."""
+    loaded: Any = kind.from_pretrained(
+        folder,
+        dtype=torch.float32,
+        use_safetensors=True,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+        **options,
+    )
+    model, report = loaded
+    return model, {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+
+
+def refuse_missing(names: set[str]) -> None:
+    """transformers would fill them with random numbers."""
+    if names:
+        raise UserError(f"{len(names)} weights are missing or do not fit its config, such as {min(names)}")
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    verbosity, had_bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+        if had_bars:
+            transformers.logging.enable_progress_bar()

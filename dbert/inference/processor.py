@@ -1,0 +1,102 @@
+"""Lists of turns to the padded tensors that the model takes, and its tokens back to text."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+from transformers import BatchFeature, ProcessorMixin
+
+from dbert.data.pack import Flag, Limits, Pack, frame_turns
+from dbert.data.tokenizer import Tokenizer
+from dbert.indices import lengths_of
+from dbert.inference.spelling import spelt
+from dbert.model.config import DialogBertConfig
+from dbert.model.dialogbert import IGNORED_LABEL
+
+Turns = Sequence[str]
+
+
+class DialogBertProcessor(ProcessorMixin):
+    """Frames, cuts and drops turns as `dbert prepare` does."""
+
+    def __init__(self, tokenizer: Any, max_turn_tokens: int = 30, context_turns: int = 7) -> None:
+        self.max_turn_tokens, self.context_turns = max_turn_tokens, context_turns
+        super().__init__(tokenizer)
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer, config: DialogBertConfig) -> Self:
+        return cls(tokenizer.for_transformers(config.max_turn_tokens), config.max_turn_tokens, config.context_turns)
+
+    def __call__(
+        self, contexts: Sequence[Turns] | Turns, replies: Sequence[str] | str | None = None, return_tensors: str = "pt"
+    ) -> BatchFeature:
+        """`input_ids` and `attention_mask`, as [contexts, turns, tokens]; and `labels`, given a reply to each context.
+
+        Args:
+            contexts: Each is a list of turns, oldest first. One such list by itself is a batch of one.
+        """
+        seen = [self.seen_turns(context) for context in ([contexts] if is_one_context(contexts) else contexts)]
+        if not seen:
+            raise ValueError("there are no contexts")
+        turns = self.frame([turn for context in seen for turn in context])
+        is_turn = _starts_of_rows(lengths_of(seen))
+        mask = np.zeros((*is_turn.shape, turns.turn_lengths.max()), dtype=bool)
+        mask[is_turn] = _starts_of_rows(turns.turn_lengths)
+        input_ids = np.full(mask.shape, self.wordpiece.pad_id)
+        input_ids[mask] = turns.tokens
+        arrays = {"input_ids": input_ids, "attention_mask": mask.astype(np.int64)}
+        if replies is not None:
+            arrays["labels"] = self.labels([replies] if isinstance(replies, str) else replies)
+            if len(arrays["labels"]) != len(seen):
+                raise ValueError(f"there are {len(seen)} contexts and {len(arrays['labels'])} replies")
+        return BatchFeature(arrays, tensor_type=return_tensors)
+
+    def collate(self, samples: Sequence[Turns]) -> BatchFeature:
+        """A `data_collator` for `Trainer`. A sample is a list of turns, of which the last is the reply."""
+        return self([sample[:-1] for sample in samples], [sample[-1] for sample in samples])
+
+    def decode(self, ids: Any, **for_tokenizers: Any) -> Any:
+        """The text of a reply, or of each in a batch, with no special token and no `##`."""
+        ids = ids.tolist() if isinstance(ids, Tensor | np.ndarray) else list(ids)
+        return self.batch_decode(ids) if ids and isinstance(ids[0], Iterable) else spelt(ids, self.wordpiece)
+
+    def batch_decode(self, sequences: Any, **for_tokenizers: Any) -> list[str]:
+        return [self.decode(ids) for ids in sequences]
+
+    @cached_property
+    def wordpiece(self) -> Tokenizer:
+        return Tokenizer(self.tokenizer.backend_tokenizer.to_str().encode())
+
+    def seen_turns(self, context: Any) -> list[str]:
+        """The latest that are not empty."""
+        if isinstance(context, str) or not all(isinstance(turn, str) for turn in context):
+            raise TypeError(f"a context is a list of strings, one for each turn, and not {context!r:.80}")
+        if not (turns := list(filter(None, map(str.strip, context)))):
+            raise ValueError("a context needs a turn that is not empty")
+        return turns[-self.context_turns :]
+
+    def frame(self, turns: Turns) -> Pack:
+        limits = Limits(max_turn_tokens=self.max_turn_tokens, context_turns=self.context_turns)
+        return frame_turns(turns, self.wordpiece, limits)
+
+    def labels(self, replies: Turns) -> np.ndarray:
+        """Without `[CLS]`; and without `[SEP]` where a reply was cut, since its speaker did not stop there."""
+        if not all(map(str.strip, replies)):
+            raise ValueError("a reply is empty")
+        turns = self.frame([reply.strip() for reply in replies])
+        is_token = _starts_of_rows(turns.turn_lengths)
+        labels = np.full(is_token.shape, IGNORED_LABEL)
+        labels[is_token] = turns.tokens
+        labels[turns.has(Flag.CUT), turns.turn_lengths[turns.has(Flag.CUT)] - 1] = IGNORED_LABEL
+        return labels[:, 1:].copy()
+
+
+def is_one_context(contexts: Sequence[Turns] | Turns) -> bool:
+    return isinstance(contexts, str) or (len(contexts) > 0 and isinstance(contexts[0], str))
+
+
+def _starts_of_rows(lengths: np.ndarray) -> np.ndarray:
+    """[2, 1] -> [[True, True], [True, False]]"""
+    return np.arange(lengths.max()) < lengths[:, None]

@@ -1,0 +1,139 @@
+"""The string API."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, Self, TypeVar, overload
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from dbert.batch import Ragged, as_index
+from dbert.errors import UserError
+from dbert.inference.decoding import Decoding, decode
+from dbert.inference.loading import model_folder, read_config, read_weights, refuse_missing
+from dbert.inference.processor import DialogBertProcessor, Turns, is_one_context
+from dbert.inference.spelling import Bans
+from dbert.model.config import DialogBertConfig
+from dbert.model.dialogbert import IGNORED_LABEL, DialogBert
+from dbert.model.encoders import Encoding
+from dbert.model.layout import Packed
+
+T = TypeVar("T")
+
+BATCH = 256
+
+
+class Responder:
+    """Replies to contexts, scores replies, embeds contexts, and orders turns.
+
+    A context is a list of turns, oldest first. The model works on `batch` of them at a time.
+    """
+
+    def __init__(self, model: DialogBert, processor: DialogBertProcessor, batch: int = BATCH) -> None:
+        if batch < 1:
+            raise UserError(f"--batch must be above 0, and is {batch}")
+        self.model, self.processor, self.batch = model, processor, batch
+        self._bans = Bans.of(processor.wordpiece)
+
+    @classmethod
+    def from_pretrained(
+        cls, name: str | os.PathLike[str], device: str | torch.device | None = None, batch: int = BATCH
+    ) -> Self:
+        """From a folder, a URL or the hub, in fp32; by default on a GPU if there is one."""
+        with model_folder(os.fspath(name)) as folder:
+            if (kind := read_config(folder).get("model_type")) != DialogBertConfig.model_type:
+                raise UserError(f"it is a {kind} model, and not one that `dbert consolidate` wrote")
+            model, missing = read_weights(DialogBert, folder)
+            refuse_missing(missing)
+            processor = DialogBertProcessor.from_pretrained(folder)
+        return cls(model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")), processor, batch)
+
+    @overload
+    def reply(self, contexts: str | list[str], **decoding: Any) -> str: ...
+    @overload
+    def reply(self, contexts: Sequence[list[str]], **decoding: Any) -> list[str]: ...
+    def reply(self, contexts: Any, **decoding: Any) -> str | list[str]:
+        """To one context, or to each of several. `decoding` is num_beams, or top_k, top_p, temperature and seed."""
+        replies = list(self.replies(_as_several(contexts), Decoding(**decoding)))
+        return replies[0] if is_one_context(contexts) else replies
+
+    def score(self, context: Turns, candidates: Turns) -> list[float]:
+        """Each candidate reply's log-probability per token, its end included. Higher is likelier."""
+        if isinstance(candidates, str):
+            raise TypeError("candidates are a list of replies, and not one string")
+        scores = []
+        with self._inferring():
+            encoding = self._encode([[context] if isinstance(context, str) else context])
+            for replies in _batches(candidates, self.batch):
+                labels = torch.from_numpy(self.processor.labels(replies)).to(self.model.device)
+                repeated = Encoding(**{name: part[[0] * len(replies)] for name, part in encoding.items()})
+                logits = self.model(encoder_outputs=repeated, decoder_input_ids=self.model.shifted(labels)).logits
+                losses = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="none")
+                scores += (-losses.view_as(labels).sum(1) / (labels != IGNORED_LABEL).sum(1)).tolist()
+        return scores
+
+    def embed(self, contexts: Sequence[Turns] | Turns) -> np.ndarray:
+        """[hidden] for one context, and [contexts, hidden] for several: the mean of its turns' states."""
+        vectors = [torch.empty(0, self.model.config.hidden_size)]
+        with self._inferring():
+            for batch in _batches(_as_several(contexts), self.batch):
+                vectors.append(self._encode(batch)["pooler_output"].float().cpu())
+        return torch.cat(vectors).numpy()[0 if is_one_context(contexts) else slice(None)]
+
+    def order(self, turns: Turns) -> list[str]:
+        """Shuffled turns, in the order in which DORN thinks that they were said."""
+        if not self.model.duor:
+            raise ValueError("this model cannot order turns, since it was trained with --objectives.duor 0")
+        if len(self.processor.seen_turns(turns)) < len(turns):
+            raise ValueError(f"this model orders up to {self.processor.context_turns} turns, and none may be empty")
+        with self._inferring():
+            memory = self._encode([turns]).memory
+            scores = self.model.duor.scores(memory.states, memory.layout)[0]
+        return [turns[place] for place in scores.argsort(stable=True).tolist()]
+
+    def replies(self, contexts: Iterable[Turns], decoding: Decoding, first_number: int = 0) -> Iterator[str]:
+        """In order, with one batch in memory."""
+        numbers = range(first_number, first_number)
+        for batch in _batches(contexts, self.batch):
+            numbers = range(numbers.stop, numbers.stop + len(batch))
+            with self._inferring():
+                tokens = decode(self.model, self._encode(batch), numbers, decoding, self._bans)
+            yield from self.processor.batch_decode(tokens)
+
+    def _encode(self, contexts: Sequence[Turns]) -> Encoding:
+        """As `model.encode`, but with no padding in the utterance encoder, and once for a turn that contexts share."""
+        numbers: dict[str, int] = {}
+        seen = [self.processor.seen_turns(context) for context in contexts]
+        rows = [numbers.setdefault(turn, len(numbers)) for context in seen for turn in context]
+        turns, device = self.processor.frame(list(numbers)), self.model.device
+        layout = Packed(Ragged.of(turns.turn_lengths).to(device))
+        vectors = self.model.utterance_encoder(as_index(turns.tokens).to(device), layout)
+        lengths = torch.tensor([len(context) for context in seen], device=device)
+        return self.model.encode_vectors(
+            vectors[rows], torch.arange(max(map(len, seen)), device=device) < lengths[:, None]
+        )
+
+    @contextmanager
+    def _inferring(self) -> Iterator[None]:
+        """`Trainer` leaves dropout on, and may yet need it."""
+        was_training = self.model.training
+        self.model.eval()
+        try:
+            with torch.inference_mode():
+                yield
+        finally:
+            self.model.train(was_training)
+
+
+def _as_several(contexts: Any) -> Sequence[Turns]:
+    if isinstance(contexts, str):
+        return [[contexts]]
+    return [contexts] if is_one_context(contexts) else contexts
+
+
+def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])

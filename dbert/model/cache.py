@@ -1,0 +1,33 @@
+"""The keys and values that a decoder layer keeps from one token to the next, in a cache of transformers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+from transformers import DynamicCache, EncoderDecoderCache
+
+
+def empty_cache() -> EncoderDecoderCache:
+    return EncoderDecoderCache(DynamicCache(), DynamicCache())
+
+
+@dataclass(frozen=True)
+class Past:
+    """One layer's part. Tensors are [sequences, length, hidden], which the cache holds as a single head."""
+
+    cache: EncoderDecoderCache
+    layer: int
+
+    def reply_so_far(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Appends those of the newest tokens."""
+        keys, values = self.cache.self_attention_cache.update(keys[:, None], values[:, None], self.layer)
+        return keys[:, 0], values[:, 0]
+
+    def context(self, compute: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, Tensor]:
+        kept = self.cache.cross_attention_cache
+        if not kept.get_seq_length(self.layer):
+            keys, values = compute()
+            kept.update(keys[:, None], values[:, None], self.layer)
+        layer: Any = kept.layers[self.layer]
+        return layer.keys[:, 0], layer.values[:, 0]

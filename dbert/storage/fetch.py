@@ -1,0 +1,29 @@
+"""Brings a folder to the disk, for libraries that read no URLs."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from dbert.errors import UserError, one_line
+from dbert.storage.location import Location
+
+
+@contextmanager
+def on_disk(name: str, suffixes: tuple[str, ...]) -> Iterator[str]:
+    """For a URL, a temporary folder with its files of these kinds. A path or a name on the model hub stays as it is."""
+    if "://" not in name:
+        yield name
+        return
+    folder = Location(name)
+    if not (files := [file for file in folder.children() if file.endswith(suffixes)]):
+        raise UserError(f"{folder} holds no model or tokenizer; check the URL")
+    with TemporaryDirectory() as scratch:
+        for file in files:
+            try:
+                with (folder / file).stream() as source, Path(scratch, file).open("wb") as copy:
+                    shutil.copyfileobj(source, copy)
+            except OSError as error:
+                raise UserError(f"cannot copy {folder / file} to $TMPDIR: {one_line(error)}") from error
+        yield scratch
