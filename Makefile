@@ -1,20 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
+WHEEL_VENV := .venv-wheel
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 export DS_BUILD_OPS := 0
 
-.PHONY: install install-dev demo test test-long lint
+.PHONY: install install-dev install-wheel demo test test-long lint
 
 install: $(VENV)/.installed
 
 install-dev: $(VENV)/.installed-dev
 
+install-wheel: $(WHEEL_VENV)/.installed
+
 demo: $(VENV)/.installed
 	$(BIN)/dbert demo
 
 # Three workers for two cores, since many tests wait. tests/scheduling.py orders the files.
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-dev install-wheel
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 test-long: $(VENV)/.installed-dev
@@ -35,3 +38,12 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $(VENV)/.installed $@
+
+# For tests/test_wheel.py: the wheel and what it depends on, and nothing else.
+$(WHEEL_VENV)/.installed: pyproject.toml constraints.txt $(shell find dbert ds_configs kernels -type f ! -name '*.pyc')
+	$(PYTHON) -m venv $(WHEEL_VENV)
+	rm -rf $(WHEEL_VENV)/dist
+	$(WHEEL_VENV)/bin/pip wheel --quiet --no-deps --wheel-dir $(WHEEL_VENV)/dist .
+	[ ! -e $(WHEEL_VENV)/bin/dbert ] || $(WHEEL_VENV)/bin/pip uninstall --quiet --yes dbert
+	$(WHEEL_VENV)/bin/pip install --quiet -c constraints.txt $(WHEEL_VENV)/dist/*.whl
+	touch $@

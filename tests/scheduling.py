@@ -4,6 +4,7 @@ import os
 
 # Workers take whole files in this order, and then the rest. A long file that started late would end alone.
 LONGEST_FIRST = [
+    "test_wheel.py",
     "test_resume.py",
     "test_slurm.py",
     "test_end_to_end.py",
@@ -12,6 +13,7 @@ LONGEST_FIRST = [
     "test_sanitizers.py",
     "test_world_size.py",
     "test_checkpoints.py",
+    "test_warm_start.py",
     "test_refusals.py",
 ]
 

@@ -8,11 +8,7 @@ from contextlib import suppress
 import pytest
 from transformers import AutoTokenizer
 
-from dbert import DialogBert
-from dbert.data.split import Split
-from dbert.evaluation.perplexity import HeldOutPacks
-from dbert.storage import Location
-from tests.harness import BIN, ROOT, curves, dbert, deepspeed, finish, free_port, serving, wait_for
+from tests.harness import BIN, ROOT, dbert, deepspeed, finish, free_port, serving, wait_for
 from tests.jobs import train
 
 TAGS = """
@@ -54,29 +50,16 @@ def test_weibo_goes_from_a_file_through_s3_and_two_ranks_to_a_model(corpora, buc
     assert seen["valid/perplexity"][8] < seen["valid/perplexity"][4] < 21_128
 
     dbert("consolidate", run, "--out", tmp_path)
-    validation = Split.open(Location(data), "validation")
-    packs = HeldOutPacks.read(validation, range(splits["validation"]["packs"]))
-    perplexity = packs.loss_sums(DialogBert.from_pretrained(tmp_path), packs_at_once=5).perplexity
-    assert perplexity == pytest.approx(seen["valid/perplexity"][8], rel=1e-5)
+    capsys.readouterr()
+    dbert("evaluate", tmp_path, "--data", data, "--json")
+    scores = json.loads(capsys.readouterr().out)
+    assert scores["perplexity"] == pytest.approx(seen["valid/perplexity"][8], rel=1e-5)
+    assert scores["context_gain"] == pytest.approx(seen["valid/context_gain"][8], abs=1e-5)
+    assert "tok:zh" in scores["bleu_signature"]
     text = "今天天气不错 ok"
     stock = AutoTokenizer.from_pretrained("bert-base-chinese")
     assert AutoTokenizer.from_pretrained(tmp_path)(text)["input_ids"] == stock(text)["input_ids"]
     assert len(AutoTokenizer.from_pretrained(tmp_path)(text * 9, truncation=True)["input_ids"]) == 30
-
-
-def test_the_demo_learns_replies_that_need_the_context(tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    bare = [BIN / "deepspeed", "--master_port", free_port(), ROOT / "dbert/train.py"]
-    output = finish([*bare, "--ds_config", ROOT / "ds_configs/zero2.json"], cwd=tmp_path)
-    assert "synthetic" in output
-    assert "dbert prepare" in output
-    # Knowing which kind of turn comes next, and no name, dish or city, would give a perplexity above 1.5.
-    scores = curves(tmp_path / "runs/demo")
-    assert scores["valid/perplexity"][600] < 1.3
-    assert scores["valid/context_gain"][600] > 1.0
-
-    replies = re.findall("-> (.*)", finish([BIN / "dbert", "demo"], cwd=tmp_path))
-    assert replies == ["you ordered soup", "you ordered curry", "see you cleo", "see you dev"]
 
 
 def test_the_benchmark_runs(toy_data):

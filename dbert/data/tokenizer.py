@@ -43,7 +43,8 @@ class Tokenizer:
         self._closes_up = closes_up(parts)
 
     @classmethod
-    def from_pretrained(cls, name_or_folder: str) -> Self:
+    def from_pretrained(cls, name_or_folder: str, as_it_is: bool = False) -> Self:
+        """It gains rules for what its vocabulary lacks, unless it is taken `as_it_is`, as a dbert model's must be."""
         from transformers import AutoTokenizer  # takes seconds to import, and few commands need it
 
         try:
@@ -57,7 +58,8 @@ class Tokenizer:
             raise UserError(f"the tokenizer {name_or_folder} lacks {', '.join(missing)}; use a BERT-style tokenizer")
         if len(vocabulary) == len(SPECIAL_TOKENS):
             raise UserError(f"the tokenizer {name_or_folder} has no vocabulary, in tokenizer.json or vocab.txt")
-        return cls(fitted(pretrained.backend_tokenizer).to_str().encode())
+        backend = pretrained.backend_tokenizer
+        return cls((backend if as_it_is else fitted(backend)).to_str().encode())
 
     @classmethod
     def of_whole_words(cls, texts: Iterable[str]) -> Self:

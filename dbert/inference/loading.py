@@ -10,6 +10,7 @@ import transformers
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from dbert.data.pretrained import quiet_transformers
 from dbert.errors import UserError, one_line
 from dbert.patience import without_credentials
 from dbert.storage.fetch import on_disk
@@ -20,7 +21,7 @@ Model = TypeVar("Model", bound=PreTrainedModel)
 @contextmanager
 def model_folder(name: str, with_weights: bool = True) -> Iterator[str]:
     """What `from_pretrained` takes. Its errors inside the block end in one line, and its progress bars are hidden."""
-    with on_disk(name, (".json", ".txt", *[".safetensors"] * with_weights)) as folder, _quietly():
+    with on_disk(name, (".json", ".txt", *[".safetensors"] * with_weights)) as folder, quiet_transformers():
         try:
             yield folder
         except (OSError, ValueError, SafetensorError, UserError) as error:
@@ -57,16 +58,3 @@ def refuse_missing(names: set[str]) -> None:
     """transformers would fill them with random numbers."""
     if names:
         raise UserError(f"{len(names)} weights are missing or do not fit its config, such as {min(names)}")
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    verbosity, had_bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-        if had_bars:
-            transformers.logging.enable_progress_bar()

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from dbert.batch import Ragged, as_index
+from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
 from dbert.inference.decoding import Decoding, decode
 from dbert.inference.loading import model_folder, read_config, read_weights, refuse_missing
@@ -48,7 +49,10 @@ class Responder:
                 raise UserError(f"it is a {kind} model, and not one that `dbert consolidate` wrote")
             model, missing = read_weights(DialogBert, folder)
             refuse_missing(missing)
-            processor = DialogBertProcessor.from_pretrained(folder)
+            tokenizer = Tokenizer.from_pretrained(folder, as_it_is=True)
+            if tokenizer.vocab_size != model.config.vocab_size:
+                raise UserError(f"it has {model.config.vocab_size} tokens, and its tokenizer {tokenizer.vocab_size}")
+        processor = DialogBertProcessor.of(tokenizer, model.config)
         return cls(model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")), processor, batch)
 
     @overload

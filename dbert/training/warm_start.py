@@ -57,7 +57,7 @@ class WarmStart:
             kind = read_config(folder).get("model_type")
             if kind not in (DialogBertConfig.model_type, "bert"):
                 raise UserError(f"it is a {kind} model, and --init takes a dbert model or a BERT")
-            if Tokenizer.from_pretrained(folder).encodes_like(data.tokenizer):
+            if Tokenizer.from_pretrained(folder, as_it_is=kind != "bert").encodes_like(data.tokenizer):
                 is_on_hub = not Path(folder).exists()
                 return cls._of_bert(folder, name * is_on_hub) if kind == "bert" else cls._of_dbert(folder)
         shown = without_credentials(name)

@@ -2,9 +2,15 @@ import shutil
 
 import pytest
 
-from tests.jobs import train
+from dbert.checkpoint.format import Score
+from tests.jobs import saved, train
 
 SHORT = {"steps": 3, "save_every": 1, "validate_every": 1, "log_every": 1, "warmup": 1}
+
+
+def make_best(run, step):
+    checkpoint = next(c for c in saved(run) if c.manifest.progress.step == step)
+    checkpoint.manifest.model_copy(update={"score": Score(perplexity=1.0, context_gain=0.5)}).publish(checkpoint.folder)
 
 
 @pytest.fixture(scope="session")

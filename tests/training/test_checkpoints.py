@@ -4,16 +4,9 @@ import json
 
 import pytest
 
-from dbert.checkpoint.format import Score
-from dbert.storage import Location
 from tests.harness import curves, dbert, refusal, the_error
 from tests.jobs import saved, saved_steps, train
-from tests.training.conftest import SHORT
-
-
-def make_best(run, step):
-    checkpoint = next(c for c in saved(run) if c.manifest.progress.step == step)
-    checkpoint.manifest.model_copy(update={"score": Score(perplexity=1.0, context_gain=0.5)}).publish(checkpoint.folder)
+from tests.training.conftest import SHORT, make_best
 
 
 def damage(file, how):
@@ -80,31 +73,3 @@ def test_a_checkpoint_from_a_newer_dbert_is_refused_and_not_passed_over(run, toy
     file = run / "checkpoints/step-3.attempt-1/manifest.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 2}))
     assert "upgrade dbert" in the_error(train(status=2, data=toy_data, out=run, **SHORT))
-
-
-def test_consolidate_takes_a_step_and_replaces_no_model_unasked(run, toy_data, capsys):
-    def weights(*flags):
-        dbert("consolidate", run, "--out", run / "model", *flags)
-        return (run / "model/model.safetensors").read_bytes()
-
-    latest = weights()
-    assert weights() == latest
-    assert "--overwrite" in refusal(capsys, "consolidate", run, "--out", run / "model", "--step", 2)
-    make_best(run, 2)
-    assert weights("--step", "best", "--overwrite") == weights("--step", 2) != latest
-    assert "it has 1, 2, 3" in refusal(capsys, "consolidate", run, "--out", run / "other", "--step", 4)
-    assert "has no checkpoint" in refusal(capsys, "consolidate", toy_data, "--out", run / "other")
-
-
-def test_a_consolidation_that_is_cut_short_leaves_no_folder_that_loads(run, monkeypatch):
-    def publish(file, content):
-        if file.url.endswith("model.safetensors"):
-            raise KeyboardInterrupt
-        plain_publish(file, content)
-
-    dbert("consolidate", run, "--out", run / "model")
-    plain_publish = Location.publish
-    monkeypatch.setattr(Location, "publish", publish)
-    with pytest.raises(SystemExit, match="130"):
-        dbert("consolidate", run, "--out", run / "model", "--step", 1, "--overwrite")
-    assert not (run / "model/config.json").exists()

@@ -5,7 +5,7 @@ from dbert.training.settings import read_settings, training_parser
 from tests.harness import refusal
 
 OFFERED_FLAGS = """
-    recipe data out ds_config seed validate_packs lr_by_size local_rank epochs steps batch lr warmup
+    recipe data out init ds_config seed validate_packs lr_by_size local_rank epochs steps batch lr warmup
     log_every validate_every save_every save_minutes keep max_skipped_steps hang_minutes
     dry_run activation_checkpointing apex sample_replies no_sample_replies model.size model.form model.dropout
     objectives.nug objectives.mur objectives.duor objectives.form
@@ -22,13 +22,18 @@ def test_without_flags_it_is_the_demo():
     assert (settings.recipe, settings.data, settings.out.url) == ("demo", None, "runs/demo")
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if not name.startswith("paper-")])
 def test_each_recipe_lowers_the_learning_rate_as_the_model_grows(recipe):
     tiny, small, base = (
-        read_settings(["--recipe", recipe, "--data", "d", "--model.size", size]).schedule.lr
+        read_settings(["--recipe", recipe, "--data", "d", "--init", "none", "--model.size", size]).schedule.lr
         for size in ("tiny", "small", "base")
     )
     assert tiny > small > base
+
+
+def test_weibo_starts_from_random_weights_and_the_papers_recipe_from_bert():
+    ours, papers = (read_settings(["--recipe", name, "--data", "d"]) for name in ("weibo", "paper-weibo"))
+    assert (ours.init, papers.init, papers.model.form) == (None, "bert-base-chinese", "paper")
 
 
 def test_flags_override_the_recipe_and_leave_the_rest_of_it(tmp_path):
@@ -48,6 +53,7 @@ def test_flags_override_the_recipe_and_leave_the_rest_of_it(tmp_path):
         ("--model.size huge", "model.size"),
         ("--recipe wiebo", "did you mean weibo?"),
         ("--recipe weibo", "needs --data"),
+        ("--recipe finetune --data d", "needs --init"),
         ("--epochs 1 --steps 2", "give one"),
         ("--batch 0", "--batch must be above 0"),
         ("--lr nan", "--lr"),

@@ -1,0 +1,150 @@
+import json
+import math
+
+import pytest
+import sacrebleu
+import torch
+
+from dbert.data.split import Split
+from dbert.evaluation.ordering import Ordering
+from dbert.evaluation.text import TextScorer
+from dbert.storage import Location
+from tests.harness import dbert, prepared, refusal
+from tests.inference.toys import TOKENIZER, toy_responder
+from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN
+
+LIMITS = {"max_turn_tokens": LONGEST_TURN, "context_turns": CONTEXT_TURNS}
+TRAIN = [["tea?", "yes please"], ["soup?", "yes please"], ["rice?", "no thanks"]]
+TEST = [
+    ["tea?", "Yes please", "It is hot, it is good tea, and Zoë made it."],
+    ["is it good?", "It is good soup.", "thanks", "no", "yes", "Rice please."],
+]
+SAMPLES = [(turns[max(0, i - CONTEXT_TURNS) : i], turns[i]) for turns in TEST for i in range(1, len(turns))]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    prepared(TRAIN, Location(str(folder)), TOKENIZER, **LIMITS)
+    prepared(TEST, Location(str(folder)), None, split="test")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder, responder = tmp_path_factory.mktemp("model"), toy_responder()
+    responder.model.save_pretrained(folder)
+    responder.processor.save_pretrained(folder)
+    return folder
+
+
+def printed(capsys, *arguments):
+    capsys.readouterr()
+    dbert(*arguments)
+    return capsys.readouterr().out
+
+
+def references(capsys, data):
+    contexts = printed(capsys, "inspect", data, "--split", "test", "--contexts").splitlines()
+    return [{json.dumps(context, ensure_ascii=False): reply for context, reply in SAMPLES}[line] for line in contexts]
+
+
+def test_scores_equal_those_worked_out_a_sample_at_a_time(model, data, capsys):
+    scores, responder = json.loads(printed(capsys, "evaluate", model, "--data", data, "--json")), toy_responder()
+
+    def check(found, samples):
+        contexts, replies = map(list, zip(*samples, strict=True))
+        losses = [-responder.score(context, [reply])[0] for context, reply in samples]
+        assert found["samples"] == len(samples)
+        assert found["perplexity_per_sample"] == pytest.approx(math.exp(sum(losses) / len(losses)), rel=1e-4)
+        loss = responder.model(**responder.processor(contexts, replies)).loss
+        assert found["perplexity"] == pytest.approx(loss.exp().item(), rel=1e-4)
+        for row, texts in [
+            (found, responder.reply(contexts)),
+            (found["baselines"]["last_turn"], [context[-1] for context in contexts]),
+            (found["baselines"]["commonest_reply"], ["yes please"] * len(samples)),
+        ]:
+            assert row["bleu"] == pytest.approx(sacrebleu.corpus_bleu(texts, [replies], lowercase=True).score)
+            assert row["nist"] == pytest.approx(TextScorer(replies, is_chinese=False).scores(texts)["nist"])
+
+    check(scores, SAMPLES)
+    check(scores["unseen"], SAMPLES[1:])
+    table = printed(capsys, "evaluate", model, "--data", data)
+    assert all(text in table for text in (f"{scores['perplexity']:.2f}", "commonest reply", "The 6 whose", "tok:13a"))
+
+
+def test_generated_replies_score_as_the_model_does(model, data, tmp_path, capsys):
+    (tmp_path / "contexts.jsonl").write_text(printed(capsys, "inspect", data, "--split", "test", "--contexts"))
+    (tmp_path / "replies.txt").write_text(printed(capsys, "generate", model, tmp_path / "contexts.jsonl", "--top_k", 5))
+    flags = ["--data", data, "--replies", tmp_path / "replies.txt", "--top_k", 5, "--json"]
+    scores = json.loads(printed(capsys, "evaluate", model, *flags))
+    assert scores["replies"] == {name: scores[name] for name in scores["replies"]}
+
+
+@pytest.mark.parametrize(
+    ("start", "between", "end"), [("", "\n", ""), ("\ufeff", "\r\n", "\r\n"), ("\n", " \n\n", "\n\n\n"), ("", "\r", "")]
+)
+def test_the_raw_references_score_100_however_they_are_saved(data, tmp_path, capsys, start, between, end):
+    (tmp_path / "replies.txt").write_bytes((start + between.join(references(capsys, data)) + end).encode())
+    scores = json.loads(printed(capsys, "evaluate", "--data", data, "--replies", tmp_path / "replies.txt", "--json"))
+    assert (scores["replies"]["bleu"], scores["unseen"]["replies"]["bleu"]) == pytest.approx((100, 100))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"yes\n" * 6, "6 replies, and there are 7 samples"),
+        (b"reply\n" + b"yes\n" * 7, "a title"),
+        (b"yes\n\n" * 4, "unclear"),
+        ("yes\n".encode("utf-16") * 7, "not UTF-8"),
+        (b"y" * 5_000_001, "line 1"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_replies_that_may_be_out_of_step_are_refused(data, tmp_path, capsys, content, cause):
+    (tmp_path / "replies.txt").write_bytes(content)
+    assert cause in refusal(capsys, "evaluate", "--data", data, "--replies", tmp_path / "replies.txt")
+
+
+def test_data_that_the_model_would_misread_is_refused(model, toy_data, tmp_path, capsys):
+    assert "another tokenizer" in refusal(capsys, "evaluate", model, "--data", toy_data)
+    prepared(TEST, Location(str(tmp_path)), TOKENIZER, split="test")
+    assert "--max_turn_tokens 30, and the model's is 8" in refusal(capsys, "evaluate", model, "--data", tmp_path)
+
+
+def test_text_scores_count_words_or_chinese_characters():
+    english = TextScorer(["a b", "a c"], is_chinese=False)
+    assert english.scores(["A a a.", "a b"]) | {"bleu": 0, "nist": 0} == {
+        "bleu": 0,
+        "nist": 0,
+        "distinct_1": 3 / 6,
+        "distinct_2": 3 / 4,
+        "reply_length": 3,
+    }
+    # Of four words, a is worth 1 bit, and b and c 2 each; after a, b and c are worth 1 each.
+    assert english.scores(["a b", "a c"])["nist"] == pytest.approx((1 + 2 + 1 + 2) / 4 + (1 + 1) / 2)
+    assert set(english.scores(["", ""]).values()) == {0}
+    chinese = TextScorer(["今 天 天 气 好"], is_chinese=True).scores(["今天天气好"])
+    assert (chinese["bleu"], chinese["reply_length"], chinese["distinct_1"]) == pytest.approx((100, 5, 4 / 5))
+
+
+def test_ordering_counts_the_pairs_of_each_context_and_a_tie_is_wrong(data):
+    model, packs = toy_responder().model, list(Split.open(Location(str(data)), "test").packs())
+    ordering = Ordering.measure(model, packs, 1, lambda: None)
+    assert sorted(ordering.pairs) == sorted(math.comb(len(context), 2) for context, _ in SAMPLES)
+
+    with torch.no_grad():
+        model.duor.projection.weight.neg_()
+    reversed_ = Ordering.measure(model, packs, 1, lambda: None)
+    assert (ordering.pairs_in_order + reversed_.pairs_in_order == ordering.pairs).all()
+
+    with torch.no_grad():
+        model.duor.projection.weight.zero_()
+    assert Ordering.measure(model, packs, 1, lambda: None).scores() == {"ordering_accuracy": 0, "ordering_exact": 0}
+
+
+def test_data_prepared_with_a_model_has_its_very_tokenizer(model, tmp_path):
+    """`prepare` would give this one, as it would a BERT's, a rule that straightens quotes."""
+    (tmp_path / "test.jsonl").write_text("\n".join(map(json.dumps, TEST)))
+    dbert("prepare", tmp_path / "test.jsonl", "--tokenizer", model, "--out", tmp_path / "data")
+    assert Split.open(Location(str(tmp_path / "data")), "train").tokenizer.encodes_like(TOKENIZER)

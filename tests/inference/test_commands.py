@@ -1,0 +1,94 @@
+"""`generate` and `chat`, and how they open a model."""
+
+import io
+import json
+import shutil
+import sys
+
+import pytest
+import safetensors.torch
+
+from dbert.data.tokenizer import Tokenizer
+from dbert.storage import Location
+from tests.harness import dbert, refusal
+from tests.inference.toys import random_contexts
+
+CONTEXTS = [turns for turns in random_contexts(40) if not any(":" in turn for turn in turns)]  # no speakers' labels
+LAYOUTS = {
+    "blocks.txt": "\n\n".join("\n".join(turns) for turns in CONTEXTS),
+    "eou.txt": "\r\n".join(" __eou__ ".join([*turns, ""]) for turns in CONTEXTS),
+    "lists.jsonl": "\n".join(map(json.dumps, CONTEXTS)),
+    "chats.json": json.dumps([{"messages": [{"content": turn} for turn in turns]} for turns in CONTEXTS]),
+    "rows.csv": "Dialogue_ID;Text\n" + "".join(f"{99 - n};{turn}\n" for n, ts in enumerate(CONTEXTS) for turn in ts),
+}
+
+
+def lines_of(capsys, *arguments):
+    capsys.readouterr()
+    dbert(*arguments)
+    return capsys.readouterr().out.splitlines()
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_generate_writes_a_line_for_each_dialogue_in_order(responder, model_folder, tmp_path, capsys, name):
+    (tmp_path / name).write_text(LAYOUTS[name])
+    lines = lines_of(capsys, "generate", model_folder, tmp_path / name, "--batch", 7, "--top_k", 4, "--seed", 3)
+    assert lines == responder.reply(CONTEXTS, top_k=4, seed=3)
+
+
+def test_an_empty_dialogue_keeps_its_line(responder, model_folder, tmp_path, capsys):
+    (tmp_path / "contexts.jsonl").write_text('["tea"]\n[]\n["soup", "yes"]\n')
+    first, last = responder.reply([["tea"], ["soup", "yes"]])
+    assert lines_of(capsys, "generate", model_folder, tmp_path / "contexts.jsonl") == [first, "", last]
+
+
+def test_chat_answers_the_whole_history_until_it_is_reset(responder, model_folder, capsys, monkeypatch):
+    typed = "tea please\n\n你好\n/reset\n你好\n/quit\nsoup\n"
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
+    first, second, afresh = lines_of(capsys, "chat", model_folder)
+    assert [first, second, afresh] == responder.reply([["tea please"], ["tea please", first, "你好"], ["你好"]])
+    assert second != afresh
+
+
+def test_a_model_is_read_from_s3(responder, model_folder, bucket, tmp_path, capsys):
+    for file in model_folder.iterdir():
+        (Location(bucket) / file.name).publish(file)
+    (tmp_path / "contexts.jsonl").write_text(LAYOUTS["lists.jsonl"])
+    assert lines_of(capsys, "generate", bucket, tmp_path / "contexts.jsonl") == responder.reply(CONTEXTS)
+
+
+def change_config(folder, **changes):
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | changes))
+
+
+def drop_a_weight(folder):
+    weights = safetensors.torch.load_file(folder / "model.safetensors")
+    del weights["decoder.vocabulary_bias"]
+    safetensors.torch.save_file(weights, folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (shutil.rmtree, "no such folder"),
+        (lambda folder: (folder / "config.json").unlink(), "no config.json"),
+        (
+            lambda folder: (folder / "config.json").rename(folder / "c") and (folder / "checkpoints").mkdir(),
+            "a training",
+        ),
+        (lambda folder: (folder / "model.safetensors").write_bytes(b"half"), "cannot load"),
+        (lambda folder: (folder / "tokenizer.json").unlink(), "tokenizer"),
+        (lambda folder: (folder / "tokenizer.json").write_text("{"), "cannot load"),
+        (
+            lambda folder: Tokenizer.of_whole_words(["tea"]).for_transformers().save_pretrained(folder),
+            "its tokenizer 6",
+        ),
+        (lambda folder: change_config(folder, format_version=2), "upgrade dbert"),
+        (lambda folder: change_config(folder, model_type="bert"), "a bert model"),
+        (lambda folder: change_config(folder, vocab_size=50), "do not fit"),
+        (drop_a_weight, "decoder.vocabulary_bias"),
+    ],
+)
+def test_a_model_that_is_not_whole_is_refused(model_folder, tmp_path, capsys, damage, cause):
+    damage(shutil.copytree(model_folder, tmp_path / "copy"))
+    assert cause in refusal(capsys, "chat", tmp_path / "copy")

@@ -1,0 +1,96 @@
+import re
+from collections import Counter
+
+import pytest
+import torch
+
+from dbert import Responder
+from dbert.errors import UserError
+from dbert.inference.spelling import spelt
+from tests.inference.toys import TOKENIZER, TOKENS, random_contexts, toy_responder
+
+CONTEXTS = random_contexts(24)
+WAYS = [{}, {"num_beams": 3}, {"top_k": 5}, {"top_p": 0.8, "temperature": 1.5, "seed": 7}]
+
+
+@pytest.mark.parametrize("form", ["improved", "paper"])
+@pytest.mark.parametrize("beams", [1, 3])
+def test_cached_batched_decoding_gives_the_tokens_of_one_sample_at_a_time_with_no_cache(form, beams):
+    responder = toy_responder(form)
+    model, processor = responder.model, responder.processor
+    plain = [model.generate(**processor(context), num_beams=beams, use_cache=False)[0].tolist() for context in CONTEXTS]
+    batched = model.generate(**processor(CONTEXTS), num_beams=beams).tolist()
+    assert [row[: len(tokens)] for row, tokens in zip(batched, plain, strict=True)] == plain
+    assert responder.reply(CONTEXTS, num_beams=beams) == processor.batch_decode(plain)
+    assert len(set(map(tuple, plain))) > 3
+
+
+def test_replies_of_a_batch_end_at_various_lengths(responder):
+    """Or the tests here would never see a finished reply leave its batch."""
+    tokens = responder.model.generate(**responder.processor(CONTEXTS))
+    assert len(set((tokens != TOKENIZER.pad_id).sum(1).tolist())) > 2
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_batch_size_changes_no_reply(responder, way):
+    one, five, all_at_once = (Responder(responder.model, responder.processor, batch) for batch in (1, 5, 100))
+    assert one.reply(CONTEXTS, **way) == five.reply(CONTEXTS, **way) == all_at_once.reply(CONTEXTS, **way)
+
+
+def test_a_seed_decides_sampled_replies(responder):
+    first, again, other = (responder.reply(CONTEXTS, top_k=8, seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+    assert responder.reply(CONTEXTS, top_k=1) == responder.reply(CONTEXTS, top_p=1e-6) == responder.reply(CONTEXTS)
+
+
+@pytest.mark.parametrize("way", [{"top_k": 3}, {"top_p": 0.5}, {"temperature": 0.5}])
+def test_first_tokens_are_drawn_as_transformers_would_draw_them(responder, way, monkeypatch):
+    monkeypatch.setattr(responder.processor, "batch_decode", lambda tokens: tokens[:, 0].tolist())
+    drawn = Counter(responder.reply([CONTEXTS[0]] * 2000, **way))
+    options = {"top_k": 0, "do_sample": True, "output_scores": True, "return_dict_in_generate": True} | way
+    chances = responder.model.generate(**responder.processor(CONTEXTS[0]), **options).scores[0][0].softmax(-1)
+    assert all(chances[token] > 0 for token in drawn)
+    # Four standard deviations of a share of 2,000 draws.
+    assert [drawn[token] / 2000 for token in range(len(TOKENS))] == pytest.approx(chances.tolist(), abs=0.045)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_model_that_loves_awkward_tokens_still_writes_text(way):
+    responder = toy_responder()
+    with torch.no_grad():
+        for token in ["[UNK]", "[MASK]", "[PAD]", "[CLS]", "[unused1]", "##", "###"]:
+            responder.model.decoder.vocabulary_bias[TOKENS.index(token)] += 20
+        for token in ["##s", "##好", "你", "天", "[SEP]"]:
+            responder.model.decoder.vocabulary_bias[TOKENS.index(token)] += 2
+    replies = responder.reply(CONTEXTS, **way)
+    assert all(replies)
+    assert not re.search(r"\[|#|[你好天] [你好天]", "\n".join(replies))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "text"),
+    [
+        ("[CLS] 你 好 ， 天 气 ##好 吗 [SEP] [PAD]", "你好，天气好吗"),
+        ("你 [UNK] 好 tea please", "你好tea please"),
+        ("it ' s good tea ##s . thanks ?", "it's good teas. thanks?"),
+        ("##s 10 : 30 [MASK] yes", "s 10:30 yes"),
+    ],
+)
+def test_tokens_are_spelt_as_people_write(tokens, text):
+    assert spelt(map(TOKENS.index, tokens.split()), TOKENIZER) == text
+
+
+@pytest.mark.parametrize(
+    ("way", "cause"),
+    [
+        ({"num_beams": 2, "top_p": 0.9}, "choose one way"),
+        ({"num_beams": 0}, "num_beams"),
+        ({"top_p": 90}, "such as 0.9"),
+        ({"top_k": 0}, "top_k"),
+        ({"temperature": 0}, "temperature"),
+        ({"seed": -1}, "seed"),
+    ],
+)
+def test_a_senseless_way_of_decoding_is_refused(responder, way, cause):
+    with pytest.raises(UserError, match=cause):
+        responder.reply(["tea"], **way)

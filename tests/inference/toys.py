@@ -1,0 +1,41 @@
+"""A random model whose replies vary with the context, and whose vocabulary has every kind of awkward token."""
+
+import random
+
+import tokenizers
+import torch
+
+from dbert import DialogBertProcessor, Responder
+from dbert.data.tokenizer import SPECIAL_TOKENS, Tokenizer
+from dbert.inference.spelling import Bans
+from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN, SEP, toy_module
+
+WORDS = "tea soup rice yes no please thanks it is good hot 10 30 你 好 吗 天 气 ， . ? ' : s".split()  # noqa: SIM905
+NO_WORDS = ["[unused1]", "[unused2]", "##", "###", "##s", "##ed", "##ing", "##y", "##er", "##好", "##0", "##t"]
+TOKENS = [*SPECIAL_TOKENS.values(), *WORDS, *NO_WORDS]
+TOKENIZER = Tokenizer(tokenizers.BertWordPieceTokenizer({t: i for i, t in enumerate(TOKENS)}).to_str().encode())
+
+
+def toy_responder(form="improved", **weights):
+    model = toy_module(form, **weights).model.eval()
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if name.endswith("bias"):
+                parameter *= 0.1
+            elif name.endswith(("tokens.weight", "cross_attention.output.weight", "query_key_value.weight")):
+                parameter *= 3
+        model.decoder.vocabulary_bias[SEP] += 2  # so that replies end at various lengths
+    model.generation_config.update(**vars(Bans.of(TOKENIZER)))
+    return Responder(model, DialogBertProcessor.of(TOKENIZER, model.config))
+
+
+def random_contexts(count, seed=0):
+    """Some have too many turns, and some turns too many words."""
+    source = random.Random(seed)
+    return [
+        [
+            " ".join(source.choices(WORDS, k=source.randint(1, LONGEST_TURN)))
+            for _ in range(source.randint(1, CONTEXT_TURNS + 2))
+        ]
+        for _ in range(count)
+    ]

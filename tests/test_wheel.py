@@ -1,0 +1,90 @@
+"""The manual, followed with the wheel alone, in a clean environment and outside the checkout."""
+
+import csv
+import os
+import re
+import shlex
+import shutil
+
+import pytest
+
+from dbert.corpus.synthetic import synthetic_dialogues
+from dbert.ops.build import BuildError, find_nvcc
+from tests.harness import ROOT, curves, finish, free_port
+
+WHEEL_BIN = ROOT / ".venv-wheel/bin"
+
+
+def examples(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run(folder, program, *arguments, stdin=None, **variables):
+    variables |= {"PATH": f"{WHEEL_BIN}{os.pathsep}{os.environ['PATH']}", "HF_HUB_OFFLINE": "1", "PYTHONPATH": ""}
+    return finish([WHEEL_BIN / program, *arguments], cwd=folder, env=os.environ | variables, stdin=stdin)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    finish(["make", "-C", ROOT, "install-wheel"])
+    return tmp_path_factory.mktemp("home")
+
+
+@pytest.fixture(scope="module")
+def demo(home):
+    """What the trainer prints when it is given no flag, and then `dbert demo`, which finds that run finished."""
+    outputs = (
+        run(home, "deepspeed", "--master_port", free_port(), "--module", "dbert.train"),
+        run(home, "dbert", "demo"),
+    )
+    for name in ("model", "data"):
+        shutil.copytree(home / "runs/demo" / name, home / name)
+    return outputs
+
+
+def test_the_demo_learns_replies_that_need_the_context(home, demo):
+    training, replying = demo
+    assert "synthetic" in training
+    assert "dbert prepare" in training
+    # Knowing which kind of turn comes next, and no name, dish or city, would give a perplexity above 1.5.
+    scores = curves(home / "runs/demo")
+    assert scores["valid/perplexity"][600] < 1.3
+    assert scores["valid/context_gain"][600] > 1.0
+    assert re.findall("-> (.*)", replying) == ["you ordered soup", "you ordered curry", "see you cleo", "see you dev"]
+
+
+def test_every_python_example_prints_what_its_comment_says(home, demo):
+    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    script = "\n".join(example for page in pages for example in examples(page, "python"))
+    promised = re.findall(r"^print\(.*\)  # (.*)", script, re.MULTILINE)
+    printed = iter(run(home, "python", "-c", script, TQDM_DISABLE="1").splitlines())
+    assert promised
+    assert [line for line in promised if line not in printed] == []  # in order
+
+
+def test_a_csv_becomes_a_model_that_chats_and_only_training_imports_deepspeed(home, demo):
+    page = ROOT / "docs/finetuning.md"
+    with (home / "chats.csv").open("w") as file:
+        file.write(examples(page, "csv")[0])
+        for number, turns in enumerate(synthetic_dialogues(300), start=100):
+            renamed = [turn.replace("hello", "lovely") for turn in turns]
+            csv.writer(file).writerows((number, ("customer", "waiter")[i % 2], turn) for i, turn in enumerate(renamed))
+    (home / "typed.txt").write_text("i am ada\nsoup please\nwhat did i order\n")
+
+    outputs = {}
+    for command in map(shlex.split, examples(page, "sh")[0].splitlines()):
+        with (home / "typed.txt").open() as typed:
+            output = run(home, *command, stdin=typed, PYTHONPROFILEIMPORTTIME="1")
+        assert bool(re.search(r"\| +deepspeed$", output, re.MULTILINE)) == (command[1] == "train")
+        outputs[command[1]] = re.sub(r"import time:.*\n", "", output)
+    assert "Weights that are new: none" in outputs["train"]
+    assert outputs["chat"].splitlines() == ["lovely ada", "one soup", "you ordered soup"]
+
+
+def test_the_kernels_build(home):
+    try:
+        find_nvcc()
+    except BuildError:
+        pytest.skip("there is no nvcc")
+    assert not re.search("FAILED", run(home, "dbert", "doctor", XDG_CACHE_HOME=str(home / "cache")))
+    assert list((home / "cache").rglob("*.so"))

@@ -1,0 +1,101 @@
+"""`--init`, from a dbert model and from a BERT."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from transformers import BertConfig, BertForMaskedLM, BertModel, GPT2Config
+
+from dbert import DialogBert, DialogBertProcessor
+from dbert.corpus.synthetic import synthetic_dialogues
+from dbert.data.split import Split
+from dbert.data.tokenizer import Tokenizer
+from dbert.errors import UserError
+from dbert.storage import Location
+from dbert.training.warm_start import WarmStart
+from tests.harness import curves, dbert, the_error
+from tests.jobs import saved, train
+
+STILL = {"recipe": "finetune", "steps": 1, "lr": 1e-12, "warmup": 0, "ds_config": "fp32"}
+
+
+def toy_bert(folder, tokenizer, kind=BertForMaskedLM):
+    shape = {"hidden_size": 24, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 40}
+    torch.manual_seed(0)
+    bert = kind(BertConfig(vocab_size=tokenizer.vocab_size, **shape))
+    with torch.no_grad():  # or all LayerNorms would be alike
+        for parameter in bert.parameters():
+            parameter += 0.2 * torch.randn_like(parameter)
+    bert.save_pretrained(folder)
+    tokenizer.for_transformers().save_pretrained(folder)
+    return folder
+
+
+def assert_encodes_like_bert(model, processor, bert):
+    inputs = processor(["i am ada", "what did i order in oslo", "goodbye"])
+    expected = BertModel.from_pretrained(bert)(inputs.input_ids[0], inputs.attention_mask[0]).last_hidden_state[:, 0]
+    torch.testing.assert_close(model.eval().encode(**inputs).turn_vectors[0], expected, atol=1e-4, rtol=0)
+
+
+def test_a_run_in_the_papers_form_starts_as_bert_on_every_rank(toy_data, tokenizer, tmp_path):
+    bert, run = toy_bert(tmp_path / "private-bert", tokenizer), tmp_path / "run"
+    output = train(2, init=bert, data=toy_data, out=run, model__form="paper", **STILL | {"ds_config": "zero3"})
+    assert "Weights taken from a BERT model: utterance encoder" in output
+    assert "Weights that are new: context encoder" in output
+
+    dbert("consolidate", run, "--out", tmp_path / "model")
+    model = DialogBert.from_pretrained(tmp_path / "model")
+    assert_encodes_like_bert(model, DialogBertProcessor.from_pretrained(tmp_path / "model"), bert)
+    torch.testing.assert_close(
+        model.decoder.vocabulary_bias, BertForMaskedLM.from_pretrained(bert).cls.predictions.bias
+    )
+    assert "private-bert" not in (tmp_path / "model/README.md").read_text()
+
+    shutil.rmtree(bert)
+    flags = STILL | {"steps": 2, "model__form": "paper"}
+    assert "Resuming from" in train(init=bert, data=toy_data, out=run, **flags)
+
+
+def test_fine_tuning_starts_where_pretraining_ended(run, toy_data, tmp_path):
+    model, tuned = tmp_path / "model", tmp_path / "tuned"
+    dbert("consolidate", run, "--out", model)
+    assert "Weights that are new: none" in train(init=model, data=toy_data, out=tuned, **STILL)
+    assert curves(tuned)["valid/perplexity"][1] == pytest.approx(curves(run)["valid/perplexity"][3], rel=1e-5)
+    assert saved(tuned)[0].manifest.model == saved(run)[0].manifest.model | {"dropout": 0.1}
+
+    output = train(status=2, init=model, data=toy_data, out=tmp_path / "other", model__size="base", **STILL)
+    assert "drop --model.size" in the_error(output)
+
+
+def test_prepare_takes_the_limits_of_a_model_and_longer_ones_get_new_positions(run, tmp_path, capsys):
+    dbert("consolidate", run, "--out", tmp_path / "model")
+    config = json.loads((tmp_path / "model/config.json").read_text())
+    (tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, synthetic_dialogues(20))))
+    flags = ["--tokenizer", tmp_path / "model", "--context_turns", 9, "--out", tmp_path / "data"]
+    (tmp_path / "model/config.json").write_text(json.dumps(config | {"max_turn_tokens": 12}))
+    dbert("prepare", tmp_path / "chats.jsonl", *flags)
+    assert dict(Split.open(Location(str(tmp_path / "data")), "train").manifest.limits) == {
+        "max_turn_tokens": 12,
+        "context_turns": 9,
+    }
+
+    (tmp_path / "model/config.json").write_text(json.dumps(config))
+    output = train(init=tmp_path / "model", data=tmp_path / "data", out=tmp_path / "tuned", **STILL)
+    assert f"Weights that are new: context encoder ({2 * 128})" in output
+
+
+def test_what_cannot_start_a_run_is_refused(toy_data, tokenizer, tmp_path):
+    data = Split.open(Location(str(toy_data)), "train")
+    with pytest.raises(UserError, match=r"another tokenizer .* prepare the data with --tokenizer"):
+        WarmStart.read(str(toy_bert(tmp_path / "other", Tokenizer.of_whole_words(["tea"]))), data)
+    GPT2Config().save_pretrained(tmp_path / "gpt2")
+    with pytest.raises(UserError, match="a gpt2 model"):
+        WarmStart.read(str(tmp_path / "gpt2"), data)
+
+
+def test_a_bert_without_its_head_gives_the_rest(toy_data, tokenizer, tmp_path):
+    bert = toy_bert(tmp_path, tokenizer, BertModel)
+    weights = WarmStart.read(str(bert), Split.open(Location(str(toy_data)), "train")).weights
+    assert "bert.embeddings.word_embeddings.weight" in weights
+    assert "cls.predictions.transform.dense.weight" not in weights
