@@ -1,5 +1,7 @@
 """Write the next turn of each dialogue in some files: a line each, in order."""
 
+import logging
+from collections.abc import Iterable, Iterator
 from itertools import tee
 
 from dbert.arguments import Parser, settings_from
@@ -9,6 +11,8 @@ from dbert.corpus.settings import ReadSettings
 from dbert.inference.decoding import Decoding
 from dbert.inference.responder import BATCH, Responder
 from dbert.storage import Location
+
+logger = logging.getLogger(__name__)
 
 
 def main(arguments: list[str]) -> None:
@@ -26,4 +30,11 @@ def main(arguments: list[str]) -> None:
     )
     contexts, ahead = tee(dialogue.turns for dialogue in corpus.dialogues())
     replies = Responder.from_pretrained(flags.model, batch=flags.batch).replies(filter(None, ahead), decoding)
-    print_lines(next(replies) if turns else "" for turns in contexts)  # an empty dialogue keeps its line
+    print_lines(_a_line_each(contexts, replies))
+
+
+def _a_line_each(contexts: Iterable[list[str]], replies: Iterator[str]) -> Iterator[str]:
+    for number, turns in enumerate(contexts, 1):
+        if not turns:
+            logger.warning("dialogue %d is empty, and so is its line", number)
+        yield next(replies) if turns else ""

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -47,6 +48,10 @@ class Tokenizer:
         """It gains rules for what its vocabulary lacks, unless it is taken `as_it_is`, as a dbert model's must be."""
         from transformers import AutoTokenizer  # takes seconds to import, and few commands need it
 
+        no_vocabulary = UserError(f"the tokenizer {name_or_folder} has no vocabulary, in tokenizer.json or vocab.txt")
+        folder = Path(name_or_folder)
+        if folder.is_dir() and not any((folder / name).exists() for name in ("tokenizer.json", "vocab.txt")):
+            raise no_vocabulary  # transformers would ask for sentencepiece
         try:
             pretrained = AutoTokenizer.from_pretrained(name_or_folder, trust_remote_code=False)
         except (OSError, ValueError) as error:
@@ -57,7 +62,7 @@ class Tokenizer:
         if missing := [token for token in SPECIAL_TOKENS.values() if token not in vocabulary]:
             raise UserError(f"the tokenizer {name_or_folder} lacks {', '.join(missing)}; use a BERT-style tokenizer")
         if len(vocabulary) == len(SPECIAL_TOKENS):
-            raise UserError(f"the tokenizer {name_or_folder} has no vocabulary, in tokenizer.json or vocab.txt")
+            raise no_vocabulary
         backend = pretrained.backend_tokenizer
         return cls((backend if as_it_is else fitted(backend)).to_str().encode())
 

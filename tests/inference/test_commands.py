@@ -39,7 +39,10 @@ def test_generate_writes_a_line_for_each_dialogue_in_order(responder, model_fold
 def test_an_empty_dialogue_keeps_its_line(responder, model_folder, tmp_path, capsys):
     (tmp_path / "contexts.jsonl").write_text('["tea"]\n[]\n["soup", "yes"]\n')
     first, last = responder.reply([["tea"], ["soup", "yes"]])
-    assert lines_of(capsys, "generate", model_folder, tmp_path / "contexts.jsonl") == [first, "", last]
+    dbert("generate", model_folder, tmp_path / "contexts.jsonl")
+    output = capsys.readouterr()
+    assert output.out.splitlines() == [first, "", last]
+    assert "dialogue 2 is empty" in output.err
 
 
 def test_chat_answers_the_whole_history_until_it_is_reset(responder, model_folder, capsys, monkeypatch):
@@ -77,7 +80,7 @@ def drop_a_weight(folder):
             "a training",
         ),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"half"), "cannot load"),
-        (lambda folder: (folder / "tokenizer.json").unlink(), "tokenizer"),
+        (lambda folder: (folder / "tokenizer.json").unlink(), "no vocabulary"),
         (lambda folder: (folder / "tokenizer.json").write_text("{"), "cannot load"),
         (
             lambda folder: Tokenizer.of_whole_words(["tea"]).for_transformers().save_pretrained(folder),

@@ -1,0 +1,32 @@
+"""What can be checked of the manual without running it; `test_wheel.py` runs it."""
+
+import re
+
+import pytest
+
+from dbert.recipes import RECIPES
+from dbert.training.settings import training_parser
+from tests.harness import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!http)(.*?)\)", page.read_text()):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_settings_page_names_every_recipe_and_flag():
+    text = (ROOT / "docs/settings.md").read_text()
+    flags = training_parser().get_defaults().as_dict().keys() - {"local_rank"}
+    assert [flag for flag in flags if f"--{flag}" not in text] == []
+    assert [recipe for recipe in RECIPES if f"| `{recipe}`" not in text] == []
