@@ -27,6 +27,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_settings_page_names_every_recipe_and_flag():
     text = (ROOT / "docs/settings.md").read_text()
-    flags = training_parser().get_defaults().as_dict().keys() - {"local_rank"}
-    assert [flag for flag in flags if f"--{flag}" not in text] == []
+    flags = set(training_parser().get_defaults().keys()) - {"local_rank"}
+    shown = set(re.findall(r"`(?:--(?:\w+\.)?|\.)(\w+)", text))  # as in `--model.size`, `.form`
+    assert [flag for flag in flags if flag.rpartition(".")[2] not in shown] == []
     assert [recipe for recipe in RECIPES if f"| `{recipe}`" not in text] == []

@@ -1,6 +1,7 @@
 """The manual, followed with the wheel alone, in a clean environment and outside the checkout."""
 
 import csv
+import json
 import os
 import re
 import shlex
@@ -10,7 +11,7 @@ import pytest
 
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.ops.build import BuildError, find_nvcc
-from tests.harness import ROOT, curves, finish, free_port
+from tests.harness import ROOT, curves, dbert, finish, free_port
 
 WHEEL_BIN = ROOT / ".venv-wheel/bin"
 
@@ -51,6 +52,11 @@ def test_the_demo_learns_replies_that_need_the_context(home, demo):
     assert scores["valid/perplexity"][600] < 1.3
     assert scores["valid/context_gain"][600] > 1.0
     assert re.findall("-> (.*)", replying) == ["you ordered soup", "you ordered curry", "see you cleo", "see you dev"]
+
+
+def test_the_demos_model_knows_the_order_of_turns(home, demo, capsys):
+    dbert("evaluate", home / "model", "--data", home / "data", "--json")
+    assert json.loads(capsys.readouterr().out)["ordering_accuracy"] > 0.95
 
 
 def test_every_python_example_prints_what_its_comment_says(home, demo):

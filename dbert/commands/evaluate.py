@@ -36,7 +36,8 @@ def main(arguments: list[str]) -> None:
     data = Location(flags.data)
     name = split_name(flags.split) if flags.split else "test" if Split.find(data, "test") else "validation"
     exam = Exam.read(Split.open(data, name), flags.packs)
-    replies = read_replies(Location(flags.replies), len(exam.samples)) if flags.replies else None
+    samples = exam.split.manifest.totals.samples  # in the whole split, whatever --packs is
+    replies = read_replies(Location(flags.replies), samples)[: len(exam.samples)] if flags.replies else None
     answers = (
         Answers.of(Responder.from_pretrained(flags.model, batch=flags.batch), exam, decoding) if flags.model else None
     )

@@ -24,6 +24,12 @@ def turns_in_cell(cell: str) -> list[Any]:
     return [line for line in cell.split("\n") if line.strip()]
 
 
+def turns_in_cells(cells: list[Any]) -> list[Any]:
+    """Each holds one turn, or several."""
+    lists = (turns_in_cell(cell) if is_marked_dialogue(cell) else cell for cell in cells)
+    return [turn for item in lists for turn in (item if isinstance(item, list) else [item])]
+
+
 def is_marked_dialogue(cell: Any) -> bool:
     """More than a line break says that it holds several turns."""
     return isinstance(cell, str) and (_is_list(cell) or bool(END_OF_UTTERANCE.search(cell)))

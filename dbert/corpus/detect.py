@@ -67,7 +67,8 @@ def find_table(head: list[Line], reading: Reading) -> Table | None:
     if with_header := [table for table in tables if table.header]:
         return min(with_header, key=lambda table: (table.first_line, -table.width))
     first = next(((number, text.strip('" ')) for number, text in head if text.strip()), (1, ""))
-    if (is_named or is_asked) and (first[1] in names.TURN_LIST or first[1] in names.TEXT):
+    heads_prompts = reading.as_contexts and (first[1] in names.CONTEXT or first[1] == settings.context_column)
+    if (is_named or is_asked) and (first[1] in names.TURN_LIST or first[1] in names.TEXT or heads_prompts):
         return Table(",", 1, first[0], [first[1]], has_labels=False, is_ragged=False)
     texts = [text for _, text in head if text.strip()]
     for table in sorted(tables, key=lambda table: (table.delimiter != "\t", -table.width)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from dbert.corpus import names
-from dbert.corpus.cells import is_marked_dialogue, turns_in_cell, without_eou
+from dbert.corpus.cells import is_marked_dialogue, turns_in_cells, without_eou
 from dbert.corpus.columns import Columns, field
 from dbert.corpus.dialogue import Transcript
 from dbert.corpus.findings import BadRecord, Reading
@@ -56,8 +56,7 @@ class Exchanges:
         if len(parts) == 1 and isinstance(parts[0], str) and not is_marked_dialogue(parts[0]):
             before = Transcript(parts, [self.contexts[0] if self.contexts else ""])
         else:
-            lists = [turns_in_cell(part) if is_marked_dialogue(part) else part for part in parts]
-            before = self.turns.read([turn for item in lists for turn in (item if isinstance(item, list) else [item])])
+            before = self.turns.read(turns_in_cells(parts))
         after = self._reply(reply, before)
         return Transcript(before.turns + after.turns, before.speakers and before.speakers + (after.speakers or [""]))
 

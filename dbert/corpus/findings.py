@@ -63,6 +63,7 @@ class Reading:
     name: str
     settings: ReadSettings
     findings: Findings
+    as_contexts: bool = False  # to be answered, so they need no reply
     format: str = ""
     layout: list[str] = field(default_factory=list)  # in words; each stage of reading adds what it has found
 

@@ -64,7 +64,7 @@ class Corpus:
             raise UserError(f"{source} holds no file of dialogues{pattern}")
 
     def _read_file(self, file: File) -> Iterator[Dialogue]:
-        reading = Reading(file.name, self._settings, self.findings)
+        reading = Reading(file.name, self._settings, self.findings, self._as_contexts)
         transcripts = read_transcripts(file, reading)
         head = head_of(transcripts, lambda transcript: sum(map(len, transcript.turns)))
         speakers = Speakers(head, reading, self._speakers)

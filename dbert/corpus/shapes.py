@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dbert.corpus import names
-from dbert.corpus.cells import has_lines, is_marked_dialogue
+from dbert.corpus.cells import has_lines, is_marked_dialogue, turns_in_cells
 from dbert.corpus.columns import Columns, field
 from dbert.corpus.dialogue import Transcript
 from dbert.corpus.exchanges import Exchanges
@@ -46,6 +46,8 @@ class ShapeFinder:
         if share(lambda record: isinstance(record.value, list), self._head) > 0.5:
             return self._lists()
         self._columns.asked("dialogue_column")  # refuses a misspelt one
+        if self._reading.as_contexts and (prompts := self._prompts()):
+            return prompts
         if self._settings.context_column or self._settings.reply_column:
             return self._exchanges()
         shape = self._named() or self._nested() or self._unnamed()
@@ -81,6 +83,17 @@ class ShapeFinder:
         if not has_words or (is_lone_list and all(isinstance(item, str) for item in items) and not are_speech(items)):
             raise NoDialogues(f"{self._reading.name} holds no speech, but lists such as {glimpse(self._head[0].value)}")
         return Shape("lists of turns", read)
+
+    def _prompts(self) -> Shape | None:
+        """Contexts with no reply: the columns that were asked for, or one with a usual name and at most an id."""
+        beside_id = [key for key in self._columns.keys if names.plain(key) != "id"]
+        keys = self._columns.asked("context_column") or (names.CONTEXT.among(beside_id) if len(beside_id) == 1 else [])
+        if not keys or self._settings.reply_column or self._settings.text_column:
+            return None
+        return Shape(
+            f"a context a row in {', '.join(keys)}",
+            lambda row: self._turns.read(turns_in_cells([field(row, key) for key in keys])),
+        )
 
     def _named(self) -> Shape | None:
         keys, rows = self._columns.keys, self._columns.rows

@@ -1,6 +1,7 @@
 """The replies that a model's are set beside: the commonest one, and those of another system."""
 
 import io
+import re
 from collections import Counter
 from itertools import compress, islice
 
@@ -12,6 +13,7 @@ from dbert.inference.spelling import spelt
 from dbert.storage import Location
 
 _PACKS_COUNTED = 8192  # `prepare` has shuffled the corpus, so its first packs are a fair sample
+_JSON_OR_QUOTED = re.compile(r'\{".*\}|\[".*\]|".*"')
 
 
 def commonest_reply(split: Split) -> str:
@@ -29,6 +31,8 @@ def read_replies(file: Location, samples: int) -> list[str]:
     """A line each. An empty line is an empty reply where that makes the count right, and otherwise nothing."""
     lines = _lines(file, most=3 * samples + 100)
     written = list(filter(None, lines))
+    if sum(bool(_JSON_OR_QUOTED.fullmatch(line)) for line in written) > len(written) / 2:
+        raise UserError(f"{file} holds JSON or quoted cells, which would be scored as words; save the bare replies")
     if len(written) == samples:
         return written
     if len(lines) >= samples and not any(lines[samples:]):

@@ -13,8 +13,8 @@ _COLUMNS = {
     "ordering_exact": ("\ncontexts", ".1%"),
     "bleu": ("\nBLEU", ".2f"),
     "nist": ("\nNIST", ".3f"),
-    "distinct_1": ("distinct\n1", ".1%"),
-    "distinct_2": ("\n2", ".1%"),
+    "distinct_1": ("distinct\n1", ".2%"),
+    "distinct_2": ("\n2", ".2%"),
     "reply_length": ("\nlength", ".1f"),
 }
 

@@ -19,9 +19,9 @@ Model = TypeVar("Model", bound=PreTrainedModel)
 
 
 @contextmanager
-def model_folder(name: str, with_weights: bool = True) -> Iterator[str]:
+def model_folder(name: str) -> Iterator[str]:
     """What `from_pretrained` takes. Its errors inside the block end in one line, and its progress bars are hidden."""
-    with on_disk(name, (".json", ".txt", *[".safetensors"] * with_weights)) as folder, quiet_transformers():
+    with on_disk(name, (".json", ".txt", ".safetensors")) as folder, quiet_transformers():
         try:
             yield folder
         except (OSError, ValueError, SafetensorError, UserError) as error:
@@ -34,9 +34,14 @@ def read_config(folder: str) -> dict[str, Any]:
         raise UserError("it is a training run; make a model of it with `dbert consolidate`")
     if not Path(folder).is_dir() and (Path(folder).exists() or folder.startswith(("/", "."))):
         raise UserError("there is no such folder")
-    config, _ = PreTrainedConfig.get_config_dict(folder)
-    if not config:
-        raise UserError(f"it has no {transformers.CONFIG_NAME}")
+    try:
+        config, _ = PreTrainedConfig.get_config_dict(folder)
+    except (OSError, ValueError) as error:
+        if Path(folder).is_dir():
+            raise
+        raise UserError(f"there is no such folder, and as a name on the hub: {one_line(error)}") from error
+    if "model_type" not in config:
+        raise UserError(f"it has no {transformers.CONFIG_NAME} with a model_type")
     return config
 
 

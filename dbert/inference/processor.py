@@ -1,6 +1,6 @@
 """Lists of turns to the padded tensors that the model takes, and its tokens back to text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from dbert.data.tokenizer import Tokenizer
 from dbert.indices import lengths_of
 from dbert.inference.spelling import spelt
 from dbert.model.config import DialogBertConfig
-from dbert.model.dialogbert import IGNORED_LABEL
+from dbert.model.dialogbert import IGNORED_LABEL, shifted
 
 Turns = Sequence[str]
 
@@ -30,13 +30,21 @@ class DialogBertProcessor(ProcessorMixin):
         return cls(tokenizer.for_transformers(config.max_turn_tokens), config.max_turn_tokens, config.context_turns)
 
     def __call__(
-        self, contexts: Sequence[Turns] | Turns, replies: Sequence[str] | str | None = None, return_tensors: str = "pt"
+        self,
+        contexts: Sequence[Turns] | Turns,
+        replies: Sequence[str] | str | None = None,
+        return_tensors: str = "pt",
+        padding: bool | str = True,
+        truncation: bool = True,
     ) -> BatchFeature:
         """`input_ids` and `attention_mask`, as [contexts, turns, tokens]; and `labels`, given a reply to each context.
 
         Args:
             contexts: Each is a list of turns, oldest first. One such list by itself is a batch of one.
+            padding, truncation: For the habit of tokenizers. Both are always on.
         """
+        if padding not in (True, "longest") or truncation is not True:
+            raise ValueError("the processor always pads to the longest turn, and cuts turns to the model's limit")
         seen = [self.seen_turns(context) for context in ([contexts] if is_one_context(contexts) else contexts)]
         if not seen:
             raise ValueError("there are no contexts")
@@ -55,7 +63,11 @@ class DialogBertProcessor(ProcessorMixin):
 
     def collate(self, samples: Sequence[Turns]) -> BatchFeature:
         """A `data_collator` for `Trainer`. A sample is a list of turns, of which the last is the reply."""
-        return self([sample[:-1] for sample in samples], [sample[-1] for sample in samples])
+        if any(isinstance(sample, Mapping | str) for sample in samples):
+            raise TypeError("a sample is a list of turns; of a table, give the column that has those")
+        inputs = self([sample[:-1] for sample in samples], [sample[-1] for sample in samples])
+        inputs["decoder_input_ids"] = shifted(inputs["labels"], self.wordpiece.cls_id)  # label smoothing hides labels
+        return inputs
 
     def decode(self, ids: Any, **for_tokenizers: Any) -> Any:
         """The text of a reply, or of each in a batch, with no special token and no `##`."""

@@ -45,7 +45,7 @@ class Responder:
     ) -> Self:
         """From a folder, a URL or the hub, in fp32; by default on a GPU if there is one."""
         with model_folder(os.fspath(name)) as folder:
-            if (kind := read_config(folder).get("model_type")) != DialogBertConfig.model_type:
+            if (kind := read_config(folder)["model_type"]) != DialogBertConfig.model_type:
                 raise UserError(f"it is a {kind} model, and not one that `dbert consolidate` wrote")
             model, missing = read_weights(DialogBert, folder)
             refuse_missing(missing)
@@ -74,7 +74,7 @@ class Responder:
             for replies in _batches(candidates, self.batch):
                 labels = torch.from_numpy(self.processor.labels(replies)).to(self.model.device)
                 repeated = Encoding(**{name: part[[0] * len(replies)] for name, part in encoding.items()})
-                logits = self.model(encoder_outputs=repeated, decoder_input_ids=self.model.shifted(labels)).logits
+                logits = self.model(encoder_outputs=repeated, labels=labels).logits
                 losses = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="none")
                 scores += (-losses.view_as(labels).sum(1) / (labels != IGNORED_LABEL).sum(1)).tolist()
         return scores
@@ -101,7 +101,7 @@ class Responder:
     def replies(self, contexts: Iterable[Turns], decoding: Decoding, first_number: int = 0) -> Iterator[str]:
         """In order, with one batch in memory."""
         numbers = range(first_number, first_number)
-        for batch in _batches(contexts, self.batch):
+        for batch in _batches(contexts, max(1, self.batch // decoding.num_beams)):
             numbers = range(numbers.stop, numbers.stop + len(batch))
             with self._inferring():
                 tokens = decode(self.model, self._encode(batch), numbers, decoding, self._bans)

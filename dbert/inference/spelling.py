@@ -8,7 +8,7 @@ from typing import Self
 
 from dbert.data.tokenizer import Tokenizer
 
-_NO_TEXT = re.compile(r"\[.+\]|##|###.*")  # [UNK], [unused7], and pieces that would spell ##
+_NO_TEXT = re.compile(r"\[.+\]|<.+>|(##)?\s*|###.*")  # [UNK], <S>, blanks, and pieces that would spell ##
 _UNSPACED_SCRIPTS = "\u2e80-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U000323af"
 _STRAY = re.compile(
     rf"""
@@ -16,6 +16,8 @@ _STRAY = re.compile(
     | (?<=[{_UNSPACED_SCRIPTS}])[ ] | [ ](?=[{_UNSPACED_SCRIPTS}])
     | (?<=\w)[ ](?=['’][ ](?:[stmd]|re|ve|ll)\b) | (?<=\w[ ]['’])[ ](?=(?:[stmd]|re|ve|ll)\b)  # it ' s
     | (?<=\d)[ ](?=:[ ]\d\d) | (?<=\d[ ]:)[ ](?=\d\d)  # 10 : 30
+    | (?<=\d\.)[ ](?=\d) | (?<=\d,)[ ](?=\d\d\d\b) | (?<=[$£€])[ ](?=\d)  # $ 1, 000. 50
+    | (?<=\w)[ ](?=-[ ]\w) | (?<=\w[ ]-)[ ](?=\w)  # e - mail
     """,
     re.VERBOSE,
 )

@@ -16,6 +16,11 @@ from dbert.model.objectives import DistributedOrderRanking, MaskedUtteranceRegre
 IGNORED_LABEL = -100
 
 
+def shifted(labels: Tensor, start_token: int) -> Tensor:
+    """The decoder's inputs for these labels."""
+    return F.pad(labels[:, :-1].clamp(min=0), (1, 0), value=start_token)
+
+
 class DialogBert(Encoders, GenerationMixin):
     """DialogBERT (Gu, Yoo and Ha, AAAI 2021): an utterance encoder, a context encoder and a decoder."""
 
@@ -38,8 +43,9 @@ class DialogBert(Encoders, GenerationMixin):
         cache: EncoderDecoderCache | None = None,
         past_key_values: EncoderDecoderCache | None = None,
         num_items_in_batch: Tensor | None = None,
+        return_dict: bool | None = True,
         **for_other_models: Any,
-    ) -> Seq2SeqLMOutput:
+    ) -> Any:
         """The logits of a reply to each context and, given `labels`, their loss per token.
 
         Args:
@@ -52,7 +58,7 @@ class DialogBert(Encoders, GenerationMixin):
         if decoder_input_ids is None:
             if labels is None:
                 raise ValueError("give labels or decoder_input_ids; for the vectors of contexts alone, use AutoModel")
-            decoder_input_ids = self.shifted(labels)
+            decoder_input_ids = shifted(labels, self.config.decoder_start_token_id)
         cache = past_key_values if cache is None else cache
         self._check_reply_length(decoder_input_ids.shape[1] + (0 if cache is None else cache.get_seq_length()))
         encoding = self._encoded(input_ids, attention_mask, encoder_outputs)
@@ -61,7 +67,8 @@ class DialogBert(Encoders, GenerationMixin):
         if labels is not None:
             summed = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="sum")
             loss = summed / ((labels != IGNORED_LABEL).sum() if num_items_in_batch is None else num_items_in_batch)
-        return Seq2SeqLMOutput(loss=loss, logits=logits, encoder_last_hidden_state=encoding.last_hidden_state)
+        output = Seq2SeqLMOutput(loss=loss, logits=logits, encoder_last_hidden_state=encoding.last_hidden_state)
+        return output.to_tuple() if return_dict is False else output
 
     def generate(self, inputs: Tensor | None = None, *arguments: Any, **options: Any) -> Any:
         """That of transformers, which would refuse a mask of three dimensions, so the contexts are encoded here."""
@@ -70,10 +77,6 @@ class DialogBert(Encoders, GenerationMixin):
             encoding = self._encoded(input_ids, mask, options.pop("encoder_outputs", None))
         # A copy, since beam search expands it in place.
         return super().generate(None, *arguments, encoder_outputs=Encoding(**encoding), **options)
-
-    def shifted(self, labels: Tensor) -> Tensor:
-        """The decoder's inputs for these labels."""
-        return F.pad(labels[:, :-1].clamp(min=0), (1, 0), value=self.config.decoder_start_token_id)
 
     def _prepare_generated_length(  # type: ignore[override]
         self, generation_config: GenerationConfig, has_default_max_length: bool, **others: Any

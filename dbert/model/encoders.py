@@ -1,9 +1,9 @@
 """The two encoders as transformers knows them: padded turns in, vectors out."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
@@ -28,6 +28,7 @@ class Encoding(ModelOutput):
 class Encoders(PreTrainedModel):
     config_class = DialogBertConfig
     config: DialogBertConfig
+    supports_gradient_checkpointing = True
 
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
@@ -52,6 +53,12 @@ class Encoders(PreTrainedModel):
         windows = vectors.new_zeros(*turn_mask.shape, vectors.shape[-1]).index_put((turn_mask,), vectors)
         states = contexts.pad(self.context_encoder(windows, contexts))
         return Encoding(states, mean_of_each(states, contexts), windows, turn_mask)
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.utterance_encoder.tokens
+
+    def resize_token_embeddings(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise NotImplementedError("DialogBERT's vocabulary is that of the data that it was pretrained on")
 
     def _check_limits(self, input_ids: Tensor) -> None:
         """Past them lies an index error in a table of positions, which on a GPU ends the process."""

@@ -130,7 +130,7 @@ class Transformer(nn.Module):
 
     def __init__(self, config: DialogBertConfig, positions: int, is_decoder: bool = False) -> None:
         super().__init__()
-        self.recomputes_layers = False  # activation checkpointing
+        self.gradient_checkpointing = False  # transformers sets it by this name
         self.positions = nn.Embedding(positions, config.hidden_size)
         self.input_norm = layer_norm(config)
         self.dropout = nn.Dropout(config.dropout)
@@ -147,7 +147,7 @@ class Transformer(nn.Module):
     ) -> Tensor:
         rows = self.dropout(self.input_norm(inputs + self.positions(positions)))
         for index, layer in enumerate(self.layers):
-            if self.recomputes_layers:
+            if self.gradient_checkpointing and cache is None:
                 rows = checkpoint(layer, rows, layout, memory, use_reentrant=False)
             else:
                 rows = layer(rows, layout, memory, None if cache is None else Past(cache, index))

@@ -27,7 +27,7 @@ class Pretraining(nn.Module):
     def checkpoint_activations(self) -> None:
         for module in self.modules():
             if isinstance(module, Transformer):
-                module.recomputes_layers = True
+                module.gradient_checkpointing = True
 
     def forward(self, batch: Batch, step_counts: Counts) -> dict[str, Tensor]:
         """This batch's part of each mean loss of its step, and of their weighted sum, `loss` (Eq. 12).

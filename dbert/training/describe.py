@@ -34,7 +34,7 @@ def describe_plan(plan: Plan, ranks: Ranks) -> None:
         f"Ranks: {ranks.count} on {ranks.device.type}, ZeRO-{execution.zero_stage}, {execution.precision}, "
         f"{execution.micro_batches} x {execution.micro_batch_packs} packs each a step"
     )
-    if steps_an_epoch < _FEW_STEPS_AN_EPOCH:
+    if steps_an_epoch < _FEW_STEPS_AN_EPOCH and schedule.packs_a_step > 1:
         logger.warning(f"an epoch is only {steps_an_epoch} steps; on so little data, a smaller --batch learns more")
     if schedule.packs_a_step < ranks.count:
         logger.warning(f"{ranks.count - schedule.packs_a_step} of the ranks get no pack; raise --batch, or use fewer")

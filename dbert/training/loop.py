@@ -38,7 +38,7 @@ class Loop:
                 progress = Progress(step=step, packs=self.schedule.positions(step).stop, samples=samples)
 
                 self.monitor.count(work)
-                if self._is_due(step, self.intervals.log_every):
+                if self.schedule.is_due(step, self.intervals.log_every):
                     self.monitor.log_step(step, outcome)
 
                 is_last = step == self.schedule.last_step
@@ -48,7 +48,7 @@ class Loop:
                 with self.monitor.paused():
                     if not is_saving:
                         self.saver.advance()
-                    if self.validator and self._is_due(step, self.intervals.validate_every) and not must_stop:
+                    if self.validator and self.schedule.is_due(step, self.intervals.validate_every) and not must_stop:
                         score = self.validator.validate(step, self.engine.state, self.monitor)
                     # Weights that give nothing finite must not push the last sound ones out of those that are kept.
                     is_healthy = not self.engine.state.skipped_in_a_row
@@ -58,6 +58,3 @@ class Loop:
                 yield progress
                 if must_stop:
                     return
-
-    def _is_due(self, step: int, every: int) -> bool:
-        return step % every == 0 or step == self.schedule.last_step

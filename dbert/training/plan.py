@@ -109,9 +109,11 @@ def _open_data(settings: Settings) -> tuple[Split, Split | None]:
 
 def _find_origin(settings: Settings, data: Split) -> tuple[Origin | None, WarmStart | None]:
     if checkpoints := Catalog.read(settings.out).checkpoints:
-        if settings.init:
-            logger.info("%s has checkpoints, so --init is ignored", settings.out)
-        return Origin.remembered_by(checkpoints[0].manifest), None
+        origin = Origin.remembered_by(checkpoints[0].manifest)
+        if settings.init or origin:
+            start = origin.description if origin else "random weights"
+            logger.info("%s holds a run that started from %s, so --init is ignored", settings.out, start)
+        return origin, None
     if not settings.init:
         return None, None
     warm_start = WarmStart.read(settings.init, data)

@@ -54,8 +54,7 @@ class Schedule:
         else:
             end_position = math.ceil((settings.epochs or 1) * totals.packs)
         last_step = start.step + math.ceil((end_position - start.packs) / packs_a_step)
-        warmup_steps = round(settings.warmup * last_step if settings.warmup < 1 else settings.warmup)
-        return cls(packs_a_step, last_step, warmup_steps, settings.lr, start, end_position)
+        return cls(packs_a_step, last_step, _in_steps(settings.warmup, last_step), settings.lr, start, end_position)
 
     @property
     def steps(self) -> range:
@@ -67,10 +66,17 @@ class Schedule:
         first = self.start.packs + (step - self.steps.start) * self.packs_a_step
         return range(first, min(first + self.packs_a_step, self.end_position))
 
+    def is_due(self, step: int, every: float) -> bool:
+        return step % max(1, _in_steps(every, self.last_step)) == 0 or step == self.last_step
+
     def lr(self, step: int) -> float:
         if step <= self.warmup_steps:
             return self.peak_lr * step / self.warmup_steps
         return self.peak_lr * (self.last_step - step + 1) / (self.last_step - self.warmup_steps)
+
+
+def _in_steps(share_or_steps: float, last_step: int) -> int:
+    return round(share_or_steps * last_step if share_or_steps < 1 else share_or_steps)
 
 
 @dataclass(frozen=True)
@@ -79,13 +85,13 @@ class Intervals:
 
     Args:
         log_every: Steps between log lines and TensorBoard points.
-        validate_every: Steps between validations.
+        validate_every: Steps between validations, or a share of the run (below 1).
         save_every: Steps between checkpoints.
         save_minutes: The most minutes between checkpoints.
     """
 
     log_every: int = 10
-    validate_every: int = 500
+    validate_every: float = 500
     save_every: int = 500
     save_minutes: float = 30
 

@@ -110,7 +110,10 @@ def read_settings(arguments: list[str], inherited: Mapping[str, Any] | None = No
         values[key] = value
 
     if values.init is None and recipe == "finetune":
-        raise UserError("--recipe finetune needs --init, the --out of `dbert consolidate`; or --init none, to compare")
+        raise UserError(
+            "--recipe finetune needs --init, the --out of `dbert consolidate`; "
+            "or, to compare, --init none with that model's --model.size and --model.form"
+        )
     if values.init == "":
         raise UserError("--init is empty; name a model, or say --init none")
     if values.data is None and recipe != "demo":

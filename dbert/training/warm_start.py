@@ -54,7 +54,7 @@ class WarmStart:
     @classmethod
     def read(cls, name: str, data: Split) -> Self:
         with model_folder(name) as folder:
-            kind = read_config(folder).get("model_type")
+            kind = read_config(folder)["model_type"]
             if kind not in (DialogBertConfig.model_type, "bert"):
                 raise UserError(f"it is a {kind} model, and --init takes a dbert model or a BERT")
             if Tokenizer.from_pretrained(folder, as_it_is=kind != "bert").encodes_like(data.tokenizer):

@@ -97,6 +97,7 @@ def test_the_raw_references_score_100_however_they_are_saved(data, tmp_path, cap
         (b"reply\n" + b"yes\n" * 7, "a title"),
         (b"yes\n\n" * 4, "unclear"),
         ("yes\n".encode("utf-16") * 7, "not UTF-8"),
+        (b'{"reply": "yes"}\n' * 7, "holds JSON"),
         (b"y" * 5_000_001, "line 1"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -104,6 +105,15 @@ def test_the_raw_references_score_100_however_they_are_saved(data, tmp_path, cap
 def test_replies_that_may_be_out_of_step_are_refused(data, tmp_path, capsys, content, cause):
     (tmp_path / "replies.txt").write_bytes(content)
     assert cause in refusal(capsys, "evaluate", "--data", data, "--replies", tmp_path / "replies.txt")
+
+
+def test_replies_to_the_whole_split_serve_for_its_first_packs(toy_data, tmp_path, capsys):
+    contexts = printed(capsys, "inspect", toy_data, "--split", "validation", "--contexts").splitlines()
+    (tmp_path / "replies.txt").write_text("\n".join(json.loads(context)[-1] for context in contexts))
+    flags = ["--data", toy_data, "--replies", tmp_path / "replies.txt", "--packs", 1, "--json"]
+    scores = json.loads(printed(capsys, "evaluate", *flags))
+    assert scores["samples"] < len(contexts)
+    assert scores["replies"] == scores["baselines"]["last_turn"]
 
 
 def test_data_that_the_model_would_misread_is_refused(model, toy_data, tmp_path, capsys):

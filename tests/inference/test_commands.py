@@ -36,6 +36,27 @@ def test_generate_writes_a_line_for_each_dialogue_in_order(responder, model_fold
     assert lines == responder.reply(CONTEXTS, top_k=4, seed=3)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "flags"),
+    [
+        ("prompts.txt", "tea please\n\nis it good\n", ["--format", "tabs"]),
+        ("prompts.csv", "Prompt\ntea please\nis it good\n", []),
+        ("prompts.csv", "id,context\n1,tea please\n2,is it good\n", []),
+        ("prompts.csv", "asked\ntea please\nis it good\n", ["--context_column", "asked"]),
+        ("pairs.csv", "post,response\ntea please,yes\nis it good,no\n", ["--context_column", "post"]),
+        ("prompts.jsonl", '{"prompt": "tea please"}\n{"prompt": "is it good"}\n', []),
+    ],
+)
+def test_generate_answers_prompts_that_have_no_reply(responder, model_folder, tmp_path, capsys, name, text, flags):
+    (tmp_path / name).write_text(text)
+    lines = lines_of(capsys, "generate", model_folder, tmp_path / name, *flags)
+    assert lines == responder.reply([["tea please"], ["is it good"]])
+
+
+def test_a_mistyped_folder_is_called_that(capsys):
+    assert "no such folder" in refusal(capsys, "chat", "runs/x/model")
+
+
 def test_an_empty_dialogue_keeps_its_line(responder, model_folder, tmp_path, capsys):
     (tmp_path / "contexts.jsonl").write_text('["tea"]\n[]\n["soup", "yes"]\n')
     first, last = responder.reply([["tea"], ["soup", "yes"]])

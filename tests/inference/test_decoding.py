@@ -37,6 +37,13 @@ def test_the_batch_size_changes_no_reply(responder, way):
     assert one.reply(CONTEXTS, **way) == five.reply(CONTEXTS, **way) == all_at_once.reply(CONTEXTS, **way)
 
 
+def test_beams_count_towards_the_batch(responder):
+    rows = []
+    with responder.model.decoder.tokens.register_forward_hook(lambda _, inputs, __: rows.append(len(inputs[0]))):
+        Responder(responder.model, responder.processor, batch=10).reply(CONTEXTS, num_beams=4)
+    assert max(rows) == 8
+
+
 def test_a_seed_decides_sampled_replies(responder):
     first, again, other = (responder.reply(CONTEXTS, top_k=8, seed=seed) for seed in (1, 1, 2))
     assert first == again != other
@@ -58,13 +65,13 @@ def test_first_tokens_are_drawn_as_transformers_would_draw_them(responder, way, 
 def test_a_model_that_loves_awkward_tokens_still_writes_text(way):
     responder = toy_responder()
     with torch.no_grad():
-        for token in ["[UNK]", "[MASK]", "[PAD]", "[CLS]", "[unused1]", "##", "###"]:
+        for token in ["[UNK]", "[MASK]", "[PAD]", "[CLS]", "[unused1]", "<S>", "\u2028", "##", "###"]:
             responder.model.decoder.vocabulary_bias[TOKENS.index(token)] += 20
         for token in ["##s", "##好", "你", "天", "[SEP]"]:
             responder.model.decoder.vocabulary_bias[TOKENS.index(token)] += 2
     replies = responder.reply(CONTEXTS, **way)
     assert all(replies)
-    assert not re.search(r"\[|#|[你好天] [你好天]", "\n".join(replies))
+    assert not re.search(r"[\[#<]|[你好天] [你好天]", "\n".join(replies))
 
 
 @pytest.mark.parametrize(
@@ -74,6 +81,7 @@ def test_a_model_that_loves_awkward_tokens_still_writes_text(way):
         ("你 [UNK] 好 tea please", "你好tea please"),
         ("it ' s good tea ##s . thanks ?", "it's good teas. thanks?"),
         ("##s 10 : 30 [MASK] yes", "s 10:30 yes"),
+        ("good - tea is 10 . 30", "good-tea is 10.30"),
     ],
 )
 def test_tokens_are_spelt_as_people_write(tokens, text):

@@ -53,10 +53,11 @@ def test_generate_stops_at_the_length_of_a_turn_whatever_is_asked(responder):
     assert tokens.shape[1] == LONGEST_TURN - 1
 
 
-@pytest.mark.filterwarnings("ignore:.*pin_memory")
-def test_trainer_takes_the_same_step_however_its_batch_is_split(responder, tmp_path):
-    def stepped(parts):
+@pytest.mark.filterwarnings("ignore:.*pin_memory", "ignore:.gradient_checkpointing. is deprecated")
+def test_trainer_takes_the_same_step_however_it_saves_memory(responder, tmp_path):
+    def stepped(parts, **others):
         options = {"per_device_train_batch_size": 12 // parts, "gradient_accumulation_steps": parts, "optim": "sgd"}
+        options |= others
         arguments = TrainingArguments(
             tmp_path, max_steps=1, learning_rate=0.1, max_grad_norm=0, use_cpu=True, **options
         )
@@ -66,7 +67,8 @@ def test_trainer_takes_the_same_step_however_its_batch_is_split(responder, tmp_p
 
     whole = stepped(1)
     assert whole.abs().max() > 1e-3
-    torch.testing.assert_close(stepped(3), whole)
+    torch.testing.assert_close(stepped(3, gradient_checkpointing=True), whole)
+    assert 0 < (stepped(1, label_smoothing_factor=0.1) - whole).norm() < whole.norm() / 2
 
 
 @pytest.mark.parametrize(
@@ -78,6 +80,7 @@ def test_trainer_takes_the_same_step_however_its_batch_is_split(responder, tmp_p
         ([[["tea", None]]], "a context is a list of strings"),
         ([[["tea"]], ["yes", "no"]], "1 contexts and 2 replies"),
         ([[["tea"]], [""]], "a reply is empty"),
+        ([[["tea"]], None, "pt", "max_length"], "always pads"),
     ],
 )
 def test_the_processor_names_what_is_wrong(responder, arguments, cause):

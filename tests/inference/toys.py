@@ -10,8 +10,8 @@ from dbert.data.tokenizer import SPECIAL_TOKENS, Tokenizer
 from dbert.inference.spelling import Bans
 from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN, SEP, toy_module
 
-WORDS = "tea soup rice yes no please thanks it is good hot 10 30 你 好 吗 天 气 ， . ? ' : s".split()  # noqa: SIM905
-NO_WORDS = ["[unused1]", "[unused2]", "##", "###", "##s", "##ed", "##ing", "##y", "##er", "##好", "##0", "##t"]
+WORDS = "tea soup rice yes no please thanks it is good - 10 30 你 好 吗 天 气 ， . ? ' : s".split()  # noqa: SIM905
+NO_WORDS = ["[unused1]", "<S>", "##", "###", "##s", "##ed", "##ing", "##y", "##er", "##好", "##0", "\u2028"]
 TOKENS = [*SPECIAL_TOKENS.values(), *WORDS, *NO_WORDS]
 TOKENIZER = Tokenizer(tokenizers.BertWordPieceTokenizer({t: i for i, t in enumerate(TOKENS)}).to_str().encode())
 

@@ -31,3 +31,9 @@ def test_a_run_made_longer_skips_no_pack():
 def test_the_learning_rate_rises_and_falls_linearly(warmup):
     schedule = plan(steps=6, warmup=warmup)
     assert [schedule.lr(step) for step in schedule.steps] == [0.5, 1.0, 1.0, 0.75, 0.5, 0.25]
+
+
+@pytest.mark.parametrize(("every", "steps"), [(4, [4, 8, 10]), (0.3, [3, 6, 9, 10]), (0.01, list(range(1, 11)))])
+def test_an_interval_is_in_steps_or_a_share_of_the_run(every, steps):
+    schedule = Schedule(packs_a_step=1, last_step=10, warmup_steps=0, peak_lr=1, start=Progress(), end_position=10)
+    assert [step for step in schedule.steps if schedule.is_due(step, every)] == steps

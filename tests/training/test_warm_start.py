@@ -12,8 +12,9 @@ from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.split import Split
 from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
+from dbert.model.config import ModelSettings
 from dbert.storage import Location
-from dbert.training.warm_start import WarmStart
+from dbert.training.warm_start import Origin, WarmStart
 from tests.harness import curves, dbert, the_error
 from tests.jobs import saved, train
 
@@ -63,6 +64,7 @@ def test_fine_tuning_starts_where_pretraining_ended(run, toy_data, tmp_path):
     assert "Weights that are new: none" in train(init=model, data=toy_data, out=tuned, **STILL)
     assert curves(tuned)["valid/perplexity"][1] == pytest.approx(curves(run)["valid/perplexity"][3], rel=1e-5)
     assert saved(tuned)[0].manifest.model == saved(run)[0].manifest.model | {"dropout": 0.1}
+    assert "started from a dbert model, so --init is ignored" in train(init="none", data=toy_data, out=tuned, **STILL)
 
     output = train(status=2, init=model, data=toy_data, out=tmp_path / "other", model__size="base", **STILL)
     assert "drop --model.size" in the_error(output)
@@ -99,3 +101,14 @@ def test_a_bert_without_its_head_gives_the_rest(toy_data, tokenizer, tmp_path):
     weights = WarmStart.read(str(bert), Split.open(Location(str(toy_data)), "train")).weights
     assert "bert.embeddings.word_embeddings.weight" in weights
     assert "cls.predictions.transform.dense.weight" not in weights
+
+
+def test_in_the_improved_form_each_branch_reads_from_the_layer_norm_that_it_did_in_bert(tokenizer, tmp_path):
+    bert = BertForMaskedLM.from_pretrained(toy_bert(tmp_path, tokenizer))
+    config = ModelSettings("tiny").config(**Origin.of("", bert.config).shape, vocab_size=tokenizer.vocab_size)
+    model = DialogBert(config)
+    WarmStart(Origin.of("", bert.config), dict(bert.state_dict()), is_bert=True).move_into(model)
+    theirs = [norm.weight for norm in bert.bert.modules() if isinstance(norm, torch.nn.LayerNorm)]
+    for stack in (model.utterance_encoder.transformer, model.decoder.transformer):
+        ours = [branch.norm.weight for layer in stack.layers for branch in (layer.self_attention, layer.feed_forward)]
+        torch.testing.assert_close([*ours, stack.output_norm.weight], theirs)
