@@ -62,13 +62,13 @@ def hang(loss):
 
 
 def slow_validation(seconds_a_batch):
-    plain_encode = perplexity.encode
+    plain_losses = perplexity.reply_losses
 
-    def encode(*arguments):
+    def reply_losses(*arguments):
         time.sleep(seconds_a_batch / 2)  # once with the right contexts, and once with wrong ones
-        return plain_encode(*arguments)
+        return plain_losses(*arguments)
 
-    perplexity.encode = encode
+    perplexity.reply_losses = reply_losses
 
 
 def exhaust_memory(loss):

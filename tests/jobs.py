@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 
 from dbert import cli
 from dbert.checkpoint.catalog import Catalog
+from dbert.model import config
 from dbert.storage import Location
 from tests.harness import as_arguments, free_port, wait_for
 
@@ -20,16 +21,19 @@ _FORKS.set_forkserver_preload(["dbert.training.run", "tests.jobs", "deepspeed.ru
 
 
 class Job(AbstractContextManager):
-    """`fault` is called in each rank before the trainer starts. On leaving, the ranks are killed."""
+    """`fault` is called in each rank before the trainer starts. On leaving, the ranks are killed.
 
-    def __init__(self, ranks=1, fault=None, env=None, **flags):
+    `narrow` makes the tiny model a quarter as wide, for tests of bf16 and fp16, which many CPUs only emulate.
+    """
+
+    def __init__(self, ranks=1, fault=None, env=None, narrow=False, **flags):
         self._log = tempfile.NamedTemporaryFile("r", errors="replace")  # noqa: SIM115
         shared = {**os.environ, "WORLD_SIZE": ranks, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
         self.ranks = []
         for rank in range(ranks):
             variables = shared | {"RANK": rank, "LOCAL_RANK": rank} | (env or {})
             self.ranks.append(
-                _FORKS.Process(target=_rank, args=(as_arguments(flags), variables, self._log.name, fault))
+                _FORKS.Process(target=_rank, args=(as_arguments(flags), variables, self._log.name, fault, narrow))
             )
             self.ranks[-1].start()
 
@@ -81,11 +85,13 @@ def saved_steps(run):
     return sorted(checkpoint.manifest.progress.step for checkpoint in saved(run))
 
 
-def _rank(arguments, variables, log, fault):
+def _rank(arguments, variables, log, fault, narrow):
     os.environ.clear()
     os.environ |= {name: str(value) for name, value in variables.items()}
     for stream in (1, 2):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
+    if narrow:
+        config._SIZES["tiny"] |= {"hidden_size": 32, "intermediate_size": 64}
     if fault:
         fault()
     cli.main(["train", *arguments])

@@ -239,7 +239,7 @@ def test_another_tokenizer_is_refused(data, source, tmp_path, tokenizer_folder, 
     Tokenizer.of_whole_words(["other words"]).for_transformers().save_pretrained(tmp_path / "other")
     command = ["prepare", source, "--split", "test", "--out", data, "--tokenizer"]
     assert "another tokenizer" in refusal(capsys, *command, tmp_path / "other")
-    assert "--tokenizer" in refusal(capsys, *command, data)
+    assert f"the tokenizer {data} has no vocabulary" in refusal(capsys, *command, data)
     dbert(*command, tokenizer_folder)
 
 

@@ -39,6 +39,7 @@ CONFIGS = [
 @pytest.mark.parametrize(("name", "changes"), CONFIGS)
 def test_every_config_trains_saves_and_resumes(toy_data, tmp_path, name, changes):
     flags = RUN | {"data": toy_data, "ds_config": ds_config(tmp_path, name, **changes), "steps": 5, "batch": 240}
+    flags |= {"narrow": True, "lr": 5e-3}
     if name == "zero2_fp16":  # its first steps search for the loss scale
         flags |= {"steps": 8, "batch": 160}
     output = train(2, fault=allow_fp16, out=tmp_path / "unbroken", **flags)

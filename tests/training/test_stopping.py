@@ -83,7 +83,7 @@ def test_out_of_memory_names_the_settings_to_change(toy_data, tmp_path):
 def test_a_step_that_is_not_finite_on_one_rank_is_skipped_on_all(toy_data, tmp_path, config, bf16, change):
     config = ds_config(tmp_path, config, bf16={"enabled": bf16}, train_micro_batch_size_per_gpu=80)
     flags = {"data": toy_data, "ds_config": config, "steps": 5, "batch": 320, "log_every": 1, "validate_every": 1}
-    output = train(2, fault=partial(faults.at_steps, [1, 3], 1, change), out=tmp_path, warmup=1, **flags)
+    output = train(2, fault=partial(faults.at_steps, [1, 3], 1, change), out=tmp_path, warmup=1, narrow=True, **flags)
     assert "step 3 is not finite, and was skipped" in output
     logged, counts = curves(tmp_path), saved(tmp_path)[0].manifest.optimizer
     assert list(logged["train/skipped_steps"].values()) == [1, 1, 2, 2, 2]
@@ -106,7 +106,7 @@ def test_a_streak_of_such_steps_stops_the_run_and_keeps_the_sound_checkpoints(to
 def test_fp16s_search_for_its_scale_is_no_streak(toy_data, tmp_path):
     config = ds_config(tmp_path, "zero2_fp16", fp16={"enabled": True, "initial_scale_power": 24, "hysteresis": 1})
     flags = {"data": toy_data, "ds_config": config, "steps": 12, "max_skipped_steps": 2}
-    train(fault=faults.allow_fp16, out=tmp_path, **flags)
+    train(fault=faults.allow_fp16, out=tmp_path, narrow=True, **flags)
     counts = saved(tmp_path)[0].manifest.optimizer
     assert 2 < counts.skipped_steps < 12
     assert counts.loss_scaler["cur_scale"] == 2 ** (24 - counts.skipped_steps)
