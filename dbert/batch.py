@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dbert.indices import offsets_of, positions_in
+from dbert.indices import mask_of, offsets_of, positions_in
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Ragged(Tensors):
 
     @classmethod
     def of(cls, lengths: np.ndarray) -> Self:
-        mask = np.arange(lengths.max()) < lengths[:, None]
+        mask = mask_of(lengths)
         slots = np.flatnonzero(mask)
         rows = np.full(mask.size, -1)
         rows[slots] = np.arange(len(slots))

@@ -16,6 +16,11 @@ def positions_in(lengths: np.ndarray) -> np.ndarray:
     return np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
 
 
+def mask_of(lengths: np.ndarray) -> np.ndarray:
+    """[2, 1] -> [[True, True], [True, False]]"""
+    return np.arange(lengths.max()) < lengths[:, None]
+
+
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """[5, 9], [2, 3] -> [5, 6, 9, 10, 11]"""
     return np.repeat(starts, lengths) + positions_in(lengths)

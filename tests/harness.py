@@ -31,6 +31,12 @@ def prepared(dialogues, out, tokenizer, **settings):
     return prepare(map(Dialogue, dialogues), out, tokenizer, PrepareSettings(**settings))
 
 
+def printed(capsys, *arguments):
+    capsys.readouterr()
+    dbert(*arguments)
+    return capsys.readouterr().out
+
+
 def refusal(capsys, *arguments):
     """The line that a command ends in."""
     capsys.readouterr()

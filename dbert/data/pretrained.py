@@ -13,10 +13,10 @@ def tokenizer_and_limits(name: str) -> tuple[Tokenizer, dict[str, int]]:
     from transformers import PreTrainedConfig
 
     with on_disk(name, (".json", ".txt")) as folder, quiet_transformers():
-        tokenizer = Tokenizer.from_pretrained(folder)  # first, for its words on a wrong name
+        tokenizer = Tokenizer.from_pretrained(folder, as_it_is=True)  # first, for its words on a wrong name
         config, _ = PreTrainedConfig.get_config_dict(folder)
-        limits = {limit: config[limit] for limit in Limits.model_fields if limit in config}
-        return Tokenizer.from_pretrained(folder, as_it_is=True) if limits else tokenizer, limits
+    limits = {limit: config[limit] for limit in Limits.model_fields if limit in config}
+    return (tokenizer if limits else tokenizer.with_added_rules()), limits
 
 
 @contextmanager

@@ -63,8 +63,8 @@ class Tokenizer:
             raise UserError(f"the tokenizer {name_or_folder} lacks {', '.join(missing)}; use a BERT-style tokenizer")
         if len(vocabulary) == len(SPECIAL_TOKENS):
             raise no_vocabulary
-        backend = pretrained.backend_tokenizer
-        return cls((backend if as_it_is else fitted(backend)).to_str().encode())
+        tokenizer = cls(pretrained.backend_tokenizer.to_str().encode())
+        return tokenizer if as_it_is else tokenizer.with_added_rules()
 
     @classmethod
     def of_whole_words(cls, texts: Iterable[str]) -> Self:
@@ -73,6 +73,9 @@ class Tokenizer:
         words = sorted({word for text in set(texts) for word, _ in splitter.pre_tokenize_str(text.lower())})
         vocabulary = {token: index for index, token in enumerate([*SPECIAL_TOKENS.values(), *words])}
         return cls(tokenizers.BertWordPieceTokenizer(vocabulary).to_str().encode())
+
+    def with_added_rules(self) -> Self:
+        return type(self)(fitted(tokenizers.Tokenizer.from_buffer(self.definition)).to_str().encode())
 
     def encode(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The ids end to end, without `[CLS]` and `[SEP]`, and how many each text has."""

@@ -82,13 +82,14 @@ class Answers:
 def evaluate(exam: Exam, train: Split | None, answers: Answers | None, replies: list[str] | None) -> dict[str, Any]:
     """What `--json` prints. `replies` are another system's."""
     references = [sample.reply for sample in exam.samples]
+    in_chinese = is_chinese(references)
     baselines = {
         "commonest_reply": [commonest_reply(train or exam.split)] * len(references),
         "last_turn": [sample.context[-1] for sample in exam.samples],
     }
 
     def scores_on(chosen: np.ndarray) -> dict[str, Any]:
-        text = TextScorer(list(compress(references, chosen)), is_chinese(references))
+        text = TextScorer(list(compress(references, chosen)), in_chinese)
         return {
             "samples": int(chosen.sum()),
             **(answers.scores(chosen, text) if answers else {}),

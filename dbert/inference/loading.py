@@ -45,7 +45,7 @@ def read_config(folder: str) -> dict[str, Any]:
     return config
 
 
-def read_weights(kind: type[Model], folder: str, **options: Any) -> tuple[Model, set[str]]:
+def read_weights(kind: type[Model], folder: str) -> tuple[Model, set[str]]:
     """The model in fp32, and the names of the weights that the folder lacks. Pickles are never opened."""
     loaded: Any = kind.from_pretrained(
         folder,
@@ -53,7 +53,6 @@ def read_weights(kind: type[Model], folder: str, **options: Any) -> tuple[Model,
         use_safetensors=True,
         output_loading_info=True,
         ignore_mismatched_sizes=True,
-        **options,
     )
     model, report = loaded
     return model, {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}

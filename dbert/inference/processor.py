@@ -10,7 +10,7 @@ from transformers import BatchFeature, ProcessorMixin
 
 from dbert.data.pack import Flag, Limits, Pack, frame_turns
 from dbert.data.tokenizer import Tokenizer
-from dbert.indices import lengths_of
+from dbert.indices import lengths_of, mask_of
 from dbert.inference.spelling import spelt
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL, shifted
@@ -49,9 +49,9 @@ class DialogBertProcessor(ProcessorMixin):
         if not seen:
             raise ValueError("there are no contexts")
         turns = self.frame([turn for context in seen for turn in context])
-        is_turn = _starts_of_rows(lengths_of(seen))
+        is_turn = mask_of(lengths_of(seen))
         mask = np.zeros((*is_turn.shape, turns.turn_lengths.max()), dtype=bool)
-        mask[is_turn] = _starts_of_rows(turns.turn_lengths)
+        mask[is_turn] = mask_of(turns.turn_lengths)
         input_ids = np.full(mask.shape, self.wordpiece.pad_id)
         input_ids[mask] = turns.tokens
         arrays = {"input_ids": input_ids, "attention_mask": mask.astype(np.int64)}
@@ -98,7 +98,7 @@ class DialogBertProcessor(ProcessorMixin):
         if not all(map(str.strip, replies)):
             raise ValueError("a reply is empty")
         turns = self.frame([reply.strip() for reply in replies])
-        is_token = _starts_of_rows(turns.turn_lengths)
+        is_token = mask_of(turns.turn_lengths)
         labels = np.full(is_token.shape, IGNORED_LABEL)
         labels[is_token] = turns.tokens
         labels[turns.has(Flag.CUT), turns.turn_lengths[turns.has(Flag.CUT)] - 1] = IGNORED_LABEL
@@ -107,8 +107,3 @@ class DialogBertProcessor(ProcessorMixin):
 
 def is_one_context(contexts: Sequence[Turns] | Turns) -> bool:
     return isinstance(contexts, str) or (len(contexts) > 0 and isinstance(contexts[0], str))
-
-
-def _starts_of_rows(lengths: np.ndarray) -> np.ndarray:
-    """[2, 1] -> [[True, True], [True, False]]"""
-    return np.arange(lengths.max()) < lengths[:, None]

@@ -12,13 +12,14 @@ import torch.nn.functional as F
 
 from dbert.batch import Ragged, as_index
 from dbert.data.tokenizer import Tokenizer
-from dbert.errors import UserError
+from dbert.errors import UserError, require_positive
+from dbert.indices import lengths_of, mask_of
 from dbert.inference.decoding import Decoding, decode
 from dbert.inference.loading import model_folder, read_config, read_weights, refuse_missing
 from dbert.inference.processor import DialogBertProcessor, Turns, is_one_context
 from dbert.inference.spelling import Bans
 from dbert.model.config import DialogBertConfig
-from dbert.model.dialogbert import IGNORED_LABEL, DialogBert
+from dbert.model.dialogbert import IGNORED_LABEL, DialogBert, shifted
 from dbert.model.encoders import Encoding
 from dbert.model.layout import Packed
 
@@ -34,8 +35,7 @@ class Responder:
     """
 
     def __init__(self, model: DialogBert, processor: DialogBertProcessor, batch: int = BATCH) -> None:
-        if batch < 1:
-            raise UserError(f"--batch must be above 0, and is {batch}")
+        require_positive(batch=batch)
         self.model, self.processor, self.batch = model, processor, batch
         self._bans = Bans.of(processor.wordpiece)
 
@@ -74,7 +74,8 @@ class Responder:
             for replies in _batches(candidates, self.batch):
                 labels = torch.from_numpy(self.processor.labels(replies)).to(self.model.device)
                 repeated = Encoding(**{name: part[[0] * len(replies)] for name, part in encoding.items()})
-                logits = self.model(encoder_outputs=repeated, labels=labels).logits
+                inputs = shifted(labels, self.model.config.decoder_start_token_id)
+                logits = self.model(encoder_outputs=repeated, decoder_input_ids=inputs).logits
                 losses = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="none")
                 scores += (-losses.view_as(labels).sum(1) / (labels != IGNORED_LABEL).sum(1)).tolist()
         return scores
@@ -115,10 +116,7 @@ class Responder:
         turns, device = self.processor.frame(list(numbers)), self.model.device
         layout = Packed(Ragged.of(turns.turn_lengths).to(device))
         vectors = self.model.utterance_encoder(as_index(turns.tokens).to(device), layout)
-        lengths = torch.tensor([len(context) for context in seen], device=device)
-        return self.model.encode_vectors(
-            vectors[rows], torch.arange(max(map(len, seen)), device=device) < lengths[:, None]
-        )
+        return self.model.encode_vectors(vectors[rows], torch.from_numpy(mask_of(lengths_of(seen))).to(device))
 
     @contextmanager
     def _inferring(self) -> Iterator[None]:

@@ -6,6 +6,7 @@ Never through the engine: at ZeRO-3 each forward pass is a collective, and ranks
 import math
 from collections.abc import Callable
 from dataclasses import astuple
+from functools import cached_property
 from itertools import islice
 
 from dbert.checkpoint.format import Score
@@ -52,6 +53,9 @@ class Validator:
         monitor.log_score(step, score)
         if self._samples:
             contexts = [dialogue[:-1][-self._model.context_turns :] for dialogue in self._samples]
-            responder = Responder(model, DialogBertProcessor.of(self._split.tokenizer, self._model))
-            monitor.log_replies(step, contexts, responder.reply(contexts))
+            monitor.log_replies(step, contexts, Responder(model, self._processor).reply(contexts))
         return score if math.isfinite(score.perplexity + (score.context_gain or 0)) else None
+
+    @cached_property
+    def _processor(self) -> DialogBertProcessor:
+        return DialogBertProcessor.of(self._split.tokenizer, self._model)

@@ -1,6 +1,7 @@
 """`--init`: a run's first weights, from a dbert model or a BERT."""
 
 import logging
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -83,12 +84,12 @@ class WarmStart:
 
     def describe(self, model: DialogBert) -> None:
         """The model may be on the meta device."""
-        offered, taken, left = self._weights_for(model.config), dict[str, int](), dict[str, int]()
+        offered, taken, left = self._weights_for(model.config), Counter[str](), Counter[str]()
         for name, parameter in model.named_parameters():
             part = "decoder's cross-attention" if "cross_attention" in name else name.partition(".")[0]
             count = offered[name][: len(parameter)].numel() if name in offered else 0
-            taken[part] = taken.get(part, 0) + count
-            left[part] = left.get(part, 0) + parameter.numel() - count
+            taken[part] += count
+            left[part] += parameter.numel() - count
         for heading, counts in (
             (f"Weights taken from {self.origin.description}", taken),
             ("Weights that are new", left),

@@ -9,7 +9,7 @@ from dbert.data.split import Split
 from dbert.evaluation.ordering import Ordering
 from dbert.evaluation.text import TextScorer
 from dbert.storage import Location
-from tests.harness import dbert, prepared, refusal
+from tests.harness import dbert, prepared, printed, refusal
 from tests.inference.toys import TOKENIZER, toy_responder
 from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN
 
@@ -36,12 +36,6 @@ def model(tmp_path_factory):
     responder.model.save_pretrained(folder)
     responder.processor.save_pretrained(folder)
     return folder
-
-
-def printed(capsys, *arguments):
-    capsys.readouterr()
-    dbert(*arguments)
-    return capsys.readouterr().out
 
 
 def references(capsys, data):

@@ -10,7 +10,7 @@ import safetensors.torch
 
 from dbert.data.tokenizer import Tokenizer
 from dbert.storage import Location
-from tests.harness import dbert, refusal
+from tests.harness import dbert, printed, refusal
 from tests.inference.toys import random_contexts
 
 CONTEXTS = [turns for turns in random_contexts(40) if not any(":" in turn for turn in turns)]  # no speakers' labels
@@ -24,9 +24,7 @@ LAYOUTS = {
 
 
 def lines_of(capsys, *arguments):
-    capsys.readouterr()
-    dbert(*arguments)
-    return capsys.readouterr().out.splitlines()
+    return printed(capsys, *arguments).splitlines()
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
