@@ -19,6 +19,7 @@ from dbert.data.prepare import PrepareSettings, prepare
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def dbert(*arguments):

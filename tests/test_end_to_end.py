@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 from transformers import AutoTokenizer
 
-from tests.harness import BIN, ROOT, dbert, deepspeed, finish, free_port, serving, wait_for
+from tests.harness import BIN, ROOT, dbert, deepspeed, finish, free_port, printed, serving, wait_for
 from tests.jobs import train
 
 TAGS = """
@@ -29,8 +29,7 @@ def test_weibo_goes_from_a_file_through_s3_and_two_ranks_to_a_model(corpora, buc
     data, run, source = f"{bucket}/weibo", f"{bucket}/run", corpora / "weibo/train_1w.txt.gz"
     dbert("prepare", source, "--tokenizer", "bert-base-chinese", "--holdout", 200, "--out", data)
     assert "10,000 dialogues, 40,894 turns" in capsys.readouterr().out
-    dbert("inspect", data, "--json")
-    splits = json.loads(capsys.readouterr().out)["splits"]
+    splits = json.loads(printed(capsys, "inspect", data, "--json"))["splits"]
     counts = [sum(split[name] for split in splits.values()) for name in ("dialogues", "turns", "samples")]
     assert (counts, splits["validation"]["dialogues"]) == ([10_000, 40_894, 30_894], 200)
 
@@ -50,9 +49,7 @@ def test_weibo_goes_from_a_file_through_s3_and_two_ranks_to_a_model(corpora, buc
     assert seen["valid/perplexity"][8] < seen["valid/perplexity"][4] < 21_128
 
     dbert("consolidate", run, "--out", tmp_path)
-    capsys.readouterr()
-    dbert("evaluate", tmp_path, "--data", data, "--json")
-    scores = json.loads(capsys.readouterr().out)
+    scores = json.loads(printed(capsys, "evaluate", tmp_path, "--data", data, "--json"))
     assert scores["perplexity"] == pytest.approx(seen["valid/perplexity"][8], rel=1e-5)
     assert scores["context_gain"] == pytest.approx(seen["valid/context_gain"][8], abs=1e-5)
     assert "tok:zh" in scores["bleu_signature"]

@@ -6,9 +6,7 @@ import pytest
 
 from dbert.recipes import RECIPES
 from dbert.training.settings import training_parser
-from tests.harness import ROOT
-
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+from tests.harness import PAGES, ROOT
 
 
 def anchors(page):

@@ -11,7 +11,7 @@ import pytest
 
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.ops.build import BuildError, find_nvcc
-from tests.harness import ROOT, curves, dbert, finish, free_port
+from tests.harness import PAGES, ROOT, curves, finish, free_port, printed
 
 WHEEL_BIN = ROOT / ".venv-wheel/bin"
 
@@ -55,17 +55,16 @@ def test_the_demo_learns_replies_that_need_the_context(home, demo):
 
 
 def test_the_demos_model_knows_the_order_of_turns(home, demo, capsys):
-    dbert("evaluate", home / "model", "--data", home / "data", "--json")
-    assert json.loads(capsys.readouterr().out)["ordering_accuracy"] > 0.95
+    scores = json.loads(printed(capsys, "evaluate", home / "model", "--data", home / "data", "--json"))
+    assert scores["ordering_accuracy"] > 0.95
 
 
 def test_every_python_example_prints_what_its_comment_says(home, demo):
-    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    script = "\n".join(example for page in pages for example in examples(page, "python"))
+    script = "\n".join(example for page in PAGES for example in examples(page, "python"))
     promised = re.findall(r"^print\(.*\)  # (.*)", script, re.MULTILINE)
-    printed = iter(run(home, "python", "-c", script, TQDM_DISABLE="1").splitlines())
+    output = iter(run(home, "python", "-c", script, TQDM_DISABLE="1").splitlines())
     assert promised
-    assert [line for line in promised if line not in printed] == []  # in order
+    assert [line for line in promised if line not in output] == []  # in order
 
 
 def test_a_csv_becomes_a_model_that_chats_and_only_training_imports_deepspeed(home, demo):

@@ -15,7 +15,7 @@ from dbert.data.split import Split
 from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
 from dbert.storage import Location
-from tests.harness import dbert, files_in, prepared, refusal
+from tests.harness import dbert, files_in, prepared, printed, refusal
 
 DIALOGUES = [*synthetic_dialogues(700), ["hello ada", "hello ben"] * 150]  # the last one spans three packs
 
@@ -36,20 +36,18 @@ def data(tmp_path, source, tokenizer_folder):
     return tmp_path / "data"
 
 
-def printed(capsys, *arguments):
-    capsys.readouterr()
-    dbert("inspect", *arguments)
-    return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+def inspected(capsys, *arguments):
+    return [json.loads(line) for line in printed(capsys, "inspect", *arguments).splitlines()]
 
 
 def test_every_dialogue_comes_back_once_and_shuffled(folder, source, tokenizer_folder, capsys):
     dbert("prepare", source, "--tokenizer", tokenizer_folder, "--holdout", 30, "--out", folder.url)
-    train = printed(capsys, folder.url, "--dialogues")
-    held_out = printed(capsys, folder.url, "--dialogues", "--split", "DEV")
+    train = inspected(capsys, folder.url, "--dialogues")
+    held_out = inspected(capsys, folder.url, "--dialogues", "--split", "DEV")
     assert Counter(map(tuple, train + held_out)) == Counter(map(tuple, DIALOGUES))
     assert held_out not in (DIALOGUES[:30], DIALOGUES[-30:])
 
-    [report] = printed(capsys, folder.url, "--json")
+    [report] = inspected(capsys, folder.url, "--json")
     turns = [turn for dialogue in train for turn in dialogue]
     assert report["splits"].keys() == {"train", "validation"}
     assert report["splits"]["train"] == {
@@ -80,14 +78,14 @@ def test_the_same_input_gives_the_same_bytes_and_the_same_command_changes_nothin
 def test_a_later_split_uses_the_stored_tokenizer_keeps_its_raw_text_and_leaves_train_alone(data, tmp_path, capsys):
     before = files_in(data / "train")
     dbert("prepare", write(tmp_path / "more.jsonl", [["Hello,  Ada!", "再见"]]), "--split", "test", "--out", data)
-    assert printed(capsys, data, "--dialogues", "--split", "test") == [["Hello,  Ada!", "再见"]]
+    assert inspected(capsys, data, "--dialogues", "--split", "test") == [["Hello,  Ada!", "再见"]]
     assert [file.name for file in data.glob("test/tok*")] == [file.name for file in data.glob("train/tok*")]
     assert files_in(data / "train") == before
 
 
 def test_overwrite_replaces_a_split_and_clears_its_old_shards(data, tmp_path, capsys):
     dbert("prepare", write(tmp_path / "new.jsonl", DIALOGUES[:1]), "--overwrite", "--out", data)
-    assert printed(capsys, data, "--dialogues") == DIALOGUES[:1]
+    assert inspected(capsys, data, "--dialogues") == DIALOGUES[:1]
     assert len(list(data.glob("train/*.tar"))) == 1
 
 
@@ -133,7 +131,7 @@ def test_held_out_dialogues_cannot_return_to_train(data, source, tmp_path, capsy
     dbert("prepare", other, "--split", "test", "--out", data)
     dbert("prepare", other, "--split", "validation", "--overwrite", "--out", data)
     dbert("prepare", source, "--out", data)
-    assert len(printed(capsys, data, "--dialogues")) == 701
+    assert len(inspected(capsys, data, "--dialogues")) == 701
 
 
 def test_a_write_that_fails_before_the_manifests_leaves_every_old_split_as_it_was(tmp_path, tokenizer, monkeypatch):
@@ -189,7 +187,7 @@ def test_overwrite_repairs_cut_manifests_one_by_one_and_clears_what_they_listed(
     dbert(*command, "--overwrite", "--tokenizer", tokenizer_folder)
     assert "test/manifest.json is damaged" in capsys.readouterr().err
     dbert(*command, "--overwrite", "--split", "test")
-    assert printed(capsys, data, "--dialogues") == DIALOGUES[:1]
+    assert inspected(capsys, data, "--dialogues") == DIALOGUES[:1]
     assert len(list(data.glob("*/*.tar"))) == 2
     assert (data / "train/notes.txt").read_text() == "mine"
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.harness import curves, dbert, refusal, the_error
+from tests.harness import curves, dbert, printed, refusal, the_error
 from tests.jobs import saved, saved_steps, train
 from tests.training.conftest import SHORT, make_best
 
@@ -49,8 +49,7 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_is_used(run, toy_da
     sound, losses = saved(run)[0].manifest, curves(run)["train/loss"]
     damage(file, how)
     if how != "altered":
-        dbert("inspect", run, "--json")
-        status = json.loads(capsys.readouterr().out)
+        status = json.loads(printed(capsys, "inspect", run, "--json"))
         assert (status["finished"], status["best"]["step"], str(file) in status["damaged"][0]) == (False, 2, True)
     dbert("consolidate", run, "--out", run / "model")
     for output in (capsys.readouterr().err, train(data=toy_data, out=run, **SHORT)):

@@ -8,14 +8,13 @@ import torch
 from benchmarks import decoding
 from dbert import Responder
 from dbert.storage import Location
-from tests.harness import curves, dbert, files_in, refusal
+from tests.harness import curves, dbert, files_in, printed, refusal
 from tests.training.conftest import make_best
 
 
 def test_the_model_has_the_scores_that_the_run_logged(run, toy_data, capsys):
     dbert("consolidate", run, "--out", run / "model", "--step", 2)
-    dbert("evaluate", run / "model", "--data", toy_data, "--json")
-    scores, logged = json.loads(capsys.readouterr().out), curves(run)
+    scores, logged = json.loads(printed(capsys, "evaluate", run / "model", "--data", toy_data, "--json")), curves(run)
     assert scores["perplexity"] == pytest.approx(logged["valid/perplexity"][2], rel=1e-6)
     assert scores["context_gain"] == pytest.approx(logged["valid/context_gain"][2], abs=1e-6)
 

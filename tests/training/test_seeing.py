@@ -14,7 +14,7 @@ from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.events import EventLog
 from dbert.storage import Location
 from tests.faults import stop_at
-from tests.harness import curves, dbert, refusal
+from tests.harness import curves, printed, refusal
 from tests.jobs import train
 
 
@@ -42,8 +42,7 @@ def test_replies_are_never_rendered_as_markup(tmp_path):
 
 def test_inspect_tells_where_a_run_stands(toy_data, folder, capsys):
     def inspect(*flags):
-        dbert("inspect", folder.url, *flags)
-        return capsys.readouterr().out
+        return printed(capsys, "inspect", folder.url, *flags)
 
     flags = {"data": toy_data, "out": folder.url, "steps": 6, "log_every": 1, "validate_every": 2, "warmup": 1}
     train(2, os.EX_TEMPFAIL, fault=partial(stop_at, 3), env={"SLURM_JOB_ID": 77}, **flags)
@@ -63,8 +62,7 @@ def test_inspect_points_from_a_split_to_its_data_set(toy_data, capsys):
 
 
 def test_the_doctor_tries_storage_and_fails_only_for_what_training_needs(bucket, capsys):
-    dbert("doctor", f"{bucket}/run")
-    verdicts = dict(line.split()[:2] for line in capsys.readouterr().out.splitlines())
+    verdicts = dict(line.split()[:2] for line in printed(capsys, "doctor", f"{bucket}/run").splitlines())
     assert list(verdicts) == ["versions", "GPUs", "nvcc", "kernels", "apex", "storage"]
     assert (verdicts["versions"], verdicts["storage"]) == ("ok", "ok")
     assert Location(bucket).children() == []
