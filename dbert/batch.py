@@ -4,6 +4,7 @@ Tokens lie end to end with no padding, and each turn is encoded once; a context 
 vectors. Every index is built on the host, so the model never waits on the device to learn a shape.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -11,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dbert.indices import mask_of, offsets_of, positions_in
+from dbert.blocks import aligned, block_width, choose_blocks, rounded_up
+from dbert.indices import offsets_of, positions_in, ranges
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,17 @@ class Tensors:
     """A tree of tensors that moves as one."""
 
     def to(self, device: torch.device) -> Self:
+        """From pinned memory to a GPU, the host does not wait for the copy."""
+        return self._map(lambda tensor: tensor.to(device, non_blocking=tensor.is_cpu))
+
+    def pin_memory(self) -> Self:
+        return self._map(Tensor.pin_memory)
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        moved = {name: value.to(device) for name, value in values.items() if isinstance(value, Tensor | Tensors)}
-        return replace(self, **moved)
+        leaves = {name: change(value) for name, value in values.items() if isinstance(value, Tensor)}
+        branches = {name: value._map(change) for name, value in values.items() if isinstance(value, Tensors)}
+        return replace(self, **leaves, **branches)
 
 
 @dataclass(frozen=True)
@@ -41,29 +51,56 @@ class RowMap(Tensors):
 
 
 @dataclass(frozen=True)
-class Ragged(Tensors):
-    """Sequences of unequal length whose rows lie end to end, and the way to padded blocks and back."""
+class Blocks(Tensors):
+    """Sequences in blocks of equal width, with padding at the end of each, and the way there and back."""
 
-    to_blocks: RowMap  # [rows] -> [sequences * longest]
-    to_rows: RowMap  # [sequences * longest] -> [rows]
-    mask: Tensor  # [sequences, longest] bool: true where a block holds a row
+    from_rows: RowMap  # [rows] -> [blocks * width]
+    to_rows: RowMap  # [blocks * width] -> [rows]
+    owners: Tensor  # [blocks, width] int64: the sequence that a row belongs to, or -1 on padding
+
+    @classmethod
+    def of(cls, lengths: np.ndarray, chosen: np.ndarray, shape: tuple[int, int]) -> Self:
+        """`chosen` is each sequence's block."""
+        order = np.argsort(chosen, kind="stable")
+        rows_before_block = offsets_of(np.bincount(chosen, lengths).astype(np.int64))[chosen[order]]
+        starts = np.empty_like(lengths)
+        starts[order] = chosen[order] * shape[1] + offsets_of(lengths[order])[:-1] - rows_before_block
+        slots = ranges(starts, lengths)
+        rows, owners = np.full((2, shape[0] * shape[1]), -1)
+        rows[slots], owners[slots] = np.arange(len(slots)), np.repeat(np.arange(len(lengths)), lengths)
+        return cls(RowMap.of(rows, len(slots)), RowMap.of(slots, len(rows)), as_index(owners).view(shape))
+
+    @classmethod
+    def one_each(cls, lengths: np.ndarray) -> Self:
+        return cls.of(lengths, np.arange(len(lengths)), (len(lengths), int(lengths.max())))
+
+    @classmethod
+    def shared(cls, lengths: np.ndarray) -> Self:
+        chosen = choose_blocks(lengths, width := block_width(lengths))
+        return cls.of(lengths, chosen, (rounded_up(int(chosen.max()) + 1), width))
+
+    def beside(self, lengths: np.ndarray) -> Self:
+        """For a partner of each of these sequences, in the block of the same number."""
+        owners = self.owners.numpy()
+        chosen = np.empty_like(lengths)
+        chosen[owners[owners >= 0]] = np.nonzero(owners >= 0)[0]
+        return self.of(lengths, chosen, (len(owners), aligned(int(np.bincount(chosen, lengths).max()))))
+
+
+@dataclass(frozen=True)
+class Ragged(Tensors):
+    """Sequences of unequal length whose rows lie end to end."""
+
+    shared: Blocks  # nearly full, for the layers
+    one_each: Blocks  # for sums over each sequence
     positions: Tensor  # [rows]: counted from the start of the row's sequence
     positions_from_end: Tensor  # [rows]
 
     @classmethod
     def of(cls, lengths: np.ndarray) -> Self:
-        mask = mask_of(lengths)
-        slots = np.flatnonzero(mask)
-        rows = np.full(mask.size, -1)
-        rows[slots] = np.arange(len(slots))
         positions = positions_in(lengths)
-        return cls(
-            to_blocks=RowMap.of(rows, len(slots)),
-            to_rows=RowMap.of(slots, mask.size),
-            mask=torch.from_numpy(mask),
-            positions=as_index(positions),
-            positions_from_end=as_index(np.repeat(lengths, lengths) - 1 - positions),
-        )
+        from_end = np.repeat(lengths, lengths) - 1 - positions
+        return cls(Blocks.shared(lengths), Blocks.one_each(lengths), as_index(positions), as_index(from_end))
 
 
 @dataclass(frozen=True)
@@ -73,7 +110,7 @@ class MaskedView(Tensors):
     rows: Tensor  # [masked contexts]: the context row that stands in for the hidden turn
     turns: Tensor  # [masked contexts]: the hidden turn
     packs: Tensor  # [masked contexts]: the pack that it comes from
-    turns_by_pack: Ragged  # the context turns, a sequence for each pack
+    turns_by_pack: Blocks  # the context turns, a block for each pack
 
 
 @dataclass(frozen=True)
@@ -99,7 +136,7 @@ class Batch(Tensors):
     turns: Ragged
     windows: RowMap  # turn vectors -> context rows: the clean view, then the masked one, then the shuffled one
     views: Ragged  # all of those contexts
-    contexts: Ragged  # the clean view alone, a context for each reply
+    contexts: Blocks  # the clean view alone, each context beside its reply
     reply_inputs: Tensor  # [reply tokens]
     reply_targets: Tensor  # [reply tokens]
     replies: Ragged

@@ -9,7 +9,7 @@ from tests.harness import BIN, ROOT, finish
 PACKAGE = ROOT / "dbert"
 # A part imports only those before it.
 LAYERS = """
-    bundled errors arguments patience scratch storage manifest indices batch corpus data ops model inference
+    bundled errors arguments patience scratch storage manifest indices blocks batch corpus data ops model inference
     checkpoint evaluation recipes training commands cli train
 """
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dbert.batch import Batch, Counts, MaskedView, Ragged, RowMap, ShuffledView, as_index
+from dbert.batch import Batch, Blocks, Counts, MaskedView, Ragged, RowMap, ShuffledView, as_index
 from dbert.data.corruption import MASK_TURN, Corruption
 from dbert.data.samples import Samples
 from dbert.indices import offsets_of, ranges
@@ -43,7 +43,7 @@ def collate(samples: Samples, views: Views | None = None) -> Batch:
             rows=as_index(samples.context_lengths.sum() + hidden_rows),
             turns=as_index(vector_of(shown[hidden_rows])),
             packs=as_index(samples.packs[samples.is_long]),
-            turns_by_pack=Ragged.of(np.bincount(samples.turn_packs[encoded])),
+            turns_by_pack=Blocks.one_each(np.bincount(samples.turn_packs[encoded])),
         )
         shown[hidden_rows] = views.corruption.stand_ins
         view_turns.append(shown)
@@ -58,15 +58,16 @@ def collate(samples: Samples, views: Views | None = None) -> Batch:
 
     # The [SEP] of a cut reply is no target: the speaker did not stop there.
     reply_lengths = samples.turn_lengths[samples.replies] - 1 - samples.turn_is_cut[samples.replies]
+    replies = Ragged.of(reply_lengths)
     return Batch(
         turn_tokens=as_index(turn_tokens),
         turns=Ragged.of(turn_lengths),
         windows=RowMap.of(vector_of(np.concatenate(view_turns)), len(turn_lengths)),
         views=Ragged.of(np.concatenate(view_lengths)),
-        contexts=Ragged.of(samples.context_lengths),
+        contexts=replies.shared.beside(samples.context_lengths),
         reply_inputs=as_index(samples.tokens_of(samples.replies, reply_lengths)),
         reply_targets=as_index(samples.tokens_of(samples.replies, reply_lengths, skip=1)),
-        replies=Ragged.of(reply_lengths),
+        replies=replies,
         masked=masked,
         shuffled=shuffled,
         counts=Counts(len(samples.replies), int(reply_lengths.sum()), len(lengths)),

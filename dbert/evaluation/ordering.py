@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 import torch
 
-from dbert.batch import Ragged
+from dbert.batch import Blocks
 from dbert.data.collate import Views, collate
 from dbert.data.corruption import Corruption
 from dbert.data.pack import Pack
 from dbert.data.samples import Samples
 from dbert.model.dialogbert import DialogBert
-from dbert.model.layout import Packed
+from dbert.model.layout import Gathered
 from dbert.model.pretraining import encode
 
 
@@ -52,7 +52,7 @@ def _count_pairs(model: DialogBert, samples: Samples, shuffles: Corruption) -> n
     """-> [2, long contexts]: all pairs, and those in order"""
     batch = collate(samples, Views(shuffles, mask_turn=[], masked=False)).to(model.device)
     assert model.duor and batch.shuffled
-    layout = Packed(Ragged.of(samples.context_lengths[samples.is_long]).to(model.device))
+    layout = Gathered(Blocks.one_each(samples.context_lengths[samples.is_long]).to(model.device))
     scores = model.duor.scores(encode(model, batch)[1][-len(batch.shuffled.gold_scores) :], layout)
     gold = layout.pad(batch.shuffled.gold_scores[:, None])[..., 0]  # 0 on padding, and above it on turns
     is_pair = (gold[:, :, None] < gold[:, None, :]) & layout.mask[:, :, None]

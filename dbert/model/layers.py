@@ -15,7 +15,8 @@ from transformers import EncoderDecoderCache
 
 from dbert.model.cache import Past
 from dbert.model.config import DialogBertConfig
-from dbert.model.layout import Layout
+from dbert.model.dropout import dropout, has_own_masks
+from dbert.model.layout import Layout, Padding, visibility
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,16 @@ class Memory:
     """What the decoder attends to: H of Eq. 3, a context for each reply."""
 
     states: Tensor
-    layout: Layout
+    layout: Padding  # a context is in the block of the same number as its reply
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What each row of a stack's blocks attends to. The masks are [blocks, 1, queries, keys]."""
+
+    own_rows: Tensor
+    memory: Memory | None = None
+    memory_rows: Tensor | None = None
 
 
 def layer_norm(config: DialogBertConfig) -> nn.LayerNorm:
@@ -37,14 +47,17 @@ class Branch(nn.Module):
 
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__()
-        self.norm_first = config.norm_first
+        self.norm_first, self._dropout = config.norm_first, config.dropout
         self.norm = layer_norm(config)
-        self.dropout = nn.Dropout(config.dropout)
+
+    @property
+    def dropout_rate(self) -> float:
+        return self._dropout if self.training else 0.0
 
     def forward(self, rows: Tensor, *inputs: Any) -> Tensor:
         if self.norm_first:
-            return rows + self.dropout(self.transform(self.norm(rows), *inputs))
-        return self.norm(rows + self.dropout(self.transform(rows, *inputs)))
+            return dropout(self.transform(self.norm(rows), *inputs), self.dropout_rate, add_to=rows)
+        return self.norm(dropout(self.transform(rows, *inputs), self.dropout_rate, add_to=rows))
 
 
 class FeedForward(Branch):
@@ -63,37 +76,27 @@ class Attention(Branch):
         self.heads = config.num_attention_heads
         self.output = nn.Linear(config.hidden_size, config.hidden_size)
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None) -> Tensor:
-        """On padded blocks, [sequences, longest, hidden].
-
-        `visible` is [sequences or 1, queries or 1, keys]. Without it, each row sees those up to itself.
-        """
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
+        """On [blocks, width, hidden]."""
         queries, keys, values = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (queries, keys, values))
-        attended = F.scaled_dot_product_attention(
-            queries,
-            keys,
-            values,
-            attn_mask=None if visible is None else visible[:, None],
-            is_causal=visible is None,
-            dropout_p=self.dropout.p if self.training else 0.0,
-        )
-        return attended.transpose(1, 2).flatten(2)
+        if self.dropout_rate and has_own_masks(queries):  # torch has no fused attention with dropout there either
+            scores = torch.where(visible, queries @ keys.mT * queries.shape[-1] ** -0.5, -torch.inf)
+            attended = dropout(scores.softmax(-1), self.dropout_rate) @ values
+        else:
+            attended = F.scaled_dot_product_attention(queries, keys, values, visible, self.dropout_rate)
+        return self.output(attended.transpose(1, 2).flatten(2))
 
 
 class SelfAttention(Attention):
-    def __init__(self, config: DialogBertConfig, causal: bool) -> None:
+    def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
-        self.causal = causal
         self.query_key_value = nn.Linear(config.hidden_size, 3 * config.hidden_size)
 
-    def transform(self, rows: Tensor, layout: Layout, past: Past | None) -> Tensor:
-        queries, keys, values = layout.pad(self.query_key_value(rows)).chunk(3, dim=-1)
-        visible = None if self.causal else layout.mask[:, None]  # padding comes last, so a causal row never sees it
+    def transform(self, rows: Tensor, visible: Tensor, past: Past | None) -> Tensor:
+        queries, keys, values = self.query_key_value(rows).chunk(3, dim=-1)
         if past:
             keys, values = past.reply_so_far(keys, values)
-            new, all_so_far = queries.shape[1], keys.shape[1]
-            visible = keys.new_ones(1, new, all_so_far, dtype=torch.bool).tril(all_so_far - new)
-        return self.output(layout.unpad(self.attend(queries, keys, values, visible)))
+        return self.attend(queries, keys, values, visible)
 
 
 class CrossAttention(Attention):
@@ -102,38 +105,37 @@ class CrossAttention(Attention):
         self.query = nn.Linear(config.hidden_size, config.hidden_size)
         self.key_value = nn.Linear(config.hidden_size, 2 * config.hidden_size)
 
-    def transform(self, rows: Tensor, layout: Layout, memory: Memory, past: Past | None) -> Tensor:
+    def transform(self, rows: Tensor, memory: Memory, visible: Tensor, past: Past | None) -> Tensor:
         def of_context() -> tuple[Tensor, ...]:
             return memory.layout.pad(self.key_value(memory.states)).chunk(2, dim=-1)
 
         keys, values = past.context(of_context) if past else of_context()
-        queries = layout.pad(self.query(rows))
-        return self.output(layout.unpad(self.attend(queries, keys, values, memory.layout.mask[:, None])))
+        return self.attend(self.query(rows), keys, values, visible)
 
 
 class Layer(nn.Module):
     def __init__(self, config: DialogBertConfig, is_decoder: bool) -> None:
         super().__init__()
-        self.self_attention = SelfAttention(config, causal=is_decoder)
+        self.self_attention = SelfAttention(config)
         self.cross_attention = CrossAttention(config) if is_decoder else None
         self.feed_forward = FeedForward(config)
 
-    def forward(self, rows: Tensor, layout: Layout, memory: Memory | None, past: Past | None = None) -> Tensor:
-        rows = self.self_attention(rows, layout, past)
+    def forward(self, rows: Tensor, sight: Sight, past: Past | None = None) -> Tensor:
+        rows = self.self_attention(rows, sight.own_rows, past)
         if self.cross_attention:
-            rows = self.cross_attention(rows, layout, memory, past)
+            rows = self.cross_attention(rows, sight.memory, sight.memory_rows, past)
         return self.feed_forward(rows)
 
 
 class Transformer(nn.Module):
-    """Adds positions to its inputs, and runs the layers."""
+    """Adds positions to its inputs, and runs the layers on them in blocks."""
 
     def __init__(self, config: DialogBertConfig, positions: int, is_decoder: bool = False) -> None:
         super().__init__()
         self.gradient_checkpointing = False  # transformers sets it by this name
+        self._dropout = config.dropout
         self.positions = nn.Embedding(positions, config.hidden_size)
         self.input_norm = layer_norm(config)
-        self.dropout = nn.Dropout(config.dropout)
         self.layers = nn.ModuleList(Layer(config, is_decoder) for _ in range(config.num_hidden_layers))
         self.output_norm = layer_norm(config) if config.norm_first else nn.Identity()
 
@@ -145,10 +147,16 @@ class Transformer(nn.Module):
         memory: Memory | None = None,
         cache: EncoderDecoderCache | None = None,
     ) -> Tensor:
-        rows = self.dropout(self.input_norm(inputs + self.positions(positions)))
+        blocks, rate = layout.for_layers, self._dropout if self.training else 0.0
+        rows = blocks.pad(dropout(self.input_norm(inputs + self.positions(positions)), rate))
+        sight = Sight(visibility(blocks, blocks))
+        if memory:
+            cached = 0 if cache is None else cache.get_seq_length()
+            up_to_itself = F.pad(sight.own_rows, (cached, 0), value=True).tril(cached)
+            sight = Sight(up_to_itself, memory, visibility(blocks, memory.layout))
         for index, layer in enumerate(self.layers):
             if self.gradient_checkpointing and cache is None:
-                rows = checkpoint(layer, rows, layout, memory, use_reentrant=False)
+                rows = checkpoint(layer, rows, sight, use_reentrant=False)
             else:
-                rows = layer(rows, layout, memory, None if cache is None else Past(cache, index))
-        return self.output_norm(rows)
+                rows = layer(rows, sight, None if cache is None else Past(cache, index))
+        return self.output_norm(blocks.unpad(rows))

@@ -1,36 +1,57 @@
 """How sequences lie in a tensor: packed for pretraining, padded for everything else.
 
-Only attention and pooling care. Every other layer works row by row, so both faces of the model share all layers.
+The layers work on blocks of rows, and on which rows see which, so both faces of the model share them.
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 from torch import Tensor
 
-from dbert.batch import Ragged
+from dbert.batch import Blocks, Ragged
 from dbert.ops import gather_rows
 
 
-class Packed:
-    """Rows are [rows, width]."""
+class Gathered:
+    """Rows are [rows, hidden], and a gather takes them to blocks."""
 
-    def __init__(self, ragged: Ragged) -> None:
-        self._ragged = ragged
-        self.mask, self.positions, self.positions_from_end = ragged.mask, ragged.positions, ragged.positions_from_end
+    def __init__(self, blocks: Blocks) -> None:
+        self._blocks, self.owners = blocks, blocks.owners
+
+    @property
+    def mask(self) -> Tensor:
+        return self.owners >= 0
 
     def pad(self, rows: Tensor) -> Tensor:
-        """-> [sequences, longest, width]"""
-        return gather_rows(rows, self._ragged.to_blocks).unflatten(0, self.mask.shape)
+        """-> [blocks, width, hidden]"""
+        return gather_rows(rows, self._blocks.from_rows).unflatten(0, self.owners.shape)
 
     def unpad(self, blocks: Tensor) -> Tensor:
-        return gather_rows(blocks.flatten(0, 1), self._ragged.to_rows)
+        return gather_rows(blocks.flatten(0, 1), self._blocks.to_rows)
+
+
+class Packed(Gathered):
+    """It pads to a block for each sequence. The layers take fuller blocks, which sequences share."""
+
+    def __init__(self, ragged: Ragged) -> None:
+        super().__init__(ragged.one_each)
+        self.for_layers = Gathered(ragged.shared)
+        self.positions, self.positions_from_end = ragged.positions, ragged.positions_from_end
 
 
 @dataclass(frozen=True)
 class Padded:
-    """Rows are [sequences, longest, width] already."""
+    """Rows are [sequences, longest, hidden] already."""
 
     mask: Tensor  # [sequences, longest] bool
+
+    @property
+    def for_layers(self) -> Self:
+        return self
+
+    @property
+    def owners(self) -> Tensor:
+        return self.mask.long() - 1
 
     @property
     def positions(self) -> Tensor:
@@ -48,8 +69,15 @@ class Padded:
 
 
 Layout = Packed | Padded
+Padding = Gathered | Padded
 
 
-def mean_of_each(rows: Tensor, layout: Layout) -> Tensor:
-    """-> [sequences, width]"""
+def mean_of_each(rows: Tensor, layout: Padding) -> Tensor:
+    """-> [sequences, hidden]"""
     return layout.pad(rows).sum(1) / layout.mask.sum(1, keepdim=True)
+
+
+def visibility(queries: Padding, keys: Padding) -> Tensor:
+    """-> [blocks, 1, queries, keys]. A row sees its own sequence. Padding sees all, since to see nothing gives NaN."""
+    owners = queries.owners[:, None, :, None]
+    return (owners == keys.owners[:, None, None]) | (owners < 0)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from dbert.batch import MaskedView, ShuffledView
 from dbert.errors import UserError
 from dbert.model.config import Form
-from dbert.model.layout import Layout, Packed, mean_of_each
+from dbert.model.layout import Gathered, Padding, mean_of_each
 from dbert.ops import dorn_loss
 
 
@@ -57,7 +57,7 @@ class MaskedUtteranceRegression(nn.Module):
         vectors = turn_vectors.detach().float()
         targets = vectors[view.turns]
         if self.standardizes:  # a raw target is easiest to predict when all turns get one vector
-            packs = Packed(view.turns_by_pack)
+            packs = Gathered(view.turns_by_pack)
             context_turns = vectors[:-1]  # the last is the mask turn
             mean = mean_of_each(context_turns, packs)
             deviations = packs.unpad(packs.pad(context_turns) - mean[:, None])
@@ -80,7 +80,7 @@ class DistributedOrderRanking(nn.Module):
         projected = self.projection(states)
         return dorn_loss(projected, states.to(projected.dtype), view.gold_scores, view.offsets, self.scale).sum()
 
-    def scores(self, context_states: Tensor, layout: Layout) -> Tensor:
+    def scores(self, context_states: Tensor, layout: Padding) -> Tensor:
         """Eq. 8, as [contexts, longest]. A turn that was said later scores higher, and padding highest."""
         projected, mean = layout.pad(self.projection(context_states)), mean_of_each(context_states, layout)
         return (self.scale * (projected.float() * mean[:, None]).sum(-1)).masked_fill(~layout.mask, math.inf)

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from dbert.batch import Batch, Counts
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
-from dbert.model.layers import Memory, Transformer
-from dbert.model.layout import Packed
+from dbert.model.layers import Layer, Memory, Transformer
+from dbert.model.layout import Gathered, Packed
 from dbert.model.objectives import ObjectiveSettings
 from dbert.ops import gather_rows
 
@@ -28,6 +28,12 @@ class Pretraining(nn.Module):
         for module in self.modules():
             if isinstance(module, Transformer):
                 module.gradient_checkpointing = True
+
+    def compile_layers(self, backend: str = "inductor") -> None:
+        """One graph then serves all encoder layers, and another the decoder's, for any number of blocks."""
+        for module in self.modules():
+            if isinstance(module, Layer):
+                module.compile(backend=backend, dynamic=True, fullgraph=True)
 
     def forward(self, batch: Batch, step_counts: Counts) -> dict[str, Tensor]:
         """This batch's part of each mean loss of its step, and of their weighted sum, `loss` (Eq. 12).
@@ -63,10 +69,11 @@ def encode(model: DialogBert, batch: Batch) -> tuple[Tensor, Tensor]:
 def reply_losses(model: DialogBert, batch: Batch) -> tuple[Tensor, Tensor]:
     """Eq. 5 for each reply, and the number of tokens that it is a sum over."""
     losses = model.decoder.token_losses(*_replies(batch, encode(model, batch)[1]))
-    return Packed(batch.replies).pad(losses[:, None]).sum((1, 2)), batch.replies.mask.sum(1)
+    replies = Packed(batch.replies)
+    return replies.pad(losses[:, None]).sum((1, 2)), replies.mask.sum(1)
 
 
 def _replies(batch: Batch, context_states: Tensor) -> tuple[Tensor, Packed, Memory, Tensor]:
     """The decoder's arguments."""
-    clean = Memory(context_states[: len(batch.contexts.positions)], Packed(batch.contexts))
+    clean = Memory(context_states[: len(batch.contexts.to_rows.sources)], Gathered(batch.contexts))
     return batch.reply_inputs, Packed(batch.replies), clean, batch.reply_targets

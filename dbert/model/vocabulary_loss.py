@@ -28,7 +28,15 @@ def cross_entropies(states: Tensor, weight: Tensor, bias: Tensor, targets: Tenso
 
 
 def _rows_a_chunk(weight: Tensor) -> int:
-    return _LOGITS_A_CHUNK[weight.device.type] // len(weight)
+    return _LOGITS_A_CHUNK["cpu" if weight.is_cpu else "cuda"] // len(weight)
+
+
+def _loss_and_gradient(logits: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """One softmax gives both. The target's own probability may round to zero, so its log comes from the largest's."""
+    probabilities = logits.softmax(-1, dtype=logits.dtype)  # it adds up in float32
+    log_total = logits.amax(-1, keepdim=True).float() - probabilities.amax(-1, keepdim=True).float().log()
+    losses = log_total - logits.gather(1, wanted)
+    return losses.sum(), probabilities.scatter_(1, wanted, (-losses).expm1().to(logits.dtype))
 
 
 class _SummedCrossEntropy(torch.autograd.Function):
@@ -39,13 +47,11 @@ class _SummedCrossEntropy(torch.autograd.Function):
         states_grads = []
         weight_grad, bias_grad = (torch.zeros_like(tensor, dtype=torch.float32) for tensor in (weight, bias))
         for chunk, wanted in zip(states.split(rows), targets[:, None].split(rows), strict=True):
-            log_probabilities = F.linear(chunk, weight, bias).log_softmax(-1, dtype=torch.float32)
-            loss -= log_probabilities.gather(1, wanted).sum()
-            probabilities = log_probabilities.exp_()
-            logits_grad = probabilities.scatter_(1, wanted, probabilities.gather(1, wanted) - 1).to(chunk.dtype)
+            chunk_loss, logits_grad = _loss_and_gradient(F.linear(chunk, weight, bias), wanted)
+            loss += chunk_loss
             states_grads.append(logits_grad @ weight)
             bias_grad += logits_grad.sum(0, dtype=torch.float32)
-            if chunk.dtype == torch.float32:
+            if logits_grad.dtype == torch.float32:
                 weight_grad.addmm_(logits_grad.T, chunk)
             else:
                 weight_grad += logits_grad.T @ chunk

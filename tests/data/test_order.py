@@ -23,6 +23,7 @@ from dbert.training.ranks import Ranks
 from dbert.training.schedule import Schedule, ScheduleSettings
 from tests.corpus.layouts import corpus_of
 from tests.harness import dbert, prepared
+from tests.model.toys import lengths_in
 
 
 def packs_at(order, positions):
@@ -54,16 +55,15 @@ def test_on_s3_a_rank_reads_little_more_than_its_share(bucket, proxy, tokenizer,
         assert 0 < proxy.bytes_sent <= 2 * share
 
 
-def pieces(values, ragged):
-    lengths = ragged.mask.sum(1).tolist()
+def pieces(values, blocks):
     remaining = iter(values)
-    return [tuple(next(remaining) for _ in range(length)) for length in lengths]
+    return [tuple(next(remaining) for _ in range(length)) for length in lengths_in(blocks)]
 
 
 def samples_in(batch):
-    turns = pieces(batch.turn_tokens.tolist(), batch.turns)
+    turns = pieces(batch.turn_tokens.tolist(), batch.turns.shared)
     contexts = pieces([turns[index] for index in batch.windows.sources.tolist()], batch.contexts)
-    return zip(contexts, pieces(batch.reply_targets.tolist(), batch.replies), strict=True)
+    return zip(contexts, pieces(batch.reply_targets.tolist(), batch.replies.shared), strict=True)
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import torch
 from dbert.data.corruption import Corruption
 from dbert.data.samples import Samples
 from dbert.model.pretraining import encode
-from tests.model.toys import CONTEXT_TURNS, batch_of, pack_of, random_dialogue, toy_module
+from tests.model.toys import CONTEXT_TURNS, batch_of, lengths_in, pack_of, random_dialogue, toy_module
 
 pytestmark = pytest.mark.parametrize("form", ["improved", "paper"])
 
@@ -19,7 +19,7 @@ def decoder_states(module, packs, sample):
     batch, seen = batch_of(packs), []
     with module.model.decoder.head.register_forward_hook(lambda _, __, states: seen.append(states)):
         module(batch, batch.counts)
-    return seen[0].split(batch.replies.mask.sum(1).tolist())[sample]
+    return seen[0].split(lengths_in(batch.replies.shared))[sample]
 
 
 def test_a_reply_depends_on_its_context_and_on_nothing_else(form):

@@ -67,3 +67,7 @@ def batch_of(packs, first_position=0, corruption=None):
     samples = Samples.of(packs, CONTEXT_TURNS)
     corruption = corruption or Corruption.draw(samples, 0, range(first_position, first_position + len(packs)))
     return collate(samples, Views(corruption, MASK_TOKENS))
+
+
+def lengths_in(blocks):
+    return blocks.owners[blocks.owners >= 0].bincount().tolist()

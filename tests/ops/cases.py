@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dbert.batch import Ragged, RowMap, as_index
+from dbert.batch import Blocks, RowMap, as_index
 from dbert.indices import offsets_of
 from dbert.ops.agreement import compare_dorn_loss, compare_gather_rows
 
@@ -77,11 +77,11 @@ class DornCase:
         compare_dorn_loss(*self.inputs(device, dtype), self.layout(normal(len(self.lengths), seed=3, device=device)))
 
 
-TURNS = Ragged.of(np.array([3, 1, 7, 2]))
+TURNS = Blocks.one_each(np.array([3, 1, 7, 2]))
 WINDOWS = row_map([2, 0, 5, 1, 3], zero_rows=2)
 
 CASES = {
-    "gather_rows: pad": GatherCase(TURNS.to_blocks, width=384),
+    "gather_rows: pad": GatherCase(TURNS.from_rows, width=384),
     "gather_rows: unpad": GatherCase(TURNS.to_rows, width=128),
     "gather_rows: one column": GatherCase(WINDOWS, width=1),
     "gather_rows: odd width": GatherCase(WINDOWS, width=67),
