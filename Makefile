@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 export DS_BUILD_OPS := 0
 
-.PHONY: install install-dev install-wheel demo test test-long lint
+.PHONY: install install-dev install-wheel demo test test-long gpu-check lint
 
 install: $(VENV)/.installed
 
@@ -23,6 +23,10 @@ test: $(VENV)/.installed-dev install-wheel
 test-long: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 -m long
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.saving
+
+# In the environment that trains, which needs pytest too. It installs nothing, since compute nodes often have no network.
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

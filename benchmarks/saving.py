@@ -18,7 +18,7 @@ from typing import Any
 import fsspec
 from fsspec.implementations.memory import MemoryFileSystem
 
-from benchmarks.trainer import Trainer
+from benchmarks.trainer import Trainer, plan_benchmark
 from dbert.arguments import Parser
 from dbert.checkpoint.format import Progress
 from dbert.errors import reporting_to_user, require_positive
@@ -93,8 +93,9 @@ def main() -> None:
 
     fsspec.register_implementation(SlowStore.protocol, SlowStore)
     with joined_ranks() as ranks:
-        settings = {"out": flags.out, "model.size": flags.size, "ds_config": flags.ds_config}
-        loop = Trainer.start(settings | ({"data": flags.data} if flags.data else {}), ranks).loop
+        settings = {"out": flags.out, "model.size": flags.size, "ds_config": flags.ds_config, "data": flags.data}
+        arguments = [f"--{name}={value}" for name, value in settings.items() if value]
+        loop = Trainer.start(plan_benchmark([*arguments, "--log_every=1000000"], ranks), ranks).loop
         with closing(loop.steps(StopRequest())) as steps:
             measure_round(steps, loop.saver)  # the first steps are slow
             report([measure_round(steps, loop.saver) for _ in range(flags.rounds)])

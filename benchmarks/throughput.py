@@ -1,71 +1,139 @@
-"""Samples a second of dbert's whole trainer, with all three objectives, beside the plain way. Both in fp32.
+"""How fast dbert's whole trainer is, beside the plain way or other rivals.
 
-    python -m benchmarks.throughput --data URL
+    python -m benchmarks.throughput --recipe weibo --data URL [--profile] [--against RIVAL]...
 
-The two take turns in one process, because a machine's speed drifts. Start-up, a first step of each, validation and
-saving are left out. Reading shards, building batches, DeepSpeed and logging are in.
+It runs alone, or as one task a GPU under srun or torchrun. Reading shards, building batches, DeepSpeed and logging
+are timed. Start-up, the first steps, validation and saving are not.
+
+The rivals:
+  plain        Stock BERT modules, NUG alone, 9 x 30 padding, at its best micro-batch, on one rank's share of a step.
+               On a GPU it has dbert's precision, and on a CPU fp32. It exchanges no gradients.
+  bare         dbert's model and optimizer in a bare loop over ready batches.
+  torch_forms  The trainer without its CUDA kernels.
+  FLAGS        The trainer with other flags, as in --against="--compile --ds_config zero1".
 """
 
+import argparse
+import multiprocessing
+import shlex
 import statistics
-import time
-from collections.abc import Iterator
-from contextlib import closing
-from itertools import chain, islice, pairwise
-from tempfile import TemporaryDirectory
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 
 import torch
+from tabulate import tabulate
 
-from benchmarks.plain import BATCH, plain_steps
-from benchmarks.trainer import Trainer
-from dbert.arguments import Parser
-from dbert.errors import reporting_to_user, require_positive
-from dbert.training.ranks import joined_ranks
-from dbert.training.signals import StopRequest
+from benchmarks.plain import PlainWay
+from benchmarks.racing import Lap, Rival, Runner, Steps, median_and_range, race
+from benchmarks.trainer import Trainer, bare_steps, lone_trainer_steps, parser_with_trainer_flags, plan_benchmark
+from benchmarks.work import peak_flops, useful_flop_a_sample
+from dbert.data.samples import Samples
+from dbert.errors import UserError, reporting_to_user, require_positive
+from dbert.training.failures import explaining_failures
+from dbert.training.plan import Plan
+from dbert.training.profiling import profile_steps
+from dbert.training.ranks import Ranks, joined_ranks
+from dbert.training.slurm import adopt_srun_environment
 
-_DBERT_STEPS_A_ROUND = 2
-_PLAIN_STEPS_A_ROUND = 5  # so that both take about as long
-
-
-def samples_per_second(steps: Iterator[int], count: int, device: torch.device) -> float:
-    started_at = time.perf_counter()
-    samples = sum(islice(steps, count))
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-    return samples / (time.perf_counter() - started_at)
+_RIVALS = ("plain", "bare", "torch_forms")
+_PLAIN_MICRO_BATCHES = {"cpu": [8, 16, 32, 64], "cuda": [32, 64, 128, 256, 512, 1024]}
+_PACKS_COUNTED = 512
 
 
-def compare(dbert: Iterator[int], plain: Iterator[int], rounds: int, device: torch.device) -> None:
-    for steps in (dbert, plain):
-        samples_per_second(steps, 1, device)
-    print(f"{'round':>5} {'dbert, samples/s':>17} {f'plain (batch {BATCH})':>17} {'ratio':>6}")
-    ratios = []
-    for number in range(1, rounds + 1):
-        ours = samples_per_second(dbert, _DBERT_STEPS_A_ROUND, device)
-        theirs = samples_per_second(plain, _PLAIN_STEPS_A_ROUND, device)
-        ratios.append(ours / theirs)
-        print(f"{number:5} {ours:17.1f} {theirs:17.1f} {ratios[-1]:6.2f}", flush=True)
-    print(
-        f"median ratio {statistics.median(ratios):.2f} (from {min(ratios):.2f} to {max(ratios):.2f}), "
-        f"on {device.type} with {torch.get_num_threads()} threads"
+def rival_steps(name: str, number: int, plan: Plan, flags: argparse.Namespace, ranks: Ranks) -> Callable[[], Steps]:
+    if name == "plain":
+        return plain_steps(plan, flags, ranks)
+    if name == "bare":
+        return partial(bare_steps, plan, ranks.device)
+    changes = [] if name == "torch_forms" else shlex.split(name)
+    out = plan.settings.out / f"rival-{number}"
+    return partial(lone_trainer_steps, [*plan.settings.arguments, *changes, f"--out={out.url}"], name != "torch_forms")
+
+
+def plain_steps(plan: Plan, flags: argparse.Namespace, ranks: Ranks) -> Callable[[], Steps]:
+    samples = max(1, round(plan.schedule.packs_a_step * plan.data.manifest.totals.samples_a_pack / ranks.count))
+    plain = PlainWay(plan.data, plan.model, samples, ranks.device, plain_dtype(plan, ranks))
+    candidates = flags.plain_micro_batches or _PLAIN_MICRO_BATCHES[ranks.device.type]
+    if len(candidates) == 1:
+        return partial(plain.steps, candidates[0])
+    # In a process of its own, so that the largest leaves no mark on anyone's peak memory.
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, torch.set_num_threads, (torch.get_num_threads(),)) as process:
+        return partial(plain.steps, process.submit(plain.best_micro_batch, candidates, flags.seconds / 2).result())
+
+
+def plain_dtype(plan: Plan, ranks: Ranks) -> torch.dtype:
+    return plan.execution.dtype if ranks.device.type == "cuda" else torch.float32
+
+
+def report(laps: dict[str, list[Lap]], plan: Plan, ranks: Ranks) -> None:
+    totals, device = plan.data.manifest.totals, ranks.device
+    samples = Samples.of(list(plan.data.packs(range(_PACKS_COUNTED))), plan.model.context_turns)
+    rates = {name: [lap.rate / (ranks.count if name == "dbert" else 1) for lap in own] for name, own in laps.items()}
+    dtypes = {name: plain_dtype(plan, ranks) if name == "plain" else plan.execution.dtype for name in laps}
+    peaks = {dtype: peak_flops(device, dtype) for dtype in set(dtypes.values())}
+
+    def row(name: str) -> dict[str, object]:
+        rate, objectives = statistics.median(rates[name]), plan.settings.objectives.weights
+        flop = useful_flop_a_sample(samples, plan.model, ["nug"] if name == "plain" else objectives)
+        ratios = [ours / theirs for ours, theirs in zip(rates["dbert"], rates[name], strict=True)]
+        return {
+            "": name,
+            "samples/s": rate,
+            "real tokens/s": rate * totals.tokens / totals.samples,
+            "useful GFLOP a sample": flop / 1e9,
+            "MFU": rate * flop / peaks[dtypes[name]][0],
+            "peak GB": laps[name][-1].peak_bytes / 1e9,
+            "dbert's ratio to it": "" if name == "dbert" else median_and_range(ratios),
+        }
+
+    where = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
+    each = f", for each of {ranks.count} ranks" if ranks.count > 1 else ""
+    print(f"\nOn {where}{each}; medians of {len(rates['dbert'])} rounds\n")
+    print(tabulate(map(row, laps), "keys", floatfmt=("", ",.1f", ",.0f", ".2f", ".1%", ".1f")), end="\n\n")
+    for dtype, (peak, source) in peaks.items():
+        print(f"MFU in {dtype} is a share of {peak / 1e12:.3g} TFLOP/s, from {source}.")
+    seconds_an_epoch = totals.samples / (ranks.count * statistics.median(rates["dbert"]))
+    print(f"An epoch of this data would take {seconds_an_epoch / 60:,.1f} minutes.", flush=True)
+
+
+def read_flags() -> tuple[argparse.Namespace, list[str]]:
+    parser = parser_with_trainer_flags("throughput", __doc__)
+    parser.add_argument("--against", action="append", metavar="RIVAL", help="By default plain; none for no rival.")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=10, help="Of each turn, in whole steps.")
+    parser.add_argument("--plain_micro_batches", type=int, nargs="+", metavar="SAMPLES", help="Those to choose from.")
+    flags, trainer_flags = parser.parse_known_args()
+    require_positive(
+        rounds=flags.rounds, seconds=flags.seconds, plain_micro_batches=min(flags.plain_micro_batches or [1])
     )
+    flags.against = [name for name in dict.fromkeys(flags.against or ["plain"]) if name != "none"]
+    if unknown := [name for name in flags.against if name not in _RIVALS and not name.startswith("--")]:
+        raise UserError(f"--against {unknown[0]} is neither trainer flags, nor {', '.join(_RIVALS)} or none")
+    return flags, trainer_flags
 
 
 def main() -> None:
-    parser = Parser(prog="python -m benchmarks.throughput", description=__doc__)
-    parser.add_argument("--data", required=True, metavar="URL", help="DailyDialog, from `dbert prepare`.")
-    parser.add_argument("--size", default="small", help="The size of both models.")
-    parser.add_argument("--batch", type=int, default=430, help="dbert's samples a step.")
-    parser.add_argument("--rounds", type=int, default=7)
-    flags = parser.parse_args()
-    require_positive(rounds=flags.rounds)
-
-    with TemporaryDirectory() as out, joined_ranks() as ranks:
-        recipe = {"recipe": "dailydialog", "model.size": flags.size, "batch": flags.batch, "log_every": 20}
-        trainer = Trainer.start(recipe | {"ds_config": "fp32", "data": flags.data, "out": out}, ranks)
-        plain = plain_steps(trainer.plan.data, trainer.plan.model, ranks.device)
-        with closing(trainer.loop.steps(StopRequest())) as steps:
-            totals = chain([0], (progress.samples for progress in steps))
-            compare((after - before for before, after in pairwise(totals)), plain, flags.rounds, ranks.device)
+    flags, trainer_flags = read_flags()
+    adopt_srun_environment()
+    with explaining_failures(), joined_ranks() as ranks, ExitStack() as stack:
+        if ranks.count > 1 and set(flags.against) - {"plain"}:
+            raise UserError("on several ranks, the only rival is plain")
+        plan = plan_benchmark(trainer_flags, ranks)
+        with ranks.together():
+            rivals = {
+                name: stack.enter_context(Rival(rival_steps(name, number, plan, flags, ranks), ranks.device))
+                for number, name in enumerate(flags.against if ranks.is_first else [], 1)
+            }
+        steps = Trainer.start(plan, ranks).steps()
+        laps = race(stack.enter_context(Runner(steps, ranks.device)), rivals, flags.rounds, flags.seconds, ranks)
+        if ranks.is_first:
+            report(dict(zip(["dbert", *rivals], laps, strict=True)), plan, ranks)
+        if plan.settings.profile:
+            next(steps)  # the first after a pause is slow
+            list(profile_steps(steps, plan.settings.out, ranks))
 
 
 if __name__ == "__main__":

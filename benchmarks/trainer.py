@@ -1,17 +1,57 @@
 """The real trainer, started so that a benchmark can take its steps by hand."""
 
+import argparse
+import time
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Self
+from itertools import cycle
+from typing import Self
 
+import torch
+
+from benchmarks.racing import Steps
 from dbert.errors import UserError
+from dbert.model.dialogbert import DialogBert
+from dbert.model.pretraining import Pretraining
+from dbert.ops import choice
 from dbert.training.describe import describe_plan
+from dbert.training.feed import Feed
+from dbert.training.hardware import keep_freed_memory
 from dbert.training.loop import Loop
+from dbert.training.optimizer import adamw
 from dbert.training.plan import Plan, make_plan
-from dbert.training.ranks import Ranks
+from dbert.training.ranks import Ranks, joined_ranks
 from dbert.training.run import start
 from dbert.training.settings import read_settings
+from dbert.training.signals import StopRequest
 
-_NEVER = 1_000_000  # a step that no benchmark reaches, so the loop does not log, validate or save by itself
+# No benchmark gets so far, so the loop does not end, validate or save by itself.
+_ENDLESS = [f"--{flag}=1000000" for flag in ("steps", "validate_every", "save_every", "save_minutes")]
+_READY_STEPS = 64
+
+
+def parser_with_trainer_flags(module: str, docstring: str | None) -> argparse.ArgumentParser:
+    """Its `parse_known_args` leaves the trainer's flags over."""
+    return argparse.ArgumentParser(
+        f"python -m benchmarks.{module}",
+        description=docstring,
+        epilog="Any other flag goes to the trainer; see `dbert train --help`.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+
+
+def plan_benchmark(arguments: Sequence[str], ranks: Ranks) -> Plan:
+    out = ranks.ask_first(lambda: time.strftime("runs/benchmark-%Y%m%d-%H%M%S"))
+    settings = read_settings([f"--out={out}", *arguments, *_ENDLESS])
+    if ranks.ask_first(settings.out.children):
+        raise UserError(f"{settings.out} is not empty, and a benchmark must not take over a run")
+    plan = make_plan(settings, ranks)
+    assert plan, "a new run has not finished"
+    if ranks.is_first:
+        describe_plan(plan, ranks)
+    return plan
 
 
 @dataclass(frozen=True)
@@ -20,12 +60,46 @@ class Trainer:
     loop: Loop
 
     @classmethod
-    def start(cls, flags: dict[str, Any], ranks: Ranks) -> Self:
-        flags = dict.fromkeys(["steps", "log_every", "validate_every", "save_every", "save_minutes"], _NEVER) | flags
-        settings = read_settings([f"--{name}={value}" for name, value in flags.items()])
-        if ranks.ask_first(settings.out.children):
-            raise UserError(f"{settings.out} is not empty, and a benchmark must not take over a run")
-        plan = make_plan(settings, ranks)
-        assert plan, "a new run has not finished"
-        describe_plan(plan, ranks)
+    def start(cls, plan: Plan, ranks: Ranks) -> Self:
         return cls(plan, start(plan, ranks, heartbeat=lambda: None))
+
+    def steps(self) -> Steps:
+        before = 0
+        with closing(self.loop.steps(StopRequest())) as steps:
+            for progress in steps:
+                yield progress.samples - before
+                before = progress.samples
+
+
+def lone_trainer_steps(arguments: Sequence[str], uses_kernels: bool = True) -> Steps:
+    """For a process that has no trainer yet."""
+    if not uses_kernels:
+        choice.KERNEL_DEVICE_TYPE = "none"
+    with joined_ranks() as ranks:
+        yield from Trainer.start(plan_benchmark(arguments, ranks), ranks).steps()
+
+
+def bare_steps(plan: Plan, device: torch.device) -> Steps:
+    """The same model, optimizer and micro-batches, which are ready on the device. No DeepSpeed, and no logging."""
+    settings, schedule, execution = plan.settings, plan.schedule, plan.execution
+    feed = Feed(plan.data, settings.objectives, settings.seed, execution.micro_batches, Ranks(0, 1, device, None))
+    ready = [
+        [batch.to(device) for batch in feed.batches(schedule.positions(step))] for step in schedule.steps[:_READY_STEPS]
+    ]
+    if device.type == "cpu":
+        keep_freed_memory()
+    module = Pretraining(DialogBert(plan.model), settings.objectives).to(device, execution.dtype).train()
+    if settings.activation_checkpointing:
+        module.checkpoint_activations()
+    if settings.compile:
+        module.compile_layers()
+    optimizer = adamw(module, settings.optimizer, settings.apex)
+    for step, batches in enumerate(cycle(ready), 1):
+        for group in optimizer.param_groups:
+            group["lr"] = schedule.lr(step)
+        for batch in batches:
+            (module(batch, batch.counts)["loss"] / len(batches)).backward()
+        torch.nn.utils.clip_grad_norm_(module.parameters(), settings.optimizer.clip or torch.inf)
+        optimizer.step()
+        optimizer.zero_grad()
+        yield sum(batch.counts.samples for batch in batches)

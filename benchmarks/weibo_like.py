@@ -1,9 +1,26 @@
-"""A synthetic corpus with Weibo's shape: 4.1 turns a dialogue, 11 characters a turn, and a long tail of characters."""
+"""A synthetic corpus with Weibo's shape: 4.1 turns a dialogue, 11 characters a turn, and a long tail of characters.
 
+    python -m benchmarks.weibo_like --out DATA
+
+prepares it with a made-up vocabulary as large as bert-base-chinese's, so it needs no network. It is for timing alone.
+"""
+
+import string
 from collections.abc import Iterator
 
 import numpy as np
+import tokenizers
 
+from dbert.arguments import Parser
+from dbert.corpus.dialogue import Dialogue
+from dbert.data.prepare import PrepareSettings, prepare
+from dbert.data.tokenizer import SPECIAL_TOKENS, Tokenizer
+from dbert.errors import reporting_to_user, require_positive
+from dbert.storage import Location
+
+_VOCABULARY = 21_128
+_PUNCTUATION = "，。！？"
+_HOLDOUT = 20
 _IDEOGRAPHS = 5000
 _DIALOGUES_AT_ONCE = 10_000
 _SHARE_OF_TURNS_WITH_A_RARE_WORD = 0.1  # numbers and names, which no cache of words has seen
@@ -12,7 +29,7 @@ _SHARE_OF_TURNS_WITH_A_RARE_WORD = 0.1  # numbers and names, which no cache of w
 def weibo_like(count: int, alphabet: list[str]) -> Iterator[list[str]]:
     """Characters are drawn from the alphabet by Zipf's law."""
     generator = np.random.default_rng(0)
-    characters = np.array(["，", "。", "！", "？", *generator.permutation(alphabet)[:_IDEOGRAPHS]])
+    characters = np.array([*_PUNCTUATION, *generator.permutation(alphabet)[:_IDEOGRAPHS]])
     weights = 1 / np.arange(5, len(characters) + 5)
     for start in range(0, count, _DIALOGUES_AT_ONCE):
         sizes = 2 + generator.poisson(2.1, min(_DIALOGUES_AT_ONCE, count - start))
@@ -22,3 +39,26 @@ def weibo_like(count: int, alphabet: list[str]) -> Iterator[list[str]]:
         for index in np.flatnonzero(generator.random(len(turns)) < _SHARE_OF_TURNS_WITH_A_RARE_WORD):
             turns[index] += f"{generator.integers(16**5):X}"
         yield from (turns[end - size : end] for end, size in zip(np.cumsum(sizes), sizes, strict=True))
+
+
+def prepare_weibo_like(dialogues: int, out: Location) -> None:
+    alphabet, digits = [chr(code) for code in range(0x4E00, 0x9FFF)], string.hexdigits[:16]
+    tokens = [*SPECIAL_TOKENS.values(), *_PUNCTUATION, *digits, *(f"##{digit}" for digit in digits), *alphabet]
+    tokens += [f"[unused{number}]" for number in range(_VOCABULARY - len(tokens))]
+    wordpiece = tokenizers.BertWordPieceTokenizer({token: index for index, token in enumerate(tokens)})
+    corpus = map(Dialogue, weibo_like(dialogues + _HOLDOUT, alphabet))
+    prepare(corpus, out, Tokenizer(wordpiece.to_str().encode()), PrepareSettings(holdout=_HOLDOUT))
+
+
+def main() -> None:
+    parser = Parser(prog="python -m benchmarks.weibo_like", description=__doc__)
+    parser.add_argument("--out", required=True, metavar="URL")
+    parser.add_argument("--dialogues", type=int, default=100_000)
+    flags = parser.parse_args()
+    require_positive(dialogues=flags.dialogues)
+    prepare_weibo_like(flags.dialogues, Location(flags.out))
+
+
+if __name__ == "__main__":
+    with reporting_to_user():
+        main()

@@ -148,7 +148,7 @@ class Transformer(nn.Module):
         cache: EncoderDecoderCache | None = None,
     ) -> Tensor:
         blocks, rate = layout.for_layers, self._dropout if self.training else 0.0
-        rows = blocks.pad(dropout(self.input_norm(inputs + self.positions(positions)), rate))
+        rows = dropout(self.input_norm(blocks.pad(inputs + self.positions(positions))), rate)
         sight = Sight(visibility(blocks, blocks))
         if memory:
             cached = 0 if cache is None else cache.get_seq_length()

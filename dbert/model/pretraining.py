@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental import _config as shapes_config
 
 from dbert.batch import Batch, Counts
 from dbert.model.config import DialogBertConfig
@@ -31,9 +32,12 @@ class Pretraining(nn.Module):
 
     def compile_layers(self, backend: str = "inductor") -> None:
         """One graph then serves all encoder layers, and another the decoder's, for any number of blocks."""
+        shapes_config.use_duck_shape = (
+            False  # or it would compile again when two sizes that were equal by chance differ
+        )
         for module in self.modules():
             if isinstance(module, Layer):
-                module.compile(backend=backend, dynamic=True, fullgraph=True)
+                module.compile(backend=backend, dynamic=True)
 
     def forward(self, batch: Batch, step_counts: Counts) -> dict[str, Tensor]:
         """This batch's part of each mean loss of its step, and of their weighted sum, `loss` (Eq. 12).

@@ -1,57 +1,68 @@
 """Cross-entropy over the vocabulary that never holds all the logits.
 
 They would be the largest tensor of a step by far, three times over. Here a chunk of rows goes from states to gradients
-while its logits are still at hand, which costs no extra arithmetic; the backward pass only scales the result.
+in one buffer, which costs no extra arithmetic; the backward pass only scales the result.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-# A CPU's chunk is small enough for malloc to reuse its memory; a GPU's is large enough to hide the launches.
+# A CPU's chunk is about the size of its cache; a GPU's is large enough to hide the launches.
 _LOGITS_A_CHUNK = {"cpu": 7_000_000, "cuda": 250_000_000}
+_CPU_COLUMNS_A_PRODUCT = 1024  # MKL's float32 product is a third slower on all of them at once
 
 
 def summed_cross_entropy(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
     """`F.cross_entropy(F.linear(states, weight, bias), targets, reduction="sum")`, in float32."""
-    return _SummedCrossEntropy.apply(states, weight, bias, targets)
+    return _SummedCrossEntropy.apply(*_as_autocast_would(states, weight, bias), targets)
 
 
 def cross_entropies(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
     """The same with `reduction="none"`, where no gradient is wanted."""
-    chunks = zip(states.split(rows := _rows_a_chunk(weight)), targets.split(rows), strict=True)
-    return torch.cat(
-        [F.cross_entropy(F.linear(chunk, weight, bias).float(), wanted, reduction="none") for chunk, wanted in chunks]
-    )
+    states, weight, bias = _as_autocast_would(states, weight, bias)
+    return torch.cat([losses for _, losses, _ in _chunks(states, weight, bias, targets)])
 
 
-def _rows_a_chunk(weight: Tensor) -> int:
-    return _LOGITS_A_CHUNK["cpu" if weight.is_cpu else "cuda"] // len(weight)
+def _as_autocast_would(*tensors: Tensor) -> list[Tensor]:
+    """It leaves alone a product that is written to a buffer."""
+    device = "cpu" if tensors[0].is_cpu else "cuda"
+    return [
+        tensor.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else tensor
+        for tensor in tensors
+    ]
 
 
-def _loss_and_gradient(logits: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    """One softmax gives both. The target's own probability may round to zero, so its log comes from the largest's."""
-    probabilities = logits.softmax(-1, dtype=logits.dtype)  # it adds up in float32
-    log_total = logits.amax(-1, keepdim=True).float() - probabilities.amax(-1, keepdim=True).float().log()
-    losses = log_total - logits.gather(1, wanted)
-    return losses.sum(), probabilities.scatter_(1, wanted, (-losses).expm1().to(logits.dtype))
+def _chunks(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Some states, their losses, and the gradient of their logits, which the next chunk overwrites."""
+    rows = _LOGITS_A_CHUNK["cpu" if weight.is_cpu else "cuda"] // len(weight)
+    columns = _CPU_COLUMNS_A_PRODUCT if weight.is_cpu and weight.dtype == torch.float32 else len(weight)
+    buffer = states.new_empty(min(rows, len(states)), len(weight))
+    for chunk, wanted in zip(states.split(rows), targets[:, None].split(rows), strict=True):
+        logits = buffer[: len(chunk)]
+        for start in range(0, len(weight), columns):
+            part = slice(start, start + columns)
+            torch.addmm(bias[part], chunk, weight[part].T, out=logits[:, part])
+        below_likeliest = logits.amax(-1, keepdim=True).float() - logits.gather(1, wanted)
+        probabilities = torch.softmax(logits, -1, out=logits)  # it adds up in float32
+        # By way of the likeliest token, since the target's own probability may round to zero.
+        losses = below_likeliest - probabilities.amax(-1, keepdim=True).float().log()
+        yield chunk, losses[:, 0], probabilities.scatter_(1, wanted, (-losses).expm1().to(logits.dtype))
 
 
 class _SummedCrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-        rows = _rows_a_chunk(weight)
         loss = states.new_zeros((), dtype=torch.float32)
         states_grads = []
         weight_grad, bias_grad = (torch.zeros_like(tensor, dtype=torch.float32) for tensor in (weight, bias))
-        for chunk, wanted in zip(states.split(rows), targets[:, None].split(rows), strict=True):
-            chunk_loss, logits_grad = _loss_and_gradient(F.linear(chunk, weight, bias), wanted)
-            loss += chunk_loss
+        for chunk, losses, logits_grad in _chunks(states, weight, bias, targets):
+            loss += losses.sum()
             states_grads.append(logits_grad @ weight)
             bias_grad += logits_grad.sum(0, dtype=torch.float32)
-            if logits_grad.dtype == torch.float32:
+            if chunk.dtype == torch.float32:
                 weight_grad.addmm_(logits_grad.T, chunk)
             else:
                 weight_grad += logits_grad.T @ chunk

@@ -9,7 +9,7 @@ import torch
 from dbert.checkpoint.format import ADAM_MOMENTS
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
-from dbert.training.hardware import WORKING_BYTES, activation_bytes, state_bytes
+from dbert.training.hardware import WORKING_BYTES, PackRows, activation_bytes, state_bytes
 from dbert.training.plan import Plan
 from dbert.training.ranks import Ranks
 
@@ -44,8 +44,8 @@ def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
     settings, execution, parameters = plan.settings, plan.execution, list(_weightless_model(plan).parameters())
     count = sum(parameter.numel() for parameter in parameters)
     state = state_bytes(count, execution.dtype, execution.zero_stage, execution.offloads, ranks.count)
-    tokens = execution.micro_batch_packs * plan.data.manifest.limits.pack_tokens
-    activations = activation_bytes(plan.model, execution.dtype, tokens, settings.activation_checkpointing)
+    a_pack = activation_bytes(plan.model, execution.dtype, PackRows.of(plan.data), settings.activation_checkpointing)
+    activations = execution.micro_batch_packs * a_pack
     stored = sum(4 * parameter.numel() * (1 + len(ADAM_MOMENTS) * parameter.requires_grad) for parameter in parameters)
 
     print("Settings:")

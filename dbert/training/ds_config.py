@@ -15,12 +15,12 @@ import torch
 from deepspeed.accelerator import get_accelerator
 
 from dbert.arguments import suggestion
-from dbert.data.split import SplitManifest
+from dbert.data.split import Split
 from dbert.errors import UserError, one_line
 from dbert.model.config import DialogBertConfig
 from dbert.recipes import flattened
 from dbert.storage import Location
-from dbert.training.hardware import fastest_dtype, packs_that_fit
+from dbert.training.hardware import PackRows, fastest_dtype, packs_that_fit
 from dbert.training.ranks import Ranks
 from dbert.training.schedule import Schedule
 from dbert.training.settings import Settings
@@ -76,7 +76,7 @@ class Execution:
 
 
 def plan_execution(
-    settings: Settings, schedule: Schedule, data: SplitManifest, model: DialogBertConfig, ranks: Ranks
+    settings: Settings, schedule: Schedule, data: Split, model: DialogBertConfig, ranks: Ranks
 ) -> Execution:
     file = settings.ds_config
     written = _read(file)
@@ -85,9 +85,9 @@ def plan_execution(
 
     micro_batch = config.get(_MICRO_BATCH)
     if micro_batch is None:
-        most_packs = packs_that_fit(ranks.device, dtype, model, data.limits.pack_tokens)
+        most_packs = packs_that_fit(ranks.device, dtype, model, PackRows.of(data))
     elif isinstance(micro_batch, int) and micro_batch > 0:
-        most_packs = data.totals.packs_for(micro_batch)
+        most_packs = data.manifest.totals.packs_for(micro_batch)
     else:
         raise UserError(f'{file}: {_MICRO_BATCH} must be a number of samples or "auto", not {json.dumps(micro_batch)}')
     packs_a_rank = math.ceil(schedule.packs_a_step / ranks.count)
@@ -99,7 +99,7 @@ def plan_execution(
 
     packs = math.ceil(packs_a_rank / micro_batches)
     config |= {_MICRO_BATCH: packs, _ACCUMULATION: micro_batches, "gradient_clipping": settings.optimizer.clip}
-    _fill_in_defaults(file, config, dtype, ranks.device)
+    _fill_in_defaults(file, config, dtype, ranks)
     try:
         deepspeed.DeepSpeedConfig(config)
     except (ValueError, TypeError, AssertionError) as error:
@@ -183,14 +183,15 @@ def _check_against_recipe(
             )
 
 
-def _fill_in_defaults(file: Location, config: Json, dtype: torch.dtype, device: torch.device) -> None:
+def _fill_in_defaults(file: Location, config: Json, dtype: torch.dtype, ranks: Ranks) -> None:
     for name, half_type in _HALF_TYPES.items():
         config.setdefault(name, {})["enabled"] = dtype == half_type
     zero = config.setdefault("zero_optimization", {})
     if zero.setdefault("stage", 2) == 0:
         logger.warning("%s asks for ZeRO stage 0; it runs as stage 1, which learns the same and can be saved", file)
         zero["stage"] = 1
-    zero.setdefault("overlap_comm", device.type == "cuda")
+    # It makes the host wait for the device after each backward pass, and one rank has nothing to overlap.
+    zero.setdefault("overlap_comm", ranks.device.type == "cuda" and ranks.count > 1)
     # Without these two, a gradient that is not finite would be applied.
     config["bf16"]["check_grad_overflow"] = zero["compute_grad_norm"] = True
     # Gradients would otherwise add up in half precision, where a small one is lost against the running sum.

@@ -7,6 +7,7 @@ import deepspeed
 import numpy as np
 import torch
 from torch import Tensor
+from torch.profiler import record_function
 
 from dbert.batch import Batch
 from dbert.errors import UserError
@@ -53,12 +54,12 @@ class Engine:
         for index in range(self._micro_batches):
             # A rank that skipped a micro-batch would hang the others, so it runs the filler, which weighs nothing.
             batch, weight = (work.batches[index], 1) if index < len(work.batches) else (self._filler, 0)
-            losses = self._deepspeed(batch.to(self._ranks.device), work.counts)
-            # DeepSpeed skips a step for its gradients alone, and an infinite loss can have finite ones.
-            one_or_nan = 1 + 0 * losses["loss"].detach()
-            # DeepSpeed would average over ranks and micro-batches, but these parts are to be added.
-            self._deepspeed.backward(losses["loss"] * one_or_nan * (weight * self._ranks.count), scale_wrt_gas=False)
-            self._deepspeed.step()
+            with record_function("forward"):
+                losses = self._deepspeed(batch.to(self._ranks.device), work.counts)
+            with record_function("backward"):
+                self._backward(losses["loss"], weight)
+            with record_function("update"):
+                self._deepspeed.step()
             totals = {name: totals.get(name, 0) + weight * loss.detach() for name, loss in losses.items()}
 
         if self._deepspeed.was_step_applied():
@@ -66,6 +67,12 @@ class Engine:
         elif not may_overflow:
             self._count_skip(work.step)
         return Outcome(totals, self._deepspeed.get_global_grad_norm(), lr, self._deepspeed.skipped_steps)
+
+    def _backward(self, loss: Tensor, weight: int) -> None:
+        # DeepSpeed skips a step for its gradients alone, and an infinite loss can have finite ones.
+        one_or_nan = 1 + 0 * loss.detach()
+        # DeepSpeed would average over ranks and micro-batches, but these parts are to be added.
+        self._deepspeed.backward(loss * one_or_nan * (weight * self._ranks.count), scale_wrt_gas=False)
 
     def _count_skip(self, step: int) -> None:
         self.state.skipped_in_a_row += 1

@@ -8,6 +8,8 @@ from dataclasses import astuple, dataclass
 from itertools import islice
 
 import numpy as np
+import torch
+from torch.profiler import record_function
 
 from dbert.batch import Batch, Counts
 from dbert.data.collate import Views, collate
@@ -49,7 +51,7 @@ class Feed:
             ahead = deque(islice(reads, _STEPS_AHEAD))
             for step in schedule.steps:
                 asked_at = time.perf_counter()
-                with self._ranks.together():
+                with record_function("fetch"), self._ranks.together():
                     batches = ahead.popleft().result()
                     seconds_waited = time.perf_counter() - asked_at
                 ahead.extend(islice(reads, 1))
@@ -71,7 +73,11 @@ class Feed:
         samples = Samples.of(packs, self._split.manifest.limits.context_turns)
         corruption = Corruption.draw(samples, self._seed, positions)
         views = Views(corruption, self._mask_turn, bool(self._objectives.mur), bool(self._objectives.duor))
-        return collate(samples, views)
+        batch = collate(samples, views)
+        if self._ranks.device.type != "cuda":
+            return batch
+        with torch.cuda.device(self._ranks.device):  # a new thread would otherwise start a context on the first GPU
+            return batch.pin_memory()
 
     def _add_up(self, batches: list[Batch]) -> Counts:
         mine = [sum(column) for column in zip(astuple(Counts()), *(astuple(b.counts) for b in batches), strict=True)]

@@ -1,14 +1,38 @@
 """What a device can do, and what a run needs of it: the answers to `"auto"` in a DeepSpeed JSON."""
 
+import ctypes
+from dataclasses import dataclass
+from typing import Self
+
 import torch
 
+from dbert.data.collate import collate
+from dbert.data.samples import Samples
+from dbert.data.split import Split
 from dbert.model.config import DialogBertConfig
 
-# Activations that a pack keeps for the backward pass, in values for each token, layer and unit of width.
-_ACTIVATIONS = 64
+# What a layer keeps for the backward pass, in values for each row and unit of width.
+_ENCODER_VALUES, _DECODER_VALUES = 21, 28
+_PACKS_COUNTED = 32
 WORKING_BYTES = 4e9  # a chunk of logits, ZeRO's buckets and the CUDA context
 _SHARE_OF_FREE_MEMORY = 0.75
-_CPU_ACTIVATION_BYTES = 3e9  # on a CPU, a larger micro-batch is no faster
+_CPU_ACTIVATION_BYTES = 3e9  # on a CPU, a larger micro-batch is hardly faster
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+@dataclass(frozen=True)
+class PackRows:
+    """The rows of a mean pack. Short turns in long dialogues make many more than there are tokens."""
+
+    encoded: float  # tokens of turns, and three views of each context
+    decoded: float
+
+    @classmethod
+    def of(cls, split: Split) -> Self:
+        packs = list(split.packs(range(_PACKS_COUNTED)))
+        batch = collate(Samples.of(packs, split.manifest.limits.context_turns))
+        encoded = len(batch.turn_tokens) + 3 * len(batch.windows.sources)
+        return cls(encoded / len(packs), batch.counts.reply_tokens / len(packs))
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
@@ -19,7 +43,14 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_fast_bf16 else torch.float32
 
 
-def packs_that_fit(device: torch.device, dtype: torch.dtype, model: DialogBertConfig, pack_tokens: int) -> int:
+def keep_freed_memory() -> None:
+    """For training on a CPU. malloc would return each large tensor to the kernel, which clears it for the next step."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_MMAP_MAX, 0)
+    mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def packs_that_fit(device: torch.device, dtype: torch.dtype, model: DialogBertConfig, rows: PackRows) -> int:
     """A cautious estimate of the largest micro-batch."""
     if device.type == "cuda":
         # Three stacks hold 40 H^2 a layer between them, and there are two embedding tables.
@@ -29,14 +60,15 @@ def packs_that_fit(device: torch.device, dtype: torch.dtype, model: DialogBertCo
         budget = _SHARE_OF_FREE_MEMORY * (memory - WORKING_BYTES - unshared)
     else:
         budget = _CPU_ACTIVATION_BYTES
-    return max(1, int(budget // activation_bytes(model, dtype, pack_tokens, recomputes=False)))
+    return max(1, int(budget // activation_bytes(model, dtype, rows, recomputes=False)))
 
 
-def activation_bytes(model: DialogBertConfig, dtype: torch.dtype, tokens: int, recomputes: bool) -> int:
-    layers = model.num_hidden_layers
-    # Recomputing keeps the input of each layer in three stacks, and all of one layer at a time.
-    values = 3 * layers + _ACTIVATIONS if recomputes else _ACTIVATIONS * layers
-    return tokens * values * model.hidden_size * dtype.itemsize
+def activation_bytes(model: DialogBertConfig, dtype: torch.dtype, rows: PackRows, recomputes: bool) -> float:
+    """Of one pack."""
+    layers, a_layer = model.num_hidden_layers, _ENCODER_VALUES * rows.encoded + _DECODER_VALUES * rows.decoded
+    # Recomputing keeps the input of each layer, and all of one layer at a time.
+    values = layers * (rows.encoded + rows.decoded) + a_layer if recomputes else layers * a_layer
+    return values * model.hidden_size * dtype.itemsize
 
 
 def state_bytes(parameters: int, dtype: torch.dtype, zero_stage: int, offloads: bool, ranks: int) -> float:

@@ -48,7 +48,7 @@ def make_plan(settings: Settings, ranks: Ranks) -> Plan | None:
     if not schedule.steps:
         logger.info(f"{settings.out} has finished, at step {schedule.start.step}. To go on, raise --epochs or --steps.")
         return None
-    execution = ranks.ask_first(lambda: plan_execution(settings, schedule, data.manifest, model, ranks))
+    execution = ranks.ask_first(lambda: plan_execution(settings, schedule, data, model, ranks))
     with ranks.together():
         if settings.apex:
             check_apex(ranks.device, execution.offloads)

@@ -1,7 +1,7 @@
 """Starts or resumes a run, and sees it to its end."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import timedelta
 
@@ -9,6 +9,7 @@ import torch
 
 from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.commit import Committer
+from dbert.checkpoint.format import Progress
 from dbert.data.frequencies import reply_token_counts
 from dbert.errors import Outage, UserError
 from dbert.model.dialogbert import DialogBert
@@ -20,9 +21,11 @@ from dbert.training.describe import describe_dry_run, describe_plan
 from dbert.training.engine import Engine
 from dbert.training.failures import Watchdog, explaining_failures
 from dbert.training.feed import Feed
+from dbert.training.hardware import keep_freed_memory
 from dbert.training.loop import Loop
 from dbert.training.monitor import Monitor
 from dbert.training.plan import Plan, make_plan, read_history
+from dbert.training.profiling import profiled
 from dbert.training.ranks import Ranks, joined_ranks
 from dbert.training.resuming import resume
 from dbert.training.saving import Saver
@@ -65,7 +68,10 @@ def _plan_and_train(settings: Settings, stop: StopRequest, watchdog: Watchdog, r
     patience.trust_all()
     loop = start(plan, ranks, heartbeat=watchdog.reset)
     progress = loop.schedule.start
-    for progress in loop.steps(stop):  # noqa: B007
+    steps: Iterator[Progress] = loop.steps(stop)
+    if settings.profile:
+        steps = profiled(steps, len(loop.schedule.steps), settings.out, ranks)
+    for progress in steps:  # noqa: B007
         watchdog.reset()
     if progress.step < loop.schedule.last_step:
         logger.info("Stopped at step %d, which is saved. The same command goes on from there.", progress.step)
@@ -90,6 +96,8 @@ def start(plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
     # Again, since the job that was just superseded may have saved and pruned after the plan was made.
     history = ranks.ask_first(lambda: read_history(settings.out, plan.learned))
 
+    if ranks.device.type == "cpu":
+        keep_freed_memory()
     torch.manual_seed(settings.seed)
     module = Pretraining(DialogBert(plan.model), settings.objectives)
     if history.is_empty and settings.model.form == "improved":
@@ -98,6 +106,8 @@ def start(plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
         plan.warm_start.move_into(module.model)
     if settings.activation_checkpointing:
         module.checkpoint_activations()
+    if settings.compile:
+        module.compile_layers()
     logger.info("Attempt %d; ops: %s", attempt.number, choose_kernels(ranks.device, execution.dtype))
     feed = Feed(data, settings.objectives, settings.seed, execution.micro_batches, ranks)
     engine = Engine(module, settings, execution, feed.filler(), ranks)

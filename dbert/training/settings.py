@@ -23,6 +23,8 @@ _LR_BY_SIZE: dict[Size, float] = {"tiny": 1.5e-3, "small": 7e-4, "base": 2e-4}
 _SWITCHES = {
     "dry_run": (False, "Check everything, print the plan, and stop."),
     "activation_checkpointing": (False, "Recompute each layer in the backward pass: slower, in much less memory."),
+    "compile": (False, "Compile the layers with torch.compile, which makes the first step take minutes."),
+    "profile": (False, "Write a trace of a few early steps, and a table of their time, to OUT/profile."),
     "apex": (False, "Use NVIDIA apex's FusedAdam in place of torch's fused AdamW."),
     "sample_replies": (True, "Show replies to a few validation dialogues in TensorBoard."),
 }
@@ -59,6 +61,8 @@ class Settings:
     validate_packs: int
     dry_run: bool
     activation_checkpointing: bool
+    compile: bool
+    profile: bool
     apex: bool
     sample_replies: bool
     safeguards: Safeguards

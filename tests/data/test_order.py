@@ -95,6 +95,18 @@ def test_an_epoch_of_dailydialog_holds_each_sample_exactly_once(dailydialog, ran
     assert seen == expected
 
 
+@pytest.mark.parametrize(("batch", "most_shapes"), [(430, 20), (6300, 5)])
+def test_the_layers_get_nearly_full_blocks_in_few_shapes(dailydialog, batch, most_shapes):
+    split = dailydialog[0]
+    feed, packs = Feed(split, ObjectiveSettings(), 0, 1, Ranks(0, 1, torch.device("cpu"), None)), split.manifest.totals
+    size = packs.packs_for(batch)
+    batches = [feed.batches(range(step * size, (step + 1) * size))[0] for step in range(packs.packs // size)]
+    for stack in ("turns", "views", "replies"):
+        owners = [getattr(batch, stack).shared.owners for batch in batches]
+        assert torch.cat(owners).ge(0).float().mean() > 0.95
+        assert len({blocks.shape for blocks in owners}) <= most_shapes
+
+
 def test_the_overlap_with_train_is_what_a_plain_comparison_of_tokens_finds(dailydialog, corpora, tmp_path):
     train, source = dailydialog[0], corpora / "dailydialog/test.zip"
     prepare(corpus_of(source).dialogues(), Location(str(tmp_path)), train.tokenizer, PrepareSettings(split="test"))

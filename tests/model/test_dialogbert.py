@@ -54,6 +54,7 @@ def test_a_newer_model_is_refused(tmp_path):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 3e-2)])
 def test_the_chunked_vocabulary_loss_equals_cross_entropy(monkeypatch, dtype, tolerance):
     monkeypatch.setitem(vocabulary_loss._LOGITS_A_CHUNK, "cpu", 5 * 37)
+    monkeypatch.setattr(vocabulary_loss, "_CPU_COLUMNS_A_PRODUCT", 16)
     torch.manual_seed(0)
     inputs = [(0.5 * torch.randn(shape)).to(dtype).requires_grad_() for shape in [(23, 11), (37, 11), (37,)]]
     exact, targets = [tensor.detach().double().requires_grad_() for tensor in inputs], torch.randint(37, (23,))
@@ -66,3 +67,9 @@ def test_the_chunked_vocabulary_loss_equals_cross_entropy(monkeypatch, dtype, to
         atol=tolerance,
         check_dtype=False,
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_target_too_unlikely_for_the_type_keeps_its_loss(dtype):
+    states, weight, bias = (torch.tensor(values, dtype=dtype) for values in ([[1]], [[0], [0]], [100, -100]))
+    assert vocabulary_loss.summed_cross_entropy(states, weight, bias, torch.tensor([1])) == 200

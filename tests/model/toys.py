@@ -20,9 +20,9 @@ MASK_TOKENS = [CLS, MASK, SEP]
 LONGEST_TURN, CONTEXT_TURNS = 8, 4
 
 
-def toy_module(form="improved", **weights):
+def toy_module(form="improved", dropout=0.0, **weights):
     objectives = ObjectiveSettings(**weights, form=form)
-    config = ModelSettings("tiny", form, dropout=0.0).config(
+    config = ModelSettings("tiny", form, dropout).config(
         **objectives.heads,
         vocab_size=VOCABULARY,
         max_turn_tokens=LONGEST_TURN,

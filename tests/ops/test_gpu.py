@@ -5,6 +5,7 @@ import torch
 
 from dbert.ops import choose_kernels, cuda_forms, dorn_loss, gather_rows
 from dbert.ops.agreement import output_and_grads
+from tests.model.toys import batch_of, pack_of, random_dialogue, toy_module
 from tests.ops.cases import CASES, DTYPES, WINDOWS, GatherCase, normal, row_map
 
 
@@ -46,3 +47,22 @@ def test_kernels_run_on_a_device_that_is_not_the_current_one(gpu, name):
     with torch.cuda.device(0):
         CASES[name].check(torch.device("cuda:1"), torch.float32)
         assert torch.cuda.current_device() == 0
+
+
+@pytest.mark.parametrize("form", ["improved", "paper"])
+def test_the_model_learns_the_same_as_on_a_cpu_and_never_waits_for_the_gpu(gpu, form):
+    batch = batch_of([pack_of(random_dialogue(3 + seed % 5, seed)) for seed in range(20)])
+
+    def losses_and_gradients(module, batch):
+        losses = module(batch, batch.counts)
+        return losses, torch.autograd.grad(losses["loss"], list(module.parameters()))
+
+    module, pinned = toy_module(form).to(gpu), batch.pin_memory()
+    choose_kernels(gpu, torch.float32)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        actual = losses_and_gradients(module, pinned.to(gpu))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    expected = losses_and_gradients(toy_module(form), batch)
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5, check_device=False)  # as for the reference

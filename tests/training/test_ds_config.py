@@ -6,13 +6,16 @@ import torch
 from dbert.checkpoint.format import Progress
 from dbert.data.split import Split
 from dbert.errors import UserError
+from dbert.model.dialogbert import DialogBert
+from dbert.model.pretraining import Pretraining
 from dbert.storage import Location
 from dbert.training import hardware
 from dbert.training.ds_config import plan_execution
+from dbert.training.feed import Feed
 from dbert.training.ranks import Ranks
 from dbert.training.schedule import Schedule
 from dbert.training.settings import read_settings
-from tests.harness import ROOT
+from tests.harness import ROOT, prepared
 
 
 @pytest.fixture
@@ -22,8 +25,8 @@ def plan(toy_data, tmp_path):
     def plan(written):
         (tmp_path / "ds.json").write_text(written if isinstance(written, str) else json.dumps(written))
         settings = read_settings(["--ds_config", str(tmp_path / "ds.json"), "--batch", "800"])
-        data = Split.open(Location(str(toy_data)), "train").manifest
-        schedule = Schedule.plan(settings.schedule, data.totals, Progress())
+        data = Split.open(Location(str(toy_data)), "train")
+        schedule = Schedule.plan(settings.schedule, data.manifest.totals, Progress())
         return plan_execution(settings, schedule, data, settings.model.config(), Ranks(0, 2, torch.device("cpu"), None))
 
     return plan
@@ -45,6 +48,24 @@ def test_precision_follows_the_device_where_the_file_leaves_it_open(plan, monkey
 def test_a_gpu_without_bf16_gets_fp16(monkeypatch, capability, dtype):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     assert hardware.fastest_dtype(torch.device("cuda")) == dtype
+
+
+@pytest.mark.parametrize("dialogues", [[["ada"] * 30] * 40, [["i am ada " * 8] * 2] * 90], ids=["curt", "wordy"])
+def test_the_estimate_of_activations_is_near_what_the_backward_pass_keeps(dialogues, tokenizer, tmp_path):
+    prepared(dialogues, Location(str(tmp_path)), tokenizer)
+    data, settings, kept = Split.open(Location(str(tmp_path)), "train"), read_settings(["--model.dropout=0.1"]), {}
+    model = settings.model.config(**settings.objectives.heads, vocab_size=tokenizer.vocab_size, num_hidden_layers=6)
+    module, packs = Pretraining(DialogBert(model), settings.objectives), data.manifest.totals.packs
+    (batch,) = Feed(data, settings.objectives, 0, 1, Ranks(0, 1, torch.device("cpu"), None)).batches(range(packs))
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: None):
+        module(batch, batch.counts)
+    actual = sum(storage.nbytes() for storage in kept.values()) - 4 * module.model.num_parameters()
+    estimate = packs * hardware.activation_bytes(model, torch.float32, hardware.PackRows.of(data), recomputes=False)
+    assert actual == pytest.approx(estimate, rel=0.25)  # the share of a GPU's memory that is left spare
 
 
 def test_the_micro_batch_is_given_in_samples_and_rounded_to_packs(plan):

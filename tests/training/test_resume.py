@@ -51,6 +51,15 @@ def test_every_config_trains_saves_and_resumes(toy_data, tmp_path, name, changes
     assert last < first - 0.1
 
 
+@pytest.mark.long
+def test_a_compiled_run_resumes_too(toy_data, tmp_path):
+    flags = RUN | {"data": toy_data, "ds_config": "fp32", "steps": 4, "compile": True}
+    train(2, out=tmp_path / "unbroken", **flags)
+    train(2, os.EX_TEMPFAIL, fault=partial(stop_at, 2), out=tmp_path / "broken", **flags)
+    train(2, out=tmp_path / "broken", **flags)
+    assert_same_end(tmp_path / "broken", tmp_path / "unbroken")
+
+
 def test_a_run_resumes_in_another_precision_and_off_the_device(toy_data, tmp_path):
     flags = RUN | {"data": toy_data, "steps": 6}
     train(out=tmp_path / "unbroken", ds_config="fp32", **flags)

@@ -1,5 +1,6 @@
 """What users see of a run, and of their machine."""
 
+import gzip
 import html
 import json
 import os
@@ -55,6 +56,22 @@ def test_inspect_tells_where_a_run_stands(toy_data, folder, capsys):
     assert [attempt["ranks"] for attempt in status["attempts"]] == [2, 1]
     assert [checkpoint["step"] for checkpoint in status["checkpoints"]] == [3, 4, 6]
     assert status["best"]["perplexity"] == pytest.approx(min(curves(folder.url)["valid/perplexity"].values()))
+
+
+def test_a_profile_has_a_trace_and_a_table_and_no_pass_in_it_reads_a_value(toy_data, bucket):
+    folder = Location(bucket)
+    output = train(2, data=toy_data, out=folder.url, steps=6, batch=160, profile=True)
+    table = (folder / "profile/table.txt").read().decode()
+    assert table in output
+    assert re.search(r"^3 profiled steps.*^forward .*^aten::mm .*step 6/6", output, re.MULTILINE | re.DOTALL)
+    events = json.loads(gzip.decompress((folder / "profile/trace.json.gz").read()))["traceEvents"]
+    passes, reads = (
+        [event for event in events if event["name"] in names]
+        for names in (("forward", "backward"), ("aten::_local_scalar_dense",))
+    )
+    assert len(passes) == 6
+    assert reads  # DeepSpeed's, of whether to skip the update
+    assert not [read for read in reads for one in passes if one["ts"] < read["ts"] < one["ts"] + one["dur"]]
 
 
 def test_inspect_points_from_a_split_to_its_data_set(toy_data, capsys):

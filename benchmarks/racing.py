@@ -1,0 +1,124 @@
+"""Ways of training take turns on one device, because a machine's speed drifts.
+
+A rival runs in a process of its own, so that its peak memory is its own too.
+"""
+
+import multiprocessing
+import re
+import statistics
+import time
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Protocol
+
+import torch
+from tqdm import trange
+
+from dbert.training.ranks import Ranks
+
+Steps = Generator[int, None, None]  # trains a little, and yields the number of samples
+
+
+@dataclass(frozen=True)
+class Lap:
+    steps: int
+    samples: int
+    seconds: float
+    peak_bytes: int  # so far: of a GPU's tensors, or else resident in the process
+
+    @property
+    def rate(self) -> float:
+        return self.samples / self.seconds
+
+
+class Contender(Protocol):
+    def lap(self, steps: int) -> Lap: ...
+
+
+class Runner(AbstractContextManager["Runner"]):
+    def __init__(self, steps: Steps, device: torch.device) -> None:
+        self._steps, self._device = steps, device
+
+    def lap(self, steps: int) -> Lap:
+        if self._device.type != "cuda":
+            started_at = time.perf_counter()
+            samples = sum(islice(self._steps, steps))
+            return Lap(steps, samples, time.perf_counter() - started_at, _peak_resident_bytes())
+        try:
+            next(self._steps)  # takes back the memory that was lent to the others
+            torch.cuda.synchronize(self._device)
+            started_at = time.perf_counter()
+            samples = sum(islice(self._steps, steps))
+            torch.cuda.synchronize(self._device)
+            return Lap(steps, samples, time.perf_counter() - started_at, torch.cuda.max_memory_allocated(self._device))
+        finally:
+            torch.cuda.empty_cache()
+
+    def __exit__(self, *_: object) -> None:
+        self._steps.close()
+
+
+class Rival(AbstractContextManager["Rival"]):
+    """A `Runner` in a new process, with as many threads as this one."""
+
+    _runner: Runner  # in that process
+
+    def __init__(self, make_steps: Callable[[], Steps], device: torch.device) -> None:
+        arguments = make_steps, device, torch.get_num_threads()
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), self._begin, arguments)
+
+    def lap(self, steps: int) -> Lap:
+        return self._process.submit(self._lap, steps).result()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with self._process:
+            if kind is None:
+                self._process.submit(self._end).result()
+
+    @classmethod
+    def _begin(cls, make_steps: Callable[[], Steps], device: torch.device, threads: int) -> None:
+        torch.set_num_threads(threads)
+        torch.get_device_module(device).set_device(device)
+        cls._runner = Runner(make_steps(), device)
+
+    @classmethod
+    def _lap(cls, steps: int) -> Lap:
+        return cls._runner.lap(steps)
+
+    @classmethod
+    def _end(cls) -> None:
+        cls._runner.__exit__()
+
+
+def steps_that_fill(seconds: float, contender: Contender) -> int:
+    """It warms the contender up, too."""
+    contender.lap(1)
+    return max(1, round(seconds / contender.lap(1).seconds))
+
+
+def race(
+    ours: Contender, rivals: Mapping[str, Contender], rounds: int, seconds: float, ranks: Ranks
+) -> list[list[Lap]]:
+    """The laps of ours, and then of each rival. Ours runs on all ranks, and the rivals on the first alone."""
+    counts = {ours: max(ranks.gather(steps_that_fill(seconds, ours)))}
+    counts |= {rival: steps_that_fill(seconds, rival) for rival in rivals.values()}
+    laps: dict[Contender, list[Lap]] = {contender: [] for contender in counts}
+    for _ in trange(rounds, unit="round", leave=False, disable=None if ranks.is_first else True):
+        ranks.gather(None)
+        for contender, count in counts.items():
+            laps[contender].append(contender.lap(count))
+    return list(laps.values())
+
+
+def median_and_range(values: list[float]) -> str:
+    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+
+
+def _peak_resident_bytes() -> int:
+    """Not getrusage's, which a new process inherits from its parent."""
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return 1024 * int(kibibytes)

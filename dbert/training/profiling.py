@@ -1,0 +1,79 @@
+"""`--profile`: a trace of a few steps, and a table of where their time went."""
+
+import logging
+import time
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+import torch
+from tabulate import tabulate
+from torch.profiler import DeviceType, profile
+
+from dbert.storage import Location
+from dbert.training.ranks import Ranks
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+STEPS = 3
+_WARM_UP_STEPS = 5
+_OPERATORS_SHOWN = 12
+_PHASES = ("fetch", "forward", "backward", "update")  # as the feed and the engine label them
+
+
+def profiled(steps: Iterator[T], count: int, run: Location, ranks: Ranks) -> Iterator[T]:
+    """Passes all `count` steps on, and profiles a few early ones."""
+    yield from islice(steps, max(0, min(_WARM_UP_STEPS, count - STEPS - 1)))  # the last step validates and saves
+    yield from profile_steps(steps, run, ranks)
+    yield from steps
+
+
+def profile_steps(steps: Iterator[T], run: Location, ranks: Ranks) -> Iterator[T]:
+    """The next few steps. The first rank alone records them."""
+    if not ranks.is_first:
+        yield from islice(steps, STEPS)
+        return
+    done = 0
+    with profile() as profiler:
+        started_at = time.perf_counter()
+        for step in islice(steps, STEPS):
+            done += 1
+            yield step
+        torch.get_device_module(ranks.device).synchronize()
+        seconds = time.perf_counter() - started_at
+    if done:
+        _publish(profiler, _table(profiler.key_averages(), done, seconds, ranks.device), run / "profile")
+
+
+def _publish(profiler: profile, table: str, folder: Location) -> None:
+    with TemporaryDirectory() as scratch:
+        trace = Path(scratch, "trace.json.gz")
+        profiler.export_chrome_trace(str(trace))
+        (folder / trace.name).publish(trace)
+    (folder / "table.txt").publish(f"{table}\n".encode())
+    logger.info("%s\nThe trace is %s, which Perfetto opens.", table, folder / trace.name)
+
+
+def _table(events: list[Any], steps: int, seconds: float, device: torch.device) -> str:
+    def rows(heading: str, microseconds: list[tuple[str, float]]) -> str:
+        values = [(name, time / 1e3 / steps, time / 1e6 / seconds) for name, time in microseconds]
+        return tabulate(values, [heading, "ms a step", "share"], floatfmt=("", ",.1f", ".1%"))
+
+    on_host = {event.key: event for event in events if event.device_type == DeviceType.CPU}
+    own_time = "self_cpu_time_total" if device.type == "cpu" else "self_device_time_total"
+    operators = [(name, getattr(event, own_time)) for name, event in on_host.items() if name not in _PHASES]
+    operators.sort(key=lambda operator: -operator[1])
+    shown, others = operators[:_OPERATORS_SHOWN], operators[_OPERATORS_SHOWN:]
+    between = 1e6 * seconds - sum(time for _, time in operators)
+    parts = [
+        f"{steps} profiled steps took {1e3 * seconds / steps:,.0f} ms each.",
+        rows("phase, on the host", [(name, on_host[name].cpu_time_total) for name in _PHASES]),
+        rows(
+            f"operator, on the {device.type} device",
+            [*shown, ("all others", sum(time for _, time in others)), ("between operators", max(0, between))],
+        ),
+    ]
+    return "\n\n".join(parts)

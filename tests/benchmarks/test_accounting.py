@@ -1,0 +1,71 @@
+"""The arithmetic behind the benchmarks' figures."""
+
+import json
+import os
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.scaling import Cluster
+from benchmarks.work import useful_flop_a_sample
+from dbert.data.samples import Samples
+from dbert.training.engine import Engine
+from tests.harness import ds_config
+from tests.jobs import train
+from tests.model.toys import CONTEXT_TURNS, batch_of, pack_of, random_dialogue, toy_module
+
+
+def test_useful_work_is_a_little_less_than_the_products_with_weights_that_torch_counts():
+    packs = [pack_of(random_dialogue(2 + seed % 9, seed)) for seed in range(150)]
+    module, batch = toy_module(), batch_of(packs)
+    in_place = {torch.ops.aten.addmm_: lambda _, left, right, **__: 2 * left.numel() * right[1]}
+    with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
+        module(batch, batch.counts)["loss"].backward()
+    done = sum(flop for op, flop in counter.get_flop_counts()["Global"].items() if "mm" in str(op))
+    useful = useful_flop_a_sample(Samples.of(packs, CONTEXT_TURNS), module.model.config, module.weights)
+    assert 0.95 * done < useful * batch.counts.samples < done
+
+
+def count_traffic(file):
+    moved, plain_step = Counter(), Engine.step
+
+    def counted(kind, collective, *arguments, **options):
+        moved[kind] += max(value.nbytes for value in (*arguments, *options.values()) if torch.is_tensor(value))
+        return collective(*arguments, **options)
+
+    def step(engine, work, lr):
+        moved.clear()
+        outcome = plain_step(engine, work, lr)
+        parameters = sum(shape.numel() for shape in engine.state.shapes.values())
+        if os.environ["RANK"] == "0":
+            file.write_text(json.dumps({kind: size / parameters for kind, size in moved.items()}))
+        return outcome
+
+    Engine.step = step
+    for name in ("all_reduce", "reduce", "reduce_scatter_tensor", "all_gather_into_tensor", "broadcast"):
+        setattr(dist, name, partial(counted, name, getattr(dist, name)))
+
+
+def test_zero_2_moves_the_bytes_that_the_estimate_assumes(toy_data, tmp_path):
+    config = ds_config(tmp_path, "zero2", bf16={"enabled": True}, train_micro_batch_size_per_gpu=80)
+    fault = partial(count_traffic, tmp_path / "bytes.json")
+    output = train(
+        2, fault=fault, narrow=True, data=toy_data, out=tmp_path / "run", ds_config=config, steps=1, batch=480
+    )
+    assert "3 x 1 packs" in output
+    a_parameter = json.loads((tmp_path / "bytes.json").read_text())
+    assert a_parameter == pytest.approx({"all_reduce": 3 * 2, "all_gather_into_tensor": 2}, rel=0.01)
+
+
+def test_the_estimate_is_bound_by_the_host_the_device_or_the_network():
+    cluster = Cluster(1000, 0.2, 500, 10**9, 0, bytes_per_second_in_node=1e11, bytes_per_second_between_nodes=1e10)
+    assert cluster.step_seconds(1, 100) == 0.2
+    assert cluster.step_seconds(8, 8 * 400) == pytest.approx(0.4 + 3 * 7 / 8 * 0.01)
+    assert cluster.step_seconds(16, 16 * 1000) == pytest.approx(1 + 5 * 15 / 16 * 0.1)
+    assert (cluster.batch_needed(1), cluster.batch_needed(8), cluster.batch_needed(16)) == (256, 2048, None)
+    assert replace(cluster, bytes_per_second_between_nodes=1e11).batch_needed(16) == 4096

@@ -1,0 +1,74 @@
+import re
+import sys
+import time
+from functools import partial
+
+import pytest
+import torch
+
+from benchmarks import gpu_check
+from tests.harness import BIN, ROOT, finish, free_port, the_error
+
+QUICK = ["--rounds=2", "--seconds=0.01", "--batch=160", "--ds_config=fp32"]
+
+
+def benchmark(name, *arguments, status=0):
+    return finish([sys.executable, "-m", f"benchmarks.{name}", *arguments], status, cwd=ROOT)
+
+
+def row(output, name):
+    (figures,) = re.findall(
+        rf"^{name} +([\d,.]+) +([\d,]+) +([\d.]+) +([\d.]+)% +([\d.]+) *([\d.]*)", output, re.MULTILINE
+    )
+    return [float(figure.replace(",", "") or 1) for figure in figures]
+
+
+def test_the_benchmark_reports_on_dbert_and_the_plain_way(toy_data, tmp_path):
+    output = benchmark(
+        "throughput", *QUICK, "--rounds=1", "--plain_micro_batches=4", "--data", toy_data, "--out", tmp_path
+    )
+    ours, plain = row(output, "dbert"), row(output, "plain")
+    assert plain[-1] == pytest.approx(ours[0] / plain[0], rel=0.02)
+    assert ours[1] / ours[0] == pytest.approx(plain[1] / plain[0], rel=0.02)  # the same tokens a sample
+    assert ours[2] > plain[2]  # MUR and DUOR are useful work too
+
+
+@pytest.mark.long
+def test_the_benchmark_runs_on_several_ranks(toy_data, tmp_path):
+    launcher = [BIN / "torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    flags = [*QUICK, "--profile", "--data", toy_data, "--out", tmp_path]
+    output = finish([*launcher, "-m", "benchmarks.throughput", *flags], cwd=ROOT)
+    assert "2 ranks" in output
+    assert row(output, "plain")
+    assert (tmp_path / "profile/table.txt").read_text() in output
+
+
+@pytest.mark.long
+def test_the_gpu_check_can_be_rehearsed(tmp_path):
+    benchmark("gpu_check", "--rehearse", "--out", tmp_path)
+    report = (tmp_path / "report.md").read_text()
+    assert report.count("| passed |") == 7
+    assert "a rehearsal" in report
+
+
+@pytest.mark.long
+def test_growth_is_measured_for_shards_and_for_steps():
+    output = benchmark("growth", "--steps=2", "--rounds=1")
+    assert re.findall(r"^ +(\d+) +(\d+) ", output, re.MULTILINE) == [("60", "2"), ("600", "2"), ("60", "20")]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_the_gpu_check_cannot_pass_without_a_gpu(tmp_path):
+    assert "no CUDA GPU" in the_error(benchmark("gpu_check", "--out", tmp_path, status=2))
+
+
+@pytest.mark.parametrize(
+    ("part", "seconds", "cause"),
+    [
+        (lambda shell: shell.python("-c 'exit(3)'"), 60, "exit status 3"),
+        (lambda shell: shell.python("-c 'import time; time.sleep(600)'"), 0.5, "time ran out"),
+        (partial(gpu_check.tests, selection="--version"), 60, "no test passed"),
+    ],
+)
+def test_a_part_of_the_gpu_check_fails_unless_it_has_run_to_its_end(part, seconds, cause):
+    assert gpu_check.run("part", part, time.monotonic() + seconds).verdict == f"FAILED: {cause}"

@@ -1,0 +1,31 @@
+"""What keeps a GPU busy, as far as a CPU can show it."""
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+from tests.model.toys import batch_of, pack_of, random_dialogue, toy_module
+
+
+def batch_with(dialogues):
+    return batch_of([pack_of(random_dialogue(3 + seed % 5, seed)) for seed in range(dialogues)])
+
+
+@pytest.mark.parametrize("form", ["improved", "paper"])
+def test_no_pass_reads_a_value_from_the_device(form):
+    """Meta tensors have no values, so anything that would wait for one raises."""
+    module, batch = toy_module(form, dropout=0.1).to("meta"), batch_with(5).to(torch.device("meta"))
+    module(batch, batch.counts)["loss"].backward()
+    assert all(parameter.grad is not None for parameter in module.parameters())
+
+
+def test_two_unbroken_graphs_serve_all_layers_and_batches_and_change_no_result():
+    eager, compiled, compiler = toy_module(), toy_module(), CompileCounterWithBackend("eager")
+    compiled.compile_layers(compiler)
+    for batch in map(batch_with, (9, 14, 31, 20)):
+        results = [module(batch, batch.counts) for module in (eager, compiled)]
+        for losses in results:
+            losses["loss"].backward()
+        torch.testing.assert_close(*results)
+    torch.testing.assert_close(*([weight.grad for weight in module.parameters()] for module in (eager, compiled)))
+    assert compiler.frame_count == 2  # each break or recompilation would add one

@@ -1,0 +1,25 @@
+import numpy as np
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dbert.batch import Blocks
+from dbert.model.layout import Gathered, visibility
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.tuples(st.integers(1, 45), st.integers(1, 9)), min_size=1, max_size=150))
+def test_each_row_sees_its_own_sequence_and_its_partner_whole_and_in_order(pairs):
+    lengths, partner_lengths = np.array(pairs).T.copy()
+    shared = Blocks.shared(lengths)
+    queries = Gathered(shared)
+    sequences = torch.repeat_interleave(torch.from_numpy(lengths))
+    for keys, key_lengths in [(queries, lengths), (Gathered(shared.beside(partner_lengths)), partner_lengths)]:
+        numbers = torch.arange(1.0, key_lengths.sum() + 1)
+        assert torch.equal(keys.unpad(keys.pad(numbers[:, None]))[:, 0], numbers)
+        visible = visibility(queries, keys)[:, 0]
+        assert visible.any(-1).all()
+        seen = queries.unpad(visible * keys.pad(numbers[:, None]).mT)
+        wanted = numbers.split(key_lengths.tolist())
+        assert torch.equal(seen[seen > 0], torch.cat([wanted[sequence] for sequence in sequences]))
+        assert queries.unpad(visible.float()).sum(1).tolist() == key_lengths[sequences.numpy()].tolist()
