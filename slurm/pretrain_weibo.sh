@@ -4,12 +4,14 @@
 #   sbatch [SLURM FLAGS] slurm/pretrain_weibo.sh --data URL --out URL [TRAINER FLAGS]
 #   DBERT_DATA=URL DBERT_OUT=URL sbatch [SLURM FLAGS] slurm/pretrain_weibo.sh
 #
+# The recipe's batch is estimated to keep two H100s busy. For more, raise --batch: see Scaling in docs/performance.md.
+#
 #SBATCH --job-name=dbert
-#SBATCH --nodes=1-2
-#SBATCH --gpus-per-node=4
-#SBATCH --mincpus=16
-#SBATCH --mem=128G
-#SBATCH --time=24:00:00
+#SBATCH --nodes=1
+#SBATCH --gpus-per-node=2
+#SBATCH --mincpus=8
+#SBATCH --mem=64G
+#SBATCH --time=4:00:00
 #SBATCH --signal=USR1@300
 #SBATCH --requeue
 #SBATCH --open-mode=append

@@ -56,7 +56,7 @@ def test_a_signalled_job_requeues_itself_and_finishes(slurm, submit):
 
 
 def test_a_preempted_job_resumes_on_the_gpus_that_are_left_and_a_cancelled_one_stays_cancelled(slurm, submit, tmp_path):
-    job = submit("--gpus-per-node=1", steps=ENDLESS)
+    job = submit("--nodes=1-2", "--gpus-per-node=1", steps=ENDLESS)
     job.wait_to_see("step 1/")
     slurm.submit("--partition=urgent", "--exclusive", "--wrap=sleep 600", folder=tmp_path)
     job.hurry()
@@ -93,7 +93,7 @@ def test_each_gpu_gets_a_task_and_a_refusal_is_not_requeued(slurm, tmp_path, fla
     (tmp_path / "dbert").write_text('#!/bin/sh\necho "$SLURMD_NODENAME $SLURM_CPUS_PER_TASK $*"; sleep 1; exit 2\n')
     (tmp_path / "dbert").chmod(0o755)
     env = {"PATH": f"{tmp_path}:{slurm.env['PATH']}", "DBERT_DATA": "my data", "DBERT_OUT": "s3://runs/a"}
-    job = slurm.submit(*flags, SCRIPT, folder=tmp_path, env=env)
+    job = slurm.submit("--nodes=1-2", *flags, SCRIPT, folder=tmp_path, env=env)
     job.wait_to_be("FAILED")
     tasks = sorted(line for line in job.output.splitlines() if " train " in line)
     assert tasks == [f"n{node} {cpus} train --recipe weibo --data my data --out s3://runs/a" for node in nodes]
