@@ -2,15 +2,14 @@
 
     python -m benchmarks.gpu_check [--out FOLDER] [--rehearse]
 
-It writes FOLDER/report.md after each part, and exits with 1 unless every part has passed. A benchmark passes by running
-to its end, whatever its figures.
+It writes FOLDER/report.md as it goes, and exits with 1 unless every part has passed. A benchmark passes by running to
+its end, whatever its figures.
 """
 
 import os
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -25,11 +24,11 @@ from tempfile import TemporaryDirectory
 import torch
 
 from dbert.arguments import Parser
-from dbert.errors import UserError, reporting_to_user
-from dbert.ops.build import BuildError, find_nvcc
+from dbert.errors import UserError, one_line, reporting_to_user
+from dbert.ops.build import find_nvcc
 
 _ROOT = Path(__file__).parent.parent
-_SECONDS = 570
+_SECONDS, _SECONDS_FOR_CHECKS = 570, 180
 _LINES_SHOWN = 70
 # The tests' top conftest.py is left out, since it needs an S3 client.
 _PYTEST = "-m pytest -q -p no:cacheprovider --confcutdir tests/ops"
@@ -47,20 +46,19 @@ class Shell:
 
     def python(self, arguments: str, under: str = "") -> str:
         self.transcript += f"$ {under} python {arguments}\n".replace("$  ", "$ ")
-        if time.monotonic() > self._deadline:
+        if (seconds := self._deadline - time.monotonic()) < 0.1:
             raise Failed("no time was left")
         command = [*shlex.split(under), sys.executable, "-u", *shlex.split(arguments)]
-        with subprocess.Popen(
-            command, cwd=_ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, process_group=0
-        ) as process:
-            try:
-                output, _ = process.communicate(timeout=self._deadline - time.monotonic())
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)  # with the rivals that it started
-                output, _ = process.communicate()
+        # It ends the command with the rivals that it started: at the deadline, and when this process ends.
+        leash = ["setpriv", "--pdeathsig=TERM", "timeout", "--kill-after=3", f"{seconds:.1f}"]
+        process = subprocess.run(
+            [*leash, *command], cwd=_ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+        )
+        output = process.stdout
         self.transcript += "".join(output.splitlines(keepends=True)[-_LINES_SHOWN:])
         if process.returncode:
-            raise Failed("time ran out" if time.monotonic() > self._deadline else f"exit status {process.returncode}")
+            is_late = time.monotonic() > self._deadline - 0.1
+            raise Failed("time ran out" if is_late else f"exit status {process.returncode}")
         return output
 
 
@@ -113,7 +111,8 @@ def parts(scratch: str, out: str, is_rehearsal: bool) -> tuple[dict[str, Part], 
         return partial(train_and_resume, flags=flags, precision=precision, expected_ops=ops)
 
     checks = {"synthetic data": python(f"-m benchmarks.weibo_like --out {scratch}/data")}
-    weibo, laps, rows = f"--recipe weibo --data {scratch}/data", "--rounds 3 --seconds 2", ""
+    # 7,110 of these samples are 256 packs.
+    weibo, laps, rows = f"--recipe weibo --data {scratch}/data", "--batch 7110 --rounds 3 --seconds 4", ""
     if is_rehearsal:
         checks["kernel tests"] = partial(tests, selection="tests/ops/test_custom_ops.py -k 'emulated and opcheck'")
         checks["fp32 run and resume"] = resume("fp32", "fp32")
@@ -138,8 +137,8 @@ def run(name: str, part: Part, deadline: float) -> Result:
     shell, started_at, verdict = Shell(deadline), time.monotonic(), "passed"
     try:
         part(shell)
-    except (Failed, BuildError) as failure:
-        verdict = f"FAILED: {failure}"
+    except Exception as failure:  # the other parts still count
+        verdict = f"FAILED: {one_line(failure)}"
     print(f"{name}: {verdict}", flush=True)
     return Result(name, verdict, time.monotonic() - started_at, shell.transcript)
 
@@ -160,8 +159,8 @@ def main() -> None:
     parser.add_argument("--rehearse", action="store_true", help="Try the check itself on the CPU, at a tiny size.")
     flags = parser.parse_args()
     out = Path(flags.out).absolute()
-    if out.exists() and any(out.iterdir()):
-        raise UserError(f"{out} is not empty; choose another --out")
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"{out} is not an empty folder; choose another --out")
     if flags.rehearse:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif not torch.cuda.is_available():
@@ -171,7 +170,7 @@ def main() -> None:
 
     with TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
         checks, timed = parts(shlex.quote(scratch), shlex.quote(str(out)), flags.rehearse)
-        results = list(pool.map(partial(run, deadline=deadline), checks, checks.values()))
+        results = list(pool.map(partial(run, deadline=time.monotonic() + _SECONDS_FOR_CHECKS), checks, checks.values()))
         for name, part in timed.items():
             (out / "report.md").write_text(report(device, results))
             results.append(run(name, part, deadline))

@@ -94,9 +94,8 @@ class Rival(AbstractContextManager["Rival"]):
         cls._runner.__exit__()
 
 
-def steps_that_fill(seconds: float, contender: Contender) -> int:
-    """It warms the contender up, too."""
-    contender.lap(1)
+def steps_that_fill(seconds: float, contender: Contender, warm_up: int = 1) -> int:
+    contender.lap(warm_up)
     return max(1, round(seconds / contender.lap(1).seconds))
 
 
@@ -104,8 +103,9 @@ def race(
     ours: Contender, rivals: Mapping[str, Contender], rounds: int, seconds: float, ranks: Ranks
 ) -> list[list[Lap]]:
     """The laps of ours, and then of each rival. Ours runs on all ranks, and the rivals on the first alone."""
-    counts = {ours: max(ranks.gather(steps_that_fill(seconds, ours)))}
-    counts |= {rival: steps_that_fill(seconds, rival) for rival in rivals.values()}
+    warm_up = 10 if ranks.device.type == "cuda" else 1  # a GPU's libraries set each new shape up
+    counts = {ours: max(ranks.gather(steps_that_fill(seconds, ours, warm_up)))}
+    counts |= {rival: steps_that_fill(seconds, rival, warm_up) for rival in rivals.values()}
     laps: dict[Contender, list[Lap]] = {contender: [] for contender in counts}
     for _ in trange(rounds, unit="round", leave=False, disable=None if ranks.is_first else True):
         ranks.gather(None)

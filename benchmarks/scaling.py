@@ -104,6 +104,8 @@ def read_flags() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--epoch", type=int, metavar="SAMPLES", help="By default, those of --data.")
     flags, trainer_flags = parser.parse_known_args()
     require_positive(**vars(flags) | {"assume": min(flags.assume or [1])})
+    if flags.assume and not flags.micro_batch:
+        raise UserError("--assume needs --micro_batch, the most samples that such a GPU takes at once")
     return flags, trainer_flags
 
 

@@ -35,6 +35,7 @@ from dbert.training.failures import explaining_failures
 from dbert.training.plan import Plan
 from dbert.training.profiling import profile_steps
 from dbert.training.ranks import Ranks, joined_ranks
+from dbert.training.settings import read_settings
 from dbert.training.slurm import adopt_srun_environment
 
 _RIVALS = ("plain", "bare", "torch_forms")
@@ -78,13 +79,14 @@ def report(laps: dict[str, list[Lap]], plan: Plan, ranks: Ranks) -> None:
     def row(name: str) -> dict[str, object]:
         rate, objectives = statistics.median(rates[name]), plan.settings.objectives.weights
         flop = useful_flop_a_sample(samples, plan.model, ["nug"] if name == "plain" else objectives)
+        is_known = name in ("dbert", *_RIVALS)  # other flags may change the work, or the precision
         ratios = [ours / theirs for ours, theirs in zip(rates["dbert"], rates[name], strict=True)]
         return {
             "": name,
             "samples/s": rate,
             "real tokens/s": rate * totals.tokens / totals.samples,
-            "useful GFLOP a sample": flop / 1e9,
-            "MFU": rate * flop / peaks[dtypes[name]][0],
+            "useful GFLOP a sample": flop / 1e9 if is_known else None,
+            "MFU": rate * flop / peaks[dtypes[name]][0] if is_known else None,
             "peak GB": laps[name][-1].peak_bytes / 1e9,
             "dbert's ratio to it": "" if name == "dbert" else median_and_range(ratios),
         }
@@ -110,8 +112,13 @@ def read_flags() -> tuple[argparse.Namespace, list[str]]:
         rounds=flags.rounds, seconds=flags.seconds, plain_micro_batches=min(flags.plain_micro_batches or [1])
     )
     flags.against = [name for name in dict.fromkeys(flags.against or ["plain"]) if name != "none"]
-    if unknown := [name for name in flags.against if name not in _RIVALS and not name.startswith("--")]:
-        raise UserError(f"--against {unknown[0]} is neither trainer flags, nor {', '.join(_RIVALS)} or none")
+    for name in set(flags.against) - set(_RIVALS):
+        if not name.startswith("--"):
+            raise UserError(f"--against {name} is neither trainer flags, nor {', '.join(_RIVALS)} or none")
+        try:
+            read_settings([*trainer_flags, *shlex.split(name)])
+        except ValueError as error:
+            raise UserError(f"--against {name}: {error}") from error
     return flags, trainer_flags
 
 
@@ -122,13 +129,15 @@ def main() -> None:
         if ranks.count > 1 and set(flags.against) - {"plain"}:
             raise UserError("on several ranks, the only rival is plain")
         plan = plan_benchmark(trainer_flags, ranks)
+        steps = Trainer.start(plan, ranks).steps()
+        ours = stack.enter_context(Runner(steps, ranks.device))
+        ours.lap(1)  # the plain way must fit beside all that dbert keeps
         with ranks.together():
             rivals = {
                 name: stack.enter_context(Rival(rival_steps(name, number, plan, flags, ranks), ranks.device))
                 for number, name in enumerate(flags.against if ranks.is_first else [], 1)
             }
-        steps = Trainer.start(plan, ranks).steps()
-        laps = race(stack.enter_context(Runner(steps, ranks.device)), rivals, flags.rounds, flags.seconds, ranks)
+        laps = race(ours, rivals, flags.rounds, flags.seconds, ranks)
         if ranks.is_first:
             report(dict(zip(["dbert", *rivals], laps, strict=True)), plan, ranks)
         if plan.settings.profile:

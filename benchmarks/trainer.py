@@ -80,7 +80,7 @@ def lone_trainer_steps(arguments: Sequence[str], uses_kernels: bool = True) -> S
 
 
 def bare_steps(plan: Plan, device: torch.device) -> Steps:
-    """The same model, optimizer and micro-batches, which are ready on the device. No DeepSpeed, and no logging."""
+    """The same model and micro-batches, ready on the device. No DeepSpeed, so in bf16 no fp32 weights either."""
     settings, schedule, execution = plan.settings, plan.schedule, plan.execution
     feed = Feed(plan.data, settings.objectives, settings.seed, execution.micro_batches, Ranks(0, 1, device, None))
     ready = [

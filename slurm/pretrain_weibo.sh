@@ -9,8 +9,8 @@
 #SBATCH --job-name=dbert
 #SBATCH --nodes=1
 #SBATCH --gpus-per-node=2
-#SBATCH --mincpus=8
-#SBATCH --mem=64G
+#SBATCH --mincpus=16
+#SBATCH --mem=128G
 #SBATCH --time=4:00:00
 #SBATCH --signal=USR1@300
 #SBATCH --requeue

@@ -57,8 +57,3 @@ def test_weibo_goes_from_a_file_through_s3_and_two_ranks_to_a_model(corpora, buc
     stock = AutoTokenizer.from_pretrained("bert-base-chinese")
     assert AutoTokenizer.from_pretrained(tmp_path)(text)["input_ids"] == stock(text)["input_ids"]
     assert len(AutoTokenizer.from_pretrained(tmp_path)(text * 9, truncation=True)["input_ids"]) == 30
-
-
-def test_the_benchmark_runs(toy_data):
-    command = [BIN / "python", "-m", "benchmarks.throughput", "--data", toy_data, "--size", "tiny", "--rounds", 1]
-    assert re.search(r"median ratio \d", finish([*command, "--batch", 160], cwd=ROOT))

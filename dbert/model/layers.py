@@ -80,7 +80,7 @@ class Attention(Branch):
         """On [blocks, width, hidden]."""
         queries, keys, values = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (queries, keys, values))
         if self.dropout_rate and has_own_masks(queries):  # torch has no fused attention with dropout there either
-            scores = torch.where(visible, queries @ keys.mT * queries.shape[-1] ** -0.5, -torch.inf)
+            scores = torch.where(visible, queries @ keys.mT * queries.shape[-1] ** -0.5, torch.finfo(keys.dtype).min)
             attended = dropout(scores.softmax(-1), self.dropout_rate) @ values
         else:
             attended = F.scaled_dot_product_attention(queries, keys, values, visible, self.dropout_rate)
@@ -148,7 +148,8 @@ class Transformer(nn.Module):
         cache: EncoderDecoderCache | None = None,
     ) -> Tensor:
         blocks, rate = layout.for_layers, self._dropout if self.training else 0.0
-        rows = dropout(self.input_norm(blocks.pad(inputs + self.positions(positions))), rate)
+        # Padding gets a position too: in fp16, LayerNorm's gradient is NaN on a row of zeros.
+        rows = dropout(self.input_norm(blocks.pad(inputs) + self.positions(blocks.pad_indices(positions))), rate)
         sight = Sight(visibility(blocks, blocks))
         if memory:
             cached = 0 if cache is None else cache.get_seq_length()

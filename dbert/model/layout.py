@@ -26,6 +26,10 @@ class Gathered:
         """-> [blocks, width, hidden]"""
         return gather_rows(rows, self._blocks.from_rows).unflatten(0, self.owners.shape)
 
+    def pad_indices(self, indices: Tensor) -> Tensor:
+        """[rows] -> [blocks, width]. Padding gets the last row's."""
+        return indices[self._blocks.from_rows.sources].view_as(self.owners)
+
     def unpad(self, blocks: Tensor) -> Tensor:
         return gather_rows(blocks.flatten(0, 1), self._blocks.to_rows)
 
@@ -63,6 +67,9 @@ class Padded:
 
     def pad(self, rows: Tensor) -> Tensor:
         return rows * self.mask[..., None]
+
+    def pad_indices(self, indices: Tensor) -> Tensor:
+        return indices
 
     def unpad(self, blocks: Tensor) -> Tensor:
         return blocks

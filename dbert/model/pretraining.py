@@ -32,9 +32,8 @@ class Pretraining(nn.Module):
 
     def compile_layers(self, backend: str = "inductor") -> None:
         """One graph then serves all encoder layers, and another the decoder's, for any number of blocks."""
-        shapes_config.use_duck_shape = (
-            False  # or it would compile again when two sizes that were equal by chance differ
-        )
+        # Or it would compile again when two sizes that were equal by chance differ, and once more for the dropout rate.
+        shapes_config.use_duck_shape, torch._dynamo.config.specialize_float = False, True
         for module in self.modules():
             if isinstance(module, Layer):
                 module.compile(backend=backend, dynamic=True)

@@ -20,6 +20,7 @@ def summed_cross_entropy(states: Tensor, weight: Tensor, bias: Tensor, targets: 
     return _SummedCrossEntropy.apply(*_as_autocast_would(states, weight, bias), targets)
 
 
+@torch.no_grad()
 def cross_entropies(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
     """The same with `reduction="none"`, where no gradient is wanted."""
     states, weight, bias = _as_autocast_would(states, weight, bias)
@@ -45,11 +46,17 @@ def _chunks(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> It
         for start in range(0, len(weight), columns):
             part = slice(start, start + columns)
             torch.addmm(bias[part], chunk, weight[part].T, out=logits[:, part])
-        below_likeliest = logits.amax(-1, keepdim=True).float() - logits.gather(1, wanted)
-        probabilities = torch.softmax(logits, -1, out=logits)  # it adds up in float32
-        # By way of the likeliest token, since the target's own probability may round to zero.
-        losses = below_likeliest - probabilities.amax(-1, keepdim=True).float().log()
-        yield chunk, losses[:, 0], probabilities.scatter_(1, wanted, (-losses).expm1().to(logits.dtype))
+        yield chunk, _losses_leaving_gradient(logits, wanted), logits
+
+
+def _losses_leaving_gradient(logits: Tensor, wanted: Tensor) -> Tensor:
+    """The target's own probability is never used, since half precision may round it to 0 or to 1."""
+    below_likeliest = logits.amax(-1, keepdim=True).float() - logits.gather(1, wanted)
+    probabilities = torch.softmax(logits, -1, out=logits)
+    by_likeliest = below_likeliest - probabilities.amax(-1, keepdim=True).float().log()
+    others = probabilities.scatter_(1, wanted, 0).sum(-1, keepdim=True, dtype=torch.float32)
+    probabilities.scatter_(1, wanted, -others.to(logits.dtype))
+    return torch.where(others < 0.5, -(-others).log1p(), by_likeliest)[:, 0]
 
 
 class _SummedCrossEntropy(torch.autograd.Function):

@@ -104,6 +104,8 @@ def plan_execution(
         deepspeed.DeepSpeedConfig(config)
     except (ValueError, TypeError, AssertionError) as error:
         raise UserError(f"{file}: DeepSpeed refuses it: {one_line(error)}") from error
+    if settings.compile and config["zero_optimization"]["stage"] == 3:
+        raise UserError(f"{file} asks for ZeRO-3, whose hooks break each compiled layer apart; drop --compile")
     return Execution(config, dtype, packs, micro_batches)
 
 

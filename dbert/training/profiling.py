@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 STEPS = 3
 _WARM_UP_STEPS = 5
-_OPERATORS_SHOWN = 12
+_OPERATORS_SHOWN, _NAME_LENGTH = 12, 70
 _PHASES = ("fetch", "forward", "backward", "update")  # as the feed and the engine label them
 
 
@@ -63,17 +63,17 @@ def _table(events: list[Any], steps: int, seconds: float, device: torch.device) 
         return tabulate(values, [heading, "ms a step", "share"], floatfmt=("", ",.1f", ".1%"))
 
     on_host = {event.key: event for event in events if event.device_type == DeviceType.CPU}
-    own_time = "self_cpu_time_total" if device.type == "cpu" else "self_device_time_total"
-    operators = [(name, getattr(event, own_time)) for name, event in on_host.items() if name not in _PHASES]
-    operators.sort(key=lambda operator: -operator[1])
-    shown, others = operators[:_OPERATORS_SHOWN], operators[_OPERATORS_SHOWN:]
-    between = 1e6 * seconds - sum(time for _, time in operators)
+    if device.type == "cpu":
+        busy = [(name, event.self_cpu_time_total) for name, event in on_host.items() if not event.is_user_annotation]
+    else:
+        kernels = (event for event in events if event.device_type != DeviceType.CPU and not event.is_user_annotation)
+        busy = [(event.key[:_NAME_LENGTH], event.self_device_time_total) for event in kernels]
+    busy.sort(key=lambda operator: -operator[1])
+    others = ("all others", sum(time for _, time in busy[_OPERATORS_SHOWN:]))
+    between = ("between them", 1e6 * seconds - sum(time for _, time in busy))  # below 0 where streams overlap
     parts = [
         f"{steps} profiled steps took {1e3 * seconds / steps:,.0f} ms each.",
-        rows("phase, on the host", [(name, on_host[name].cpu_time_total) for name in _PHASES]),
-        rows(
-            f"operator, on the {device.type} device",
-            [*shown, ("all others", sum(time for _, time in others)), ("between operators", max(0, between))],
-        ),
+        rows("the host's phase", [(name, on_host[name].cpu_time_total) for name in _PHASES]),
+        rows("operator" if device.type == "cpu" else "GPU kernel", [*busy[:_OPERATORS_SHOWN], others, between]),
     ]
     return "\n\n".join(parts)

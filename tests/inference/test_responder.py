@@ -16,7 +16,7 @@ def test_one_context_gives_one_result_and_several_a_list(responder):
 def test_a_model_in_training_answers_without_dropout_and_stays_in_training():
     responder = toy_responder()
     expected = responder.embed(CONTEXTS)
-    responder.model.train().context_encoder.transformer.dropout.p = 0.5
+    responder.model.train().context_encoder.transformer._dropout = 0.5
     np.testing.assert_array_equal(responder.embed(CONTEXTS), expected)
     assert responder.model.training
 

@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 import torch
@@ -73,3 +74,20 @@ def test_the_chunked_vocabulary_loss_equals_cross_entropy(monkeypatch, dtype, to
 def test_a_target_too_unlikely_for_the_type_keeps_its_loss(dtype):
     states, weight, bias = (torch.tensor(values, dtype=dtype) for values in ([[1]], [[0], [0]], [100, -100]))
     assert vocabulary_loss.summed_cross_entropy(states, weight, bias, torch.tensor([1])) == 200
+
+
+@pytest.mark.parametrize("gap", [3.0, 6.0, 6.5, 12.0])
+def test_in_bf16_a_target_that_is_nearly_sure_keeps_its_loss_and_gradient(gap):
+    states, weight, bias = (torch.tensor(values, dtype=torch.bfloat16) for values in ([[1]], [[0], [0]], [gap, 0]))
+    loss = vocabulary_loss.summed_cross_entropy(states, weight, bias.requires_grad_(), torch.tensor([0]))
+    other = torch.tensor(-gap).sigmoid().item()
+    found = [loss.item(), *torch.autograd.grad(loss, bias)[0].tolist()]
+    assert found == pytest.approx([-math.log1p(-other), -other, other], rel=2**-8)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_padding_gives_no_nan_in_training_even_where_it_is_a_whole_context(dtype):
+    module, batch = toy_module(dropout=0.1).to(dtype), batch_of([pack_of(random_dialogue(3, seed=0))])
+    padded = module.model(torch.tensor([[[2, 7, 3]], [[0, 0, 0]]]), labels=torch.tensor([[7, 3], [8, 3]]))
+    (padded.loss + module(batch, batch.counts)["loss"]).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in module.parameters())

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from tests.model.toys import batch_of, pack_of, random_dialogue, toy_module
+from tests.model.toys import batch_of, check_half_precision, pack_of, random_dialogue, toy_module
 
 
 def batch_with(dialogues):
@@ -29,3 +29,8 @@ def test_two_unbroken_graphs_serve_all_layers_and_batches_and_change_no_result()
         torch.testing.assert_close(*results)
     torch.testing.assert_close(*([weight.grad for weight in module.parameters()] for module in (eager, compiled)))
     assert compiler.frame_count == 2  # each break or recompilation would add one
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_sequences_that_share_a_block_stay_apart_in_half_precision(dtype):
+    check_half_precision(torch.device("cpu"), dtype)

@@ -13,14 +13,14 @@ from dbert.data.samples import Samples
 from dbert.model.config import ModelSettings
 from dbert.model.dialogbert import DialogBert
 from dbert.model.objectives import ObjectiveSettings
-from dbert.model.pretraining import Pretraining
+from dbert.model.pretraining import Pretraining, reply_losses
 
 CLS, SEP, MASK, VOCABULARY = 2, 3, 4, 41
 MASK_TOKENS = [CLS, MASK, SEP]
 LONGEST_TURN, CONTEXT_TURNS = 8, 4
 
 
-def toy_module(form="improved", dropout=0.0, **weights):
+def toy_module(form="improved", dropout=0.0, width=20, **weights):
     objectives = ObjectiveSettings(**weights, form=form)
     config = ModelSettings("tiny", form, dropout).config(
         **objectives.heads,
@@ -30,7 +30,7 @@ def toy_module(form="improved", dropout=0.0, **weights):
         decoder_start_token_id=CLS,
         eos_token_id=SEP,
     )
-    config.hidden_size, config.intermediate_size = 20, 28
+    config.hidden_size, config.intermediate_size = width, 28
     torch.manual_seed(0)
     module = Pretraining(DialogBert(config), objectives)
     with torch.no_grad():  # far from the usual start, where biases are 0 and attention is even, and would hide a bug
@@ -71,3 +71,13 @@ def batch_of(packs, first_position=0, corruption=None):
 
 def lengths_in(blocks):
     return blocks.owners[blocks.owners >= 0].bincount().tolist()
+
+
+def check_half_precision(device, dtype):
+    """With heads of 64, as the real sizes have, so that a GPU takes the attention kernels that training does."""
+    batch = batch_of([pack_of(random_dialogue(3 + seed % 5, seed)) for seed in range(6)])
+    model = toy_module(width=128).model
+    expected = reply_losses(model, batch)[0]
+    actual = reply_losses(model.to(device, dtype), batch.to(device))[0].cpu()
+    # Rounding gives 0.2 eps on a CPU. Rows that see their whole block give 0.1, which is 13 of bf16's.
+    assert (actual - expected).norm() / expected.norm() < 2 * torch.finfo(dtype).eps

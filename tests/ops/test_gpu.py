@@ -5,7 +5,7 @@ import torch
 
 from dbert.ops import choose_kernels, cuda_forms, dorn_loss, gather_rows
 from dbert.ops.agreement import output_and_grads
-from tests.model.toys import batch_of, pack_of, random_dialogue, toy_module
+from tests.model.toys import batch_of, check_half_precision, pack_of, random_dialogue, toy_module
 from tests.ops.cases import CASES, DTYPES, WINDOWS, GatherCase, normal, row_map
 
 
@@ -66,3 +66,8 @@ def test_the_model_learns_the_same_as_on_a_cpu_and_never_waits_for_the_gpu(gpu, 
         torch.cuda.set_sync_debug_mode("default")
     expected = losses_and_gradients(toy_module(form), batch)
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5, check_device=False)  # as for the reference
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_sequences_that_share_a_block_stay_apart_in_fused_attention(gpu, dtype):
+    check_half_precision(gpu, dtype)

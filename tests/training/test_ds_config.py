@@ -22,9 +22,9 @@ from tests.harness import ROOT, prepared
 def plan(toy_data, tmp_path):
     """For two ranks, and steps of 800 samples: ten packs."""
 
-    def plan(written):
+    def plan(written, *flags):
         (tmp_path / "ds.json").write_text(written if isinstance(written, str) else json.dumps(written))
-        settings = read_settings(["--ds_config", str(tmp_path / "ds.json"), "--batch", "800"])
+        settings = read_settings(["--ds_config", str(tmp_path / "ds.json"), "--batch", "800", *flags])
         data = Split.open(Location(str(toy_data)), "train")
         schedule = Schedule.plan(settings.schedule, data.manifest.totals, Progress())
         return plan_execution(settings, schedule, data, settings.model.config(), Ranks(0, 2, torch.device("cpu"), None))
@@ -110,3 +110,8 @@ def test_a_file_in_the_style_of_transformers_works(plan):
 def test_a_mistake_is_named(plan, written, cause):
     with pytest.raises(UserError, match=f"ds.json.*{cause}"):
         plan(written)
+
+
+def test_compiling_is_refused_at_stage_3(plan):
+    with pytest.raises(UserError, match="drop --compile"):
+        plan({"zero_optimization": {"stage": 3}}, "--compile")
