@@ -68,7 +68,11 @@ class Blocks(Tensors):
         slots = ranges(starts, lengths)
         rows, owners = np.full((2, shape[0] * shape[1]), -1)
         rows[slots], owners[slots] = np.arange(len(slots)), np.repeat(np.arange(len(lengths)), lengths)
-        return cls(RowMap.of(rows, len(slots)), RowMap.of(slots, len(rows)), as_index(owners).view(shape))
+        # Each map is the other's transpose, which spares the sorting that `RowMap.of` does.
+        is_filled = rows >= 0
+        from_rows = RowMap(as_index(rows), as_index(slots), as_index(np.arange(len(slots) + 1)))
+        to_rows = RowMap(from_rows.readers, as_index(rows[is_filled]), as_index(offsets_of(is_filled)))
+        return cls(from_rows, to_rows, as_index(owners).view(shape))
 
     @classmethod
     def one_each(cls, lengths: np.ndarray) -> Self:

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dbert.batch import Blocks
+from dbert.batch import Blocks, RowMap
 from dbert.model.layout import Gathered, visibility
 
 
@@ -12,6 +12,8 @@ from dbert.model.layout import Gathered, visibility
 def test_each_row_sees_its_own_sequence_and_its_partner_whole_and_in_order(pairs):
     lengths, partner_lengths = np.array(pairs).T.copy()
     shared = Blocks.shared(lengths)
+    for rows in (shared.from_rows, shared.to_rows):
+        torch.testing.assert_close(vars(rows), vars(RowMap.of(rows.sources.numpy(), len(rows.reader_offsets) - 1)))
     queries = Gathered(shared)
     sequences = torch.repeat_interleave(torch.from_numpy(lengths))
     for keys, key_lengths in [(queries, lengths), (Gathered(shared.beside(partner_lengths)), partner_lengths)]:
