@@ -15,11 +15,11 @@ from tabulate import tabulate
 from torch import Tensor
 from torch.utils.benchmark import Timer
 
+from benchmarks.work import DEFAULT_MODEL
 from dbert.arguments import Parser
 from dbert.batch import Batch, RowMap
 from dbert.data.split import Split
 from dbert.errors import reporting_to_user, require_positive
-from dbert.model.objectives import ObjectiveSettings
 from dbert.ops import cuda_forms, torch_forms
 from dbert.ops.agreement import output_and_grads
 from dbert.storage import Location
@@ -57,7 +57,7 @@ def cases(batch: Batch, hidden: int) -> dict[str, Case]:
     return {
         "gather_rows: tokens to blocks": gather(batch.turns.shared.from_rows, hidden),
         "gather_rows: turns to contexts": gather(batch.windows, hidden),
-        "gather_rows: keys and values": gather(batch.contexts.from_rows, 2 * hidden),
+        "gather_rows: keys and values": gather(batch.memories.blocks.from_rows, 2 * hidden),
         "dorn_loss": Case([(len(gold), hidden)] * 2, eager, eager, kernel),
     }
 
@@ -78,7 +78,7 @@ def main() -> None:
     require_positive(packs=flags.packs, hidden=flags.hidden)
 
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    feed = Feed(Split.open(Location(flags.data), "train"), ObjectiveSettings(), 0, 1, Ranks(0, 1, device, None))
+    feed = Feed(Split.open(Location(flags.data), "train"), DEFAULT_MODEL, 0, 1, Ranks(0, 1, device, None))
     (batch,), dtype, rows = feed.batches(range(flags.packs)), fastest_dtype(device), []
     for name, case in cases(batch.to(device), flags.hidden).items():
         forms = [case.eager, torch.compile(case.to_compile, dynamic=False)] + [case.kernel] * (device.type == "cuda")

@@ -12,10 +12,10 @@ from collections.abc import Callable
 import torch
 import webdataset
 
+from benchmarks.work import DEFAULT_MODEL
 from dbert.arguments import Parser
 from dbert.data.split import Split
 from dbert.errors import reporting_to_user, require_positive
-from dbert.model.objectives import ObjectiveSettings
 from dbert.storage import Location
 from dbert.training.feed import Feed
 from dbert.training.ranks import Ranks
@@ -37,7 +37,7 @@ def main() -> None:
     torch.set_num_threads(1)
     split = Split.open(Location(flags.data), "train")
     totals, urls = split.manifest.totals, [(split.folder / shard.name).url for shard in split.manifest.shards]
-    feed = Feed(split, ObjectiveSettings(), 0, 1, Ranks(0, 1, torch.device("cpu"), None))
+    feed = Feed(split, DEFAULT_MODEL, 0, 1, Ranks(0, 1, torch.device("cpu"), None))
     epoch, size = range(totals.packs), totals.packs_for(flags.batch)
 
     def ours() -> float:

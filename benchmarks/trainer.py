@@ -27,7 +27,8 @@ from dbert.training.settings import read_settings
 from dbert.training.signals import StopRequest
 
 # No benchmark gets so far, so the loop does not end, validate or save by itself.
-_ENDLESS = [f"--{flag}=1000000" for flag in ("steps", "validate_every", "save_every", "save_minutes")]
+NEVER_SAVING = [f"--{flag}=1000000" for flag in ("validate_every", "save_every", "save_minutes")]
+_ENDLESS = ["--epochs=null", "--steps=1000000", *NEVER_SAVING]
 _READY_STEPS = 64
 
 
@@ -82,7 +83,7 @@ def lone_trainer_steps(arguments: Sequence[str], uses_kernels: bool = True) -> S
 def bare_steps(plan: Plan, device: torch.device) -> Steps:
     """The same model and micro-batches, ready on the device. No DeepSpeed, so in bf16 no fp32 weights either."""
     settings, schedule, execution = plan.settings, plan.schedule, plan.execution
-    feed = Feed(plan.data, settings.objectives, settings.seed, execution.micro_batches, Ranks(0, 1, device, None))
+    feed = Feed(plan.data, plan.model, settings.seed, execution.micro_batches, Ranks(0, 1, device, None))
     ready = [
         [batch.to(device) for batch in feed.batches(schedule.positions(step))] for step in schedule.steps[:_READY_STEPS]
     ]

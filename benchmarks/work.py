@@ -10,11 +10,13 @@ from collections.abc import Collection
 import numpy as np
 import torch
 
-from dbert.data.collate import collate
 from dbert.data.samples import Samples
-from dbert.model.config import DialogBertConfig
+from dbert.model.config import DialogBertConfig, ModelSettings
+from dbert.model.objectives import ObjectiveSettings
 
-# Dense, in half precision, from NVIDIA's data sheets. The first name that matches counts.
+DEFAULT_MODEL = ModelSettings().config(**ObjectiveSettings(form="improved").heads)  # for the batches that it takes
+
+# Dense, in half precision, as NVIDIA states them. The first name that matches counts.
 _PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
 _FLOP_A_MULTIPLY_ADD = 6  # two forward, and four backward
 
@@ -23,12 +25,14 @@ def useful_flop_a_sample(samples: Samples, model: DialogBertConfig, objectives: 
     square, feed_forward = model.hidden_size**2, 2 * model.hidden_size * model.intermediate_size
     layers, long_contexts = model.num_hidden_layers, samples.context_lengths[samples.is_long]
     turn_tokens = samples.turn_lengths[np.unique(samples.context_turns)].sum()
-    context_rows, encoder = samples.context_lengths.sum(), layers * (4 * square + feed_forward)
+    encoder = (model.context_layers or layers) * (4 * square + feed_forward)
 
-    multiply_adds = turn_tokens * encoder
+    multiply_adds = turn_tokens * layers * (4 * square + feed_forward)
     if "nug" in objectives:
         decoder = layers * (6 * square + feed_forward) + square + model.hidden_size * model.vocab_size
-        multiply_adds += context_rows * (encoder + layers * 2 * square) + collate(samples).counts.reply_tokens * decoder
+        multiply_adds += samples.reply_lengths.sum() * (decoder + model.copying * square)
+        multiply_adds += samples.context_lengths.sum() * encoder
+        multiply_adds += samples.memory_lengths(model.token_turns).sum() * layers * 2 * square
     if "mur" in objectives:
         multiply_adds += long_contexts.sum() * encoder + len(long_contexts) * square
     if "duor" in objectives:

@@ -15,6 +15,8 @@ from torch import Tensor
 from dbert.blocks import aligned, block_width, choose_blocks, rounded_up
 from dbert.indices import offsets_of, positions_in, ranges
 
+NO_TOKEN = -1
+
 
 @dataclass(frozen=True)
 class Tensors:
@@ -79,8 +81,10 @@ class Blocks(Tensors):
         return cls.of(lengths, np.arange(len(lengths)), (len(lengths), int(lengths.max())))
 
     @classmethod
-    def shared(cls, lengths: np.ndarray) -> Self:
-        chosen = choose_blocks(lengths, width := block_width(lengths))
+    def shared(cls, lengths: np.ndarray, least_room: np.ndarray | int = 0) -> Self:
+        """A sequence claims `least_room` rows of its block even if it is shorter, up to half of them."""
+        width = block_width(lengths)
+        chosen = choose_blocks(np.maximum(lengths, np.minimum(least_room, width // 2)), width)
         return cls.of(lengths, chosen, (rounded_up(int(chosen.max()) + 1), width))
 
     def beside(self, lengths: np.ndarray) -> Self:
@@ -101,10 +105,22 @@ class Ragged(Tensors):
     positions_from_end: Tensor  # [rows]
 
     @classmethod
-    def of(cls, lengths: np.ndarray) -> Self:
+    def of(cls, lengths: np.ndarray, least_room: np.ndarray | int = 0) -> Self:
         positions = positions_in(lengths)
         from_end = np.repeat(lengths, lengths) - 1 - positions
-        return cls(Blocks.shared(lengths), Blocks.one_each(lengths), as_index(positions), as_index(from_end))
+        return cls(
+            Blocks.shared(lengths, least_room), Blocks.one_each(lengths), as_index(positions), as_index(from_end)
+        )
+
+
+@dataclass(frozen=True)
+class Memories(Tensors):
+    """What each reply attends to: a row for each turn of its clean context, then one for each token of the latest."""
+
+    turns: RowMap  # context rows -> these rows; a token's row gets its turn's
+    token_states: RowMap | None  # turn tokens -> these rows; none if no row is a token's
+    tokens: Tensor  # [rows]: NO_TOKEN on a turn's row
+    blocks: Blocks  # each memory beside its reply
 
 
 @dataclass(frozen=True)
@@ -140,7 +156,7 @@ class Batch(Tensors):
     turns: Ragged
     windows: RowMap  # turn vectors -> context rows: the clean view, then the masked one, then the shuffled one
     views: Ragged  # all of those contexts
-    contexts: Blocks  # the clean view alone, each context beside its reply
+    memories: Memories
     reply_inputs: Tensor  # [reply tokens]
     reply_targets: Tensor  # [reply tokens]
     replies: Ragged

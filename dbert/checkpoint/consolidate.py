@@ -67,7 +67,8 @@ def _write(checkpoint: Checkpoint, folder: Path, precision: Precision) -> None:
         raise DamagedError(f"{checkpoint.folder} is damaged: its manifest does not list {name}") from None
     model.generation_config.update(**vars(Bans.of(tokenizer)))
     try:
-        safetensors.torch.save_file(model.state_dict(), folder / transformers.utils.SAFE_WEIGHTS_NAME, {"format": "pt"})
+        weights = dict(model.named_parameters())  # a shared one is there once
+        safetensors.torch.save_file(weights, folder / transformers.utils.SAFE_WEIGHTS_NAME, {"format": "pt"})
         for part in (config, model.generation_config, DialogBertProcessor.of(tokenizer, config)):
             part.save_pretrained(folder)
         (folder / "README.md").write_text(model_card(checkpoint.manifest, model.num_parameters(), precision), "utf-8")

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from dbert.data.collate import collate
 from dbert.data.samples import Samples
 from dbert.data.split import Split
 
@@ -13,5 +12,5 @@ _PACKS_COUNTED = 512  # `prepare` has shuffled the corpus, so its first packs ar
 def reply_token_counts(split: Split) -> Tensor:
     """-> [vocabulary]"""
     packs = list(split.packs(range(_PACKS_COUNTED)))
-    targets = collate(Samples.of(packs, split.manifest.limits.context_turns)).reply_targets
-    return torch.bincount(targets, minlength=split.tokenizer.vocab_size)
+    targets = Samples.of(packs, split.manifest.limits.context_turns).reply_targets
+    return torch.bincount(torch.from_numpy(targets).long(), minlength=split.tokenizer.vocab_size)

@@ -66,6 +66,20 @@ class Samples:
         """[samples]: a context of one turn has nothing to recover from and no order, so MUR and DUOR skip it"""
         return self.context_lengths > 1
 
+    @property
+    def reply_lengths(self) -> np.ndarray:
+        """[samples]: in targets. The [SEP] of a cut reply is none, since the speaker did not stop there"""
+        return self.turn_lengths[self.replies] - 1 - self.turn_is_cut[self.replies]
+
+    @property
+    def reply_targets(self) -> np.ndarray:
+        return self.tokens_of(self.replies, self.reply_lengths, skip=1)
+
+    def memory_lengths(self, token_turns: int) -> np.ndarray:
+        """[samples]: the turns of its context, and the tokens of the latest `token_turns` of them"""
+        offsets, ends = offsets_of(self.turn_lengths), self.context_starts + self.context_lengths
+        return self.context_lengths + offsets[ends] - offsets[np.maximum(self.context_starts, ends - token_turns)]
+
     def tokens_of(self, turns: np.ndarray, lengths: np.ndarray, skip: int = 0) -> np.ndarray:
         """The first `lengths` tokens of each turn, after `skip` of them, end to end."""
         return self.tokens[ranges(offsets_of(self.turn_lengths)[turns] + skip, lengths)]

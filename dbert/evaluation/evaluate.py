@@ -15,7 +15,7 @@ from dbert.data.texts import TextSample, text_samples
 from dbert.errors import UserError
 from dbert.evaluation.ordering import Ordering
 from dbert.evaluation.others import commonest_reply
-from dbert.evaluation.perplexity import HeldOutPacks, SampleLosses
+from dbert.evaluation.perplexity import HeldOutPacks, SampleLosses, scorer
 from dbert.evaluation.text import TextScorer
 from dbert.inference.decoding import Decoding
 from dbert.inference.responder import Responder
@@ -58,10 +58,10 @@ class Answers:
         _check_fit(responder, exam.split)
         model, packs, totals = responder.model, exam.held_out.packs, exam.split.manifest.totals
         at_once = totals.packs_for(responder.batch)
-        batches = len(range(0, len(packs), at_once)) * (2 if model.duor else 1)
+        batches = len(range(0, len(packs), at_once)) * (2 if model.dorn else 1)
         with tqdm(desc="scoring", total=batches, leave=False, disable=None) as bar:
-            losses = exam.held_out.losses(model, at_once, bar.update)
-            ordering = Ordering.measure(model, packs, at_once, bar.update) if model.duor else None
+            losses = exam.held_out.losses(scorer(model), at_once, bar.update)
+            ordering = Ordering.measure(model, packs, at_once, bar.update) if model.dorn else None
         replies = responder.replies((sample.context for sample in exam.samples), decoding)
         counted = tqdm(replies, "replying", len(exam.samples), leave=False, disable=None)
         return cls(losses, totals.packs > 1, ordering, list(counted))

@@ -50,10 +50,10 @@ class Ordering:
 
 def _count_pairs(model: DialogBert, samples: Samples, shuffles: Corruption) -> np.ndarray:
     """-> [2, long contexts]: all pairs, and those in order"""
-    batch = collate(samples, Views(shuffles, mask_turn=[], masked=False)).to(model.device)
-    assert model.duor and batch.shuffled
+    batch = collate(samples, Views(shuffles, mask_turn=[], masked=False), token_turns=0).to(model.device)
+    assert model.dorn and batch.shuffled
     layout = Gathered(Blocks.one_each(samples.context_lengths[samples.is_long]).to(model.device))
-    scores = model.duor.scores(encode(model, batch)[1][-len(batch.shuffled.gold_scores) :], layout)
+    scores = model.dorn.scores(encode(model, batch).context_states[-len(batch.shuffled.gold_scores) :], layout)
     gold = layout.pad(batch.shuffled.gold_scores[:, None])[..., 0]  # 0 on padding, and above it on turns
     is_pair = (gold[:, :, None] < gold[:, None, :]) & layout.mask[:, :, None]
     is_in_order = is_pair & (scores[:, :, None] < scores[:, None, :])

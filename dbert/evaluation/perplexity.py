@@ -14,6 +14,8 @@ from dbert.data.split import Split
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import reply_losses
 
+Scorer = Callable[[Samples], torch.Tensor]  # each reply's loss, summed over its tokens
+
 
 @dataclass(frozen=True)
 class LossSums:
@@ -56,24 +58,31 @@ class HeldOutPacks:
     packs: list[Pack]
     # Wrong contexts come from half the split away. Nearby, the next context would hold the reply itself.
     lenders: list[Pack]
+    context_turns: int
 
     @classmethod
     def read(cls, split: Split, numbers: range) -> Self:
         total = split.manifest.totals.packs
         start, stop = numbers.start + total // 2, numbers.stop + total // 2
         lenders = [*split.packs(range(start, stop)), *split.packs(range(start - total, stop - total))]
-        return cls(list(split.packs(numbers)), lenders)
+        return cls(list(split.packs(numbers)), lenders, split.manifest.limits.context_turns)
 
     @torch.inference_mode()
-    def losses(
-        self, model: DialogBert, packs_at_once: int, on_batch: Callable[[], object] = lambda: None
-    ) -> SampleLosses:
-        context_turns, columns = model.config.context_turns, [torch.empty(3, 0, dtype=torch.float64)]
+    def losses(self, score: Scorer, packs_at_once: int, on_batch: Callable[[], object] = lambda: None) -> SampleLosses:
+        columns = [np.empty((3, 0))]
         for start in range(0, len(self.packs), packs_at_once):
             packs, lenders = self.packs[start : start + packs_at_once], self.lenders[start : start + packs_at_once]
-            right, tokens = reply_losses(model, collate(Samples.of(packs, context_turns)).to(model.device))
-            misled = collate(Samples.with_wrong_contexts(packs, lenders, context_turns))
-            wrong, _ = reply_losses(model, misled.to(model.device))
-            columns.append(torch.stack([tokens, right, wrong]).double().cpu())
+            right, wrong = (
+                Samples.of(packs, self.context_turns),
+                Samples.with_wrong_contexts(packs, lenders, self.context_turns),
+            )
+            columns.append(
+                np.stack([right.reply_lengths, *(score(samples).double().cpu() for samples in (right, wrong))])
+            )
             on_batch()
-        return SampleLosses(*torch.cat(columns, dim=1).numpy())
+        return SampleLosses(*np.concatenate(columns, axis=1))
+
+
+def scorer(model: DialogBert) -> Scorer:
+    token_turns = model.config.token_turns
+    return lambda samples: reply_losses(model, collate(samples, token_turns=token_turns).to(model.device))

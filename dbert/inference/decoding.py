@@ -12,8 +12,6 @@ from dbert.inference.spelling import Bans
 from dbert.model.cache import empty_cache
 from dbert.model.dialogbert import DialogBert
 from dbert.model.encoders import Encoding
-from dbert.model.layers import Memory
-from dbert.model.layout import Padded
 
 _MOST_BEAMS = 256
 
@@ -74,7 +72,7 @@ def decode(model: DialogBert, contexts: Encoding, numbers: range, decoding: Deco
             break
         if len(going_on) < len(tokens):
             unfinished, tokens = unfinished[going_on], tokens[going_on]
-            memory = Memory(memory.states[going_on], Padded(memory.layout.mask[going_on]))
+            memory = memory.of(going_on)
             cache.batch_select_indices(going_on)
     return replies
 

@@ -21,7 +21,7 @@ from dbert.inference.spelling import Bans
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL, DialogBert, shifted
 from dbert.model.encoders import Encoding
-from dbert.model.layout import Packed
+from dbert.model.layout import Packed, Padded
 
 T = TypeVar("T")
 
@@ -90,13 +90,13 @@ class Responder:
 
     def order(self, turns: Turns) -> list[str]:
         """Shuffled turns, in the order in which DORN thinks that they were said."""
-        if not self.model.duor:
-            raise ValueError("this model cannot order turns, since it was trained with --objectives.duor 0")
+        if not self.model.dorn:
+            raise ValueError("this model cannot order turns, since it was trained without DUOR's ranking")
         if len(self.processor.seen_turns(turns)) < len(turns):
             raise ValueError(f"this model orders up to {self.processor.context_turns} turns, and none may be empty")
         with self._inferring():
-            memory = self._encode([turns]).memory
-            scores = self.model.duor.scores(memory.states, memory.layout)[0]
+            encoding = self._encode([turns])
+            scores = self.model.dorn.scores(encoding["last_hidden_state"], Padded(encoding["turn_mask"]))[0]
         return [turns[place] for place in scores.argsort(stable=True).tolist()]
 
     def replies(self, contexts: Iterable[Turns], decoding: Decoding, first_number: int = 0) -> Iterator[str]:
@@ -115,8 +115,8 @@ class Responder:
         rows = [numbers.setdefault(turn, len(numbers)) for context in seen for turn in context]
         turns, device = self.processor.frame(list(numbers)), self.model.device
         layout = Packed(Ragged.of(turns.turn_lengths).to(device))
-        vectors = self.model.utterance_encoder(as_index(turns.tokens).to(device), layout)
-        return self.model.encode_vectors(vectors[rows], torch.from_numpy(mask_of(lengths_of(seen))).to(device))
+        tokens, turn_mask = as_index(turns.tokens).to(device), torch.from_numpy(mask_of(lengths_of(seen))).to(device)
+        return self.model.encode_turns(tokens, layout, torch.tensor(rows, device=device), turn_mask)
 
     @contextmanager
     def _inferring(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ from transformers.modeling_outputs import Seq2SeqLMOutput
 from dbert.model.config import DialogBertConfig
 from dbert.model.encoders import Encoders, Encoding
 from dbert.model.networks import Decoder
-from dbert.model.objectives import DistributedOrderRanking, MaskedUtteranceRegression
+from dbert.model.objectives import DistributedOrderRanking, duor_head, mur_head
 
 IGNORED_LABEL = -100
 
@@ -25,13 +25,18 @@ class DialogBert(Encoders, GenerationMixin):
     """DialogBERT (Gu, Yoo and Ha, AAAI 2021): an utterance encoder, a context encoder and a decoder."""
 
     accepts_loss_kwargs = True  # `Trainer` then gives `num_items_in_batch`
+    _tied_weights_keys = {"decoder.tokens.weight": "utterance_encoder.tokens.weight"}  # noqa: RUF012
 
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
         self.decoder = Decoder(config)
-        self.mur = MaskedUtteranceRegression(config.hidden_size, config.mur_head) if config.mur_head else None
-        self.duor = DistributedOrderRanking(config.hidden_size, config.duor_head) if config.duor_head else None
+        self.mur, self.duor = mur_head(config), duor_head(config)
         self.post_init()
+
+    @property
+    def dorn(self) -> DistributedOrderRanking | None:
+        """The one head that can put turns in order."""
+        return self.duor if isinstance(self.duor, DistributedOrderRanking) else None
 
     def forward(
         self,

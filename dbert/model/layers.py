@@ -16,15 +16,21 @@ from transformers import EncoderDecoderCache
 from dbert.model.cache import Past
 from dbert.model.config import DialogBertConfig
 from dbert.model.dropout import dropout, has_own_masks
-from dbert.model.layout import Layout, Padding, visibility
+from dbert.model.layout import Layout, Padded, Padding, visibility
 
 
 @dataclass(frozen=True)
 class Memory:
-    """What the decoder attends to: H of Eq. 3, a context for each reply."""
+    """What the decoder attends to for each reply: H of Eq. 3 and, in some models, the latest turns' tokens."""
 
     states: Tensor
     layout: Padding  # a context is in the block of the same number as its reply
+    tokens: Tensor | None = None  # the token of each row of `states`, or NO_TOKEN
+
+    def of(self, replies: Tensor) -> "Memory":
+        """Of some of the replies of a padded batch."""
+        tokens = None if self.tokens is None else self.tokens[replies]
+        return Memory(self.states[replies], Padded(self.layout.mask[replies]), tokens)
 
 
 @dataclass(frozen=True)
@@ -50,14 +56,11 @@ class Branch(nn.Module):
         self.norm_first, self._dropout = config.norm_first, config.dropout
         self.norm = layer_norm(config)
 
-    @property
-    def dropout_rate(self) -> float:
-        return self._dropout if self.training else 0.0
-
     def forward(self, rows: Tensor, *inputs: Any) -> Tensor:
+        rate = self._dropout * self.training
         if self.norm_first:
-            return dropout(self.transform(self.norm(rows), *inputs), self.dropout_rate, add_to=rows)
-        return self.norm(dropout(self.transform(rows, *inputs), self.dropout_rate, add_to=rows))
+            return dropout(self.transform(self.norm(rows), *inputs), rate, add_to=rows)
+        return self.norm(dropout(self.transform(rows, *inputs), rate, add_to=rows))
 
 
 class FeedForward(Branch):
@@ -74,16 +77,18 @@ class Attention(Branch):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
         self.heads = config.num_attention_heads
+        self._weights_dropout = config.dropout if config.attention_dropout is None else config.attention_dropout
         self.output = nn.Linear(config.hidden_size, config.hidden_size)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
         """On [blocks, width, hidden]."""
         queries, keys, values = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (queries, keys, values))
-        if self.dropout_rate and has_own_masks(queries):  # torch has no fused attention with dropout there either
+        rate = self._weights_dropout * self.training
+        if rate and has_own_masks(queries):  # torch has no fused attention with dropout there either
             scores = torch.where(visible, queries @ keys.mT * queries.shape[-1] ** -0.5, torch.finfo(keys.dtype).min)
-            attended = dropout(scores.softmax(-1), self.dropout_rate) @ values
+            attended = dropout(scores.softmax(-1), rate) @ values
         else:
-            attended = F.scaled_dot_product_attention(queries, keys, values, visible, self.dropout_rate)
+            attended = F.scaled_dot_product_attention(queries, keys, values, visible, rate)
         return self.output(attended.transpose(1, 2).flatten(2))
 
 
@@ -130,13 +135,13 @@ class Layer(nn.Module):
 class Transformer(nn.Module):
     """Adds positions to its inputs, and runs the layers on them in blocks."""
 
-    def __init__(self, config: DialogBertConfig, positions: int, is_decoder: bool = False) -> None:
+    def __init__(self, config: DialogBertConfig, positions: int, layers: int, is_decoder: bool = False) -> None:
         super().__init__()
         self.gradient_checkpointing = False  # transformers sets it by this name
         self._dropout = config.dropout
         self.positions = nn.Embedding(positions, config.hidden_size)
         self.input_norm = layer_norm(config)
-        self.layers = nn.ModuleList(Layer(config, is_decoder) for _ in range(config.num_hidden_layers))
+        self.layers = nn.ModuleList(Layer(config, is_decoder) for _ in range(layers))
         self.output_norm = layer_norm(config) if config.norm_first else nn.Identity()
 
     def forward(
@@ -147,7 +152,7 @@ class Transformer(nn.Module):
         memory: Memory | None = None,
         cache: EncoderDecoderCache | None = None,
     ) -> Tensor:
-        blocks, rate = layout.for_layers, self._dropout if self.training else 0.0
+        blocks, rate = layout.for_layers, self._dropout * self.training
         # Padding gets a position too: in fp16, LayerNorm's gradient is NaN on a row of zeros.
         rows = dropout(self.input_norm(blocks.pad(inputs) + self.positions(blocks.pad_indices(positions))), rate)
         sight = Sight(visibility(blocks, blocks))

@@ -5,7 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import EncoderDecoderCache
 
+from dbert.batch import NO_TOKEN
 from dbert.model.config import DialogBertConfig
+from dbert.model.copying import Pointer
 from dbert.model.layers import Memory, Transformer, layer_norm
 from dbert.model.layout import Layout, Padded, mean_of_each
 from dbert.model.vocabulary_loss import cross_entropies, summed_cross_entropy
@@ -18,12 +20,12 @@ class UtteranceEncoder(nn.Module):
         super().__init__()
         self.pooling = config.turn_pooling
         self.tokens = nn.Embedding(config.vocab_size, config.hidden_size)
-        self.transformer = Transformer(config, config.max_turn_tokens)
+        self.transformer = Transformer(config, config.max_turn_tokens, config.num_hidden_layers)
 
-    def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
-        """-> [turns, hidden]"""
+    def forward(self, tokens: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
+        """Each turn's vector, and each token's state."""
         states = self.transformer(self.tokens(tokens), layout.positions, layout)
-        return mean_of_each(states, layout) if self.pooling == "mean" else layout.pad(states)[:, 0]
+        return mean_of_each(states, layout) if self.pooling == "mean" else layout.pad(states)[:, 0], states
 
 
 class ContextEncoder(nn.Module):
@@ -32,10 +34,13 @@ class ContextEncoder(nn.Module):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__()
         self.counts_from_latest = config.context_positions == "from_latest"
-        self.transformer = Transformer(config, config.context_turns)
+        self.speakers = nn.Embedding(2, config.hidden_size) if config.speakers else None
+        self.transformer = Transformer(config, config.context_turns, config.context_layers or config.num_hidden_layers)
 
     def forward(self, turn_vectors: Tensor, layout: Layout) -> Tensor:
         positions = layout.positions_from_end if self.counts_from_latest else layout.positions
+        if self.speakers:
+            turn_vectors = turn_vectors + self.speakers(layout.positions_from_end % 2)
         return self.transformer(turn_vectors, positions, layout)
 
 
@@ -45,9 +50,10 @@ class Decoder(nn.Module):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__()
         self.tokens = nn.Embedding(config.vocab_size, config.hidden_size)
-        self.transformer = Transformer(config, config.max_turn_tokens, is_decoder=True)
+        self.transformer = Transformer(config, config.max_turn_tokens, config.num_hidden_layers, is_decoder=True)
         self.head = nn.Sequential(nn.Linear(config.hidden_size, config.hidden_size), nn.GELU(), layer_norm(config))
         self.vocabulary_bias = nn.Parameter(torch.zeros(config.vocab_size))
+        self.pointer = Pointer(config.hidden_size) if config.copying else None
 
     @torch.no_grad()
     def start_from_frequencies(self, token_counts: Tensor) -> None:
@@ -57,20 +63,34 @@ class Decoder(nn.Module):
 
     def forward(self, tokens: Tensor, layout: Layout, memory: Memory, targets: Tensor) -> Tensor:
         """Eq. 5, summed over packed `targets`. ZeRO-3 gathers a module's weights for its `forward` alone."""
-        states = self.states(tokens, layout, memory)
-        return summed_cross_entropy(states, self.tokens.weight, self.vocabulary_bias, targets)
+        states, copy_odds, log_written = self._predict(tokens, layout, memory, targets)
+        return (
+            summed_cross_entropy(states, self.tokens.weight, self.vocabulary_bias, targets, copy_odds)
+            - log_written.sum()
+        )
 
     def token_losses(self, tokens: Tensor, layout: Layout, memory: Memory, targets: Tensor) -> Tensor:
         """The terms of that sum, for scoring."""
-        return cross_entropies(self.states(tokens, layout, memory), self.tokens.weight, self.vocabulary_bias, targets)
+        states, copy_odds, log_written = self._predict(tokens, layout, memory, targets)
+        return cross_entropies(states, self.tokens.weight, self.vocabulary_bias, targets, copy_odds) - log_written
 
     def next_logits(self, tokens: Tensor, memory: Memory, cache: EncoderDecoderCache | None = None) -> Tensor:
         """[replies, tokens] -> [replies, tokens, vocabulary]. The tokens follow those in the cache, and join them."""
-        states = self.states(tokens, Padded(torch.ones_like(tokens, dtype=torch.bool)), memory, cache)
-        return F.linear(states, self.tokens.weight, self.vocabulary_bias)
-
-    def states(
-        self, tokens: Tensor, layout: Layout, memory: Memory, cache: EncoderDecoderCache | None = None
-    ) -> Tensor:
+        layout = Padded(torch.ones_like(tokens, dtype=torch.bool))
         positions = layout.positions if cache is None else layout.positions + cache.get_seq_length()
-        return self.head(self.transformer(self.tokens(tokens), positions, layout, memory, cache))
+        states = self.transformer(self.tokens(tokens), positions, layout, memory, cache)
+        logits = F.linear(self.head(states), self.tokens.weight, self.vocabulary_bias)
+        return self.pointer(states, tokens, layout, memory).added_to(logits) if self.pointer else logits
+
+    def _predict(
+        self, tokens: Tensor, layout: Layout, memory: Memory, targets: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The head's states, log(copied(target) / written), and log(written); see `copying`."""
+        states, blocks = self.transformer(self.tokens(tokens), layout.positions, layout, memory), layout.for_layers
+        if not self.pointer:
+            log_written = torch.zeros_like(targets, dtype=torch.float32)
+            return self.head(states), log_written - torch.inf, log_written
+        pointing = self.pointer(states, tokens, blocks, memory)
+        shares = [pointing.log_share(token) for token in (blocks.pad_indices(targets)[..., None], NO_TOKEN)]
+        log_copied, log_written = blocks.unpad(torch.stack(shares, dim=-1)).unbind(-1)
+        return self.head(states), log_copied - log_written, log_written

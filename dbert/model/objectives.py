@@ -2,15 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dbert.batch import MaskedView, ShuffledView
 from dbert.errors import UserError
-from dbert.model.config import Form
+from dbert.model.config import DialogBertConfig, Form
 from dbert.model.layout import Gathered, Padding, mean_of_each
 from dbert.ops import dorn_loss
+
+_MOST_CLASSIFIED_TURNS = 8  # 46,233 classes
 
 
 @dataclass(frozen=True)
@@ -23,12 +27,16 @@ class ObjectiveSettings:
         duor: Distributed utterance order ranking.
         form: The paper's objectives, or the improved ones (MUR's target standardised within its pack, DORN's scores
             divided by the root of the width). By default the same as --model.form.
+        mur_task: MUR, or its rival in Table 4, which picks the hidden turn out of those in its pack.
+        duor_task: DUOR, or its rival in Table 4, which has a class for each permutation.
     """
 
     nug: float = 1.0
     mur: float = 1.0
     duor: float = 1.0
     form: Form | None = None
+    mur_task: Literal["regression", "retrieval"] = "regression"
+    duor_task: Literal["ranking", "classification"] = "ranking"
 
     def __post_init__(self) -> None:
         if not self.weights or not all(0 < weight < math.inf for weight in self.weights.values()):
@@ -40,9 +48,11 @@ class ObjectiveSettings:
         return {name: weight for name in ("nug", "mur", "duor") if (weight := getattr(self, name))}
 
     @property
-    def heads(self) -> dict[str, Form | None]:
+    def heads(self) -> dict[str, str | None]:
         """The fields of the model's config that give it a head for each objective that is on."""
-        return {f"{name}_head": self.form if name in self.weights else None for name in ("mur", "duor")}
+        mur = self.form if self.mur_task == "regression" else self.mur_task
+        duor = self.form if self.duor_task == "ranking" else self.duor_task
+        return {"mur_head": mur if self.mur else None, "duor_head": duor if self.duor else None}
 
 
 class MaskedUtteranceRegression(nn.Module):
@@ -67,6 +77,21 @@ class MaskedUtteranceRegression(nn.Module):
         return F.mse_loss(predicted.float(), targets, reduction="none").mean(-1).sum()
 
 
+class MaskedUtteranceRetrieval(nn.Module):
+    """Mehri et al. (2019). The candidates are the context turns of the hidden turn's pack."""
+
+    def __init__(self, hidden_size: int) -> None:
+        super().__init__()
+        self.query = nn.Linear(hidden_size, hidden_size)
+
+    def forward(self, context_states: Tensor, turn_vectors: Tensor, view: MaskedView) -> Tensor:
+        queries, candidates = self.query(context_states.index_select(0, view.rows)), turn_vectors[:-1]
+        scores = (queries * queries.shape[-1] ** -0.5 @ candidates.T).float()
+        candidate_packs = view.turns_by_pack.owners.flatten()[view.turns_by_pack.to_rows.sources]
+        scores = scores.masked_fill(view.packs[:, None] != candidate_packs, -math.inf)
+        return F.cross_entropy(scores, view.turns, reduction="sum")
+
+
 class DistributedOrderRanking(nn.Module):
     """DORN, Eq. 8-11. The pairwise sum of Eq. 8 is (W h_i) . mean_j(h_j), which is linear in the context's length."""
 
@@ -84,3 +109,42 @@ class DistributedOrderRanking(nn.Module):
         """Eq. 8, as [contexts, longest]. A turn that was said later scores higher, and padding highest."""
         projected, mean = layout.pad(self.projection(context_states)), mean_of_each(context_states, layout)
         return (self.scale * (projected.float() * mean[:, None]).sum(-1)).masked_fill(~layout.mask, math.inf)
+
+
+class UtteranceOrderClassification(nn.Module):
+    """Sun et al. (2019): from the mean of a context's states, one class among all permutations of all lengths."""
+
+    def __init__(self, hidden_size: int, context_turns: int) -> None:
+        super().__init__()
+        if context_turns > _MOST_CLASSIFIED_TURNS:
+            raise UserError(
+                f"--objectives.duor_task classification has a class for each order of up to {_MOST_CLASSIFIED_TURNS} "
+                f"turns, and the data has --context_turns {context_turns}; prepare it with fewer, or use ranking"
+            )
+        self.context_turns = context_turns
+        self.classifier = nn.Linear(hidden_size, sum(math.factorial(turns + 1) for turns in range(context_turns)))
+
+    def forward(self, context_states: Tensor, view: ShuffledView) -> Tensor:
+        places, lengths = torch.arange(self.context_turns, device=context_states.device), view.offsets.diff()[:, None]
+        is_turn = places < lengths  # [contexts, context turns]
+        rows = (view.offsets[:-1, None] + places) * is_turn
+        states = context_states[len(context_states) - len(view.gold_scores) :][rows]
+        logits = self.classifier((states * is_turn[..., None]).sum(1) / lengths)
+
+        # Shorter contexts' classes come first, and those of one length are in lexicographic order (the Lehmer code).
+        gold, factorials = view.gold_scores[rows].masked_fill(~is_turn, math.inf), places.clamp(min=1).cumprod(0)
+        smaller_later = (gold[:, :, None] > gold[:, None, :]).triu(1).sum(-1)
+        rank = (smaller_later * factorials[(lengths - 1 - places).clamp(min=0)]).sum(1)
+        return F.cross_entropy(logits.float(), (factorials * is_turn)[:, 1:].sum(1) + rank, reduction="sum")
+
+
+def mur_head(config: DialogBertConfig) -> nn.Module | None:
+    if config.mur_head == "retrieval":
+        return MaskedUtteranceRetrieval(config.hidden_size)
+    return MaskedUtteranceRegression(config.hidden_size, config.mur_head) if config.mur_head else None
+
+
+def duor_head(config: DialogBertConfig) -> nn.Module | None:
+    if config.duor_head == "classification":
+        return UtteranceOrderClassification(config.hidden_size, config.context_turns)
+    return DistributedOrderRanking(config.hidden_size, config.duor_head) if config.duor_head else None

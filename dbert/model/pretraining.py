@@ -1,6 +1,7 @@
 """The model as the trainer knows it: a packed batch in, losses out."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +25,7 @@ class Pretraining(nn.Module):
         self.model = model
         # ZeRO waits for a gradient for every parameter that asks for one.
         model.decoder.requires_grad_("nug" in self.weights)
+        model.utterance_encoder.requires_grad_()  # its table of tokens may be the decoder's too
 
     def checkpoint_activations(self) -> None:
         for module in self.modules():
@@ -43,15 +45,15 @@ class Pretraining(nn.Module):
 
         `step_counts` cover all ranks and micro-batches, so the parts add up to the same however the step is split.
         """
-        turn_vectors, context_states = encode(self.model, batch)
+        encoded = encode(self.model, batch)
         long_contexts = max(step_counts.long_contexts, 1)
         losses = {}
         if "nug" in self.weights:
-            losses["nug"] = self.model.decoder(*_replies(batch, context_states)) / step_counts.reply_tokens
+            losses["nug"] = self.model.decoder(*_replies(batch, encoded)) / step_counts.reply_tokens
         if self.model.mur:
-            losses["mur"] = self.model.mur(context_states, turn_vectors, batch.masked) / long_contexts
+            losses["mur"] = self.model.mur(encoded.context_states, encoded.turn_vectors, batch.masked) / long_contexts
         if self.model.duor:
-            losses["duor"] = self.model.duor(context_states, batch.shuffled) / long_contexts
+            losses["duor"] = self.model.duor(encoded.context_states, batch.shuffled) / long_contexts
         return {"loss": torch.stack([self.weights[name] * loss for name, loss in losses.items()]).sum(), **losses}
 
 
@@ -59,24 +61,41 @@ def model_from_weights(config: DialogBertConfig, weights: Mapping[str, Tensor]) 
     """The plain model, in evaluation mode, around the weights of a `Pretraining`; it takes them without a copy."""
     with torch.device("meta"):
         model = DialogBert(config)
-    model.load_state_dict({name: weights[f"model.{name}"] for name in model.state_dict()}, assign=True)
+    each_once = {name: weights[f"model.{name}"] for name, _ in model.named_parameters()}
+    model.load_state_dict(each_once, strict=False, assign=True)
+    model.tie_weights()
     return model.eval()
 
 
-def encode(model: DialogBert, batch: Batch) -> tuple[Tensor, Tensor]:
-    """Each turn's vector, and the states of every view of every context, in one call to each encoder."""
-    turn_vectors = model.utterance_encoder(batch.turn_tokens, Packed(batch.turns))
-    return turn_vectors, model.context_encoder(gather_rows(turn_vectors, batch.windows), Packed(batch.views))
+@dataclass(frozen=True)
+class Encoded:
+    token_states: Tensor  # [turn tokens, hidden]
+    turn_vectors: Tensor  # [turns, hidden]
+    context_states: Tensor  # [context rows, hidden]: every view of every context
 
 
-def reply_losses(model: DialogBert, batch: Batch) -> tuple[Tensor, Tensor]:
-    """Eq. 5 for each reply, and the number of tokens that it is a sum over."""
-    losses = model.decoder.token_losses(*_replies(batch, encode(model, batch)[1]))
-    replies = Packed(batch.replies)
-    return replies.pad(losses[:, None]).sum((1, 2)), replies.mask.sum(1)
+def encode(model: DialogBert, batch: Batch) -> Encoded:
+    """In one call to each encoder."""
+    turn_vectors, token_states = model.utterance_encoder(batch.turn_tokens, Packed(batch.turns))
+    context_states = model.context_encoder(gather_rows(turn_vectors, batch.windows), Packed(batch.views))
+    return Encoded(token_states, turn_vectors, context_states)
 
 
-def _replies(batch: Batch, context_states: Tensor) -> tuple[Tensor, Packed, Memory, Tensor]:
+def reply_losses(model: DialogBert, batch: Batch) -> Tensor:
+    """Eq. 5 for each reply."""
+    losses = model.decoder.token_losses(*_replies(batch, encode(model, batch)))
+    return Packed(batch.replies).pad(losses[:, None]).sum((1, 2))
+
+
+def _replies(batch: Batch, encoded: Encoded) -> tuple[Tensor, Packed, Memory, Tensor]:
     """The decoder's arguments."""
-    clean = Memory(context_states[: len(batch.contexts.to_rows.sources)], Gathered(batch.contexts))
-    return batch.reply_inputs, Packed(batch.replies), clean, batch.reply_targets
+    rows = batch.memories
+    states = gather_rows(encoded.context_states, rows.turns)
+    if rows.token_states:
+        states = states + gather_rows(encoded.token_states, rows.token_states)
+    return (
+        batch.reply_inputs,
+        Packed(batch.replies),
+        Memory(states, Gathered(rows.blocks), rows.tokens),
+        batch.reply_targets,
+    )

@@ -15,16 +15,16 @@ _LOGITS_A_CHUNK = {"cpu": 7_000_000, "cuda": 250_000_000}
 _CPU_COLUMNS_A_PRODUCT = 1024  # MKL's float32 product is a third slower on all of them at once
 
 
-def summed_cross_entropy(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-    """`F.cross_entropy(F.linear(states, weight, bias), targets, reduction="sum")`, in float32."""
-    return _SummedCrossEntropy.apply(*_as_autocast_would(states, weight, bias), targets)
+def summed_cross_entropy(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, copy_odds: Tensor) -> Tensor:
+    """The float32 sum of -log(p + exp(copy_odds)); p is a target's softmax in `F.linear(states, weight, bias)`."""
+    return _SummedCrossEntropy.apply(*_as_autocast_would(states, weight, bias), targets, copy_odds)
 
 
 @torch.no_grad()
-def cross_entropies(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-    """The same with `reduction="none"`, where no gradient is wanted."""
+def cross_entropies(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, copy_odds: Tensor) -> Tensor:
+    """The terms of that sum, where no gradient is wanted."""
     states, weight, bias = _as_autocast_would(states, weight, bias)
-    return torch.cat([losses for _, losses, _ in _chunks(states, weight, bias, targets)])
+    return -torch.logaddexp(-torch.cat([losses for _, losses, _ in _chunks(states, weight, bias, targets)]), copy_odds)
 
 
 def _as_autocast_would(*tensors: Tensor) -> list[Tensor]:
@@ -36,17 +36,17 @@ def _as_autocast_would(*tensors: Tensor) -> list[Tensor]:
     ]
 
 
-def _chunks(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Some states, their losses, and the gradient of their logits, which the next chunk overwrites."""
+def _chunks(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """Some rows, their losses, and the gradient of their logits, which the next chunk overwrites."""
     rows = _LOGITS_A_CHUNK["cpu" if weight.is_cpu else "cuda"] // len(weight)
     columns = _CPU_COLUMNS_A_PRODUCT if weight.is_cpu and weight.dtype == torch.float32 else len(weight)
     buffer = states.new_empty(min(rows, len(states)), len(weight))
-    for chunk, wanted in zip(states.split(rows), targets[:, None].split(rows), strict=True):
-        logits = buffer[: len(chunk)]
+    for chunk in (slice(first, first + rows) for first in range(0, len(states), rows)):
+        logits = buffer[: len(targets[chunk])]
         for start in range(0, len(weight), columns):
             part = slice(start, start + columns)
-            torch.addmm(bias[part], chunk, weight[part].T, out=logits[:, part])
-        yield chunk, _losses_leaving_gradient(logits, wanted), logits
+            torch.addmm(bias[part], states[chunk], weight[part].T, out=logits[:, part])
+        yield chunk, _losses_leaving_gradient(logits, targets[chunk, None]), logits
 
 
 def _losses_leaving_gradient(logits: Tensor, wanted: Tensor) -> Tensor:
@@ -61,21 +61,25 @@ def _losses_leaving_gradient(logits: Tensor, wanted: Tensor) -> Tensor:
 
 class _SummedCrossEntropy(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
+    def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, copy_odds: Tensor) -> Tensor:
         loss = states.new_zeros((), dtype=torch.float32)
-        states_grads = []
-        weight_grad, bias_grad = (torch.zeros_like(tensor, dtype=torch.float32) for tensor in (weight, bias))
+        gradients = [torch.zeros_like(tensor, dtype=torch.float32) for tensor in (states, weight, bias, copy_odds)]
+        states_grad, weight_grad, bias_grad, odds_grad = gradients
         for chunk, losses, logits_grad in _chunks(states, weight, bias, targets):
-            loss += losses.sum()
-            states_grads.append(logits_grad @ weight)
-            bias_grad += logits_grad.sum(0, dtype=torch.float32)
-            if chunk.dtype == torch.float32:
-                weight_grad.addmm_(logits_grad.T, chunk)
+            loss -= torch.logaddexp(-losses, copy_odds[chunk]).sum()
+            odds_grad[chunk] = -torch.sigmoid(copy_odds[chunk] + losses)
+            # p's share of the sum scales each row of the logits' gradient. Its narrow partners are cheaper to scale.
+            share = torch.sigmoid(-copy_odds[chunk] - losses).to(states.dtype)
+            states_grad[chunk] = share[:, None] * (logits_grad @ weight)
+            bias_grad += share @ logits_grad
+            if states.dtype == torch.float32:
+                weight_grad.addmm_(logits_grad.T, share[:, None] * states[chunk])
             else:
-                weight_grad += logits_grad.T @ chunk
-        ctx.save_for_backward(torch.cat(states_grads).float(), weight_grad, bias_grad)
+                weight_grad += logits_grad.T @ (share[:, None] * states[chunk])
+        ctx.save_for_backward(*gradients)
         return loss
 
     @staticmethod
     def backward(ctx: Any, loss_grad: Tensor) -> tuple[Tensor | None, ...]:
-        return *(gradient * loss_grad for gradient in ctx.saved_tensors), None
+        *of_logits, of_odds = (gradient * loss_grad for gradient in ctx.saved_tensors)
+        return *of_logits, None, of_odds

@@ -18,7 +18,7 @@ from dbert.data.order import SampleOrder, part_of
 from dbert.data.pack import Flag, Pack
 from dbert.data.samples import Samples
 from dbert.data.split import Split
-from dbert.model.objectives import ObjectiveSettings
+from dbert.model.config import DialogBertConfig
 from dbert.training.ranks import Ranks
 from dbert.training.schedule import Schedule
 
@@ -36,10 +36,8 @@ class Work:
 
 
 class Feed:
-    def __init__(
-        self, split: Split, objectives: ObjectiveSettings, seed: int, micro_batches: int, ranks: Ranks
-    ) -> None:
-        self._split, self._objectives, self._seed = split, objectives, seed
+    def __init__(self, split: Split, model: DialogBertConfig, seed: int, micro_batches: int, ranks: Ranks) -> None:
+        self._split, self._model, self._seed = split, model, seed
         self._micro_batches, self._ranks = micro_batches, ranks
         self._order = SampleOrder(split.manifest, seed)
         tokenizer = split.tokenizer
@@ -72,8 +70,8 @@ class Feed:
     def _collate(self, packs: list[Pack], positions: range) -> Batch:
         samples = Samples.of(packs, self._split.manifest.limits.context_turns)
         corruption = Corruption.draw(samples, self._seed, positions)
-        views = Views(corruption, self._mask_turn, bool(self._objectives.mur), bool(self._objectives.duor))
-        batch = collate(samples, views)
+        views = Views(corruption, self._mask_turn, bool(self._model.mur_head), bool(self._model.duor_head))
+        batch = collate(samples, views, token_turns=self._model.token_turns)
         if self._ranks.device.type != "cuda":
             return batch
         with torch.cuda.device(self._ranks.device):  # a new thread would otherwise start a context on the first GPU

@@ -4,9 +4,9 @@ import ctypes
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 
-from dbert.data.collate import collate
 from dbert.data.samples import Samples
 from dbert.data.split import Split
 from dbert.model.config import DialogBertConfig
@@ -30,9 +30,9 @@ class PackRows:
     @classmethod
     def of(cls, split: Split) -> Self:
         packs = list(split.packs(range(_PACKS_COUNTED)))
-        batch = collate(Samples.of(packs, split.manifest.limits.context_turns))
-        encoded = len(batch.turn_tokens) + 3 * len(batch.windows.sources)
-        return cls(encoded / len(packs), batch.counts.reply_tokens / len(packs))
+        samples = Samples.of(packs, split.manifest.limits.context_turns)
+        encoded = samples.turn_lengths[np.unique(samples.context_turns)].sum() + 3 * samples.context_lengths.sum()
+        return cls(encoded / len(packs), samples.reply_lengths.sum() / len(packs))
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:

@@ -20,6 +20,16 @@ from dbert.training.warm_start import Origin, WarmStart
 
 logger = logging.getLogger(__name__)
 
+# What a run did whose checkpoints do not name them.
+_BEFORE_THEY_WERE_SETTINGS = {
+    "model.speakers": False,
+    "model.token_turns": 0,
+    "model.copying": False,
+    "model.shared_embeddings": False,
+    "objectives.mur_task": "regression",
+    "objectives.duor_task": "ranking",
+}
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -63,7 +73,8 @@ def read_history(run: Location, learned: dict[str, Any]) -> Catalog:
         return catalog
     if not catalog.checkpoints:
         raise catalog.nothing_sound()
-    before = catalog.checkpoints[0].manifest.settings
+    saved = catalog.checkpoints[0].manifest.settings
+    before = _BEFORE_THEY_WERE_SETTINGS | {"model.attention_dropout": saved.get("model.dropout")} | saved
     if changes := [
         f"--{key} was {before.get(key)}, now {now}" for key, now in learned.items() if before.get(key) != now
     ]:

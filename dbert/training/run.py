@@ -109,7 +109,7 @@ def start(plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
     if settings.compile:
         module.compile_layers()
     logger.info("Attempt %d; ops: %s", attempt.number, choose_kernels(ranks.device, execution.dtype))
-    feed = Feed(data, settings.objectives, settings.seed, execution.micro_batches, ranks)
+    feed = Feed(data, plan.model, settings.seed, execution.micro_batches, ranks)
     engine = Engine(module, settings, execution, feed.filler(), ranks)
     resumed = resume(history, engine.state, ranks)
 

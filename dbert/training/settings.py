@@ -125,7 +125,7 @@ def read_settings(arguments: list[str], inherited: Mapping[str, Any] | None = No
     if not 0 <= values.seed < 2**63:
         raise UserError(f"--seed {values.seed} is not from 0 to 2^63")
     require_positive(validate_packs=values.validate_packs)
-    model = settings_from(values.model, ModelSettings)
+    model = settings_from(values.model, ModelSettings).resolved()
     objectives = settings_from(values.objectives, ObjectiveSettings)
     if values.lr is None:
         values.lr = (_LR_BY_SIZE | values.lr_by_size)[model.size]

@@ -12,7 +12,7 @@ from itertools import islice
 from dbert.checkpoint.format import Score
 from dbert.data.order import part_of
 from dbert.data.split import Split
-from dbert.evaluation.perplexity import HeldOutPacks, LossSums
+from dbert.evaluation.perplexity import HeldOutPacks, LossSums, scorer
 from dbert.inference.processor import DialogBertProcessor
 from dbert.inference.responder import Responder
 from dbert.model.config import DialogBertConfig
@@ -46,7 +46,7 @@ class Validator:
     def validate(self, step: int, state: ZeroState, monitor: Monitor) -> Score | None:
         """None if the score is not finite."""
         model = model_from_weights(self._model, state.weights())
-        own_sums = self._packs.losses(model, self._packs_at_once, on_batch=self._heartbeat).sums
+        own_sums = self._packs.losses(scorer(model), self._packs_at_once, on_batch=self._heartbeat).sums
         sums = LossSums(*self._ranks.add_up(astuple(own_sums)))
         has_wrong_contexts = self._split.manifest.totals.packs > 1
         score = Score(perplexity=sums.perplexity, context_gain=sums.context_gain if has_wrong_contexts else None)

@@ -43,7 +43,7 @@ class Origin:
     def remembered_by(cls, checkpoint: CheckpointManifest) -> Self | None:
         """So that a run resumes when its `--init` is gone."""
         config = DialogBertConfig(**checkpoint.model)
-        return cls.of(checkpoint.origin, config, form=config.form) if checkpoint.origin else None
+        return cls.of(checkpoint.origin, config, **config.chosen_settings) if checkpoint.origin else None
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,8 @@ class WarmStart:
     def _of_dbert(cls, folder: str) -> Self:
         model, missing = read_weights(DialogBert, folder)
         refuse_missing(missing)
-        return cls(Origin.of("a dbert model", model.config, form=model.config.form), model.state_dict(), is_bert=False)
+        origin = Origin.of("a dbert model", model.config, **model.config.chosen_settings)
+        return cls(origin, model.state_dict(), is_bert=False)
 
     @classmethod
     def _of_bert(cls, folder: str, public_name: str) -> Self:

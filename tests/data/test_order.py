@@ -9,6 +9,7 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
+from benchmarks.work import DEFAULT_MODEL
 from dbert.checkpoint.format import Progress
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.order import SampleOrder
@@ -16,7 +17,6 @@ from dbert.data.overlap import overlaps
 from dbert.data.pack import unpack_dialogues
 from dbert.data.prepare import PrepareSettings, prepare
 from dbert.data.split import Split
-from dbert.model.objectives import ObjectiveSettings
 from dbert.storage import Location
 from dbert.training.feed import Feed
 from dbert.training.ranks import Ranks
@@ -48,7 +48,7 @@ def test_on_s3_a_rank_reads_little_more_than_its_share(bucket, proxy, tokenizer,
         proxy.bytes_sent = 0
         split = Split.open(Location(bucket), "train")
         schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=batch, lr=1.0), split.manifest.totals, Progress())
-        feed = Feed(split, ObjectiveSettings(), 0, 2, Ranks(rank, ranks, torch.device("cpu"), None))
+        feed = Feed(split, DEFAULT_MODEL, 0, 2, Ranks(rank, ranks, torch.device("cpu"), None))
         for step in schedule.steps:
             feed.batches(schedule.positions(step))
         share = sum(shard.size for shard in split.manifest.shards) / ranks
@@ -62,7 +62,9 @@ def pieces(values, blocks):
 
 def samples_in(batch):
     turns = pieces(batch.turn_tokens.tolist(), batch.turns.shared)
-    contexts = pieces([turns[index] for index in batch.windows.sources.tolist()], batch.contexts)
+    contexts = pieces([turns[index] for index in batch.windows.sources.tolist()], batch.views.shared)[
+        : batch.counts.samples
+    ]
     return zip(contexts, pieces(batch.reply_targets.tolist(), batch.replies.shared), strict=True)
 
 
@@ -87,7 +89,7 @@ def test_an_epoch_of_dailydialog_holds_each_sample_exactly_once(dailydialog, ran
     schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=430, lr=1.0), split.manifest.totals, Progress())
     seen = Counter()
     for rank in range(ranks):
-        feed = Feed(split, ObjectiveSettings(), 0, micro_batches, Ranks(rank, ranks, torch.device("cpu"), None))
+        feed = Feed(split, DEFAULT_MODEL, 0, micro_batches, Ranks(rank, ranks, torch.device("cpu"), None))
         for step in schedule.steps:
             for batch in feed.batches(schedule.positions(step)):
                 seen.update(samples_in(batch))
@@ -98,7 +100,7 @@ def test_an_epoch_of_dailydialog_holds_each_sample_exactly_once(dailydialog, ran
 @pytest.mark.parametrize(("batch", "most_shapes"), [(430, 20), (6300, 5)])
 def test_the_layers_get_nearly_full_blocks_in_few_shapes(dailydialog, batch, most_shapes):
     split = dailydialog[0]
-    feed, packs = Feed(split, ObjectiveSettings(), 0, 1, Ranks(0, 1, torch.device("cpu"), None)), split.manifest.totals
+    feed, packs = Feed(split, DEFAULT_MODEL, 0, 1, Ranks(0, 1, torch.device("cpu"), None)), split.manifest.totals
     size = packs.packs_for(batch)
     batches = [feed.batches(range(step * size, (step + 1) * size))[0] for step in range(packs.packs // size)]
     for stack in ("turns", "views", "replies"):

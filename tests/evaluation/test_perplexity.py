@@ -4,18 +4,20 @@ import pytest
 import torch
 
 from dbert.data.split import Split
-from dbert.evaluation.perplexity import HeldOutPacks
+from dbert.evaluation.perplexity import HeldOutPacks, scorer
 from dbert.storage import Location
 from tests.model.reference import Reference, Sample
-from tests.model.toys import pack_of, random_dialogue, toy_module
+from tests.model.toys import CONTEXT_TURNS, pack_of, random_dialogue, toy_module
 
 
 @pytest.mark.parametrize("packs_at_once", [1, 2])
 def test_scores_equal_those_of_the_slow_reference(packs_at_once):
     module = toy_module()
     long, short = random_dialogue(5, seed=1), random_dialogue(3, seed=2)
-    held_out = HeldOutPacks([pack_of(long), pack_of(short)], lenders=[pack_of(short), pack_of(long)])
-    sums = held_out.losses(module.model, packs_at_once).sums
+    held_out = HeldOutPacks(
+        [pack_of(long), pack_of(short)], lenders=[pack_of(short), pack_of(long)], context_turns=CONTEXT_TURNS
+    )
+    sums = held_out.losses(scorer(module.model), packs_at_once).sums
 
     def perplexity(contexts):
         reference = Reference(module.state_dict(), module.model.config, improved=True)

@@ -6,11 +6,10 @@ import pytest
 import torch
 from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoProcessor, Trainer, TrainingArguments
 
-from dbert.data.collate import collate
 from dbert.data.samples import Samples
 from dbert.data.split import Split
 from dbert.data.texts import text_samples
-from dbert.model.pretraining import reply_losses
+from dbert.evaluation.perplexity import scorer
 from dbert.storage import Location
 from tests.harness import prepared
 from tests.inference.toys import TOKENIZER, random_contexts
@@ -25,7 +24,8 @@ def test_the_processor_gives_the_model_what_prepare_does(responder, tmp_path):
     prepared(dialogues, data, TOKENIZER, split="test", **limits)
     split = Split.open(data, "test")
     packs = list(split.packs())
-    losses, tokens = reply_losses(responder.model, collate(Samples.of(packs, CONTEXT_TURNS)))
+    packed = Samples.of(packs, CONTEXT_TURNS)
+    losses, tokens = scorer(responder.model)(packed), torch.from_numpy(packed.reply_lengths)
 
     samples = list(text_samples(split, packs))
     inputs = responder.processor(*zip(*samples, strict=True))

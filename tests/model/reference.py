@@ -1,9 +1,11 @@
 """DialogBERT the slow way: padded, a sample at a time, from the paper's equations. It shares no code with dbert.
 
-The improved form departs from the paper in five places, each marked `improved`. In both forms each loss is a mean,
-MUR's target is detached, contexts of one turn count in NUG alone, and a cut reply's [SEP] is no target.
+The improved form departs from the paper where `improved` or a field of the config says so. In both forms each
+loss is a mean, MUR's target is detached, contexts of one turn count in NUG alone, and a cut reply's [SEP] is
+no target.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -36,15 +38,36 @@ class Reference:
     def nug(self, sample):
         """Eq. 4 and 5, a term for each token."""
         inputs, length = self.embed("model.decoder", sample.reply[:-1])
-        memory = self.padded(self.context_states(sample.context), self.config.context_turns), len(sample.context)
+        h = self.context_states(sample.context)
+        rows, tokens = list(h), [None] * len(h)
+        for place in range(max(0, len(h) - self.config.token_turns), len(h)):
+            rows += list(self.token_states(sample.context[place]) + h[place])
+            tokens += sample.context[place]
+        memory = self.padded(torch.stack(rows), len(rows) + 2), len(rows)
         states = self.transformer("model.decoder", inputs, range(len(inputs)), length, memory)[:length]
-        states = self.norm("model.decoder.head.2", F.gelu(self.linear("model.decoder.head.0", states)))
-        logits = states @ self.weights["model.decoder.tokens.weight"].T + self.weights["model.decoder.vocabulary_bias"]
-        return -logits.log_softmax(-1)[range(length), sample.reply[1:]]
+        head = self.norm("model.decoder.head.2", F.gelu(self.linear("model.decoder.head.0", states)))
+        p = (head @ self.table("model.decoder").T + self.weights["model.decoder.vocabulary_bias"]).softmax(-1)
+        if self.config.copying:
+            p = torch.stack([self.mixture(p[t], states[t], sample.reply[t], rows, tokens) for t in range(length)])
+        return -p[range(length), sample.reply[1:]].log()
+
+    def mixture(self, written, state, last_token, rows, tokens):
+        query = self.linear("model.decoder.pointer.query", state) / math.sqrt(len(state))
+        to_write, to_go_on = self.linear("model.decoder.pointer.bonuses", state) + 3
+        scores = [
+            query @ row + (to_write if tokens[j] is None else to_go_on * (tokens[j - 1] == last_token))
+            for j, row in enumerate(rows)
+        ]
+        choices = [written if token is None else torch.eye(len(written))[token].to(written) for token in tokens]
+        return torch.stack(scores).softmax(0) @ torch.stack(choices)
 
     def mur(self, sample, turns_of_pack):
         """Eq. 6 and 7, a term for each element."""
         masked = [sample.stand_in if i == sample.hidden_place else turn for i, turn in enumerate(sample.context)]
+        if self.config.mur_head == "retrieval":
+            query = self.linear("model.mur.query", self.context_states(masked)[sample.hidden_place])
+            scores = torch.stack([query @ self.turn_vector(turn) for turn in turns_of_pack]) / math.sqrt(len(query))
+            return -scores.log_softmax(0)[turns_of_pack.index(sample.context[sample.hidden_place])]
         predicted = self.linear("model.mur.converter", self.context_states(masked)[sample.hidden_place])
         with torch.no_grad():
             target = self.turn_vector(sample.context[sample.hidden_place])
@@ -56,6 +79,9 @@ class Reference:
     def duor(self, sample):
         """Eq. 8-11."""
         h, n = self.context_states([sample.context[place] for place in sample.shuffle]), len(sample.context)
+        if self.config.duor_head == "classification":
+            classes = [order for turns in range(1, n + 1) for order in itertools.permutations(range(turns))]
+            return -self.linear("model.duor.classifier", h.mean(0)).log_softmax(0)[classes.index(tuple(sample.shuffle))]
         w = self.weights["model.duor.projection.weight"]
         scores = torch.stack([sum((w @ h[i]) @ h[j] for j in range(n)) / n for i in range(n)])
         if self.improved:
@@ -64,23 +90,31 @@ class Reference:
         gold = torch.tensor([(place + 1) / n for place in sample.shuffle], dtype=h.dtype).softmax(0)
         return (predicted * (predicted / gold).log()).sum()
 
-    def turn_vector(self, turn):
+    def token_states(self, turn):
         """Eq. 1 and 2."""
         inputs, length = self.embed("model.utterance_encoder", turn)
-        states = self.transformer("model.utterance_encoder", inputs, range(len(inputs)), length)
-        return states[:length].mean(0) if self.improved else states[0]
+        return self.transformer("model.utterance_encoder", inputs, range(len(inputs)), length)[:length]
+
+    def turn_vector(self, turn):
+        return self.token_states(turn).mean(0) if self.improved else self.token_states(turn)[0]
 
     def context_states(self, context):
         """Eq. 3."""
         n, longest = len(context), self.config.context_turns
-        inputs = self.padded(torch.stack([self.turn_vector(turn) for turn in context]), longest)
+        vectors = torch.stack([self.turn_vector(turn) for turn in context])
+        if self.config.speakers:
+            vectors = (
+                vectors + self.weights["model.context_encoder.speakers.weight"][[(n - 1 - i) % 2 for i in range(n)]]
+            )
+        inputs = self.padded(vectors, longest)
         positions = [*(reversed(range(n)) if self.improved else range(n)), *range(n, longest)]
         return self.transformer("model.context_encoder", inputs, positions, n)[:n]
 
     def transformer(self, network, inputs, positions, length, memory=None):
         name = f"{network}.transformer"
         x = self.norm(f"{name}.input_norm", inputs + self.weights[f"{name}.positions.weight"][list(positions)])
-        for index in range(self.config.num_hidden_layers):
+        layers = self.config.context_layers if network == "model.context_encoder" else None
+        for index in range(layers or self.config.num_hidden_layers):
             layer = f"{name}.layers.{index}"
             x = self.residual(f"{layer}.self_attention", self.self_attention, x, length, memory is not None)
             if memory is not None:
@@ -114,7 +148,11 @@ class Reference:
 
     def embed(self, network, tokens):
         padded = tokens + [0] * (self.config.max_turn_tokens - len(tokens))
-        return self.weights[f"{network}.tokens.weight"][padded], len(tokens)
+        return self.table(network)[padded], len(tokens)
+
+    def table(self, network):
+        owner = "model.utterance_encoder" if self.config.tie_word_embeddings else network
+        return self.weights[f"{owner}.tokens.weight"]
 
     def padded(self, rows, length):
         return F.pad(rows, (0, 0, 0, length - len(rows)))

@@ -9,12 +9,14 @@ from dbert import DialogBert
 from dbert.errors import UserError
 from dbert.model import vocabulary_loss
 from dbert.model.config import ModelSettings
-from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN, batch_of, pack_of, random_dialogue, toy_module
+from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN, VARIANTS, batch_of, pack_of, random_dialogue, toy_module
+
+NO_COPY = torch.tensor([-torch.inf])
 
 
-@pytest.mark.parametrize("form", ["improved", "paper"])
-def test_the_padded_and_the_packed_face_have_the_same_nug(form):
-    module, dialogue = toy_module(form), random_dialogue(8, seed=5)
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_padded_and_the_packed_face_have_the_same_nug_and_gradients(variant):
+    module, dialogue = toy_module(**VARIANTS[variant], mur=0, duor=0), random_dialogue(8, seed=5)
     input_ids = torch.zeros(7, CONTEXT_TURNS, LONGEST_TURN, dtype=torch.long)
     labels = torch.full((7, LONGEST_TURN - 1), -100)
     for row, reply in enumerate(dialogue[1:]):
@@ -22,8 +24,9 @@ def test_the_padded_and_the_packed_face_have_the_same_nug(form):
         labels[row, : len(targets)] = torch.tensor(targets)
         for place, turn in enumerate(dialogue[: row + 1][-CONTEXT_TURNS:]):
             input_ids[row, place, : len(turn.tokens)] = torch.tensor(turn.tokens)
-    batch = batch_of([pack_of(dialogue)])
-    torch.testing.assert_close(module.model(input_ids, input_ids > 0, labels).loss, module(batch, batch.counts)["nug"])
+    batch = batch_of([pack_of(dialogue)], like=module)
+    losses = module.model(input_ids, input_ids > 0, labels).loss, module(batch, batch.counts)["nug"]
+    torch.testing.assert_close(*([loss, *torch.autograd.grad(loss, list(module.parameters()))] for loss in losses))
 
 
 @pytest.mark.parametrize(
@@ -58,9 +61,10 @@ def test_the_chunked_vocabulary_loss_equals_cross_entropy(monkeypatch, dtype, to
     monkeypatch.setattr(vocabulary_loss, "_CPU_COLUMNS_A_PRODUCT", 16)
     torch.manual_seed(0)
     inputs = [(0.5 * torch.randn(shape)).to(dtype).requires_grad_() for shape in [(23, 11), (37, 11), (37,)]]
+    inputs.append((3 * torch.randn(23) - 4).index_fill(0, torch.arange(8), -torch.inf).requires_grad_())
     exact, targets = [tensor.detach().double().requires_grad_() for tensor in inputs], torch.randint(37, (23,))
-    actual = vocabulary_loss.summed_cross_entropy(*inputs, targets)
-    expected = F.cross_entropy(F.linear(*exact), targets, reduction="sum")
+    actual = vocabulary_loss.summed_cross_entropy(*inputs[:3], targets, inputs[3])
+    expected = -(F.linear(*exact[:3]).softmax(-1)[range(23), targets] + exact[3].exp()).log().sum()
     torch.testing.assert_close(
         [actual, *torch.autograd.grad(0.7 * actual, inputs)],
         [expected, *torch.autograd.grad(0.7 * expected, exact)],
@@ -73,13 +77,13 @@ def test_the_chunked_vocabulary_loss_equals_cross_entropy(monkeypatch, dtype, to
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_a_target_too_unlikely_for_the_type_keeps_its_loss(dtype):
     states, weight, bias = (torch.tensor(values, dtype=dtype) for values in ([[1]], [[0], [0]], [100, -100]))
-    assert vocabulary_loss.summed_cross_entropy(states, weight, bias, torch.tensor([1])) == 200
+    assert vocabulary_loss.summed_cross_entropy(states, weight, bias, torch.tensor([1]), NO_COPY) == 200
 
 
 @pytest.mark.parametrize("gap", [3.0, 6.0, 6.5, 12.0])
 def test_in_bf16_a_target_that_is_nearly_sure_keeps_its_loss_and_gradient(gap):
     states, weight, bias = (torch.tensor(values, dtype=torch.bfloat16) for values in ([[1]], [[0], [0]], [gap, 0]))
-    loss = vocabulary_loss.summed_cross_entropy(states, weight, bias.requires_grad_(), torch.tensor([0]))
+    loss = vocabulary_loss.summed_cross_entropy(states, weight, bias.requires_grad_(), torch.tensor([0]), NO_COPY)
     other = torch.tensor(-gap).sigmoid().item()
     found = [loss.item(), *torch.autograd.grad(loss, bias)[0].tolist()]
     assert found == pytest.approx([-math.log1p(-other), -other, other], rel=2**-8)

@@ -4,17 +4,18 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from tests.model.toys import batch_of, check_half_precision, pack_of, random_dialogue, toy_module
+from tests.model.toys import VARIANTS, batch_of, check_half_precision, pack_of, random_dialogue, toy_module
 
 
-def batch_with(dialogues):
-    return batch_of([pack_of(random_dialogue(3 + seed % 5, seed)) for seed in range(dialogues)])
+def batch_with(dialogues, like=None):
+    return batch_of([pack_of(random_dialogue(3 + seed % 5, seed)) for seed in range(dialogues)], like=like)
 
 
-@pytest.mark.parametrize("form", ["improved", "paper"])
-def test_no_pass_reads_a_value_from_the_device(form):
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_no_pass_reads_a_value_from_the_device(variant):
     """Meta tensors have no values, so anything that would wait for one raises."""
-    module, batch = toy_module(form, dropout=0.1).to("meta"), batch_with(5).to(torch.device("meta"))
+    module = toy_module(**VARIANTS[variant], dropout=0.1).to("meta")
+    batch = batch_with(5, like=module).to(torch.device("meta"))
     module(batch, batch.counts)["loss"].backward()
     assert all(parameter.grad is not None for parameter in module.parameters())
 

@@ -16,7 +16,7 @@ DIALOGUE = random_dialogue(7, seed=1)
 
 def decoder_states(module, packs, sample):
     """What the NUG loss of one reply is computed from, in a full training pass with all three views."""
-    batch, seen = batch_of(packs), []
+    batch, seen = batch_of(packs, like=module), []
     with module.model.decoder.head.register_forward_hook(lambda _, __, states: seen.append(states)):
         module(batch, batch.counts)
     return seen[0].split(lengths_in(batch.replies.shared))[sample]
@@ -53,7 +53,7 @@ def test_the_shuffled_view_holds_no_trace_of_the_true_order(form):
         drawn = Corruption.draw(Samples.of(packs, CONTEXT_TURNS), 0, range(1))
         places = np.append(drawn.shuffled_places[:-4], [true_order.index(index) for index in shown])
         batch = batch_of(packs, corruption=replace(drawn, shuffled_places=places))
-        return encode(module.model, batch)[1][-4:], batch.shuffled.gold_scores[-4:]
+        return encode(module.model, batch).context_states[-4:], batch.shuffled.gold_scores[-4:]
 
     (states, gold), (other_states, other_gold) = view([0, 1, 2, 3]), view([3, 2, 0, 1])
     torch.testing.assert_close(states, other_states)

@@ -4,7 +4,7 @@ import torch
 from dbert.data.corruption import MASK_TURN, Corruption
 from dbert.data.samples import Samples
 from tests.model.reference import Reference, Sample
-from tests.model.toys import CONTEXT_TURNS, MASK_TOKENS, batch_of, pack_of, random_dialogue, toy_module
+from tests.model.toys import CONTEXT_TURNS, MASK_TOKENS, VARIANTS, batch_of, pack_of, random_dialogue, toy_module
 
 # A pack of two turns, contexts of every length, a window that slides, and replies that were cut.
 PACKS = [
@@ -34,18 +34,18 @@ def gradients(loss, weights):
     return {name: gradient.double() for name, gradient in zip(weights, found, strict=True)}
 
 
-@pytest.mark.parametrize("form", ["improved", "paper"])
-def test_each_loss_and_every_gradient_equals_the_slow_reference(form):
-    module = toy_module(form, nug=1.0, mur=0.5, duor=2.0)
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_each_loss_and_every_gradient_equals_the_slow_reference(variant):
+    module = toy_module(**VARIANTS[variant], nug=1.0, mur=0.5, duor=2.0)
     packs = [pack_of(*dialogues) for dialogues in PACKS]
     corruption = Corruption.draw(Samples.of(packs, CONTEXT_TURNS), seed=3, positions=range(len(packs)))
-    batch = batch_of(packs, corruption=corruption)
+    batch = batch_of(packs, corruption=corruption, like=module)
     actual = module(batch, batch.counts)
 
     samples = list(reference_samples(corruption))
     weights = {name: weight.detach().double().requires_grad_() for name, weight in module.named_parameters()}
     context_turns = [[turn.tokens for dialogue in pack for turn in dialogue[:-1]] for pack in PACKS]
-    expected = Reference(weights, module.model.config, form == "improved").losses(samples, context_turns)
+    expected = Reference(weights, module.model.config, variant != "paper").losses(samples, context_turns)
     expected["loss"] = expected["nug"] + 0.5 * expected["mur"] + 2.0 * expected["duor"]
 
     stand_ins = {
@@ -66,20 +66,22 @@ def test_each_loss_and_every_gradient_equals_the_slow_reference(form):
         )
 
 
-def test_parts_of_a_step_add_up_to_the_whole():
-    module = toy_module()
+@pytest.mark.parametrize("variant", ["improved", "rivals"])
+def test_parts_of_a_step_add_up_to_the_whole(variant):
+    module = toy_module(**VARIANTS[variant])
     packs = [pack_of(*dialogues) for dialogues in PACKS]
-    whole = batch_of(packs)
-    parts = [module(batch_of([pack], position), whole.counts) for position, pack in enumerate(packs)]
+    whole = batch_of(packs, like=module)
+    parts = [module(batch_of([pack], position, like=module), whole.counts) for position, pack in enumerate(packs)]
     torch.testing.assert_close(
         {name: sum(part[name] for part in parts) for name in parts[0]}, module(whole, whole.counts)
     )
 
 
+@pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("off", [(), ("nug",), ("mur",), ("duor",), ("mur", "duor")])
-def test_every_trained_parameter_gets_a_gradient_even_from_one_turn_contexts(off):
-    module = toy_module(**dict.fromkeys(off, 0.0))
-    batch = batch_of([pack_of(random_dialogue(2, seed=0))])
+def test_every_trained_parameter_gets_a_gradient_even_from_one_turn_contexts(off, variant):
+    module = toy_module(**VARIANTS[variant], **dict.fromkeys(off, 0.0))
+    batch = batch_of([pack_of(random_dialogue(2, seed=0))], like=module)
     losses = module(batch, batch.counts)
     losses["loss"].backward()
     assert losses.keys() == {"loss", "nug", "mur", "duor"} - set(off)

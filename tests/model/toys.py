@@ -18,11 +18,20 @@ from dbert.model.pretraining import Pretraining, reply_losses
 CLS, SEP, MASK, VOCABULARY = 2, 3, 4, 41
 MASK_TOKENS = [CLS, MASK, SEP]
 LONGEST_TURN, CONTEXT_TURNS = 8, 4
+VARIANTS = {
+    "improved": {},
+    "paper": {"form": "paper"},
+    "rivals": {
+        "model": {"context_layers": 1, "token_turns": 3, "copying": False, "shared_embeddings": False},
+        "mur_task": "retrieval",
+        "duor_task": "classification",
+    },
+}
 
 
-def toy_module(form="improved", dropout=0.0, width=20, **weights):
+def toy_module(form="improved", dropout=0.0, width=20, model=None, **weights):
     objectives = ObjectiveSettings(**weights, form=form)
-    config = ModelSettings("tiny", form, dropout).config(
+    config = ModelSettings("tiny", form, dropout=dropout, **model or {}).config(
         **objectives.heads,
         vocab_size=VOCABULARY,
         max_turn_tokens=LONGEST_TURN,
@@ -63,10 +72,12 @@ def pack_of(*dialogues):
     )
 
 
-def batch_of(packs, first_position=0, corruption=None):
+def batch_of(packs, first_position=0, corruption=None, like=None):
+    """For the module `like`, or else for the default one."""
+    token_turns = (like.model.config if like else ModelSettings().resolved()).token_turns
     samples = Samples.of(packs, CONTEXT_TURNS)
     corruption = corruption or Corruption.draw(samples, 0, range(first_position, first_position + len(packs)))
-    return collate(samples, Views(corruption, MASK_TOKENS))
+    return collate(samples, Views(corruption, MASK_TOKENS), token_turns=token_turns)
 
 
 def lengths_in(blocks):
@@ -77,7 +88,7 @@ def check_half_precision(device, dtype):
     """With heads of 64, as the real sizes have, so that a GPU takes the attention kernels that training does."""
     batch = batch_of([pack_of(random_dialogue(3 + seed % 5, seed)) for seed in range(6)])
     model = toy_module(width=128).model
-    expected = reply_losses(model, batch)[0]
-    actual = reply_losses(model.to(device, dtype), batch.to(device))[0].cpu()
+    expected = reply_losses(model, batch)
+    actual = reply_losses(model.to(device, dtype), batch.to(device)).cpu()
     # Rounding gives 0.2 eps on a CPU. Rows that see their whole block give 0.1, which is 13 of bf16's.
     assert (actual - expected).norm() / expected.norm() < 2 * torch.finfo(dtype).eps

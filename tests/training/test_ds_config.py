@@ -56,7 +56,7 @@ def test_the_estimate_of_activations_is_near_what_the_backward_pass_keeps(dialog
     data, settings, kept = Split.open(Location(str(tmp_path)), "train"), read_settings(["--model.dropout=0.1"]), {}
     model = settings.model.config(**settings.objectives.heads, vocab_size=tokenizer.vocab_size, num_hidden_layers=6)
     module, packs = Pretraining(DialogBert(model), settings.objectives), data.manifest.totals.packs
-    (batch,) = Feed(data, settings.objectives, 0, 1, Ranks(0, 1, torch.device("cpu"), None)).batches(range(packs))
+    (batch,) = Feed(data, model, 0, 1, Ranks(0, 1, torch.device("cpu"), None)).batches(range(packs))
 
     def keep(tensor):
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()

@@ -1,0 +1,83 @@
+"""ContextPretrain (Mehri et al., 2019): a hierarchical recurrent encoder, here with dbert's own packed decoder."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from benchmarks.baselines.training import Baseline
+from dbert.batch import Batch
+from dbert.data.collate import collate
+from dbert.data.frequencies import reply_token_counts
+from dbert.data.samples import Samples
+from dbert.data.split import Split
+from dbert.model.config import DialogBertConfig
+from dbert.model.layers import Memory
+from dbert.model.layout import Gathered, Packed
+from dbert.model.networks import Decoder
+
+
+class BothWays(nn.Module):
+    """A bidirectional LSTM on [sequences, longest, hidden]."""
+
+    def __init__(self, hidden_size: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(hidden_size, hidden_size // 2, batch_first=True, bidirectional=True)
+
+    def forward(self, inputs: Tensor, lengths: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Each place's state, and the final states of the two directions."""
+        packed = pack_padded_sequence(inputs, lengths.tolist(), batch_first=True, enforce_sorted=False)
+        states, (final, _) = self.lstm(packed)
+        return pad_packed_sequence(states, batch_first=True)[0], torch.cat(tuple(final), dim=-1)
+
+
+class ContextPretrain(Baseline):
+    def __init__(self, like: DialogBertConfig) -> None:
+        super().__init__(like)
+        self.tokens, self.dropout = nn.Embedding(like.vocab_size, like.hidden_size), nn.Dropout(like.dropout)
+        self.utterance_encoder, self.context_encoder = BothWays(like.hidden_size), BothWays(like.hidden_size)
+        self.query, self.inconsistency = nn.Linear(like.hidden_size, like.hidden_size), nn.Linear(like.hidden_size, 1)
+        self.decoder = Decoder(DialogBertConfig(**like.to_dict() | {"token_turns": 0, "copying": False}))
+        for matrix in (parameter for parameter in self.decoder.parameters() if parameter.ndim > 1):
+            nn.init.normal_(matrix, std=like.initializer_range)
+
+    def start_from(self, data: Split) -> None:
+        self.decoder.start_from_frequencies(reply_token_counts(data))
+
+    def reply_losses(self, samples: Samples) -> Tensor:
+        batch = collate(samples, token_turns=0).to(self.device)
+        _, contexts = self._turn_vectors(samples, batch)
+        losses = self.decoder.token_losses(*self._replies(samples, batch, contexts))
+        return Packed(batch.replies).pad(losses[:, None]).sum((1, 2))
+
+    def training_loss(self, samples: Samples) -> Tensor:
+        batch = collate(samples, token_turns=0).to(self.device)
+        vectors, contexts = self._turn_vectors(samples, batch)
+        loss = self.decoder(*self._replies(samples, batch, contexts)) / batch.counts.reply_tokens
+        if not samples.is_long.any():
+            return loss
+        turns = Packed(batch.views).pad_indices(batch.windows.sources)[samples.is_long]
+        return loss + self._pretraining_loss(vectors, turns, samples.context_lengths[samples.is_long])
+
+    def _turn_vectors(self, samples: Samples, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each turn's once, and the same as [contexts, longest, hidden]."""
+        embedded = Packed(batch.turns).pad(self.dropout(self.tokens(batch.turn_tokens)))
+        _, vectors = self.utterance_encoder(embedded, samples.turn_lengths[np.unique(samples.context_turns)])
+        return vectors, Packed(batch.views).pad(vectors[batch.windows.sources])
+
+    def _replies(self, samples: Samples, batch: Batch, contexts: Tensor) -> tuple[Tensor, Packed, Memory, Tensor]:
+        states, _ = self.context_encoder(self.dropout(contexts), samples.context_lengths)
+        memory = Memory(Packed(batch.views).unpad(states), Gathered(batch.memories.blocks))
+        return batch.reply_inputs, Packed(batch.replies), memory, batch.reply_targets
+
+    def _pretraining_loss(self, vectors: Tensor, turns: Tensor, lengths: np.ndarray) -> Tensor:
+        """A random turn replaces one in each context. One objective finds where, and one retrieves the true turn."""
+        rows, counts = torch.arange(len(turns), device=self.device), torch.from_numpy(lengths).to(self.device)
+        places = (torch.rand(len(turns), device=self.device) * counts).long()
+        shown = turns.index_put((rows, places), torch.randint_like(rows, len(vectors)))
+        states, _ = self.context_encoder(self.dropout(vectors[shown]), lengths)
+        is_padding = torch.arange(states.shape[1], device=self.device) >= counts[:, None]
+        suspicion = self.inconsistency(states)[..., 0].masked_fill(is_padding, -torch.inf)
+        matches = self.query(states[rows, places]) @ vectors.T
+        return F.cross_entropy(suspicion.float(), places) + F.cross_entropy(matches.float(), turns[rows, places])

@@ -1,0 +1,1 @@
+"""A grid of variants, learning rates and seeds: train each, and report."""

@@ -1,0 +1,159 @@
+"""One run of a study: trains dbert or a baseline, scores it, and writes the result.
+
+A baseline gets the time that dbert takes with the same flags. The two first take turns for a few steps, and the ratio
+of their speeds sets its number of steps, so that its learning rate too falls to zero as its time ends.
+"""
+
+import argparse
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import islice
+from tempfile import TemporaryDirectory
+from typing import get_args
+
+import torch
+
+from benchmarks.baselines import BASELINES
+from benchmarks.baselines.training import baseline_steps
+from benchmarks.racing import Runner, Steps
+from benchmarks.study.results import CURVE_PACKS, Result, ScoredSplit, Scores, deciding
+from benchmarks.trainer import NEVER_SAVING, Trainer, parser_with_trainer_flags, plan_benchmark
+from dbert.checkpoint.format import Progress
+from dbert.data.order import part_of
+from dbert.data.split import Split
+from dbert.errors import UserError, reporting_to_user
+from dbert.evaluation.perplexity import HeldOutPacks, Scorer, scorer
+from dbert.model.pretraining import model_from_weights
+from dbert.storage import Location
+from dbert.training.failures import explaining_failures
+from dbert.training.plan import Plan, make_plan
+from dbert.training.ranks import Ranks, joined_ranks
+from dbert.training.schedule import Schedule
+from dbert.training.settings import read_settings
+
+logger = logging.getLogger("dbert")
+
+_CURVE_POINTS = 8
+_RACE_SHARE, _MOST_RACE_ROUNDS = 0.02, 12  # of a run's steps
+
+
+@dataclass(frozen=True)
+class Learner:
+    steps: Steps
+    step_count: int
+    parameters: int
+    scorer: Callable[[], Scorer]  # with the weights as they are then
+
+
+def dbert_learner(plan: Plan, ranks: Ranks) -> Learner:
+    trainer = Trainer.start(replace(plan, held_out=None), ranks)  # its own validation would count as training time
+    state = trainer.loop.engine.state
+    parameters = sum(shape.numel() for shape in state.shapes.values())
+    return Learner(
+        trainer.steps(),
+        plan.schedule.last_step,
+        parameters,
+        lambda: scorer(model_from_weights(plan.model, state.weights())),
+    )
+
+
+def baseline_learner(name: str, plan: Plan, device: torch.device) -> Learner:
+    torch.manual_seed(plan.settings.seed)
+    model = BASELINES[name](plan.model)
+    model.start_from(plan.data)
+    parameters = sum(parameter.numel() for parameter in model.to(device).parameters())
+    return Learner(baseline_steps(model, plan), plan.schedule.last_step, parameters, lambda: model.eval().reply_losses)
+
+
+def at_equal_time(name: str, plan: Plan, ranks: Ranks) -> Plan:
+    raced_steps = math.ceil(_RACE_SHARE * plan.schedule.last_step)
+    rounds = min(raced_steps, _MOST_RACE_ROUNDS)
+    endless = plan_benchmark([*plan.settings.arguments, f"--out={plan.settings.out / 'race'}"], ranks)
+    with (
+        Runner(dbert_learner(endless, ranks).steps, ranks.device) as ours,
+        Runner(baseline_learner(name, endless, ranks.device).steps, ranks.device) as theirs,
+    ):
+        _warm_up, *laps = [
+            [runner.lap(raced_steps // rounds).seconds for runner in (ours, theirs)] for _ in range(1 + rounds)
+        ]
+    our_seconds, their_seconds = map(sum, zip(*laps, strict=True))
+    logger.info(f"{name} takes {our_seconds / their_seconds:.2f} steps in the time of one of dbert's")
+    steps = max(1, round(plan.schedule.last_step * our_seconds / their_seconds))
+    length = replace(plan.settings.schedule, epochs=None, steps=steps)
+    return replace(plan, schedule=Schedule.plan(length, plan.data.manifest.totals, Progress()))
+
+
+def score(learner: Learner, split: Split, packs: int, plan: Plan) -> Scores:
+    losses = HeldOutPacks.read(split, range(min(packs, split.manifest.totals.packs))).losses(
+        learner.scorer(), plan.execution.micro_batch_packs
+    )
+    if not math.isfinite(losses.sums.perplexity + losses.sums.context_gain):
+        raise UserError(f"the run has diverged at --lr {plan.schedule.peak_lr:g}; try a lower one")
+    return Scores(
+        perplexity=losses.sums.perplexity,
+        perplexity_per_sample=losses.perplexity_per_sample,
+        context_gain=losses.sums.context_gain,
+    )
+
+
+def train(learner: Learner, validation: Split, plan: Plan, device: torch.device) -> list[tuple[float, float]]:
+    """The curve. Its seconds leave out the start-up and the scoring."""
+    curve, seconds = [], 0.0
+    with closing(learner.steps) as steps:
+        for point in range(_CURVE_POINTS):
+            if not (part := part_of(range(learner.step_count), point, _CURVE_POINTS)):
+                continue
+            started_at = time.perf_counter()
+            sum(islice(steps, len(part)))
+            torch.get_device_module(device).synchronize()
+            seconds += time.perf_counter() - started_at
+            perplexity = score(learner, validation, CURVE_PACKS, plan).perplexity
+            logger.info(f"step {part.stop}/{learner.step_count}: {seconds:,.0f} s, perplexity {perplexity:.2f}")
+            curve.append((seconds, perplexity))
+    return curve
+
+
+def learn(arguments: list[str], baseline: str | None, last_split: ScoredSplit, ranks: Ranks) -> Result:
+    with TemporaryDirectory() as scratch:
+        plan = make_plan(read_settings([*arguments, *NEVER_SAVING, f"--out={scratch}"]), ranks)
+        assert plan and plan.settings.data, "a new run has not finished, and a study has data"
+        splits = {name: Split.open(plan.settings.data, name) for name in {"validation", last_split}}
+        if baseline:
+            learner = baseline_learner(baseline, at_equal_time(baseline, plan, ranks), ranks.device)
+        else:
+            learner = dbert_learner(plan, ranks)
+        curve = train(learner, splits["validation"], plan, ranks.device)
+    return Result(
+        settings=deciding(read_settings(arguments), baseline, plan.data.manifest.fingerprint),
+        device=device_name(ranks.device),
+        parameters=learner.parameters,
+        steps=learner.step_count,
+        curve=curve,
+        scores={
+            name: score(learner, split, plan.settings.validate_packs, plan) for name, split in sorted(splits.items())
+        },
+    )
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{torch.cpu.get_capabilities()['cpu_name']}, threads: {torch.get_num_threads()}"
+
+
+def read_flags() -> tuple[argparse.Namespace, list[str]]:
+    parser = parser_with_trainer_flags("study.learning", __doc__)
+    parser.add_argument("--result", type=Location, required=True)
+    parser.add_argument("--baseline", choices=BASELINES)
+    parser.add_argument("--split", choices=get_args(ScoredSplit), default="validation")
+    return parser.parse_known_args()
+
+
+if __name__ == "__main__":
+    flags, trainer_flags = read_flags()
+    with reporting_to_user(), explaining_failures(), joined_ranks() as ranks:
+        flags.result.publish(learn(trainer_flags, flags.baseline, flags.split, ranks).encode())

@@ -1,0 +1,92 @@
+"""A study's tables, and its plot of perplexity against training time."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.ticker import ScalarFormatter
+from tabulate import tabulate
+
+from benchmarks.study.grid import Study
+from benchmarks.study.results import CURVE_PACKS, Result
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    lr: float
+    seeds: list[Result]  # those that have finished
+
+
+def finished_rows(study: Study) -> list[Row]:
+    chosen = {name: study.chosen_runs(name) for name in study.grid.variants}
+    results = {name: list(filter(None, map(study.result, runs))) for name, runs in chosen.items()}
+    return [Row(name, chosen[name][0].lr, seeds) for name, seeds in results.items() if seeds]
+
+
+def tables(study: Study, rows: list[Row]) -> str:
+    split, devices = study.grid.split, sorted({result.device for row in rows for result in row.seeds})
+    sweeps = {name: study.sweep(name) for name in study.grid.variants if len(study.sweep(name)) > 1}
+    swept = [
+        {"variant": name, "lr": f"{run.lr:g}", "validation perplexity": f"{result.scores['validation'].perplexity:.2f}"}
+        for name, runs in sweeps.items()
+        for run in runs
+        if (result := study.result(run))
+    ]
+    unfinished = [
+        name
+        for name, variant in study.grid.variants.items()
+        if variant.seeds > sum(len(row.seeds) for row in rows if row.name == name)
+    ]
+    parts = [
+        rows and f"On {split}: the mean ± the standard deviation over seeds. Trained on {' and on '.join(devices)}.",
+        _markdown([_cells(row, study) for row in rows]),
+        swept and "Each learning rate, with the first seed:",
+        _markdown(swept),
+        unfinished and f"Not finished: {', '.join(unfinished)}.",
+    ]
+    return "\n\n".join(part for part in parts if isinstance(part, str) and part) + "\n"
+
+
+def plot(rows: list[Row]) -> bytes:
+    """A PNG. A line is the mean over seeds."""
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for number, row in enumerate(rows):
+        points = min(len(result.curve) for result in row.seeds)
+        seconds, perplexities = np.mean([result.curve[-points:] for result in row.seeds], axis=0).T
+        style = ("-", "--", ":")[number // 10 % 3]
+        axes.plot(seconds / 60, perplexities, style, marker=".", color=colormaps["tab10"](number % 10), label=row.name)
+    axes.set(xlabel="minutes of training", ylabel=f"perplexity on {CURVE_PACKS} validation packs", yscale="log")
+    axes.yaxis.set_major_formatter(ScalarFormatter())
+    axes.yaxis.set_minor_formatter(ScalarFormatter())
+    axes.set_xlim(left=0)
+    axes.grid(which="both", alpha=0.25)
+    figure.legend(loc="outside right upper", frameon=False)
+    figure.savefig(png := io.BytesIO(), format="png", dpi=110)
+    return png.getvalue()
+
+
+def _cells(row: Row, study: Study) -> dict[str, str]:
+    scores = [result.scores[study.grid.split] for result in row.seeds]
+    return {
+        "variant": row.name,
+        "lr": f"{row.lr:g}",
+        "seeds": str(len(scores)),
+        "parameters": f"{row.seeds[0].parameters / 1e6:.2f}M",
+        "steps": f"{np.mean([result.steps for result in row.seeds]):,.0f}",
+        "minutes": f"{np.mean([result.seconds for result in row.seeds]) / 60:.1f}",
+        "perplexity": _with_spread([score.perplexity for score in scores], ".2f"),
+        "per sample": _with_spread([score.perplexity_per_sample for score in scores], ".2f"),
+        "context gain": _with_spread([score.context_gain for score in scores], "z.1%"),
+    }
+
+
+def _with_spread(values: list[float], form: str) -> str:
+    return f"{np.mean(values):{form}}" + (f" ± {np.std(values, ddof=1):{form}}" if len(values) > 1 else "")
+
+
+def _markdown(rows: list[dict[str, str]]) -> str:
+    return tabulate(rows, "keys", "github", disable_numparse=True) if rows else ""

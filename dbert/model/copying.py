@@ -1,0 +1,55 @@
+"""A pointer that lets the decoder copy a token of the context (Merity et al., 2017).
+
+It spreads its attention over the memory. What falls on a token copies it, and what falls on the turns' states goes to
+the vocabulary: p(y) = written * p_vocabulary(y) + copied(y).
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dbert.batch import NO_TOKEN
+from dbert.model.layers import Memory
+from dbert.model.layout import Padding, visibility
+
+_HEAD_START = 3.0  # of both bonuses, which Adam would take thousands of steps to raise so far
+_LEAST_SHARE = 1e-30
+
+
+@dataclass(frozen=True)
+class Pointing:
+    shares: Tensor  # [blocks, reply rows, memory rows] float32
+    tokens: Tensor  # [blocks, 1, memory rows]
+
+    def log_share(self, token: Tensor | int) -> Tensor:
+        """-> [blocks, reply rows]. That of `NO_TOKEN` is the vocabulary's."""
+        return (self.shares * (self.tokens == token)).sum(-1).clamp(min=_LEAST_SHARE).log()
+
+    def added_to(self, logits: Tensor) -> Tensor:
+        """The logits of the mixture. Only those of the memory's tokens change, which spares passes over the rest."""
+        logits, is_same = logits.float(), self.tokens.mT == self.tokens
+        tokens = self.tokens.clamp(min=0).expand_as(self.shares)
+        log_odds = (self.shares @ is_same.float()).clamp(min=_LEAST_SHARE).log() - self.log_share(NO_TOKEN)[..., None]
+        rises = F.softplus(log_odds + logits.logsumexp(-1, keepdim=True) - logits.gather(-1, tokens))
+        return logits.scatter_add(-1, tokens, rises * (self.tokens != NO_TOKEN) / is_same.sum(1, keepdim=True))
+
+
+class Pointer(nn.Module):
+    def __init__(self, hidden_size: int) -> None:
+        super().__init__()
+        self.query = nn.Linear(hidden_size, hidden_size)
+        self.bonuses = nn.Linear(hidden_size, 2)
+
+    def forward(self, states: Tensor, inputs: Tensor, blocks: Padding, memory: Memory) -> Pointing:
+        """One bonus is for writing. The other is for a token that follows the input, so that a copy can go on."""
+        assert memory.tokens is not None
+        tokens = memory.layout.pad_indices(memory.tokens)[:, None]
+        queries = blocks.pad(self.query(states) * states.shape[-1] ** -0.5)
+        scores = (queries @ memory.layout.pad(memory.states).mT).float()
+        to_write, to_go_on = (blocks.pad(self.bonuses(states)).float() + _HEAD_START).chunk(2, dim=-1)
+        follows_input = F.pad(tokens[..., :-1], (1, 0), value=NO_TOKEN) == blocks.pad_indices(inputs)[..., None]
+        scores = scores + torch.where(tokens == NO_TOKEN, to_write, to_go_on * follows_input)
+        visible = visibility(blocks, memory.layout)[:, 0]
+        return Pointing(scores.masked_fill(~visible, torch.finfo(scores.dtype).min).softmax(-1), tokens)

@@ -1,0 +1,12 @@
+# DailyDialog as the paper trains it. The paper gives no batch size and no length: those two are dbert's choice.
+# It reports its best validation, which is `dbert consolidate --step best`.
+model:
+  size: small
+  form: paper
+epochs: 50
+batch: 32
+lr: 5.0e-5
+warmup: 5000
+log_every: 50
+validate_every: 2000
+save_every: 2000
