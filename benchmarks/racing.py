@@ -25,7 +25,6 @@ Steps = Generator[int, None, None]  # trains a little, and yields the number of 
 
 @dataclass(frozen=True)
 class Lap:
-    steps: int
     samples: int
     seconds: float
     peak_bytes: int  # so far: of a GPU's tensors, or else resident in the process
@@ -47,14 +46,14 @@ class Runner(AbstractContextManager["Runner"]):
         if self._device.type != "cuda":
             started_at = time.perf_counter()
             samples = sum(islice(self._steps, steps))
-            return Lap(steps, samples, time.perf_counter() - started_at, _peak_resident_bytes())
+            return Lap(samples, time.perf_counter() - started_at, _peak_resident_bytes())
         try:
             next(self._steps)  # takes back the memory that was lent to the others
             torch.cuda.synchronize(self._device)
             started_at = time.perf_counter()
             samples = sum(islice(self._steps, steps))
             torch.cuda.synchronize(self._device)
-            return Lap(steps, samples, time.perf_counter() - started_at, torch.cuda.max_memory_allocated(self._device))
+            return Lap(samples, time.perf_counter() - started_at, torch.cuda.max_memory_allocated(self._device))
         finally:
             torch.cuda.empty_cache()
 

@@ -26,7 +26,7 @@ from dbert.training.run import start
 from dbert.training.settings import read_settings
 from dbert.training.signals import StopRequest
 
-# No benchmark gets so far, so the loop does not end, validate or save by itself.
+# No benchmark takes a million steps, so the loop never validates or saves on the way.
 NEVER_SAVING = [f"--{flag}=1000000" for flag in ("validate_every", "save_every", "save_minutes")]
 _ENDLESS = ["--epochs=null", "--steps=1000000", *NEVER_SAVING]
 _READY_STEPS = 64

@@ -44,7 +44,8 @@ def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
     settings, execution, parameters = plan.settings, plan.execution, list(_weightless_model(plan).parameters())
     count = sum(parameter.numel() for parameter in parameters)
     state = state_bytes(count, execution.dtype, execution.zero_stage, execution.offloads, ranks.count)
-    a_pack = activation_bytes(plan.model, execution.dtype, PackRows.of(plan.data), settings.activation_checkpointing)
+    rows = PackRows.of(plan.data, plan.model)
+    a_pack = activation_bytes(plan.model, execution.dtype, rows, settings.activation_checkpointing)
     activations = execution.micro_batch_packs * a_pack
     stored = sum(4 * parameter.numel() * (1 + len(ADAM_MOMENTS) * parameter.requires_grad) for parameter in parameters)
 

@@ -85,7 +85,7 @@ def plan_execution(
 
     micro_batch = config.get(_MICRO_BATCH)
     if micro_batch is None:
-        most_packs = packs_that_fit(ranks.device, dtype, model, PackRows.of(data))
+        most_packs = packs_that_fit(ranks.device, dtype, model, PackRows.of(data, model))
     elif isinstance(micro_batch, int) and micro_batch > 0:
         most_packs = data.manifest.totals.packs_for(micro_batch)
     else:

@@ -4,15 +4,15 @@ import ctypes
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import torch
 
+from dbert.data.collate import collate
 from dbert.data.samples import Samples
 from dbert.data.split import Split
 from dbert.model.config import DialogBertConfig
 
 # What a layer keeps for the backward pass, in values for each row and unit of width.
-_ENCODER_VALUES, _DECODER_VALUES = 21, 28
+_ENCODER_VALUES, _DECODER_VALUES, _MEMORY_VALUES = 19, 24, 2
 _PACKS_COUNTED = 32
 WORKING_BYTES = 4e9  # a chunk of logits, ZeRO's buckets and the CUDA context
 _SHARE_OF_FREE_MEMORY = 0.75
@@ -26,13 +26,16 @@ class PackRows:
 
     encoded: float  # tokens of turns, and three views of each context
     decoded: float
+    remembered: float  # what the decoder attends to, with its padding
 
     @classmethod
-    def of(cls, split: Split) -> Self:
+    def of(cls, split: Split, model: DialogBertConfig) -> Self:
         packs = list(split.packs(range(_PACKS_COUNTED)))
         samples = Samples.of(packs, split.manifest.limits.context_turns)
-        encoded = samples.turn_lengths[np.unique(samples.context_turns)].sum() + 3 * samples.context_lengths.sum()
-        return cls(encoded / len(packs), samples.reply_lengths.sum() / len(packs))
+        batch = collate(samples, token_turns=model.token_turns)
+        encoded = len(batch.turn_tokens) + 3 * samples.context_lengths.sum()
+        rows = encoded, len(batch.reply_inputs), batch.memories.blocks.owners.numel()
+        return cls(*(count / len(packs) for count in rows))
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
@@ -53,8 +56,9 @@ def keep_freed_memory() -> None:
 def packs_that_fit(device: torch.device, dtype: torch.dtype, model: DialogBertConfig, rows: PackRows) -> int:
     """A cautious estimate of the largest micro-batch."""
     if device.type == "cuda":
-        # Three stacks hold 40 H^2 a layer between them, and there are two embedding tables.
-        parameters = (40 * model.num_hidden_layers * model.hidden_size + 2 * model.vocab_size) * model.hidden_size
+        # Three stacks hold 40 H^2 a layer between them, and there are up to two embedding tables.
+        layers = max(model.num_hidden_layers, model.context_layers or 0)
+        parameters = (40 * layers * model.hidden_size + 2 * model.vocab_size) * model.hidden_size
         memory = torch.cuda.get_device_properties(device).total_memory
         unshared = state_bytes(parameters, dtype, zero_stage=1, offloads=False, ranks=1)
         budget = _SHARE_OF_FREE_MEMORY * (memory - WORKING_BYTES - unshared)
@@ -65,9 +69,11 @@ def packs_that_fit(device: torch.device, dtype: torch.dtype, model: DialogBertCo
 
 def activation_bytes(model: DialogBertConfig, dtype: torch.dtype, rows: PackRows, recomputes: bool) -> float:
     """Of one pack."""
-    layers, a_layer = model.num_hidden_layers, _ENCODER_VALUES * rows.encoded + _DECODER_VALUES * rows.decoded
+    layers = max(model.num_hidden_layers, model.context_layers or 0)
+    a_layer = _ENCODER_VALUES * rows.encoded + _DECODER_VALUES * rows.decoded + _MEMORY_VALUES * rows.remembered
     # Recomputing keeps the input of each layer, and all of one layer at a time.
     values = layers * (rows.encoded + rows.decoded) + a_layer if recomputes else layers * a_layer
+    values += _MEMORY_VALUES * rows.remembered  # the memory itself, and the pointer's copy
     return values * model.hidden_size * dtype.itemsize
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.cluster.slurm import Slurm
 from tests.conftest import S3_PORT
-from tests.harness import ROOT, as_arguments, curves, the_error
+from tests.harness import ROOT, as_arguments, curves, the_error, wait_for
 
 SCRIPT = ROOT / "slurm/pretrain_weibo.sh"
 TWO_NODES = ["--nodes=2", "--gpus-per-node=0"]
@@ -121,3 +121,16 @@ def test_a_job_outlives_its_time_limit(slurm, submit):
     job.wait_to_see(r"Resuming from.*step \d+/")
     steps = logged_steps(job.output)
     assert steps == list(range(1, len(steps) + 1))
+
+
+@pytest.mark.long
+def test_the_tasks_of_an_array_share_a_study(slurm, toy_data, tmp_path):
+    (tmp_path / "grid.yaml").write_text("flags: --steps 4\nvariants: {ours: {lr: [1.0e-3, 3.0e-3], seeds: 2}}")
+    arguments = ["--grid=grid.yaml", f"--data={toy_data}", "--out=out"]
+    flags = ["--array=1-2", "--gpus-per-node=0"]
+    slurm.submit(*flags, ROOT / "slurm/study.sh", *arguments, folder=tmp_path, env={"PYTHONPATH": str(ROOT)})
+    wait_for(lambda: not slurm.run("squeue", "-h"), 400, pause=1)
+    started = [re.findall(r"Starting (\S+);", log.read_text()) for log in tmp_path.glob("slurm-*_*.out")]
+    assert sorted(map(len, started)) == [1, 2]
+    assert sorted(started[0] + started[1]) == sorted(file.stem for file in tmp_path.glob("out/*.json"))
+    assert re.search(r"\| ours +\| \S+ +\| 2 ", (tmp_path / "out/table.md").read_text())

@@ -2,6 +2,7 @@
 
 import gzip
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 
 import fsspec
@@ -97,15 +98,17 @@ def test_an_epoch_of_dailydialog_holds_each_sample_exactly_once(dailydialog, ran
     assert seen == expected
 
 
+# Blocks of replies that attend to tokens leave some room, to spare far more padding in the blocks of their memories.
+@pytest.mark.parametrize(("token_turns", "reply_fill"), [(0, 0.95), (2, 0.93)])
 @pytest.mark.parametrize(("batch", "most_shapes"), [(430, 20), (6300, 5)])
-def test_the_layers_get_nearly_full_blocks_in_few_shapes(dailydialog, batch, most_shapes):
-    split = dailydialog[0]
-    feed, packs = Feed(split, DEFAULT_MODEL, 0, 1, Ranks(0, 1, torch.device("cpu"), None)), split.manifest.totals
+def test_the_layers_get_nearly_full_blocks_in_few_shapes(dailydialog, batch, most_shapes, token_turns, reply_fill):
+    split, model = dailydialog[0], replace(DEFAULT_MODEL, token_turns=token_turns)
+    feed, packs = Feed(split, model, 0, 1, Ranks(0, 1, torch.device("cpu"), None)), split.manifest.totals
     size = packs.packs_for(batch)
     batches = [feed.batches(range(step * size, (step + 1) * size))[0] for step in range(packs.packs // size)]
-    for stack in ("turns", "views", "replies"):
+    for stack, fill in {"turns": 0.95, "views": 0.95, "replies": reply_fill}.items():
         owners = [getattr(batch, stack).shared.owners for batch in batches]
-        assert torch.cat(owners).ge(0).float().mean() > 0.95
+        assert torch.cat(owners).ge(0).float().mean() > fill
         assert len({blocks.shape for blocks in owners}) <= most_shapes
 
 

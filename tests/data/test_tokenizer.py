@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 
@@ -99,3 +100,9 @@ def test_a_trained_vocabulary_has_the_size_asked_for_even_where_the_alphabet_is_
     assert tokens(trained, "你 好 是") == ["你", "好", "是"]
     trained.for_transformers().save_pretrained(tmp_path)
     assert Tokenizer.from_pretrained(str(tmp_path)).encodes_like(trained)
+
+
+def test_the_same_texts_always_give_the_same_vocabulary():
+    """Every pair of letters is as common as any other here, so each merge is a tie."""
+    texts = ["".join(letters) for letters in itertools.permutations("abcdefg", 3)]
+    assert len({train_tokenizer(texts, 40).definition for _ in range(4)}) == 1

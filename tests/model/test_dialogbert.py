@@ -39,11 +39,13 @@ def test_input_past_the_models_limits_is_refused(context, reply):
         toy_module().model(input_ids, input_ids, torch.ones(1, reply, dtype=torch.long))
 
 
-@pytest.mark.parametrize(("size", "millions"), [("tiny", 9.2), ("small", 31.5), ("base", 331.1)])
+@pytest.mark.parametrize(
+    ("size", "millions"), [("tiny", [5.3, 9.2]), ("small", [23.8, 31.5]), ("base", [308.3, 331.1])]
+)
 def test_sizes(size, millions):
     with torch.device("meta"):
-        model = DialogBert(ModelSettings(size).config())
-    assert model.num_parameters() / 1e6 == pytest.approx(millions, abs=0.1)
+        models = [DialogBert(ModelSettings(size, form).config()) for form in ("improved", "paper")]
+    assert [model.num_parameters() / 1e6 for model in models] == pytest.approx(millions, abs=0.1)
 
 
 def test_a_newer_model_is_refused(tmp_path):

@@ -50,11 +50,14 @@ def test_a_gpu_without_bf16_gets_fp16(monkeypatch, capability, dtype):
     assert hardware.fastest_dtype(torch.device("cuda")) == dtype
 
 
+@pytest.mark.parametrize("form", ["improved", "paper"])
 @pytest.mark.parametrize("dialogues", [[["ada"] * 30] * 40, [["i am ada " * 8] * 2] * 90], ids=["curt", "wordy"])
-def test_the_estimate_of_activations_is_near_what_the_backward_pass_keeps(dialogues, tokenizer, tmp_path):
+def test_the_estimate_of_activations_is_near_what_the_backward_pass_keeps(dialogues, form, tokenizer, tmp_path):
     prepared(dialogues, Location(str(tmp_path)), tokenizer)
-    data, settings, kept = Split.open(Location(str(tmp_path)), "train"), read_settings(["--model.dropout=0.1"]), {}
-    model = settings.model.config(**settings.objectives.heads, vocab_size=tokenizer.vocab_size, num_hidden_layers=6)
+    data, settings, kept = Split.open(Location(str(tmp_path)), "train"), read_settings([f"--model.form={form}"]), {}
+    model = settings.model.config(
+        **settings.objectives.heads, vocab_size=tokenizer.vocab_size, num_hidden_layers=6, dropout=0.1
+    )
     module, packs = Pretraining(DialogBert(model), settings.objectives), data.manifest.totals.packs
     (batch,) = Feed(data, model, 0, 1, Ranks(0, 1, torch.device("cpu"), None)).batches(range(packs))
 
@@ -64,7 +67,9 @@ def test_the_estimate_of_activations_is_near_what_the_backward_pass_keeps(dialog
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: None):
         module(batch, batch.counts)
     actual = sum(storage.nbytes() for storage in kept.values()) - 4 * module.model.num_parameters()
-    estimate = packs * hardware.activation_bytes(model, torch.float32, hardware.PackRows.of(data), recomputes=False)
+    rows = hardware.PackRows.of(data, model)
+    estimate = packs * hardware.activation_bytes(model, torch.float32, rows, recomputes=False)
+    print("RATIO", actual / estimate, rows)
     assert actual == pytest.approx(estimate, rel=0.25)  # the share of a GPU's memory that is left spare
 
 

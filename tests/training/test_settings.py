@@ -8,7 +8,8 @@ OFFERED_FLAGS = """
     recipe data out init ds_config seed validate_packs lr_by_size local_rank epochs steps batch lr warmup
     log_every validate_every save_every save_minutes keep max_skipped_steps hang_minutes
     dry_run activation_checkpointing apex sample_replies no_sample_replies model.size model.form model.dropout
-    objectives.nug objectives.mur objectives.duor objectives.form
+    model.context_layers model.token_turns model.copying model.shared_embeddings model.attention_dropout
+    objectives.nug objectives.mur objectives.duor objectives.form objectives.mur_task objectives.duor_task
     optimizer.betas optimizer.eps optimizer.weight_decay optimizer.clip
 """
 
@@ -36,6 +37,24 @@ def test_weibo_starts_from_random_weights_and_the_papers_recipe_from_bert():
     assert (ours.init, papers.init, papers.model.form) == (None, "bert-base-chinese", "paper")
 
 
+@pytest.mark.parametrize("corpus", ["weibo", "dailydialog", "multiwoz"])
+def test_the_papers_recipes_have_its_form_and_settings(corpus):
+    settings = read_settings([f"--recipe=paper-{corpus}", "--data=d"])
+    model = settings.model
+    assert (model.form, settings.objectives.form, model.size) == (
+        "paper",
+        "paper",
+        "base" if corpus == "weibo" else "small",
+    )
+    assert (model.token_turns, model.copying, model.shared_embeddings, model.attention_dropout) == (
+        0,
+        False,
+        False,
+        0.1,
+    )
+    assert (settings.schedule.lr, settings.schedule.warmup) == (5e-5, 5000)
+
+
 def test_flags_override_the_recipe_and_leave_the_rest_of_it(tmp_path):
     recipe = tmp_path / "mine.yaml"
     recipe.write_text("data: d\nepochs: 2\nlr: 3e-4\nmodel: {size: base, form: paper}\nobjectives.mur: 0\n")
@@ -61,6 +80,12 @@ def test_flags_override_the_recipe_and_leave_the_rest_of_it(tmp_path):
         ("--warmup -1", "--warmup"),
         ("--seed -1", "--seed"),
         ("--model.dropout 1", "--model.dropout"),
+        ("--model.attention_dropout 1", "--model.attention_dropout"),
+        ("--model.context_layers 0", "--model.context_layers must be above 0"),
+        ("--model.token_turns -1", "--model.token_turns"),
+        ("--model.token_turns 0 --model.copying true", "needs tokens to copy"),
+        ("--model.form paper --model.copying true", "needs tokens to copy"),
+        ("--objectives.mur_task ranking", "objectives.mur_task"),
         ("--objectives.mur -1", "--objectives"),
         ("--objectives.nug 0 --objectives.mur 0 --objectives.duor 0", "one of them above 0"),
     ],
