@@ -42,7 +42,6 @@ class DialogBertConfig(PreTrainedConfig):
     norm_first: bool = True
     turn_pooling: str = "mean"
     context_positions: str = "from_latest"
-    speakers: bool = False
     token_turns: int = 0
     copying: bool = False
     tie_word_embeddings: bool = False  # the decoder's to the utterance encoder's; transformers knows it by this name
@@ -80,7 +79,6 @@ class DialogBertConfig(PreTrainedConfig):
         return {
             "form": self.form,
             "context_layers": self.context_layers,
-            "speakers": self.speakers,
             "token_turns": self.token_turns,
             "copying": self.copying,
             "shared_embeddings": self.tie_word_embeddings,
@@ -107,7 +105,6 @@ class ModelSettings:
         form: The paper's layers (post-LayerNorm, a turn's vector from [CLS], positions from the first turn), or the
             improved ones (pre-LayerNorm, the mean of a turn's tokens, positions back from the latest turn).
         context_layers: The context encoder's depth. By default that of the other two networks.
-        speakers: Marks every other turn of a context, as one speaker's. By default, not in the paper's form.
         token_turns: The decoder also attends to each token of so many of the latest turns. By default 2, and 0 in the
             paper's form.
         copying: The decoder can copy those tokens. By default it can, if there are any.
@@ -119,7 +116,6 @@ class ModelSettings:
     size: Size = "small"
     form: Form = "improved"
     context_layers: int | None = None
-    speakers: bool | None = None
     token_turns: int | None = None
     copying: bool | None = None
     shared_embeddings: bool | None = None
@@ -141,7 +137,6 @@ class ModelSettings:
         is_improved = self.form == "improved"
         token_turns = (_TOKEN_TURNS if is_improved else 0) if self.token_turns is None else self.token_turns
         choices: dict[str, Any] = {
-            "speakers": is_improved,
             "token_turns": token_turns,
             "copying": token_turns > 0,
             "shared_embeddings": is_improved,

@@ -34,13 +34,10 @@ class ContextEncoder(nn.Module):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__()
         self.counts_from_latest = config.context_positions == "from_latest"
-        self.speakers = nn.Embedding(2, config.hidden_size) if config.speakers else None
         self.transformer = Transformer(config, config.context_turns, config.context_layers or config.num_hidden_layers)
 
     def forward(self, turn_vectors: Tensor, layout: Layout) -> Tensor:
         positions = layout.positions_from_end if self.counts_from_latest else layout.positions
-        if self.speakers:
-            turn_vectors = turn_vectors + self.speakers(layout.positions_from_end % 2)
         return self.transformer(turn_vectors, positions, layout)
 
 

@@ -12,7 +12,7 @@ from dbert.data.split import Split
 from dbert.model.config import DialogBertConfig
 
 # What a layer keeps for the backward pass, in values for each row and unit of width.
-_ENCODER_VALUES, _DECODER_VALUES, _MEMORY_VALUES = 19, 24, 2
+_ENCODER_VALUES, _DECODER_VALUES, _MEMORY_VALUES = 21, 28, 2
 _PACKS_COUNTED = 32
 WORKING_BYTES = 4e9  # a chunk of logits, ZeRO's buckets and the CUDA context
 _SHARE_OF_FREE_MEMORY = 0.75

@@ -22,7 +22,6 @@ logger = logging.getLogger(__name__)
 
 # What a run did whose checkpoints do not name them.
 _BEFORE_THEY_WERE_SETTINGS = {
-    "model.speakers": False,
     "model.token_turns": 0,
     "model.copying": False,
     "model.shared_embeddings": False,

@@ -26,7 +26,8 @@ def test_useful_work_is_a_little_less_than_the_products_with_weights_that_torch_
     in_place = {torch.ops.aten.addmm_: lambda _, left, right, **__: 2 * left.numel() * right[1]}
     with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
         module(batch, batch.counts)["loss"].backward()
-    done = sum(flop for op, flop in counter.get_flop_counts()["Global"].items() if "mm" in str(op))
+    counts = counter.get_flop_counts()["Global"]
+    done = sum(flop for op, flop in counts.items() if "mm" in str(op) and "bmm" not in str(op))  # bmm is the pointer's
     useful = useful_flop_a_sample(Samples.of(packs, CONTEXT_TURNS), module.model.config, module.weights)
     assert 0.95 * done < useful * batch.counts.samples < done
 

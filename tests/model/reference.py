@@ -102,10 +102,6 @@ class Reference:
         """Eq. 3."""
         n, longest = len(context), self.config.context_turns
         vectors = torch.stack([self.turn_vector(turn) for turn in context])
-        if self.config.speakers:
-            vectors = (
-                vectors + self.weights["model.context_encoder.speakers.weight"][[(n - 1 - i) % 2 for i in range(n)]]
-            )
         inputs = self.padded(vectors, longest)
         positions = [*(reversed(range(n)) if self.improved else range(n)), *range(n, longest)]
         return self.transformer("model.context_encoder", inputs, positions, n)[:n]

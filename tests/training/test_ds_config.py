@@ -69,7 +69,6 @@ def test_the_estimate_of_activations_is_near_what_the_backward_pass_keeps(dialog
     actual = sum(storage.nbytes() for storage in kept.values()) - 4 * module.model.num_parameters()
     rows = hardware.PackRows.of(data, model)
     estimate = packs * hardware.activation_bytes(model, torch.float32, rows, recomputes=False)
-    print("RATIO", actual / estimate, rows)
     assert actual == pytest.approx(estimate, rel=0.25)  # the share of a GPU's memory that is left spare
 
 

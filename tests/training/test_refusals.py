@@ -10,6 +10,8 @@ from dbert.checkpoint.attempt import Attempt, attempt_numbers
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.errors import UserError
 from dbert.storage import Location
+from dbert.training.plan import read_history
+from dbert.training.settings import read_settings
 from tests.faults import stop_at
 from tests.harness import deepspeed, finish, prepared, the_error
 from tests.jobs import Job, saved, saved_steps, train
@@ -56,6 +58,21 @@ def test_other_data_or_settings_are_refused_with_the_difference(run, tokenizer, 
     assert "--seed was 0, now 7; --data was" in the_error(output)
     assert "has no validation split" in output
     assert attempts(run) == [1]
+
+
+def test_a_run_from_before_a_setting_existed_goes_on_with_what_it_did_then(run):
+    checkpoint = saved(run)[0]
+    older = {"model.size": "tiny", "model.form": "improved", "model.dropout": 0.1}
+    checkpoint.manifest.model_copy(update={"settings": older}).publish(checkpoint.folder)
+
+    def model_settings(flags):
+        learned = read_settings(["--model.dropout=0.1", *flags.split()]).learned()
+        return {key: value for key, value in learned.items() if key.startswith("model.")}
+
+    with pytest.raises(UserError, match=r"--model\.token_turns was 0, now 2"):
+        read_history(Location(str(run)), model_settings(""))
+    as_it_was = "--model.token_turns 0 --model.shared_embeddings false --model.attention_dropout 0.1"
+    assert read_history(Location(str(run)), model_settings(as_it_was)).checkpoints
 
 
 def test_an_unfinished_run_is_not_made_shorter(toy_data, tmp_path):

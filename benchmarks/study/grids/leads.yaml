@@ -1,5 +1,9 @@
-# How the default was chosen: one change to it at a time, for one epoch. It never reads the test split.
+# Why the default is what it is: one change to it at a time, for one epoch. It never reads the test split.
 flags: --recipe dailydialog --model.size tiny --epochs 1
 variants:
   default: {lr: [2.0e-3]}
-  no-speakers: {flags: --model.speakers false, lr: [2.0e-3]}
+  no-copying: {flags: --model.copying false, lr: default}
+  no-token-turns: {flags: --model.token_turns 0, lr: default}
+  two-tables: {flags: --model.shared_embeddings false, lr: default}
+  mur-0.1: {flags: --objectives.mur 0.1, lr: default}
+  batch-64: {flags: --batch 64, lr: default}
