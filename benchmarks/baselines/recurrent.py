@@ -1,5 +1,7 @@
 """ContextPretrain (Mehri et al., 2019): a hierarchical recurrent encoder, here with dbert's own packed decoder."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -38,7 +40,7 @@ class ContextPretrain(Baseline):
         self.tokens, self.dropout = nn.Embedding(like.vocab_size, like.hidden_size), nn.Dropout(like.dropout)
         self.utterance_encoder, self.context_encoder = BothWays(like.hidden_size), BothWays(like.hidden_size)
         self.query, self.inconsistency = nn.Linear(like.hidden_size, like.hidden_size), nn.Linear(like.hidden_size, 1)
-        self.decoder = Decoder(DialogBertConfig(**like.to_dict() | {"token_turns": 0, "copying": False}))
+        self.decoder = Decoder(replace(like, token_turns=0, copying=False))
         for matrix in (parameter for parameter in self.decoder.parameters() if parameter.ndim > 1):
             nn.init.normal_(matrix, std=like.initializer_range)
 

@@ -79,8 +79,8 @@ class Study:
 
     def check(self) -> None:
         """Finds a mistake now, rather than when its run comes up."""
-        for name in {"validation", self.grid.split}:
-            Split.open(Location(self.data), name)
+        for split in {"validation", self.grid.split}:
+            Split.open(Location(self.data), split)
         for name in self.grid.variants:
             if taken := {flag.partition("=")[0] for flag in self._flags_of(name)}.intersection(_SET_BY_THE_STUDY):
                 raise UserError(f"the study sets {min(taken)} for each run; take it out of the flags")

@@ -67,7 +67,7 @@ def _write(checkpoint: Checkpoint, folder: Path, precision: Precision) -> None:
         raise DamagedError(f"{checkpoint.folder} is damaged: its manifest does not list {name}") from None
     model.generation_config.update(**vars(Bans.of(tokenizer)))
     try:
-        weights = dict(model.named_parameters())  # a shared one is there once
+        weights: dict[str, torch.Tensor] = dict(model.named_parameters())  # a shared one is there once
         safetensors.torch.save_file(weights, folder / transformers.utils.SAFE_WEIGHTS_NAME, {"format": "pt"})
         for part in (config, model.generation_config, DialogBertProcessor.of(tokenizer, config)):
             part.save_pretrained(folder)

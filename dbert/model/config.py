@@ -21,7 +21,7 @@ _FORMS: dict[Form, dict[str, Any]] = {
     "improved": {"norm_first": True, "turn_pooling": "mean", "context_positions": "from_latest"},
     "paper": {"norm_first": False, "turn_pooling": "cls", "context_positions": "from_first"},
 }
-_TOKEN_TURNS = 2  # of the improved form
+_TOKEN_TURNS = 4  # of the improved form
 
 
 class DialogBertConfig(PreTrainedConfig):
@@ -105,7 +105,7 @@ class ModelSettings:
         form: The paper's layers (post-LayerNorm, a turn's vector from [CLS], positions from the first turn), or the
             improved ones (pre-LayerNorm, the mean of a turn's tokens, positions back from the latest turn).
         context_layers: The context encoder's depth. By default that of the other two networks.
-        token_turns: The decoder also attends to each token of so many of the latest turns. By default 2, and 0 in the
+        token_turns: The decoder also attends to each token of so many of the latest turns. By default 4, and 0 in the
             paper's form.
         copying: The decoder can copy those tokens. By default it can, if there are any.
         shared_embeddings: Encoder and decoder have one table of tokens. By default, not in the paper's form.

@@ -99,7 +99,7 @@ def test_an_epoch_of_dailydialog_holds_each_sample_exactly_once(dailydialog, ran
 
 
 # Blocks of replies that attend to tokens leave some room, to spare far more padding in the blocks of their memories.
-@pytest.mark.parametrize(("token_turns", "reply_fill"), [(0, 0.95), (2, 0.93)])
+@pytest.mark.parametrize(("token_turns", "reply_fill"), [(0, 0.95), (4, 0.93)])
 @pytest.mark.parametrize(("batch", "most_shapes"), [(430, 20), (6300, 5)])
 def test_the_layers_get_nearly_full_blocks_in_few_shapes(dailydialog, batch, most_shapes, token_turns, reply_fill):
     split, model = dailydialog[0], replace(DEFAULT_MODEL, token_turns=token_turns)

@@ -9,6 +9,7 @@ import pytest
 import safetensors.torch
 
 from dbert.data.tokenizer import Tokenizer
+from dbert.model.config import FORMAT_VERSION
 from dbert.storage import Location
 from tests.harness import dbert, printed, refusal
 from tests.inference.toys import random_contexts
@@ -65,10 +66,10 @@ def test_an_empty_dialogue_keeps_its_line(responder, model_folder, tmp_path, cap
 
 
 def test_chat_answers_the_whole_history_until_it_is_reset(responder, model_folder, capsys, monkeypatch):
-    typed = "tea please\n\n你好\n/reset\n你好\n/quit\nsoup\n"
+    typed = "tea please\n\n天气\n/reset\n天气\n/quit\nsoup\n"
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
     first, second, afresh = lines_of(capsys, "chat", model_folder)
-    assert [first, second, afresh] == responder.reply([["tea please"], ["tea please", first, "你好"], ["你好"]])
+    assert [first, second, afresh] == responder.reply([["tea please"], ["tea please", first, "天气"], ["天气"]])
     assert second != afresh
 
 
@@ -105,7 +106,7 @@ def drop_a_weight(folder):
             lambda folder: Tokenizer.of_whole_words(["tea"]).for_transformers().save_pretrained(folder),
             "its tokenizer 6",
         ),
-        (lambda folder: change_config(folder, format_version=2), "upgrade dbert"),
+        (lambda folder: change_config(folder, format_version=FORMAT_VERSION + 1), "upgrade dbert"),
         (lambda folder: change_config(folder, model_type="bert"), "a bert model"),
         (lambda folder: change_config(folder, vocab_size=50), "do not fit"),
         (drop_a_weight, "decoder.vocabulary_bias"),

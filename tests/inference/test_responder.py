@@ -26,5 +26,5 @@ def test_order_loses_no_turn_and_refuses_what_it_cannot_order(responder):
     assert sorted(responder.order(turns)) == sorted(turns)
     with pytest.raises(ValueError, match="up to 4 turns"):
         responder.order([*turns, "rice"])
-    with pytest.raises(ValueError, match="duor 0"):
+    with pytest.raises(ValueError, match="without DUOR"):
         toy_responder(duor=0).order(turns)

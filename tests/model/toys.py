@@ -20,9 +20,10 @@ MASK_TOKENS = [CLS, MASK, SEP]
 LONGEST_TURN, CONTEXT_TURNS = 8, 4
 VARIANTS = {
     "improved": {},
+    "few token turns": {"model": {"token_turns": 1}},
     "paper": {"form": "paper"},
     "rivals": {
-        "model": {"context_layers": 1, "token_turns": 3, "copying": False, "shared_embeddings": False},
+        "model": {"context_layers": 1, "token_turns": 2, "copying": False, "shared_embeddings": False},
         "mur_task": "retrieval",
         "duor_task": "classification",
     },

@@ -69,7 +69,7 @@ def test_a_run_from_before_a_setting_existed_goes_on_with_what_it_did_then(run):
         learned = read_settings(["--model.dropout=0.1", *flags.split()]).learned()
         return {key: value for key, value in learned.items() if key.startswith("model.")}
 
-    with pytest.raises(UserError, match=r"--model\.token_turns was 0, now 2"):
+    with pytest.raises(UserError, match=r"--model\.token_turns was 0, now 4"):
         read_history(Location(str(run)), model_settings(""))
     as_it_was = "--model.token_turns 0 --model.shared_embeddings false --model.attention_dropout 0.1"
     assert read_history(Location(str(run)), model_settings(as_it_was)).checkpoints

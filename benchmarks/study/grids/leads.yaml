@@ -3,7 +3,8 @@ flags: --recipe dailydialog --model.size tiny --epochs 1
 variants:
   default: {lr: [2.0e-3]}
   no-copying: {flags: --model.copying false, lr: default}
-  no-token-turns: {flags: --model.token_turns 0, lr: default}
+  token-turns-0: {flags: --model.token_turns 0, lr: default}
+  token-turns-2: {flags: --model.token_turns 2, lr: default}
   two-tables: {flags: --model.shared_embeddings false, lr: default}
   mur-0.1: {flags: --objectives.mur 0.1, lr: default}
   batch-64: {flags: --batch 64, lr: default}
