@@ -9,25 +9,36 @@ from collections.abc import Callable
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import BartConfig, BartModel, GPT2Config, GPT2Model
 
 from benchmarks.baselines.training import Baseline
 from dbert.batch import as_index
+from dbert.data.frequencies import reply_token_counts
 from dbert.data.pack import Limits
 from dbert.data.samples import Samples
+from dbert.data.split import Split
 from dbert.indices import mask_of, offsets_of, ranges
 from dbert.model.config import DialogBertConfig
+from dbert.model.networks import log_frequencies
 
 _NOTHING = -1  # on padding, and as the label of a token that is only read
-_LENGTH_GROUPS = 4
+_LENGTH_GROUPS = {"cpu": 4, "cuda": 1}  # on a GPU, more calls would cost more than padding does
 _MOST_BART_LAYERS = 6  # the paper's base size is BART's own, with half of BERT's layers in each stack
 
 
 class Flat(Baseline):
-    """The output layer shares the token embeddings, as in the models' own heads."""
+    """The output layer shares the token embeddings, as in the models' own heads. Its bias starts as dbert's does."""
 
     model: BartModel | GPT2Model
+
+    def __init__(self, like: DialogBertConfig) -> None:
+        super().__init__(like)
+        self.vocabulary_bias = nn.Parameter(torch.zeros(like.vocab_size))
+
+    @torch.no_grad()
+    def start_from(self, data: Split) -> None:
+        self.vocabulary_bias.copy_(log_frequencies(reply_token_counts(data)))
 
     def padded(self, rows: np.ndarray, lengths: np.ndarray) -> Tensor:
         table = np.full((len(lengths), lengths.max()), _NOTHING)
@@ -37,11 +48,12 @@ class Flat(Baseline):
     def losses(self, states_of: Callable[[np.ndarray], Tensor], lengths: np.ndarray, labels: Tensor) -> Tensor:
         """Of each row of `labels`. The model runs on groups of rows whose `lengths` are alike."""
         losses = torch.zeros(len(labels), device=self.device)
-        for group in np.array_split(np.argsort(lengths), min(_LENGTH_GROUPS, len(lengths))):
+        table = self.model.get_input_embeddings().get_parameter("weight")
+        for group in np.array_split(np.argsort(lengths), min(_LENGTH_GROUPS[self.device.type], len(lengths))):
             states = states_of(group)
             wanted = labels[group, : states.shape[1]]
             rows, places = (wanted != _NOTHING).nonzero(as_tuple=True)
-            logits = F.linear(states[rows, places], self.model.get_input_embeddings().get_parameter("weight"))
+            logits = F.linear(states[rows, places], table, self.vocabulary_bias)
             of_tokens = F.cross_entropy(logits.float(), wanted[rows, places], reduction="none")
             losses = losses.index_add(0, as_index(group).to(self.device)[rows], of_tokens)
         return losses

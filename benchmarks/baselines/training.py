@@ -18,14 +18,14 @@ class Baseline(nn.Module, ABC):
     def __init__(self, like: DialogBertConfig) -> None:
         """It takes its size, vocabulary and limits from `like`."""
         super().__init__()
-        self.like = like
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @abstractmethod
     def start_from(self, data: Split) -> None:
-        """For first weights that depend on the data."""
+        """Sets the first weights that depend on the data."""
 
     @abstractmethod
     def reply_losses(self, samples: Samples) -> Tensor:

@@ -1,19 +1,19 @@
 """A study's grid, and the runs that follow from it and from the results so far."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator, model_validator
 
 from benchmarks.baselines import BASELINES
-from benchmarks.study.results import Result, ScoredSplit, deciding
+from benchmarks.study.results import Result, ScoredSplit, deciding, fingerprints
 from dbert.arguments import suggestion
-from dbert.data.split import Split
 from dbert.errors import UserError, one_line
 from dbert.manifest import PlainName, Record
 from dbert.storage import Location
@@ -30,6 +30,15 @@ class Variant(Record):
     lr: Annotated[list[PositiveFloat], Field(min_length=1)] | PlainName
     seeds: PositiveInt = 1
 
+    @field_validator("lr", mode="before")
+    @classmethod
+    def _list_a_lone_rate(cls, written: Any) -> Any:
+        """YAML reads 1e-3 as a string."""
+        try:
+            return [float(written)]
+        except (TypeError, ValueError):
+            return written
+
 
 class Grid(Record):
     flags: str = ""
@@ -40,13 +49,16 @@ class Grid(Record):
     def read(cls, name_or_file: str) -> Self:
         file = Location(str(GRIDS.get(name_or_file, name_or_file)))
         try:
-            return cls.model_validate(yaml.safe_load(file.read()))
+            grid = cls.model_validate(yaml.safe_load(text := file.read()))
         except FileNotFoundError:
             raise UserError(
                 f"{file} is neither a file nor one of {', '.join(GRIDS)}{suggestion(name_or_file, GRIDS)}"
             ) from None
         except (yaml.YAMLError, ValidationError) as error:
             raise UserError(f"{file} is not a study's grid: {one_line(error)}") from error
+        if repeated := [name for name, count in Counter(_names_as_written(text)).items() if count > 1]:
+            raise UserError(f"{file} has two variants named {repeated[0]}")
+        return grid
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -56,7 +68,7 @@ class Grid(Record):
             if variant.baseline and variant.baseline not in BASELINES:
                 raise ValueError(f"the baseline of {name} is none of {', '.join(BASELINES)}")
             if isinstance(variant.lr, str) and variant.lr not in choosing:
-                raise ValueError(f"the lr of {name} is neither a list, such as [1e-3], nor a variant that has one")
+                raise ValueError(f"the lr of {name} is neither a rate, a list of rates, nor a variant that has its own")
         return self
 
 
@@ -79,13 +91,13 @@ class Study:
 
     def check(self) -> None:
         """Finds a mistake now, rather than when its run comes up."""
-        for split in {"validation", self.grid.split}:
-            Split.open(Location(self.data), split)
+        fingerprints(Location(self.data), self.grid.split)
         for name in self.grid.variants:
-            if taken := {flag.partition("=")[0] for flag in self._flags_of(name)}.intersection(_SET_BY_THE_STUDY):
+            if taken := _named(self._flags_of(name)).intersection(_SET_BY_THE_STUDY):
                 raise UserError(f"the study sets {min(taken)} for each run; take it out of the flags")
             try:
-                read_settings(self.arguments(Run(name, lr=1, seed=0)))
+                if read_settings(self.arguments(Run(name, lr=1, seed=0))).dry_run:
+                    raise UserError("a study has no --dry_run; --report checks it, and trains nothing")
             except UserError as error:
                 raise UserError(f"in variant {name}: {error}") from error
 
@@ -99,11 +111,11 @@ class Study:
         if not (result := Result.read(self.file(run))):
             return None
         baseline = self.grid.variants[run.variant].baseline
-        now = deciding(read_settings(self.arguments(run)), baseline, self._data_fingerprint)
+        now = deciding(read_settings(self.arguments(run)), baseline, self._fingerprints)
         changes = [
             f"{key} was {was}, now {now[key]}" for key, was in result.settings.items() if now.get(key, was) != was
         ]
-        if self.grid.split not in result.scores:
+        if result.scores and self.grid.split not in result.scores:
             changes.append(f"it was not scored on {self.grid.split}")
         if changes:
             raise UserError(f"{self.file(run)} is of another run ({'; '.join(changes)}); delete it, or change --out")
@@ -120,17 +132,38 @@ class Study:
         for run in self.sweep(variant.lr if isinstance(variant.lr, str) else name):
             if not (result := self.result(run)):
                 return []
-            perplexities[run.lr] = result.scores["validation"].perplexity
+            perplexities[run.lr] = result.validation_perplexity
         return [Run(name, min(perplexities, key=perplexities.__getitem__), seed) for seed in range(variant.seeds)]
 
     def unfinished(self) -> Iterator[Run]:
         """Those that can start, in the grid's order."""
         for name in self.grid.variants:
-            yield from (run for run in dict.fromkeys(self.sweep(name) + self.chosen_runs(name)) if not self.result(run))
+            runs = [run for run in dict.fromkeys(self.sweep(name) + self.chosen_runs(name)) if not self.result(run)]
+            yield from runs[:1] if self.grid.variants[name].baseline and not self.steps_of(name) else runs
+
+    def steps_of(self, name: str) -> int | None:
+        """Once a run of the variant has finished. A baseline's first run finds the number, for all its others."""
+        results = filter(None, map(self.result, self.sweep(name) + self.chosen_runs(name)))
+        return next((result.steps for result in results), None)
 
     @cached_property
-    def _data_fingerprint(self) -> str:
-        return Split.open(Location(self.data), "train").manifest.fingerprint
+    def _fingerprints(self) -> dict[str, str]:
+        return fingerprints(Location(self.data), self.grid.split)
 
     def _flags_of(self, name: str) -> list[str]:
-        return [*shlex.split(self.grid.flags), *self.flags, *shlex.split(self.grid.variants[name].flags)]
+        flags = []
+        for layer in (shlex.split(self.grid.flags), self.flags, shlex.split(self.grid.variants[name].flags)):
+            if _named(layer) & {"--epochs", "--steps"}:  # either replaces an earlier length, however that was given
+                flags += ["--epochs=null", "--steps=null"]
+            flags += layer
+        return flags
+
+
+def _named(flags: list[str]) -> set[str]:
+    return {flag.partition("=")[0] for flag in flags}
+
+
+def _names_as_written(grid: bytes) -> list[str]:
+    """Of its variants. Loading would keep only the last of two with one name."""
+    document: Any = yaml.compose(grid)
+    return [name.value for key, variants in document.value if key.value == "variants" for name, _ in variants.value]

@@ -1,7 +1,8 @@
 """One run of a study: trains dbert or a baseline, scores it, and writes the result.
 
 A baseline gets the time that dbert takes with the same flags. The two first take turns for a few steps, and the ratio
-of their speeds sets its number of steps, so that its learning rate too falls to zero as its time ends.
+of their speeds sets its number of steps, so that its learning rate too falls to zero as its time ends. Its later runs
+are told that number, so that they do not differ by the clock's noise.
 """
 
 import argparse
@@ -20,12 +21,12 @@ import torch
 from benchmarks.baselines import BASELINES
 from benchmarks.baselines.training import baseline_steps
 from benchmarks.racing import Runner, Steps
-from benchmarks.study.results import CURVE_PACKS, Result, ScoredSplit, Scores, deciding
+from benchmarks.study.results import CURVE_PACKS, Result, ScoredSplit, Scores, deciding, fingerprints
 from benchmarks.trainer import NEVER_SAVING, Trainer, parser_with_trainer_flags, plan_benchmark
 from dbert.checkpoint.format import Progress
 from dbert.data.order import part_of
 from dbert.data.split import Split
-from dbert.errors import UserError, reporting_to_user
+from dbert.errors import reporting_to_user
 from dbert.evaluation.perplexity import HeldOutPacks, Scorer, scorer
 from dbert.model.pretraining import model_from_weights
 from dbert.storage import Location
@@ -38,6 +39,7 @@ from dbert.training.settings import read_settings
 logger = logging.getLogger("dbert")
 
 _CURVE_POINTS = 8
+_NEVER_GIVING_UP = "--max_skipped_steps=1000000"  # to diverge is a result, and its scores show it
 _RACE_SHARE, _MOST_RACE_ROUNDS = 0.02, 12  # of a run's steps
 
 
@@ -69,7 +71,7 @@ def baseline_learner(name: str, plan: Plan, device: torch.device) -> Learner:
     return Learner(baseline_steps(model, plan), plan.schedule.last_step, parameters, lambda: model.eval().reply_losses)
 
 
-def at_equal_time(name: str, plan: Plan, ranks: Ranks) -> Plan:
+def steps_in_equal_time(name: str, plan: Plan, ranks: Ranks) -> int:
     raced_steps = math.ceil(_RACE_SHARE * plan.schedule.last_step)
     rounds = min(raced_steps, _MOST_RACE_ROUNDS)
     endless = plan_benchmark([*plan.settings.arguments, f"--out={plan.settings.out / 'race'}"], ranks)
@@ -82,17 +84,23 @@ def at_equal_time(name: str, plan: Plan, ranks: Ranks) -> Plan:
         ]
     our_seconds, their_seconds = map(sum, zip(*laps, strict=True))
     logger.info(f"{name} takes {our_seconds / their_seconds:.2f} steps in the time of one of dbert's")
-    steps = max(1, round(plan.schedule.last_step * our_seconds / their_seconds))
-    length = replace(plan.settings.schedule, epochs=None, steps=steps)
+    return max(1, round(plan.schedule.last_step * our_seconds / their_seconds))
+
+
+def stretched(plan: Plan, steps: int) -> Plan:
+    """The warm-up keeps its share."""
+    warmup_steps = round(plan.schedule.warmup_steps * steps / plan.schedule.last_step)
+    length = replace(plan.settings.schedule, epochs=None, steps=steps, warmup=warmup_steps)
     return replace(plan, schedule=Schedule.plan(length, plan.data.manifest.totals, Progress()))
 
 
-def score(learner: Learner, split: Split, packs: int, plan: Plan) -> Scores:
+def score(learner: Learner, split: Split, packs: int, plan: Plan) -> Scores | None:
+    """None if the run has diverged."""
     losses = HeldOutPacks.read(split, range(min(packs, split.manifest.totals.packs))).losses(
         learner.scorer(), plan.execution.micro_batch_packs
     )
     if not math.isfinite(losses.sums.perplexity + losses.sums.context_gain):
-        raise UserError(f"the run has diverged at --lr {plan.schedule.peak_lr:g}; try a lower one")
+        return None
     return Scores(
         perplexity=losses.sums.perplexity,
         perplexity_per_sample=losses.perplexity_per_sample,
@@ -111,31 +119,35 @@ def train(learner: Learner, validation: Split, plan: Plan, device: torch.device)
             sum(islice(steps, len(part)))
             torch.get_device_module(device).synchronize()
             seconds += time.perf_counter() - started_at
-            perplexity = score(learner, validation, CURVE_PACKS, plan).perplexity
-            logger.info(f"step {part.stop}/{learner.step_count}: {seconds:,.0f} s, perplexity {perplexity:.2f}")
-            curve.append((seconds, perplexity))
+            if not (scores := score(learner, validation, CURVE_PACKS, plan)):
+                break
+            logger.info(f"step {part.stop}/{learner.step_count}: {seconds:,.0f} s, perplexity {scores.perplexity:.2f}")
+            curve.append((seconds, scores.perplexity))
     return curve
 
 
-def learn(arguments: list[str], baseline: str | None, last_split: ScoredSplit, ranks: Ranks) -> Result:
+def learn(
+    arguments: list[str], baseline: str | None, baseline_step_count: int | None, last_split: ScoredSplit, ranks: Ranks
+) -> Result:
     with TemporaryDirectory() as scratch:
-        plan = make_plan(read_settings([*arguments, *NEVER_SAVING, f"--out={scratch}"]), ranks)
+        plan = make_plan(read_settings([*arguments, *NEVER_SAVING, _NEVER_GIVING_UP, f"--out={scratch}"]), ranks)
         assert plan and plan.settings.data, "a new run has not finished, and a study has data"
         splits = {name: Split.open(plan.settings.data, name) for name in {"validation", last_split}}
         if baseline:
-            learner = baseline_learner(baseline, at_equal_time(baseline, plan, ranks), ranks.device)
+            steps = baseline_step_count or steps_in_equal_time(baseline, plan, ranks)
+            learner = baseline_learner(baseline, stretched(plan, steps), ranks.device)
         else:
             learner = dbert_learner(plan, ranks)
         curve = train(learner, splits["validation"], plan, ranks.device)
+    packs = plan.settings.validate_packs
+    scores = {name: found for name in sorted(splits) if (found := score(learner, splits[name], packs, plan))}
     return Result(
-        settings=deciding(read_settings(arguments), baseline, plan.data.manifest.fingerprint),
+        settings=deciding(read_settings(arguments), baseline, fingerprints(plan.settings.data, last_split)),
         device=device_name(ranks.device),
         parameters=learner.parameters,
         steps=learner.step_count,
         curve=curve,
-        scores={
-            name: score(learner, split, plan.settings.validate_packs, plan) for name, split in sorted(splits.items())
-        },
+        scores=scores if len(scores) == len(splits) else {},
     )
 
 
@@ -149,6 +161,7 @@ def read_flags() -> tuple[argparse.Namespace, list[str]]:
     parser = parser_with_trainer_flags("study.learning", __doc__)
     parser.add_argument("--result", type=Location, required=True)
     parser.add_argument("--baseline", choices=BASELINES)
+    parser.add_argument("--baseline_steps", type=int)
     parser.add_argument("--split", choices=get_args(ScoredSplit), default="validation")
     return parser.parse_known_args()
 
@@ -156,4 +169,4 @@ def read_flags() -> tuple[argparse.Namespace, list[str]]:
 if __name__ == "__main__":
     flags, trainer_flags = read_flags()
     with reporting_to_user(), explaining_failures(), joined_ranks() as ranks:
-        flags.result.publish(learn(trainer_flags, flags.baseline, flags.split, ranks).encode())
+        flags.result.publish(learn(trainer_flags, flags.baseline, flags.baseline_steps, flags.split, ranks).encode())

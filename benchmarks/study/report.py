@@ -17,12 +17,15 @@ from benchmarks.study.results import CURVE_PACKS, Result
 class Row:
     name: str
     lr: float
-    seeds: list[Result]  # those that have finished
+    seeds: list[Result]  # those that have finished, and did not diverge
 
 
 def finished_rows(study: Study) -> list[Row]:
     chosen = {name: study.chosen_runs(name) for name in study.grid.variants}
-    results = {name: list(filter(None, map(study.result, runs))) for name, runs in chosen.items()}
+    results = {
+        name: [result for result in map(study.result, runs) if result and result.scores]
+        for name, runs in chosen.items()
+    }
     return [Row(name, chosen[name][0].lr, seeds) for name, seeds in results.items() if seeds]
 
 
@@ -30,33 +33,28 @@ def tables(study: Study, rows: list[Row]) -> str:
     split, devices = study.grid.split, sorted({result.device for row in rows for result in row.seeds})
     sweeps = {name: study.sweep(name) for name in study.grid.variants if len(study.sweep(name)) > 1}
     swept = [
-        {"variant": name, "lr": f"{run.lr:g}", "validation perplexity": f"{result.scores['validation'].perplexity:.2f}"}
+        {"variant": name, "lr": f"{run.lr:g}", "validation perplexity": f"{result.validation_perplexity:.2f}"}
         for name, runs in sweeps.items()
         for run in runs
         if (result := study.result(run))
-    ]
-    unfinished = [
-        name
-        for name, variant in study.grid.variants.items()
-        if variant.seeds > sum(len(row.seeds) for row in rows if row.name == name)
     ]
     parts = [
         rows and f"On {split}: the mean ± the standard deviation over seeds. Trained on {' and on '.join(devices)}.",
         _markdown([_cells(row, study) for row in rows]),
         swept and "Each learning rate, with the first seed:",
         _markdown(swept),
-        unfinished and f"Not finished: {', '.join(unfinished)}.",
+        *(f"{heading}: {', '.join(names)}." for heading, names in _caveats(study, rows).items() if names),
     ]
     return "\n\n".join(part for part in parts if isinstance(part, str) and part) + "\n"
 
 
 def plot(rows: list[Row]) -> bytes:
-    """A PNG. A line is the mean over seeds."""
+    """A PNG. A line is the median over seeds, which one slow machine does not move."""
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     axes = figure.subplots()
     for number, row in enumerate(rows):
         points = min(len(result.curve) for result in row.seeds)
-        seconds, perplexities = np.mean([result.curve[-points:] for result in row.seeds], axis=0).T
+        seconds, perplexities = np.median([result.curve[-points:] for result in row.seeds], axis=0).T
         style = ("-", "--", ":")[number // 10 % 3]
         axes.plot(seconds / 60, perplexities, style, marker=".", color=colormaps["tab10"](number % 10), label=row.name)
     axes.set(xlabel="minutes of training", ylabel=f"perplexity on {CURVE_PACKS} validation packs", yscale="log")
@@ -69,6 +67,20 @@ def plot(rows: list[Row]) -> bytes:
     return png.getvalue()
 
 
+def _caveats(study: Study, rows: list[Row]) -> dict[str, list[str]]:
+    chosen = {name: {run: study.result(run) for run in study.chosen_runs(name)} for name in study.grid.variants}
+    rates = {row.name: sorted(run.lr for run in study.sweep(row.name)) for row in rows}
+    return {
+        "The best rate is the lowest or highest that was tried": [
+            row.name for row in rows if len(rates[row.name]) > 1 and row.lr not in rates[row.name][1:-1]
+        ],
+        "Diverged": [
+            str(run) for runs in chosen.values() for run, result in runs.items() if result and not result.scores
+        ],
+        "Not finished": [name for name, runs in chosen.items() if not (runs and all(runs.values()))],
+    }
+
+
 def _cells(row: Row, study: Study) -> dict[str, str]:
     scores = [result.scores[study.grid.split] for result in row.seeds]
     return {
@@ -76,8 +88,8 @@ def _cells(row: Row, study: Study) -> dict[str, str]:
         "lr": f"{row.lr:g}",
         "seeds": str(len(scores)),
         "parameters": f"{row.seeds[0].parameters / 1e6:.2f}M",
-        "steps": f"{np.mean([result.steps for result in row.seeds]):,.0f}",
-        "minutes": f"{np.mean([result.seconds for result in row.seeds]) / 60:.1f}",
+        "steps": f"{row.seeds[0].steps:,}",
+        "minutes": f"{np.median([result.seconds for result in row.seeds]) / 60:.1f}",
         "perplexity": _with_spread([score.perplexity for score in scores], ".2f"),
         "per sample": _with_spread([score.perplexity_per_sample for score in scores], ".2f"),
         "context gain": _with_spread([score.context_gain for score in scores], "z.1%"),

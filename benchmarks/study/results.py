@@ -1,8 +1,12 @@
 """What a finished run leaves: one small JSON file."""
 
+import math
+from pathlib import PurePosixPath
 from typing import Any, Literal
 
+from dbert.data.split import Split
 from dbert.manifest import Record, Versioned
+from dbert.storage import Location
 from dbert.training.settings import Settings
 
 ScoredSplit = Literal["validation", "test"]
@@ -25,18 +29,31 @@ class Result(Versioned):
     parameters: int
     steps: int
     curve: list[tuple[float, float]]  # seconds of training so far, and the perplexity then on `CURVE_PACKS`
-    scores: dict[ScoredSplit, Scores]
+    scores: dict[ScoredSplit, Scores]  # none if the run diverged
+
+    @property
+    def validation_perplexity(self) -> float:
+        return self.scores["validation"].perplexity if self.scores else math.inf
 
     @property
     def seconds(self) -> float:
         return self.curve[-1][0]
 
 
-def deciding(settings: Settings, baseline: str | None, data_fingerprint: str) -> dict[str, Any]:
+def fingerprints(data: Location, reported: ScoredSplit) -> dict[str, str]:
+    splits = {"data": "train", "validation data": "validation", f"{reported} data": reported}
+    return {key: Split.open(data, name).manifest.fingerprint for key, name in splits.items()}
+
+
+def deciding(settings: Settings, baseline: str | None, data_fingerprints: dict[str, str]) -> dict[str, Any]:
     """All that decides a run's result."""
-    length = {"epochs": settings.schedule.epochs, "steps": settings.schedule.steps}
-    return (
-        {"baseline": baseline, "data": data_fingerprint, "init": settings.by_flag().get("init")}
-        | length
-        | settings.learned()
-    )
+    return {
+        "baseline": baseline,
+        **data_fingerprints,
+        "init": settings.by_flag().get("init"),
+        "ds_config": PurePosixPath(settings.ds_config.url).stem,
+        "validate_packs": settings.validate_packs,
+        "epochs": settings.schedule.epochs,
+        "steps": settings.schedule.steps,
+        **settings.learned(),
+    }

@@ -57,14 +57,16 @@ class Workers:
         study, baseline = self._study, self._study.grid.variants[run.variant].baseline
         command = [sys.executable, "-m", "benchmarks.study.learning", *study.arguments(run)]
         command += [f"--result={study.file(run)}", f"--split={study.grid.split}"]
-        command += [f"--baseline={baseline}"] if baseline else []
+        if baseline:
+            steps = study.steps_of(run.variant)
+            command += [f"--baseline={baseline}", *([f"--baseline_steps={steps}"] if steps else [])]
         threads = {"OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // self._count))}
         log = _work_folder(study) / f"{run}.log"
         logger.info("Starting %s; its log is %s", run, log)
         with log.open("w") as output:
             status = subprocess.call(command, env=threads | os.environ, stdout=output, stderr=output)
         if result := study.result(run):
-            logger.info(f"Finished {run}: validation perplexity {result.scores['validation'].perplexity:.2f}")
+            logger.info(f"Finished {run}: validation perplexity {result.validation_perplexity:.2f}")
         else:
             self.failed.add(run)
             last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]

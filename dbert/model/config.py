@@ -22,6 +22,7 @@ _FORMS: dict[Form, dict[str, Any]] = {
     "paper": {"norm_first": False, "turn_pooling": "cls", "context_positions": "from_first"},
 }
 _TOKEN_TURNS = 4  # of the improved form
+_MOST_CLASSIFIED_TURNS = 8  # 46,233 classes
 
 
 class DialogBertConfig(PreTrainedConfig):
@@ -61,6 +62,11 @@ class DialogBertConfig(PreTrainedConfig):
             raise UserError(
                 f"this model has format version {self.format_version}, and this dbert reads up to {FORMAT_VERSION}: "
                 "upgrade dbert"
+            )
+        if self.duor_head == "classification" and self.context_turns > _MOST_CLASSIFIED_TURNS:
+            raise UserError(
+                f"--objectives.duor_task classification has a class for each order of up to {_MOST_CLASSIFIED_TURNS} "
+                f"turns, and the data has --context_turns {self.context_turns}; prepare it with fewer, or use ranking"
             )
         super().__post_init__(**options)
 

@@ -29,11 +29,12 @@ class Pointing:
 
     def added_to(self, logits: Tensor) -> Tensor:
         """The logits of the mixture. Only those of the memory's tokens change, which spares passes over the rest."""
-        logits, is_same = logits.float(), self.tokens.mT == self.tokens
-        tokens = self.tokens.clamp(min=0).expand_as(self.shares)
-        log_odds = (self.shares @ is_same.float()).clamp(min=_LEAST_SHARE).log() - self.log_share(NO_TOKEN)[..., None]
+        logits, tokens = logits.float(), self.tokens.clamp(min=0).expand_as(self.shares)
+        shares = self.shares * (self.tokens != NO_TOKEN)
+        copied = torch.zeros_like(logits).scatter_add_(-1, tokens, shares).gather(-1, tokens).clamp(min=_LEAST_SHARE)
+        log_odds = copied.log() - self.log_share(NO_TOKEN)[..., None]
         rises = F.softplus(log_odds + logits.logsumexp(-1, keepdim=True) - logits.gather(-1, tokens))
-        return logits.scatter_add(-1, tokens, rises * (self.tokens != NO_TOKEN) / is_same.sum(1, keepdim=True))
+        return logits.scatter_add(-1, tokens, rises * (shares / copied).detach())  # a token's rows share its one rise
 
 
 class Pointer(nn.Module):

@@ -54,9 +54,7 @@ class Decoder(nn.Module):
 
     @torch.no_grad()
     def start_from_frequencies(self, token_counts: Tensor) -> None:
-        """Adam moves a bias by about one learning rate a step, so it would need thousands of steps to get there."""
-        smoothed = token_counts + 0.1
-        self.vocabulary_bias.copy_((smoothed / smoothed.mean()).log())
+        self.vocabulary_bias.copy_(log_frequencies(token_counts))
 
     def forward(self, tokens: Tensor, layout: Layout, memory: Memory, targets: Tensor) -> Tensor:
         """Eq. 5, summed over packed `targets`. ZeRO-3 gathers a module's weights for its `forward` alone."""
@@ -91,3 +89,9 @@ class Decoder(nn.Module):
         shares = [pointing.log_share(token) for token in (blocks.pad_indices(targets)[..., None], NO_TOKEN)]
         log_copied, log_written = blocks.unpad(torch.stack(shares, dim=-1)).unbind(-1)
         return self.head(states), log_copied - log_written, log_written
+
+
+def log_frequencies(token_counts: Tensor) -> Tensor:
+    """For an output bias. Adam moves one by about a learning rate a step, so would need thousands to get there."""
+    smoothed = token_counts + 0.1
+    return (smoothed / smoothed.mean()).log()

@@ -14,8 +14,6 @@ from dbert.model.config import DialogBertConfig, Form
 from dbert.model.layout import Gathered, Padding, mean_of_each
 from dbert.ops import dorn_loss
 
-_MOST_CLASSIFIED_TURNS = 8  # 46,233 classes
-
 
 @dataclass(frozen=True)
 class ObjectiveSettings:
@@ -116,11 +114,6 @@ class UtteranceOrderClassification(nn.Module):
 
     def __init__(self, hidden_size: int, context_turns: int) -> None:
         super().__init__()
-        if context_turns > _MOST_CLASSIFIED_TURNS:
-            raise UserError(
-                f"--objectives.duor_task classification has a class for each order of up to {_MOST_CLASSIFIED_TURNS} "
-                f"turns, and the data has --context_turns {context_turns}; prepare it with fewer, or use ranking"
-            )
         self.context_turns = context_turns
         self.classifier = nn.Linear(hidden_size, sum(math.factorial(turns + 1) for turns in range(context_turns)))
 

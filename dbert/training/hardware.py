@@ -13,6 +13,7 @@ from dbert.model.config import DialogBertConfig
 
 # What a layer keeps for the backward pass, in values for each row and unit of width.
 _ENCODER_VALUES, _DECODER_VALUES, _MEMORY_VALUES = 21, 28, 2
+_POINTER_BYTES = 16  # for each pair of a reply's row and a memory's
 _PACKS_COUNTED = 32
 WORKING_BYTES = 4e9  # a chunk of logits, ZeRO's buckets and the CUDA context
 _SHARE_OF_FREE_MEMORY = 0.75
@@ -27,6 +28,7 @@ class PackRows:
     encoded: float  # tokens of turns, and three views of each context
     decoded: float
     remembered: float  # what the decoder attends to, with its padding
+    pairs: float  # of those and the rows of their block of replies; with long turns, they outgrow all else
 
     @classmethod
     def of(cls, split: Split, model: DialogBertConfig) -> Self:
@@ -34,7 +36,8 @@ class PackRows:
         samples = Samples.of(packs, split.manifest.limits.context_turns)
         batch = collate(samples, token_turns=model.token_turns)
         encoded = len(batch.turn_tokens) + 3 * samples.context_lengths.sum()
-        rows = encoded, len(batch.reply_inputs), batch.memories.blocks.owners.numel()
+        remembered = batch.memories.blocks.owners.numel()
+        rows = encoded, len(batch.reply_inputs), remembered, remembered * batch.replies.shared.owners.shape[1]
         return cls(*(count / len(packs) for count in rows))
 
 
@@ -74,7 +77,8 @@ def activation_bytes(model: DialogBertConfig, dtype: torch.dtype, rows: PackRows
     # Recomputing keeps the input of each layer, and all of one layer at a time.
     values = layers * (rows.encoded + rows.decoded) + a_layer if recomputes else layers * a_layer
     values += _MEMORY_VALUES * rows.remembered  # the memory itself, and the pointer's copy
-    return values * model.hidden_size * dtype.itemsize
+    a_pair = (1 if recomputes else layers) * dtype.itemsize + _POINTER_BYTES * model.copying  # attention keeps its mask
+    return values * model.hidden_size * dtype.itemsize + rows.pairs * a_pair
 
 
 def state_bytes(parameters: int, dtype: torch.dtype, zero_stage: int, offloads: bool, ranks: int) -> float:

@@ -1,5 +1,6 @@
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -7,9 +8,8 @@ import yaml
 
 from benchmarks.study.__main__ import main
 from benchmarks.study.grid import GRIDS, Grid, Run, Study
-from benchmarks.study.results import Result, Scores, deciding
+from benchmarks.study.results import Result, Scores, deciding, fingerprints
 from benchmarks.study.workers import Workers, locked
-from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.storage import Location
 from dbert.training.settings import read_settings
@@ -38,13 +38,16 @@ def command(study, *more):
 
 def store(study, run, validation, test=None):
     """A result that no training made."""
-    fingerprint = Split.open(Location(study.data), "train").manifest.fingerprint
     scores = {
         split: Scores(perplexity=value, perplexity_per_sample=value - 1, context_gain=0.2)
         for split, value in (("validation", validation), ("test", test))
         if value
     }
-    settings = deciding(read_settings(study.arguments(run)), None, fingerprint)
+    settings = deciding(
+        read_settings(study.arguments(run)),
+        study.grid.variants[run.variant].baseline,
+        fingerprints(Location(study.data), "validation"),
+    )
     result = Result(
         settings=settings, device="a CPU", parameters=10**6, steps=8, curve=[(30, 50), (90, 40)], scores=scores
     )
@@ -59,6 +62,23 @@ def test_other_seeds_and_variants_wait_for_the_rate_that_is_best_on_validation(s
     assert list(study.unfinished()) == [Run("ours", 2e-3, 1), Run("shallow", 2e-3, 0)]
 
 
+def test_a_rate_that_diverged_loses_and_blocks_nothing(study):
+    for run, perplexity in zip(study.sweep("ours"), (30, 31, None), strict=True):
+        store(study, run, perplexity)
+    assert list(study.unfinished()) == [Run("ours", 1e-3, 1), Run("shallow", 1e-3, 0)]
+    store(study, Run("ours", 1e-3, 1), None)
+    main(command(study, "--report"))
+    table = (study.out / "table.md").read_text()
+    assert "the lowest or highest that was tried: ours.\n\nDiverged: ours.lr-0.001.seed-1." in table
+
+
+def test_a_baselines_other_runs_wait_for_the_steps_that_its_first_finds(study):
+    study = replace(study, grid=Grid(flags=FLAGS, variants={"flat": {"baseline": "bart", "lr": [1e-3, 2e-3, 4e-3]}}))
+    (first,) = study.unfinished()
+    store(study, first, 30)
+    assert (study.steps_of("flat"), list(study.unfinished())) == (8, study.sweep("flat")[1:])
+
+
 def test_the_report_has_the_spread_over_seeds_and_says_what_is_missing(study):
     for lr, seed, perplexity in [(1e-3, 0, 35), (2e-3, 0, 30), (4e-3, 0, 36), (2e-3, 1, 32)]:
         store(study, Run("ours", lr, seed), perplexity)
@@ -66,15 +86,23 @@ def test_the_report_has_the_spread_over_seeds_and_says_what_is_missing(study):
     table = re.sub(" +", " ", (study.out / "table.md").read_text())
     assert "| ours | 0.002 | 2 | 1.00M | 8 | 1.5 | 31.00 ± 1.41 | 30.00 ± 1.41 | 20.0% ± 0.0% |" in table
     assert "| ours | 0.004 | 36.00 |" in table
-    assert "Not finished: shallow." in table
+    assert table.endswith("|\n\nNot finished: shallow.\n")
     assert (study.out / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_result_of_other_settings_is_refused_and_kept(study):
+@pytest.mark.parametrize(
+    ("flag", "change"),
+    [
+        ("--epochs=1", "epochs was None, now 1.0; steps was 8, now None"),
+        ("--validate_packs=3", "validate_packs was 2, now 3"),
+        ("--ds_config=zero2", "ds_config was fp32, now zero2"),
+    ],
+)
+def test_a_result_of_other_settings_is_refused_and_kept(study, flag, change):
     store(study, Run("ours", 1e-3, 0), 30)
     before = study.file(Run("ours", 1e-3, 0)).read()
-    with pytest.raises(UserError, match="steps was 8, now 9"):
-        main(command(study, "--steps=9"))
+    with pytest.raises(UserError, match=change):
+        main(command(study, flag))
     assert study.file(Run("ours", 1e-3, 0)).read() == before
 
 
@@ -92,7 +120,7 @@ def test_workers_take_each_run_once_and_leave_what_another_has_locked(study, mon
 def test_each_variant_of_a_shipped_grid_is_another_run(name, toy_data, tmp_path):
     study = Study(Grid.read(name), str(toy_data), tmp_path, [])
     runs = {
-        str(deciding(read_settings(study.arguments(Run(name, 1, 0))), variant.baseline, ""))
+        str(deciding(read_settings(study.arguments(Run(name, 1, 0))), variant.baseline, {}))
         for name, variant in study.grid.variants.items()
     }
     assert len(runs) == len(study.grid.variants)
@@ -106,7 +134,8 @@ def test_each_variant_of_a_shipped_grid_is_another_run(name, toy_data, tmp_path)
         ({"lr": [1e-3], "flags": "--recipe 'demo"}, "No closing quotation"),
         ({"lr": [1e-3], "baseline": "t5"}, "none of bart, gpt2"),
         ({"lr": [1e-3], "seed": 3}, "seed"),
-        ({"lr": "nobody"}, "neither a list"),
+        ({"lr": "nobody"}, "neither a rate"),
+        ({"lr": 1e-3, "flags": "--dry_run"}, "no --dry_run"),
         ({"lr": []}, "lr"),
         ({"lr": [-1]}, "lr"),
     ],
@@ -115,6 +144,14 @@ def test_a_wrong_grid_is_refused_before_anything_is_written(toy_data, tmp_path, 
     with pytest.raises(UserError, match=cause):
         main([f"--grid={grid_file(tmp_path, {'mine': variant})}", f"--data={toy_data}", f"--out={tmp_path}/out"])
     assert list(files_in(tmp_path)) == [Path("grid.yaml")]
+
+
+def test_a_grid_takes_rates_as_they_are_typed_and_no_name_twice(tmp_path):
+    (file := tmp_path / "grid.yaml").write_text("variants:\n a: {lr: 1e-3}\n b: {lr: 0.001}\n c: {lr: [1e-3]}\n")
+    assert [variant.lr for variant in Grid.read(str(file)).variants.values()] == [[0.001]] * 3
+    file.write_text(file.read_text().replace("c:", "a:"))
+    with pytest.raises(UserError, match="two variants named a"):
+        Grid.read(str(file))
 
 
 def test_a_baseline_trains_for_the_steps_that_fit_and_is_not_trained_again(study, tmp_path):
@@ -132,11 +169,17 @@ def test_a_baseline_trains_for_the_steps_that_fit_and_is_not_trained_again(study
 
 
 @pytest.mark.long
-def test_a_run_that_fails_stops_no_other(study, tmp_path):
-    variants = {"wild": {"lr": [1e30], "flags": "--warmup 0"}, "ours": {"lr": [3e-3]}}
-    variants |= {name: {"baseline": name, "lr": "ours"} for name in ("bart", "context-pretrain")}
+def test_a_run_that_fails_or_diverges_stops_no_other(study, tmp_path):
+    variants = {
+        "broken": {"lr": 1e-3, "flags": f"--init {tmp_path}/nothing"},
+        "ours": {"lr": [3e-3, 1e30]},
+        "bart": {"baseline": "bart", "lr": [3e-3, 1e30]},
+        "recurrent": {"baseline": "context-pretrain", "lr": "ours"},
+    }
     arguments = [f"--grid={grid_file(tmp_path, variants)}", f"--data={study.data}", f"--out={study.out}", "--jobs=2"]
     output = finish([sys.executable, "-m", "benchmarks.study", *arguments], status=2, cwd=ROOT)
-    assert "wild.lr-1e+30.seed-0 failed" in the_error(output)
+    assert the_error(output).startswith("dbert: error: broken.lr-0.001.seed-0 failed")
     table = (study.out / "table.md").read_text()
-    assert re.findall(r"^\| (\S+) +\| 0.003", table, re.MULTILINE) == ["ours", "bart", "context-pretrain"]
+    assert re.findall(r"^\| (\S+) +\| 0.003 +\| 1 ", table, re.MULTILINE) == ["ours", "bart", "recurrent"]
+    assert re.findall(r"^\| (\S+) +\| 1e\+30 +\| inf ", table, re.MULTILINE) == ["ours", "bart"]
+    assert len({Result.read(study.file(Run("bart", lr, 0))).steps for lr in (3e-3, 1e30)}) == 1

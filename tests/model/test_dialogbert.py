@@ -48,6 +48,20 @@ def test_sizes(size, millions):
     assert [model.num_parameters() / 1e6 for model in models] == pytest.approx(millions, abs=0.1)
 
 
+def test_classifying_the_orders_of_long_contexts_is_refused():
+    with pytest.raises(UserError, match="--context_turns 9"):
+        ModelSettings().config(duor_head="classification", context_turns=9)
+
+
+def test_a_pointer_that_hardly_copies_has_finite_gradients_under_fp16_autocast():
+    model = toy_module(mur=0, duor=0).model
+    model.decoder.pointer.bonuses.bias.detach()[0] += 25
+    with torch.autocast("cpu", torch.float16):
+        loss = model(torch.tensor([[[2, 7, 7, 3]]]), labels=torch.tensor([[7, 8, 3]])).loss
+    loss.backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
 def test_a_newer_model_is_refused(tmp_path):
     toy_module().model.save_pretrained(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())

@@ -1,4 +1,4 @@
-# The paper's Tables 2 to 4, at a scale for two cores. For the paper's own, add --model.size small --epochs 8.
+# The paper's Tables 2 to 4, at a scale for two cores. Its rates and depths suit the tiny size.
 flags: --recipe dailydialog --model.size tiny --epochs 2
 split: test
 variants:
