@@ -1,5 +1,5 @@
 # Why the default is what it is: one change to it at a time, for one epoch. It never reads the test split.
-flags: --recipe dailydialog --model.size tiny --epochs 1
+flags: --recipe dailydialog --model.size tiny --epochs 1 --ds_config fp32
 variants:
   default: {lr: [2.0e-3]}
   no-copying: {flags: --model.copying false, lr: default}

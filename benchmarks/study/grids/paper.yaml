@@ -1,5 +1,5 @@
 # The paper's Tables 2 to 4, at a scale for two cores. Its rates and depths suit the tiny size.
-flags: --recipe dailydialog --model.size tiny --epochs 2
+flags: --recipe dailydialog --model.size tiny --epochs 2 --ds_config fp32
 split: test
 variants:
   default: {lr: [1.0e-3, 2.0e-3, 4.0e-3], seeds: 3}
