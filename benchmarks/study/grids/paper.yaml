@@ -3,7 +3,7 @@ flags: --recipe dailydialog --model.size tiny --epochs 2 --ds_config fp32
 split: test
 variants:
   default: {lr: [1.0e-3, 2.0e-3, 4.0e-3], seeds: 3}
-  paper: {flags: --model.form paper, lr: [5.0e-4, 1.0e-3, 2.0e-3], seeds: 3}
+  paper: {flags: --model.form paper, lr: [1.0e-3, 2.0e-3, 4.0e-3], seeds: 3}
 
   # Table 2
   bart: {baseline: bart, lr: [7.5e-4, 1.5e-3, 3.0e-3], seeds: 3}
