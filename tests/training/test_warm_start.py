@@ -15,7 +15,7 @@ from dbert.errors import UserError
 from dbert.model.config import ModelSettings
 from dbert.storage import Location
 from dbert.training.warm_start import Origin, WarmStart
-from tests.harness import curves, dbert, the_error
+from tests.harness import curves, dbert, ds_config, the_error
 from tests.jobs import saved, train
 
 STILL = {"recipe": "finetune", "steps": 1, "lr": 1e-12, "warmup": 0, "ds_config": "fp32"}
@@ -41,7 +41,8 @@ def assert_encodes_like_bert(model, processor, bert):
 
 def test_a_run_in_the_papers_form_starts_as_bert_on_every_rank(toy_data, tokenizer, tmp_path):
     bert, run = toy_bert(tmp_path / "private-bert", tokenizer), tmp_path / "run"
-    output = train(2, init=bert, data=toy_data, out=run, model__form="paper", **STILL | {"ds_config": "zero3"})
+    in_fp32 = ds_config(tmp_path, "zero3", bf16={})  # a CPU that has bf16 would round the weights
+    output = train(2, init=bert, data=toy_data, out=run, model__form="paper", **STILL | {"ds_config": in_fp32})
     assert "Weights taken from a BERT model: utterance encoder" in output
     assert "Weights that are new: context encoder" in output
 
