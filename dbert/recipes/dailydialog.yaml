@@ -3,7 +3,7 @@ model:
   size: small
 epochs: 8
 batch: 44
-lr_by_size: {tiny: 1.5e-3, small: 7.0e-4, base: 2.0e-4}
+lr_by_size: {tiny: 2.0e-3, small: 7.0e-4, base: 2.0e-4}
 warmup: 200
 log_every: 20
 validate_every: 1000
