@@ -1,6 +1,7 @@
 """What a device can do, and what a run needs of it: the answers to `"auto"` in a DeepSpeed JSON."""
 
 import ctypes
+import os
 from dataclasses import dataclass
 from typing import Self
 
@@ -54,6 +55,15 @@ def keep_freed_memory() -> None:
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(_M_MMAP_MAX, 0)
     mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def keep_no_cpu_kernels() -> None:
+    """Before the first op. oneDNN would keep a kernel for each of the last 1,024 shapes.
+
+    Each may lie between freed tensors, so that ZeRO's next bucket fits no hole and the heap grows. In fp32 they are
+    only GELU's, and quick to make again.
+    """
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
 
 
 def packs_that_fit(device: torch.device, dtype: torch.dtype, model: DialogBertConfig, rows: PackRows) -> int:

@@ -21,7 +21,7 @@ from dbert.training.describe import describe_dry_run, describe_plan
 from dbert.training.engine import Engine
 from dbert.training.failures import Watchdog, explaining_failures
 from dbert.training.feed import Feed
-from dbert.training.hardware import keep_freed_memory
+from dbert.training.hardware import keep_freed_memory, keep_no_cpu_kernels
 from dbert.training.loop import Loop
 from dbert.training.monitor import Monitor
 from dbert.training.plan import Plan, make_plan, read_history
@@ -98,6 +98,8 @@ def start(plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
 
     if ranks.device.type == "cpu":
         keep_freed_memory()
+        if execution.precision == "fp32":
+            keep_no_cpu_kernels()
     torch.manual_seed(settings.seed)
     module = Pretraining(DialogBert(plan.model), settings.objectives)
     if history.is_empty and settings.model.form == "improved":
