@@ -6,9 +6,9 @@ variants:
   paper: {flags: --model.form paper, lr: [1.0e-3, 2.0e-3, 4.0e-3], seeds: 3}
 
   # Table 2
-  bart: {baseline: bart, lr: [1.5e-3, 3.0e-3, 6.0e-3], seeds: 3}
-  gpt2: {baseline: gpt2, lr: [1.5e-3, 3.0e-3, 6.0e-3], seeds: 3}
-  context-pretrain: {baseline: context-pretrain, lr: [2.0e-3, 3.0e-3, 4.0e-3], seeds: 3}
+  bart: {baseline: bart, lr: [1.5e-3, 3.0e-3, 6.0e-3]}
+  gpt2: {baseline: gpt2, lr: [1.5e-3, 3.0e-3, 6.0e-3]}
+  context-pretrain: {baseline: context-pretrain, lr: [2.0e-3, 3.0e-3, 4.0e-3]}
   paper-nug: {flags: --model.form paper --objectives.mur 0 --objectives.duor 0, lr: paper}
   paper-nug-mur: {flags: --model.form paper --objectives.duor 0, lr: paper}
   paper-nug-duor: {flags: --model.form paper --objectives.mur 0, lr: paper}
