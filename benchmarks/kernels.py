@@ -23,9 +23,8 @@ from dbert.errors import reporting_to_user, require_positive
 from dbert.ops import cuda_forms, torch_forms
 from dbert.ops.agreement import output_and_grads
 from dbert.storage import Location
-from dbert.training.feed import Feed
+from dbert.training.batches import Batches
 from dbert.training.hardware import fastest_dtype
-from dbert.training.ranks import Ranks
 
 _ROUNDS, _CALLS_A_ROUND = 5, 20
 
@@ -48,6 +47,8 @@ def cases(batch: Batch, hidden: int) -> dict[str, Case]:
         forms = (partial(form, rows=rows) for form in (torch_forms.gather_rows, indexed, cuda_forms.gather_rows))
         return Case([(len(rows.reader_offsets) - 1, width)], *forms)
 
+    sums = batch.memories.sums
+    plain_sum, kernel_sum = (partial(forms.sum_rows, sums=sums) for forms in (torch_forms, cuda_forms))
     assert batch.shuffled
     gold, offsets = batch.shuffled.gold_scores, batch.shuffled.offsets
     eager, kernel = (
@@ -57,7 +58,9 @@ def cases(batch: Batch, hidden: int) -> dict[str, Case]:
     return {
         "gather_rows: tokens to blocks": gather(batch.turns.shared.from_rows, hidden),
         "gather_rows: turns to contexts": gather(batch.windows, hidden),
-        "gather_rows: keys and values": gather(batch.memories.blocks.from_rows, 2 * hidden),
+        "sum_rows: keys and values": Case(
+            [(len(sums.reader_offsets) - 1, 2 * hidden)], plain_sum, plain_sum, kernel_sum
+        ),
         "dorn_loss": Case([(len(gold), hidden)] * 2, eager, eager, kernel),
     }
 
@@ -78,8 +81,8 @@ def main() -> None:
     require_positive(packs=flags.packs, hidden=flags.hidden)
 
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    feed = Feed(Split.open(Location(flags.data), "train"), DEFAULT_MODEL, 0, 1, Ranks(0, 1, device, None))
-    (batch,), dtype, rows = feed.batches(range(flags.packs)), fastest_dtype(device), []
+    batches = Batches(Split.open(Location(flags.data), "train"), DEFAULT_MODEL)
+    (batch,), dtype, rows = batches.at(range(flags.packs)), fastest_dtype(device), []
     for name, case in cases(batch.to(device), flags.hidden).items():
         forms = [case.eager, torch.compile(case.to_compile, dynamic=False)] + [case.kernel] * (device.type == "cuda")
         inputs = [torch.randn(shape, device=device, dtype=dtype, requires_grad=True) for shape in case.shapes]

@@ -17,8 +17,7 @@ from dbert.arguments import Parser
 from dbert.data.split import Split
 from dbert.errors import reporting_to_user, require_positive
 from dbert.storage import Location
-from dbert.training.feed import Feed
-from dbert.training.ranks import Ranks
+from dbert.training.batches import Batches
 
 
 def per_second(count: Callable[[], float]) -> float:
@@ -37,12 +36,12 @@ def main() -> None:
     torch.set_num_threads(1)
     split = Split.open(Location(flags.data), "train")
     totals, urls = split.manifest.totals, [(split.folder / shard.name).url for shard in split.manifest.shards]
-    feed = Feed(split, DEFAULT_MODEL, 0, 1, Ranks(0, 1, torch.device("cpu"), None))
+    batches = Batches(split, DEFAULT_MODEL)
     epoch, size = range(totals.packs), totals.packs_for(flags.batch)
 
     def ours() -> float:
         steps = (epoch[start : start + size] for start in epoch[::size])
-        return sum(batch.counts.samples for positions in steps for batch in feed.batches(positions))
+        return sum(batch.counts.samples for positions in steps for batch in batches.at(positions))
 
     def stock() -> float:
         return sum(totals.samples_a_pack for _ in webdataset.WebDataset(urls, shardshuffle=False))

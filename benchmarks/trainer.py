@@ -12,17 +12,15 @@ import torch
 
 from benchmarks.racing import Steps
 from dbert.errors import UserError
-from dbert.model.dialogbert import DialogBert
-from dbert.model.pretraining import Pretraining
 from dbert.ops import choice
+from dbert.training import hardware
+from dbert.training.batches import Batches
 from dbert.training.describe import describe_plan
-from dbert.training.feed import Feed
-from dbert.training.hardware import keep_freed_memory
 from dbert.training.loop import Loop
-from dbert.training.optimizer import adamw
+from dbert.training.optimizer import adamw, decay_groups
 from dbert.training.plan import Plan, make_plan
 from dbert.training.ranks import Ranks, joined_ranks
-from dbert.training.run import start
+from dbert.training.run import pretraining_module, start
 from dbert.training.settings import read_settings
 from dbert.training.signals import StopRequest
 
@@ -83,18 +81,14 @@ def lone_trainer_steps(arguments: Sequence[str], uses_kernels: bool = True) -> S
 def bare_steps(plan: Plan, device: torch.device) -> Steps:
     """The same model and micro-batches, ready on the device. No DeepSpeed, so in bf16 no fp32 weights either."""
     settings, schedule, execution = plan.settings, plan.schedule, plan.execution
-    feed = Feed(plan.data, plan.model, settings.seed, execution.micro_batches, Ranks(0, 1, device, None))
+    source = Batches(plan.data, plan.model, settings.seed, execution.capacities)
     ready = [
-        [batch.to(device) for batch in feed.batches(schedule.positions(step))] for step in schedule.steps[:_READY_STEPS]
+        [batch.to(device) for batch in source.at(schedule.positions(step), execution.micro_batches)]
+        for step in schedule.steps[:_READY_STEPS]
     ]
-    if device.type == "cpu":
-        keep_freed_memory()
-    module = Pretraining(DialogBert(plan.model), settings.objectives).to(device, execution.dtype).train()
-    if settings.activation_checkpointing:
-        module.checkpoint_activations()
-    if settings.compile:
-        module.compile_layers()
-    optimizer = adamw(module, settings.optimizer, settings.apex)
+    hardware.set_up(device, is_fp32=execution.precision == "fp32")
+    module = pretraining_module(plan).to(device, execution.dtype).train()
+    optimizer = adamw(decay_groups(module), settings.optimizer, settings.apex)
     for step, batches in enumerate(cycle(ready), 1):
         for group in optimizer.param_groups:
             group["lr"] = schedule.lr(step)

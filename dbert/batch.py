@@ -1,19 +1,21 @@
 """The packed batch, where data meets model.
 
-Tokens lie end to end with no padding, and each turn is encoded once; a context is a list of indices into the turn
-vectors. Every index is built on the host, so the model never waits on the device to learn a shape.
+Tokens lie end to end, and each turn is encoded once; a context is a list of indices into the turn vectors. Every index
+is built on the host, so the model never waits on the device to learn a shape. With fixed shapes, each dimension ends in
+padding that belongs to no sequence and weighs nothing in any loss.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dbert.blocks import aligned, block_width, choose_blocks, rounded_up
-from dbert.indices import offsets_of, positions_in, ranges
+from dbert.blocks import choose_blocks
+from dbert.indices import offsets_of, positions_in, ranges, starts_in_blocks
+from dbert.shapes import Shapes, block_width
 
 NO_TOKEN = -1
 
@@ -23,17 +25,23 @@ class Tensors:
     """A tree of tensors that moves as one."""
 
     def to(self, device: torch.device) -> Self:
-        """From pinned memory to a GPU, the host does not wait for the copy."""
-        return self._map(lambda tensor: tensor.to(device, non_blocking=tensor.is_cpu))
+        return self.map(lambda tensor: tensor.to(device))
 
-    def pin_memory(self) -> Self:
-        return self._map(Tensor.pin_memory)
+    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """In the order of `leaves`."""
+        changed = {
+            name: change(value) if isinstance(value, Tensor) else value.map(change)
+            for name, value in self._children().items()
+        }
+        return replace(self, **changed)
 
-    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
+    def leaves(self) -> list[Tensor]:
+        children = self._children().values()
+        return [leaf for child in children for leaf in ([child] if isinstance(child, Tensor) else child.leaves())]
+
+    def _children(self) -> "dict[str, Tensor | Tensors]":
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        leaves = {name: change(value) for name, value in values.items() if isinstance(value, Tensor)}
-        branches = {name: value._map(change) for name, value in values.items() if isinstance(value, Tensors)}
-        return replace(self, **leaves, **branches)
+        return {name: value for name, value in values.items() if isinstance(value, Tensor | Tensors)}
 
 
 @dataclass(frozen=True)
@@ -41,15 +49,28 @@ class RowMap(Tensors):
     """A gather of rows, with its transpose, which lets the backward pass add up in a fixed order without atomics."""
 
     sources: Tensor  # [outputs] int64: the source row of each output row, or -1 for a row of zeros
-    readers: Tensor  # [outputs that have a source] int64: output rows, sorted by their source row
+    readers: Tensor  # [outputs that have a source, or more] int64: output rows, sorted by their source row
     reader_offsets: Tensor  # [source rows + 1] int64: row r is read by readers[reader_offsets[r]:reader_offsets[r + 1]]
 
     @classmethod
-    def of(cls, sources: np.ndarray, source_rows: int) -> Self:
+    def of(cls, sources: np.ndarray, source_rows: int, outputs: int | None = None) -> Self:
         filled = np.flatnonzero(sources >= 0)
-        readers = filled[np.argsort(sources[filled], kind="stable")]
-        reader_offsets = offsets_of(np.bincount(sources[filled], minlength=source_rows))
-        return cls(as_index(sources), as_index(readers), as_index(reader_offsets))
+        return cls(as_index(sources, outputs, -1), *_grouped(filled, sources[filled], source_rows, outputs))
+
+
+@dataclass(frozen=True)
+class RowSums(Tensors):
+    """Each output row is a sum of source rows, or zero. With its transpose, as in a `RowMap`."""
+
+    terms: Tensor  # [terms] int64: source rows, sorted by the output row that they add to
+    term_offsets: Tensor  # [outputs + 1] int64
+    readers: Tensor  # [terms] int64: output rows, sorted by the source row that they read
+    reader_offsets: Tensor  # [source rows + 1] int64
+
+    @classmethod
+    def of(cls, outputs: np.ndarray, sources: np.ndarray, shape: tuple[int, int], terms: int | None = None) -> Self:
+        """Row `sources[i]` adds to row `outputs[i]`. `shape` is (outputs, source rows)."""
+        return cls(*_grouped(sources, outputs, shape[0], terms), *_grouped(outputs, sources, shape[1], terms))
 
 
 @dataclass(frozen=True)
@@ -61,38 +82,20 @@ class Blocks(Tensors):
     owners: Tensor  # [blocks, width] int64: the sequence that a row belongs to, or -1 on padding
 
     @classmethod
-    def of(cls, lengths: np.ndarray, chosen: np.ndarray, shape: tuple[int, int]) -> Self:
+    def of(cls, lengths: np.ndarray, chosen: np.ndarray, shape: tuple[int, int], rows: int) -> Self:
         """`chosen` is each sequence's block."""
-        order = np.argsort(chosen, kind="stable")
-        rows_before_block = offsets_of(np.bincount(chosen, lengths).astype(np.int64))[chosen[order]]
-        starts = np.empty_like(lengths)
-        starts[order] = chosen[order] * shape[1] + offsets_of(lengths[order])[:-1] - rows_before_block
-        slots = ranges(starts, lengths)
-        rows, owners = np.full((2, shape[0] * shape[1]), -1)
-        rows[slots], owners[slots] = np.arange(len(slots)), np.repeat(np.arange(len(lengths)), lengths)
+        slots = ranges(starts_in_blocks(lengths, chosen, shape[1]), lengths)
+        sources, owners = np.full((2, shape[0] * shape[1]), -1)
+        sources[slots], owners[slots] = np.arange(len(slots)), np.repeat(np.arange(len(lengths)), lengths)
         # Each map is the other's transpose, which spares the sorting that `RowMap.of` does.
-        is_filled = rows >= 0
-        from_rows = RowMap(as_index(rows), as_index(slots), as_index(np.arange(len(slots) + 1)))
-        to_rows = RowMap(from_rows.readers, as_index(rows[is_filled]), as_index(offsets_of(is_filled)))
+        is_filled, one_reader_each = sources >= 0, np.minimum(np.arange(rows + 1), len(slots))
+        from_rows = RowMap(as_index(sources), as_index(slots, rows), as_index(one_reader_each))
+        to_rows = RowMap(as_index(slots, rows, -1), as_index(sources[is_filled], rows), as_index(offsets_of(is_filled)))
         return cls(from_rows, to_rows, as_index(owners).view(shape))
 
     @classmethod
     def one_each(cls, lengths: np.ndarray) -> Self:
-        return cls.of(lengths, np.arange(len(lengths)), (len(lengths), int(lengths.max())))
-
-    @classmethod
-    def shared(cls, lengths: np.ndarray, least_room: np.ndarray | int = 0) -> Self:
-        """A sequence claims `least_room` rows of its block even if it is shorter, up to half of them."""
-        width = block_width(lengths)
-        chosen = choose_blocks(np.maximum(lengths, np.minimum(least_room, width // 2)), width)
-        return cls.of(lengths, chosen, (rounded_up(int(chosen.max()) + 1), width))
-
-    def beside(self, lengths: np.ndarray) -> Self:
-        """For a partner of each of these sequences, in the block of the same number."""
-        owners = self.owners.numpy()
-        chosen = np.empty_like(lengths)
-        chosen[owners[owners >= 0]] = np.nonzero(owners >= 0)[0]
-        return self.of(lengths, chosen, (len(owners), aligned(int(np.bincount(chosen, lengths).max()))))
+        return cls.of(lengths, np.arange(len(lengths)), (len(lengths), int(lengths.max())), int(lengths.sum()))
 
 
 @dataclass(frozen=True)
@@ -105,22 +108,42 @@ class Ragged(Tensors):
     positions_from_end: Tensor  # [rows]
 
     @classmethod
-    def of(cls, lengths: np.ndarray, least_room: np.ndarray | int = 0) -> Self:
-        positions = positions_in(lengths)
-        from_end = np.repeat(lengths, lengths) - 1 - positions
+    def of(
+        cls, lengths: np.ndarray, shapes: Shapes | None = None, stack: str = "", chosen: np.ndarray | None = None
+    ) -> Self:
+        """`stack` names its dimensions. `chosen` is each sequence's block, if they are chosen already."""
+        shapes = shapes or Shapes()
+        rows, count = shapes.size(f"{stack}.rows", lengths.sum()), shapes.size(f"{stack}.count", len(lengths))
+        longest = shapes.size(f"{stack}.longest", lengths.max())
+        width, positions = block_width(longest), positions_in(lengths)
+        chosen = choose_blocks(lengths, width) if chosen is None else chosen
         return cls(
-            Blocks.shared(lengths, least_room), Blocks.one_each(lengths), as_index(positions), as_index(from_end)
+            Blocks.of(lengths, chosen, (shapes.blocks(stack, int(chosen.max()) + 1), width), rows),
+            Blocks.of(lengths, np.arange(len(lengths)), (count, longest), rows),
+            as_index(positions, rows),
+            as_index(np.repeat(lengths, lengths) - 1 - positions, rows),
         )
+
+    @property
+    def rows(self) -> int:
+        return len(self.positions)
+
+    @property
+    def count(self) -> int:
+        return len(self.one_each.owners)
 
 
 @dataclass(frozen=True)
 class Memories(Tensors):
-    """What each reply attends to: a row for each turn of its clean context, then one for each token of the latest."""
+    """What each reply attends to: a row for each turn of its clean context, then one for each token of the latest.
 
-    turns: RowMap  # context rows -> these rows; a token's row gets its turn's
-    token_states: RowMap | None  # turn tokens -> these rows; none if no row is a token's
-    tokens: Tensor  # [rows]: NO_TOKEN on a turn's row
-    blocks: Blocks  # each memory beside its reply
+    A token's row is its own state plus its turn's. Each memory is in the block of the same number as its reply.
+    """
+
+    turns: RowMap  # context rows -> those of the clean view
+    sums: RowSums  # those, and after them the turn tokens if any are read -> [blocks * width]
+    tokens: Tensor  # [blocks, width]: NO_TOKEN on a turn's row, and on padding
+    owners: Tensor  # [blocks, width]: the reply, or -1 on padding
 
 
 @dataclass(frozen=True)
@@ -128,21 +151,24 @@ class MaskedView(Tensors):
     """What MUR predicts: one hidden turn in each context of two turns or more."""
 
     rows: Tensor  # [masked contexts]: the context row that stands in for the hidden turn
-    turns: Tensor  # [masked contexts]: the hidden turn
-    packs: Tensor  # [masked contexts]: the pack that it comes from
-    turns_by_pack: Blocks  # the context turns, a block for each pack
+    turns: Tensor  # [masked contexts]: the hidden turn, or -1 on padding
+    turn_packs: Tensor  # [turns]: the pack that it comes from; -1 for the mask turn, and on padding
+    pack_sums: RowSums  # turn vectors -> packs
 
 
 @dataclass(frozen=True)
 class ShuffledView(Tensors):
-    """What DUOR predicts: the true order of each context of two turns or more. Its rows are the last context rows."""
+    """What DUOR predicts: the true order of each context of two turns or more.
 
+    Padding makes contexts of its own, of zero states and zero scores. Both then rank the rows alike, at no loss.
+    """
+
+    rows: RowMap  # context rows -> those of this view
     offsets: Tensor  # [shuffled contexts + 1]: where each context starts among these rows
     gold_scores: Tensor  # [rows] float32: y of Eq. 10, the turn's true place divided by the context's length
 
 
-@dataclass(frozen=True)
-class Counts:
+class Counts(NamedTuple):
     """What each loss is a mean over."""
 
     samples: int = 0
@@ -158,12 +184,21 @@ class Batch(Tensors):
     views: Ragged  # all of those contexts
     memories: Memories
     reply_inputs: Tensor  # [reply tokens]
-    reply_targets: Tensor  # [reply tokens]
+    reply_targets: Tensor  # [reply tokens]: NO_TOKEN on padding
     replies: Ragged
     masked: MaskedView | None
     shuffled: ShuffledView | None
     counts: Counts
+    has_fixed_shapes: bool
 
 
-def as_index(values: np.ndarray) -> Tensor:
-    return torch.from_numpy(np.ascontiguousarray(values, dtype=np.int64))
+def as_index(values: np.ndarray, size: int | None = None, padding: int = 0) -> Tensor:
+    index = np.full(len(values) if size is None else size, padding, np.int64)
+    index[: len(values)] = values
+    return torch.from_numpy(index)
+
+
+def _grouped(values: np.ndarray, groups: np.ndarray, count: int, size: int | None) -> tuple[Tensor, Tensor]:
+    """The values, sorted by their group and then by themselves, and the offsets of the groups."""
+    in_order = np.sort(groups.astype(np.int64) << 32 | values) & 0xFFFFFFFF  # several times faster than an argsort
+    return as_index(in_order, size), as_index(offsets_of(np.bincount(groups, minlength=count)))

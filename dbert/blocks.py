@@ -3,27 +3,11 @@
 A block for each sequence would be more than half padding, and attention kernels are slow on blocks so small.
 """
 
+import math
+
 import numpy as np
 
 from dbert.indices import offsets_of
-
-_LEAST_WIDTH = 32
-_ALIGNMENT = 8  # GPU attention copies a mask whose rows are not aligned
-_SIGNIFICANT_BITS = 6  # of a number of blocks, which rounding then raises by 3% at most
-
-
-def aligned(width: int) -> int:
-    return -(-width // _ALIGNMENT) * _ALIGNMENT
-
-
-def block_width(lengths: np.ndarray) -> int:
-    return max(_LEAST_WIDTH, aligned(int(lengths.max())))
-
-
-def rounded_up(blocks: int) -> int:
-    """To one of a few sizes, since matrix and attention libraries set each new shape up afresh."""
-    step = 1 << max(0, blocks.bit_length() - _SIGNIFICANT_BITS)
-    return -(-blocks // step) * step
 
 
 def choose_blocks(lengths: np.ndarray, width: int) -> np.ndarray:
@@ -55,3 +39,34 @@ def _longest_that_fit(counts: dict[int, int], room: int) -> dict[int, int]:
             mix[length] = min(count, room // length)
             room -= mix[length] * length
     return mix
+
+
+def choose_paired_blocks(lengths: np.ndarray, width: int, memories: np.ndarray, memory_width: int) -> np.ndarray:
+    """Each reply's block, where its memory must fit in the memory block of the same number.
+
+    The longest replies go first. Of those of one length, the longest memories go to the blocks with most room for them.
+    """
+    blocks, by_memory = np.empty_like(lengths), np.argsort(-memories, kind="stable")
+    room, memory_room = np.empty((2, 0), np.int64)
+    for length in np.unique(lengths)[::-1]:
+        waiting = by_memory[lengths[by_memory] == length]
+        while len(waiting):
+            candidates = np.flatnonzero((room >= length) & (memory_room >= memories[waiting[-1]]))
+            if not len(candidates):
+                new = math.ceil(max(len(waiting) / (width // length), memories[waiting].sum() / memory_width))
+                room, memory_room = np.append(room, [width] * new), np.append(memory_room, [memory_width] * new)
+                continue
+            candidates = candidates[np.argsort(-memory_room[candidates], kind="stable")]
+            is_placed = _takes_the_next_room(memories[waiting], memory_room[candidates])
+            placed, waiting = waiting[is_placed], waiting[~is_placed]
+            blocks[placed] = candidates[: len(placed)]
+            room[blocks[placed]] -= length
+            memory_room[blocks[placed]] -= memories[placed]
+    return blocks
+
+
+def _takes_the_next_room(sizes: np.ndarray, rooms: np.ndarray) -> np.ndarray:
+    """Both fall. Each size in turn takes the largest room that is left, if it fits there."""
+    large_enough, tried = np.searchsorted(-rooms, -sizes, "right"), np.arange(1, len(sizes) + 1)
+    taken = tried + np.minimum.accumulate(np.minimum(large_enough - tried, 0))
+    return np.diff(taken, prepend=0) > 0

@@ -28,3 +28,12 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 def lengths_of(sequences: Sequence[Sized]) -> np.ndarray:
     return np.fromiter(map(len, sequences), np.int64, len(sequences))
+
+
+def starts_in_blocks(lengths: np.ndarray, blocks: np.ndarray, width: int) -> np.ndarray:
+    """[2, 3, 1], [1, 0, 1], 4 -> [4, 0, 6]"""
+    order = np.argsort(blocks, kind="stable")
+    rows_before_block = offsets_of(np.bincount(blocks, lengths).astype(np.int64))[blocks[order]]
+    starts = np.empty_like(lengths)
+    starts[order] = blocks[order] * width + offsets_of(lengths[order])[:-1] - rows_before_block
+    return starts

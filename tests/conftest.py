@@ -89,7 +89,7 @@ def tokenizer_folder(tokenizer, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def toy_data(tokenizer, tmp_path_factory):
-    """Synthetic: 1,800 training samples in 23 packs, and 3 packs for validation. Tests leave it as it is."""
+    """Synthetic: 1,800 training samples in 20 packs, and 3 packs for validation. Tests leave it as it is."""
     folder = tmp_path_factory.mktemp("toy_data")
     prepared(synthetic_dialogues(400), Location(str(folder)), tokenizer, holdout=40)
     return folder

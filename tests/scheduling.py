@@ -12,6 +12,7 @@ LONGEST_FIRST = [
     "test_launchers.py",
     "test_sanitizers.py",
     "test_world_size.py",
+    "test_fixed_shapes.py",
     "test_checkpoints.py",
     "test_warm_start.py",
     "test_refusals.py",

@@ -3,7 +3,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dbert.batch import Blocks, RowMap
+from dbert.batch import Blocks, Ragged, RowMap
+from dbert.blocks import choose_paired_blocks
 from dbert.model.layout import Gathered, visibility
 
 
@@ -11,12 +12,15 @@ from dbert.model.layout import Gathered, visibility
 @given(st.lists(st.tuples(st.integers(1, 45), st.integers(1, 9)), min_size=1, max_size=150))
 def test_each_row_sees_its_own_sequence_and_its_partner_whole_and_in_order(pairs):
     lengths, partner_lengths = np.array(pairs).T.copy()
-    shared = Blocks.shared(lengths)
+    shared = Ragged.of(lengths).shared
     for rows in (shared.from_rows, shared.to_rows):
         torch.testing.assert_close(vars(rows), vars(RowMap.of(rows.sources.numpy(), len(rows.reader_offsets) - 1)))
-    queries = Gathered(shared)
+    chosen = choose_paired_blocks(lengths, shared.owners.shape[1], partner_lengths, 12)
+    paired = Ragged.of(lengths, chosen=chosen).shared
+    partners = Blocks.of(partner_lengths, chosen, (len(paired.owners), 12), partner_lengths.sum())
     sequences = torch.repeat_interleave(torch.from_numpy(lengths))
-    for keys, key_lengths in [(queries, lengths), (Gathered(shared.beside(partner_lengths)), partner_lengths)]:
+    for own, seen_blocks, key_lengths in [(shared, shared, lengths), (paired, partners, partner_lengths)]:
+        queries, keys = Gathered(own), Gathered(seen_blocks)
         numbers = torch.arange(1.0, key_lengths.sum() + 1)
         assert torch.equal(keys.unpad(keys.pad(numbers[:, None]))[:, 0], numbers)
         visible = visibility(queries, keys)[:, 0]

@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 from transformers import AutoTokenizer
 
+from dbert import Responder
 from tests.harness import BIN, ROOT, dbert, deepspeed, finish, free_port, printed, serving, wait_for
 from tests.jobs import train
 
@@ -34,8 +35,8 @@ def test_weibo_goes_from_a_file_through_s3_and_two_ranks_to_a_model(corpora, buc
     assert (counts, splits["validation"]["dialogues"]) == ([10_000, 40_894, 30_894], 200)
 
     flags = {"ds_config": ROOT / "ds_configs/zero2.json", "recipe": "weibo", "data": data, "out": run}
-    flags |= {"model__size": "tiny", "batch": 128, "log_every": 1, "warmup": 2}
-    assert re.search(r"step 3/4 .* samples/s .* left", finish(deepspeed(2, steps=4, **flags)))
+    flags |= {"model__size": "tiny", "batch": 128, "log_every": 1, "warmup": 2, "fixed_shapes": "true"}
+    assert re.search(r"(?s)with fixed shapes.*step 3/4 .* samples/s .* left", finish(deepspeed(2, steps=4, **flags)))
 
     port = free_port()
     tensorboard = [BIN / "tensorboard", "--logdir", f"{run}/tensorboard", "--host", "127.0.0.1", "--port", port]
@@ -53,6 +54,7 @@ def test_weibo_goes_from_a_file_through_s3_and_two_ranks_to_a_model(corpora, buc
     assert scores["perplexity"] == pytest.approx(seen["valid/perplexity"][8], rel=1e-5)
     assert scores["context_gain"] == pytest.approx(seen["valid/context_gain"][8], abs=1e-5)
     assert "tok:zh" in scores["bleu_signature"]
+    assert Responder.from_pretrained(str(tmp_path)).reply(["今天天气不错"])
     text = "今天天气不错 ok"
     stock = AutoTokenizer.from_pretrained("bert-base-chinese")
     assert AutoTokenizer.from_pretrained(tmp_path)(text)["input_ids"] == stock(text)["input_ids"]

@@ -15,8 +15,8 @@ from dbert.data.frequencies import reply_token_counts
 from dbert.data.samples import Samples
 from dbert.data.split import Split
 from dbert.model.config import DialogBertConfig
-from dbert.model.layers import Memory
-from dbert.model.layout import Gathered, Packed
+from dbert.model.layout import Packed, Summed
+from dbert.model.memory import Memory
 from dbert.model.networks import Decoder
 
 
@@ -70,7 +70,7 @@ class ContextPretrain(Baseline):
 
     def _replies(self, samples: Samples, batch: Batch, contexts: Tensor) -> tuple[Tensor, Packed, Memory, Tensor]:
         states, _ = self.context_encoder(self.dropout(contexts), samples.context_lengths)
-        memory = Memory(Packed(batch.views).unpad(states), Gathered(batch.memories.blocks))
+        memory = Memory(Packed(batch.views).unpad(states), Summed(batch.memories))
         return batch.reply_inputs, Packed(batch.replies), memory, batch.reply_targets
 
     def _pretraining_loss(self, vectors: Tensor, turns: Tensor, lengths: np.ndarray) -> Tensor:

@@ -10,7 +10,7 @@ from dbert.data.order import SampleOrder, part_of
 from dbert.data.samples import Samples
 from dbert.data.split import Split
 from dbert.model.config import DialogBertConfig
-from dbert.training.optimizer import adamw
+from dbert.training.optimizer import adamw, decay_groups
 from dbert.training.plan import Plan
 
 
@@ -38,7 +38,10 @@ class Baseline(nn.Module, ABC):
 
 def baseline_steps(model: Baseline, plan: Plan) -> Steps:
     settings, schedule, micro_batches = plan.settings, plan.schedule, plan.execution.micro_batches
-    order, optimizer = SampleOrder(plan.data.manifest, settings.seed), adamw(model, settings.optimizer, settings.apex)
+    order, optimizer = (
+        SampleOrder(plan.data.manifest, settings.seed),
+        adamw(decay_groups(model), settings.optimizer, settings.apex),
+    )
 
     def samples_at(positions: range) -> Samples:
         packs = [pack for span in order.spans(positions) for pack in plan.data.read(span)]

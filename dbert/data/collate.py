@@ -4,11 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
-from dbert.batch import NO_TOKEN, Batch, Blocks, Counts, MaskedView, Memories, Ragged, RowMap, ShuffledView, as_index
+from dbert.batch import NO_TOKEN, Batch, Counts, MaskedView, Memories, Ragged, RowMap, RowSums, ShuffledView, as_index
+from dbert.blocks import choose_paired_blocks
 from dbert.data.corruption import MASK_TURN, Corruption
+from dbert.data.pack import Limits
 from dbert.data.samples import Samples
-from dbert.indices import offsets_of, positions_in, ranges
+from dbert.indices import offsets_of, positions_in, ranges, starts_in_blocks
+from dbert.shapes import Shapes, block_width, memory_width
 
 
 @dataclass(frozen=True)
@@ -21,79 +25,135 @@ class Views:
     shuffled: bool = True
 
 
-def collate(samples: Samples, views: Views | None = None, *, token_turns: int) -> Batch:
+@dataclass(frozen=True)
+class _Turns:
+    """Those that the utterance encoder gets. A dialogue's last turn is in no context, so it is spared that."""
+
+    numbers: np.ndarray  # among the samples' turns; the mask turn comes after them, and has none
+    lengths: np.ndarray
+    tokens: np.ndarray
+
+    def vectors_of(self, turns: np.ndarray) -> np.ndarray:
+        return np.where(turns == MASK_TURN, len(self.numbers), np.searchsorted(self.numbers, turns))
+
+
+def collate(samples: Samples, views: Views | None = None, shapes: Shapes | None = None, *, token_turns: int) -> Batch:
     """A reply attends to each token of the latest `token_turns` of its context."""
-    # A dialogue's last turn is in no context, so the utterance encoder is spared it.
-    encoded = np.unique(samples.context_turns)
-    turn_lengths = samples.turn_lengths[encoded]
-    turn_tokens = samples.tokens_of(encoded, turn_lengths)
-
-    def vector_of(turns: np.ndarray) -> np.ndarray:
-        return np.where(turns == MASK_TURN, len(encoded), np.searchsorted(encoded, turns))
-
+    shapes = shapes or Shapes()
+    turns = _encoded_turns(samples, views.mask_turn if views and views.masked else [])
     starts, lengths = samples.context_starts[samples.is_long], samples.context_lengths[samples.is_long]
-    view_turns, view_lengths = [samples.context_turns], [samples.context_lengths]
-    masked = shuffled = None
-
+    view_turns = [samples.context_turns]
     if views and views.masked:
-        turn_tokens = np.append(turn_tokens, views.mask_turn)
-        turn_lengths = np.append(turn_lengths, len(views.mask_turn))
-        hidden_rows = offsets_of(lengths)[:-1] + views.corruption.hidden_places
-        shown = ranges(starts, lengths)
-        masked = MaskedView(
-            rows=as_index(samples.context_lengths.sum() + hidden_rows),
-            turns=as_index(vector_of(shown[hidden_rows])),
-            packs=as_index(samples.packs[samples.is_long]),
-            turns_by_pack=Blocks.one_each(np.bincount(samples.turn_packs[encoded])),
-        )
-        shown[hidden_rows] = views.corruption.stand_ins
-        view_turns.append(shown)
-        view_lengths.append(lengths)
-
+        view_turns.append(ranges(starts, lengths))
+        view_turns[-1][offsets_of(lengths)[:-1] + views.corruption.hidden_places] = views.corruption.stand_ins
     if views and views.shuffled:
-        places = views.corruption.shuffled_places
-        gold_scores = (places + 1) / np.repeat(lengths, lengths)
-        shuffled = ShuffledView(as_index(offsets_of(lengths)), torch.from_numpy(gold_scores).float())
-        view_turns.append(np.repeat(starts, lengths) + places)
-        view_lengths.append(lengths)
+        view_turns.append(np.repeat(starts, lengths) + views.corruption.shuffled_places)
+    windows = turns.vectors_of(np.concatenate(view_turns))
 
-    windows, reply_lengths = vector_of(np.concatenate(view_turns)), samples.reply_lengths
-    memory_lengths = samples.memory_lengths(token_turns)
-    rows, places = _memory_rows(samples.context_lengths, windows, turn_lengths, token_turns)
-    # A block of short replies with long memories would make all blocks of memories wide, and mostly padding.
-    replies = Ragged.of(reply_lengths, least_room=memory_lengths // (4 + token_turns))
-    memories = Memories(
-        turns=RowMap.of(rows, len(windows)),
-        token_states=RowMap.of(places, len(turn_tokens)) if token_turns else None,
-        tokens=as_index(np.where(places < 0, NO_TOKEN, turn_tokens[places].astype(np.int64))),
-        blocks=replies.shared.beside(memory_lengths),
-    )
+    encoded = Ragged.of(turns.lengths, shapes, "turns")
+    contexts = Ragged.of(np.concatenate([samples.context_lengths, *[lengths] * (len(view_turns) - 1)]), shapes, "views")
+    replies, memories = _replies(samples, turns, token_turns, encoded.rows, contexts.rows, shapes)
+    masked = shuffled = None
+    if views and views.masked:
+        masked = _masked(samples, turns, views.corruption, encoded.count, shapes)
+    if views and views.shuffled:
+        shuffled = _shuffled(lengths, views.corruption, len(windows), contexts.rows, shapes)
     return Batch(
-        turn_tokens=as_index(turn_tokens),
-        turns=Ragged.of(turn_lengths),
-        windows=RowMap.of(windows, len(turn_lengths)),
-        views=Ragged.of(np.concatenate(view_lengths)),
+        turn_tokens=as_index(turns.tokens, encoded.rows),
+        turns=encoded,
+        windows=RowMap.of(windows, encoded.count, contexts.rows),
+        views=contexts,
         memories=memories,
-        reply_inputs=as_index(samples.tokens_of(samples.replies, reply_lengths)),
-        reply_targets=as_index(samples.reply_targets),
+        reply_inputs=as_index(samples.tokens_of(samples.replies, samples.reply_lengths), replies.rows),
+        reply_targets=as_index(samples.reply_targets, replies.rows, NO_TOKEN),
         replies=replies,
         masked=masked,
         shuffled=shuffled,
-        counts=Counts(len(samples.replies), int(reply_lengths.sum()), len(lengths)),
+        counts=Counts(len(samples.replies), int(samples.reply_lengths.sum()), len(lengths)),
+        has_fixed_shapes=shapes.are_fixed,
     )
 
 
-def _memory_rows(
-    context_lengths: np.ndarray, windows: np.ndarray, turn_lengths: np.ndarray, token_turns: int
-) -> tuple[np.ndarray, np.ndarray]:
+def longest_sequences(limits: Limits, token_turns: int) -> dict[str, int]:
+    """By the names of their dimensions."""
+    return {
+        "turns.longest": limits.max_turn_tokens,
+        "views.longest": limits.context_turns,
+        "replies.longest": limits.max_turn_tokens - 1,
+        "memories.longest": limits.context_turns + min(token_turns, limits.context_turns) * limits.max_turn_tokens,
+    }
+
+
+def _encoded_turns(samples: Samples, mask_turn: list[int]) -> _Turns:
+    numbers = np.unique(samples.context_turns)
+    lengths = samples.turn_lengths[numbers]
+    tokens = samples.tokens_of(numbers, lengths).astype(np.int64)
+    if mask_turn:
+        return _Turns(numbers, np.append(lengths, len(mask_turn)), np.append(tokens, mask_turn))
+    return _Turns(numbers, lengths, tokens)
+
+
+def _masked(samples: Samples, turns: _Turns, corruption: Corruption, vectors: int, shapes: Shapes) -> MaskedView:
+    starts, lengths = samples.context_starts[samples.is_long], samples.context_lengths[samples.is_long]
+    count, packs = shapes.size("masked.count", len(lengths)), samples.turn_packs[turns.numbers]
+    shape = shapes.size("packs", packs.max() + 1), vectors
+    return MaskedView(
+        rows=as_index(samples.context_lengths.sum() + offsets_of(lengths)[:-1] + corruption.hidden_places, count),
+        turns=as_index(turns.vectors_of(starts + corruption.hidden_places), count, -1),
+        turn_packs=as_index(packs, vectors, -1),
+        pack_sums=RowSums.of(packs, np.arange(len(packs)), shape, terms=vectors),
+    )
+
+
+def _shuffled(lengths: np.ndarray, corruption: Corruption, end: int, context_rows: int, shapes: Shapes) -> ShuffledView:
+    """Its rows are the last before `end`."""
+    real_rows = int(lengths.sum())
+    rows = shapes.size("shuffled.rows", real_rows)
+    spare = shapes.size("shuffled.count", len(lengths) + 1) - len(lengths) if shapes.are_fixed else 0
+    # Evenly, since the kernel gives each context to one block of threads.
+    spare_ends = real_rows + (rows - real_rows) * np.arange(1, spare + 1) // max(spare, 1)
+    gold_scores = torch.from_numpy((corruption.shuffled_places + 1) / np.repeat(lengths, lengths)).float()
+    return ShuffledView(
+        rows=RowMap.of(np.arange(end - real_rows, end), context_rows, rows),
+        offsets=as_index(np.append(offsets_of(lengths), spare_ends)),
+        gold_scores=F.pad(gold_scores, (0, rows - real_rows)),
+    )
+
+
+def _replies(
+    samples: Samples, turns: _Turns, token_turns: int, token_rows: int, context_rows: int, shapes: Shapes
+) -> tuple[Ragged, Memories]:
+    lengths, memory_lengths = samples.reply_lengths, samples.memory_lengths(token_turns)
+    reply_width = block_width(shapes.size("replies.longest", lengths.max()))
+    rows_a_reply_row = shapes.size("memories.rows", memory_lengths.sum()) / shapes.size("replies.rows", lengths.sum())
+    width = memory_width(shapes.size("memories.longest", memory_lengths.max()), rows_a_reply_row * reply_width)
+    chosen = choose_paired_blocks(lengths, reply_width, memory_lengths, width)
+    replies = Ragged.of(lengths, shapes, "replies", chosen)
+
+    rows, places = _memory_rows(samples, turns, token_turns)
+    slots, is_token = ranges(starts_in_blocks(memory_lengths, chosen, width), memory_lengths), places >= 0
+    tokens, owners = np.full((2, len(replies.shared.owners) * width), [[NO_TOKEN], [-1]])
+    tokens[slots[is_token]] = turns.tokens[places[is_token]]
+    owners[slots] = np.repeat(np.arange(len(lengths)), memory_lengths)
+    clean_rows = shapes.size("memories.turns", samples.context_lengths.sum())
+    sums = RowSums.of(
+        np.append(slots, slots[is_token]),
+        np.append(rows, clean_rows + places[is_token]),
+        shape=(len(owners), clean_rows + (token_rows if token_turns else 0)),
+        terms=shapes.size("memories.terms", len(slots) + is_token.sum()),
+    )
+    clean = RowMap.of(np.arange(samples.context_lengths.sum()), context_rows, clean_rows)
+    return replies, Memories(clean, sums, as_index(tokens).view(-1, width), as_index(owners).view(-1, width))
+
+
+def _memory_rows(samples: Samples, turns: _Turns, token_turns: int) -> tuple[np.ndarray, np.ndarray]:
     """For each row of the memories, its context row, and its place in the turn tokens or else -1."""
-    ends, read = offsets_of(context_lengths)[1:], np.minimum(context_lengths, token_turns)
+    lengths = samples.context_lengths
+    ends, read = offsets_of(lengths)[1:], np.minimum(lengths, token_turns)
     # A memory is made of runs: one row for each turn, and then many for each turn that is read token by token.
-    run_rows = ranges(
-        np.stack([ends - context_lengths, ends - read], 1).ravel(), np.stack([context_lengths, read], 1).ravel()
-    )
-    is_read = positions_in(context_lengths + read) >= np.repeat(context_lengths, context_lengths + read)
-    turns = windows[run_rows]
-    run_lengths = np.where(is_read, turn_lengths[turns], 1)
-    places = ranges(np.where(is_read, offsets_of(turn_lengths)[turns], -1), run_lengths)
+    run_rows = ranges(np.stack([ends - lengths, ends - read], 1).ravel(), np.stack([lengths, read], 1).ravel())
+    is_read = positions_in(lengths + read) >= np.repeat(lengths, lengths + read)
+    run_turns = turns.vectors_of(samples.context_turns)[run_rows]
+    run_lengths = np.where(is_read, turns.lengths[run_turns], 1)
+    places = ranges(np.where(is_read, offsets_of(turns.lengths)[run_turns], -1), run_lengths)
     return np.repeat(run_rows, run_lengths), places

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dbert.batch import NO_TOKEN
-from dbert.model.layers import Memory
 from dbert.model.layout import Padding, visibility
+from dbert.model.memory import Memory
 
 _HEAD_START = 3.0  # of both bonuses, which Adam would take thousands of steps to raise so far
 _LEAST_SHARE = 1e-30
@@ -44,12 +44,14 @@ class Pointer(nn.Module):
         self.bonuses = nn.Linear(hidden_size, 2)
 
     def forward(self, states: Tensor, inputs: Tensor, blocks: Padding, memory: Memory) -> Pointing:
-        """One bonus is for writing. The other is for a token that follows the input, so that a copy can go on."""
+        """`states` are in blocks.
+
+        One bonus is for writing. The other is for a token that follows the input, so that a copy can go on.
+        """
         assert memory.tokens is not None
-        tokens = memory.layout.pad_indices(memory.tokens)[:, None]
-        queries = blocks.pad(self.query(states) * states.shape[-1] ** -0.5)
-        scores = (queries @ memory.layout.pad(memory.states).mT).float()
-        to_write, to_go_on = (blocks.pad(self.bonuses(states)).float() + _HEAD_START).chunk(2, dim=-1)
+        tokens = memory.tokens[:, None]
+        scores = (self.query(states) * states.shape[-1] ** -0.5 @ memory.in_blocks().mT).float()
+        to_write, to_go_on = (self.bonuses(states).float() + _HEAD_START).chunk(2, dim=-1)
         follows_input = F.pad(tokens[..., :-1], (1, 0), value=NO_TOKEN) == blocks.pad_indices(inputs)[..., None]
         scores = scores + torch.where(tokens == NO_TOKEN, to_write, to_go_on * follows_input)
         visible = visibility(blocks, memory.layout)[:, 0]

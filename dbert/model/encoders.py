@@ -11,8 +11,8 @@ from transformers.utils import ModelOutput
 
 from dbert.batch import NO_TOKEN
 from dbert.model.config import DialogBertConfig
-from dbert.model.layers import Memory
 from dbert.model.layout import Layout, Padded, mean_of_each
+from dbert.model.memory import Memory
 from dbert.model.networks import ContextEncoder, UtteranceEncoder
 
 

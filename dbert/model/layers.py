@@ -16,21 +16,8 @@ from transformers import EncoderDecoderCache
 from dbert.model.cache import Past
 from dbert.model.config import DialogBertConfig
 from dbert.model.dropout import dropout, has_own_masks
-from dbert.model.layout import Layout, Padded, Padding, visibility
-
-
-@dataclass(frozen=True)
-class Memory:
-    """What the decoder attends to for each reply: H of Eq. 3 and, in some models, the latest turns' tokens."""
-
-    states: Tensor
-    layout: Padding  # a context is in the block of the same number as its reply
-    tokens: Tensor | None = None  # the token of each row of `states`, or NO_TOKEN
-
-    def of(self, replies: Tensor) -> "Memory":
-        """Of some of the replies of a padded batch."""
-        tokens = None if self.tokens is None else self.tokens[replies]
-        return Memory(self.states[replies], Padded(self.layout.mask[replies]), tokens)
+from dbert.model.layout import Layout, visibility
+from dbert.model.memory import Memory, MemoryProjection
 
 
 @dataclass(frozen=True)
@@ -47,20 +34,32 @@ def layer_norm(config: DialogBertConfig) -> nn.LayerNorm:
 
 
 class Branch(nn.Module):
-    """A residual branch."""
+    """A residual branch: one projection enters it, and `transform` does the rest."""
 
-    transform: Callable[..., Tensor]  # a method of each subclass
+    enter: Callable[[Tensor], Tensor]  # methods of each subclass
+    transform: Callable[..., Tensor]
 
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__()
         self.norm_first, self._dropout = config.norm_first, config.dropout
         self.norm = layer_norm(config)
+        self.selective_checkpointing = False
 
     def forward(self, rows: Tensor, *inputs: Any) -> Tensor:
-        rate = self._dropout * self.training
-        if self.norm_first:
-            return dropout(self.transform(self.norm(rows), *inputs), rate, add_to=rows)
-        return self.norm(dropout(self.transform(rows, *inputs), rate, add_to=rows))
+        entered = self._checkpointed(lambda rows: self.enter(self.norm(rows) if self.norm_first else rows), rows)
+        rows = dropout(self._checkpointed(self.transform, entered, *inputs), self._dropout * self.training, add_to=rows)
+        return rows if self.norm_first else self.norm(rows)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether `transform` is."""
+        return False
+
+    def _checkpointed(self, half: Callable[..., Tensor], *inputs: Any) -> Tensor:
+        """Each half ends in a large matrix product. Recomputing stops at its input, so that is not done again."""
+        if not self.selective_checkpointing:
+            return half(*inputs)
+        return checkpoint(half, *inputs, use_reentrant=False, preserve_rng_state=self.is_random)
 
 
 class FeedForward(Branch):
@@ -69,8 +68,11 @@ class FeedForward(Branch):
         self.widen = nn.Linear(config.hidden_size, config.intermediate_size)
         self.narrow = nn.Linear(config.intermediate_size, config.hidden_size)
 
-    def transform(self, rows: Tensor) -> Tensor:
-        return self.narrow(F.gelu(self.widen(rows)))
+    def enter(self, rows: Tensor) -> Tensor:
+        return self.widen(rows)
+
+    def transform(self, wide: Tensor) -> Tensor:
+        return self.narrow(F.gelu(wide))
 
 
 class Attention(Branch):
@@ -79,6 +81,10 @@ class Attention(Branch):
         self.heads = config.num_attention_heads
         self._weights_dropout = config.dropout if config.attention_dropout is None else config.attention_dropout
         self.output = nn.Linear(config.hidden_size, config.hidden_size)
+
+    @property
+    def is_random(self) -> bool:
+        return self._weights_dropout > 0
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
         """On [blocks, width, hidden]."""
@@ -97,8 +103,11 @@ class SelfAttention(Attention):
         super().__init__(config)
         self.query_key_value = nn.Linear(config.hidden_size, 3 * config.hidden_size)
 
-    def transform(self, rows: Tensor, visible: Tensor, past: Past | None) -> Tensor:
-        queries, keys, values = self.query_key_value(rows).chunk(3, dim=-1)
+    def enter(self, rows: Tensor) -> Tensor:
+        return self.query_key_value(rows)
+
+    def transform(self, projected: Tensor, visible: Tensor, past: Past | None) -> Tensor:
+        queries, keys, values = projected.chunk(3, dim=-1)
         if past:
             keys, values = past.reply_so_far(keys, values)
         return self.attend(queries, keys, values, visible)
@@ -108,14 +117,17 @@ class CrossAttention(Attention):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
         self.query = nn.Linear(config.hidden_size, config.hidden_size)
-        self.key_value = nn.Linear(config.hidden_size, 2 * config.hidden_size)
+        self.key_value = MemoryProjection(config.hidden_size, 2 * config.hidden_size)
 
-    def transform(self, rows: Tensor, memory: Memory, visible: Tensor, past: Past | None) -> Tensor:
+    def enter(self, rows: Tensor) -> Tensor:
+        return self.query(rows)
+
+    def transform(self, queries: Tensor, memory: Memory, visible: Tensor, past: Past | None) -> Tensor:
         def of_context() -> tuple[Tensor, ...]:
-            return memory.layout.pad(self.key_value(memory.states)).chunk(2, dim=-1)
+            return memory.layout.pad(self.key_value(memory.states, memory.token_states)).chunk(2, dim=-1)
 
         keys, values = past.context(of_context) if past else of_context()
-        return self.attend(self.query(rows), keys, values, visible)
+        return self.attend(queries, keys, values, visible)
 
 
 class Layer(nn.Module):
@@ -133,7 +145,7 @@ class Layer(nn.Module):
 
 
 class Transformer(nn.Module):
-    """Adds positions to its inputs, and runs the layers on them in blocks."""
+    """Adds positions to its inputs, and runs the layers on them in blocks. It returns the blocks."""
 
     def __init__(self, config: DialogBertConfig, positions: int, layers: int, is_decoder: bool = False) -> None:
         super().__init__()
@@ -165,4 +177,4 @@ class Transformer(nn.Module):
                 rows = checkpoint(layer, rows, sight, use_reentrant=False)
             else:
                 rows = layer(rows, sight, None if cache is None else Past(cache, index))
-        return self.output_norm(blocks.unpad(rows))
+        return self.output_norm(rows)

@@ -8,8 +8,8 @@ from typing import Self
 
 from torch import Tensor
 
-from dbert.batch import Blocks, Ragged
-from dbert.ops import gather_rows
+from dbert.batch import Blocks, Memories, Ragged
+from dbert.ops import gather_rows, sum_rows
 
 
 class Gathered:
@@ -41,6 +41,17 @@ class Packed(Gathered):
         super().__init__(ragged.one_each)
         self.for_layers = Gathered(ragged.shared)
         self.positions, self.positions_from_end = ragged.positions, ragged.positions_from_end
+
+
+class Summed:
+    """The decoder's memory in blocks. Rows are the states of turns and of tokens, each once, and a block's add them."""
+
+    def __init__(self, memories: Memories) -> None:
+        self._sums, self.owners = memories.sums, memories.owners
+
+    def pad(self, rows: Tensor) -> Tensor:
+        """-> [blocks, width, hidden]"""
+        return sum_rows(rows, self._sums).unflatten(0, self.owners.shape)
 
 
 @dataclass(frozen=True)
@@ -81,10 +92,10 @@ Padding = Gathered | Padded
 
 def mean_of_each(rows: Tensor, layout: Padding) -> Tensor:
     """-> [sequences, hidden]"""
-    return layout.pad(rows).sum(1) / layout.mask.sum(1, keepdim=True)
+    return layout.pad(rows).sum(1) / layout.mask.sum(1, keepdim=True).clamp(min=1)
 
 
-def visibility(queries: Padding, keys: Padding) -> Tensor:
+def visibility(queries: Padding, keys: Padding | Summed) -> Tensor:
     """-> [blocks, 1, queries, keys]. A row sees its own sequence. Padding sees all, since to see nothing gives NaN."""
     owners = queries.owners[:, None, :, None]
     return (owners == keys.owners[:, None, None]) | (owners < 0)

@@ -8,8 +8,9 @@ from transformers import EncoderDecoderCache
 from dbert.batch import NO_TOKEN
 from dbert.model.config import DialogBertConfig
 from dbert.model.copying import Pointer
-from dbert.model.layers import Memory, Transformer, layer_norm
+from dbert.model.layers import Transformer, layer_norm
 from dbert.model.layout import Layout, Padded, mean_of_each
+from dbert.model.memory import Memory
 from dbert.model.vocabulary_loss import cross_entropies, summed_cross_entropy
 
 
@@ -24,7 +25,7 @@ class UtteranceEncoder(nn.Module):
 
     def forward(self, tokens: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
         """Each turn's vector, and each token's state."""
-        states = self.transformer(self.tokens(tokens), layout.positions, layout)
+        states = layout.for_layers.unpad(self.transformer(self.tokens(tokens), layout.positions, layout))
         return mean_of_each(states, layout) if self.pooling == "mean" else layout.pad(states)[:, 0], states
 
 
@@ -38,7 +39,7 @@ class ContextEncoder(nn.Module):
 
     def forward(self, turn_vectors: Tensor, layout: Layout) -> Tensor:
         positions = layout.positions_from_end if self.counts_from_latest else layout.positions
-        return self.transformer(turn_vectors, positions, layout)
+        return layout.for_layers.unpad(self.transformer(turn_vectors, positions, layout))
 
 
 class Decoder(nn.Module):
@@ -82,13 +83,15 @@ class Decoder(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The head's states, log(copied(target) / written), and log(written); see `copying`."""
         states, blocks = self.transformer(self.tokens(tokens), layout.positions, layout, memory), layout.for_layers
+        # In blocks, since the padding of packed rows is zero, where LayerNorm's gradient is NaN in fp16.
+        head_states = blocks.unpad(self.head(states))
         if not self.pointer:
             log_written = torch.zeros_like(targets, dtype=torch.float32)
-            return self.head(states), log_written - torch.inf, log_written
+            return head_states, log_written - torch.inf, log_written
         pointing = self.pointer(states, tokens, blocks, memory)
         shares = [pointing.log_share(token) for token in (blocks.pad_indices(targets)[..., None], NO_TOKEN)]
         log_copied, log_written = blocks.unpad(torch.stack(shares, dim=-1)).unbind(-1)
-        return self.head(states), log_copied - log_written, log_written
+        return head_states, log_copied - log_written, log_written
 
 
 def log_frequencies(token_counts: Tensor) -> Tensor:

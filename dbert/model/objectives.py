@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from dbert.batch import MaskedView, ShuffledView
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig, Form
-from dbert.model.layout import Gathered, Padding, mean_of_each
-from dbert.ops import dorn_loss
+from dbert.model.layout import Padding, mean_of_each
+from dbert.ops import dorn_loss, gather_rows, sum_rows
 
 
 @dataclass(frozen=True)
@@ -63,16 +63,18 @@ class MaskedUtteranceRegression(nn.Module):
 
     def forward(self, context_states: Tensor, turn_vectors: Tensor, view: MaskedView) -> Tensor:
         vectors = turn_vectors.detach().float()
-        targets = vectors[view.turns]
         if self.standardizes:  # a raw target is easiest to predict when all turns get one vector
-            packs = Gathered(view.turns_by_pack)
-            context_turns = vectors[:-1]  # the last is the mask turn
-            mean = mean_of_each(context_turns, packs)
-            deviations = packs.unpad(packs.pad(context_turns) - mean[:, None])
-            std = mean_of_each(deviations.square(), packs).sqrt()
-            targets = (targets - mean[view.packs]) / (std[view.packs] + 1e-5)
+            deviations = vectors - _mean_of_its_pack(vectors, view)
+            vectors = deviations / (_mean_of_its_pack(deviations.square(), view).sqrt() + 1e-5)
         predicted = self.converter(context_states.index_select(0, view.rows))
-        return F.mse_loss(predicted.float(), targets, reduction="none").mean(-1).sum()
+        errors = F.mse_loss(predicted.float(), vectors[view.turns], reduction="none").mean(-1)
+        return (errors * (view.turns >= 0)).sum()
+
+
+def _mean_of_its_pack(rows: Tensor, view: MaskedView) -> Tensor:
+    """For each turn."""
+    sizes = view.pack_sums.term_offsets.diff().clamp(min=1)
+    return (sum_rows(rows, view.pack_sums) / sizes[:, None])[view.turn_packs]
 
 
 class MaskedUtteranceRetrieval(nn.Module):
@@ -83,11 +85,10 @@ class MaskedUtteranceRetrieval(nn.Module):
         self.query = nn.Linear(hidden_size, hidden_size)
 
     def forward(self, context_states: Tensor, turn_vectors: Tensor, view: MaskedView) -> Tensor:
-        queries, candidates = self.query(context_states.index_select(0, view.rows)), turn_vectors[:-1]
-        scores = (queries * queries.shape[-1] ** -0.5 @ candidates.T).float()
-        candidate_packs = view.turns_by_pack.owners.flatten()[view.turns_by_pack.to_rows.sources]
-        scores = scores.masked_fill(view.packs[:, None] != candidate_packs, -math.inf)
-        return F.cross_entropy(scores, view.turns, reduction="sum")
+        queries = self.query(context_states.index_select(0, view.rows))
+        scores = (queries * queries.shape[-1] ** -0.5 @ turn_vectors.T).float()
+        scores = scores.masked_fill(view.turn_packs[view.turns, None] != view.turn_packs, -math.inf)
+        return F.cross_entropy(scores, view.turns, ignore_index=-1, reduction="sum")
 
 
 class DistributedOrderRanking(nn.Module):
@@ -99,7 +100,7 @@ class DistributedOrderRanking(nn.Module):
         self.projection = nn.Linear(hidden_size, hidden_size, bias=False)
 
     def forward(self, context_states: Tensor, view: ShuffledView) -> Tensor:
-        states = context_states[len(context_states) - len(view.gold_scores) :]
+        states = gather_rows(context_states, view.rows)
         projected = self.projection(states)
         return dorn_loss(projected, states.to(projected.dtype), view.gold_scores, view.offsets, self.scale).sum()
 
@@ -118,17 +119,19 @@ class UtteranceOrderClassification(nn.Module):
         self.classifier = nn.Linear(hidden_size, sum(math.factorial(turns + 1) for turns in range(context_turns)))
 
     def forward(self, context_states: Tensor, view: ShuffledView) -> Tensor:
-        places, lengths = torch.arange(self.context_turns, device=context_states.device), view.offsets.diff()[:, None]
+        places = torch.arange(self.context_turns, device=context_states.device)
+        lengths = view.offsets.diff()[:, None].clamp(max=self.context_turns)  # padding may be longer
         is_turn = places < lengths  # [contexts, context turns]
         rows = (view.offsets[:-1, None] + places) * is_turn
-        states = context_states[len(context_states) - len(view.gold_scores) :][rows]
-        logits = self.classifier((states * is_turn[..., None]).sum(1) / lengths)
+        states = gather_rows(context_states, view.rows)[rows]
+        logits = self.classifier((states * is_turn[..., None]).sum(1) / lengths.clamp(min=1))
 
         # Shorter contexts' classes come first, and those of one length are in lexicographic order (the Lehmer code).
         gold, factorials = view.gold_scores[rows].masked_fill(~is_turn, math.inf), places.clamp(min=1).cumprod(0)
         smaller_later = (gold[:, :, None] > gold[:, None, :]).triu(1).sum(-1)
         rank = (smaller_later * factorials[(lengths - 1 - places).clamp(min=0)]).sum(1)
-        return F.cross_entropy(logits.float(), (factorials * is_turn)[:, 1:].sum(1) + rank, reduction="sum")
+        losses = F.cross_entropy(logits.float(), (factorials * is_turn)[:, 1:].sum(1) + rank, reduction="none")
+        return (losses * (is_turn & (gold > 0)).any(1)).sum()
 
 
 def mur_head(config: DialogBertConfig) -> nn.Module | None:

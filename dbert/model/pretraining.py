@@ -10,8 +10,9 @@ from torch.fx.experimental import _config as shapes_config
 from dbert.batch import Batch, Counts
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
-from dbert.model.layers import Layer, Memory, Transformer
-from dbert.model.layout import Gathered, Packed
+from dbert.model.layers import Branch, Layer, Transformer
+from dbert.model.layout import Packed, Summed
+from dbert.model.memory import Memory
 from dbert.model.objectives import ObjectiveSettings
 from dbert.ops import gather_rows
 
@@ -32,6 +33,12 @@ class Pretraining(nn.Module):
             if isinstance(module, Transformer):
                 module.gradient_checkpointing = True
 
+    def checkpoint_selectively(self) -> None:
+        """A branch keeps its input and its first projection, and recomputes LayerNorm, GELU, attention and memory."""
+        for module in self.modules():
+            if isinstance(module, Branch):
+                module.selective_checkpointing = True
+
     def compile_layers(self, backend: str = "inductor") -> None:
         """One graph then serves all encoder layers, and another the decoder's, for any number of blocks."""
         # Or it would compile again when two sizes that were equal by chance differ, and once more for the dropout rate.
@@ -40,21 +47,28 @@ class Pretraining(nn.Module):
             if isinstance(module, Layer):
                 module.compile(backend=backend, dynamic=True)
 
-    def forward(self, batch: Batch, step_counts: Counts) -> dict[str, Tensor]:
+    def forward(self, batch: Batch, step_counts: Counts | Tensor) -> dict[str, Tensor]:
         """This batch's part of each mean loss of its step, and of their weighted sum, `loss` (Eq. 12).
 
         `step_counts` cover all ranks and micro-batches, so the parts add up to the same however the step is split.
+        A CUDA graph takes them as a tensor, since it would freeze a number.
         """
         encoded = encode(self.model, batch)
-        long_contexts = max(step_counts.long_contexts, 1)
+        _, reply_tokens, long_contexts = step_counts
+        long_contexts = long_contexts + (long_contexts == 0)
         losses = {}
         if "nug" in self.weights:
-            losses["nug"] = self.model.decoder(*_replies(batch, encoded)) / step_counts.reply_tokens
+            losses["nug"] = self.model.decoder(*_replies(self.model, batch, encoded)) / reply_tokens
         if self.model.mur:
             losses["mur"] = self.model.mur(encoded.context_states, encoded.turn_vectors, batch.masked) / long_contexts
         if self.model.duor:
             losses["duor"] = self.model.duor(encoded.context_states, batch.shuffled) / long_contexts
         return {"loss": torch.stack([self.weights[name] * loss for name, loss in losses.items()]).sum(), **losses}
+
+
+def spoiled_unless_finite(loss: Tensor) -> Tensor:
+    """A step is skipped for its gradients alone, and an infinite loss can have finite ones. This makes them NaN."""
+    return loss * (1 + 0 * loss.detach())
 
 
 def model_from_weights(config: DialogBertConfig, weights: Mapping[str, Tensor]) -> DialogBert:
@@ -83,19 +97,14 @@ def encode(model: DialogBert, batch: Batch) -> Encoded:
 
 def reply_losses(model: DialogBert, batch: Batch) -> Tensor:
     """Eq. 5 for each reply."""
-    losses = model.decoder.token_losses(*_replies(batch, encode(model, batch)))
+    losses = model.decoder.token_losses(*_replies(model, batch, encode(model, batch)))
     return Packed(batch.replies).pad(losses[:, None]).sum((1, 2))
 
 
-def _replies(batch: Batch, encoded: Encoded) -> tuple[Tensor, Packed, Memory, Tensor]:
+def _replies(model: DialogBert, batch: Batch, encoded: Encoded) -> tuple[Tensor, Packed, Memory, Tensor]:
     """The decoder's arguments."""
-    rows = batch.memories
-    states = gather_rows(encoded.context_states, rows.turns)
-    if rows.token_states:
-        states = states + gather_rows(encoded.token_states, rows.token_states)
-    return (
-        batch.reply_inputs,
-        Packed(batch.replies),
-        Memory(states, Gathered(rows.blocks), rows.tokens),
-        batch.reply_targets,
-    )
+    memories = batch.memories
+    turn_states = gather_rows(encoded.context_states, memories.turns)
+    token_states = encoded.token_states if model.config.token_turns else None
+    memory = Memory(turn_states, Summed(memories), memories.tokens, token_states)
+    return batch.reply_inputs, Packed(batch.replies), memory, batch.reply_targets

@@ -8,22 +8,29 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+
+from dbert.batch import NO_TOKEN
 
 # A CPU's chunk is about the size of its cache; a GPU's is large enough to hide the launches.
 _LOGITS_A_CHUNK = {"cpu": 7_000_000, "cuda": 250_000_000}
 _CPU_COLUMNS_A_PRODUCT = 1024  # MKL's float32 product is a third slower on all of them at once
+_ALIGNMENT = 64  # of the vocabulary: tensor cores are slow on rows of logits that are not aligned
 
 
 def summed_cross_entropy(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, copy_odds: Tensor) -> Tensor:
-    """The float32 sum of -log(p + exp(copy_odds)); p is a target's softmax in `F.linear(states, weight, bias)`."""
-    return _SummedCrossEntropy.apply(*_as_autocast_would(states, weight, bias), targets, copy_odds)
+    """The float32 sum of -log(p + exp(copy_odds)); p is a target's softmax in `F.linear(states, weight, bias)`.
+
+    A target of NO_TOKEN adds nothing.
+    """
+    return _SummedCrossEntropy.apply(*_aligned(*_as_autocast_would(states, weight, bias)), targets, copy_odds)
 
 
 @torch.no_grad()
 def cross_entropies(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, copy_odds: Tensor) -> Tensor:
     """The terms of that sum, where no gradient is wanted."""
-    states, weight, bias = _as_autocast_would(states, weight, bias)
+    states, weight, bias = _aligned(*_as_autocast_would(states, weight, bias))
     return -torch.logaddexp(-torch.cat([losses for _, losses, _ in _chunks(states, weight, bias, targets)]), copy_odds)
 
 
@@ -36,6 +43,13 @@ def _as_autocast_would(*tensors: Tensor) -> list[Tensor]:
     ]
 
 
+def _aligned(states: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """In half precision, with more tokens, whose probability is 0."""
+    if weight.dtype == torch.float32 or not (more := -len(weight) % _ALIGNMENT):
+        return states, weight, bias
+    return states, F.pad(weight, (0, 0, 0, more)), F.pad(bias, (0, more), value=-torch.inf)
+
+
 def _chunks(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
     """Some rows, their losses, and the gradient of their logits, which the next chunk overwrites."""
     rows = _LOGITS_A_CHUNK["cpu" if weight.is_cpu else "cuda"] // len(weight)
@@ -46,7 +60,7 @@ def _chunks(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> It
         for start in range(0, len(weight), columns):
             part = slice(start, start + columns)
             torch.addmm(bias[part], states[chunk], weight[part].T, out=logits[:, part])
-        yield chunk, _losses_leaving_gradient(logits, targets[chunk, None]), logits
+        yield chunk, _losses_leaving_gradient(logits, targets[chunk, None].clamp(min=0)), logits
 
 
 def _losses_leaving_gradient(logits: Tensor, wanted: Tensor) -> Tensor:
@@ -66,10 +80,11 @@ class _SummedCrossEntropy(torch.autograd.Function):
         gradients = [torch.zeros_like(tensor, dtype=torch.float32) for tensor in (states, weight, bias, copy_odds)]
         states_grad, weight_grad, bias_grad, odds_grad = gradients
         for chunk, losses, logits_grad in _chunks(states, weight, bias, targets):
-            loss -= torch.logaddexp(-losses, copy_odds[chunk]).sum()
-            odds_grad[chunk] = -torch.sigmoid(copy_odds[chunk] + losses)
+            counts = targets[chunk] != NO_TOKEN
+            loss -= (counts * torch.logaddexp(-losses, copy_odds[chunk])).sum()
+            odds_grad[chunk] = counts * -torch.sigmoid(copy_odds[chunk] + losses)
             # p's share of the sum scales each row of the logits' gradient. Its narrow partners are cheaper to scale.
-            share = torch.sigmoid(-copy_odds[chunk] - losses).to(states.dtype)
+            share = (counts * torch.sigmoid(-copy_odds[chunk] - losses)).to(states.dtype)
             states_grad[chunk] = share[:, None] * (logits_grad @ weight)
             bias_grad += share @ logits_grad
             if states.dtype == torch.float32:

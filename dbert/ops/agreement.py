@@ -1,12 +1,13 @@
 """Compares the kernels with the torch forms, forward and backward."""
 
 from collections.abc import Callable, Sequence
+from types import ModuleType
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dbert.batch import RowMap, as_index
+from dbert.batch import RowMap, RowSums, as_index
 from dbert.indices import offsets_of
 from dbert.ops import cuda_forms, torch_forms
 
@@ -31,19 +32,23 @@ def check_kernels(device: torch.device, dtype: torch.dtype) -> None:
     rows = RowMap.of(random.permutation(sources), source_rows=11).to(device)
     for width in (37, 264):  # scalar and 16-byte accesses
         compare_gather_rows(normal(11, width), rows, output_grad=normal(len(sources), width))
+    sums = RowSums.of(random.integers(0, 9, 20), random.integers(0, 11, 20), shape=(9, 11), terms=24).to(device)
+    compare_gather_rows(normal(11, 8), sums, output_grad=normal(9, 8))
 
     offsets, hidden = as_index(offsets_of(np.array([2, 7, 1, 35]))).to(device), 260
     projected, states, gold_scores = normal(45, hidden), normal(45, hidden), normal(45).float()
     compare_dorn_loss(projected, states, gold_scores, offsets, hidden**-0.5, loss_grads=normal(4).float())
 
 
-def compare_gather_rows(source: Tensor, rows: RowMap, output_grad: Tensor) -> None:
-    def results_of(form: Callable[..., Tensor]) -> list[Tensor]:
-        return output_and_grads(lambda source: form(source, rows), [source], output_grad)
+def compare_gather_rows(source: Tensor, rows: RowMap | RowSums, output_grad: Tensor) -> None:
+    op = "gather_rows" if isinstance(rows, RowMap) else "sum_rows"
 
-    outputs, grads = zip(results_of(cuda_forms.gather_rows), results_of(torch_forms.gather_rows), strict=True)
-    _compare("gather_rows", *outputs)
-    _compare("gather_rows' gradient", *grads)
+    def results_of(forms: ModuleType) -> list[Tensor]:
+        return output_and_grads(lambda source: getattr(forms, op)(source, rows), [source], output_grad)
+
+    outputs, grads = zip(results_of(cuda_forms), results_of(torch_forms), strict=True)
+    _compare(op, *outputs)
+    _compare(f"{op}' gradient", *grads)
 
 
 def compare_dorn_loss(

@@ -8,7 +8,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from dbert.batch import RowMap
+from dbert.batch import RowMap, RowSums
 from dbert.ops import cuda_forms, torch_forms
 from dbert.ops.agreement import check_kernels
 from dbert.ops.library import DTYPE_CODES, architecture_of
@@ -23,6 +23,13 @@ def gather_rows(source: Tensor, rows: RowMap) -> Tensor:
     if _use_kernels(source.device, source.dtype):
         return cuda_forms.gather_rows(source, rows)
     return torch_forms.gather_rows(source, rows)
+
+
+def sum_rows(source: Tensor, sums: RowSums) -> Tensor:
+    """[source rows, width] -> [outputs, width], added in float32."""
+    if _use_kernels(source.device, source.dtype):
+        return cuda_forms.sum_rows(source, sums)
+    return torch_forms.sum_rows(source, sums)
 
 
 def dorn_loss(projected: Tensor, states: Tensor, gold_scores: Tensor, offsets: Tensor, scale: float) -> Tensor:

@@ -8,14 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dbert.batch import RowMap
+from dbert.batch import RowMap, RowSums
 from dbert.ops.library import launch
 
 
 def gather_rows(source: Tensor, rows: RowMap) -> Tensor:
-    if source.dim() != 2 or len(source) != len(rows.reader_offsets) - 1:
-        raise ValueError(f"this map gathers from [{len(rows.reader_offsets) - 1}, width], not {list(source.shape)}")
+    _check_source(source, rows)
     return gather_rows_forward(source, rows.sources, rows.readers, rows.reader_offsets)
+
+
+def sum_rows(source: Tensor, sums: RowSums) -> Tensor:
+    _check_source(source, sums)
+    return sum_rows_forward(source, sums.terms, sums.term_offsets, sums.readers, sums.reader_offsets)
 
 
 def dorn_loss(projected: Tensor, states: Tensor, gold_scores: Tensor, offsets: Tensor, scale: float) -> Tensor:
@@ -25,6 +29,11 @@ def dorn_loss(projected: Tensor, states: Tensor, gold_scores: Tensor, offsets: T
     dtype = torch.promote_types(projected.dtype, states.dtype)  # they differ under autocast
     losses, _, _ = dorn_loss_forward(projected.to(dtype), states.to(dtype), gold_scores.float(), offsets, scale)
     return losses
+
+
+def _check_source(source: Tensor, rows: RowMap | RowSums) -> None:
+    if source.dim() != 2 or len(source) != len(rows.reader_offsets) - 1:
+        raise ValueError(f"this map gathers from [{len(rows.reader_offsets) - 1}, width], not {list(source.shape)}")
 
 
 def _as_index(indices: Tensor) -> Tensor:
@@ -43,32 +52,40 @@ def gather_rows_forward(source: Tensor, sources: Tensor, readers: Tensor, reader
 
 @torch.library.custom_op("dbert::gather_rows_backward", mutates_args=())
 def gather_rows_backward(output_grad: Tensor, readers: Tensor, reader_offsets: Tensor) -> Tensor:
-    source_grad = _allocate_source_grad(output_grad, readers, reader_offsets)
+    source_grad = _allocate_sums(output_grad, readers, reader_offsets)
     inputs = output_grad.contiguous(), _as_index(readers), _as_index(reader_offsets)
     launch("gather_rows_backward", *inputs, source_grad, *source_grad.shape, dtype=output_grad.dtype)
     return source_grad
+
+
+@torch.library.custom_op("dbert::sum_rows_forward", mutates_args=())
+def sum_rows_forward(source: Tensor, terms: Tensor, offsets: Tensor, readers: Tensor, reader_offsets: Tensor) -> Tensor:
+    """A gather's backward pass sums rows, so its kernel serves both ways."""
+    return gather_rows_backward(source, terms, offsets)
 
 
 def _allocate_gathered(source: Tensor, sources: Tensor, *_: Tensor) -> Tensor:
     return source.new_empty(sources.shape[0], source.shape[1])
 
 
-def _allocate_source_grad(output_grad: Tensor, readers: Tensor, reader_offsets: Tensor) -> Tensor:
-    return output_grad.new_empty(reader_offsets.shape[0] - 1, output_grad.shape[1])
+def _allocate_sums(table: Tensor, indices: Tensor, offsets: Tensor, *_: Tensor) -> Tensor:
+    return table.new_empty(offsets.shape[0] - 1, table.shape[1])
 
 
 def _save_transpose(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    _, _, readers, reader_offsets = inputs
+    *_, readers, reader_offsets = inputs
     ctx.save_for_backward(readers, reader_offsets)
 
 
-def _differentiate_gather(ctx: Any, output_grad: Tensor) -> tuple[Tensor, None, None, None]:
-    return gather_rows_backward(output_grad, *ctx.saved_tensors), None, None, None
+def _differentiate_gather(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
+    return gather_rows_backward(output_grad, *ctx.saved_tensors), *[None] * (len(ctx.needs_input_grad) - 1)
 
 
 gather_rows_forward.register_fake(_allocate_gathered)
-gather_rows_backward.register_fake(_allocate_source_grad)
+gather_rows_backward.register_fake(_allocate_sums)
+sum_rows_forward.register_fake(_allocate_sums)
 gather_rows_forward.register_autograd(_differentiate_gather, setup_context=_save_transpose)
+sum_rows_forward.register_autograd(_differentiate_gather, setup_context=_save_transpose)
 
 
 # DORN

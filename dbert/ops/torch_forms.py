@@ -6,35 +6,38 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dbert.batch import RowMap
+from dbert.batch import RowMap, RowSums
 
 
 def gather_rows(source: Tensor, rows: RowMap) -> Tensor:
-    return _GatherRows.apply(source, rows.sources, rows.readers, rows.reader_offsets)
+    """Each output is the sum of one row or of none, which takes one pass over memory; masking takes two."""
+    has_source = rows.sources >= 0
+    filled = torch.nonzero_static(has_source, size=len(rows.readers)).squeeze(1)
+    terms, offsets = rows.sources[filled].clamp(min=0), F.pad(has_source.cumsum(0), (1, 0))
+    return _SumRows.apply(source, terms, offsets, rows.readers, rows.reader_offsets)
 
 
-class _GatherRows(torch.autograd.Function):
-    """index_select's own backward pass is slower: it fills its result with zeros, and then scatters into it."""
+def sum_rows(source: Tensor, sums: RowSums) -> Tensor:
+    return _SumRows.apply(source, sums.terms, sums.term_offsets, sums.readers, sums.reader_offsets)
 
-    @staticmethod
-    def forward(ctx: Any, source: Tensor, sources: Tensor, readers: Tensor, reader_offsets: Tensor) -> Tensor:
-        ctx.save_for_backward(readers, reader_offsets)
-        if len(readers) == len(sources):  # no zero rows
-            return source.index_select(0, sources)
-        # Each output is the sum of one row or of none, which takes one pass over memory; masking takes two.
-        has_source = sources >= 0
-        filled = torch.nonzero_static(has_source, size=len(readers)).squeeze(1)
-        return _sum_rows(source, sources[filled], F.pad(has_source.cumsum(0), (1, 0)))
+
+class _SumRows(torch.autograd.Function):
+    """torch's own backward pass is slower: it fills its result with zeros, and then scatters into it."""
 
     @staticmethod
-    def backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor, None, None, None]:
-        return _sum_rows(output_grad, *ctx.saved_tensors), None, None, None
+    def forward(ctx: Any, source: Tensor, terms: Tensor, offsets: Tensor, *transpose: Tensor) -> Tensor:
+        ctx.save_for_backward(*transpose)
+        return _sum_rows(source, terms, offsets)
+
+    @staticmethod
+    def backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor, None, None, None, None]:
+        return _sum_rows(output_grad, *ctx.saved_tensors), None, None, None, None
 
 
 def _sum_rows(table: Tensor, indices: Tensor, offsets: Tensor) -> Tensor:
     """Row r is the sum of table[indices[offsets[r]:offsets[r + 1]]], added in that order, in float32 or wider."""
-    # embedding_bag has a slower path for a strided table.
-    return F.embedding_bag(indices, table.contiguous(), offsets, mode="sum", include_last_offset=True)
+    # embedding_bag has a slower path for a strided table. Its last bag holds the padding of the indices.
+    return F.embedding_bag(indices, table.contiguous(), offsets, mode="sum")[:-1]
 
 
 def dorn_loss(projected: Tensor, states: Tensor, gold_scores: Tensor, offsets: Tensor, scale: float) -> Tensor:

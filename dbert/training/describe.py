@@ -9,7 +9,8 @@ import torch
 from dbert.checkpoint.format import ADAM_MOMENTS
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
-from dbert.training.hardware import WORKING_BYTES, PackRows, activation_bytes, state_bytes
+from dbert.training.batches import Batches
+from dbert.training.memory import WORKING_BYTES, PackRows, activation_bytes, state_bytes
 from dbert.training.plan import Plan
 from dbert.training.ranks import Ranks
 
@@ -33,6 +34,8 @@ def describe_plan(plan: Plan, ranks: Ranks) -> None:
     logger.info(
         f"Ranks: {ranks.count} on {ranks.device.type}, ZeRO-{execution.zero_stage}, {execution.precision}, "
         f"{execution.micro_batches} x {execution.micro_batch_packs} packs each a step"
+        + ", with fixed shapes" * bool(execution.capacities)
+        + f", with {execution.checkpointing} checkpointing" * (execution.checkpointing != "none")
     )
     if steps_an_epoch < _FEW_STEPS_AN_EPOCH and schedule.packs_a_step > 1:
         logger.warning(f"an epoch is only {steps_an_epoch} steps; on so little data, a smaller --batch learns more")
@@ -43,10 +46,12 @@ def describe_plan(plan: Plan, ranks: Ranks) -> None:
 def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
     settings, execution, parameters = plan.settings, plan.execution, list(_weightless_model(plan).parameters())
     count = sum(parameter.numel() for parameter in parameters)
-    state = state_bytes(count, execution.dtype, execution.zero_stage, execution.offloads, ranks.count)
-    rows = PackRows.of(plan.data, plan.model)
-    a_pack = activation_bytes(plan.model, execution.dtype, rows, settings.activation_checkpointing)
-    activations = execution.micro_batch_packs * a_pack
+    state = state_bytes(
+        count, execution.dtype, execution.zero_stage, execution.offloads, execution.is_flat, ranks.count
+    )
+    packs = execution.micro_batch_packs
+    rows = PackRows.of(next(Batches(plan.data, plan.model, capacities=execution.capacities).examples(packs)), packs)
+    activations = packs * activation_bytes(plan.model, execution.dtype, rows, execution.checkpointing)
     stored = sum(4 * parameter.numel() * (1 + len(ADAM_MOMENTS) * parameter.requires_grad) for parameter in parameters)
 
     print("Settings:")

@@ -19,8 +19,11 @@ from dbert.data.split import Split
 from dbert.errors import UserError, one_line
 from dbert.model.config import DialogBertConfig
 from dbert.recipes import flattened
+from dbert.shapes import Capacities
 from dbert.storage import Location
-from dbert.training.hardware import PackRows, fastest_dtype, packs_that_fit
+from dbert.training.batches import Batches
+from dbert.training.hardware import fastest_dtype
+from dbert.training.memory import Checkpointing, PackRows, has_room_for_whole_gradients, packs_that_fit
 from dbert.training.ranks import Ranks
 from dbert.training.schedule import Schedule
 from dbert.training.settings import Settings
@@ -29,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 
+_PACKS_COUNTED = 32
 _MICRO_BATCH = "train_micro_batch_size_per_gpu"
 _ACCUMULATION = "gradient_accumulation_steps"
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -59,7 +63,10 @@ class Execution:
     config: Json  # ready for DeepSpeed
     dtype: torch.dtype
     micro_batch_packs: int  # at most
-    micro_batches: int  # on every rank in every step, since a rank that ran fewer would hang the others
+    micro_batches: int  # of a rank's part of a step
+    is_flat: bool  # whether `FlatEngine` runs it
+    checkpointing: Checkpointing
+    capacities: Capacities | None  # with fixed shapes
 
     @property
     def zero_stage(self) -> int:
@@ -67,12 +74,12 @@ class Execution:
 
     @property
     def offloads(self) -> bool:
-        return (self.config["zero_optimization"].get("offload_optimizer") or {}).get("device", "none") != "none"
+        return _offloads(self.config)
 
     @property
     def precision(self) -> str:
         weights = {dtype: name for name, dtype in _HALF_TYPES.items()}.get(self.dtype, "fp32")
-        return f"{weights} with autocast" if self.config.get("torch_autocast", {}).get("enabled") else weights
+        return f"{weights} with autocast" if _autocasts(self.config) else weights
 
 
 def plan_execution(
@@ -83,9 +90,11 @@ def plan_execution(
     config = _without_autos({key: value for key, value in written.items() if key not in _OWNED_BY_RECIPE})
     dtype = _choose_dtype(file, written, ranks.device)
 
-    micro_batch = config.get(_MICRO_BATCH)
+    batches, micro_batch = Batches(data, model), config.get(_MICRO_BATCH)
+    rows = PackRows.of(batches.at(range(_PACKS_COUNTED))[0], _PACKS_COUNTED)
+    room = packs_that_fit(ranks.device, dtype, model, rows, "selective" if settings.selective_checkpointing else "none")
     if micro_batch is None:
-        most_packs = packs_that_fit(ranks.device, dtype, model, PackRows.of(data, model))
+        most_packs = room
     elif isinstance(micro_batch, int) and micro_batch > 0:
         most_packs = data.manifest.totals.packs_for(micro_batch)
     else:
@@ -106,7 +115,38 @@ def plan_execution(
         raise UserError(f"{file}: DeepSpeed refuses it: {one_line(error)}") from error
     if settings.compile and config["zero_optimization"]["stage"] == 3:
         raise UserError(f"{file} asks for ZeRO-3, whose hooks break each compiled layer apart; drop --compile")
-    return Execution(config, dtype, packs, micro_batches)
+    is_on_gpu = ranks.device.type == "cuda"
+    has_fixed_shapes = is_on_gpu if settings.fixed_shapes is None else settings.fixed_shapes
+    return Execution(
+        config,
+        dtype,
+        packs,
+        micro_batches,
+        is_flat=_can_be_flat(config, has_room_for_whole_gradients(ranks.device, dtype, model)),
+        checkpointing=_choose_checkpointing(settings, lacks_room=is_on_gpu and packs > room),
+        capacities=batches.capacities(packs) if has_fixed_shapes else None,
+    )
+
+
+def _offloads(config: Json) -> bool:
+    return (config["zero_optimization"].get("offload_optimizer") or {}).get("device", "none") != "none"
+
+
+def _autocasts(config: Json) -> bool:
+    return bool(config.get("torch_autocast", {}).get("enabled"))
+
+
+def _can_be_flat(config: Json, has_room: bool) -> bool:
+    """Each rank then holds whole gradients, as ZeRO-1 does anyway. Autocast is done by DeepSpeed's own forward."""
+    stage = config["zero_optimization"]["stage"]
+    return (stage == 1 or (stage == 2 and has_room)) and not _offloads(config) and not _autocasts(config)
+
+
+def _choose_checkpointing(settings: Settings, lacks_room: bool) -> Checkpointing:
+    if settings.activation_checkpointing:
+        return "full"
+    is_selective = lacks_room if settings.selective_checkpointing is None else settings.selective_checkpointing
+    return "selective" if is_selective else "none"
 
 
 def _read(file: Location) -> Json:
@@ -192,7 +232,8 @@ def _fill_in_defaults(file: Location, config: Json, dtype: torch.dtype, ranks: R
     if zero.setdefault("stage", 2) == 0:
         logger.warning("%s asks for ZeRO stage 0; it runs as stage 1, which learns the same and can be saved", file)
         zero["stage"] = 1
-    # It makes the host wait for the device after each backward pass, and one rank has nothing to overlap.
+    # For `HookedEngine`. It makes the host wait for the device after each backward pass,
+    # and one rank has nothing to overlap.
     zero.setdefault("overlap_comm", ranks.device.type == "cuda" and ranks.count > 1)
     # Without these two, a gradient that is not finite would be applied.
     config["bf16"]["check_grad_overflow"] = zero["compute_grad_norm"] = True

@@ -33,12 +33,16 @@ class OptimizerSettings:
                 raise UserError(f"--optimizer.{name} must be 0 or more")
 
 
-def adamw(module: nn.Module, settings: OptimizerSettings, use_apex: bool) -> torch.optim.Optimizer:
+def decay_groups(module: nn.Module) -> list[list[nn.Parameter]]:
+    """The trained parameters that have weight decay, and those that have none."""
     trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    groups = [
-        {"params": [parameter for parameter in trained if parameter.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [parameter for parameter in trained if parameter.ndim == 1], "weight_decay": 0.0},
-    ]
+    return [[parameter for parameter in trained if (parameter.ndim > 1) == decays] for decays in (True, False)]
+
+
+def adamw(parameters: list[list[nn.Parameter]], settings: OptimizerSettings, use_apex: bool) -> torch.optim.Optimizer:
+    """Of `decay_groups`."""
+    decaying, others = parameters
+    groups = [{"params": decaying, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0.0}]
     if use_apex:
         return apex_adam()(groups, betas=settings.betas, eps=settings.eps, adam_w_mode=True)
     return torch.optim.AdamW(groups, betas=settings.betas, eps=settings.eps, fused=True)

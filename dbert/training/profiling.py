@@ -21,7 +21,7 @@ T = TypeVar("T")
 STEPS = 3
 _WARM_UP_STEPS = 5
 _OPERATORS_SHOWN, _NAME_LENGTH = 12, 70
-_PHASES = ("fetch", "forward", "backward", "update")  # as the feed and the engine label them
+_PHASES = ("fetch", "forward", "backward", "replay", "update")  # as the feed and the engines label them
 
 
 def profiled(steps: Iterator[T], count: int, run: Location, ranks: Ranks) -> Iterator[T]:
@@ -73,7 +73,7 @@ def _table(events: list[Any], steps: int, seconds: float, device: torch.device) 
     between = ("between them", 1e6 * seconds - sum(time for _, time in busy))  # below 0 where streams overlap
     parts = [
         f"{steps} profiled steps took {1e3 * seconds / steps:,.0f} ms each.",
-        rows("the host's phase", [(name, on_host[name].cpu_time_total) for name in _PHASES]),
+        rows("the host's phase", [(name, on_host[name].cpu_time_total) for name in _PHASES if name in on_host]),
         rows("operator" if device.type == "cpu" else "GPU kernel", [*busy[:_OPERATORS_SHOWN], others, between]),
     ]
     return "\n\n".join(parts)

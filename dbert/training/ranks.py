@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import deepspeed
 import torch
@@ -35,9 +35,18 @@ class Ranks:
         return self.index == 0
 
     def add_up(self, values: Sequence[float]) -> list[float]:
+        return self.begin_adding_up(values)()
+
+    def begin_adding_up(self, values: Sequence[float]) -> Callable[[], list[float]]:
+        """Does not wait for the other ranks; the function that it returns does."""
         totals = torch.tensor(values, dtype=torch.float64)
-        dist.all_reduce(totals, group=self._hosts)
-        return totals.tolist()
+        adding = dist.all_reduce(totals, group=self._hosts, async_op=True)
+
+        def result() -> list[float]:
+            adding.wait()
+            return totals.tolist()
+
+        return result
 
     def any_of(self, *flags: bool) -> list[bool]:
         """For each flag, whether it is set on any rank."""
@@ -57,7 +66,11 @@ class Ranks:
         except UserError as error:
             failure = error
         if any(self.add_up([failure is not None])):
-            raise next(filter(None, self.gather(failure)))
+            self.fail_together(failure)
+
+    def fail_together(self, failure: UserError | None) -> NoReturn:
+        """When all ranks know that one has a failure."""
+        raise next(filter(None, self.gather(failure)))
 
     def ask_first(self, question: Callable[[], T]) -> T:
         """Rank 0 works it out, and every rank gets the answer or the error."""

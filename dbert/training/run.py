@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import timedelta
+from itertools import islice
 
 import torch
 
@@ -15,13 +16,16 @@ from dbert.errors import Outage, UserError
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.ops import choose_kernels
+from dbert.parcel import Parcel
 from dbert.patience import patience
-from dbert.training import slurm
+from dbert.training import graph, hardware, slurm
+from dbert.training.batches import Batches
 from dbert.training.describe import describe_dry_run, describe_plan
 from dbert.training.engine import Engine
 from dbert.training.failures import Watchdog, explaining_failures
 from dbert.training.feed import Feed
-from dbert.training.hardware import keep_freed_memory, keep_no_cpu_kernels
+from dbert.training.flat_engine import FlatEngine
+from dbert.training.hooked_engine import HookedEngine
 from dbert.training.loop import Loop
 from dbert.training.monitor import Monitor
 from dbert.training.plan import Plan, make_plan, read_history
@@ -96,23 +100,16 @@ def start(plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
     # Again, since the job that was just superseded may have saved and pruned after the plan was made.
     history = ranks.ask_first(lambda: read_history(settings.out, plan.learned))
 
-    if ranks.device.type == "cpu":
-        keep_freed_memory()
-        if execution.precision == "fp32":
-            keep_no_cpu_kernels()
+    hardware.set_up(ranks.device, is_fp32=execution.precision == "fp32")
     torch.manual_seed(settings.seed)
-    module = Pretraining(DialogBert(plan.model), settings.objectives)
+    module = pretraining_module(plan)
     if history.is_empty and settings.model.form == "improved":
         module.model.decoder.start_from_frequencies(ranks.ask_first(lambda: reply_token_counts(data)))
     if plan.warm_start:
         plan.warm_start.move_into(module.model)
-    if settings.activation_checkpointing:
-        module.checkpoint_activations()
-    if settings.compile:
-        module.compile_layers()
     logger.info("Attempt %d; ops: %s", attempt.number, choose_kernels(ranks.device, execution.dtype))
-    feed = Feed(data, plan.model, settings.seed, execution.micro_batches, ranks)
-    engine = Engine(module, settings, execution, feed.filler(), ranks)
+    batches = Batches(data, plan.model, settings.seed, execution.capacities, may_halve=execution.is_flat)
+    feed, engine = Feed(batches, execution.micro_batches, ranks), _start_engine(module, plan, batches, ranks)
     resumed = resume(history, engine.state, ranks)
 
     schedule = Schedule.plan(settings.schedule, data.manifest.totals, resumed.progress)
@@ -121,3 +118,30 @@ def start(plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
     committer = Committer(attempt, data.tokenizer, settings.safeguards.keep, resumed.damaged)
     saver = Saver(committer, engine.state, replace(plan, schedule=schedule), monitor.flush, ranks)
     return Loop(schedule, settings.intervals, feed, engine, monitor, validator, timer, saver, ranks)
+
+
+def pretraining_module(plan: Plan) -> Pretraining:
+    module = Pretraining(DialogBert(plan.model), plan.settings.objectives)
+    if plan.execution.checkpointing == "full":
+        module.checkpoint_activations()
+    if plan.execution.checkpointing == "selective":
+        module.checkpoint_selectively()
+    if plan.settings.compile:
+        module.compile_layers()
+    return module
+
+
+def _start_engine(module: Pretraining, plan: Plan, batches: Batches, ranks: Ranks) -> Engine:
+    settings, execution = plan.settings, plan.execution
+    wants_graph = settings.cuda_graph and execution.capacities and ranks.device.type == graph.GRAPH_DEVICE_TYPE
+    if not execution.is_flat:
+        if wants_graph:
+            logger.info("No CUDA graph: ZeRO-3, offloading, autocast and a lack of memory each need DeepSpeed's hooks")
+        return HookedEngine(module, settings, execution, Parcel.of(batches.filler()), ranks)
+    engine = FlatEngine(module, settings, execution, ranks)
+    if wants_graph:  # now, before the feed's threads begin to pin memory
+        with ranks.together():
+            examples = [Parcel.of(batch) for batch in islice(batches.examples(execution.micro_batch_packs), 2)]
+        if engine.capture(*examples):
+            logger.info("Forward and backward are a CUDA graph, whose first replay equals an eager pass")
+    return engine

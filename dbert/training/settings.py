@@ -23,6 +23,9 @@ _LR_BY_SIZE: dict[Size, float] = {"tiny": 1.5e-3, "small": 7e-4, "base": 2e-4}
 _SWITCHES = {
     "dry_run": (False, "Check everything, print the plan, and stop."),
     "activation_checkpointing": (False, "Recompute each layer in the backward pass: slower, in much less memory."),
+    "selective_checkpointing": (None, "Recompute only what is cheap, in half the memory. By default, if need be."),
+    "fixed_shapes": (None, "Pad each micro-batch to capacities worked out from the data. By default, on a GPU."),
+    "cuda_graph": (True, "Replay forward and backward as a CUDA graph, on a GPU with fixed shapes."),
     "compile": (False, "Compile the layers with torch.compile, which makes the first step take minutes."),
     "profile": (False, "Write a trace of a few early steps, and a table of their time, to OUT/profile."),
     "apex": (False, "Use NVIDIA apex's FusedAdam in place of torch's fused AdamW."),
@@ -61,6 +64,9 @@ class Settings:
     validate_packs: int
     dry_run: bool
     activation_checkpointing: bool
+    selective_checkpointing: bool | None
+    fixed_shapes: bool | None
+    cuda_graph: bool
     compile: bool
     profile: bool
     apex: bool

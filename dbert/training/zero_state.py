@@ -4,23 +4,27 @@ DeepSpeed's own checkpoints are pickles that cannot go to a URL, change stage, o
 Every method here is a collective: all ranks call it, in the same order.
 """
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from deepspeed import utils as fragments
 from deepspeed import zero
-from torch import Tensor
+from torch import Tensor, nn
 
 from dbert.checkpoint.format import ADAM_MOMENTS, WEIGHT, OptimizerCounts, ParameterState
+from dbert.training.flat_parameters import Place
 
 _LOSS_SCALER_STATE = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
 
 
-class ZeroState:
-    def __init__(self, engine: Any, adam: torch.optim.Optimizer) -> None:
+class ZeroState(ABC):
+    def __init__(self, engine: Any, adam: torch.optim.Optimizer, module: nn.Module) -> None:
         self._engine, self._adam = engine, adam
-        self._parameters: dict[str, Any] = dict(engine.module.named_parameters())
+        self._parameters: dict[str, Any] = dict(module.named_parameters())
         self._is_stage_3 = engine.zero_optimization_stage() == 3
         self._create_adam_state()
         self.skipped_in_a_row = 0
@@ -41,10 +45,8 @@ class ZeroState:
 
     def gather(self, name: str, part: str) -> Tensor:
         parameter = self._parameters[name]
-        if part != WEIGHT:
-            return fragments.safe_get_full_optimizer_state(parameter, part)
         if parameter.requires_grad:
-            return fragments.safe_get_full_fp32_param(parameter)
+            return self._gather(parameter, part)
         with zero.GatheredParameters([parameter]):  # frozen, so it has no fp32 master
             return parameter.detach().to(torch.float32, copy=True)
 
@@ -54,18 +56,10 @@ class ZeroState:
     @torch.no_grad()
     def restore(self, name: str, state: ParameterState) -> None:
         parameter = self._parameters[name]
-        with zero.GatheredParameters([parameter], modifier_rank=0):  # the working copy, which the setters leave alone
+        with zero.GatheredParameters([parameter], modifier_rank=0):  # the working copy
             parameter.copy_(state[WEIGHT])
-        if not parameter.requires_grad:
-            return
-        if self._is_stage_3:  # its whole-tensor setters raise where the world size does not divide the size
-            set_weight, set_moment = fragments.safe_set_local_fp32_param, fragments.safe_set_local_optimizer_state
-            state = {part: self._local_slice(parameter, whole) for part, whole in state.items()}
-        else:
-            set_weight, set_moment = fragments.safe_set_full_fp32_param, fragments.safe_set_full_optimizer_state
-        set_weight(parameter, state[WEIGHT])
-        for moment in ADAM_MOMENTS:
-            set_moment(parameter, state[moment], moment)
+        if parameter.requires_grad:
+            self._restore(parameter, state)
 
     def counts(self) -> OptimizerCounts:
         scaler = self._loss_scaler
@@ -87,14 +81,16 @@ class ZeroState:
             for key in _LOSS_SCALER_STATE:
                 setattr(self._loss_scaler, key, counts.loss_scaler[key])
 
+    @abstractmethod
+    def _gather(self, parameter: Any, part: str) -> Tensor: ...
+
+    @abstractmethod
+    def _restore(self, parameter: Any, state: ParameterState) -> None: ...
+
     @property
     def _loss_scaler(self) -> Any:
         is_dynamic = self._engine.fp16_enabled() and self._engine.dynamic_loss_scale()
         return self._engine.optimizer.loss_scaler if is_dynamic else None
-
-    def _local_slice(self, parameter: Any, whole: Tensor) -> Tensor:
-        size, rank, ranks = parameter.ds_tensor.ds_numel, self._engine.global_rank, self._engine.world_size
-        return F.pad(whole.flatten(), (0, size * ranks - whole.numel()))[rank * size : (rank + 1) * size]
 
     def _create_adam_state(self) -> None:
         """Adam would create it at its first update. That is too late to restore it, or to save after skipped steps.
@@ -111,3 +107,69 @@ class ZeroState:
             self._adam.state[partition] = {"step": torch.zeros((), device=partition.device), **moments}
         if not self._is_stage_3:
             zero_optimizer._lazy_init_hp_params_optimizer_state()
+
+
+class HookedState(ZeroState):
+    """DeepSpeed has the model's own parameters, and accessors for them."""
+
+    def _gather(self, parameter: Any, part: str) -> Tensor:
+        if part == WEIGHT:
+            return fragments.safe_get_full_fp32_param(parameter)
+        return fragments.safe_get_full_optimizer_state(parameter, part)
+
+    def _restore(self, parameter: Any, state: ParameterState) -> None:
+        if self._is_stage_3:  # its whole-tensor setters raise where the world size does not divide the size
+            set_weight, set_moment = fragments.safe_set_local_fp32_param, fragments.safe_set_local_optimizer_state
+            state = {part: self._local_slice(parameter, whole) for part, whole in state.items()}
+        else:
+            set_weight, set_moment = fragments.safe_set_full_fp32_param, fragments.safe_set_full_optimizer_state
+        set_weight(parameter, state[WEIGHT])
+        for moment in ADAM_MOMENTS:
+            set_moment(parameter, state[moment], moment)
+
+    def _local_slice(self, parameter: Any, whole: Tensor) -> Tensor:
+        size, rank, ranks = parameter.ds_tensor.ds_numel, self._engine.global_rank, self._engine.world_size
+        return F.pad(whole.flatten(), (0, size * ranks - whole.numel()))[rank * size : (rank + 1) * size]
+
+
+class FlatState(ZeroState):
+    """DeepSpeed has `FlatParameters`, of which each rank's partition is an equal part."""
+
+    def __init__(
+        self, engine: Any, adam: torch.optim.Optimizer, module: nn.Module, places: Mapping[nn.Parameter, Place]
+    ) -> None:
+        super().__init__(engine, adam, module)
+        self._places = places
+        # It would scan the gradients, and ask the other ranks. A norm that is not finite skips the step as well.
+        engine.optimizer.check_overflow = lambda partition_gradients: None
+
+    @property
+    def loss_scale(self) -> float:
+        return self._engine.optimizer.loss_scale
+
+    def take_gradients(self, partitions: list[Tensor], norm: Tensor) -> None:
+        """For the next update, in place of ZeRO's own reduction, which all-reduces. Both are times the loss scale."""
+        self._engine.optimizer.averaged_gradients = {group: [gradient] for group, gradient in enumerate(partitions)}
+        self._engine.optimizer.scaled_global_norm = lambda: norm
+
+    def _gather(self, parameter: Any, part: str) -> Tensor:
+        whole = torch.zeros_like(parameter, dtype=torch.float32)
+        mine, in_whole = self._my_slice(parameter, part)
+        whole.view(-1)[in_whole] = mine
+        dist.all_reduce(whole)
+        return whole
+
+    def _restore(self, parameter: Any, state: ParameterState) -> None:
+        for part, whole in state.items():
+            mine, in_whole = self._my_slice(parameter, part)
+            mine.copy_(whole.view(-1)[in_whole])
+
+    def _my_slice(self, parameter: Any, part: str) -> tuple[Tensor, slice]:
+        """What this rank's partition holds of it, and where that lies in the flattened parameter."""
+        place = self._places[parameter]
+        (weights,) = self._adam.param_groups[place.group]["params"]
+        partition = weights.detach() if part == WEIGHT else self._adam.state[weights][part]
+        first = self._engine.global_rank * len(partition)
+        start = max(place.start, first)
+        stop = max(start, min(place.stop, first + len(partition)))
+        return partition[start - first : stop - first], slice(start - place.start, stop - place.start)

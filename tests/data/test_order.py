@@ -19,6 +19,7 @@ from dbert.data.pack import unpack_dialogues
 from dbert.data.prepare import PrepareSettings, prepare
 from dbert.data.split import Split
 from dbert.storage import Location
+from dbert.training.batches import Batches
 from dbert.training.feed import Feed
 from dbert.training.ranks import Ranks
 from dbert.training.schedule import Schedule, ScheduleSettings
@@ -49,9 +50,9 @@ def test_on_s3_a_rank_reads_little_more_than_its_share(bucket, proxy, tokenizer,
         proxy.bytes_sent = 0
         split = Split.open(Location(bucket), "train")
         schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=batch, lr=1.0), split.manifest.totals, Progress())
-        feed = Feed(split, DEFAULT_MODEL, 0, 2, Ranks(rank, ranks, torch.device("cpu"), None))
+        feed = Feed(Batches(split, DEFAULT_MODEL), 2, Ranks(rank, ranks, torch.device("cpu"), None))
         for step in schedule.steps:
-            feed.batches(schedule.positions(step))
+            [parcel.batch for parcel in feed.parcels(schedule.positions(step))]
         share = sum(shard.size for shard in split.manifest.shards) / ranks
         assert 0 < proxy.bytes_sent <= 2 * share
 
@@ -90,25 +91,24 @@ def test_an_epoch_of_dailydialog_holds_each_sample_exactly_once(dailydialog, ran
     schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=430, lr=1.0), split.manifest.totals, Progress())
     seen = Counter()
     for rank in range(ranks):
-        feed = Feed(split, DEFAULT_MODEL, 0, micro_batches, Ranks(rank, ranks, torch.device("cpu"), None))
+        feed = Feed(Batches(split, DEFAULT_MODEL), micro_batches, Ranks(rank, ranks, torch.device("cpu"), None))
         for step in schedule.steps:
-            for batch in feed.batches(schedule.positions(step)):
-                seen.update(samples_in(batch))
+            for parcel in feed.parcels(schedule.positions(step)):
+                seen.update(samples_in(parcel.batch))
     assert seen.total() == 76_053
     assert seen == expected
 
 
-# Blocks of replies that attend to tokens leave some room, to spare far more padding in the blocks of their memories.
-@pytest.mark.parametrize(("token_turns", "reply_fill"), [(0, 0.95), (4, 0.93)])
+@pytest.mark.parametrize("token_turns", [0, 4])
 @pytest.mark.parametrize(("batch", "most_shapes"), [(430, 20), (6300, 5)])
-def test_the_layers_get_nearly_full_blocks_in_few_shapes(dailydialog, batch, most_shapes, token_turns, reply_fill):
+def test_the_layers_get_nearly_full_blocks_in_few_shapes(dailydialog, batch, most_shapes, token_turns):
     split, model = dailydialog[0], replace(DEFAULT_MODEL, token_turns=token_turns)
-    feed, packs = Feed(split, model, 0, 1, Ranks(0, 1, torch.device("cpu"), None)), split.manifest.totals
+    source, packs = Batches(split, model), split.manifest.totals
     size = packs.packs_for(batch)
-    batches = [feed.batches(range(step * size, (step + 1) * size))[0] for step in range(packs.packs // size)]
-    for stack, fill in {"turns": 0.95, "views": 0.95, "replies": reply_fill}.items():
+    batches = [source.at(range(step * size, (step + 1) * size))[0] for step in range(packs.packs // size)]
+    for stack in ("turns", "views", "replies"):
         owners = [getattr(batch, stack).shared.owners for batch in batches]
-        assert torch.cat(owners).ge(0).float().mean() > fill
+        assert torch.cat(owners).ge(0).float().mean() > 0.95
         assert len({blocks.shape for blocks in owners}) <= most_shapes
 
 

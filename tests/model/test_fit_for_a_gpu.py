@@ -2,8 +2,13 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.profiler import profile
+from torch.utils.flop_counter import FlopCounterMode
 
+from dbert.model.vocabulary_loss import summed_cross_entropy
+from dbert.ops.agreement import output_and_grads
 from tests.model.toys import VARIANTS, batch_of, check_half_precision, pack_of, random_dialogue, toy_module
 
 
@@ -35,3 +40,35 @@ def test_two_unbroken_graphs_serve_all_layers_and_batches_and_change_no_result()
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_sequences_that_share_a_block_stay_apart_in_half_precision(dtype):
     check_half_precision(torch.device("cpu"), dtype)
+
+
+def test_an_aligned_vocabulary_changes_no_loss_or_gradient():
+    """The toy's 41 tokens become 64 in half precision alone."""
+    generator = torch.Generator().manual_seed(0)
+    inputs = [torch.randn(shape, generator=generator).half() for shape in [(9, 16), (41, 16), (41,)]]
+    targets, no_copies = torch.arange(32, 41), torch.full((9,), -torch.inf)
+    with profile(record_shapes=True) as profiler:
+        actual = output_and_grads(lambda *x: summed_cross_entropy(*x, targets, no_copies), inputs, torch.tensor(1.0))
+    expected = output_and_grads(
+        lambda *x: F.cross_entropy(F.linear(*x), targets, reduction="sum"), [x.float() for x in inputs], actual[0] ** 0
+    )
+    torch.testing.assert_close(actual, expected, rtol=1e-2, atol=2e-2, check_dtype=False)
+    assert [event.input_shapes[2] for event in profiler.events() if event.name == "aten::addmm"] == [[16, 64]]
+
+
+@pytest.mark.parametrize("variant", ["improved", "paper"])
+def test_selective_checkpointing_changes_nothing_and_repeats_no_large_product(variant):
+    def results(module):
+        torch.manual_seed(0)
+        batch = batch_with(9, like=module)
+        with FlopCounterMode(display=False) as counter:
+            module(batch, batch.counts)["loss"].backward()
+        return [weight.grad for weight in module.parameters()], counter.get_flop_counts()["Global"][
+            torch.ops.aten.addmm
+        ]
+
+    plain, selective = (toy_module(**VARIANTS[variant], dropout=0.1) for _ in range(2))
+    selective.checkpoint_selectively()
+    (expected, least_flop), (actual, flop) = results(plain), results(selective)
+    torch.testing.assert_close(actual, expected)
+    assert least_flop < flop < 1.05 * least_flop  # the memory's projection alone

@@ -6,6 +6,7 @@ import torch
 
 from dbert.data.corruption import Corruption
 from dbert.data.samples import Samples
+from dbert.model.layout import Gathered
 from dbert.model.pretraining import encode
 from tests.model.toys import CONTEXT_TURNS, batch_of, lengths_in, pack_of, random_dialogue, toy_module
 
@@ -19,7 +20,7 @@ def decoder_states(module, packs, sample):
     batch, seen = batch_of(packs, like=module), []
     with module.model.decoder.head.register_forward_hook(lambda _, __, states: seen.append(states)):
         module(batch, batch.counts)
-    return seen[0].split(lengths_in(batch.replies.shared))[sample]
+    return Gathered(batch.replies.shared).unpad(seen[0]).split(lengths_in(batch.replies.shared))[sample]
 
 
 def test_a_reply_depends_on_its_context_and_on_nothing_else(form):

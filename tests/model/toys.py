@@ -14,6 +14,7 @@ from dbert.model.config import ModelSettings
 from dbert.model.dialogbert import DialogBert
 from dbert.model.objectives import ObjectiveSettings
 from dbert.model.pretraining import Pretraining, reply_losses
+from dbert.shapes import Shapes, capacities_for
 
 CLS, SEP, MASK, VOCABULARY = 2, 3, 4, 41
 MASK_TOKENS = [CLS, MASK, SEP]
@@ -73,12 +74,28 @@ def pack_of(*dialogues):
     )
 
 
-def batch_of(packs, first_position=0, corruption=None, like=None):
+def batch_of(packs, first_position=0, corruption=None, like=None, shapes=None):
     """For the module `like`, or else for the default one."""
     token_turns = (like.model.config if like else ModelSettings().resolved()).token_turns
     samples = Samples.of(packs, CONTEXT_TURNS)
     corruption = corruption or Corruption.draw(samples, 0, range(first_position, first_position + len(packs)))
-    return collate(samples, Views(corruption, MASK_TOKENS), token_turns=token_turns)
+    return collate(samples, Views(corruption, MASK_TOKENS), shapes, token_turns=token_turns)
+
+
+SOME_PACKS = [
+    [pack_of(random_dialogue(2 + (3 * i + seed) % 8, i + seed)) for i in range(4 + seed)] for seed in range(6)
+]
+
+
+def toy_capacities(like):
+    return capacities_for(
+        [lambda shapes, packs=packs: batch_of(packs, like=like, shapes=shapes) for packs in SOME_PACKS], {}
+    )
+
+
+def fixed_batches(like):
+    capacities = toy_capacities(like)
+    return [batch_of(packs, like=like, shapes=Shapes(capacities)) for packs in SOME_PACKS]
 
 
 def lengths_in(blocks):

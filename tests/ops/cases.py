@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dbert.batch import Blocks, RowMap, as_index
+from dbert.batch import Blocks, RowMap, RowSums, as_index
 from dbert.indices import offsets_of
 from dbert.ops.agreement import compare_dorn_loss, compare_gather_rows
 
@@ -41,7 +41,7 @@ def row_map(readers_of_each_row, zero_rows=0):
 
 @dataclass(frozen=True)
 class GatherCase:
-    rows: RowMap
+    rows: RowMap | RowSums
     width: int
     layout: Callable = contiguous
 
@@ -50,7 +50,8 @@ class GatherCase:
         return self.layout(source), self.rows.to(device)
 
     def check(self, device, dtype):
-        output_grad = normal(len(self.rows.sources), self.width, seed=2, device=device, dtype=dtype)
+        outputs = len(self.rows.sources) if isinstance(self.rows, RowMap) else len(self.rows.term_offsets) - 1
+        output_grad = normal(outputs, self.width, seed=2, device=device, dtype=dtype)
         compare_gather_rows(*self.inputs(device, dtype), self.layout(output_grad))
 
 
@@ -79,6 +80,8 @@ class DornCase:
 
 TURNS = Blocks.one_each(np.array([3, 1, 7, 2]))
 WINDOWS = row_map([2, 0, 5, 1, 3], zero_rows=2)
+# Outputs with no term, one and two, a crowded source row, and padding after the terms.
+SUMS = RowSums.of(np.array([0, 0, 3, *range(4, 40)]), np.array([0, 4, 1, *[2] * 36]), shape=(42, 6), terms=45)
 
 CASES = {
     "gather_rows: pad": GatherCase(TURNS.from_rows, width=384),
@@ -95,6 +98,9 @@ CASES = {
     "gather_rows: no source rows": GatherCase(row_map([], zero_rows=3), width=8),
     "gather_rows: no output rows": GatherCase(row_map([0, 0]), width=8),
     "gather_rows: no rows at all": GatherCase(row_map([]), width=8),
+    "gather_rows: padded map": GatherCase(RowMap.of(np.array([-1, 2, 0, 2]), source_rows=4, outputs=7), width=8),
+    "sum_rows: usual": GatherCase(SUMS, width=24),
+    "sum_rows: odd width": GatherCase(SUMS, width=35),
     "dorn_loss: usual": DornCase([2, 7, 3, 5], hidden=128),
     "dorn_loss: one column": DornCase([3, 2], hidden=1),
     "dorn_loss: odd width beyond a block": DornCase([4, 9], hidden=771),

@@ -5,10 +5,14 @@ import pytest
 import torch
 
 from dbert.batch import RowMap, as_index
-from dbert.ops import cuda_forms, torch_forms
+from dbert.ops import choice, cuda_forms, torch_forms
 from dbert.ops.agreement import compare_dorn_loss, output_and_grads
-from dbert.ops.library import LaunchError
-from tests.ops.cases import CASES, DTYPES, WINDOWS, normal, row_map
+from dbert.ops.library import LaunchError, launch
+from dbert.parcel import Parcel
+from dbert.training import graph
+from tests.graphs import capture_on_the_cpu, passes_of
+from tests.model.toys import SOME_PACKS, batch_of, fixed_batches, toy_module
+from tests.ops.cases import CASES, DTYPES, SUMS, WINDOWS, normal, row_map
 
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 DORN = CASES["dorn_loss: usual"]
@@ -75,6 +79,8 @@ def test_gather_ops_pass_opcheck(device):
     output_grad = normal(len(rows.sources), 8, seed=1, device=device)
     assert_passes_opcheck(cuda_forms.gather_rows_forward, source, rows.sources, *transpose)
     assert_passes_opcheck(cuda_forms.gather_rows_backward, output_grad, *transpose)
+    sums = SUMS.to(device).leaves()
+    assert_passes_opcheck(cuda_forms.sum_rows_forward, normal(6, 8, seed=0, device=device).requires_grad_(), *sums)
 
 
 def test_dorn_ops_pass_opcheck(device):
@@ -87,6 +93,21 @@ def test_dorn_ops_pass_opcheck(device):
 
 def assert_passes_opcheck(op, *arguments):
     assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
+
+
+def test_both_kernels_are_in_the_graph_and_padding_changes_nothing(device, monkeypatch):
+    launched, module = set(), toy_module()
+    expected = toy_module()(batch := batch_of(SOME_PACKS[1]), batch.counts)
+    if device.type == "cpu":
+        capture_on_the_cpu(monkeypatch.setattr)
+        monkeypatch.setattr(choice, "KERNEL_DEVICE_TYPE", "cpu")
+    passes, (first, second) = passes_of(module, device), map(Parcel.of, fixed_batches(module)[:2])
+    plain_capture = graph.capture
+    monkeypatch.setattr(graph, "capture", lambda function: launched.clear() or plain_capture(function))
+    monkeypatch.setattr(cuda_forms, "launch", lambda name, *a, **k: launched.add(name) or launch(name, *a, **k))
+    replay = graph.checked_graph(passes, first, second, device)
+    assert launched == {f"{op}_{way}" for op in ("gather_rows", "dorn_loss") for way in ("forward", "backward")}
+    assert replay(second).tolist() == pytest.approx([loss.item() for loss in expected.values()], rel=1e-4)
 
 
 def test_a_refused_launch_raises(device):

@@ -5,7 +5,18 @@ import torch
 
 from dbert.ops import choose_kernels, cuda_forms, dorn_loss, gather_rows
 from dbert.ops.agreement import output_and_grads
-from tests.model.toys import batch_of, check_half_precision, pack_of, random_dialogue, toy_module
+from dbert.parcel import Parcel
+from dbert.training.graph import checked_graph
+from tests.graphs import passes_of
+from tests.model.toys import (
+    VARIANTS,
+    batch_of,
+    check_half_precision,
+    fixed_batches,
+    pack_of,
+    random_dialogue,
+    toy_module,
+)
 from tests.ops.cases import CASES, DTYPES, WINDOWS, GatherCase, normal, row_map
 
 
@@ -57,11 +68,11 @@ def test_the_model_learns_the_same_as_on_a_cpu_and_never_waits_for_the_gpu(gpu, 
         losses = module(batch, batch.counts)
         return losses, torch.autograd.grad(losses["loss"], list(module.parameters()))
 
-    module, pinned = toy_module(form).to(gpu), batch.pin_memory()
+    module, pinned = toy_module(form).to(gpu), Parcel.of(batch, pinned=True)
     choose_kernels(gpu, torch.float32)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        actual = losses_and_gradients(module, pinned.to(gpu))
+        actual = losses_and_gradients(module, pinned.to(gpu).batch)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     expected = losses_and_gradients(toy_module(form), batch)
@@ -71,3 +82,19 @@ def test_the_model_learns_the_same_as_on_a_cpu_and_never_waits_for_the_gpu(gpu, 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_sequences_that_share_a_block_stay_apart_in_fused_attention(gpu, dtype):
     check_half_precision(gpu, dtype)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_a_cuda_graph_with_dropout_equals_an_eager_pass(gpu, dtype, variant):
+    module = toy_module(**VARIANTS[variant], dropout=0.1, width=128)
+    assert checked_graph(passes_of(module, gpu, dtype), *map(Parcel.of, fixed_batches(module)[:2]), gpu)
+
+
+def test_eager_passes_work_after_a_capture_has_failed(gpu):
+    module = toy_module(dropout=0.1)
+    module.register_forward_hook(lambda _, __, losses: losses["loss"].item() and None)
+    passes, (first, second) = passes_of(module, gpu), map(Parcel.of, fixed_batches(module)[:2])
+    assert checked_graph(passes, first, second, gpu) is None
+    torch.manual_seed(0)
+    assert passes(first.to(gpu).batch).isfinite().all()

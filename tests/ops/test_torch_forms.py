@@ -3,11 +3,11 @@ from itertools import pairwise
 import pytest
 import torch
 
-from dbert.ops import dorn_loss, gather_rows
+from dbert.ops import dorn_loss, gather_rows, sum_rows
 from dbert.ops.agreement import SUMMATION_TOLERANCE, output_and_grads
-from tests.ops.cases import CASES, DTYPES, DornCase, GatherCase, normal, row_map
+from tests.ops.cases import CASES, DTYPES, SUMS, DornCase, GatherCase, normal, row_map
 
-GATHER_CASES = {name: case for name, case in CASES.items() if isinstance(case, GatherCase)}
+GATHER_CASES = {name: case for name, case in CASES.items() if name.startswith("gather_rows")}
 
 
 def pairwise_dorn_loss(projected, states, gold_scores, offsets, scale):
@@ -59,6 +59,13 @@ def test_gather_equals_a_product_with_its_selection_matrix(case, dtype):
     assert torch.equal(output, (selection @ source.double()).to(dtype))
     exact_grad = selection.T @ output_grad.double()
     torch.testing.assert_close(source_grad.double(), exact_grad, rtol=torch.finfo(dtype).eps / 2, atol=0)
+
+
+def test_sums_equal_a_product_with_their_matrix():
+    matrix, source, output_grad = torch.zeros(42, 6), normal(6, 5, seed=0), normal(42, 5, seed=1)
+    matrix[0, [0, 4]] = matrix[3, 1] = matrix[4:40, 2] = 1
+    actual = output_and_grads(lambda source: sum_rows(source, SUMS), [source], output_grad)
+    torch.testing.assert_close(actual, [matrix @ source, matrix.T @ output_grad])
 
 
 def test_gradients_do_not_depend_on_the_number_of_threads():

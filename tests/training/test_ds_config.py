@@ -2,16 +2,21 @@ import json
 
 import pytest
 import torch
+import torch.nn.functional as F
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from dbert.checkpoint.format import Progress
 from dbert.data.split import Split
 from dbert.errors import UserError
+from dbert.model import dropout
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.storage import Location
-from dbert.training import hardware
+from dbert.training import hardware, memory
+from dbert.training.batches import Batches
 from dbert.training.ds_config import plan_execution
-from dbert.training.feed import Feed
 from dbert.training.ranks import Ranks
 from dbert.training.schedule import Schedule
 from dbert.training.settings import read_settings
@@ -22,14 +27,28 @@ from tests.harness import ROOT, prepared
 def plan(toy_data, tmp_path):
     """For two ranks, and steps of 800 samples: ten packs."""
 
-    def plan(written, *flags):
+    def plan(written, *flags, device="cpu"):
         (tmp_path / "ds.json").write_text(written if isinstance(written, str) else json.dumps(written))
         settings = read_settings(["--ds_config", str(tmp_path / "ds.json"), "--batch", "800", *flags])
         data = Split.open(Location(str(toy_data)), "train")
         schedule = Schedule.plan(settings.schedule, data.manifest.totals, Progress())
-        return plan_execution(settings, schedule, data, settings.model.config(), Ranks(0, 2, torch.device("cpu"), None))
+        return plan_execution(
+            settings, schedule, data, settings.model.config(), Ranks(0, 2, torch.device(device), None)
+        )
 
     return plan
+
+
+@pytest.fixture
+def gpu_of(monkeypatch):
+    """For planning alone."""
+
+    def gpu_of(gigabytes):
+        monkeypatch.setattr(memory, "_total_bytes", lambda device: gigabytes * 1e9)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+        return "cuda"
+
+    return gpu_of
 
 
 @pytest.mark.parametrize(
@@ -50,26 +69,80 @@ def test_a_gpu_without_bf16_gets_fp16(monkeypatch, capability, dtype):
     assert hardware.fastest_dtype(torch.device("cuda")) == dtype
 
 
-@pytest.mark.parametrize("form", ["improved", "paper"])
-@pytest.mark.parametrize("dialogues", [[["ada"] * 30] * 40, [["i am ada " * 8] * 2] * 90], ids=["curt", "wordy"])
-def test_the_estimate_of_activations_is_near_what_the_backward_pass_keeps(dialogues, form, tokenizer, tmp_path):
+class Allocations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.sizes = {}
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        results = op(*args, **kwargs or {})
+        for storage in (result.untyped_storage() for result in tree_leaves(results) if torch.is_tensor(result)):
+            self.sizes[StorageWeakRef(storage)] = storage.nbytes()
+        return results
+
+
+@pytest.mark.parametrize(
+    ("form", "checkpointing"), [("improved", "none"), ("paper", "none"), ("improved", "selective")]
+)
+@pytest.mark.parametrize("dialogues", [[["ada"] * 30] * 10, [["i am ada " * 8] * 2] * 30], ids=["curt", "wordy"])
+def test_the_estimate_of_activations_is_near_what_the_backward_pass_keeps(
+    dialogues, form, checkpointing, tokenizer, tmp_path, monkeypatch
+):
+    # As on a GPU, whose masks take a byte each, and whose attention keeps none.
+    monkeypatch.setattr(dropout, "has_own_masks", lambda rows: False)
+    monkeypatch.setattr(F, "dropout", lambda rows, rate: torch.native_dropout(rows, rate, True)[0])
     prepared(dialogues, Location(str(tmp_path)), tokenizer)
-    data, settings, kept = Split.open(Location(str(tmp_path)), "train"), read_settings([f"--model.form={form}"]), {}
+    data, settings = Split.open(Location(str(tmp_path)), "train"), read_settings([f"--model.form={form}"])
     model = settings.model.config(
-        **settings.objectives.heads, vocab_size=tokenizer.vocab_size, num_hidden_layers=6, dropout=0.1
+        **settings.objectives.heads,
+        vocab_size=tokenizer.vocab_size,
+        num_hidden_layers=12,
+        dropout=0.1,
+        attention_dropout=0.0,
     )
     module, packs = Pretraining(DialogBert(model), settings.objectives), data.manifest.totals.packs
-    (batch,) = Feed(data, model, 0, 1, Ranks(0, 1, torch.device("cpu"), None)).batches(range(packs))
+    if checkpointing == "selective":
+        module.checkpoint_selectively()
+    (batch,) = Batches(data, model).at(range(packs))
 
-    def keep(tensor):
-        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+    with Allocations() as allocations:
+        losses = module(batch, batch.counts)
+    weights = {StorageWeakRef(weight.untyped_storage()) for weight in module.parameters()}
+    kept = sum(size for storage, size in allocations.sizes.items() if not storage.expired() and storage not in weights)
+    estimate = packs * memory.activation_bytes(model, torch.float32, memory.PackRows.of(batch, packs), checkpointing)
+    assert losses["loss"].requires_grad
+    assert 0.85 * estimate < kept < 1.05 * estimate  # which also has the layer that is being recomputed
 
-    with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: None):
-        module(batch, batch.counts)
-    actual = sum(storage.nbytes() for storage in kept.values()) - 4 * module.model.num_parameters()
-    rows = hardware.PackRows.of(data, model)
-    estimate = packs * hardware.activation_bytes(model, torch.float32, rows, recomputes=False)
-    assert actual == pytest.approx(estimate, rel=0.25)  # the share of a GPU's memory that is left spare
+
+@pytest.mark.parametrize(
+    ("written", "gigabytes", "is_flat"),
+    [
+        ({"zero_optimization": {"stage": 2}}, 80, True),
+        ({"zero_optimization": {"stage": 2}}, 0.1, False),
+        ({"zero_optimization": {"stage": 1}}, 0.1, True),
+        ({"zero_optimization": {"stage": 3}}, 80, False),
+        ({"zero_optimization": {"offload_optimizer": {"device": "cpu"}}}, 80, False),
+        ({"torch_autocast": {"enabled": True, "dtype": "bfloat16"}}, 80, False),
+    ],
+)
+def test_gradients_are_reduced_once_a_step_where_memory_allows(plan, gpu_of, written, gigabytes, is_flat):
+    assert plan(written, "--fixed_shapes=false", device=gpu_of(gigabytes)).is_flat == is_flat
+
+
+def test_shapes_are_fixed_by_default_on_a_gpu_alone(plan, gpu_of):
+    assert plan({}, device=gpu_of(80)).capacities
+    assert not plan({}).capacities
+
+
+def test_a_micro_batch_that_would_not_fit_gets_selective_checkpointing(plan, gpu_of):
+    def checkpointing(written, *flags, gigabytes=4.3):
+        return plan(written, "--fixed_shapes=false", *flags, device=gpu_of(gigabytes)).checkpointing
+
+    large = {"train_micro_batch_size_per_gpu": 400}
+    assert checkpointing(large) == "selective"
+    assert checkpointing(large, "--activation_checkpointing") == "full"
+    assert checkpointing(large, "--selective_checkpointing=false") == checkpointing(large, gigabytes=80) == "none"
+    assert checkpointing({}) == "none"
 
 
 def test_the_micro_batch_is_given_in_samples_and_rounded_to_packs(plan):

@@ -11,7 +11,7 @@ from tests.faults import stop_at
 from tests.harness import curves, ds_config
 from tests.jobs import saved, train
 
-# Steps of 7 packs over 23, so the last has 2: fewer than there are ranks. Clipping is at work in every step.
+# Steps of 6 packs over 20, so the last has 2: fewer than there are ranks. Clipping is at work in every step.
 RUN = {"epochs": 1, "batch": 550, "model__dropout": 0, "log_every": 1, "save_every": 1, "optimizer__clip": 0.5}
 TAGS = ["train/loss", "train/nug", "train/mur", "train/duor", "train/grad_norm", "valid/perplexity"]
 

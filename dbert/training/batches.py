@@ -1,0 +1,81 @@
+"""The micro-batches at some positions of the sample order, and the capacities that nearly all of them fit."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from dbert.batch import Batch
+from dbert.data.collate import Views, collate, longest_sequences
+from dbert.data.corruption import Corruption
+from dbert.data.order import SampleOrder, part_of
+from dbert.data.pack import Flag, Pack
+from dbert.data.samples import Samples
+from dbert.data.split import Split
+from dbert.model.config import DialogBertConfig
+from dbert.shapes import Capacities, DoesNotFit, Shapes, capacities_for
+
+_BATCHES_MEASURED = 64
+
+
+class Batches:
+    def __init__(
+        self,
+        split: Split,
+        model: DialogBertConfig,
+        seed: int = 0,
+        capacities: Capacities | None = None,
+        may_halve: bool = False,
+    ) -> None:
+        """A micro-batch that exceeds the capacities is left unpadded, or else halved until its parts fit."""
+        self._split, self._model, self._seed = split, model, seed
+        self._capacities, self._may_halve = capacities, may_halve
+        self._order = SampleOrder(split.manifest, seed)
+        tokenizer = split.tokenizer
+        self._mask_turn = [tokenizer.cls_id, tokenizer.mask_id, tokenizer.sep_id]
+
+    def at(self, positions: range, micro_batches: int = 1) -> list[Batch]:
+        packs, batches = self._read(self._order, positions), []
+        for part in filter(None, (part_of(range(len(packs)), index, micro_batches) for index in range(micro_batches))):
+            batches += self._fitted(packs[part.start : part.stop], positions[part.start : part.stop])
+        return batches
+
+    def filler(self) -> Batch:
+        """The least batch that runs every layer, for a rank that has no packs left in a step."""
+        flags = np.array([Flag.FIRST, Flag.REPLY, Flag.REPLY])
+        pack = Pack(np.tile(self._mask_turn, len(flags)), np.full(len(flags), len(self._mask_turn)), flags)
+        return self._collate([pack], range(1), Shapes())
+
+    def capacities(self, packs: int) -> Capacities:
+        """For micro-batches of so many packs."""
+        limits = longest_sequences(self._split.manifest.limits, self._model.token_turns)
+        return capacities_for(list(self._sample(packs)), limits)
+
+    def examples(self, packs: int) -> Iterator[Batch]:
+        """Of those that the capacities were measured on, so each fits."""
+        return (collate_to(Shapes(self._capacities)) for collate_to in self._sample(packs))
+
+    def _sample(self, packs: int) -> Iterator[Callable[[Shapes], Batch]]:
+        """From all over an epoch, and the same whatever the seed."""
+        order = SampleOrder(self._split.manifest, seed=0)
+        stride = max(packs, self._split.manifest.totals.packs // _BATCHES_MEASURED)
+        for positions in (range(number * stride, number * stride + packs) for number in range(_BATCHES_MEASURED)):
+            yield partial(self._collate, self._read(order, positions), positions)
+
+    def _read(self, order: SampleOrder, positions: range) -> list[Pack]:
+        return [pack for span in order.spans(positions) for pack in self._split.read(span)]
+
+    def _fitted(self, packs: list[Pack], positions: range) -> list[Batch]:
+        try:
+            return [self._collate(packs, positions, Shapes(self._capacities))]
+        except DoesNotFit:
+            # A CUDA graph keeps its memory, so a whole micro-batch might not fit beside it.
+            if self._may_halve and (half := len(packs) // 2):
+                return self._fitted(packs[:half], positions[:half]) + self._fitted(packs[half:], positions[half:])
+            return [self._collate(packs, positions, Shapes())]
+
+    def _collate(self, packs: list[Pack], positions: range, shapes: Shapes) -> Batch:
+        samples = Samples.of(packs, self._split.manifest.limits.context_turns)
+        corruption = Corruption.draw(samples, self._seed, positions)
+        views = Views(corruption, self._mask_turn, bool(self._model.mur_head), bool(self._model.duor_head))
+        return collate(samples, views, shapes, token_turns=self._model.token_turns)

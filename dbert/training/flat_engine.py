@@ -1,0 +1,85 @@
+"""ZeRO-1 and ZeRO-2 with little work for the host.
+
+Each rank adds up its own micro-batches, and the ranks reduce-scatter once a step. DeepSpeed then clips, updates its
+partition and gathers the weights. It sees two tensors, and its hooks never run.
+"""
+
+import deepspeed
+import torch
+from torch import Tensor
+from torch.profiler import record_function
+
+from dbert.model.pretraining import Pretraining
+from dbert.parcel import Parcel
+from dbert.training.ds_config import Execution
+from dbert.training.engine import Engine
+from dbert.training.feed import Work
+from dbert.training.flat_parameters import ALIGNMENT, FlatParameters
+from dbert.training.graph import Graph, checked_graph
+from dbert.training.optimizer import adamw
+from dbert.training.passes import Passes
+from dbert.training.ranks import Ranks
+from dbert.training.settings import Settings
+from dbert.training.zero_state import FlatState
+
+
+class FlatEngine(Engine):
+    state: FlatState
+
+    def __init__(self, module: Pretraining, settings: Settings, execution: Execution, ranks: Ranks) -> None:
+        flat = FlatParameters(module, ranks.count)
+        optimizer = adamw([[group] for group in flat.groups], settings.optimizer, settings.apex)
+        # With fp32 here, ZeRO-1 in bf16 would be another class. DeepSpeed adds nothing up anyway.
+        config = execution.config | {"gradient_accumulation_steps": 1, "data_types": {}}
+        super().__init__(flat, optimizer, config, settings, ranks)
+        flat.link()
+        self.state = FlatState(self._deepspeed, optimizer, module.train(), flat.places)
+        self._passes, self._loss_names = Passes(module, flat), ["loss", *module.weights]
+        self._graph: Graph | None = None
+
+    def capture(self, first: Parcel, second: Parcel) -> bool:
+        """On two batches of the fixed shapes. Returns whether the graph works."""
+        self._graph = checked_graph(self._passes, first, second, self._ranks.device)
+        return self._graph is not None
+
+    def _train(self, work: Work) -> dict[str, Tensor]:
+        self._passes.begin_step(work.counts, self.state.loss_scale)
+        losses, gradients = self._add_up(work.parcels)
+        with record_function("update"):
+            partitions = [self._reduce_scatter(gradient) for gradient in gradients]
+            self.state.take_gradients(partitions, self._norm(partitions))
+            self._deepspeed.step()
+        return dict(zip(self._loss_names, losses, strict=True))
+
+    def _add_up(self, parcels: list[Parcel]) -> tuple[Tensor, list[Tensor]]:
+        latest, losses = self._passes.gradients, torch.zeros(len(self._loss_names), device=self._ranks.device)
+        if not parcels:
+            return losses, [gradient.zero_() for gradient in latest]
+        losses += self._run(parcels[0])
+        # In half precision, a small gradient would be lost against the running sum.
+        sums = [gradient.to(torch.float32, copy=True) for gradient in latest] if len(parcels) > 1 else latest
+        for parcel in parcels[1:]:
+            losses += self._run(parcel)
+            torch._foreach_add_(sums, latest)
+        return losses, sums
+
+    def _run(self, parcel: Parcel) -> Tensor:
+        if self._graph and parcel.batch.has_fixed_shapes:
+            return self._graph(parcel)
+        return self._passes(parcel.to(self._ranks.device).batch)
+
+    def _reduce_scatter(self, gradient: Tensor) -> Tensor:
+        """This rank's part of the sum. Each loss is divided by the whole step's counts already."""
+        if self._ranks.count == 1:
+            return gradient.float()
+        gradient = gradient.to(self._deepspeed.communication_data_type)
+        partition = gradient.new_empty(len(gradient) // self._ranks.count)
+        deepspeed.comm.reduce_scatter_tensor(partition, gradient)
+        return partition.float()
+
+    def _norm(self, partitions: list[Tensor]) -> Tensor:
+        """In short runs, which is as exact as the copy in fp64 that DeepSpeed would make."""
+        runs = torch.cat([partition.view(-1, ALIGNMENT).norm(dim=1) for partition in partitions])
+        squared = runs.square().sum()
+        deepspeed.comm.all_reduce(squared)
+        return squared.sqrt()

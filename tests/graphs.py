@@ -1,0 +1,27 @@
+"""What a CPU has in place of a CUDA graph: a trace, which replays the same ops on the same addresses and numbers."""
+
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from dbert.model import dropout, layers
+from dbert.training import graph
+from dbert.training.flat_parameters import FlatParameters
+from dbert.training.passes import Passes
+
+
+def traced(function):
+    return torch.no_grad()(make_fx(function)())
+
+
+def capture_on_the_cpu(patch=setattr, capture=traced):
+    """With a GPU's dropout, since the CPU's masks come from NumPy."""
+    patch(graph, "GRAPH_DEVICE_TYPE", "cpu")
+    patch(graph, "capture", capture)
+    for module in (dropout, layers):
+        patch(module, "has_own_masks", lambda rows: False)
+
+
+def passes_of(module, device="cpu", dtype=torch.float32):
+    flat = FlatParameters(module, ranks=1).to(device, dtype)
+    flat.link()
+    return Passes(module, flat)
