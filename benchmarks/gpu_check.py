@@ -1,9 +1,9 @@
-"""All that only a GPU can show, in under ten minutes and with no network. `make gpu-check` runs it.
+"""All that only a GPU can show, in nine minutes and with no network. `make gpu-check` runs it.
 
-    python -m benchmarks.gpu_check [--out FOLDER] [--rehearse]
+    python -m benchmarks.gpu_check [--out FOLDER] [--parts NAME...] [--rehearse]
 
-It writes FOLDER/report.md as it goes, and exits with 1 unless every part has passed. A benchmark passes by running to
-its end, whatever its figures.
+The most valuable parts come first, and FOLDER/report.md is written after each. It exits with 1 unless every part has
+passed. A benchmark passes by running to its end with no fallback, whatever its figures.
 """
 
 import os
@@ -13,8 +13,8 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -28,7 +28,9 @@ from dbert.errors import UserError, one_line, reporting_to_user
 from dbert.ops.build import find_nvcc
 
 _ROOT = Path(__file__).parent.parent
-_SECONDS, _SECONDS_FOR_CHECKS = 570, 180
+_SECONDS = 525  # with its own start and end, that leaves a minute of ten for installing
+_SECONDS_A_STAGE = 150  # so that one part cannot take the others' time
+_NOT_RUN = "not run"
 _LINES_SHOWN = 70
 # The tests' top conftest.py is left out, since it needs an S3 client.
 _PYTEST = "-m pytest -q -p no:cacheprovider --confcutdir tests/ops"
@@ -68,9 +70,9 @@ Part = Callable[[Shell], object]
 @dataclass(frozen=True)
 class Result:
     name: str
-    verdict: str
-    seconds: float
-    transcript: str
+    verdict: str = _NOT_RUN
+    seconds: float = 0
+    transcript: str = ""
 
 
 def tests(shell: Shell, selection: str, under: str = "") -> None:
@@ -88,49 +90,79 @@ def sanitized_tests(shell: Shell, tool: str) -> None:
     tests(shell, "tests/ops/test_custom_ops.py -k 'gpu and equal_the_torch_forms'", under)
 
 
-def train_and_resume(shell: Shell, flags: str, precision: str, expected_ops: str) -> None:
+def train_and_resume(shell: Shell, flags: str, expected: list[str]) -> None:
     train = f"-m dbert.train {flags} --model.dropout 0.1 --warmup 10 --log_every 20"
     first, second = (shell.python(f"{train} --steps {steps}") for steps in (40, 80))
     before, after = (float(re.findall(r"validation perplexity (\S+),", output)[-1]) for output in (first, second))
-    for expected in (f", {precision},", f"ops: {expected_ops}", "Resuming from"):
-        if expected not in second:
-            raise Failed(f"the run did not say {expected!r}")
+    for words in (*expected, "Resuming from"):
+        if words not in second:
+            raise Failed(f"the run did not say {words!r}")
     if not after < before:
         raise Failed(f"the perplexity went from {before} to {after}")
 
 
-def parts(scratch: str, out: str, is_rehearsal: bool) -> tuple[dict[str, Part], dict[str, Part]]:
-    """Those that may share the GPU, and those that are timed."""
+def benchmark(shell: Shell, arguments: str) -> None:
+    if fallback := re.search("Falling back.*", shell.python(f"-m benchmarks.{arguments}")):
+        raise Failed(fallback[0])
 
-    def python(arguments: str) -> Part:
-        return lambda shell: shell.python(arguments)
+
+def stages(scratch: str, out: str, is_rehearsal: bool) -> list[dict[str, Part]]:
+    """In the order of their value. The parts of a stage share the GPU, so one that is timed is alone."""
+
+    def timed(name: str, arguments: str) -> dict[str, Part]:
+        return {name: partial(benchmark, arguments=arguments)}
+
+    def race(name: str, rival: str) -> dict[str, Part]:
+        # On one GPU's share of the default job. A graph keeps its memory, so two trainers of whole steps would not fit.
+        return timed(name, f"throughput {weibo} {laps} --batch {share} --against={rival} --out {scratch}/{name}")
 
     def resume(config: str, precision: str) -> Part:
-        flags = f"--ds_config {config} --out {scratch}/{config}"
-        ops = "torch forms" if is_rehearsal else "CUDA kernels"
-        return partial(train_and_resume, flags=flags, precision=precision, expected_ops=ops)
+        expected = ["ops: torch forms"] if is_rehearsal else ["ops: CUDA kernels", "are a CUDA graph"]
+        flags = f"--ds_config {config} --fixed_shapes true --out {scratch}/{config}"
+        return partial(train_and_resume, flags=flags, expected=[f", {precision},", *expected])
 
-    checks = {"synthetic data": python(f"-m benchmarks.weibo_like --out {scratch}/data")}
-    # 7,110 of these samples are 256 packs.
-    weibo, laps, rows = f"--recipe weibo --data {scratch}/data", "--batch 7110 --rounds 3 --seconds 4", ""
+    first = timed("data", f"weibo_like --out {scratch}/data --dialogues {2000 if is_rehearsal else 100_000}")
+    weibo, laps, rows = f"--recipe weibo --data {scratch}/data --fixed_shapes true", "--rounds 3 --seconds 2", ""
+    whole, share, slow_checks = 7110, 889, {}  # 256 and 32 packs of these samples
     if is_rehearsal:
-        checks["kernel tests"] = partial(tests, selection="tests/ops/test_custom_ops.py -k 'emulated and opcheck'")
-        checks["fp32 run and resume"] = resume("fp32", "fp32")
-        weibo, laps, rows = f"{weibo} --model.size tiny --batch 64", "--rounds 1 --seconds 0.2", "--packs 2 --hidden 64"
+        first["tests"] = partial(tests, selection="tests/ops/test_custom_ops.py -k 'emulated and opcheck'")
+        first["fp32_run"] = resume("fp32", "fp32")
+        weibo, laps, rows = f"{weibo} --model.size tiny", "--rounds 1 --seconds 0.2", "--packs 2 --hidden 64"
+        whole, share = 64, 32
     else:
-        checks["kernel tests"] = partial(tests, selection="tests/ops -k gpu")
-        checks |= {f"kernels under {tool}": partial(sanitized_tests, tool=tool) for tool in ("memcheck", "racecheck")}
-        checks["bf16 run and resume"] = resume("zero2", "bf16")
-        checks["fp16 run and resume"] = resume("zero2_fp16", "fp16")
-    throughput = f"-m benchmarks.throughput {weibo} {laps}"
-    return checks, {
-        "against the plain way": python(f"{throughput} --profile --out {out}/run"),
-        "each kernel": python(f"-m benchmarks.kernels --data {scratch}/data {rows}"),
-        "scaling": python(f"-m benchmarks.scaling {weibo} --epoch 15500000 --out {scratch}/scaling"),
-        "against other ways to step": python(
-            f"{throughput} --against torch_forms --against=--compile --out {scratch}/rivals"
-        ),
-    }
+        first |= {"tests": partial(tests, selection="tests/ops -k gpu"), "bf16_run": resume("zero2", "bf16")}
+        slow_checks = {"fp16_run": resume("zero2_fp16", "fp16")}
+        slow_checks |= {tool: partial(sanitized_tests, tool=tool) for tool in ("memcheck", "racecheck")}
+    alone = f"throughput {weibo} {laps} --batch {whole} --against none"
+    return [
+        first,
+        timed("speed", f"{alone} --profile --out {out}/run"),
+        race("eager", "--cuda_graph=false"),
+        timed("attention", f"attention --data {scratch}/data {rows}"),
+        race("zero1", "--ds_config=zero1"),
+        timed("scaling", f"scaling {weibo} --micro_batch {share} --epoch 15500000 --out {scratch}/scaling"),
+        race("compile", "--compile"),
+        slow_checks,
+        race("plain", "plain"),
+        timed("kernels", f"kernels --data {scratch}/data {rows}"),
+        race("torch_forms", "torch_forms"),
+        timed("at_once", f"{alone} --selective_checkpointing --out {scratch}/at_once"),
+    ]
+
+
+def run_stages(chosen: list[dict[str, Part]], deadline: float, publish: Callable[[Iterable[Result]], object]) -> bool:
+    """Publishes all results after each, so that none is lost if this process is killed. Returns whether all passed."""
+    results = {name: Result(name) for stage in chosen for name in stage}
+    publish(results.values())
+    with ThreadPoolExecutor() as pool:
+        for stage in chosen:
+            if (now := time.monotonic()) >= deadline:
+                break
+            started = [pool.submit(run, *named, min(deadline, now + _SECONDS_A_STAGE)) for named in stage.items()]
+            for result in (future.result() for future in as_completed(started)):
+                results[result.name] = result
+                publish(results.values())
+    return all(result.verdict == "passed" for result in results.values())
 
 
 def run(name: str, part: Part, deadline: float) -> Result:
@@ -147,8 +179,10 @@ def report(device: str, results: list[Result]) -> str:
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "deepspeed", "transformers"))
     lines = [f"# dbert on {device}", "", versions, "", "| part | verdict | seconds |", "|---|---|---|"]
     lines += [f"| {result.name} | {result.verdict} | {result.seconds:.0f} |" for result in results]
-    for result in results:
-        lines += ["", f"## {result.name.capitalize()}", "", *(f"    {line}" for line in result.transcript.splitlines())]
+    if left := [result.name for result in results if result.verdict != "passed"]:
+        lines += ["", f"To run these again: `python -m benchmarks.gpu_check --parts {' '.join(left)}`"]
+    for result in (result for result in results if result.verdict != _NOT_RUN):
+        lines += ["", f"## {result.name}", "", *(f"    {line}" for line in result.transcript.splitlines())]
     return "\n".join([*lines, ""])
 
 
@@ -156,6 +190,7 @@ def main() -> None:
     deadline = time.monotonic() + _SECONDS
     parser = Parser(prog="python -m benchmarks.gpu_check", description=__doc__)
     parser.add_argument("--out", default=time.strftime("runs/gpu-check-%Y%m%d-%H%M%S"), metavar="FOLDER")
+    parser.add_argument("--parts", nargs="+", metavar="NAME", help="Only these, as the report names them.")
     parser.add_argument("--rehearse", action="store_true", help="Try the check itself on the CPU, at a tiny size.")
     flags = parser.parse_args()
     out = Path(flags.out).absolute()
@@ -166,17 +201,19 @@ def main() -> None:
     elif not torch.cuda.is_available():
         raise UserError("torch sees no CUDA GPU; --rehearse tries the check itself on the CPU")
     device = "the CPU: a rehearsal, which shows nothing of a GPU" if flags.rehearse else torch.cuda.get_device_name()
-    out.mkdir(parents=True, exist_ok=True)
 
-    with TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
-        checks, timed = parts(shlex.quote(scratch), shlex.quote(str(out)), flags.rehearse)
-        results = list(pool.map(partial(run, deadline=time.monotonic() + _SECONDS_FOR_CHECKS), checks, checks.values()))
-        for name, part in timed.items():
-            (out / "report.md").write_text(report(device, results))
-            results.append(run(name, part, deadline))
-    (out / "report.md").write_text(report(device, results))
-    print(f"The report is {out / 'report.md'}")
-    sys.exit(any(result.verdict != "passed" for result in results))
+    with TemporaryDirectory() as scratch:
+        every = stages(shlex.quote(scratch), shlex.quote(str(out)), flags.rehearse)
+        names = [name for stage in every for name in stage]
+        if unknown := set(flags.parts or []) - set(names):
+            raise UserError(f"--parts {min(unknown)} is none of {', '.join(names)}")
+        wanted = {"data", *(flags.parts or names)}
+        chosen = [{name: part for name, part in stage.items() if name in wanted} for stage in every]
+        out.mkdir(parents=True, exist_ok=True)
+        file = out / "report.md"
+        have_passed = run_stages(chosen, deadline, lambda results: file.write_text(report(device, list(results))))
+    print(f"The report is {file}")
+    sys.exit(not have_passed)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL
+from dbert.training import hardware
 
 _READY_BATCHES = 4  # all cost the same
 
@@ -90,6 +91,8 @@ class PlainWay:
 
     def steps(self, micro_batch: int) -> Steps:
         """It yields after each micro-batch, since a step can take a minute. Its batches are ready on the device."""
+        if self.device.type == "cpu":  # dbert's malloc settings. oneDNN keeps its kernels, which suits fixed shapes
+            hardware.set_up(self.device, is_fp32=False)
         accumulation = math.ceil(self.samples_a_step / micro_batch)
         size = round(self.samples_a_step / accumulation)
         ready = [batch.to(self.device) for batch in islice(padded_batches(self.split, size), _READY_BATCHES)]

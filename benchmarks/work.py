@@ -1,7 +1,7 @@
 """The useful arithmetic in a sample, and what a device can do: the two halves of MFU.
 
-Useful are the products of real tokens with the weights, forward and backward, with each turn encoded once. Padding,
-repeated turns, recomputation and attention's own products count for nothing.
+Useful are the products of real tokens with the weights, forward and backward, with each turn encoded once, and
+projected once for the decoder. Padding, repeated turns, recomputation and attention's own products count for nothing.
 """
 
 import time
@@ -32,7 +32,7 @@ def useful_flop_a_sample(samples: Samples, model: DialogBertConfig, objectives: 
         decoder = layers * (6 * square + feed_forward) + square + model.hidden_size * model.vocab_size
         multiply_adds += samples.reply_lengths.sum() * (decoder + model.copying * square)
         multiply_adds += samples.context_lengths.sum() * encoder
-        multiply_adds += samples.memory_lengths(model.token_turns).sum() * layers * 2 * square
+        multiply_adds += (samples.context_lengths.sum() + bool(model.token_turns) * turn_tokens) * layers * 2 * square
     if "mur" in objectives:
         multiply_adds += long_contexts.sum() * encoder + len(long_contexts) * square
     if "duor" in objectives:

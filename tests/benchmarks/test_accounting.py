@@ -52,7 +52,7 @@ def count_traffic(file):
         setattr(dist, name, partial(counted, name, getattr(dist, name)))
 
 
-def test_zero_2_moves_the_bytes_that_the_estimate_assumes(toy_data, tmp_path):
+def test_a_step_moves_the_bytes_that_the_estimate_assumes_however_many_micro_batches_it_has(toy_data, tmp_path):
     config = ds_config(tmp_path, "zero2", bf16={"enabled": True}, train_micro_batch_size_per_gpu=80)
     fault = partial(count_traffic, tmp_path / "bytes.json")
     output = train(
@@ -60,13 +60,15 @@ def test_zero_2_moves_the_bytes_that_the_estimate_assumes(toy_data, tmp_path):
     )
     assert "3 x 1 packs" in output
     a_parameter = json.loads((tmp_path / "bytes.json").read_text())
-    assert a_parameter == pytest.approx({"all_reduce": 3 * 2, "all_gather_into_tensor": 2}, rel=0.01)
+    assert a_parameter == pytest.approx(
+        {"reduce_scatter_tensor": 2, "all_reduce": 0, "all_gather_into_tensor": 2}, abs=0.1
+    )
 
 
-def test_the_estimate_is_bound_by_the_host_the_device_or_the_network():
-    cluster = Cluster(1000, 0.2, 500, 10**9, 0, bytes_per_second_in_node=1e11, bytes_per_second_between_nodes=1e10)
-    assert cluster.step_seconds(1, 100) == 0.2
-    assert cluster.step_seconds(8, 8 * 400) == pytest.approx(0.4 + 3 * 7 / 8 * 0.01)
-    assert cluster.step_seconds(16, 16 * 1000) == pytest.approx(1 + 5 * 15 / 16 * 0.1)
-    assert (cluster.batch_needed(1), cluster.batch_needed(8), cluster.batch_needed(16)) == (256, 2048, None)
-    assert replace(cluster, bytes_per_second_between_nodes=1e11).batch_needed(16) == 4096
+def test_the_estimate_adds_the_device_the_host_and_the_network():
+    cluster = Cluster(1000, 0.2, 10**9, 8, bytes_per_second_in_node=1e11, bytes_per_second_between_nodes=1e10)
+    assert cluster.step_seconds(1, 100) == pytest.approx(0.1 + 0.2)
+    assert cluster.step_seconds(8, 8 * 400) == pytest.approx(0.4 + 0.2 + 2 * 7 / 8 * 0.01, rel=1e-3)
+    assert cluster.step_seconds(16, 16 * 1000) == pytest.approx(1 + 0.2 + 2 * 15 / 16 * 0.1, rel=1e-3)
+    assert (cluster.batch_needed(1), cluster.batch_needed(8), cluster.batch_needed(16)) == (1024, 8192, 32768)
+    assert replace(cluster, bytes_per_second_between_nodes=1e11).batch_needed(16) == 16384

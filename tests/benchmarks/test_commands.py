@@ -47,7 +47,7 @@ def test_the_benchmark_runs_on_several_ranks(toy_data, tmp_path):
 def test_the_gpu_check_can_be_rehearsed(tmp_path):
     benchmark("gpu_check", "--rehearse", "--out", tmp_path)
     report = (tmp_path / "report.md").read_text()
-    assert report.count("| passed |") == 7
+    assert report.count("| passed |") == 13
     assert "a rehearsal" in report
 
 
@@ -72,3 +72,26 @@ def test_the_gpu_check_cannot_pass_without_a_gpu(tmp_path):
 )
 def test_a_part_of_the_gpu_check_fails_unless_it_has_run_to_its_end(part, seconds, cause):
     assert gpu_check.run("part", part, time.monotonic() + seconds).verdict == f"FAILED: {cause}"
+
+
+def test_the_gpu_check_keeps_each_result_when_a_later_part_runs_out_of_time():
+    def code(text):
+        return lambda shell: shell.python(f"-c '{text}'")
+
+    stages = [{"quick": code("print(6 * 7)")}, {"slow": code("import time; print(7 * 8); time.sleep(600)")}]
+    reports, deadline = [], time.monotonic() + 5
+    assert not gpu_check.run_stages(
+        [*stages, {"last": code("")}], deadline, lambda results: reports.append(gpu_check.report("", list(results)))
+    )
+    assert [re.findall(r"^\| (?:quick|slow|last) \| (.*?) \|", report, re.MULTILINE) for report in reports[:3]] == [
+        ["not run", "not run", "not run"],
+        ["passed", "not run", "not run"],
+        ["passed", "FAILED: time ran out", "not run"],
+    ]
+    assert all(text in reports[-1] for text in ("    42", "    56", "--parts slow last"))
+
+
+@pytest.mark.long
+def test_a_step_takes_far_fewer_ops_than_at_the_release():
+    output = benchmark("host", "--against", "e95b082", "--rounds", "1")
+    assert float(re.search(r"^ops, without views +\S+ +\S+ +(\S+)", output, re.MULTILINE)[1]) <= 0.4

@@ -1,0 +1,95 @@
+"""The host's work in a step, beside that of an earlier commit.
+
+    python -m benchmarks.host --against COMMIT
+
+The model has the base depth and a width of 16, and a step is one pack, so nearly all of the time is the host's. The
+whole trainer runs on the CPU, in bf16 under ZeRO-2. What a GPU would replay as a graph is timed apart.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tabulate import tabulate
+
+from benchmarks.racing import median_and_range
+from dbert.arguments import Parser
+from dbert.errors import UserError, reporting_to_user, require_positive
+
+_ROOT = Path(__file__).parent.parent
+
+
+@dataclass(frozen=True)
+class HostLap:
+    ops: int  # of one step, without views
+    seconds: float  # a step
+    seconds_outside: float  # of the captured part
+
+
+@contextmanager
+def host_laps(tree: Path = _ROOT, *arguments: str) -> Iterator[Iterator[HostLap]]:
+    """Of the trainer in that tree, which waits between them."""
+    with TemporaryDirectory() as scratch:
+        environment = os.environ | {"PYTHONPATH": str(tree), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+        command = [sys.executable, "-P", str(_ROOT / "benchmarks/host_worker.py"), *arguments]
+        pipe = subprocess.PIPE
+        with subprocess.Popen(command, cwd=scratch, env=environment, stdin=pipe, stdout=pipe, text=True) as worker:
+
+            def laps() -> Iterator[HostLap]:
+                assert worker.stdout
+                print(file=worker.stdin, flush=True)
+                for line in worker.stdout:
+                    if line.startswith("{"):
+                        yield HostLap(**json.loads(line))
+                        print(file=worker.stdin, flush=True)
+                raise UserError(f"the trainer in {tree} has ended; its output says why")
+
+            yield laps()
+
+
+def host_seconds(rounds: int = 5) -> float:
+    """Of a step whose passes are a graph."""
+    with host_laps(_ROOT, "--capture") as laps:
+        return statistics.median(next(laps).seconds_outside for _ in range(rounds))
+
+
+def main() -> None:
+    parser = Parser(prog="python -m benchmarks.host", description=__doc__)
+    parser.add_argument("--against", required=True, metavar="COMMIT")
+    parser.add_argument("--rounds", type=int, default=9)
+    flags = parser.parse_args()
+    require_positive(rounds=flags.rounds)
+    archive = subprocess.run(["git", "archive", "--", flags.against], cwd=_ROOT, capture_output=True, check=False)
+    if archive.returncode:
+        raise UserError(f"git cannot give --against {flags.against}: {archive.stderr.decode().strip()}")
+
+    with TemporaryDirectory() as tree, tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
+        files.extractall(tree, filter="data")
+        with host_laps(_ROOT, "--capture") as ours, host_laps(Path(tree)) as theirs:
+            rounds = [(next(ours), next(theirs)) for _ in range(flags.rounds)]
+
+    def row(name: str, field: str, unit: float) -> list[object]:
+        pairs = [[unit * getattr(lap, field) for lap in laps] for laps in rounds]
+        medians = map(statistics.median, zip(*pairs, strict=True))
+        return [name, *medians, median_and_range([ours / theirs for ours, theirs in pairs], digits=3)]
+
+    rows = [
+        row("ops, without views", "ops", 1),
+        row("ms", "seconds", 1e3),
+        row("ms not captured", "seconds_outside", 1e3),
+    ]
+    print(tabulate(rows, ["a step", "this tree", flags.against, "ratio"], floatfmt=",.1f"))
+
+
+if __name__ == "__main__":
+    with reporting_to_user():
+        main()
