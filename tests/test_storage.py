@@ -1,7 +1,10 @@
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partialmethod
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import fsspec
 import pytest
 import s3fs
 
@@ -9,6 +12,7 @@ from dbert.checkpoint.catalog import Catalog
 from dbert.errors import Outage, UserError
 from dbert.patience import Patience
 from dbert.storage import Location, location
+from tests.harness import wait_for
 
 
 def test_files_are_published_listed_read_by_range_and_deleted(folder):
@@ -33,6 +37,49 @@ def test_a_listing_shows_what_another_client_wrote(bucket):
     assert Location(bucket).children() == ["a"]
     s3fs.S3FileSystem(skip_instance_cache=True).pipe_file(f"{bucket}/b", b"b")
     assert Location(bucket).children() == ["a", "b"]
+
+
+def test_a_read_does_not_wait_for_an_upload(bucket, proxy, monkeypatch):
+    part_bytes, held, release = 5 * 2**20, [], threading.Event()  # the least that S3 takes
+
+    def hold_parts(method, path):
+        if "partNumber" in path:
+            held.append(path)
+            release.wait()
+
+    proxy.choose = hold_parts
+    monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.env["AWS_ENDPOINT_URL"])
+    monkeypatch.setattr(s3fs.S3FileSystem, "read_timeout", 600)  # a part that timed out would free its connection
+    monkeypatch.setattr(s3fs.S3FileSystem, "_cache", {})  # one new client for both files, as in a run
+    in_small_parts = partialmethod(s3fs.S3FileSystem._pipe_file, chunksize=part_bytes)
+    monkeypatch.setattr(s3fs.S3FileSystem, "_pipe_file", in_small_parts)
+    shard, checkpoint = Location(bucket) / "shard", Location(bucket) / "checkpoint"
+    shard.publish(b"tokens")
+    parts = checkpoint._fs.max_concurrency
+
+    with ThreadPoolExecutor(2) as pool:
+        upload = pool.submit(checkpoint.publish, bytes(parts * part_bytes))
+        try:
+            wait_for(lambda: len(held) == parts, 30)
+            assert pool.submit(shard.read, 0, 3).result(timeout=30) == b"tok"
+        finally:
+            release.set()
+        upload.result()
+    assert checkpoint.size() == parts * part_bytes
+
+
+@pytest.mark.parametrize(
+    ("options", "connections"),
+    [
+        ({"config_kwargs": {"read_timeout": 77}}, 42),
+        ({"config_kwargs": {"read_timeout": 77}, "max_concurrency": 50}, 82),
+        ({"config_kwargs": {"read_timeout": 77, "max_pool_connections": 20}}, 20),
+    ],
+)
+def test_a_users_own_s3_options_are_kept(monkeypatch, options, connections):
+    monkeypatch.setitem(fsspec.config.conf, "s3", options)  # where FSSPEC_S3 and the config files end up
+    config = Location("s3://bucket/file")._fs.s3.meta.config
+    assert (config.read_timeout, config.max_pool_connections) == (77, connections)
 
 
 def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):

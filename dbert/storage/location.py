@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
 import fsspec
+from fsspec.config import apply_config
 from fsspec.implementations.local import LocalFileSystem
 
 from dbert.errors import UserError, one_line
@@ -22,6 +23,9 @@ from dbert.storage.disk import write_atomically
 from dbert.storage.streams import open_stream
 
 T = TypeVar("T")
+
+_S3FS_PARTS_AT_ONCE = 10  # its default `max_concurrency`
+_SPARE_CONNECTIONS = 32
 
 
 class Entry(NamedTuple):
@@ -137,7 +141,10 @@ class Location:
                 timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=300)
                 return fsspec.url_to_fs(self.url, client_kwargs={"timeout": timeout})
             # A cached listing would hide what other processes have written since. Archives do not take the option.
-            return fsspec.url_to_fs(self.url, **({} if "::" in self.url else {"use_listings_cache": False}))
+            options: dict[str, Any] = {} if "::" in self.url else {"use_listings_cache": False}
+            if self.url.startswith(("s3://", "s3a://")):
+                options["config_kwargs"] = _s3_client_config()
+            return fsspec.url_to_fs(self.url, **options)
         except (ValueError, ImportError, zipfile.BadZipFile, tarfile.TarError) as error:
             raise UserError(f"{self} is not a URL that can be opened: {one_line(error)}") from error
 
@@ -174,6 +181,13 @@ class Location:
 
     def _persist(self, verb: str, action: Callable[[], T]) -> T:
         return patience.persist("file" if self._is_local else str(self._fs.protocol), verb, str(self), action)
+
+
+def _s3_client_config() -> dict[str, Any]:
+    """A process has one client, and an upload's parts would take all of its ten connections from the loader."""
+    users = apply_config(fsspec.get_filesystem_class("s3"), {})  # fsspec would replace their `config_kwargs` with ours
+    connections = users.get("max_concurrency", _S3FS_PARTS_AT_ONCE) + _SPARE_CONNECTIONS
+    return {"max_pool_connections": connections} | (users.get("config_kwargs") or {})
 
 
 def _is_linked_folder(item: dict[str, Any]) -> bool:
