@@ -4,11 +4,13 @@
 #   sbatch [SLURM FLAGS] slurm/pretrain_weibo.sh --data URL --out URL [TRAINER FLAGS]
 #   DBERT_DATA=URL DBERT_OUT=URL sbatch [SLURM FLAGS] slurm/pretrain_weibo.sh
 #
-# The recipe's batch is estimated to keep two H100s busy. For more, raise --batch: see Scaling in docs/performance.md.
+# Change the GPUs with --nodes and --gpus-per-node: sbatch may refuse --gres or --gpus beside the lines below.
+# Six CPUs serve a rank's main thread, four loader threads and uploads. --mincpus is for a job without GPUs.
 #
 #SBATCH --job-name=dbert
-#SBATCH --nodes=1
-#SBATCH --gpus-per-node=2
+#SBATCH --nodes=2
+#SBATCH --gpus-per-node=4
+#SBATCH --cpus-per-gpu=6
 #SBATCH --mincpus=16
 #SBATCH --mem=128G
 #SBATCH --time=4:00:00
@@ -29,18 +31,26 @@ refuse() {
 [[ $# -gt 0 || ($DBERT_DATA && $DBERT_OUT) ]] || refuse "give --data URL --out URL, or set DBERT_DATA and DBERT_OUT"
 [[ $SLURM_JOB_ID ]] || refuse "this is a batch script; submit it with sbatch"
 command -v dbert >/dev/null || refuse "dbert is not on PATH; activate its environment, here or before sbatch"
+[[ $SLURM_GPUS_ON_NODE || ! $SLURM_JOB_GPUS ]] || refuse "this Slurm is too old to set SLURM_GPUS_ON_NODE"
 
-# Not SLURM_GPUS_ON_NODE: an exclusive job holds all of a node's GPUs, and srun gets only those that were asked for.
-gpus_a_node=${SLURM_GPUS_PER_NODE##*:} # as in a100:4
-tasks_a_node=$((gpus_a_node > 0 ? gpus_a_node : ${SLURM_NTASKS_PER_NODE:-1}))
-cpus_a_task=$((SLURM_CPUS_ON_NODE > tasks_a_node ? SLURM_CPUS_ON_NODE / tasks_a_node : 1))
+# srun would take these as its own request. They bind GPUs to tasks, which breaks NCCL, or are stale after --gres.
+unset "${!SLURM_GPUS_PER_@}" SLURM_{CPUS,NTASKS}_PER_GPU SLURM_{GPU,TRES}_BIND SLURM_TRES_PER_TASK
+
+# A step that names no GPUs gets those that were asked for, by whichever flag. An exclusive job holds more.
+shares=$(srun --gpu-bind=none sh -c 'echo "${SLURM_GPUS_ON_NODE:-0} $SLURM_CPUS_ON_NODE"') || exit
+read -r gpus cpus < <(sort -k1,1n -k2,2n <<<"$shares")
+grep -qv "^$gpus " <<<"$shares" && refuse "the nodes got unequal numbers of GPUs; ask with --gpus-per-node alone"
+((SLURM_GPUS_ON_NODE > gpus)) && echo "Using $gpus of $SLURM_GPUS_ON_NODE GPUs a node; raise --gpus-per-node for more."
+tasks_a_node=$((gpus > 0 ? gpus : ${SLURM_NTASKS_PER_NODE:-1}))
+cpus_a_task=$((cpus > tasks_a_node ? cpus / tasks_a_node : 1))
 
 # The trainer fills this file once it has saved a checkpoint, and empties it if a restart would be of no use.
 DBERT_REQUEUE_FILE=$(mktemp) && export DBERT_REQUEUE_FILE
 
+# No --gpu-bind=none here: Slurm 22.05 then drops CUDA_VISIBLE_DEVICES, and ranks could take another job's GPUs.
 # There must be no trap: scancel's TERM has to end this script here, or it would revive a cancelled job.
 srun --kill-on-bad-exit --ntasks=$((tasks_a_node * SLURM_JOB_NUM_NODES)) --ntasks-per-node="$tasks_a_node" \
-  --cpus-per-task="$cpus_a_task" \
+  --gpus-per-node="$gpus" --cpus-per-task="$cpus_a_task" --cpu-bind=none \
   dbert train --recipe weibo ${DBERT_DATA:+--data "$DBERT_DATA"} ${DBERT_OUT:+--out "$DBERT_OUT"} "$@"
 status=$?
 

@@ -1,4 +1,4 @@
-"""A real Slurm cluster of two nodes, on one machine. Each node claims two GPUs, which are device files and no more."""
+"""A real Slurm cluster of two nodes, on one machine. Each node claims eight GPUs, which are links to /dev/null."""
 
 import os
 import re
@@ -34,7 +34,8 @@ PreemptMode=REQUEUE
 SlurmdParameters=config_overrides
 ReturnToService=2
 GresTypes=gpu
-NodeName=n[1-2] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[17001-17002] CPUs=16 RealMemory=256000 Gres=gpu:2
+NodeName=DEFAULT Gres=gpu:h100:8
+NodeName=n[1-2] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[17001-17002] CPUs=64 RealMemory=256000
 PartitionName=main Nodes=ALL Default=YES PriorityTier=1
 PartitionName=urgent Nodes=ALL PriorityTier=2
 """
@@ -45,7 +46,9 @@ class Slurm(Machine):
         require("sbatch", "slurmctld", "slurmd", "munged")
         super().__init__()
         (home / "slurm.conf").write_text(_CONF.format(host=socket.gethostname().split(".")[0], home=home))
-        (home / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
+        for index in range(8):
+            (home / f"gpu{index}").symlink_to("/dev/null")
+        (home / "gres.conf").write_text(f"Name=gpu Type=h100 File={home}/gpu[0-7]\n")
         (home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         # The nodes' names do not resolve.
         self.env = os.environ | {"SLURM_CONF": str(home / "slurm.conf"), "MASTER_ADDR": "127.0.0.1"}

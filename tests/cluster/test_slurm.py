@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections import Counter
 
 import pytest
 
@@ -11,7 +12,7 @@ from tests.conftest import S3_PORT
 from tests.harness import ROOT, as_arguments, curves, the_error, wait_for
 
 SCRIPT = ROOT / "slurm/pretrain_weibo.sh"
-TWO_NODES = ["--nodes=2", "--gpus-per-node=0"]
+NO_GPUS = "--gpus-per-node=0"
 ENDLESS = 1_000_000
 
 
@@ -43,7 +44,7 @@ def logged_steps(output):
 
 def test_a_signalled_job_requeues_itself_and_finishes(slurm, submit):
     slurm.run(sys.executable, "-c", "import boto3; boto3.client('s3').create_bucket(Bucket='runs')")
-    job = submit(*TWO_NODES, out="s3://runs/run", steps=30)
+    job = submit(NO_GPUS, out="s3://runs/run", steps=30)
     job.wait_to_see("step 1/")
     slurm.run("scancel", "--signal=USR1", job.number)
     job.hurry()
@@ -76,7 +77,7 @@ def test_a_crash_requeues_only_while_checkpoints_advance(slurm, submit):
     def kill_a_rank():
         slurm.run("pkill", "-KILL", "--newest", "--full", r"^\S*python\S* \S*dbert train")
 
-    job = submit(*TWO_NODES, steps=ENDLESS, save_every=20)
+    job = submit(NO_GPUS, steps=ENDLESS, save_every=20)
     job.wait_to_see("step 20: saved")
     kill_a_rank()
     job.hurry()
@@ -86,22 +87,68 @@ def test_a_crash_requeues_only_while_checkpoints_advance(slurm, submit):
     assert job.fact("Restarts") == "1"
 
 
-@pytest.mark.parametrize(
-    ("flags", "nodes", "cpus"), [(["--gpus-per-node=2"], "1122", 8), (["--gpus-per-node=1", "--exclusive"], "12", 16)]
-)
-def test_each_gpu_gets_a_task_and_a_refusal_is_not_requeued(slurm, tmp_path, flags, nodes, cpus):
-    (tmp_path / "dbert").write_text('#!/bin/sh\necho "$SLURMD_NODENAME $SLURM_CPUS_PER_TASK $*"; sleep 1; exit 2\n')
+@pytest.fixture
+def rehearse(slurm, tmp_path):
+    """Runs the script to its end, with a trainer that only says what it was given."""
+    report = 'echo "task $SLURMD_NODENAME cpus=$SLURM_CPUS_PER_TASK gpus=$CUDA_VISIBLE_DEVICES"'
+    (tmp_path / "dbert").write_text(f'#!/bin/sh\n{report}\necho "dbert $*"\nexit $STATUS\n')
     (tmp_path / "dbert").chmod(0o755)
-    env = {"PATH": f"{tmp_path}:{slurm.env['PATH']}", "DBERT_DATA": "my data", "DBERT_OUT": "s3://runs/a"}
-    job = slurm.submit("--nodes=1-2", *flags, SCRIPT, folder=tmp_path, env=env)
-    job.wait_to_be("FAILED")
-    tasks = sorted(line for line in job.output.splitlines() if " train " in line)
-    assert tasks == [f"n{node} {cpus} train --recipe weibo --data my data --out s3://runs/a" for node in nodes]
+
+    def rehearse(flags="", ending="COMPLETED", status=0):
+        env = {"PATH": f"{tmp_path}:{slurm.env['PATH']}", "DBERT_DATA": "my data", "DBERT_OUT": "s3://runs/a"}
+        job = slurm.submit(*flags.split(), SCRIPT, folder=tmp_path, env=env | {"STATUS": str(status)})
+        job.wait_to_be(ending)
+        return job.output
+
+    return rehearse
+
+
+def tasks(output):
+    return Counter(re.findall(r"^task (.*)", output, re.MULTILINE))
+
+
+@pytest.mark.parametrize(
+    ("flags", "nodes", "gpus", "cpus"),
+    [
+        ("", 2, 4, 6),
+        ("--nodes 1 --gpus-per-node 2", 1, 2, 8),
+        ("--partition main --nodes 1-2 --gpus-per-node 8", 2, 8, 6),
+        ("--gpus-per-node=h100:8", 2, 8, 6),
+        ("--gres=gpu:8", 2, 8, 6),
+        ("--gres=gpu:2 --exclusive", 2, 2, 32),
+        ("--gpus=16 --gpus-per-node=0", 2, 8, 6),
+        ("--gpus-per-task=2 --ntasks-per-node=2", 2, 4, 6),
+        ("--gpus-per-task=1 --ntasks-per-node=8 --gpus-per-node=0", 2, 8, 6),
+    ],
+)
+def test_each_gpu_that_was_asked_for_gets_a_task_that_sees_them_all(rehearse, flags, nodes, gpus, cpus):
+    output, visible = rehearse(flags), ",".join(map(str, range(gpus)))
+    assert tasks(output) == {f"n{node + 1} cpus={cpus} gpus={visible}": gpus for node in range(nodes)}
+    assert (f"Using {gpus} of 8 GPUs a node" in output) == ("--exclusive" in flags)
+
+
+def test_tasks_see_no_gpu_of_another_job_and_are_not_bound_to_one(slurm, rehearse, tmp_path):
+    slurm.submit("--nodes=2", "--gpus-per-node=4", "--mem=1G", "--wrap=sleep 600", folder=tmp_path)
+    assert tasks(rehearse("--gpu-bind=single:1")) == {f"{node} cpus=6 gpus=4,5,6,7": 4 for node in ("n1", "n2")}
+
+
+def test_a_job_without_gpus_shares_its_cpus_between_the_tasks_that_were_asked_for(rehearse):
+    assert tasks(rehearse("--gpus-per-node=0 --ntasks-per-node=2")) == {"n1 cpus=8 gpus=": 2, "n2 cpus=8 gpus=": 2}
+
+
+def test_unequal_numbers_of_gpus_are_refused(rehearse):
+    output = rehearse("--gpus=11 --gpus-per-node=0", ending="FAILED")
+    assert "unequal numbers of GPUs" in the_error(output)
+    assert not tasks(output)
+
+
+def test_urls_come_from_the_environment_and_a_refusal_is_not_requeued(rehearse):
+    assert "dbert train --recipe weibo --data my data --out s3://runs/a\n" in rehearse(ending="FAILED", status=2)
 
 
 @pytest.mark.parametrize(("arguments", "advice"), [([], "set DBERT_DATA and DBERT_OUT"), (["--lr=1"], "needs --data")])
 def test_without_data_the_job_stops_and_says_so(slurm, tmp_path, arguments, advice):
-    job = slurm.submit(*TWO_NODES, SCRIPT, *arguments, folder=tmp_path)
+    job = slurm.submit(NO_GPUS, SCRIPT, *arguments, folder=tmp_path)
     job.wait_to_be("FAILED")
     assert advice in the_error(job.output)
 
@@ -115,7 +162,7 @@ def test_data_is_prepared_as_a_job(slurm, tokenizer_folder, tmp_path):
 
 @pytest.mark.long
 def test_a_job_outlives_its_time_limit(slurm, submit):
-    job = submit(*TWO_NODES, "--time=6", steps=ENDLESS, save_every=ENDLESS, validate_every=ENDLESS)
+    job = submit(NO_GPUS, "--time=6", steps=ENDLESS, save_every=ENDLESS, validate_every=ENDLESS)
     job.wait_to_see("step 1/")
     job.hurry()
     job.wait_to_see(r"Resuming from.*step \d+/")
