@@ -1,9 +1,11 @@
 """The host's work in a step, beside that of an earlier commit.
 
-    python -m benchmarks.host --against COMMIT
+    python -m benchmarks.host --against COMMIT [--fp32]
 
 The model has the base depth and a width of 16, and a step is one pack, so nearly all of the time is the host's. The
 whole trainer runs on the CPU, in bf16 under ZeRO-2. What a GPU would replay as a graph is timed apart.
+
+A CPU with no bf16 instructions is slow even at that width, which flatters the last row; --fp32 does not.
 """
 
 import json
@@ -65,6 +67,7 @@ def host_seconds(rounds: int = 5) -> float:
 def main() -> None:
     parser = Parser(prog="python -m benchmarks.host", description=__doc__)
     parser.add_argument("--against", required=True, metavar="COMMIT")
+    parser.add_argument("--fp32", action="store_true")
     parser.add_argument("--rounds", type=int, default=9)
     flags = parser.parse_args()
     require_positive(rounds=flags.rounds)
@@ -74,7 +77,8 @@ def main() -> None:
 
     with TemporaryDirectory() as tree, tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
         files.extractall(tree, filter="data")
-        with host_laps(_ROOT, "--capture") as ours, host_laps(Path(tree)) as theirs:
+        precision = ["--fp32"] * flags.fp32
+        with host_laps(_ROOT, "--capture", *precision) as ours, host_laps(Path(tree), *precision) as theirs:
             rounds = [(next(ours), next(theirs)) for _ in range(flags.rounds)]
 
     def row(name: str, field: str, unit: float) -> list[object]:

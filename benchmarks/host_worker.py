@@ -42,7 +42,7 @@ def main() -> None:
 
     config._SIZES["base"] |= _NARROW
     shipped = json.loads((bundled_folder("ds_configs") / "zero2.json").read_text())
-    Path("zero2.json").write_text(json.dumps(shipped | {"bf16": {"enabled": True}}))
+    Path("zero2.json").write_text(json.dumps(shipped | {"bf16": {"enabled": "--fp32" not in sys.argv}}))
     flags = ["--ds_config=zero2.json", "--model.size=base", "--model.dropout=0.1", "--batch=1", "--log_every=10"]
     if "--capture" in sys.argv:
         from dbert.training import graph

@@ -58,9 +58,7 @@ def cases(batch: Batch, hidden: int) -> dict[str, Case]:
     return {
         "gather_rows: tokens to blocks": gather(batch.turns.shared.from_rows, hidden),
         "gather_rows: turns to contexts": gather(batch.windows, hidden),
-        "sum_rows: keys and values": Case(
-            [(len(sums.reader_offsets) - 1, 2 * hidden)], plain_sum, plain_sum, kernel_sum
-        ),
+        "sum_rows: the memory's keys": Case([(len(sums.reader_offsets) - 1, hidden)], plain_sum, plain_sum, kernel_sum),
         "dorn_loss": Case([(len(gold), hidden)] * 2, eager, eager, kernel),
     }
 

@@ -124,7 +124,8 @@ class CrossAttention(Attention):
 
     def transform(self, queries: Tensor, memory: Memory, visible: Tensor, past: Past | None) -> Tensor:
         def of_context() -> tuple[Tensor, ...]:
-            return memory.layout.pad(self.key_value(memory.states, memory.token_states)).chunk(2, dim=-1)
+            # Parted before they are padded, so that their gradients are joined where they are small.
+            return tuple(map(memory.layout.pad, self.key_value(memory.states, memory.token_states).chunk(2, dim=-1)))
 
         keys, values = past.context(of_context) if past else of_context()
         return self.attend(queries, keys, values, visible)

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from dbert.batch import NO_TOKEN
 
-# A CPU's chunk is about the size of its cache; a GPU's is large enough to hide the launches.
-_LOGITS_A_CHUNK = {"cpu": 7_000_000, "cuda": 250_000_000}
+# A CPU's chunk is the least on which its products are at full speed; a GPU's is large enough to hide the launches.
+_LOGITS_A_CHUNK = {"cpu": 16_000_000, "cuda": 250_000_000}
 _CPU_COLUMNS_A_PRODUCT = 1024  # MKL's float32 product is a third slower on all of them at once
 _ALIGNMENT = 64  # of the vocabulary: tensor cores are slow on rows of logits that are not aligned
 
