@@ -14,17 +14,11 @@ from tabulate import tabulate
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from benchmarks.kernels import microseconds
-from benchmarks.work import DEFAULT_MODEL
-from dbert.arguments import Parser
+from benchmarks.ops import Workload, microseconds
 from dbert.batch import Batch
-from dbert.data.split import Split
-from dbert.errors import reporting_to_user, require_positive
+from dbert.errors import reporting_to_user
 from dbert.model.layout import Gathered, Summed, visibility
 from dbert.ops.agreement import output_and_grads
-from dbert.storage import Location
-from dbert.training.batches import Batches
-from dbert.training.hardware import fastest_dtype
 
 _HEAD_WIDTH = 64
 _BACK_ENDS = {
@@ -74,18 +68,10 @@ def race(mask: Tensor, heads: int, dtype: torch.dtype) -> list[list[object]]:
 
 
 def main() -> None:
-    parser = Parser(prog="python -m benchmarks.attention", description=__doc__)
-    parser.add_argument("--data", required=True, metavar="URL", help="From `dbert prepare`.")
-    parser.add_argument("--packs", type=int, default=128)
-    parser.add_argument("--hidden", type=int, default=768)
-    flags = parser.parse_args()
-    require_positive(packs=flags.packs, hidden=flags.hidden)
-
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    (batch,) = Batches(Split.open(Location(flags.data), "train"), DEFAULT_MODEL).at(range(flags.packs))
-    heads, dtype = max(1, flags.hidden // _HEAD_WIDTH), fastest_dtype(device)
-    rows = [[name, *row] for name, mask in masks(batch.to(device)).items() for row in race(mask, heads, dtype)]
-    print(f"Forward and backward, on {device.type} in {dtype}, for {flags.packs} packs of width {flags.hidden}\n")
+    work = Workload.from_flags("attention", __doc__)
+    heads = max(1, work.hidden // _HEAD_WIDTH)
+    rows = [[name, *row] for name, mask in masks(work.batch).items() for row in race(mask, heads, work.dtype)]
+    print(f"Forward and backward, {work}\n")
     print(tabulate(rows, ["keys", "", "microseconds", "error"], floatfmt=("", "", ",.0f", ".1e"), missingval="refused"))
 
 

@@ -1,6 +1,6 @@
 """All that only a GPU can show, in nine minutes and with no network. `make gpu-check` runs it.
 
-    python -m benchmarks.gpu_check [--out FOLDER] [--parts NAME...] [--rehearse]
+    python -m benchmarks.gpu_check [--out FOLDER] [--parts NAME...] [--minutes X] [--rehearse]
 
 The most valuable parts come first, and FOLDER/report.md is written after each. It exits with 1 unless every part has
 passed. A benchmark passes by running to its end with no fallback, whatever its figures.
@@ -24,12 +24,11 @@ from tempfile import TemporaryDirectory
 import torch
 
 from dbert.arguments import Parser
-from dbert.errors import UserError, one_line, reporting_to_user
+from dbert.errors import UserError, one_line, reporting_to_user, require_positive
 from dbert.ops.build import find_nvcc
 
 _ROOT = Path(__file__).parent.parent
-_SECONDS = 525  # with its own start and end, that leaves a minute of ten for installing
-_SECONDS_A_STAGE = 150  # so that one part cannot take the others' time
+_MINUTES = 8.75  # with its own start and end, that leaves one of ten for installing
 _NOT_RUN = "not run"
 _LINES_SHOWN = 70
 # The tests' top conftest.py is left out, since it needs an S3 client.
@@ -139,10 +138,10 @@ def stages(scratch: str, out: str, is_rehearsal: bool) -> list[dict[str, Part]]:
         timed("speed", f"{alone} --profile --out {out}/run"),
         race("eager", "--cuda_graph=false"),
         timed("attention", f"attention --data {scratch}/data {rows}"),
-        race("zero1", "--ds_config=zero1"),
         timed("scaling", f"scaling {weibo} --micro_batch {share} --epoch 15500000 --out {scratch}/scaling"),
         race("compile", "--compile"),
         slow_checks,
+        race("zero1", "--ds_config=zero1"),
         race("plain", "plain"),
         timed("kernels", f"kernels --data {scratch}/data {rows}"),
         race("torch_forms", "torch_forms"),
@@ -154,11 +153,13 @@ def run_stages(chosen: list[dict[str, Part]], deadline: float, publish: Callable
     """Publishes all results after each, so that none is lost if this process is killed. Returns whether all passed."""
     results = {name: Result(name) for stage in chosen for name in stage}
     publish(results.values())
+    # One stage must not take the time of all the others.
+    seconds_a_stage = (deadline - time.monotonic()) / (3 if sum(map(bool, chosen)) > 3 else 1)
     with ThreadPoolExecutor() as pool:
         for stage in chosen:
             if (now := time.monotonic()) >= deadline:
                 break
-            started = [pool.submit(run, *named, min(deadline, now + _SECONDS_A_STAGE)) for named in stage.items()]
+            started = [pool.submit(run, *named, min(deadline, now + seconds_a_stage)) for named in stage.items()]
             for result in (future.result() for future in as_completed(started)):
                 results[result.name] = result
                 publish(results.values())
@@ -187,12 +188,14 @@ def report(device: str, results: list[Result]) -> str:
 
 
 def main() -> None:
-    deadline = time.monotonic() + _SECONDS
+    started_at = time.monotonic()
     parser = Parser(prog="python -m benchmarks.gpu_check", description=__doc__)
     parser.add_argument("--out", default=time.strftime("runs/gpu-check-%Y%m%d-%H%M%S"), metavar="FOLDER")
     parser.add_argument("--parts", nargs="+", metavar="NAME", help="Only these, as the report names them.")
     parser.add_argument("--rehearse", action="store_true", help="Try the check itself on the CPU, at a tiny size.")
+    parser.add_argument("--minutes", type=float, default=_MINUTES, help="For all parts together.")
     flags = parser.parse_args()
+    require_positive(minutes=flags.minutes)
     out = Path(flags.out).absolute()
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"{out} is not an empty folder; choose another --out")
@@ -211,7 +214,9 @@ def main() -> None:
         chosen = [{name: part for name, part in stage.items() if name in wanted} for stage in every]
         out.mkdir(parents=True, exist_ok=True)
         file = out / "report.md"
-        have_passed = run_stages(chosen, deadline, lambda results: file.write_text(report(device, list(results))))
+        have_passed = run_stages(
+            chosen, started_at + 60 * flags.minutes, lambda results: file.write_text(report(device, list(results)))
+        )
     print(f"The report is {file}")
     sys.exit(not have_passed)
 

@@ -5,7 +5,6 @@
 With no GPU, it times the two torch forms alone.
 """
 
-import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,20 +12,12 @@ from functools import partial
 import torch
 from tabulate import tabulate
 from torch import Tensor
-from torch.utils.benchmark import Timer
 
-from benchmarks.work import DEFAULT_MODEL
-from dbert.arguments import Parser
+from benchmarks.ops import Workload, microseconds
 from dbert.batch import Batch, RowMap
-from dbert.data.split import Split
-from dbert.errors import reporting_to_user, require_positive
+from dbert.errors import reporting_to_user
 from dbert.ops import cuda_forms, torch_forms
 from dbert.ops.agreement import output_and_grads
-from dbert.storage import Location
-from dbert.training.batches import Batches
-from dbert.training.hardware import fastest_dtype
-
-_ROUNDS, _CALLS_A_ROUND = 5, 20
 
 
 @dataclass(frozen=True)
@@ -63,32 +54,17 @@ def cases(batch: Batch, hidden: int) -> dict[str, Case]:
     }
 
 
-def microseconds(calls: list[Callable[[], object]]) -> list[float]:
-    """The calls take turns. `Timer` warms each up, and waits for the device."""
-    timers = [Timer("call()", globals={"call": call}, num_threads=torch.get_num_threads()) for call in calls]
-    rounds = [[timer.timeit(_CALLS_A_ROUND).mean for timer in timers] for _ in range(_ROUNDS)]
-    return [1e6 * statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
-
-
 def main() -> None:
-    parser = Parser(prog="python -m benchmarks.kernels", description=__doc__)
-    parser.add_argument("--data", required=True, metavar="URL", help="From `dbert prepare`.")
-    parser.add_argument("--packs", type=int, default=128)
-    parser.add_argument("--hidden", type=int, default=768)
-    flags = parser.parse_args()
-    require_positive(packs=flags.packs, hidden=flags.hidden)
-
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    batches = Batches(Split.open(Location(flags.data), "train"), DEFAULT_MODEL)
-    (batch,), dtype, rows = batches.at(range(flags.packs)), fastest_dtype(device), []
-    for name, case in cases(batch.to(device), flags.hidden).items():
+    work, rows = Workload.from_flags("kernels", __doc__), []
+    device, dtype = work.device, work.dtype
+    for name, case in cases(work.batch, work.hidden).items():
         forms = [case.eager, torch.compile(case.to_compile, dynamic=False)] + [case.kernel] * (device.type == "cuda")
         inputs = [torch.randn(shape, device=device, dtype=dtype, requires_grad=True) for shape in case.shapes]
         output_grad = torch.randn_like(case.eager(*inputs))
         both = [partial(output_and_grads, form, inputs, output_grad) for form in forms]
         rows.append([name, "forward", *microseconds([partial(form, *inputs) for form in forms])])
         rows.append([name, "forward and backward", *microseconds([*both])])
-    print(f"Microseconds a call, on {device.type} in {dtype}, for {flags.packs} packs of width {flags.hidden}\n")
+    print(f"Microseconds a call, {work}\n")
     print(tabulate(rows, ["", "", "eager", "compiled", "kernel"][: len(rows[0])], floatfmt=",.0f"))
 
 

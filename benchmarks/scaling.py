@@ -54,9 +54,11 @@ class Cluster:
         return next(2**power for power in count() if self.efficiency(gpus, 2**power) >= _WANTED_EFFICIENCY)
 
 
-def measured_rate(plan: Plan, ranks: Ranks) -> float:
+def measured_rate(plan: Plan, ranks: Ranks, host: float) -> float:
+    """Without the host's seconds, which the estimate adds. They were timed apart, so at most half is taken off."""
     with Runner(Trainer.start(plan, ranks).steps(), ranks.device) as runner:
-        return statistics.median(runner.lap(3).rate for _ in range(3))
+        laps = [runner.lap(3) for _ in range(3)]
+    return statistics.median(lap.samples / max(lap.seconds - 3 * host, lap.seconds / 2) for lap in laps)
 
 
 def report(cluster: Cluster, batch: float, epoch: int) -> None:
@@ -105,9 +107,9 @@ def main() -> None:
             raise UserError("this runs in one process, and models ZeRO-1 or ZeRO-2 with one reduction a step")
         device = "assumed, in bf16" if rate else f"measured on one {ranks.device.type} device"
         dtype = torch.bfloat16 if rate else plan.execution.dtype
-        rate = rate or measured_rate(plan, ranks)
-    host = "assumed" if seconds else "measured"
-    seconds = seconds or host_seconds()
+        host = "assumed" if seconds else "measured"
+        seconds = seconds or host_seconds()
+        rate = rate or measured_rate(plan, ranks, seconds)
 
     with torch.device("meta"):
         weight_bytes = DialogBert(plan.model).num_parameters() * dtype.itemsize

@@ -81,9 +81,9 @@ def lone_trainer_steps(arguments: Sequence[str], uses_kernels: bool = True) -> S
 def bare_steps(plan: Plan, device: torch.device) -> Steps:
     """The same model and micro-batches, ready on the device. No DeepSpeed, so in bf16 no fp32 weights either."""
     settings, schedule, execution = plan.settings, plan.schedule, plan.execution
-    source = Batches(plan.data, plan.model, settings.seed, execution.capacities)
+    source = Batches(plan.data, plan.model, settings.seed, execution.micro_batches.capacities)
     ready = [
-        [batch.to(device) for batch in source.at(schedule.positions(step), execution.micro_batches)]
+        [batch.to(device) for batch in source.at(schedule.positions(step), execution.micro_batches.count)]
         for step in schedule.steps[:_READY_STEPS]
     ]
     hardware.set_up(device, is_fp32=execution.precision == "fp32")

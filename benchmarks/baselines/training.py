@@ -37,7 +37,7 @@ class Baseline(nn.Module, ABC):
 
 
 def baseline_steps(model: Baseline, plan: Plan) -> Steps:
-    settings, schedule, micro_batches = plan.settings, plan.schedule, plan.execution.micro_batches
+    settings, schedule, micro_batches = plan.settings, plan.schedule, plan.execution.micro_batches.count
     order, optimizer = (
         SampleOrder(plan.data.manifest, settings.seed),
         adamw(decay_groups(model), settings.optimizer, settings.apex),

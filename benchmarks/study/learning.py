@@ -97,7 +97,7 @@ def stretched(plan: Plan, steps: int) -> Plan:
 def score(learner: Learner, split: Split, packs: int, plan: Plan) -> Scores | None:
     """None if the run has diverged."""
     losses = HeldOutPacks.read(split, range(min(packs, split.manifest.totals.packs))).losses(
-        learner.scorer(), plan.execution.micro_batch_packs
+        learner.scorer(), plan.execution.micro_batches.packs
     )
     if not math.isfinite(losses.sums.perplexity + losses.sums.context_gain):
         return None

@@ -108,7 +108,7 @@ def _masked(samples: Samples, turns: _Turns, corruption: Corruption, vectors: in
 def _shuffled(lengths: np.ndarray, corruption: Corruption, end: int, context_rows: int, shapes: Shapes) -> ShuffledView:
     """Its rows are the last before `end`."""
     real_rows = int(lengths.sum())
-    rows = shapes.size("shuffled.rows", real_rows)
+    rows = shapes.size("shuffled.rows", max(real_rows, shapes.are_fixed))  # a spare context needs a row to point at
     spare = shapes.size("shuffled.count", len(lengths) + 1) - len(lengths) if shapes.are_fixed else 0
     # Evenly, since the kernel gives each context to one block of threads.
     spare_ends = real_rows + (rows - real_rows) * np.arange(1, spare + 1) // max(spare, 1)

@@ -9,14 +9,14 @@ import torch
 from dbert.checkpoint.format import ADAM_MOMENTS
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
-from dbert.training.batches import Batches
-from dbert.training.memory import WORKING_BYTES, PackRows, activation_bytes, state_bytes
+from dbert.training.memory import WORKING_BYTES, activation_bytes, state_bytes
 from dbert.training.plan import Plan
 from dbert.training.ranks import Ranks
 
 logger = logging.getLogger(__name__)
 
 _FEW_STEPS_AN_EPOCH = 50
+_MUCH_PADDING = 0.5
 
 
 def describe_plan(plan: Plan, ranks: Ranks) -> None:
@@ -31,12 +31,17 @@ def describe_plan(plan: Plan, ranks: Ranks) -> None:
         f"Steps: {schedule.last_step:,}, of about {schedule.packs_a_step * totals.samples_a_pack:,.0f} samples "
         f"({schedule.packs_a_step} packs) each; {steps_an_epoch:,} steps an epoch"
     )
+    parts = execution.micro_batches
     logger.info(
         f"Ranks: {ranks.count} on {ranks.device.type}, ZeRO-{execution.zero_stage}, {execution.precision}, "
-        f"{execution.micro_batches} x {execution.micro_batch_packs} packs each a step"
-        + ", with fixed shapes" * bool(execution.capacities)
-        + f", with {execution.checkpointing} checkpointing" * (execution.checkpointing != "none")
+        f"{parts.count} x {parts.packs} packs each a step"
+        + ", with fixed shapes" * bool(parts.capacities)
+        + f", with {parts.checkpointing} checkpointing" * (parts.checkpointing != "none")
     )
+    if parts.padding > _MUCH_PADDING:
+        logger.warning(
+            f"fixed shapes add {parts.padding:.0%} to these micro-batches; --fixed_shapes false may be faster"
+        )
     if steps_an_epoch < _FEW_STEPS_AN_EPOCH and schedule.packs_a_step > 1:
         logger.warning(f"an epoch is only {steps_an_epoch} steps; on so little data, a smaller --batch learns more")
     if schedule.packs_a_step < ranks.count:
@@ -49,9 +54,8 @@ def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
     state = state_bytes(
         count, execution.dtype, execution.zero_stage, execution.offloads, execution.is_flat, ranks.count
     )
-    packs = execution.micro_batch_packs
-    rows = PackRows.of(next(Batches(plan.data, plan.model, capacities=execution.capacities).examples(packs)), packs)
-    activations = packs * activation_bytes(plan.model, execution.dtype, rows, execution.checkpointing)
+    parts = execution.micro_batches
+    activations = parts.packs * activation_bytes(plan.model, execution.dtype, parts.rows, parts.checkpointing)
     stored = sum(4 * parameter.numel() * (1 + len(ADAM_MOMENTS) * parameter.requires_grad) for parameter in parameters)
 
     print("Settings:")

@@ -19,11 +19,10 @@ from dbert.data.split import Split
 from dbert.errors import UserError, one_line
 from dbert.model.config import DialogBertConfig
 from dbert.recipes import flattened
-from dbert.shapes import Capacities
 from dbert.storage import Location
-from dbert.training.batches import Batches
 from dbert.training.hardware import fastest_dtype
-from dbert.training.memory import Checkpointing, PackRows, has_room_for_whole_gradients, packs_that_fit
+from dbert.training.memory import has_room_for_whole_gradients
+from dbert.training.micro_batches import MicroBatches, plan_micro_batches
 from dbert.training.ranks import Ranks
 from dbert.training.schedule import Schedule
 from dbert.training.settings import Settings
@@ -32,7 +31,6 @@ logger = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 
-_PACKS_COUNTED = 32
 _MICRO_BATCH = "train_micro_batch_size_per_gpu"
 _ACCUMULATION = "gradient_accumulation_steps"
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -62,11 +60,8 @@ class Execution:
 
     config: Json  # ready for DeepSpeed
     dtype: torch.dtype
-    micro_batch_packs: int  # at most
-    micro_batches: int  # of a rank's part of a step
+    micro_batches: MicroBatches
     is_flat: bool  # whether `FlatEngine` runs it
-    checkpointing: Checkpointing
-    capacities: Capacities | None  # with fixed shapes
 
     @property
     def zero_stage(self) -> int:
@@ -90,24 +85,18 @@ def plan_execution(
     config = _without_autos({key: value for key, value in written.items() if key not in _OWNED_BY_RECIPE})
     dtype = _choose_dtype(file, written, ranks.device)
 
-    batches, micro_batch = Batches(data, model), config.get(_MICRO_BATCH)
-    rows = PackRows.of(batches.at(range(_PACKS_COUNTED))[0], _PACKS_COUNTED)
-    room = packs_that_fit(ranks.device, dtype, model, rows, "selective" if settings.selective_checkpointing else "none")
-    if micro_batch is None:
-        most_packs = room
-    elif isinstance(micro_batch, int) and micro_batch > 0:
-        most_packs = data.manifest.totals.packs_for(micro_batch)
-    else:
+    micro_batch = config.get(_MICRO_BATCH)
+    if micro_batch is not None and not (isinstance(micro_batch, int) and micro_batch > 0):
         raise UserError(f'{file}: {_MICRO_BATCH} must be a number of samples or "auto", not {json.dumps(micro_batch)}')
     packs_a_rank = math.ceil(schedule.packs_a_step / ranks.count)
-    micro_batches = math.ceil(packs_a_rank / most_packs)
+    packs_asked_for = micro_batch and data.manifest.totals.packs_for(micro_batch)
+    parts = plan_micro_batches(settings, data, model, ranks.device, dtype, packs_a_rank, packs_asked_for)
 
     # The user's own arithmetic, in samples, may give another count than ours, in packs. Both mean the same batch.
-    in_samples = settings.schedule.batch / (micro_batch * ranks.count) if micro_batch else micro_batches
-    _check_against_recipe(file, written, settings, schedule, {micro_batches, in_samples})
+    in_samples = settings.schedule.batch / (micro_batch * ranks.count) if micro_batch else parts.count
+    _check_against_recipe(file, written, settings, schedule, {parts.count, in_samples})
 
-    packs = math.ceil(packs_a_rank / micro_batches)
-    config |= {_MICRO_BATCH: packs, _ACCUMULATION: micro_batches, "gradient_clipping": settings.optimizer.clip}
+    config |= {_MICRO_BATCH: parts.packs, _ACCUMULATION: parts.count, "gradient_clipping": settings.optimizer.clip}
     _fill_in_defaults(file, config, dtype, ranks)
     try:
         deepspeed.DeepSpeedConfig(config)
@@ -115,17 +104,8 @@ def plan_execution(
         raise UserError(f"{file}: DeepSpeed refuses it: {one_line(error)}") from error
     if settings.compile and config["zero_optimization"]["stage"] == 3:
         raise UserError(f"{file} asks for ZeRO-3, whose hooks break each compiled layer apart; drop --compile")
-    is_on_gpu = ranks.device.type == "cuda"
-    has_fixed_shapes = is_on_gpu if settings.fixed_shapes is None else settings.fixed_shapes
-    return Execution(
-        config,
-        dtype,
-        packs,
-        micro_batches,
-        is_flat=_can_be_flat(config, has_room_for_whole_gradients(ranks.device, dtype, model)),
-        checkpointing=_choose_checkpointing(settings, lacks_room=is_on_gpu and packs > room),
-        capacities=batches.capacities(packs) if has_fixed_shapes else None,
-    )
+    has_room = has_room_for_whole_gradients(ranks.device, dtype, model)
+    return Execution(config, dtype, parts, is_flat=_can_be_flat(config, has_room))
 
 
 def _offloads(config: Json) -> bool:
@@ -140,13 +120,6 @@ def _can_be_flat(config: Json, has_room: bool) -> bool:
     """Each rank then holds whole gradients, as ZeRO-1 does anyway. Autocast is done by DeepSpeed's own forward."""
     stage = config["zero_optimization"]["stage"]
     return (stage == 1 or (stage == 2 and has_room)) and not _offloads(config) and not _autocasts(config)
-
-
-def _choose_checkpointing(settings: Settings, lacks_room: bool) -> Checkpointing:
-    if settings.activation_checkpointing:
-        return "full"
-    is_selective = lacks_room if settings.selective_checkpointing is None else settings.selective_checkpointing
-    return "selective" if is_selective else "none"
 
 
 def _read(file: Location) -> Json:

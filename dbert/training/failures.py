@@ -55,7 +55,8 @@ def explaining_failures() -> Iterator[None]:
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
             raise UserError(
                 "out of memory; lower train_micro_batch_size_per_gpu in the --ds_config, or add "
-                "--selective_checkpointing or --activation_checkpointing, or use --ds_config zero3. "
+                "--selective_checkpointing, --activation_checkpointing or --fixed_shapes false, "
+                "or use --ds_config zero3. "
                 "None of them changes what is learned"
             ) from error
         if isinstance(error, dist.DistError) or "gloo" in str(error):

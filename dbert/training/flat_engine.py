@@ -1,6 +1,6 @@
 """ZeRO-1 and ZeRO-2 with little work for the host.
 
-Each rank adds up its own micro-batches, and the ranks reduce-scatter once a step. DeepSpeed then clips, updates its
+Each rank adds up its own micro-batches, and the ranks reduce-scatter once a step. DeepSpeed then updates its
 partition and gathers the weights. It sees two tensors, and its hooks never run.
 """
 
@@ -22,6 +22,9 @@ from dbert.training.ranks import Ranks
 from dbert.training.settings import Settings
 from dbert.training.zero_state import FlatState
 
+# With gradients in fp32, ZeRO-1 in bf16 would also be another of DeepSpeed's classes.
+_NO_REDUCTION_OF_ITS_OWN = {"gradient_accumulation_steps": 1, "data_types": {}, "prescale_gradients": False}
+
 
 class FlatEngine(Engine):
     state: FlatState
@@ -29,9 +32,7 @@ class FlatEngine(Engine):
     def __init__(self, module: Pretraining, settings: Settings, execution: Execution, ranks: Ranks) -> None:
         flat = FlatParameters(module, ranks.count)
         optimizer = adamw([[group] for group in flat.groups], settings.optimizer, settings.apex)
-        # With fp32 here, ZeRO-1 in bf16 would be another class. DeepSpeed adds nothing up anyway.
-        config = execution.config | {"gradient_accumulation_steps": 1, "data_types": {}}
-        super().__init__(flat, optimizer, config, settings, ranks)
+        super().__init__(flat, optimizer, execution.config | _NO_REDUCTION_OF_ITS_OWN, settings, ranks)
         flat.link()
         self.state = FlatState(self._deepspeed, optimizer, module.train(), flat.places)
         self._passes, self._loss_names = Passes(module, flat), ["loss", *module.weights]

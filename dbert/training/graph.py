@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import torch
@@ -52,18 +53,21 @@ def checked_graph(passes: Passes, first: Parcel, second: Parcel, device: torch.d
 
 
 def capture(function: Callable[[], Tensor]) -> Callable[[], Tensor]:
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    generator = torch.cuda.default_generators[torch.cuda.current_device()]
+    graph, stream, pool = torch.cuda.CUDAGraph(), torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+    generator = torch.cuda.default_generators[device := torch.cuda.current_device()]
     untouched = generator.clone_state()
     torch.cuda.synchronize()
-    # A capture that fails leaves its stream the current one, and the generator unusable.
+    # A capture that fails leaves its stream the current one, the generator unusable, and its memory taken.
     try:
         with torch.cuda.stream(stream):
             function()  # libraries set themselves up for each stream
-            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):  # NCCL has threads too
+            with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):  # NCCL has threads too
                 result = function()
     except Exception:
         generator.graphsafe_set_state(untouched)
+        with suppress(RuntimeError):  # torch has ended it, and releases the pool itself
+            torch._C._cuda_endAllocateToPool(device, pool)
+            torch._C._cuda_releasePool(device, pool)
         raise
 
     def replay() -> Tensor:

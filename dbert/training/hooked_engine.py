@@ -24,7 +24,7 @@ class HookedEngine(Engine):
         optimizer = adamw(decay_groups(module), settings.optimizer, settings.apex)
         super().__init__(module, optimizer, execution.config, settings, ranks)
         self.state = HookedState(self._deepspeed, optimizer, module)
-        self._micro_batches, self._filler = execution.micro_batches, filler
+        self._micro_batches, self._filler = execution.micro_batches.count, filler
 
     def _train(self, work: Work) -> dict[str, Tensor]:
         totals: dict[str, Tensor] = {}

@@ -49,16 +49,17 @@ class PackRows:
 def packs_that_fit(
     device: torch.device, dtype: torch.dtype, model: DialogBertConfig, rows: PackRows, checkpointing: Checkpointing
 ) -> int:
-    """A cautious estimate of the largest micro-batch."""
+    """A cautious estimate of the largest micro-batch, which may be 0."""
     budget = _CPU_ACTIVATION_BYTES
     if device.type == "cuda":
         unshared = state_bytes(_parameters(model), dtype, zero_stage=1, offloads=False, is_flat=True, ranks=1)
         budget = _SHARE_OF_FREE_MEMORY * (_total_bytes(device) - WORKING_BYTES - unshared)
-    return max(1, int(budget // activation_bytes(model, dtype, rows, checkpointing)))
+    return max(0, int(budget // activation_bytes(model, dtype, rows, checkpointing)))
 
 
 def has_room_for_whole_gradients(device: torch.device, dtype: torch.dtype, model: DialogBertConfig) -> bool:
-    needed = _parameters(model) * _whole_gradient_bytes(dtype)
+    # Two more copies come and go: the one that autograd returns, and the one that is sent.
+    needed = _parameters(model) * (_whole_gradient_bytes(dtype) + 2 * dtype.itemsize)
     return device.type != "cuda" or needed <= _MOST_SHARE_FOR_GRADIENTS * _total_bytes(device)
 
 

@@ -89,10 +89,10 @@ def start(plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
 
     A validation calls `heartbeat` as it goes, since it may take far longer than a step.
     """
-    settings, data, execution = plan.settings, plan.data, plan.execution
+    settings, data, execution, parts = plan.settings, plan.data, plan.execution, plan.execution.micro_batches
     validator = None
     if plan.held_out:
-        validator = Validator(plan.held_out, settings, execution.micro_batch_packs, plan.model, ranks, heartbeat)
+        validator = Validator(plan.held_out, settings, parts.packs, plan.model, ranks, heartbeat)
 
     attempt = ranks.ask_first(lambda: Attempt.begin(settings.out, ranks.count, plan.schedule.last_step))
     with ranks.together():
@@ -108,8 +108,8 @@ def start(plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
     if plan.warm_start:
         plan.warm_start.move_into(module.model)
     logger.info("Attempt %d; ops: %s", attempt.number, choose_kernels(ranks.device, execution.dtype))
-    batches = Batches(data, plan.model, settings.seed, execution.capacities, may_halve=execution.is_flat)
-    feed, engine = Feed(batches, execution.micro_batches, ranks), _start_engine(module, plan, batches, ranks)
+    batches = Batches(data, plan.model, settings.seed, parts.capacities, may_halve=execution.is_flat)
+    feed, engine = Feed(batches, parts.count, ranks), _start_engine(module, plan, batches, ranks)
     resumed = resume(history, engine.state, ranks)
 
     schedule = Schedule.plan(settings.schedule, data.manifest.totals, resumed.progress)
@@ -122,9 +122,9 @@ def start(plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
 
 def pretraining_module(plan: Plan) -> Pretraining:
     module = Pretraining(DialogBert(plan.model), plan.settings.objectives)
-    if plan.execution.checkpointing == "full":
+    if plan.execution.micro_batches.checkpointing == "full":
         module.checkpoint_activations()
-    if plan.execution.checkpointing == "selective":
+    if plan.execution.micro_batches.checkpointing == "selective":
         module.checkpoint_selectively()
     if plan.settings.compile:
         module.compile_layers()
@@ -132,8 +132,8 @@ def pretraining_module(plan: Plan) -> Pretraining:
 
 
 def _start_engine(module: Pretraining, plan: Plan, batches: Batches, ranks: Ranks) -> Engine:
-    settings, execution = plan.settings, plan.execution
-    wants_graph = settings.cuda_graph and execution.capacities and ranks.device.type == graph.GRAPH_DEVICE_TYPE
+    settings, execution, parts = plan.settings, plan.execution, plan.execution.micro_batches
+    wants_graph = settings.cuda_graph and parts.capacities and ranks.device.type == graph.GRAPH_DEVICE_TYPE
     if not execution.is_flat:
         if wants_graph:
             logger.info("No CUDA graph: ZeRO-3, offloading, autocast and a lack of memory each need DeepSpeed's hooks")
@@ -141,7 +141,7 @@ def _start_engine(module: Pretraining, plan: Plan, batches: Batches, ranks: Rank
     engine = FlatEngine(module, settings, execution, ranks)
     if wants_graph:  # now, before the feed's threads begin to pin memory
         with ranks.together():
-            examples = [Parcel.of(batch) for batch in islice(batches.examples(execution.micro_batch_packs), 2)]
+            examples = [Parcel.of(batch) for batch in islice(batches.examples(parts.packs), 2)]
         if engine.capture(*examples):
             logger.info("Forward and backward are a CUDA graph, whose first replay equals an eager pass")
     return engine

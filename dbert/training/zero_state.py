@@ -149,8 +149,12 @@ class FlatState(ZeroState):
 
     def take_gradients(self, partitions: list[Tensor], norm: Tensor) -> None:
         """For the next update, in place of ZeRO's own reduction, which all-reduces. Both are times the loss scale."""
-        self._engine.optimizer.averaged_gradients = {group: [gradient] for group, gradient in enumerate(partitions)}
-        self._engine.optimizer.scaled_global_norm = lambda: norm
+        optimizer, scale = self._engine.optimizer, self.loss_scale
+        clipping = ((norm / scale + 1e-6) / optimizer.clip_grad).clamp(min=1) if optimizer.clip_grad else 1
+        optimizer.averaged_gradients = {group: [gradient] for group, gradient in enumerate(partitions)}
+        optimizer.scaled_global_norm = lambda: norm
+        # DeepSpeed's own would read the norm again for each group, and so wait for the update of the one before.
+        optimizer.unscale_and_clip_grads = lambda gradients, _: gradients[0].div_(scale * clipping)
 
     def _gather(self, parameter: Any, part: str) -> Tensor:
         whole = torch.zeros_like(parameter, dtype=torch.float32)

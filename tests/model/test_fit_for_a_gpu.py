@@ -63,9 +63,8 @@ def test_selective_checkpointing_changes_nothing_and_repeats_no_large_product(va
         batch = batch_with(9, like=module)
         with FlopCounterMode(display=False) as counter:
             module(batch, batch.counts)["loss"].backward()
-        return [weight.grad for weight in module.parameters()], counter.get_flop_counts()["Global"][
-            torch.ops.aten.addmm
-        ]
+        products = (flop for op, flop in counter.get_flop_counts()["Global"].items() if "bmm" not in str(op))
+        return [weight.grad for weight in module.parameters()], sum(products)
 
     plain, selective = (toy_module(**VARIANTS[variant], dropout=0.1) for _ in range(2))
     selective.checkpoint_selectively()

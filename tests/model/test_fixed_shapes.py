@@ -1,12 +1,14 @@
 """Padding to fixed shapes changes no result, and leaves nothing that differs from one batch to the next."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 from dbert.parcel import Parcel
-from dbert.shapes import DoesNotFit, Shapes
+from dbert.shapes import DoesNotFit, Shapes, capacities_for
 from dbert.training import graph
 from tests.graphs import capture_on_the_cpu, passes_of, traced
 from tests.model.toys import VARIANTS, batch_of, fixed_batches, pack_of, random_dialogue, toy_capacities, toy_module
@@ -28,6 +30,14 @@ def test_losses_and_gradients_equal_those_without_padding(variant, turns):
     exact, padded = batch_of(packs, like=module), batch_of(packs, like=module, shapes=Shapes(toy_capacities(module)))
     assert padded.replies.rows > exact.replies.rows
     torch.testing.assert_close(losses_and_gradients(module, padded), losses_and_gradients(module, exact))
+
+
+@every_variant
+def test_data_with_no_context_of_two_turns_has_fixed_shapes_too(variant):
+    module = toy_module(**VARIANTS[variant])
+    collate = partial(batch_of, [pack_of(random_dialogue(2, seed=0))], like=module)
+    padded = collate(shapes=Shapes(capacities_for([lambda shapes: collate(shapes=shapes)], limits={})))
+    torch.testing.assert_close(losses_and_gradients(module, padded), losses_and_gradients(module, collate()))
 
 
 def test_padding_gives_finite_gradients_in_fp16_while_the_biases_are_zero():

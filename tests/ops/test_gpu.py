@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from dbert.model.pretraining import Pretraining
 from dbert.ops import choose_kernels, cuda_forms, dorn_loss, gather_rows
 from dbert.ops.agreement import output_and_grads
 from dbert.parcel import Parcel
@@ -91,10 +92,20 @@ def test_a_cuda_graph_with_dropout_equals_an_eager_pass(gpu, dtype, variant):
     assert checked_graph(passes_of(module, gpu, dtype), *map(Parcel.of, fixed_batches(module)[:2]), gpu)
 
 
+@pytest.mark.parametrize("checkpoint", [Pretraining.checkpoint_selectively, Pretraining.checkpoint_activations])
+def test_a_cuda_graph_holds_checkpointing(gpu, checkpoint):
+    checkpoint(module := toy_module(dropout=0.1, width=128))
+    assert checked_graph(passes_of(module, gpu, torch.bfloat16), *map(Parcel.of, fixed_batches(module)[:2]), gpu)
+
+
 def test_eager_passes_work_after_a_capture_has_failed(gpu):
     module = toy_module(dropout=0.1)
-    module.register_forward_hook(lambda _, __, losses: losses["loss"].item() and None)
+    module.register_forward_hook(
+        lambda _, __, losses: (torch.zeros(2**30, device=gpu)[0] + losses["loss"]).item() and None
+    )
     passes, (first, second) = passes_of(module, gpu), map(Parcel.of, fixed_batches(module)[:2])
     assert checked_graph(passes, first, second, gpu) is None
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() < 2**32  # what the capture took is free again
     torch.manual_seed(0)
     assert passes(first.to(gpu).batch).isfinite().all()

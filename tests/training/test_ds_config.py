@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from dbert.storage import Location
 from dbert.training import hardware, memory
 from dbert.training.batches import Batches
 from dbert.training.ds_config import plan_execution
+from dbert.training.micro_batches import plan_micro_batches
 from dbert.training.ranks import Ranks
 from dbert.training.schedule import Schedule
 from dbert.training.settings import read_settings
@@ -130,24 +132,39 @@ def test_gradients_are_reduced_once_a_step_where_memory_allows(plan, gpu_of, wri
 
 
 def test_shapes_are_fixed_by_default_on_a_gpu_alone(plan, gpu_of):
-    assert plan({}, device=gpu_of(80)).capacities
-    assert not plan({}).capacities
+    assert plan({}, device=gpu_of(80)).micro_batches.capacities
+    assert not plan({}).micro_batches.capacities
 
 
 def test_a_micro_batch_that_would_not_fit_gets_selective_checkpointing(plan, gpu_of):
     def checkpointing(written, *flags, gigabytes=4.3):
-        return plan(written, "--fixed_shapes=false", *flags, device=gpu_of(gigabytes)).checkpointing
+        return plan(written, "--fixed_shapes=false", *flags, device=gpu_of(gigabytes)).micro_batches.checkpointing
 
     large = {"train_micro_batch_size_per_gpu": 400}
     assert checkpointing(large) == "selective"
     assert checkpointing(large, "--activation_checkpointing") == "full"
     assert checkpointing(large, "--selective_checkpointing=false") == checkpointing(large, gigabytes=80) == "none"
-    assert checkpointing({}) == "none"
+    assert checkpointing({}, gigabytes=4.6) == "none"
+
+
+def test_an_auto_micro_batch_fits_with_its_padding(tokenizer, tmp_path, gpu_of):
+    """One turn in a hundred is long, so fixed shapes make every block wide."""
+    dialogues = [["ada " * (250 if number % 50 == 0 else 5), "hello ben"] for number in range(1500)]
+    prepared(dialogues, Location(str(tmp_path)), tokenizer, max_turn_tokens=256)
+    data, device = Split.open(Location(str(tmp_path)), "train"), torch.device(gpu_of(14))
+    settings = read_settings(["--model.size=base"])
+    model = settings.model.config(**settings.objectives.heads, vocab_size=tokenizer.vocab_size, max_turn_tokens=256)
+    padded, unpadded = (
+        plan_micro_batches(replace(settings, fixed_shapes=is_fixed), data, model, device, torch.bfloat16, 24, None)
+        for is_fixed in (True, False)
+    )
+    assert 1 <= padded.packs < unpadded.packs
+    assert padded.packs <= max(1, memory.packs_that_fit(device, torch.bfloat16, model, padded.rows, "none"))
 
 
 def test_the_micro_batch_is_given_in_samples_and_rounded_to_packs(plan):
     execution = plan({"train_micro_batch_size_per_gpu": 160})
-    assert (execution.micro_batches, execution.micro_batch_packs) == (3, 2)
+    assert (execution.micro_batches.count, execution.micro_batches.packs) == (3, 2)
 
 
 def test_a_file_in_the_style_of_transformers_works(plan):

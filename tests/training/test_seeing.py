@@ -70,7 +70,8 @@ def test_a_profile_has_a_trace_and_a_table_and_no_pass_in_it_reads_a_value(toy_d
         for names in (("forward", "backward"), ("aten::_local_scalar_dense",))
     )
     assert len(passes) == 6
-    assert reads  # DeepSpeed's, of whether to skip the update
+    tests = [event for event in events if event["name"] == "aten::is_nonzero"]
+    assert len(tests) == 3  # one a step, of whether to skip the update
     assert not [read for read in reads for one in passes if one["ts"] < read["ts"] < one["ts"] + one["dur"]]
 
 
