@@ -193,7 +193,9 @@ class Batch(Tensors):
 
 
 def as_index(values: np.ndarray, size: int | None = None, padding: int = 0) -> Tensor:
-    index = np.full(len(values) if size is None else size, padding, np.int64)
+    if size is None:
+        return torch.from_numpy(np.ascontiguousarray(values, dtype=np.int64))
+    index = np.full(size, padding, np.int64)
     index[: len(values)] = values
     return torch.from_numpy(index)
 

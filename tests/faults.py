@@ -28,12 +28,16 @@ def at_steps(steps, rank, change):
         Engine.step, Pretraining.forward = step, forward
 
 
-def stop_at(step):
-    def signal_self(loss):
-        signal.raise_signal(signal.SIGUSR1)
-        return loss
+def stop_at(stopping_step):
+    plain_step = Engine.step
 
-    at_steps([step], 0, signal_self)
+    def step(engine, work, lr):
+        if work.step == stopping_step:
+            signal.raise_signal(signal.SIGUSR1)
+        return plain_step(engine, work, lr)
+
+    if os.environ["RANK"] == "0":
+        Engine.step = step
 
 
 def ctrl_c_in_a_pipeline(loss):

@@ -148,18 +148,18 @@ def test_a_micro_batch_that_would_not_fit_gets_selective_checkpointing(plan, gpu
 
 
 def test_an_auto_micro_batch_fits_with_its_padding(tokenizer, tmp_path, gpu_of):
-    """One turn in a hundred is long, so fixed shapes make every block wide."""
-    dialogues = [["ada " * (250 if number % 50 == 0 else 5), "hello ben"] for number in range(1500)]
-    prepared(dialogues, Location(str(tmp_path)), tokenizer, max_turn_tokens=256)
-    data, device = Split.open(Location(str(tmp_path)), "train"), torch.device(gpu_of(14))
+    """One turn is long, so fixed shapes make every block wide."""
+    dialogues = [["ada " * (250 if number == 0 else 5), "hello ben"] for number in range(9000)]
+    prepared(dialogues, Location(str(tmp_path)), tokenizer, max_turn_tokens=256, context_turns=1)
+    data, device = Split.open(Location(str(tmp_path)), "train"), torch.device(gpu_of(18))
     settings = read_settings(["--model.size=base"])
     model = settings.model.config(**settings.objectives.heads, vocab_size=tokenizer.vocab_size, max_turn_tokens=256)
     padded, unpadded = (
-        plan_micro_batches(replace(settings, fixed_shapes=is_fixed), data, model, device, torch.bfloat16, 24, None)
+        plan_micro_batches(replace(settings, fixed_shapes=is_fixed), data, model, device, torch.bfloat16, 200, None)
         for is_fixed in (True, False)
     )
-    assert 1 <= padded.packs < unpadded.packs
-    assert padded.packs <= max(1, memory.packs_that_fit(device, torch.bfloat16, model, padded.rows, "none"))
+    assert 1 < padded.packs < unpadded.packs
+    assert padded.packs <= memory.packs_that_fit(device, torch.bfloat16, model, padded.rows, "none")
 
 
 def test_the_micro_batch_is_given_in_samples_and_rounded_to_packs(plan):

@@ -1,7 +1,6 @@
 """Whole runs with fixed shapes, and what those cost on real corpora."""
 
 import os
-import signal
 from functools import partial
 
 import pytest
@@ -13,10 +12,10 @@ from dbert.data.split import Split
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.storage import Location
-from dbert.training import batches, memory
+from dbert.training import memory, run
 from dbert.training.batches import Batches
-from dbert.training.engine import Engine
 from dbert.training.settings import read_settings
+from tests.faults import stop_at
 from tests.graphs import capture_on_the_cpu, passes_of
 from tests.harness import curves, dbert, ds_config, learning_curves
 from tests.jobs import saved, train
@@ -42,7 +41,8 @@ def with_capacities_for(packs):
 
 
 def with_no_room():
-    batches.capacities_for = lambda *_: {"turns.rows": 1}
+    """For the run's batches, and not for those that it is planned on."""
+    run.Batches = lambda data, model, seed, _, may_halve: Batches(data, model, seed, {"turns.rows": 1}, may_halve)
 
 
 @pytest.mark.parametrize(
@@ -81,16 +81,8 @@ def test_a_run_of_graphs_with_dropout_resumes_to_the_same_bits(toy_data, tmp_pat
 
 
 def stop_with_graphs(step):
-    """`stop_at` acts in the forward pass, whose Python a graph does not run."""
     capture_on_the_cpu()
-    plain_step = Engine.step
-
-    def signalling(engine, work, lr):
-        if work.step == step:
-            signal.raise_signal(signal.SIGUSR1)
-        return plain_step(engine, work, lr)
-
-    Engine.step = signalling
+    stop_at(step)
 
 
 @pytest.fixture(scope="module")
