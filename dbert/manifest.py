@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, PositiveInt, StringConstraints, ValidationError
 
 from dbert.errors import DamagedError, UserError, one_line
+from dbert.migrations import current_version, migrated
 from dbert.storage import Location
 
 MANIFEST = "manifest.json"
@@ -76,14 +77,13 @@ def _missing_is_damage(file: Location) -> Iterator[None]:
 
 class _Header(BaseModel):
     format: str
-    version: int
+    version: PositiveInt
 
 
 class Versioned(Record):
     """A JSON file that names its format and version."""
 
     FORMAT: ClassVar[str]
-    VERSION: ClassVar[int]
 
     @classmethod
     def read(cls, file: Location) -> Self | None:
@@ -96,18 +96,16 @@ class Versioned(Record):
             header = _Header.model_validate_json(content)
             if header.format != cls.FORMAT:
                 raise UserError(f"{file} describes a {header.format!r}, not a {cls.FORMAT!r}")
-            if header.version > cls.VERSION:
-                raise UserError(
-                    f"{file} has format version {header.version}, and this dbert reads up to {cls.VERSION}: "
-                    "upgrade dbert"
-                )
-            fields = json.loads(content)
-            return cls.model_validate({key: value for key, value in fields.items() if key not in _Header.model_fields})
+            fields = {key: value for key, value in json.loads(content).items() if key not in _Header.model_fields}
+            return cls.model_validate(migrated(cls.FORMAT, header.version, fields, file))
         except ValidationError as error:
             raise DamagedError(f"{file} is damaged: {one_line(error)}") from error
+        except (KeyError, TypeError) as error:  # from a migration
+            raise DamagedError(f"{file} is damaged: a field is missing or wrong ({one_line(error)})") from error
 
     def encode(self) -> bytes:
-        return json.dumps({"format": self.FORMAT, "version": self.VERSION, **self.model_dump()}, indent=1).encode()
+        header = _Header(format=self.FORMAT, version=current_version(self.FORMAT))
+        return json.dumps(header.model_dump() | self.model_dump(), indent=1).encode()
 
 
 class Manifest(Versioned):

@@ -15,7 +15,7 @@ from transformers import BartConfig, BartModel, GPT2Config, GPT2Model
 from benchmarks.baselines.training import Baseline
 from dbert.batch import as_index
 from dbert.data.frequencies import reply_token_counts
-from dbert.data.pack import Limits
+from dbert.data.pack import PACK_TOKENS
 from dbert.data.samples import Samples
 from dbert.data.split import Split
 from dbert.indices import mask_of, offsets_of, ranges
@@ -97,7 +97,7 @@ class Gpt2(Flat):
         super().__init__(like)
         config = GPT2Config(
             vocab_size=like.vocab_size,
-            n_positions=Limits(max_turn_tokens=like.max_turn_tokens, context_turns=like.context_turns).pack_tokens,
+            n_positions=max(PACK_TOKENS, 2 * (like.context_turns + 1) * like.max_turn_tokens),
             n_embd=like.hidden_size,
             n_layer=like.num_hidden_layers,
             n_head=like.num_attention_heads,

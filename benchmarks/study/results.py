@@ -22,7 +22,6 @@ class Scores(Record):
 
 class Result(Versioned):
     FORMAT = "dbert study result"
-    VERSION = 1
 
     settings: dict[str, Any]
     device: str

@@ -1,15 +1,16 @@
 """A split that is tokenised and packed in temporary files, and not yet published."""
 
 import re
+from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from itertools import groupby, pairwise
 from tempfile import TemporaryFile
 
-import numpy as np
-
 from dbert.data.encoding import Encoded, Encoder
-from dbert.data.pack import Pack
+from dbert.data.pack import PACK_TOKENS, Pack
+from dbert.data.shard import ShardFormat, shard_format
 from dbert.data.split import SplitManifest, Totals
 from dbert.data.vocabulary import Training
 from dbert.manifest import StoredFile
@@ -23,15 +24,14 @@ _OWN_FILE = re.compile(r"(shard|tokenizer|text)-[0-9a-f]{16}\.\w+|\.[0-9a-f]{32}
 class Draft(AbstractContextManager["Draft"]):
     """Its manifest is known before a byte is uploaded, so `prepare` can tell the same input from another."""
 
-    def __init__(
-        self, parts: Iterable[Encoded], encoder: Encoder, held_out_from: str | None, training: Training | None
-    ) -> None:
-        self._format, self._tokenizer = encoder.format, encoder.tokenizer
+    def __init__(self, parts: Iterable[Encoded], encoder: Encoder, training: Training | None) -> None:
+        self._tokenizer, self._rooms = encoder.tokenizer, array("i")
         self._records, self._text = TemporaryFile(), TemporaryFile()  # noqa: SIM115 - closed on leaving
         self.counts: Counter[str] = Counter()
         references = []
         for part in parts:
             self._records.write(part.records)
+            self._rooms.extend(part.rooms)
             self._text.write(part.references)
             self.counts += part.counts
             if part.references:
@@ -41,8 +41,7 @@ class Draft(AbstractContextManager["Draft"]):
             limits=encoder.limits,
             tokenizer=StoredFile.of("tokenizer-{digest}.json", self._tokenizer.definition),
             references=references,
-            shards=[self._format.describe(records) for records in self._records_by_shard()],
-            held_out_from=held_out_from,
+            shards=[layout.describe(records) for layout, records in self._shards()],
             tokenizer_training=training,
         )
 
@@ -50,9 +49,17 @@ class Draft(AbstractContextManager["Draft"]):
         self._records.close()
         self._text.close()
 
+    def mark_held_out(self, source: str, rest: "Draft") -> None:
+        origin = {"held_out_from": source, "held_out_beside": rest.manifest.fingerprint}
+        self.manifest = self.manifest.model_copy(update=origin)
+
+    def has_the_dialogues_of(self, stored: SplitManifest) -> bool:
+        """Wherever they were drawn from."""
+        return (stored.fingerprint, stored.references) == (self.manifest.fingerprint, self.manifest.references)
+
     def packs(self) -> Iterator[Pack]:
-        for records in self._records_by_shard():
-            yield from self._format.decode(records)
+        for layout, records in self._shards():
+            yield from layout.decode(records)
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         """All but the manifest."""
@@ -60,8 +67,8 @@ class Draft(AbstractContextManager["Draft"]):
         self._text.seek(0)
         for file in self.manifest.references:
             yield file.name, self._text.read(file.size)
-        for shard, records in zip(self.manifest.shards, self._records_by_shard(), strict=True):
-            yield shard.name, self._format.tar(shard, records)
+        for shard, (layout, records) in zip(self.manifest.shards, self._shards(), strict=True):
+            yield shard.name, layout.tar(shard, records)
 
     def is_whole_in(self, folder: Location) -> bool:
         try:
@@ -75,9 +82,25 @@ class Draft(AbstractContextManager["Draft"]):
             if _OWN_FILE.fullmatch(name):
                 (folder / name).delete()
 
-    def _records_by_shard(self) -> Iterator[bytes]:
-        packs, most_packs = self.counts["packs"], max(1, _MOST_BYTES_A_SHARD // self._format.member_size)
+    def _shards(self) -> Iterator[tuple[ShardFormat, bytes]]:
+        packs, most_packs = len(self._rooms), _MOST_BYTES_A_SHARD // self._format(PACK_TOKENS).member_size
         shards = min(packs, max(_FEWEST_SHARDS, -(-packs // most_packs)))
         self._records.seek(0)
-        for size in np.diff(np.arange(shards + 1) * packs // shards):
-            yield self._records.read(size * self._format.record.itemsize)
+        for start, stop in pairwise(number * packs // shards for number in range(shards + 1)):
+            yield from self._read_shards(self._rooms[start:stop])
+
+    def _read_shards(self, rooms: Sequence[int]) -> Iterator[tuple[ShardFormat, bytes]]:
+        """Of the next packs. Each gets the room of its shard's largest, so a large one makes for a short shard."""
+        layout, half = self._format(max(rooms)), len(rooms) // 2
+        if half and len(rooms) * layout.member_size > _MOST_BYTES_A_SHARD:
+            yield from self._read_shards(rooms[:half])
+            yield from self._read_shards(rooms[half:])
+            return
+        runs = []
+        for spilt, run in groupby(map(self._format, rooms)):
+            records = self._records.read(len(list(run)) * spilt.record.itemsize)
+            runs.append(records if spilt is layout else layout.encode(list(spilt.decode(records))))
+        yield layout, b"".join(runs)
+
+    def _format(self, room: int) -> ShardFormat:
+        return shard_format(room, self._tokenizer.vocab_size)

@@ -5,22 +5,25 @@ import os
 import signal
 import threading
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, groupby, islice
+from typing import TypeVar
 
 import numpy as np
 from pydantic_core import to_json
 
 from dbert.corpus.dialogue import Dialogue
-from dbert.data.pack import Flag, Limits, frame_turns, pack_dialogues
-from dbert.data.shard import ShardFormat
+from dbert.data.overlap import dialogue_hashes
+from dbert.data.pack import Flag, Limits, Pack, frame_turns, pack_dialogues
+from dbert.data.shard import room_for, shard_format
 from dbert.data.shuffle import Chunk, dialogues_in
 from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
 from dbert.indices import lengths_of, offsets_of
+
+T = TypeVar("T")
 
 _FEWEST_CHUNKS_FOR_WORKERS = 12  # starting one takes about as long as these do
 
@@ -28,6 +31,7 @@ _FEWEST_CHUNKS_FOR_WORKERS = 12  # starting one takes about as long as these do
 @dataclass(frozen=True)
 class Encoded:
     records: bytes  # of packs
+    rooms: list[int]  # the tokens that each record has room for
     references: bytes  # the raw text, a JSON list of turns a line
     counts: Counter[str]
 
@@ -36,15 +40,9 @@ class Encoder:
     def __init__(self, tokenizer: Tokenizer, limits: Limits) -> None:
         self.tokenizer, self.limits = tokenizer, limits
 
-    @cached_property
-    def format(self) -> ShardFormat:
-        return ShardFormat(self.limits.pack_tokens, self.tokenizer.vocab_size)
-
     def encode(self, chunk: Chunk, keeps_text: bool) -> Encoded:
         whole = dialogues_in(chunk)
-        dialogues = [_without_unseen_turns(dialogue, self.limits.context_turns) for dialogue in whole]
-        turns = frame_turns([text for dialogue in dialogues for text in dialogue.turns], self.tokenizer, self.limits)
-        turns = replace(turns, turn_flags=turns.turn_flags | _roles_of_turns(dialogues))
+        dialogues, turns = self._as_the_model_sees(whole)
         packs = list(pack_dialogues(turns, self.limits))
         counts = {
             "dialogues": len(dialogues),
@@ -57,19 +55,31 @@ class Encoder:
             "unseen turns": sum(len(dialogue.turns) for dialogue in whole) - len(turns.turn_lengths),
         }
         references = b"".join(to_json(dialogue.turns) + b"\n" for dialogue in dialogues) if keeps_text else b""
-        return Encoded(self.format.encode(packs), references, Counter(counts))
+        records = b"".join(
+            shard_format(room, self.tokenizer.vocab_size).encode(list(run)) for room, run in groupby(packs, room_for)
+        )
+        return Encoded(records, list(map(room_for, packs)), references, Counter(counts))
 
-    def encode_all(self, chunks: Iterable[Chunk], keeps_text: bool, workers: int) -> Iterator[Encoded]:
+    def hashes(self, chunk: Chunk) -> list[int]:
+        _, turns = self._as_the_model_sees(dialogues_in(chunk))
+        return dialogue_hashes(turns).view(np.int64).tolist()
+
+    def _as_the_model_sees(self, whole: list[Dialogue]) -> tuple[list[Dialogue], Pack]:
+        dialogues = [_without_unseen_turns(dialogue, self.limits.context_turns) for dialogue in whole]
+        turns = frame_turns([text for dialogue in dialogues for text in dialogue.turns], self.tokenizer, self.limits)
+        return dialogues, replace(turns, turn_flags=turns.turn_flags | _roles_of_turns(dialogues))
+
+    def map(self, method: Callable[["Encoder", Chunk], T], chunks: Iterable[Chunk], workers: int) -> Iterator[T]:
         """In order, and with few chunks in memory."""
         remaining = iter(chunks)
         first = list(islice(remaining, _FEWEST_CHUNKS_FOR_WORKERS))
         if workers == 1 or len(first) < _FEWEST_CHUNKS_FOR_WORKERS:
-            yield from (self.encode(chunk, keeps_text) for chunk in chain(first, remaining))
+            yield from (method(self, chunk) for chunk in chain(first, remaining))
             return
         # Spawned, since the threads of fsspec and of tokenizers do not survive a fork.
         spawning, arguments = multiprocessing.get_context("spawn"), (self.tokenizer.definition, self.limits)
         with ProcessPoolExecutor(workers, spawning, _start_worker, arguments) as pool:
-            jobs = (_submit(pool, chunk, keeps_text) for chunk in chain(first, remaining))
+            jobs = (_submit(pool, method, chunk) for chunk in chain(first, remaining))
             try:
                 ahead = deque(islice(jobs, 4 * workers))
                 while ahead:
@@ -97,11 +107,11 @@ def _roles_of_turns(dialogues: list[Dialogue]) -> np.ndarray:
     return flags
 
 
-def _submit(pool: ProcessPoolExecutor, chunk: Chunk, keeps_text: bool) -> Future[Encoded]:
+def _submit(pool: ProcessPoolExecutor, method: Callable[[Encoder, Chunk], T], chunk: Chunk) -> Future[T]:
     """Ctrl-C is for the parent. A worker that starts here inherits the mask, and so is deaf to it from birth."""
     usual = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
-        return pool.submit(_encode_in_worker, chunk, keeps_text)
+        return pool.submit(_call_in_worker, method, chunk)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, usual)
 
@@ -123,5 +133,5 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
-def _encode_in_worker(chunk: Chunk, keeps_text: bool) -> Encoded:
-    return _worker_encoder.encode(chunk, keeps_text)
+def _call_in_worker(method: Callable[[Encoder, Chunk], T], chunk: Chunk) -> T:
+    return method(_worker_encoder, chunk)

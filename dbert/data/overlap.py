@@ -47,6 +47,11 @@ def _whole_dialogues(packs: Iterable[Pack]) -> Iterator[Pack]:
     yield Pack.joined(batch)
 
 
+def dialogue_hashes(turns: Pack) -> np.ndarray:
+    """[dialogues] uint64: equal where the model would see the same."""
+    return _hashes(turns)[0]
+
+
 def _hashes(pack: Pack) -> tuple[np.ndarray, np.ndarray]:
     """Of each dialogue, and of each reply with the turn before it."""
     is_new = ~pack.has(Flag.REPEATED)

@@ -14,6 +14,7 @@ from dbert.data.tokenizer import Tokenizer
 from dbert.indices import lengths_of, offsets_of, ranges
 from dbert.manifest import Record
 
+PACK_TOKENS = 512
 SHORTEST_TURN = 3  # [CLS], a token, [SEP]
 _LONGEST_TOKEN = 100  # characters; WordPiece gives up on a longer word
 
@@ -21,11 +22,6 @@ _LONGEST_TOKEN = 100  # characters; WordPiece gives up on a longer word
 class Limits(Record):
     max_turn_tokens: int = Field(default=30, ge=SHORTEST_TURN, le=512)  # with [CLS] and [SEP]
     context_turns: int = Field(default=7, ge=1, le=255)
-
-    @property
-    def pack_tokens(self) -> int:
-        """Room for two of the longest samples, so that cutting a dialogue never repeats more than it adds."""
-        return max(512, 2 * (self.context_turns + 1) * self.max_turn_tokens)
 
 
 class Flag(IntFlag):
@@ -73,9 +69,10 @@ def frame_turns(texts: Sequence[str], tokenizer: Tokenizer, limits: Limits) -> P
 def pack_dialogues(turns: Pack, limits: Limits) -> Iterator[Pack]:
     """Fills packs in order. A dialogue is cut in two only where its pack would otherwise stay a quarter empty.
 
-    Each turn must be in some sample. Then each pack holds one.
+    A pack exceeds `PACK_TOKENS` only with one dialogue, and only to hold two of its samples side by side, so that
+    cutting it never repeats more turns than it adds. Each turn must be in some sample. Then each pack holds one.
     """
-    offsets, budget = offsets_of(turns.turn_lengths).tolist(), limits.pack_tokens
+    offsets, two_samples = offsets_of(turns.turn_lengths).tolist(), 2 * (limits.context_turns + 1)
     start = repeated = 0  # of the pack being filled: its first turn, and how many of its turns the one before has
 
     def pack_up_to(stop: int) -> Pack:
@@ -85,12 +82,15 @@ def pack_dialogues(turns: Pack, limits: Limits) -> Iterator[Pack]:
         return Pack(turns.tokens[offsets[start] : offsets[stop]], turns.turn_lengths[start:stop], flags)
 
     for first, end in pairwise([*np.flatnonzero(turns.has(Flag.FIRST)).tolist(), len(turns.turn_lengths)]):
-        limit = offsets[start] + budget
-        if offsets[end] > limit and (limit - offsets[first] <= budget // 4 or offsets[first + 2] > limit):
+        limit = offsets[start] + PACK_TOKENS
+        is_too_full = limit - offsets[first] <= PACK_TOKENS // 4 or offsets[first + 2] > limit
+        if start < first and offsets[end] > limit and is_too_full:
             yield pack_up_to(first)
             start, repeated = first, 0
-        while offsets[end] > offsets[start] + budget:
-            stop = bisect_right(offsets, offsets[start] + budget) - 1
+        while offsets[end] > offsets[start] + PACK_TOKENS:
+            stop = bisect_right(offsets, offsets[start] + PACK_TOKENS) - 1
+            if start >= first and (stop := max(stop, start + two_samples)) >= end:
+                break
             yield pack_up_to(stop)
             start = max(first, stop - limits.context_turns)
             repeated = stop - start

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import chain
 from typing import Any
 
 from pydantic import ValidationError
@@ -16,6 +17,7 @@ from dbert.corpus.dialogue import Dialogue
 from dbert.corpus.splits import split_name
 from dbert.data.draft import Draft
 from dbert.data.encoding import Encoder
+from dbert.data.holdout import draw_holdout
 from dbert.data.pack import Limits
 from dbert.data.report import Report, tally_replies
 from dbert.data.shuffle import Shuffle, chunks_of, dialogues_in
@@ -23,6 +25,7 @@ from dbert.data.stored import Stored
 from dbert.data.tokenizer import Tokenizer
 from dbert.data.vocabulary import SMALLEST_VOCABULARY, sample_of
 from dbert.errors import UserError, one_line, require_positive
+from dbert.manifest import MANIFEST
 from dbert.scratch import reporting_a_full_disk
 from dbert.storage import Location
 
@@ -36,7 +39,7 @@ class PrepareSettings:
     Args:
         split: train (the default), validation (also val, valid or dev) or test. Of a file with splits of its own,
             only this one is taken.
-        holdout: Dialogues to move to the validation split.
+        holdout: Dialogues to move to the validation split. Repeats stay together.
         dedupe: Drop dialogues that repeat an earlier one of their split.
         train_tokenizer: Build a WordPiece vocabulary of this size from the corpus, in place of --tokenizer.
         max_turn_tokens: Where a turn is cut, counting [CLS] and [SEP]. By default the model's, the data set's, or 30.
@@ -87,8 +90,7 @@ def prepare(
         wanted = _progress(_of_asked_split(dialogues, settings, report.dropped), "reading")
         shuffle = stack.enter_context(closing(Shuffle(wanted, settings.default_split, settings.dedupe)))
         report.count_repeats(shuffle.repeats, settings.dedupe)
-        sizes = _sizes_of_splits(shuffle, settings)
-        stored = Stored(out, sizes, settings.overwrite)
+        stored = Stored(out, _names_of_splits(shuffle, settings), settings.overwrite)
         limits = stored.limits(settings.asked_limits)
         tokenizer, training = (
             stored.trained_tokenizer(settings.train_tokenizer, lambda: _sample_of_text(shuffle))
@@ -98,13 +100,13 @@ def prepare(
         encoder, workers = Encoder(tokenizer, limits), settings.workers or len(os.sched_getaffinity(0))
 
         drafts = {}
-        orders = {name: shuffle.of(name) for name in shuffle.sizes}
-        for name, size in sizes.items():
-            held_out_from = settings.default_split if settings.holdout and name == "validation" else None
-            own = _progress(islice(orders[held_out_from or name], size), f"tokenising {name}", size)
-            chunks = tally_replies(chunks_of(own), report.replies.setdefault(name, Counter()))
-            parts = encoder.encode_all(chunks, keeps_text=name != "train", workers=workers)
-            drafts[name] = stack.enter_context(Draft(parts, encoder, held_out_from, training))
+        for name, (members, size) in _splits(shuffle, encoder, settings, workers).items():
+            chunks = chunks_of(_progress(members, f"tokenising {name}", size))
+            chunks = tally_replies(chunks, report.replies.setdefault(name, Counter()))
+            parts = encoder.map(partial(Encoder.encode, keeps_text=name != "train"), chunks, workers)
+            drafts[name] = stack.enter_context(Draft(parts, encoder, training))
+        if settings.holdout:
+            drafts["validation"].mark_held_out(settings.default_split, drafts[settings.default_split])
         _publish(drafts, out, stored, settings.overwrite)
         report.describe(drafts, stored.splits)
     return report
@@ -121,18 +123,35 @@ def _of_asked_split(
             yield dialogue
 
 
-def _sizes_of_splits(shuffle: Shuffle, settings: PrepareSettings) -> dict[str, int]:
-    """In the order in which they take their dialogues."""
+def _names_of_splits(shuffle: Shuffle, settings: PrepareSettings) -> list[str]:
     sizes, name = shuffle.sizes, settings.default_split
     if not sizes:
         raise UserError(f"the input has splits of its own, and {name} is not among them; drop --split")
     if not settings.holdout:
-        return sizes
+        return list(sizes)
     if "validation" in sizes:
         raise UserError("the input has a validation split of its own; drop --holdout, or add --split train")
     if settings.holdout >= sizes.get(name, 0):
         raise UserError(f"--holdout {settings.holdout} would take all {sizes.get(name, 0):,} dialogues; hold out fewer")
-    return {"validation": settings.holdout} | sizes | {name: sizes[name] - settings.holdout}
+    return ["validation", *sizes]
+
+
+def _splits(
+    shuffle: Shuffle, encoder: Encoder, settings: PrepareSettings, workers: int
+) -> dict[str, tuple[Iterable[bytes], int]]:
+    """The dialogues of each, and how many they are."""
+    splits: dict[str, tuple[Iterable[bytes], int]] = {
+        name: (shuffle.of(name), size) for name, size in shuffle.sizes.items()
+    }
+    if settings.holdout:
+        source, size = settings.default_split, shuffle.sizes[settings.default_split]
+        chunks = chunks_of(_progress(shuffle.of(source), "finding repeats", size))
+        held = draw_holdout(chain.from_iterable(encoder.map(Encoder.hashes, chunks, workers)), settings.holdout)
+        first = zip(range(max(held) + 1), shuffle.of(source), strict=False)
+        splits["validation"] = (dialogue for place, dialogue in first if place in held), len(held)
+        kept = (dialogue for place, dialogue in enumerate(shuffle.of(source)) if place not in held)
+        splits[source] = kept, size - len(held)
+    return splits
 
 
 def _sample_of_text(shuffle: Shuffle) -> list[str]:
@@ -141,12 +160,11 @@ def _sample_of_text(shuffle: Shuffle) -> list[str]:
 
 
 def _publish(drafts: dict[str, Draft], out: Location, stored: Stored, overwrite: bool) -> None:
-    """All files, and then all manifests in quick succession. Only then does anything old go."""
-    unchanged = {
-        name for name, old in stored.splits.items() if name in drafts and old.manifest == drafts[name].manifest
-    }
+    """All files, and then the manifests. Only then do the old files go."""
+    old = {name: split.manifest for name, split in stored.splits.items() if name in drafts}
+    unchanged = {name for name in old if drafts[name].has_the_dialogues_of(old[name])}
     for name in drafts:
-        if name in stored.splits and name not in unchanged and not overwrite:
+        if name in old and name not in unchanged and not overwrite:
             raise UserError(f"{out / name} already holds other dialogues; choose another --out, or --overwrite")
     new = {}
     for name, draft in drafts.items():
@@ -158,10 +176,19 @@ def _publish(drafts: dict[str, Draft], out: Location, stored: Stored, overwrite:
         new[name] = draft
         for file, content in _progress(draft.files(), f"writing {name}", len(draft.manifest.file_names), " files"):
             (out / name / file).publish(content)
-    for name, draft in new.items():
-        draft.manifest.publish(out / name)
+    _replace_manifests({name: draft for name, draft in drafts.items() if draft.manifest != old.get(name)}, out)
     for name, draft in (drafts if overwrite else new).items():
         draft.clear_older_files(out / name)
+
+
+def _replace_manifests(drafts: dict[str, Draft], out: Location) -> None:
+    """No old split is ever used beside a new one. Train goes first and comes last, so no run starts on a part."""
+    names = sorted(drafts, key=["validation", "test", "train"].index)
+    for name in reversed(names[1:]):
+        if name != drafts[names[0]].manifest.held_out_from:  # a holdout is refused beside any but its own source
+            (out / name / MANIFEST).delete()
+    for name in names:
+        drafts[name].manifest.publish(out / name)
 
 
 def _progress(items: Iterable[Any], doing: str, total: int | None = None, unit: str = " dialogues") -> Iterable[Any]:

@@ -1,4 +1,4 @@
-"""A shard: a WebDataset tar in which every pack is one `.npy` member of the same size.
+"""A shard: a WebDataset tar in which every pack is one `.npy` member, all of one size.
 
 So a pack's offset follows from its number, and a ranged read needs no index. A range cannot be checked against the
 whole file's checksum, so each pack has a CRC of its own, which covers its key: a sound pack in the wrong place fails.
@@ -11,11 +11,12 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields
+from functools import cache
 
 import numpy as np
 from pydantic import PositiveInt
 
-from dbert.data.pack import SHORTEST_TURN, Pack
+from dbert.data.pack import PACK_TOKENS, SHORTEST_TURN, Pack
 from dbert.errors import DamagedError
 from dbert.manifest import PlainName, Record, check_size
 from dbert.storage import Location
@@ -29,6 +30,7 @@ class Shard(Record):
     name: PlainName
     packs: PositiveInt
     size: PositiveInt
+    pack_tokens: PositiveInt  # the room in each member
 
     def key(self, index: int) -> str:
         return f"{self.name.removesuffix('.tar')}-{index:06d}"
@@ -36,7 +38,7 @@ class Shard(Record):
 
 class ShardFormat:
     def __init__(self, pack_tokens: int, vocab_size: int) -> None:
-        most_turns = pack_tokens // SHORTEST_TURN
+        self.pack_tokens, most_turns = pack_tokens, pack_tokens // SHORTEST_TURN
         self.record = np.dtype(
             [
                 ("tokens", "<u2" if vocab_size <= 1 << 16 else "<u4", (pack_tokens,)),
@@ -71,7 +73,8 @@ class ShardFormat:
     def describe(self, records: bytes) -> Shard:
         packs = len(records) // self.record.itemsize
         name = f"shard-{hashlib.sha256(records).hexdigest()[:16]}.tar"
-        return Shard(name=name, packs=packs, size=packs * self.member_size + len(_END_OF_TAR))
+        size = packs * self.member_size + len(_END_OF_TAR)
+        return Shard(name=name, packs=packs, size=size, pack_tokens=self.pack_tokens)
 
     def tar(self, shard: Shard, records: bytes) -> bytes:
         """Joined here from tarfile's headers, in a fifth of the time that a writer of any tar takes."""
@@ -107,6 +110,13 @@ class ShardFormat:
                 if npy[-_CRC_BYTES:] != _crc(key, npy[:-_CRC_BYTES]):
                     return
                 yield npy[-self.record.itemsize :]
+
+
+shard_format = cache(ShardFormat)
+
+
+def room_for(pack: Pack) -> int:
+    return -(-len(pack.tokens) // PACK_TOKENS) * PACK_TOKENS
 
 
 def check_shard_size(folder: Location, shard: Shard) -> None:

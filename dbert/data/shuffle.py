@@ -36,7 +36,7 @@ class Shuffle:
     def of(self, split: str) -> Iterator[bytes]:
         order = "GROUP BY dialogue ORDER BY min(place), dialogue" if self._dedupe else "ORDER BY place, rowid"
         rows = self._database.execute(f"SELECT dialogue FROM dialogues WHERE split = ? {order}", [SPLITS.index(split)])
-        return (dialogue for (dialogue,) in rows)
+        yield from (dialogue for (dialogue,) in rows)
 
     def close(self) -> None:
         self._database.close()

@@ -7,17 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import permutations
 from typing import Self
 
 from pydantic import PositiveInt, model_validator
 
 from dbert.corpus.splits import SPLITS
 from dbert.data.pack import Limits, Pack, unpack_dialogues
-from dbert.data.shard import WAY_OUT, Shard, ShardFormat, check_shard_size
+from dbert.data.shard import WAY_OUT, Shard, check_shard_size, shard_format
 from dbert.data.tokenizer import Tokenizer
 from dbert.data.vocabulary import Training
 from dbert.errors import DamagedError, UserError
 from dbert.manifest import MANIFEST, Manifest, Record, StoredFile
+from dbert.migrations import DATA_SET
 from dbert.storage import Location
 
 
@@ -40,8 +42,7 @@ class Totals(Record):
 
 
 class SplitManifest(Manifest):
-    FORMAT = "dbert data set"
-    VERSION = 1
+    FORMAT = DATA_SET
 
     totals: Totals
     limits: Limits
@@ -49,6 +50,7 @@ class SplitManifest(Manifest):
     references: list[StoredFile]  # the raw text, a JSON list of turns a line, in the packs' order; not for train
     shards: list[Shard]
     held_out_from: str | None = None  # the split whose input `--holdout` drew these dialogues from
+    held_out_beside: str | None = None  # the fingerprint of what that split kept
     tokenizer_training: Training | None = None
 
     @model_validator(mode="after")
@@ -99,6 +101,8 @@ class Split:
     @classmethod
     def open(cls, data: Location, name: str) -> Self:
         if split := cls.find(data, name):
+            if (source := split.manifest.held_out_from) and (rest := cls.find(data, source)):
+                split.check_drawn_with(rest)
             return split
         raise UserError(
             f"{data} has no {name} split: {data / name / MANIFEST} does not exist; "
@@ -110,9 +114,13 @@ class Split:
         with _naming_the_way_out():
             return Tokenizer(self.manifest.tokenizer.read(self.folder))
 
-    @cached_property
-    def _format(self) -> ShardFormat:
-        return ShardFormat(self.manifest.limits.pack_tokens, self.tokenizer.vocab_size)
+    def check_drawn_with(self, other: "Split") -> None:
+        source, beside = self.manifest.held_out_from, self.manifest.held_out_beside
+        if beside and other.folder.url.endswith(f"/{source}") and other.manifest.fingerprint != beside:
+            raise UserError(
+                f"{self.folder} was not held out from what {other.folder} now holds, so the two may share dialogues; "
+                "run `dbert prepare --holdout N --overwrite` to its end"
+            )
 
     def check_shard_sizes(self) -> None:
         """Finds a missing or cut shard now, rather than hours into a run."""
@@ -120,7 +128,16 @@ class Split:
             list(pool.map(partial(check_shard_size, self.folder), self.manifest.shards))
 
     def read(self, span: Span) -> list[Pack]:
-        return self._format.read(self.folder, span.shard, span.indices)
+        try:
+            layout = shard_format(span.shard.pack_tokens, self.tokenizer.vocab_size)
+            return layout.read(self.folder, span.shard, span.indices)
+        except DamagedError:
+            if (now := SplitManifest.find(self.folder)) and now.fingerprint == self.manifest.fingerprint:
+                raise
+            raise UserError(
+                f"{self.folder} was {'replaced' if now else 'deleted'} while it was being read. To go on with a run, "
+                "prepare the earlier input into another folder, and give that as --data"
+            ) from None
 
     def packs(self, numbers: range | None = None) -> Iterator[Pack]:
         """In the stored order; by default, all of them."""
@@ -147,4 +164,7 @@ def _naming_the_way_out() -> Iterator[None]:
 
 
 def find_splits(data: Location) -> dict[str, Split]:
-    return {name: split for name in SPLITS if (split := Split.find(data, name))}
+    splits = {name: split for name in SPLITS if (split := Split.find(data, name))}
+    for split, other in permutations(splits.values(), 2):
+        split.check_drawn_with(other)
+    return splits

@@ -6,11 +6,10 @@ from typing import Any, Literal, Self
 from transformers import PreTrainedConfig
 
 from dbert.errors import UserError, require_positive
+from dbert.migrations import MODEL, current_version, migrated
 
 Size = Literal["tiny", "small", "base"]
 Form = Literal["improved", "paper"]
-
-FORMAT_VERSION = 2
 
 _SIZES: dict[Size, dict[str, Any]] = {
     "tiny": {"num_hidden_layers": 2, "hidden_size": 128, "num_attention_heads": 2, "intermediate_size": 512},
@@ -26,12 +25,10 @@ _MOST_CLASSIFIED_TURNS = 8  # 46,233 classes
 
 
 class DialogBertConfig(PreTrainedConfig):
-    """A field that version 1 lacks defaults to what that version did."""
-
     model_type = "dialogbert"
     keys_to_ignore_at_inference = ["encoder_last_hidden_state", "turn_vectors", "turn_mask"]  # noqa: RUF012
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = current_version(MODEL)
     vocab_size: int = 30522
     max_turn_tokens: int = 30
     context_turns: int = 7
@@ -43,13 +40,13 @@ class DialogBertConfig(PreTrainedConfig):
     norm_first: bool = True
     turn_pooling: str = "mean"
     context_positions: str = "from_latest"
-    token_turns: int = 0
-    copying: bool = False
-    tie_word_embeddings: bool = False  # the decoder's to the utterance encoder's; transformers knows it by this name
+    token_turns: int = _TOKEN_TURNS
+    copying: bool = True
+    tie_word_embeddings: bool = True  # the decoder's to the utterance encoder's; transformers knows it by this name
     mur_head: Form | Literal["retrieval"] | None = None  # the form of the objective that trained it, if one did
     duor_head: Form | Literal["classification"] | None = None
     dropout: float = 0.1
-    attention_dropout: float | None = None  # if it is not `dropout`
+    attention_dropout: float = 0.0
     layer_norm_eps: float = 1e-12
     initializer_range: float = 0.02
     pad_token_id: int = 0
@@ -57,12 +54,13 @@ class DialogBertConfig(PreTrainedConfig):
     eos_token_id: int = 102
     is_encoder_decoder: bool = True
 
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **options: Any) -> Any:
+        """Every stored config comes this way."""
+        fields = migrated(MODEL, config_dict.get("format_version", cls.format_version), config_dict, "this model")
+        return super().from_dict(fields | {"format_version": cls.format_version}, **options)
+
     def __post_init__(self, **options: Any) -> None:
-        if self.format_version > FORMAT_VERSION:
-            raise UserError(
-                f"this model has format version {self.format_version}, and this dbert reads up to {FORMAT_VERSION}: "
-                "upgrade dbert"
-            )
         if self.duor_head == "classification" and self.context_turns > _MOST_CLASSIFIED_TURNS:
             raise UserError(
                 f"--objectives.duor_task classification has a class for each order of up to {_MOST_CLASSIFIED_TURNS} "

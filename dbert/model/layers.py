@@ -79,7 +79,7 @@ class Attention(Branch):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
         self.heads = config.num_attention_heads
-        self._weights_dropout = config.dropout if config.attention_dropout is None else config.attention_dropout
+        self._weights_dropout = config.attention_dropout
         self.output = nn.Linear(config.hidden_size, config.hidden_size)
 
     @property

@@ -62,11 +62,12 @@ def test_no_flipped_bit_changes_what_is_read_in_silence(tmp_path, tokenizer):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 2, "new": "field"}, "upgrade dbert"),
+        ({"version": 3, "new": "field"}, "upgrade dbert"),
         ({"format": "dbert checkpoint"}, "not a 'dbert data set'"),
         ({"shards": [{"name": "../secret.tar", "packs": 1, "size": 1}]}, "damaged: shards.0.name"),
-        ({"shards": [{"name": "shard.tar", "packs": 1, "size": 1}]}, "damaged: .*packs"),
+        ({"shards": [{"name": "shard.tar", "packs": 1, "size": 1, "pack_tokens": 512}]}, "damaged: .*packs"),
         ({"limits": None}, "damaged: limits"),
+        ({"limits": None, "version": 1}, "damaged: a field is missing or wrong"),
     ],
 )
 def test_a_manifest_is_checked(toy_data, tmp_path, change, cause):

@@ -1,15 +1,21 @@
 from itertools import count, islice
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic_core import to_json
 
 from dbert.corpus.dialogue import Dialogue
+from dbert.corpus.synthetic import synthetic_dialogues
+from dbert.data.draft import Draft
 from dbert.data.encoding import Encoder
-from dbert.data.pack import Flag, Limits, frame_turns, pack_dialogues, unpack_dialogues
+from dbert.data.pack import PACK_TOKENS, Flag, Limits, frame_turns, pack_dialogues, unpack_dialogues
 from dbert.data.samples import Samples
+from dbert.data.split import Split
 from dbert.data.tokenizer import Tokenizer
+from dbert.storage import Location
+from tests.harness import prepared
 from tests.model.toys import Turn, pack_of
 
 
@@ -40,9 +46,11 @@ def test_packing_keeps_every_sample_once_with_its_whole_context(corpus):
     ]
     assert list(unpack_dialogues(packs)) == [[turn.tokens for turn in dialogue] for dialogue in dialogues]
     assert set(samples.packs) == set(range(len(packs)))
-    assert all(len(pack.tokens) <= limits.pack_tokens for pack in packs)
-    most_room = max(limits.pack_tokens / 4, 2 * limits.max_turn_tokens)
-    assert all(limits.pack_tokens - len(pack.tokens) <= most_room for pack in packs[:-1])
+    for large in (pack for pack in packs if len(pack.tokens) > PACK_TOKENS):
+        assert large.has(Flag.FIRST).sum() == 1
+        assert len(large.turn_lengths) <= 2 * (limits.context_turns + 1)
+    most_room = max(PACK_TOKENS / 4, 2 * limits.max_turn_tokens)
+    assert all(PACK_TOKENS - len(pack.tokens) <= most_room for pack in packs[:-1])
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -56,7 +64,8 @@ def test_one_speakers_replies_keep_their_contexts_and_every_pack_has_one(are_rep
     tokenizer = Tokenizer.of_whole_words(word for dialogue in dialogues for word in dialogue.turns)
     encoder = Encoder(tokenizer, Limits(max_turn_tokens=100, context_turns=context_turns))
     chunk = [to_json(([f"{word} " * 98 for word in turns], context_only)) for turns, context_only, _ in dialogues]
-    packs = list(encoder.format.decode(encoder.encode(chunk, keeps_text=False).records))
+    with Draft([encoder.encode(chunk, keeps_text=False)], encoder, None) as draft:
+        packs = list(draft.packs())
     samples = Samples.of(packs, context_turns)
     said = [tokenizer.decode([token]) for token in samples.tokens[1::100]]
     assert [said[start : reply + 1] for start, reply in zip(samples.context_starts, samples.replies, strict=True)] == [
@@ -84,3 +93,20 @@ def test_the_limit_counts_cls_and_sep(tokenizer):
 def test_special_tokens_typed_by_a_user_stay_text(tokenizer):
     ids, _ = tokenizer.encode(["hello [SEP] [MASK] ada"])
     assert not {tokenizer.sep_id, tokenizer.mask_id} & set(ids)
+
+
+@pytest.mark.parametrize("limits", [{"max_turn_tokens": 512}, {"max_turn_tokens": 512, "context_turns": 255}])
+def test_high_limits_change_neither_the_batch_nor_the_size_of_short_dialogues(tmp_path, tokenizer, limits):
+    dialogues = list(synthetic_dialogues(400))
+    for name, asked in (("usual", {}), ("high", limits)):
+        prepared(dialogues, Location(str(tmp_path / name)), tokenizer, **asked)
+    usual, high = (Split.open(Location(str(tmp_path / name)), "train").manifest for name in ("usual", "high"))
+    assert high.shards == usual.shards
+
+
+def test_a_long_dialogue_enlarges_only_its_own_shard(tmp_path, tokenizer):
+    dialogues = [*synthetic_dialogues(1500), ["hello " * 500] * 200]
+    prepared(dialogues, Location(str(tmp_path)), tokenizer, max_turn_tokens=512, context_turns=255)
+    split = Split.open(Location(str(tmp_path)), "train")
+    assert sorted(shard.pack_tokens for shard in split.manifest.shards)[-2:] == [PACK_TOKENS, 100_864]
+    assert sorted(split.dialogues()) == sorted([turn.strip() for turn in turns] for turns in dialogues)

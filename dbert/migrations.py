@@ -1,0 +1,72 @@
+"""Brings what an earlier dbert stored up to today's version of its format, in memory. No file is rewritten.
+
+A step takes the fields of one version and gives those of the next. It states what that version did in its own numbers,
+and never by today's defaults, which will change.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from dbert.errors import UserError
+
+Fields = dict[str, Any]
+
+DATA_SET, ATTEMPT, CHECKPOINT, MODEL = "dbert data set", "dbert attempt", "dbert checkpoint", "dbert model"
+UNKNOWN = "unknown"  # what an earlier version did not record
+
+
+def current_version(kind: str) -> int:
+    return len(_STEPS.get(kind, [])) + 1
+
+
+def migrated(kind: str, version: int, fields: Fields, name: object) -> Fields:
+    if version > current_version(kind):
+        raise UserError(
+            f"{name} has format version {version}, and this dbert reads up to {current_version(kind)}: upgrade dbert"
+        )
+    for step in _STEPS.get(kind, [])[version - 1 :]:
+        fields = step(fields)
+    return fields
+
+
+def _data_set_1(manifest: Fields) -> Fields:
+    """Every pack had room for two of the longest samples that the limits allow."""
+    limits = manifest["limits"]
+    room = max(512, 2 * (limits["context_turns"] + 1) * limits["max_turn_tokens"])
+    return manifest | {"shards": [{**shard, "pack_tokens": room} for shard in manifest["shards"]]}
+
+
+def _attempt_1(claim: Fields) -> Fields:
+    return claim | {"settings": None, "process": None}
+
+
+def _checkpoint_1(manifest: Fields) -> Fields:
+    settings = {
+        "model.context_layers": None,
+        "model.token_turns": 0,
+        "model.copying": False,
+        "model.shared_embeddings": False,
+        "model.attention_dropout": manifest["settings"]["model.dropout"],
+        "objectives.mur_task": "regression",
+        "objectives.duor_task": "ranking",
+        "init": UNKNOWN if manifest.get("origin") else None,
+    }
+    return manifest | {
+        "settings": settings | manifest["settings"],
+        "command": {"recipe": UNKNOWN, "init": settings["init"], "epochs": None, "steps": None},
+        "validation": UNKNOWN,
+    }
+
+
+def _model_1(config: Fields) -> Fields:
+    """The decoder saw turn vectors alone, and had embeddings of its own. There was one rate of dropout."""
+    absent = {"context_layers": None, "token_turns": 0, "copying": False, "tie_word_embeddings": False}
+    return absent | config | {"attention_dropout": config["dropout"]}
+
+
+_STEPS: dict[str, list[Callable[[Fields], Fields]]] = {
+    DATA_SET: [_data_set_1],
+    ATTEMPT: [_attempt_1],
+    CHECKPOINT: [_checkpoint_1],
+    MODEL: [_model_1],
+}
