@@ -11,6 +11,7 @@ from typing import Self
 import torch
 
 from benchmarks.racing import Steps
+from dbert.checkpoint.attempt import Attempt
 from dbert.errors import UserError
 from dbert.ops import choice
 from dbert.training import hardware
@@ -60,7 +61,8 @@ class Trainer:
 
     @classmethod
     def start(cls, plan: Plan, ranks: Ranks) -> Self:
-        return cls(plan, start(plan, ranks, heartbeat=lambda: None))
+        attempt = ranks.ask_first(lambda: Attempt.begin(plan.settings.out, ranks.count, plan.schedule.last_step))
+        return cls(plan, start(plan, attempt, ranks, heartbeat=lambda: None))
 
     def steps(self) -> Steps:
         before = 0

@@ -79,6 +79,11 @@ def exhaust_memory(loss):
     torch.empty(2**50)
 
 
+def validation_exhausts_memory():
+    if os.environ["RANK"] == "1":
+        perplexity.reply_losses = lambda *_: exhaust_memory(None)
+
+
 def allow_fp16():
     """torch computes fp16 on any CPU, if slowly, and DeepSpeed's loss scaling is the same as on a GPU."""
     get_accelerator().is_fp16_supported = lambda: True

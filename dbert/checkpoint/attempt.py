@@ -5,22 +5,25 @@ import re
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Self
+from typing import Any, Self
 
+from dbert.checkpoint.liveness import SILENT_MINUTES, Process, Pulse
 from dbert.errors import UserError
 from dbert.manifest import Versioned
+from dbert.migrations import ATTEMPT
 from dbert.storage import Location
 
 
 class Claim(Versioned):
-    FORMAT = "dbert attempt"
-    VERSION = 1
+    FORMAT = ATTEMPT
 
     token: str  # tells this claim from an older one of the same number on another node's disk
     started: str
     ranks: int
     last_step: int
     slurm_job: str | None
+    settings: dict[str, Any] | None  # what it learns from, if it began a run that had no checkpoint
+    process: Process | None
 
 
 @dataclass(frozen=True)
@@ -30,19 +33,29 @@ class Attempt:
     claim: Claim
 
     @classmethod
-    def begin(cls, run: Location, ranks: int, last_step: int) -> Self:
+    def begin(cls, run: Location, ranks: int, last_step: int, settings: dict[str, Any] | None = None) -> Self:
+        """`settings` are given where no checkpoint holds them yet."""
         claim = Claim(
             token=uuid.uuid4().hex,
             started=datetime.now(UTC).isoformat(timespec="seconds"),
             ranks=ranks,
             last_step=last_step,
             slurm_job=os.environ.get("SLURM_JOB_ID"),
+            settings=settings,
+            process=Process.this(),
         )
-        number = max(attempt_numbers(run), default=0) + 1
-        # A request that is retried after a lost answer finds its own claim.
-        while not claim_file(run, number).claim(claim.encode()) and claim_file(run, number).read() != claim.encode():
-            number += 1
-        return cls(run, number, claim)
+        while True:  # whoever takes the number first is seen in the next round
+            numbers = attempt_numbers(run)
+            if settings:
+                check_no_other_job(run, numbers, last_step, settings)
+            file = claim_file(run, number := max(numbers, default=0) + 1)
+            # A request that is retried after a lost answer finds its own claim.
+            if file.claim(claim.encode()) or file.read() == claim.encode():
+                return cls(run, number, claim)
+
+    @property
+    def pulse(self) -> Pulse:
+        return Pulse(claim_file(self.run, self.number))
 
     def check_visible(self) -> None:
         if Claim.read(claim_file(self.run, self.number)) != self.claim:
@@ -51,6 +64,28 @@ class Attempt:
     def check_not_superseded(self) -> None:
         if (highest := max(attempt_numbers(self.run), default=0)) > self.number:
             raise UserError(f"attempt {highest} has taken over {self.run}, so this job, attempt {self.number}, stops")
+
+
+def check_no_other_job(run: Location, numbers: list[int], last_step: int, settings: dict[str, Any]) -> None:
+    """A live job that has saved nothing has the rights that a checkpoint would give it."""
+    for number in numbers:
+        claim = Claim.read(file := claim_file(run, number))
+        if not (claim and claim.settings and claim.process) or claim.process.is_known_to_be_dead:
+            continue
+        if Pulse(file).is_alive(datetime.fromisoformat(claim.started).timestamp()):
+            check_same_settings(
+                f"{run} is in use by attempt {number}, a live job",
+                claim.settings | {"steps": claim.last_step},
+                settings | {"steps": min(last_step, claim.last_step)},
+                way_out=f"change --out. A job that was killed counts as live for up to {SILENT_MINUTES} minutes",
+            )
+
+
+def check_same_settings(
+    holder: str, before: dict[str, Any], now: dict[str, Any], way_out: str = "restore them, or change --out"
+) -> None:
+    if changes := [f"--{key} was {before.get(key)}, now {now[key]}" for key in now if before.get(key) != now[key]]:
+        raise UserError(f"{holder} with other settings ({'; '.join(changes)}); {way_out}")
 
 
 def attempt_numbers(run: Location) -> list[int]:

@@ -30,14 +30,14 @@ print(Responder.from_pretrained(".").reply(["the first turn", "the second turn"]
 
 ## Training settings
 
-`data` is a checksum of the training split.
+`data` is a checksum of the training split, and `init` one of the weights that the run started from.
 
 {settings}
 """
 
 
 def model_card(manifest: CheckpointManifest, parameters: int, precision: str) -> str:
-    config, progress, score = DialogBertConfig(**manifest.model), manifest.progress, manifest.score
+    config, progress, score = DialogBertConfig.from_dict(manifest.model), manifest.progress, manifest.score
     facts = {
         "model": f"{config.shape_in_words}, {config.form} form, {parameters / 1e6:.1f}M parameters in {precision}",
         "vocabulary": f"{config.vocab_size:,} tokens",

@@ -42,7 +42,7 @@ class Catalog:
                     catalog.unfinished[folder] = int(match[2])
             except DamagedError as damage:
                 catalog.unreadable[folder] = str(damage)
-        return catalog
+        return replace(catalog, checkpoints=_scored_alike(catalog.checkpoints))
 
     @property
     def is_empty(self) -> bool:
@@ -80,6 +80,18 @@ class Catalog:
     def nothing_sound(self, *problems: str) -> DamagedError:
         listed = "; ".join([*self.unreadable.values(), *problems])
         return DamagedError(f"{listed}. No sound checkpoint can stand in, and nothing was deleted")
+
+
+def _scored_alike(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
+    """Each with its score on the latest validation packs, or with none. Scores on other packs do not compare."""
+    manifests = (checkpoint.manifest for checkpoint in checkpoints)
+    latest = next((manifest for manifest in manifests if manifest.score or manifest.rescored), None)
+    return [
+        replace(each, manifest=each.manifest.model_copy(update={"score": latest.rescored.get(each.name)}))
+        if latest and each.manifest.validation != latest.validation
+        else each
+        for each in checkpoints
+    ]
 
 
 def best_first(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:

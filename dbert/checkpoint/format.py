@@ -15,6 +15,7 @@ from dbert.checkpoint.encoding import as_safetensors, read_tensors
 from dbert.data.tokenizer import Tokenizer
 from dbert.errors import DamagedError, UserError
 from dbert.manifest import Manifest, Record, StoredFile, check_size
+from dbert.migrations import CHECKPOINT
 from dbert.storage import Location
 
 WEIGHT = "weight"
@@ -34,6 +35,22 @@ class Score(Record):
     context_gain: float | None  # a split of one pack has no wrong contexts to lend
 
 
+class Rewarmup(Record):
+    """Where the learning rate stood when the run was made longer."""
+
+    step: int
+    lr: float
+
+
+class Command(Record):
+    """What a later command may leave open, beside the settings."""
+
+    recipe: str | None  # unless it was a user's file
+    init: str | None  # as it was typed, without credentials
+    epochs: float | None
+    steps: int | None
+
+
 class OptimizerCounts(Record):
     adam_steps: int
     skipped_steps: int
@@ -46,12 +63,15 @@ class RankFile(StoredFile):
 
 
 class CheckpointManifest(Manifest):
-    FORMAT = "dbert checkpoint"
-    VERSION = 1
+    FORMAT = CHECKPOINT
 
     progress: Progress
     last_step: int  # where the run was to end
+    rewarmup: Rewarmup | None = None
+    validation: str | None  # names the packs that the scores are of
     score: Score | None  # if this step was validated
+    rescored: dict[str, Score] = {}  # noqa: RUF012 - by folder, of checkpoints that were first scored on other packs
+    command: Command
     settings: dict[str, Any]  # all that decides what is learned, but for the run's length
     model: dict[str, Any]  # config.json
     origin: str | None = None  # the kind of model that --init named
@@ -68,6 +88,10 @@ class CheckpointManifest(Manifest):
 class Checkpoint:
     folder: Location
     manifest: CheckpointManifest
+
+    @property
+    def name(self) -> str:
+        return self.folder.url.rpartition("/")[2]
 
     def read(self, file: RankFile) -> dict[str, ParameterState]:
         states: dict[str, ParameterState] = {name: {} for name in file.parameters}

@@ -47,7 +47,8 @@ class RunStatus:
             "logged_at": self.logged_at,
             "best": next(map(_summary, best_first(self.catalog.checkpoints)), None),
             "attempts": [
-                {"attempt": number, **claim.model_dump(exclude={"token"})} for number, claim in self.claims.items()
+                {"attempt": number, **claim.model_dump(exclude={"token", "settings", "process"})}
+                for number, claim in self.claims.items()
             ],
             "checkpoints": [_summary(checkpoint) for checkpoint in reversed(self.catalog.checkpoints)],
             "damaged": list(self.catalog.unreadable.values()),

@@ -42,6 +42,11 @@ class Engine(ABC):
         self._deepspeed, *_ = deepspeed.initialize(model=module, optimizer=optimizer, config=config)
         self._deepspeed.train()
 
+    @property
+    def is_healthy(self) -> bool:
+        """Weights that give nothing finite must not push the last sound ones out of those that are kept."""
+        return not self.state.skipped_in_a_row
+
     def step(self, work: Work, lr: float) -> Outcome:
         # Dropout follows from the step alone, so a resumed run needs no generator state.
         torch.manual_seed(np.random.SeedSequence([self._seed, work.step, self._ranks.index]).generate_state(1)[0])

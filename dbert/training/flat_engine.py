@@ -4,15 +4,19 @@ Each rank adds up its own micro-batches, and the ranks reduce-scatter once a ste
 partition and gathers the weights. It sees two tensors, and its hooks never run.
 """
 
+import math
+
 import deepspeed
 import torch
 from torch import Tensor
 from torch.profiler import record_function
 
+from dbert.errors import UserError
 from dbert.model.pretraining import Pretraining
 from dbert.parcel import Parcel
 from dbert.training.ds_config import Execution
 from dbert.training.engine import Engine
+from dbert.training.failures import explaining_failures
 from dbert.training.feed import Work
 from dbert.training.flat_parameters import ALIGNMENT, FlatParameters
 from dbert.training.graph import Graph, checked_graph
@@ -45,10 +49,20 @@ class FlatEngine(Engine):
 
     def _train(self, work: Work) -> dict[str, Tensor]:
         self._passes.begin_step(work.counts, self.state.loss_scale)
-        losses, gradients = self._add_up(work.parcels)
+        failure = None
+        try:
+            with explaining_failures():
+                losses, gradients = self._add_up(work.parcels)
+        except UserError as error:
+            # The weights are sound and can be saved, if all ranks stop here. The norm tells them at no cost.
+            failure = UserError(str(error))  # without the traceback, which holds the activations
+            gradients = [gradient.fill_(torch.nan) for gradient in self._passes.gradients]
         with record_function("update"):
             partitions = [self._reduce_scatter(gradient) for gradient in gradients]
-            self.state.take_gradients(partitions, self._norm(partitions))
+            norm = self._norm(partitions).cpu()  # the step's one wait for the device
+            if math.isnan(norm) and any(self._ranks.any_of(failure is not None)):
+                self._ranks.fail_together(failure)
+            self.state.take_gradients(partitions, norm)
             self._deepspeed.step()
         return dict(zip(self._loss_names, losses, strict=True))
 

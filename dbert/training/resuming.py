@@ -1,42 +1,30 @@
 """Loads the newest sound checkpoint, whatever world size and ZeRO stage wrote it."""
 
 import logging
-import math
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 import torch
 import torch.distributed as dist
 
-from dbert.checkpoint.catalog import Catalog, best_first
-from dbert.checkpoint.format import Checkpoint, Progress
+from dbert.checkpoint.catalog import Catalog
+from dbert.checkpoint.format import Checkpoint
 from dbert.errors import DamagedError
-from dbert.storage import Location
 from dbert.training.ranks import Ranks
 from dbert.training.zero_state import ZeroState
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Resumed:
-    progress: Progress = field(default_factory=Progress)
-    best_perplexity: float = math.inf
-    damaged: frozenset[Location] = frozenset()
-
-
-def resume(catalog: Catalog, state: ZeroState, ranks: Ranks) -> Resumed:
-    if catalog.is_empty:
-        return Resumed()
-    checkpoints = catalog.checkpoints
-    loaded, _ = catalog.load_first_sound(checkpoints, lambda checkpoint: _restore(checkpoint, state, ranks))
+def resume(history: Catalog, state: ZeroState, ranks: Ranks) -> Catalog:
+    """Returns the history from the checkpoint that was loaded. Any newer ones are then unreadable."""
+    if history.is_empty:
+        return history
+    checkpoints = history.checkpoints
+    loaded, _ = history.load_first_sound(checkpoints, lambda checkpoint: _restore(checkpoint, state, ranks))
     logger.info("Resuming from %s", loaded.folder)
     place = checkpoints.index(loaded)
-    best = next((checkpoint.manifest.score for checkpoint in best_first(checkpoints[place:])), None)
-    return Resumed(
-        loaded.manifest.progress,
-        best.perplexity if best else math.inf,
-        frozenset(checkpoint.folder for checkpoint in checkpoints[:place]),
-    )
+    damaged = {checkpoint.folder: "it did not load" for checkpoint in checkpoints[:place]}
+    return replace(history, checkpoints=checkpoints[place:], unreadable=history.unreadable | damaged)
 
 
 def _restore(checkpoint: Checkpoint, state: ZeroState, ranks: Ranks) -> None:

@@ -1,18 +1,21 @@
 """Starts or resumes a run, and sees it to its end."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from itertools import islice
 
 import torch
 
 from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.commit import Committer
-from dbert.checkpoint.format import Progress
+from dbert.checkpoint.format import CheckpointManifest, Progress
 from dbert.data.frequencies import reply_token_counts
 from dbert.errors import Outage, UserError
+from dbert.manifest import StoredFile
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.ops import choose_kernels
@@ -25,10 +28,11 @@ from dbert.training.engine import Engine
 from dbert.training.failures import Watchdog, explaining_failures
 from dbert.training.feed import Feed
 from dbert.training.flat_engine import FlatEngine
+from dbert.training.history import check_resumable, read_history
 from dbert.training.hooked_engine import HookedEngine
 from dbert.training.loop import Loop
 from dbert.training.monitor import Monitor
-from dbert.training.plan import Plan, make_plan, read_history
+from dbert.training.plan import Plan, make_plan
 from dbert.training.profiling import profiled
 from dbert.training.ranks import Ranks, joined_ranks
 from dbert.training.resuming import resume
@@ -70,13 +74,14 @@ def _plan_and_train(settings: Settings, stop: StopRequest, watchdog: Watchdog, r
         return True
 
     patience.trust_all()
-    loop = start(plan, ranks, heartbeat=watchdog.reset)
-    progress = loop.schedule.start
-    steps: Iterator[Progress] = loop.steps(stop)
-    if settings.profile:
-        steps = profiled(steps, len(loop.schedule.steps), settings.out, ranks)
-    for progress in steps:  # noqa: B007
-        watchdog.reset()
+    with claimed(plan, ranks) as attempt:
+        loop = start(plan, attempt, ranks, heartbeat=watchdog.reset)
+        progress = loop.schedule.start
+        steps: Iterator[Progress] = loop.steps(stop)
+        if settings.profile:
+            steps = profiled(steps, len(loop.schedule.steps), settings.out, ranks)
+        for progress in steps:  # noqa: B007
+            watchdog.reset()
     if progress.step < loop.schedule.last_step:
         logger.info("Stopped at step %d, which is saved. The same command goes on from there.", progress.step)
         return False
@@ -84,8 +89,25 @@ def _plan_and_train(settings: Settings, stop: StopRequest, watchdog: Watchdog, r
     return True
 
 
-def start(plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
-    """Takes the run over from any other job, and returns the loop, ready for its next step.
+@contextmanager
+def claimed(plan: Plan, ranks: Ranks) -> Iterator[Attempt]:
+    """Takes the run over from any other job that has the same settings."""
+    out, unsaved = plan.settings.out, plan.learned if plan.is_new else None
+    attempt = ranks.ask_first(lambda: Attempt.begin(out, ranks.count, plan.schedule.last_step, unsaved))
+    pulse = attempt.pulse
+    if unsaved and ranks.is_first:
+        pulse.start()
+    try:
+        with ranks.together():
+            attempt.check_visible()
+        yield attempt
+    except BaseException:
+        pulse.end()  # on any rank, since the launcher may kill the first before it can
+        raise
+
+
+def start(plan: Plan, attempt: Attempt, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
+    """Returns the loop, ready for its next step.
 
     A validation calls `heartbeat` as it goes, since it may take far longer than a step.
     """
@@ -94,11 +116,9 @@ def start(plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
     if plan.held_out:
         validator = Validator(plan.held_out, settings, parts.packs, plan.model, ranks, heartbeat)
 
-    attempt = ranks.ask_first(lambda: Attempt.begin(settings.out, ranks.count, plan.schedule.last_step))
-    with ranks.together():
-        attempt.check_visible()
     # Again, since the job that was just superseded may have saved and pruned after the plan was made.
-    history = ranks.ask_first(lambda: read_history(settings.out, plan.learned))
+    history = ranks.ask_first(lambda: read_history(settings.out))
+    check_resumable(history, plan.learned)
 
     hardware.set_up(ranks.device, is_fp32=execution.precision == "fp32")
     torch.manual_seed(settings.seed)
@@ -110,13 +130,29 @@ def start(plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
     logger.info("Attempt %d; ops: %s", attempt.number, choose_kernels(ranks.device, execution.dtype))
     batches = Batches(data, plan.model, settings.seed, parts.capacities, may_halve=execution.is_flat)
     feed, engine = Feed(batches, parts.count, ranks), _start_engine(module, plan, batches, ranks)
-    resumed = resume(history, engine.state, ranks)
+    history = resume(history, engine.state, ranks)
+    saved = [checkpoint.manifest for checkpoint in history.checkpoints]
+    schedule = Schedule.after(next(iter(saved), None), settings.schedule, data.manifest.totals)
 
-    schedule = Schedule.plan(settings.schedule, data.manifest.totals, resumed.progress)
-    monitor = Monitor(attempt, schedule.steps, ranks)
-    timer = SaveTimer(settings.intervals, resumed.progress.step, resumed.best_perplexity)
-    committer = Committer(attempt, data.tokenizer, settings.safeguards.keep, resumed.damaged)
-    saver = Saver(committer, engine.state, replace(plan, schedule=schedule), monitor.flush, ranks)
+    packs_name = validator.packs_name if validator else None
+    rescored = validator.rescore(history.checkpoints) if validator else {}
+    scores = [*rescored.values(), *(each.score for each in saved if each.score and each.validation == packs_name)]
+    best = min((score.perplexity for score in scores), default=math.inf)
+    manifest_of = partial(
+        CheckpointManifest,
+        last_step=schedule.last_step,
+        rewarmup=schedule.rewarmup,
+        validation=packs_name,
+        rescored=rescored,
+        command=plan.command,
+        settings=plan.learned,
+        model=plan.model.to_diff_dict(),
+        origin=plan.origin,
+        tokenizer=StoredFile.of("tokenizer.json", data.tokenizer.definition),
+    )
+    monitor, timer = Monitor(attempt, schedule.steps, ranks), SaveTimer(settings.intervals, schedule.start.step, best)
+    committer = Committer(attempt, data.tokenizer, settings.safeguards.keep, frozenset(history.unreadable))
+    saver = Saver(committer, engine.state, manifest_of, monitor.flush, ranks)
     return Loop(schedule, settings.intervals, feed, engine, monitor, validator, timer, saver, ranks)
 
 

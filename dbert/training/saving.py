@@ -10,10 +10,8 @@ from dbert.checkpoint.catalog import folder_for
 from dbert.checkpoint.commit import Committer
 from dbert.checkpoint.format import CheckpointManifest, ParameterState, Progress, Score, share_out, write_rank_file
 from dbert.errors import UserError
-from dbert.manifest import StoredFile
 from dbert.storage import Location
 from dbert.training import slurm
-from dbert.training.plan import Plan
 from dbert.training.ranks import Ranks
 from dbert.training.zero_state import ZeroState
 
@@ -24,9 +22,17 @@ class Saver(AbstractContextManager["Saver"]):
     """One save is in flight at a time, and leaving the context commits it. Every method is a collective."""
 
     def __init__(
-        self, committer: Committer, state: ZeroState, plan: Plan, upload_curves: Callable[[], None], ranks: Ranks
+        self,
+        committer: Committer,
+        state: ZeroState,
+        manifest_of: Callable[..., CheckpointManifest],
+        upload_curves: Callable[[], None],
+        ranks: Ranks,
     ) -> None:
-        self._committer, self._state, self._plan, self._ranks = committer, state, plan, ranks
+        """`manifest_of` has all that a run's checkpoints share, and takes the other fields."""
+        self._committer, self._state, self._manifest_of, self._ranks = committer, state, manifest_of, ranks
+        self._last_begun: Progress | None = None
+        self._has_failed = False
         self._upload_curves = upload_curves
         self._background = ThreadPoolExecutor(1, "save")
         self._stages_left: Iterator[Future[Any]] = iter([])
@@ -40,12 +46,26 @@ class Saver(AbstractContextManager["Saver"]):
     def begin(self, progress: Progress, score: Score | None) -> None:
         """Training waits for the save before this one, the gather and the copy to the host."""
         self.finish()
-        self._stages_left = self._stages(progress, score)
+        self._last_begun, self._stages_left = progress, self._stages(progress, score)
         self.advance()
 
     def advance(self) -> None:
         """Goes on to the next stage. It waits for nothing if no rank is busy."""
-        self._stage = next(self._stages_left, None)
+        try:
+            self._stage = next(self._stages_left, None)
+        except UserError:
+            self._has_failed = True
+            raise
+
+    def rescue(self, progress: Progress) -> None:
+        """Saves a job that must end for another reason, which stays the one that its user is given."""
+        if progress != self._last_begun and not self._has_failed:
+            try:
+                self.begin(progress, None)
+                self.finish()
+            except UserError as error:
+                if self._ranks.is_first:
+                    logger.warning("step %d was not saved: %s", progress.step, error)
 
     def finish(self) -> None:
         while self._stage:
@@ -63,17 +83,7 @@ class Saver(AbstractContextManager["Saver"]):
         with self._ranks.together():
             file = upload.result()
 
-        manifest = CheckpointManifest(
-            progress=progress,
-            last_step=self._plan.schedule.last_step,
-            score=score,
-            settings=self._plan.learned,
-            model=self._plan.model.to_diff_dict(),
-            origin=self._plan.origin.description if self._plan.origin else None,
-            optimizer=counts,
-            tokenizer=StoredFile.of("tokenizer.json", self._committer.tokenizer.definition),
-            files=self._ranks.gather(file),
-        )
+        manifest = self._manifest_of(progress=progress, score=score, optimizer=counts, files=self._ranks.gather(file))
         yield (commit := self._background.submit(self._commit, folder, manifest))
         with self._ranks.together():
             commit.result()

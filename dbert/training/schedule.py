@@ -2,10 +2,10 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
-from dbert.checkpoint.format import Progress, Score
+from dbert.checkpoint.format import CheckpointManifest, Progress, Rewarmup, Score
 from dbert.data.split import Totals
 from dbert.errors import UserError, require_positive
 
@@ -44,6 +44,7 @@ class Schedule:
     peak_lr: float
     start: Progress
     end_position: int
+    rewarmup: Rewarmup | None = None
 
     @classmethod
     def plan(cls, settings: ScheduleSettings, totals: Totals, start: Progress) -> Self:
@@ -56,6 +57,16 @@ class Schedule:
         last_step = start.step + math.ceil((end_position - start.packs) / packs_a_step)
         return cls(packs_a_step, last_step, _in_steps(settings.warmup, last_step), settings.lr, start, end_position)
 
+    @classmethod
+    def after(cls, saved: CheckpointManifest | None, settings: ScheduleSettings, totals: Totals) -> Self:
+        if not saved:
+            return cls.plan(settings, totals, Progress())
+        schedule = replace(cls.plan(settings, totals, saved.progress), rewarmup=saved.rewarmup)
+        if schedule.last_step <= saved.last_step:
+            return schedule
+        before = replace(schedule, last_step=saved.last_step, warmup_steps=_in_steps(settings.warmup, saved.last_step))
+        return replace(schedule, rewarmup=Rewarmup(step=saved.progress.step, lr=before.lr(saved.progress.step)))
+
     @property
     def steps(self) -> range:
         """Those still to do. They count from 1."""
@@ -66,10 +77,22 @@ class Schedule:
         first = self.start.packs + (step - self.steps.start) * self.packs_a_step
         return range(first, min(first + self.packs_a_step, self.end_position))
 
+    def progress(self, step: int, samples: int) -> Progress:
+        return Progress(step=step, packs=self.positions(step).stop, samples=samples)
+
     def is_due(self, step: int, every: float) -> bool:
         return step % max(1, _in_steps(every, self.last_step)) == 0 or step == self.last_step
 
     def lr(self, step: int) -> float:
+        """A run that was made longer warms up again, from its last rate to the longer schedule's."""
+        if (start := self.rewarmup) and start.lr < self._planned_lr(start.step):
+            left = self.last_step - start.step
+            steps = min(self.warmup_steps or left // 10, left // 2)
+            if (done := step - start.step) < steps:
+                return start.lr + (self._planned_lr(start.step + steps) - start.lr) * done / steps
+        return self._planned_lr(step)
+
+    def _planned_lr(self, step: int) -> float:
         if step <= self.warmup_steps:
             return self.peak_lr * step / self.warmup_steps
         return self.peak_lr * (self.last_step - step + 1) / (self.last_step - self.warmup_steps)

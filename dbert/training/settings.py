@@ -11,6 +11,7 @@ from jsonargparse import ActionYesNo, Namespace
 from dbert.arguments import Parser, settings_from
 from dbert.bundled import bundled_folder
 from dbert.errors import UserError, require_positive
+from dbert.migrations import UNKNOWN
 from dbert.model.config import ModelSettings, Size
 from dbert.model.objectives import ObjectiveSettings
 from dbert.patience import without_credentials
@@ -55,6 +56,7 @@ class Safeguards:
 @dataclass(frozen=True)
 class Settings:
     arguments: list[str]
+    stated: frozenset[str]  # the flags that the command sets, itself or by a recipe of the user's own
     recipe: str
     init: str | None
     data: Location | None  # none for the demo, which makes its own
@@ -82,7 +84,7 @@ class Settings:
         values = {
             name: value for name, value in vars(self).items() if not is_dataclass(value) or isinstance(value, Location)
         }
-        values |= {"arguments": None, "init": self.init and without_credentials(self.init)}
+        values |= {"arguments": None, "stated": None, "init": self.init and without_credentials(self.init)}
         values |= asdict(self.schedule) | asdict(self.intervals) | asdict(self.safeguards) | self.learned()
         return {flag: value for flag, value in values.items() if value is not None}
 
@@ -101,17 +103,26 @@ class Settings:
         )
 
 
-def read_settings(arguments: list[str], inherited: Mapping[str, Any] | None = None) -> Settings:
-    """What is `inherited` from the model of --init overrides the recipe, and a flag must not contradict it."""
+def read_settings(
+    arguments: list[str],
+    of_init: Mapping[str, Any] | None = None,
+    of_run: Mapping[str, Any] | None = None,
+    recipe_of_run: str | None = UNKNOWN,
+) -> Settings:
+    """Both the model of --init and a stored run override a bundled recipe. A flag must not contradict the first."""
     parser = training_parser()
     flags = parser.read_flags(arguments, defaults=False)
-    recipe = flags.get("recipe", "demo")
-    values = _recipe_values(parser, recipe)
+    recipe = flags.get("recipe", recipe_of_run if recipe_of_run in RECIPES else "demo")
+    written = read_recipe(recipe)
+    values = _recipe_values(parser, recipe, written)
     if "epochs" in flags or "steps" in flags:  # either flag replaces the recipe's length, however that is given
         values.epochs = values.steps = None
-    for key, value in flags.items():
+    # Another recipe than the run's is meant as it stands.
+    has_defaults_only = "recipe" not in flags or (recipe in RECIPES and recipe_of_run in (recipe, UNKNOWN))
+    stated = _stated([*flags.keys(), *([] if has_defaults_only else flattened(written))])
+    for key, value in [*flags.items(), *(item for item in (of_run or {}).items() if item[0] not in stated)]:
         values[key] = value
-    for key, value in (inherited or {}).items():
+    for key, value in (of_init or {}).items():
         if flags.get(key, value) != value:
             raise UserError(
                 f"--{key} is {flags[key]}, but the model that this run starts from makes it {value}; "
@@ -119,11 +130,6 @@ def read_settings(arguments: list[str], inherited: Mapping[str, Any] | None = No
             )
         values[key] = value
 
-    if values.init is None and recipe == "finetune":
-        raise UserError(
-            "--recipe finetune needs --init, the --out of `dbert consolidate`; "
-            "or, to compare, --init none with that model's --model.size and --model.form"
-        )
     if values.init == "":
         raise UserError("--init is empty; name a model, or say --init none")
     if values.data is None and recipe != "demo":
@@ -137,6 +143,7 @@ def read_settings(arguments: list[str], inherited: Mapping[str, Any] | None = No
         values.lr = (_LR_BY_SIZE | values.lr_by_size)[model.size]
     return Settings(
         arguments=arguments,
+        stated=frozenset(stated),
         recipe=recipe,
         init=None if str(values.init).lower() == "none" else str(values.init),
         data=None if values.data is None else Location(values.data),
@@ -160,7 +167,7 @@ def training_parser() -> Parser:
     parser.add_argument("--data", metavar="URL", help="The --out of `dbert prepare`.")
     parser.add_argument("--out", metavar="URL", help="For checkpoints and TensorBoard events. By default runs/RECIPE.")
     parser.add_argument(
-        "--init", metavar="MODEL|none", help="A dbert model or a BERT to start from. A run that resumes ignores it."
+        "--init", metavar="MODEL|none", help="A dbert model or a BERT to start from. A run that resumes needs none."
     )
     parser.add_argument(
         "--ds_config", default="zero2", metavar="NAME|FILE", help="A DeepSpeed JSON: yours, or in ds_configs/."
@@ -185,8 +192,12 @@ def _ds_config(name_or_url: str) -> Location:
     return Location(bundled.get(name_or_url, name_or_url))
 
 
-def _recipe_values(parser: Parser, recipe: str) -> Namespace:
-    written = read_recipe(recipe)
+def _stated(keys: list[str]) -> set[str]:
+    stated = {"lr" if key.startswith("lr_by_size") else key for key in keys}
+    return stated | {"epochs", "steps"} if stated & {"epochs", "steps"} else stated
+
+
+def _recipe_values(parser: Parser, recipe: str, written: dict[str, Any]) -> Namespace:
     try:
         parser.refuse_unknown(key for key in flattened(written) if not key.startswith("lr_by_size."))
         values = parser.parse_object(written)

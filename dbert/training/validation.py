@@ -3,24 +3,31 @@
 Never through the engine: at ZeRO-3 each forward pass is a collective, and ranks have unequal shares.
 """
 
+import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import astuple
 from functools import cached_property
 from itertools import islice
 
-from dbert.checkpoint.format import Score
+from dbert.checkpoint.format import Checkpoint, Score
 from dbert.data.order import part_of
 from dbert.data.split import Split
+from dbert.errors import DamagedError
 from dbert.evaluation.perplexity import HeldOutPacks, LossSums, scorer
 from dbert.inference.processor import DialogBertProcessor
 from dbert.inference.responder import Responder
 from dbert.model.config import DialogBertConfig
+from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import model_from_weights
+from dbert.training.failures import explaining_failures
 from dbert.training.monitor import Monitor
 from dbert.training.ranks import Ranks
 from dbert.training.settings import Settings
 from dbert.training.zero_state import ZeroState
+
+logger = logging.getLogger(__name__)
 
 _SAMPLE_DIALOGUES = 8
 
@@ -38,7 +45,9 @@ class Validator:
         self._split, self._packs_at_once, self._model, self._ranks = split, packs_at_once, model, ranks
         self._heartbeat = heartbeat
         scored = range(min(split.manifest.totals.packs, settings.validate_packs))
+        self.packs_name = f"{split.manifest.fingerprint}[:{len(scored)}]"
         with ranks.together():
+            self._tokenizer = split.tokenizer  # now, since the split may be replaced while the run lasts
             self._packs = HeldOutPacks.read(split, part_of(scored, ranks.index, ranks.count))
             shows_samples = settings.sample_replies and ranks.is_first
             self._samples = list(islice(split.dialogues(), _SAMPLE_DIALOGUES)) if shows_samples else []
@@ -46,16 +55,43 @@ class Validator:
     def validate(self, step: int, state: ZeroState, monitor: Monitor) -> Score | None:
         """None if the score is not finite."""
         model = model_from_weights(self._model, state.weights())
-        own_sums = self._packs.losses(scorer(model), self._packs_at_once, on_batch=self._heartbeat).sums
+        score = self._score(model)
+        monitor.log_score(step, score)
+        with self._ranks.together(), explaining_failures():
+            if self._samples:
+                contexts = [dialogue[:-1][-self._model.context_turns :] for dialogue in self._samples]
+                monitor.log_replies(step, contexts, Responder(model, self._processor).reply(contexts))
+        return score if _is_finite(score) else None
+
+    def rescore(self, checkpoints: Sequence[Checkpoint]) -> dict[str, Score]:
+        """Those that were scored on other packs, so that the best is the best on these."""
+        manifests = [checkpoint.manifest for checkpoint in checkpoints]
+        known = manifests[0].rescored if manifests and manifests[0].validation == self.packs_name else {}
+        scores = {}
+        for checkpoint in checkpoints:
+            if checkpoint.manifest.score and checkpoint.manifest.validation != self.packs_name:
+                with suppress(DamagedError):  # then it cannot be the best
+                    scores[checkpoint.name] = known.get(checkpoint.name) or self._score_stored(checkpoint)
+        return {name: score for name, score in scores.items() if _is_finite(score)}
+
+    def _score_stored(self, checkpoint: Checkpoint) -> Score:
+        weights = self._ranks.ask_first(lambda: dict(checkpoint.weights()))
+        on_device = {name: weight.to(self._ranks.device) for name, weight in weights.items()}
+        score = self._score(model_from_weights(self._model, on_device))
+        logger.info(f"{checkpoint.name} has a perplexity of {score.perplexity:.2f} on this job's validation packs")
+        return score
+
+    def _score(self, model: DialogBert) -> Score:
+        with self._ranks.together(), explaining_failures():
+            own_sums = self._packs.losses(scorer(model), self._packs_at_once, on_batch=self._heartbeat).sums
         sums = LossSums(*self._ranks.add_up(astuple(own_sums)))
         has_wrong_contexts = self._split.manifest.totals.packs > 1
-        score = Score(perplexity=sums.perplexity, context_gain=sums.context_gain if has_wrong_contexts else None)
-        monitor.log_score(step, score)
-        if self._samples:
-            contexts = [dialogue[:-1][-self._model.context_turns :] for dialogue in self._samples]
-            monitor.log_replies(step, contexts, Responder(model, self._processor).reply(contexts))
-        return score if math.isfinite(score.perplexity + (score.context_gain or 0)) else None
+        return Score(perplexity=sums.perplexity, context_gain=sums.context_gain if has_wrong_contexts else None)
 
     @cached_property
     def _processor(self) -> DialogBertProcessor:
-        return DialogBertProcessor.of(self._split.tokenizer, self._model)
+        return DialogBertProcessor.of(self._tokenizer, self._model)
+
+
+def _is_finite(score: Score) -> bool:
+    return math.isfinite(score.perplexity + (score.context_gain or 0))

@@ -153,7 +153,7 @@ class FlatState(ZeroState):
         clipping = ((norm / scale + 1e-6) / optimizer.clip_grad).clamp(min=1) if optimizer.clip_grad else 1
         optimizer.averaged_gradients = {group: [gradient] for group, gradient in enumerate(partitions)}
         optimizer.scaled_global_norm = lambda: norm
-        # DeepSpeed's own would read the norm again for each group, and so wait for the update of the one before.
+        # DeepSpeed's own would test the norm again for each group.
         optimizer.unscale_and_clip_grads = lambda gradients, _: gradients[0].div_(scale * clipping)
 
     def _gather(self, parameter: Any, part: str) -> Tensor:

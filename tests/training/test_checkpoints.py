@@ -1,10 +1,13 @@
 """Which checkpoints are kept, taken and passed over."""
 
 import json
+import shutil
 
 import pytest
 
-from tests.harness import curves, dbert, printed, refusal, the_error
+from dbert.corpus.synthetic import synthetic_dialogues
+from dbert.storage import Location
+from tests.harness import curves, dbert, prepared, printed, refusal, the_error
 from tests.jobs import saved, saved_steps, train
 from tests.training.conftest import SHORT, make_best
 
@@ -25,6 +28,24 @@ def test_the_last_few_and_the_best_are_kept_and_leftovers_cleared(run, toy_data)
     train(data=toy_data, out=run, keep=1, **SHORT | {"steps": 7})
     names = ["notes.txt", "step-1.attempt-1", "step-6.attempt-2", "step-7.attempt-2"]
     assert sorted(child.name for child in (run / "checkpoints").iterdir()) == names
+
+
+@pytest.mark.parametrize("change", ["split", "packs"])
+def test_the_best_is_the_best_on_the_latest_validation_packs(run, toy_data, tokenizer, tmp_path, capsys, change):
+    make_best(run, 1)
+    data, flags = shutil.copytree(toy_data, tmp_path / "data"), SHORT | {"keep": 2, "validate_every": 2}
+    if change == "split":
+        prepared(synthetic_dialogues(30, seed=5), Location(str(data)), tokenizer, split="validation", overwrite=True)
+    else:
+        flags["validate_packs"] = 2
+    output = train(2, data=data, out=run, **flags | {"steps": 4, "keep": 9})
+    scores = {checkpoint.name: checkpoint.manifest.score.perplexity for checkpoint in saved(run)}
+    assert list(scores.values()) == sorted(scores.values())
+    assert f"step-1.attempt-1 has a perplexity of {scores['step-1.attempt-1']:.2f}" in output
+
+    assert "has a perplexity of" not in train(data=data, out=run, **flags | {"steps": 6})
+    assert saved_steps(run) == [5, 6]
+    assert json.loads(printed(capsys, "inspect", run, "--json"))["best"]["step"] == 6
 
 
 def test_saves_fall_due_by_minutes_and_by_a_new_best_score(toy_data, tmp_path):
@@ -70,5 +91,5 @@ def test_a_run_with_no_sound_checkpoint_stops_and_deletes_nothing(run, toy_data,
 
 def test_a_checkpoint_from_a_newer_dbert_is_refused_and_not_passed_over(run, toy_data):
     file = run / "checkpoints/step-3.attempt-1/manifest.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 2}))
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 3}))
     assert "upgrade dbert" in the_error(train(status=2, data=toy_data, out=run, **SHORT))

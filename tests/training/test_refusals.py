@@ -10,8 +10,6 @@ from dbert.checkpoint.attempt import Attempt, attempt_numbers
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.errors import UserError
 from dbert.storage import Location
-from dbert.training.plan import read_history
-from dbert.training.settings import read_settings
 from tests.faults import stop_at
 from tests.harness import deepspeed, finish, prepared, the_error
 from tests.jobs import Job, saved, saved_steps, train
@@ -42,6 +40,10 @@ def test_a_misspelt_flag_shows_once_on_two_ranks():
     assert "did you mean --epochs?" in the_error(finish(deepspeed(2, epoch=1), status=2))
 
 
+def test_a_new_fine_tune_needs_a_model(toy_data, tmp_path):
+    assert "needs --init" in the_error(train(status=2, recipe="finetune", data=toy_data, out=tmp_path))
+
+
 def test_a_wrong_data_url_is_named(s3_server, tmp_path):
     line = the_error(train(status=2, data="s3://no-such-bucket/data", out=tmp_path))
     assert "s3://no-such-bucket/data has no train split" in line
@@ -58,21 +60,6 @@ def test_other_data_or_settings_are_refused_with_the_difference(run, tokenizer, 
     assert "--seed was 0, now 7; --data was" in the_error(output)
     assert "has no validation split" in output
     assert attempts(run) == [1]
-
-
-def test_a_run_from_before_a_setting_existed_goes_on_with_what_it_did_then(run):
-    checkpoint = saved(run)[0]
-    older = {"model.size": "tiny", "model.form": "improved", "model.dropout": 0.1}
-    checkpoint.manifest.model_copy(update={"settings": older}).publish(checkpoint.folder)
-
-    def model_settings(flags):
-        learned = read_settings(["--model.dropout=0.1", *flags.split()]).learned()
-        return {key: value for key, value in learned.items() if key.startswith("model.")}
-
-    with pytest.raises(UserError, match=r"--model\.token_turns was 0, now 4"):
-        read_history(Location(str(run)), model_settings(""))
-    as_it_was = "--model.token_turns 0 --model.shared_embeddings false --model.attention_dropout 0.1"
-    assert read_history(Location(str(run)), model_settings(as_it_was)).checkpoints
 
 
 def test_an_unfinished_run_is_not_made_shorter(toy_data, tmp_path):

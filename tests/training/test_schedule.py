@@ -1,3 +1,6 @@
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 
 from dbert.checkpoint.format import Progress
@@ -31,6 +34,25 @@ def test_a_run_made_longer_skips_no_pack():
 def test_the_learning_rate_rises_and_falls_linearly(warmup):
     schedule = plan(steps=6, warmup=warmup)
     assert [schedule.lr(step) for step in schedule.steps] == [0.5, 1.0, 1.0, 0.75, 0.5, 0.25]
+
+
+def saved_at(schedule, step):
+    return SimpleNamespace(
+        progress=schedule.progress(step, 0), last_step=schedule.last_step, rewarmup=schedule.rewarmup
+    )
+
+
+@pytest.mark.parametrize("warmup", [0.1, 10])
+@pytest.mark.parametrize(("step", "steps"), [(100, 200), (100, 120), (100, 1000), (60, 300), (5, 300)])
+def test_a_run_made_longer_warms_up_again_and_resumes_on_the_same_rates(warmup, step, steps):
+    short, settings = plan(steps=100, warmup=warmup), ScheduleSettings(steps=steps, batch=42, lr=1.0, warmup=warmup)
+    longer = Schedule.after(saved_at(short, step), settings, TOTALS)
+    rates, planned = [short.lr(step), *map(longer.lr, longer.steps)], plan(steps=steps, warmup=warmup)
+    assert max(np.diff(rates)) <= 1.001 / planned.warmup_steps
+    warm = range(step + planned.warmup_steps, steps + 1)
+    assert list(map(longer.lr, warm)) == list(map(planned.lr, warm))
+    again = Schedule.after(saved_at(longer, step + 2), settings, TOTALS)
+    assert list(map(again.lr, again.steps)) == rates[3:]
 
 
 @pytest.mark.parametrize(("every", "steps"), [(4, [4, 8, 10]), (0.3, [3, 6, 9, 10]), (0.01, list(range(1, 11)))])

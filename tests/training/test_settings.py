@@ -72,7 +72,6 @@ def test_flags_override_the_recipe_and_leave_the_rest_of_it(tmp_path):
         ("--model.size huge", "model.size"),
         ("--recipe wiebo", "did you mean weibo?"),
         ("--recipe weibo", "needs --data"),
-        ("--recipe finetune --data d", "needs --init"),
         ("--epochs 1 --steps 2", "give one"),
         ("--batch 0", "--batch must be above 0"),
         ("--lr nan", "--lr"),

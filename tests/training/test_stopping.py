@@ -1,14 +1,17 @@
 """Signals, dead ranks, hangs, and steps that are not finite."""
 
 import os
+import shutil
 import signal
 import subprocess
 from functools import partial
 
 import pytest
 
+from dbert.corpus.synthetic import synthetic_dialogues
+from dbert.storage import Location
 from tests import faults
-from tests.harness import curves, ds_config, the_error
+from tests.harness import curves, ds_config, prepared, the_error
 from tests.jobs import Job, saved, saved_steps, train
 
 ENDLESS = {"steps": 100_000, "batch": 160, "log_every": 1, "validate_every": 100_000, "save_every": 100_000}
@@ -63,10 +66,28 @@ def test_a_validation_that_outlasts_the_limit_is_no_hang(toy_data, tmp_path):
     assert saved(tmp_path)[0].manifest.score
 
 
-def test_out_of_memory_names_the_settings_to_change(toy_data, tmp_path):
-    fault = partial(faults.at_steps, [2], 0, faults.exhaust_memory)
-    line = the_error(train(status=2, fault=fault, data=toy_data, out=tmp_path, **ENDLESS))
+@pytest.mark.parametrize(
+    "fault", [partial(faults.at_steps, [3], 1, faults.exhaust_memory), faults.validation_exhausts_memory]
+)
+def test_one_rank_out_of_memory_saves_and_names_the_settings_to_change(toy_data, tmp_path, fault):
+    flags = ENDLESS | {"validate_every": 2 if fault is faults.validation_exhausts_memory else 9}
+    line = the_error(train(2, status=2, fault=fault, data=toy_data, out=tmp_path, **flags))
     assert "lower train_micro_batch_size_per_gpu" in line
+    (checkpoint,) = saved(tmp_path)
+    assert (checkpoint.manifest.progress.step, checkpoint.manifest.optimizer.skipped_steps) == (2, 0)
+
+
+def test_a_job_whose_data_is_replaced_saves_says_so_and_can_go_on(toy_data, tokenizer, tmp_path):
+    data, run = shutil.copytree(toy_data, tmp_path / "data"), tmp_path / "run"
+    with Job(2, data=data, out=run, **ENDLESS) as job:
+        job.wait_to_see("step 2/")
+        prepared(synthetic_dialogues(50, seed=1), Location(str(data)), tokenizer, holdout=5, overwrite=True)
+        line = the_error(job.finish(2))
+    assert f"{data}/train was replaced" in line
+    assert "--overwrite" not in line
+    (step,) = saved_steps(run)
+    assert step == max(curves(run)["train/loss"])
+    train(status=os.EX_TEMPFAIL, fault=partial(faults.stop_at, step + 1), data=toy_data, out=run, **ENDLESS)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,72 @@
+"""Whether an attempt's job still runs. That decides who may have a run that has no checkpoint yet."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from dbert.errors import UserError
+from dbert.manifest import Record
+from dbert.storage import Location
+
+PULSE_EVERY_SECONDS = 30.0
+SILENT_MINUTES = 10  # longer than a job waits for storage, with room for clocks that differ
+
+
+class Process(Record):
+    machine: str  # where, and for whom, its number means this process
+    number: int
+    born: str | None  # numbers are used again
+
+    @classmethod
+    def this(cls) -> Self:
+        return cls(machine=_machine(), number=os.getpid(), born=_birth_of(os.getpid()))
+
+    @property
+    def is_known_to_be_dead(self) -> bool:
+        return self.machine == _machine() and _birth_of(self.number) != self.born
+
+
+class Pulse:
+    """Two files beside a claim: the time of the job's last sign of life, and a mark that it has ended."""
+
+    def __init__(self, claim: Location) -> None:
+        self._beat, self._end = Location(f"{claim.url}.pulse"), Location(f"{claim.url}.ended")
+        self._has_ended = threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._keep_beating, name="pulse", daemon=True).start()
+
+    def end(self) -> None:
+        self._has_ended.set()
+        with suppress(Exception):  # storage may be why the job ends, and silence will say the same
+            self._end.grow(b"ended\n")
+
+    def is_alive(self, started: float) -> bool:
+        with suppress(FileNotFoundError):
+            self._end.size()
+            return False
+        with suppress(FileNotFoundError):
+            started = float(self._beat.read())
+        return time.time() - started < 60 * SILENT_MINUTES
+
+    def _keep_beating(self) -> None:
+        while not self._has_ended.wait(PULSE_EVERY_SECONDS):
+            with suppress(UserError):
+                self._beat.publish(b"%d\n" % time.time())
+
+
+def _machine() -> str:
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{boot} {Path('/proc/self/ns/pid').readlink()} {os.getuid()}"
+
+
+def _birth_of(process: int) -> str | None:
+    """None if it has exited. See proc_pid_stat(5)."""
+    try:
+        state, *fields = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    return None if state == b"Z" else fields[18].decode()

@@ -1,0 +1,144 @@
+"""Which commands may go on with a run, or take it from a job."""
+
+import json
+import os
+import shutil
+import time
+from functools import partial
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from dbert import recipes
+from dbert.checkpoint import liveness
+from dbert.checkpoint.attempt import Attempt, attempt_numbers
+from dbert.checkpoint.format import CheckpointManifest
+from dbert.data.split import Split
+from dbert.errors import UserError
+from dbert.storage import Location
+from dbert.training.history import check_same_init, resumed_settings
+from dbert.training.settings import read_settings
+from tests.faults import stop_at
+from tests.harness import dbert, the_error, wait_for
+from tests.jobs import Job, saved, train
+from tests.released.test_released import RELEASED
+
+
+def test_a_live_job_that_has_not_saved_keeps_its_run_and_a_dead_one_does_not(toy_data, tmp_path):
+    flags = {"data": toy_data, "out": tmp_path, "log_every": 1, "save_every": 100_000, "validate_every": 100_000}
+    with Job(steps=100_000, **flags) as first:
+        first.wait_to_see("step 1/")
+        line = the_error(train(status=2, steps=100_000, seed=1, **flags))
+        assert "in use by attempt 1, a live job with other settings (--seed was 0, now 1)" in line
+        assert attempt_numbers(Location(str(tmp_path))) == [1]
+        assert first.ranks[0].is_alive()
+    train(steps=1, seed=1, **flags)
+
+
+@pytest.fixture
+def elsewhere(folder, monkeypatch):
+    """An attempt on another machine, whose processes cannot be seen from here."""
+    with monkeypatch.context() as other:
+        other.setattr(liveness, "_machine", lambda: "another")
+        other.setattr(liveness, "_birth_of", lambda _: "0")
+        return Attempt.begin(folder, 1, 10, {"seed": 0})
+
+
+def test_a_live_attempt_gives_way_only_to_the_same_run_or_a_longer_one(folder, elsewhere):
+    for last_step, seed, cause in [(10, 1, "--seed was 0, now 1"), (9, 0, "--steps was 10, now 9")]:
+        with pytest.raises(UserError, match=cause):
+            Attempt.begin(folder, 1, last_step, {"seed": seed})
+    assert Attempt.begin(folder, 1, 11, {"seed": 0}).number == 2
+
+
+def test_a_failed_start_frees_the_run_at_once(folder, elsewhere):
+    elsewhere.pulse.end()
+    assert Attempt.begin(folder, 1, 10, {"seed": 1}).number == 2
+
+
+def test_an_attempt_lives_as_long_as_its_pulse(folder, elsewhere, monkeypatch):
+    now = time.time()
+    monkeypatch.setattr(liveness, "PULSE_EVERY_SECONDS", 0.01)
+    monkeypatch.setattr(liveness, "time", type("Clock", (), {"time": lambda: now}))
+    pulse, now = elsewhere.pulse, now + 3600
+    assert not pulse.is_alive(started=now - 3600)
+    pulse.start()
+    wait_for(lambda: pulse.is_alive(started=0))
+    with pytest.raises(UserError, match="a live job"):
+        Attempt.begin(folder, 1, 10, {"seed": 1})
+    pulse.end()
+
+
+def test_another_init_is_refused_and_the_same_or_a_missing_one_is_not(run, toy_data, tmp_path):
+    model, tuned = tmp_path / "model", tmp_path / "tuned"
+    dbert("consolidate", run, "--out", model)
+    copy, other = (shutil.copytree(model, tmp_path / name) for name in ("copy", "other"))
+    weights = load_file(other / "model.safetensors")
+    save_file(weights | {min(weights): torch.ones_like(weights[min(weights)])}, other / "model.safetensors")
+    flags = {"recipe": "finetune", "data": toy_data, "out": tuned, "steps": 1}
+    train(init=model, **flags)
+    assert f"started from {model}, and --init {other}" in the_error(train(status=2, init=other, **flags))
+
+    def check(init, of=tuned):
+        settings = read_settings([f"--init={init}"] if init else [])
+        check_same_init(settings, Split.open(Location(str(toy_data)), "train"), saved(of)[0].manifest)
+
+    shutil.rmtree(model)
+    for init in (None, copy, model):
+        check(init)
+    shutil.copytree(other, model)
+    for init, of in [(model, tuned), ("none", tuned), (tmp_path / "misspelt", tuned), (copy, run)]:
+        with pytest.raises(UserError, match="drop --init"):
+            check(init, of)
+
+
+@pytest.fixture
+def changed_recipe(tmp_path):
+    (tmp_path / "later.yaml").write_text(
+        "{model: {size: base, token_turns: 2}, epochs: 40, batch: 999, lr: 0.5, optimizer: {clip: 9}}"
+    )
+    return tmp_path / "later.yaml"
+
+
+def upgrade(recipe):
+    recipes.RECIPES["dailydialog"] = recipe
+
+
+def test_a_run_resumes_as_it_began_whatever_its_recipe_has_become(toy_data, tmp_path, changed_recipe):
+    flags = {"recipe": "dailydialog", "data": toy_data, "out": tmp_path / "run"}
+    train(status=os.EX_TEMPFAIL, fault=partial(stop_at, 1), model__size="tiny", epochs=0.15, **flags)
+    assert "so they are the run's: --batch 44" in train(fault=partial(upgrade, changed_recipe), **flags)
+    last, *_, first = (checkpoint.manifest for checkpoint in saved(tmp_path / "run"))
+    assert (last.settings, last.model, last.progress.step) == (first.settings, first.model, first.last_step)
+    assert "--batch was 44, now 999" in the_error(train(status=2, **flags | {"recipe": changed_recipe}))
+    assert "--batch was 44, now 8192" in the_error(train(status=2, **flags | {"recipe": "weibo"}))
+
+
+def released_manifest(folder, **changes):
+    stored = json.loads((RELEASED / "run/checkpoints/step-4.attempt-1/manifest.json").read_text())
+    (folder / "manifest.json").write_text(
+        json.dumps(stored | {key: change(stored[key]) for key, change in changes.items()})
+    )
+    return CheckpointManifest.find(Location(str(folder)))
+
+
+def test_a_released_run_gives_the_settings_and_the_length_that_it_did_not_record(tmp_path, changed_recipe, monkeypatch):
+    monkeypatch.setitem(recipes.RECIPES, "dailydialog", changed_recipe)
+    totals = Split.open(Location(str(RELEASED / "data")), "train").manifest.totals.model_copy(
+        update={"packs": 23, "samples": 920}
+    )
+    later = ("model.token_turns", "model.copying", "model.shared_embeddings", "model.attention_dropout")
+    manifest = released_manifest(
+        tmp_path, settings=lambda all_: {key: all_[key] for key in all_ if key not in later} | {"model.dropout": 0.1}
+    )
+    settings = resumed_settings(read_settings(["--recipe=dailydialog", "--data=d"]), manifest, totals)
+    assert [settings.learned()[key] for key in later] == [0, False, False, 0.1]
+    assert (settings.schedule.epochs, settings.schedule.batch, settings.optimizer.clip) == (2, 160, 1)
+
+
+def test_a_released_run_refuses_an_init_of_another_shape(tmp_path):
+    data, settings = Split.open(Location(str(RELEASED / "data")), "train"), read_settings([f"--init={RELEASED}/model"])
+    check_same_init(settings, data, released_manifest(tmp_path))
+    with pytest.raises(UserError, match="started from a dbert model"):
+        check_same_init(settings, data, released_manifest(tmp_path, model=lambda model: model | {"hidden_size": 32}))
