@@ -21,10 +21,10 @@ USAGE = "usage: dbert COMMAND [--help]\n\n" + "\n".join(f"  {name:13}{job}" for 
 
 def main(arguments: list[str] | None = None) -> None:
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if command in ("-h", "--help"):
-        print(USAGE)
-        return
     with reporting_to_user():
-        if command not in COMMANDS:
+        if command in ("-h", "--help"):
+            print(USAGE)
+        elif command in COMMANDS:
+            importlib.import_module(f"dbert.commands.{command}").main(rest)
+        else:
             raise UserError(f"{command!r} is not a command; they are {', '.join(COMMANDS)}")
-        importlib.import_module(f"dbert.commands.{command}").main(rest)

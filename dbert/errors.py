@@ -11,6 +11,8 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
+from dbert.terminal import GuardedStream, guarded_streams, printable
+
 _FIRST_RANK_HEAD_START_SECONDS = 5
 
 
@@ -49,28 +51,55 @@ def is_first_rank() -> bool:
     return os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0"
 
 
+def report_lost_output(error: OSError) -> None:
+    """A closed pipe is no fault: `| head` has seen enough."""
+    if not isinstance(error, BrokenPipeError):
+        raise UserError(f"cannot write to stdout: {one_line(error)}") from error
+
+
 @contextmanager
 def reporting_to_user() -> Iterator[None]:
     """Wraps a command: progress and warnings go to stderr, and a `UserError` ends the process."""
-    logger = logging.getLogger("dbert")
-    handler = logging.StreamHandler()
-    handler.setFormatter(_PlainLines())
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(logging.INFO if is_first_rank() else logging.WARNING)
+    with guarded_streams() as stdout:
+        logger = logging.getLogger("dbert")
+        handler = logging.StreamHandler()
+        handler.setFormatter(_PlainLines())
+        logger.handlers, logger.propagate = [handler], False
+        logger.setLevel(logging.INFO if is_first_rank() else logging.WARNING)
+        try:
+            with _checking_on_success(stdout):
+                yield
+        except UserError as error:
+            if not is_first_rank():
+                # Ranks mostly fail alike. The launcher ends this one when the first exits, so the line shows once.
+                time.sleep(_FIRST_RANK_HEAD_START_SECONDS)
+            logger.error(error)
+            sys.exit(error.exit_status)
+        except KeyboardInterrupt:
+            logger.error("interrupted")
+            sys.exit(128 + signal.SIGINT)
+
+
+@contextmanager
+def _checking_on_success(stdout: GuardedStream) -> Iterator[None]:
+    """A failure keeps its own line and status."""
+
+    def check() -> None:
+        stdout.flush()
+        if stdout.failure:
+            report_lost_output(stdout.failure)
+
     try:
         yield
-    except UserError as error:
-        if not is_first_rank():
-            # Ranks mostly fail alike. The launcher ends this one when the first exits, so the line shows once.
-            time.sleep(_FIRST_RANK_HEAD_START_SECONDS)
-        logger.error(error)
-        sys.exit(error.exit_status)
-    except KeyboardInterrupt:
-        logger.error("interrupted")
-        sys.exit(128 + signal.SIGINT)
+    except SystemExit as ending:
+        if not ending.code:  # --help
+            check()
+        raise
+    check()
 
 
 class _PlainLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        prefix = f"dbert: {record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return prefix + record.getMessage()
+        if record.levelno >= logging.WARNING:
+            return f"dbert: {record.levelname.lower()}: {printable(record.getMessage())}"
+        return "\n".join(map(printable, record.getMessage().split("\n")))  # it may be a table

@@ -9,7 +9,8 @@ from tests.harness import BIN, ROOT, finish
 PACKAGE = ROOT / "dbert"
 # A part imports only those before it.
 LAYERS = """
-    bundled errors migrations arguments patience scratch storage manifest indices shapes blocks batch parcel corpus data
+    bundled terminal errors migrations arguments patience scratch storage manifest indices shapes blocks batch parcel
+    corpus data ops model inference checkpoint evaluation recipes training commands cli train
     ops model inference checkpoint evaluation recipes training commands cli train
 """
 

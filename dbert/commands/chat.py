@@ -17,7 +17,10 @@ def main(arguments: list[str]) -> None:
     parser.add_settings(Decoding)
     flags = parser.read_flags(arguments)
     decoding, responder = settings_from(flags, Decoding), Responder.from_pretrained(flags.model)
+    print_lines(_replies(responder, decoding))
 
+
+def _replies(responder: Responder, decoding: Decoding) -> Iterator[str]:
     history: list[str] = []
     for number, line in enumerate(_typed_lines()):
         if line.lower() == "/quit":
@@ -27,7 +30,7 @@ def main(arguments: list[str]) -> None:
             continue
         history.append(line)
         history.append(next(responder.replies([history], decoding, first_number=number)))
-        print_lines(history[-1:])
+        yield history[-1]
 
 
 def _typed_lines() -> Iterator[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from dbert.arguments import Parser
 from dbert.checkpoint.consolidate import consolidate
 from dbert.commands import train
+from dbert.commands.output import print_lines
 from dbert.inference.responder import Responder
 from dbert.storage import Location
 
@@ -26,6 +27,6 @@ def main(arguments: list[str]) -> None:
     train.main(["--recipe", "demo", "--out", str(run)])
     consolidate(Location(str(run)), Location(str(folder)), overwrite=True)
 
-    print("\nReplies of the model, which has seen synthetic dialogues only:")
+    print_lines(["", "Replies of the model, which has seen synthetic dialogues only:"])
     for context, reply in zip(CONTEXTS, Responder.from_pretrained(folder).reply(CONTEXTS), strict=True):
-        print(f"\n  {' | '.join(context)}\n  -> {reply}")
+        print_lines(["", f"  {' | '.join(context)}", f"  -> {reply}"])

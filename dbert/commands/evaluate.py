@@ -42,4 +42,4 @@ def main(arguments: list[str]) -> None:
         Answers.of(Responder.from_pretrained(flags.model, batch=flags.batch), exam, decoding) if flags.model else None
     )
     scores = {"split": name} | evaluate(exam, Split.find(data, "train"), answers, replies)
-    print_lines([json.dumps(scores)] if flags.json else table_lines(scores))
+    print_lines([json.dumps(scores)] if flags.json else "\n".join(table_lines(scores)).split("\n"))

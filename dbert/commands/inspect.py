@@ -59,7 +59,7 @@ def _print_run(run: Location, as_json: bool, wants_dialogues: bool) -> None:
         raise UserError(f"{run} holds no prepared data set and no run; check the URL, or make one with `dbert prepare`")
     if wants_dialogues:
         raise UserError(f"{run} is a run, and only a data set has dialogues")
-    print(json.dumps(status.as_json()) if as_json else status)
+    print_lines([json.dumps(status.as_json())] if as_json else str(status).split("\n"))
 
 
 def _print_table(splits: dict[str, Split]) -> None:

@@ -1,15 +1,18 @@
-"""A command's result, for a file or a pipe."""
+"""A command's result, for a terminal, a file or a pipe."""
 
-import os
 import sys
 from collections.abc import Iterable
 
+from dbert.errors import report_lost_output
+from dbert.terminal import printable
+
 
 def print_lines(lines: Iterable[str]) -> None:
-    """As UTF-8 in any locale."""
-    try:
-        for line in lines:
-            sys.stdout.buffer.write(f"{line}\n".encode())
-        sys.stdout.flush()
-    except BrokenPipeError:  # `| head` has seen enough; spare Python a second failure when it flushes at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    """Each as it comes, on one line, as UTF-8 in any locale. It asks for no more once the reader has gone."""
+    for line in lines:
+        try:
+            sys.stdout.buffer.write(f"{printable(line)}\n".encode())
+            sys.stdout.buffer.flush()
+        except OSError as error:
+            report_lost_output(error)
+            return

@@ -11,6 +11,7 @@ from dbert.data.prepare import PrepareSettings, prepare
 from dbert.data.pretrained import tokenizer_and_limits
 from dbert.data.stored import DEFAULT_TOKENIZER
 from dbert.storage import Location
+from dbert.terminal import printable
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ def main(arguments: list[str]) -> None:
     tokenizer, limits = tokenizer_and_limits(flags.tokenizer) if flags.tokenizer else (None, {})
     settings = replace(settings, **limits | settings.asked_limits)  # type: ignore[arg-type]
     report = prepare(corpus.dialogues(), Location(flags.out), tokenizer, settings)
-    for line in report.lines(corpus.findings):
+    for line in map(printable, report.lines(corpus.findings)):
         print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)
     for warning in report.warnings():
         logger.warning(warning)

@@ -1,6 +1,7 @@
 """What `prepare` makes of splits, speakers and repeats, and what it says about them."""
 
 import json
+import zipfile
 
 import pytest
 
@@ -8,7 +9,8 @@ from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.split import find_splits
 from dbert.storage import Location
 from tests.corpus.layouts import document, jsonl, saved, spoken
-from tests.harness import dbert, refusal
+from tests.harness import dbert, printed, refusal
+from tests.test_terminal import CONTROLS, unwritable
 
 A, B, C = ["hello ada", "hello ben", "goodbye"], ["one soup", "goodbye"], ["hello ben", "goodbye"]
 
@@ -107,6 +109,34 @@ def test_a_trained_tokenizer_is_reused_until_it_is_replaced_with_its_text(tmp_pa
     assert not prepare([A], "--split", "test")
     command = ["prepare", tmp_path / "dialogues.txt", "--out", tmp_path / "out", "--split", "dev"]
     assert "another tokenizer" in refusal(capsys, *command, "--train_tokenizer", 80)
+
+
+def test_control_characters_are_stored_and_exported_but_never_shown(tmp_path, tokenizer_folder, capsys):
+    def shown(output):
+        assert all(map(str.isprintable, output.split("\n")))
+        assert "\nforged" not in output
+        return output
+
+    dialogues = [[f"hello {CONTROLS} ada", f"one \\{CONTROLS} soup"]] * 2
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.writestr(f"{CONTROLS}\nforged.jsonl", jsonl(dialogues) + "\n[broken\n")
+    command = ["prepare", tmp_path / "all.zip", "--tokenizer", tokenizer_folder, "--out", tmp_path / "out"]
+    assert "\\u001b[2J" in shown(refusal(capsys, *command))
+    dbert(*command, "--split", "test", "--skip_bad_records")
+    for output in capsys.readouterr():
+        assert "\\u001b[2J" in shown(output)
+    assert stored(tmp_path) == {"test": dialogues}
+    exported = shown(printed(capsys, "inspect", tmp_path / "out", "--dialogues"))
+    assert list(map(json.loads, exported.splitlines())) == dialogues
+
+
+@pytest.mark.parametrize("kind", ["closed", "full"])
+def test_prepare_publishes_and_warns_though_its_report_is_lost(tmp_path, tokenizer_folder, capsys, kind):
+    source = saved(tmp_path, jsonl([["hello " * 40, "ada"]]))
+    with unwritable(kind):
+        dbert("prepare", source, "--tokenizer", tokenizer_folder, "--out", tmp_path / "out")
+    assert len(stored(tmp_path)["train"]) == 1
+    assert "turns are cut" in capsys.readouterr().err
 
 
 def test_multiwoz_is_split_by_its_official_lists(corpora, tmp_path, tokenizer_folder):

@@ -8,11 +8,13 @@ import sys
 import pytest
 import safetensors.torch
 
+from dbert import DialogBertProcessor
 from dbert.data.tokenizer import Tokenizer
 from dbert.model.config import FORMAT_VERSION
 from dbert.storage import Location
 from tests.harness import dbert, printed, refusal
 from tests.inference.toys import random_contexts
+from tests.test_terminal import unwritable
 
 CONTEXTS = [turns for turns in random_contexts(40) if not any(":" in turn for turn in turns)]  # no speakers' labels
 LAYOUTS = {
@@ -71,6 +73,29 @@ def test_chat_answers_the_whole_history_until_it_is_reset(responder, model_folde
     first, second, afresh = lines_of(capsys, "chat", model_folder)
     assert [first, second, afresh] == responder.reply([["tea please"], ["tea please", first, "天气"], ["天气"]])
     assert second != afresh
+
+
+@pytest.fixture(params=["chat", "generate"])
+def three_prompts(request, model_folder, tmp_path, monkeypatch):
+    """A command that answers them one at a time."""
+    (tmp_path / "prompts.txt").write_text("tea\n" * 3)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"tea\n" * 3)))
+    flags = [tmp_path / "prompts.txt", "--format", "tabs", "--batch", 1] if request.param == "generate" else []
+    return [request.param, model_folder, *flags]
+
+
+@pytest.mark.parametrize("kind", ["closed", "full"])
+def test_no_more_replies_are_made_once_one_is_lost(three_prompts, monkeypatch, kind):
+    replies = iter([["one"], ["two"], ["three"]])
+    monkeypatch.setattr(DialogBertProcessor, "batch_decode", lambda *_: next(replies))
+    with unwritable(kind):
+        dbert(*three_prompts)
+    assert list(replies) == [["two"], ["three"]]
+
+
+def test_a_reply_is_one_line_with_no_control_character(three_prompts, capsys, monkeypatch):
+    monkeypatch.setattr(DialogBertProcessor, "batch_decode", lambda *_: ["天\x1b[2J\n\x9b\u202e"])
+    assert lines_of(capsys, *three_prompts) == [r"天\u001b[2J\n\u009b\u202e"] * 3
 
 
 def test_a_model_is_read_from_s3(responder, model_folder, bucket, tmp_path, capsys):
