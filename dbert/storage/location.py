@@ -134,6 +134,24 @@ class Location:
         finally:
             (self / name).delete()
 
+    def copy_to(self, target: "Location") -> None:
+        """Publishes the file under another name in the same store. On a disk that is a hard link, and needs no room."""
+        if self._fs.async_impl:
+            target._persist("write", lambda: self._fs.cp_file(self._path, target._path))
+        elif not self._is_local:
+            target.publish(self.read())
+        else:
+            source, path = Path(self._path).resolve(strict=True), Path(target._path)
+            link = path.with_name(f".{path.name}.partial")
+            try:
+                path.parent.mkdir(exist_ok=True)
+                link.unlink(missing_ok=True)
+                link.hardlink_to(source)
+                link.replace(path)
+                link.unlink(missing_ok=True)  # a rename leaves both names if they are links to one file
+            except OSError:  # some file systems have no hard links, and Linux allows none to another user's file
+                target.publish(source)
+
     @cached_property
     def _resolved(self) -> tuple[fsspec.AbstractFileSystem, str]:
         try:
