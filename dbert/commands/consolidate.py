@@ -18,6 +18,6 @@ def main(arguments: list[str]) -> None:
         help="A saved step, or the one with the lowest validation perplexity.",
     )
     parser.add_argument("--dtype", type=Precision, default="fp32", help="Of the weights. bf16 takes half the room.")
-    parser.add_argument("--overwrite", action="store_true", help="Replace another model in --out.")
+    parser.add_argument("--overwrite", action="store_true", help="Replace another dbert model in --out.")
     flags = parser.read_flags(arguments)
     consolidate(Location(flags.run), Location(flags.out), flags.step, flags.dtype, flags.overwrite)

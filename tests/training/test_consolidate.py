@@ -1,4 +1,6 @@
 import json
+import resource
+import shutil
 import sys
 
 import pytest
@@ -7,8 +9,12 @@ import torch
 
 from benchmarks import decoding
 from dbert import Responder
+from dbert.checkpoint import consolidate, format
+from dbert.manifest import MANIFEST
 from dbert.storage import Location
 from tests.harness import curves, dbert, files_in, printed, refusal
+from tests.jobs import saved
+from tests.test_staging import contents, failing
 from tests.training.conftest import make_best
 
 
@@ -27,15 +33,16 @@ def test_bf16_is_fp32_rounded(run):
     assert Responder.from_pretrained(run / "bf16").reply(["i am ada"])
 
 
-def test_a_run_on_s3_gives_the_same_model_on_s3(run, bucket):
+def upload(run, folder):
     for name, content in files_in(run).items():
-        (Location(f"{bucket}/run") / str(name)).publish(content)
+        (folder / str(name)).publish(content)
+
+
+def test_a_run_on_s3_gives_the_same_model_on_s3(run, bucket):
+    upload(run, Location(f"{bucket}/run"))
     dbert("consolidate", f"{bucket}/run", "--out", f"{bucket}/model")
     dbert("consolidate", run, "--out", run / "model")
-    model = Location(f"{bucket}/model")
-    assert {name: (model / name).read() for name in model.children()} == {
-        str(name): content for name, content in files_in(run / "model").items()
-    }
+    assert contents(Location(f"{bucket}/model")) == contents(Location(str(run / "model")))
 
 
 def test_the_card_has_settings_steps_and_scores_and_the_folder_no_path_or_dialogue(run, toy_data):
@@ -63,18 +70,105 @@ def test_consolidate_takes_a_step_and_replaces_no_model_unasked(run, toy_data, c
     assert "has no checkpoint" in refusal(capsys, "consolidate", toy_data, "--out", run / "other")
 
 
-def test_a_consolidation_that_is_cut_short_leaves_no_folder_that_loads(run, monkeypatch):
-    def publish(file, content):
-        if file.url.endswith("model.safetensors"):
-            raise KeyboardInterrupt
-        plain_publish(file, content)
+@pytest.mark.parametrize("flags", [["--step", 1], ["--dtype", "bf16"]])
+def test_a_full_disk_leaves_the_model_that_was_there(run, capsys, monkeypatch, flags):
+    def replace_files(*arguments, **options):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+        try:
+            plain_replace(*arguments, **options)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
     dbert("consolidate", run, "--out", run / "model")
-    plain_publish = Location.publish
-    monkeypatch.setattr(Location, "publish", publish)
-    with pytest.raises(SystemExit, match="130"):
-        dbert("consolidate", run, "--out", run / "model", "--step", 1, "--overwrite")
-    assert not (run / "model/config.json").exists()
+    before, plain_replace = files_in(run / "model"), consolidate.replace_files
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    monkeypatch.setattr(consolidate, "replace_files", replace_files)
+    monkeypatch.setenv("DBERT_RETRY_SECONDS", "0")
+    dbert("consolidate", run, "--out", run / "model")
+    with pytest.raises(SystemExit, match="74"):
+        dbert("consolidate", run, "--out", run / "model", "--overwrite", *flags)
+    assert "File too large" in capsys.readouterr().err
+    assert files_in(run / "model") == before
+
+
+@pytest.mark.parametrize(("flags", "withdrawn"), [(["--step", 1], "README.md"), (["--dtype", "bf16"], "config.json")])
+def test_a_config_stays_beside_other_weights_only_if_it_is_theirs(run, monkeypatch, flags, withdrawn):
+    dbert("consolidate", run, "--out", run / "model")
+    before = files_in(run / "model")
+    with failing(monkeypatch, lambda file: file.url == f"{run}/model/model.safetensors"), pytest.raises(SystemExit):
+        dbert("consolidate", run, "--out", run / "model", "--overwrite", *flags)
+    assert [str(name) for name in before if not (run / "model" / name).exists()] == [withdrawn]
+    dbert("consolidate", run, "--out", run / "model")
+    assert files_in(run / "model") == before
+
+
+def test_a_first_consolidation_that_was_cut_off_can_be_run_again_on_a_later_step(run, monkeypatch):
+    with failing(monkeypatch, lambda file: file.url == f"{run}/model/tokenizer.json"), pytest.raises(SystemExit):
+        dbert("consolidate", run, "--out", run / "model", "--step", 1)
+    assert (run / "model/model.safetensors").exists()
+    for name in ("model", "clean"):
+        dbert("consolidate", run, "--out", run / name)
+    assert files_in(run / "model") == files_in(run / "clean")
+
+
+def test_overwrite_replaces_a_model_that_has_lost_its_config_and_spares_other_files(run):
+    dbert("consolidate", run, "--out", run / "model", "--step", 1)
+    (run / "model/config.json").rename(run / "model/notes.txt")
+    dbert("consolidate", run, "--out", run / "model", "--overwrite")
+    assert Responder.from_pretrained(run / "model").reply(["i am ada"])
+    assert (run / "model/notes.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("README.md", "# Mine"), ("config.json", '{"model_type": "bert"}'), ("config.json", "[]"), ("config.json", "{")],
+)
+def test_overwrite_replaces_nothing_in_a_folder_that_holds_no_dbert_model(run, capsys, name, text):
+    own = Location(str(run / "own"))
+    (own / name).publish(text.encode())
+    assert f"no dbert model, and has its own {name}" in refusal(capsys, "consolidate", run, "--out", own, "--overwrite")
+    assert contents(own) == {name: text.encode()}
+
+
+def before_each_read(monkeypatch, change):
+    """`change(folder)` comes between the check of a checkpoint's file and the reading of its weights."""
+
+    def read_tensors(file, names):
+        change(Location(file.url.rpartition("/")[0]))
+        return plain_read(file, names)
+
+    plain_read = format.read_tensors
+    monkeypatch.setattr(format, "read_tensors", read_tensors)
+
+
+def prune(folder):
+    (folder / MANIFEST).delete()
+    folder.delete_folder()
+
+
+def test_a_checkpoint_that_is_pruned_in_mid_read_gives_way_to_the_one_now_latest(run, folder, capsys, monkeypatch):
+    def train_on(checkpoint):
+        if "step-2" in checkpoint.url:
+            upload(newest, folder / "checkpoints" / newest.name)
+            prune(checkpoint)
+
+    newest = shutil.move(saved(run)[0].folder.url, run.parent / "step-3.attempt-1")
+    upload(run, folder)
+    before_each_read(monkeypatch, train_on)
+    dbert("consolidate", folder, "--out", run / "model")
+    assert "| steps | 3 of 3 |" in (run / "model/README.md").read_text()
+    assert "damaged" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("step", [2, "latest"])
+def test_pruning_is_named_when_no_checkpoint_can_stand_in(run, capsys, monkeypatch, step):
+    before_each_read(monkeypatch, prune)
+    assert "the run pruned" in refusal(capsys, "consolidate", run, "--out", run / "model", "--step", step)
+
+
+def test_a_file_that_is_lost_in_mid_read_is_damage(run, capsys, monkeypatch):
+    before_each_read(monkeypatch, lambda folder: (folder / "rank-00000.safetensors").delete())
+    assert "is damaged" in refusal(capsys, "consolidate", run, "--out", run / "model", "--step", 2)
 
 
 def test_the_decoding_benchmark_runs(run, toy_data, capsys, monkeypatch):
