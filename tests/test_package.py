@@ -11,7 +11,6 @@ PACKAGE = ROOT / "dbert"
 LAYERS = """
     bundled terminal errors migrations arguments patience scratch storage manifest indices shapes blocks batch parcel
     corpus data ops model inference checkpoint evaluation recipes training commands cli train
-    ops model inference checkpoint evaluation recipes training commands cli train
 """
 
 

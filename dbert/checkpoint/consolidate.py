@@ -96,7 +96,7 @@ def _candidates(catalog: Catalog, step: Step) -> list[Checkpoint]:
 def _write(checkpoint: Checkpoint, folder: Path, precision: Precision) -> None:
     """Not by `save_pretrained`, which imports DeepSpeed to see whether it has wrapped the model."""
     tokenizer, dtype = checkpoint.read_tokenizer(), _DTYPES[precision]
-    config = DialogBertConfig(**checkpoint.manifest.model, dtype=dtype, architectures=["DialogBert"])
+    config = DialogBertConfig.from_dict(checkpoint.manifest.model, dtype=dtype, architectures=["DialogBert"])
     try:
         model = model_from_weights(config, {name: weight.to(dtype) for name, weight in checkpoint.weights()})
     except KeyError as name:

@@ -10,7 +10,7 @@ import safetensors.torch
 
 from dbert import DialogBertProcessor
 from dbert.data.tokenizer import Tokenizer
-from dbert.model.config import FORMAT_VERSION
+from dbert.migrations import MODEL, current_version
 from dbert.storage import Location
 from tests.harness import dbert, printed, refusal
 from tests.inference.toys import random_contexts
@@ -131,7 +131,7 @@ def drop_a_weight(folder):
             lambda folder: Tokenizer.of_whole_words(["tea"]).for_transformers().save_pretrained(folder),
             "its tokenizer 6",
         ),
-        (lambda folder: change_config(folder, format_version=FORMAT_VERSION + 1), "upgrade dbert"),
+        (lambda folder: change_config(folder, format_version=current_version(MODEL) + 1), "upgrade dbert"),
         (lambda folder: change_config(folder, model_type="bert"), "a bert model"),
         (lambda folder: change_config(folder, vocab_size=50), "do not fit"),
         (drop_a_weight, "decoder.vocabulary_bias"),
