@@ -3,12 +3,12 @@
 from itertools import pairwise
 from typing import Any
 
-from dbert.corpus import names
 from dbert.corpus.findings import BadRecord, NoDialogues, Reading, glimpse
-from dbert.corpus.names import key_named
-from dbert.corpus.records import Record
+from dbert.corpus.old_records import Record
+from dbert.corpus.schema import names
+from dbert.corpus.schema.names import key_named
+from dbert.corpus.schema.values import are_ids, are_speech, filled, share
 from dbert.corpus.settings import NO_COLUMN
-from dbert.corpus.values import are_ids, are_speech, filled, share
 
 _MANY_VALUES = 20
 

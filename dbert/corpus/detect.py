@@ -5,17 +5,17 @@ from itertools import pairwise
 
 from pydantic_core import from_json
 
-from dbert.corpus import names
 from dbert.corpus.cells import END_OF_UTTERANCE
 from dbert.corpus.files import is_prose
 from dbert.corpus.findings import NoDialogues, Reading, glimpse
-from dbert.corpus.plain import RULE
-from dbert.corpus.quoting import whole_rows
+from dbert.corpus.readers.plain import RULE
+from dbert.corpus.readers.quoting import whole_rows
+from dbert.corpus.readers.tables import DELIMITERS, Table
+from dbert.corpus.readers.text import Line
+from dbert.corpus.schema import names
+from dbert.corpus.schema.values import are_ids, is_id, share
 from dbert.corpus.settings import Format
 from dbert.corpus.speakers import are_labelled
-from dbert.corpus.tables import DELIMITERS, Table
-from dbert.corpus.text import Line
-from dbert.corpus.values import are_ids, is_id, share
 from dbert.errors import UserError
 
 _START_OF_JSON = re.compile(r'\[\s*(\Z|["\[{\]]|null\s*,|-?\d[\d.]*\s*,)|\{\s*(\Z|["}])')  # and not [微笑] or [1] Hello

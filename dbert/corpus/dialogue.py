@@ -13,6 +13,22 @@ class Transcript(NamedTuple):
     speakers: list[str] | None = None
     id: str | None = None
     split: str | None = None
+    context_only: tuple[int, ...] = ()  # turns that the file marks so, or that another path of their tree trains
+    family: str | None = None
+    is_lines: bool = False  # whether the turns are mere lines, of which one without a speaker goes on from the last
+
+
+class Post(NamedTuple):
+    """A turn in a tree of replies."""
+
+    id: str
+    parent: str | None
+    text: str
+    speaker: str | None = None
+    is_trained: bool = True
+    thread: str | None = None  # where there is one, ids need be unique only within it
+    split: str | None = None
+    line: int = 0
 
 
 class Dialogue(NamedTuple):
@@ -21,3 +37,4 @@ class Dialogue(NamedTuple):
     turns: list[str]
     context_only: tuple[int, ...] = ()  # the turns after the first that are no replies
     split: str | None = None  # where the file or a list of ids puts it
+    family: str | None = None  # shared by the paths of one tree, or the windows of one dialogue

@@ -4,13 +4,13 @@ import logging
 from dataclasses import dataclass
 from typing import Any, Self
 
-from dbert.corpus import names
 from dbert.corpus.cells import is_marked_dialogue, turns_in_cells, without_eou
 from dbert.corpus.columns import Columns, field
 from dbert.corpus.dialogue import Transcript
 from dbert.corpus.findings import BadRecord, Reading
+from dbert.corpus.schema import names
+from dbert.corpus.schema.values import filled
 from dbert.corpus.turns import TurnReader, text_of
-from dbert.corpus.values import filled
 from dbert.errors import UserError
 
 logger = logging.getLogger(__name__)

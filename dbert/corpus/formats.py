@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from dbert.corpus import plain
 from dbert.corpus.detect import detect_format, find_table, has_gaps, is_named_as_table, refuse_labels_alone
 from dbert.corpus.dialogue import Transcript
 from dbert.corpus.files import File
 from dbert.corpus.findings import NoDialogues, Reading
 from dbert.corpus.nodes import Document, jsonl_nodes, parquet_nodes
-from dbert.corpus.records import RecordFinder
+from dbert.corpus.old_records import RecordFinder
+from dbert.corpus.readers import plain
+from dbert.corpus.readers.text import Text
 from dbert.corpus.rows import read_records
-from dbert.corpus.text import Text
 
 _PARQUET = rb"PAR1\x15"
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import Any
 
-from dbert.corpus import names
 from dbert.corpus.columns import Columns
 from dbert.corpus.findings import NoDialogues, Reading
 from dbert.corpus.ordering import Order, place_of
+from dbert.corpus.schema import names
+from dbert.corpus.schema.values import are_ids, filled, label_of, share
 from dbert.corpus.settings import NO_COLUMN
-from dbert.corpus.values import are_ids, filled, label_of, share
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
 from dbert.corpus.files import File
 from dbert.corpus.findings import Reading
-from dbert.corpus.text import FLAW, Line, wrong_encoding
+from dbert.corpus.readers.text import FLAW, Line, wrong_encoding
 from dbert.errors import UserError, one_line
 
 Key = str | int

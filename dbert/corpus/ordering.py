@@ -11,8 +11,8 @@ from typing import Any, Self, TypeVar
 
 import dateutil.parser
 
-from dbert.corpus import names
 from dbert.corpus.findings import BadRecord, Reading, glimpse
+from dbert.corpus.schema import names
 from dbert.corpus.settings import NO_COLUMN
 
 T = TypeVar("T")

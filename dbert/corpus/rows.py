@@ -8,18 +8,18 @@ from itertools import chain, groupby, zip_longest
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from dbert.corpus import names
 from dbert.corpus.columns import field
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG, Transcript
 from dbert.corpus.findings import BadRecord, NoDialogues, Reading, head_of
 from dbert.corpus.grouping import Grouping
+from dbert.corpus.old_records import Record
 from dbert.corpus.ordering import Place
-from dbert.corpus.records import Record
+from dbert.corpus.schema import names
+from dbert.corpus.schema.values import label_of
 from dbert.corpus.settings import NO_COLUMN
 from dbert.corpus.shapes import Shape, ShapeFinder
 from dbert.corpus.splits import split_spelt
 from dbert.corpus.turns import transcript_of
-from dbert.corpus.values import label_of
 from dbert.scratch import scratch_database
 
 logger = logging.getLogger(__name__)

@@ -7,18 +7,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from dbert.corpus import names
 from dbert.corpus.cells import has_lines, is_marked_dialogue, turns_in_cells
 from dbert.corpus.columns import Columns, field
 from dbert.corpus.dialogue import Transcript
 from dbert.corpus.exchanges import Exchanges
 from dbert.corpus.findings import BadRecord, NoDialogues, Reading, glimpse
 from dbert.corpus.grouping import Grouping, GroupingFinder
-from dbert.corpus.records import Record, holds_turns, is_turn_list, turn_list_keys
+from dbert.corpus.old_records import Record, holds_turns, is_turn_list, turn_list_keys
+from dbert.corpus.schema import names
+from dbert.corpus.schema.values import are_speech, filled, label_of, share
 from dbert.corpus.selection import Selection
 from dbert.corpus.speakers import are_labelled
 from dbert.corpus.turns import TurnReader, text_of
-from dbert.corpus.values import are_speech, filled, label_of, share
 
 Path = tuple[str, ...]
 

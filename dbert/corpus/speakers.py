@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
 
-from dbert.corpus import names
 from dbert.corpus.dialogue import Dialogue, Transcript
 from dbert.corpus.findings import Reading
+from dbert.corpus.schema import names
+from dbert.corpus.schema.values import share
 from dbert.corpus.settings import NO_COLUMN
-from dbert.corpus.values import share
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from dbert.corpus.files import Files
 from dbert.corpus.findings import Findings, Reading
+from dbert.corpus.readers.text import Text
 from dbert.corpus.settings import ReadSettings
-from dbert.corpus.text import Text
 from dbert.errors import UserError
 from dbert.storage import Location
 

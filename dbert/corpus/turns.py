@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from dbert.corpus import names
 from dbert.corpus.cells import turns_in_cell
 from dbert.corpus.dialogue import Transcript
 from dbert.corpus.findings import BadRecord, Reading, glimpse
-from dbert.corpus.names import key_named
 from dbert.corpus.ordering import Order, place_of
+from dbert.corpus.schema import names
+from dbert.corpus.schema.names import key_named
+from dbert.corpus.schema.values import are_speech, is_label, label_of
 from dbert.corpus.settings import NO_COLUMN
-from dbert.corpus.values import are_speech, is_label, label_of
 from dbert.errors import UserError
 
 Turn = tuple[str | None, str]  # speaker, text

@@ -83,7 +83,7 @@ def tally_replies(chunks: Iterable[Chunk], replies: Counter[str]) -> Iterator[Ch
     """Passes the chunks on."""
     for number, chunk in enumerate(chunks):
         if number < _CHUNKS_TO_COUNT_REPLIES_IN:
-            for turns, context_only, _ in dialogues_in(chunk):
+            for turns, context_only, *_ in dialogues_in(chunk):
                 skipped = {0, *context_only}
                 replies.update(text for index, text in enumerate(turns) if index not in skipped)
         yield chunk

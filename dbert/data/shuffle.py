@@ -23,7 +23,7 @@ class Shuffle:
         numbers = {name: number for number, name in enumerate(SPLITS)}
         rows = (
             (numbers[split or default_split], _place_of(index), to_json((turns, context_only)))
-            for index, (turns, context_only, split) in enumerate(dialogues)
+            for index, (turns, context_only, split, _) in enumerate(dialogues)
         )
         self._database.executemany("INSERT INTO dialogues VALUES (?, ?, ?)", rows)
         counts = self._database.execute(

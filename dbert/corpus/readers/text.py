@@ -8,7 +8,7 @@ from typing import IO, cast
 
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
 from dbert.corpus.findings import Reading
-from dbert.corpus.values import share
+from dbert.corpus.schema.values import share
 from dbert.errors import UserError
 
 Line = tuple[int, str]  # its number, and its text without the newline

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from dbert.corpus import names
+from dbert.corpus.schema import names
 
 _ID = re.compile(r"(?=.*\d)(?:[\w.:/#-]+|[\d .,:/\[\]-]+)", re.ASCII)  # MUL0.json, user0_0, 0.5, 2024-01-02 10:00
 _WORD = re.compile(r"[\w-]{1,30}:?", re.ASCII)  # Phoebe, USER:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS
 from dbert.corpus.findings import Reading
-from dbert.corpus.text import Line
+from dbert.corpus.readers.text import Line
 
 _INSIDE_CELL = re.compile(r'(?:[^"]++|"")*+')  # She said ""no""
 _QUOTED_CELL = re.compile(f'"{_INSIDE_CELL.pattern}"')

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from itertools import count, takewhile, zip_longest
 from typing import Self
 
-from dbert.corpus import names
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
 from dbert.corpus.findings import Reading
-from dbert.corpus.quoting import cells_of, whole_rows
-from dbert.corpus.records import Record
-from dbert.corpus.text import FLAW, Line
-from dbert.corpus.values import are_ids, filled, is_id, is_label, share
+from dbert.corpus.old_records import Record
+from dbert.corpus.readers.quoting import cells_of, whole_rows
+from dbert.corpus.readers.text import FLAW, Line
+from dbert.corpus.schema import names
+from dbert.corpus.schema.values import are_ids, filled, is_id, is_label, share
 
 Row = tuple[int, list[str]]  # its first line, and its cells
 

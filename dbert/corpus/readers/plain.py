@@ -7,8 +7,8 @@ from itertools import chain
 from dbert.corpus.cells import split_at_eou
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, Transcript
 from dbert.corpus.findings import Reading
-from dbert.corpus.quoting import cells_of, unquoted, whole_rows
-from dbert.corpus.text import FLAW, Line
+from dbert.corpus.readers.quoting import cells_of, unquoted, whole_rows
+from dbert.corpus.readers.text import FLAW, Line
 
 RULE = re.compile(r"\s*([-=*#_])\1{2,}\s*")  # -----
 

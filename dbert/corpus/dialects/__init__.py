@@ -1,0 +1,1 @@
+"""The well-known dialects of the field, each a small reader of its own."""

@@ -1,0 +1,1 @@
+"""Detection: proposes layouts for a sample of records, and tries them."""
