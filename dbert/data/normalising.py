@@ -5,6 +5,7 @@ No id changes, and a rule is added only where the vocabulary lacks what it repla
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,6 +20,8 @@ _IDEOGRAPH = re.compile(f"[{IDEOGRAPHS}]")
 _CLOSE_UP = {"type": "Replace", "pattern": {"Regex": rf"\G(?:\A(?={SPACED_OUT}\z)|(?!\A))[^ ]\K "}, "content": ""}
 _STAND_INS = {'"': "“”„‟", "'": "‘’‚‛`´", "...": "…", "-": "—–―‐‑‒"}
 _PLAIN_CHARACTERS = re.compile(f"\\[[{''.join(_STAND_INS.values())}]+]")
+_BERT_SPLIT = {"type": "BertPreTokenizer"}
+_SYMBOL = r"[\p{S}\p{Cn}\x{FE0F}\x{20E3}]"  # also emoji newer than the library, and the marks that make emoji
 
 
 def is_chinese(texts: Iterable[str]) -> bool:
@@ -26,7 +29,7 @@ def is_chinese(texts: Iterable[str]) -> bool:
     return sum(has_ideograph) >= len(has_ideograph) / 10
 
 
-def fitted(backend: tokenizers.Tokenizer, for_chinese: bool = False) -> tokenizers.Tokenizer:
+def fitted(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
     definition = json.loads(backend.to_str())
     *rules, bert = _normalizers_in(definition)
     if bert.get("type") != "BertNormalizer":
@@ -40,10 +43,20 @@ def fitted(backend: tokenizers.Tokenizer, for_chinese: bool = False) -> tokenize
     for stand_in, characters in _STAND_INS.items():
         if knows(stand_in) and (lost := "".join(character for character in characters if not knows(character))):
             rules.append({"type": "Replace", "pattern": {"Regex": f"[{lost}]"}, "content": stand_in})
-    if _CLOSE_UP not in rules and (for_chinese or is_chinese(definition["model"]["vocab"])):
+    if _CLOSE_UP not in rules and is_chinese(definition["model"]["vocab"]):
         rules.insert(0, _CLOSE_UP)
     definition["normalizer"] = {"type": "Sequence", "normalizers": [*rules, bert]} if rules else bert
+    if definition["pre_tokenizer"] == _BERT_SPLIT:
+        steps = [_BERT_SPLIT, _symbol_rule(definition["model"]["vocab"])]
+        definition["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
     return tokenizers.Tokenizer.from_str(json.dumps(definition))
+
+
+def without_symbol_rule(definition: dict[str, Any]) -> dict[str, Any]:
+    match definition["pre_tokenizer"]:
+        case {"pretokenizers": [first, {"pattern": {"Regex": str(pattern)}}]} if pattern.startswith(f"[{_SYMBOL}"):
+            return definition | {"pre_tokenizer": first}
+    return definition
 
 
 def closes_up(definition: dict[str, Any]) -> bool:
@@ -55,14 +68,21 @@ def works_word_by_word(definition: dict[str, Any]) -> bool:
     *rules, bert = _normalizers_in(definition)
     return (
         bert.get("handle_chinese_chars") is True
-        and definition["pre_tokenizer"] == {"type": "BertPreTokenizer"}
+        and without_symbol_rule(definition)["pre_tokenizer"] == _BERT_SPLIT
         and definition["model"]["type"] == "WordPiece"
-        and all(token["special"] for token in definition["added_tokens"])
         and _CLOSE_UP not in rules[1:]
         and all(
             rule == _CLOSE_UP or _PLAIN_CHARACTERS.fullmatch(rule.get("pattern", {}).get("Regex", "")) for rule in rules
         )
     )
+
+
+def _symbol_rule(vocabulary: Iterable[str]) -> dict[str, Any]:
+    """Parts a word from the symbols that no piece has, with which WordPiece would make one `[UNK]` of it all."""
+    inside_words = {character for token in vocabulary for character in token[1:]}
+    known = sorted(each for each in inside_words if unicodedata.category(each)[0] in "SM")
+    pattern = f"[{_SYMBOL}&&[^ {''.join(map(re.escape, known))}]]+"
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
 def _normalizers_in(definition: dict[str, Any]) -> list[dict[str, Any]]:

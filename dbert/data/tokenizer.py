@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 import tokenizers
 
-from dbert.data.normalising import SPACED_OUT, closes_up, fitted, works_word_by_word
+from dbert.data.lossless import bytes_of, is_lossless
+from dbert.data.normalising import SPACED_OUT, closes_up, fitted, without_symbol_rule, works_word_by_word
 from dbert.data.words import WordCache
 from dbert.errors import UserError, one_line
 from dbert.indices import lengths_of
@@ -27,7 +28,7 @@ _SPACED_OUT = re.compile(SPACED_OUT)
 
 
 class Tokenizer:
-    """A BERT-style tokenizer whose whole state is one JSON document."""
+    """A BERT's tokenizer, or a lossless one with BERT's special tokens. Its whole state is one JSON document."""
 
     def __init__(self, definition: bytes) -> None:
         self.definition = definition
@@ -40,7 +41,13 @@ class Tokenizer:
         special_ids = (self.vocabulary[token] for token in SPECIAL_TOKENS.values())
         self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = special_ids
         parts = json.loads(self._backend.to_str())
-        self._words = WordCache(self._encode_whole) if works_word_by_word(parts) else None
+        self.is_lossless = is_lossless(parts)
+        self._prefix = ""
+        if self.is_lossless and parts["normalizer"]:  # it is for each text, and the library will be given words
+            self._prefix, self._backend.normalizer = parts["normalizer"]["prepend"], None
+        only_special = all(token["special"] for token in parts["added_tokens"])
+        by_word = only_special and (self.is_lossless or works_word_by_word(parts))
+        self._words = WordCache(self._encode_whole) if by_word else None
         self._closes_up = closes_up(parts)
 
     @classmethod
@@ -77,8 +84,15 @@ class Tokenizer:
     def with_added_rules(self) -> Self:
         return type(self)(fitted(tokenizers.Tokenizer.from_buffer(self.definition)).to_str().encode())
 
+    def without_symbol_rule(self) -> Self:
+        """As dbert 0.1.0 stored it."""
+        parts = without_symbol_rule(json.loads(self.definition))
+        return type(self)(tokenizers.Tokenizer.from_str(json.dumps(parts)).to_str().encode())
+
     def encode(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The ids end to end, without `[CLS]` and `[SEP]`, and how many each text has."""
+        if self._prefix:
+            texts = [text and self._prefix + text for text in texts]
         if self._words is None:
             encoded = list(map(self._encode_whole, texts))
             return np.fromiter(chain.from_iterable(encoded), np.int64), lengths_of(encoded)
@@ -91,10 +105,16 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         frame = (self.pad_id, self.cls_id, self.sep_id)
-        return self._backend.decode([token for token in ids if token not in frame], skip_special_tokens=False)
+        ids = [token for token in ids if token not in frame]
+        if not self.is_lossless:
+            return self._backend.decode(ids, skip_special_tokens=False)
+        # Where a turn was cut inside a character, the library would garble all that was spelt in bytes before it.
+        spelt = b"".join(map(bytes_of, filter(None, map(self._backend.id_to_token, ids))))
+        return spelt.decode(errors="ignore").removeprefix(self._prefix)
 
     def encodes_like(self, other: "Tokenizer") -> bool:
-        mine, theirs = json.loads(self._backend.to_str()), json.loads(other._backend.to_str())
+        """The symbol rule does not count: it only gives ids to words that would be `[UNK]`."""
+        mine, theirs = (json.loads(each.without_symbol_rule().definition) for each in (self, other))
         return all(mine[part] == theirs[part] for part in ("normalizer", "pre_tokenizer", "model"))
 
     def for_transformers(self, max_turn_tokens: int | None = None) -> Any:

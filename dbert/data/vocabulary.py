@@ -1,21 +1,25 @@
-"""Builds a WordPiece vocabulary from a corpus."""
+"""Builds a lossless vocabulary from a corpus."""
 
 import hashlib
 import json
-from bisect import bisect_right
+import logging
 from collections import Counter
 from collections.abc import Iterable
-from itertools import accumulate
 from typing import Self
 
 import tokenizers
 
-from dbert.data.normalising import fitted, is_chinese
+from dbert.data.lossless import ASCII, BYTE_TOKENS, untrained
+from dbert.data.normalising import is_chinese
 from dbert.data.tokenizer import SPECIAL_TOKENS, Tokenizer
-from dbert.errors import UserError
 from dbert.manifest import Record
 
+logger = logging.getLogger(__name__)
+
 SMALLEST_VOCABULARY = 16
+_FIXED_TOKENS = len(SPECIAL_TOKENS) + len(ASCII) + len(BYTE_TOKENS)
+_SHARE_FOR_CHARACTERS = 0.75  # at most, or the rarest ideographs would leave no room for merges
+_LONGEST_TOKEN = 32  # characters
 _SAMPLE_CHARACTERS = 20_000_000
 
 
@@ -40,40 +44,28 @@ def sample_of(shuffled_turns: Iterable[str]) -> list[str]:
 
 
 def train_tokenizer(texts: list[str], size: int) -> Tokenizer:
-    """Of up to `size` tokens, in lower case as BERT's own. The same texts always give the same one."""
-    backend = tokenizers.Tokenizer(tokenizers.models.WordPiece({"[UNK]": 0}))
-    backend.normalizer = tokenizers.normalizers.BertNormalizer()
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-    backend = fitted(backend, for_chinese=is_chinese(texts))
-    characters, pieces = _alphabet(texts, backend, room=size - len(SPECIAL_TOKENS))
-    if not characters:
-        raise UserError(f"--train_tokenizer {size} leaves no room for this corpus's characters; raise it")
-    # The trainer breaks ties by token number, and numbers pieces in a hash table's order unless they are "special".
-    trainer = tokenizers.trainers.WordPieceTrainer(
+    """Of up to `size` tokens, unless those that spell any text are more. The same texts always give the same one."""
+    if size < _FIXED_TOKENS:
+        logger.info("It takes %d tokens to spell any text, so those come on top of the %d", _FIXED_TOKENS, size)
+        size += _FIXED_TOKENS
+    alphabet = ASCII + _commonest_beyond_ascii(texts)[: int((size - _FIXED_TOKENS) * _SHARE_FOR_CHARACTERS)]
+    trainer = tokenizers.trainers.BpeTrainer(
         vocab_size=size,
-        initial_alphabet=characters,
-        limit_alphabet=len(characters),
-        special_tokens=[*SPECIAL_TOKENS.values(), *sorted(characters), *sorted(pieces)],
+        initial_alphabet=alphabet,
+        limit_alphabet=len(alphabet),
+        special_tokens=[*SPECIAL_TOKENS.values(), *BYTE_TOKENS],
+        max_token_length=_LONGEST_TOKEN,
         show_progress=False,
     )
-    trained = tokenizers.Tokenizer.from_str(backend.to_str())
+    trained, backend = (untrained(with_prefix_space=not is_chinese(texts)) for _ in range(2))
     trained.train_from_iterator(texts, trainer)
-    backend.model, backend.decoder = trained.model, tokenizers.decoders.WordPiece()
+    backend.model = trained.model  # alone, since training has made the bytes special tokens too
     backend.add_special_tokens(list(SPECIAL_TOKENS.values()))
     ids = backend.get_vocab()
     backend.post_processor = tokenizers.processors.BertProcessing(("[SEP]", ids["[SEP]"]), ("[CLS]", ids["[CLS]"]))
-    return Tokenizer(fitted(backend).to_str().encode())
+    return Tokenizer(backend.to_str().encode())
 
 
-def _alphabet(texts: list[str], backend: tokenizers.Tokenizer, room: int) -> tuple[list[str], list[str]]:
-    """The commonest characters that fit in `room` tokens, and a `##` piece for each that occurs inside a word."""
-    words = Counter(
-        word
-        for text in texts
-        for word, _ in backend.pre_tokenizer.pre_tokenize_str(backend.normalizer.normalize_str(text))
-    )
-    counts = Counter("".join(words.elements()))
-    inside = {character for word in words for character in word[1:]}
-    commonest = sorted(counts, key=lambda character: (-counts[character], character))
-    characters = commonest[: bisect_right(list(accumulate(1 + (each in inside) for each in commonest)), room)]
-    return characters, [f"##{character}" for character in characters if character in inside]
+def _commonest_beyond_ascii(texts: list[str]) -> list[str]:
+    counts = Counter("".join(text for text in texts if not text.isascii()))
+    return sorted(counts.keys() - ASCII, key=lambda character: (-counts[character], character))

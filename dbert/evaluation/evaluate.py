@@ -106,7 +106,7 @@ def evaluate(exam: Exam, train: Split | None, answers: Answers | None, replies: 
 
 def _check_fit(responder: Responder, split: Split) -> None:
     way_out = "prepare it with --tokenizer MODEL, which also takes the model's limits"
-    if not responder.processor.wordpiece.encodes_like(split.tokenizer):
+    if not responder.processor.stored_tokenizer.encodes_like(split.tokenizer):
         raise UserError(f"{split.folder} was made with another tokenizer than the model's; {way_out}")
     for name, limit in split.manifest.limits:
         if limit != (own := getattr(responder.model.config, name)):

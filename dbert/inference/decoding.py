@@ -1,16 +1,19 @@
 """Greedy, sampled and beam replies to encoded contexts."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import TopKLogitsWarper, TopPLogitsWarper
+from transformers import LogitsProcessorList, TopKLogitsWarper, TopPLogitsWarper
 
+from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError, require_positive
+from dbert.inference.characters import WholeCharacters
 from dbert.inference.spelling import Bans
 from dbert.model.cache import empty_cache
-from dbert.model.dialogbert import DialogBert
+from dbert.model.dialogbert import DialogBert, shifted
 from dbert.model.encoders import Encoding
 
 _MOST_BEAMS = 256
@@ -50,10 +53,32 @@ class Decoding:
         return (self.top_k, self.top_p, self.temperature) != (None, None, None)
 
 
-def decode(model: DialogBert, contexts: Encoding, numbers: range, decoding: Decoding, bans: Bans) -> Tensor:
+@dataclass(frozen=True)
+class Constraints:
+    """What keeps a reply to text, however it is chosen."""
+
+    bans: Bans
+    processors: LogitsProcessorList
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer, longest_reply: int) -> Self:
+        processors = [WholeCharacters(tokenizer, longest_reply)] if tokenizer.is_lossless else []
+        return cls(Bans.of(tokenizer), LogitsProcessorList(processors))
+
+
+def decode(
+    model: DialogBert, contexts: Encoding, numbers: range, decoding: Decoding, constraints: Constraints
+) -> Tensor:
     """-> [contexts, tokens], padded. A context's number, and not its place in the batch, decides its random draws."""
+    bans, processors = constraints.bans, constraints.processors
     if decoding.num_beams > 1:
-        return model.generate(encoder_outputs=contexts, num_beams=decoding.num_beams, do_sample=False, **vars(bans))
+        return model.generate(
+            encoder_outputs=contexts,
+            num_beams=decoding.num_beams,
+            do_sample=False,
+            logits_processor=processors,
+            **vars(bans),
+        )
 
     # Not `generate`, which would go on working on each finished reply until the batch's longest has ended.
     config, memory, cache = model.config, contexts.memory, empty_cache()
@@ -65,6 +90,8 @@ def decode(model: DialogBert, contexts: Encoding, numbers: range, decoding: Deco
     for place in range(config.longest_reply):
         logits = model.decoder.next_logits(tokens[:, None], memory, cache)[:, 0]
         logits.index_fill_(1, never if place else torch.cat([never, not_first]), -torch.inf)
+        for processor in processors:
+            logits = processor(shifted(replies[unfinished, : place + 1], config.decoder_start_token_id), logits)
         tokens = logits.argmax(-1) if draws is None else _sample(logits, draws[unfinished, place], decoding)
         replies[unfinished, place] = tokens
         going_on = (tokens != config.eos_token_id).nonzero()[:, 0]

@@ -11,11 +11,10 @@ from transformers import BatchFeature, ProcessorMixin
 from dbert.data.pack import Flag, Limits, Pack, frame_turns
 from dbert.data.tokenizer import Tokenizer
 from dbert.indices import lengths_of, mask_of
+from dbert.inference.contexts import Turn, Turns, is_one_context, speech_in, text_in
 from dbert.inference.spelling import spelt
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL, shifted
-
-Turns = Sequence[str]
 
 
 class DialogBertProcessor(ProcessorMixin):
@@ -32,7 +31,7 @@ class DialogBertProcessor(ProcessorMixin):
     def __call__(
         self,
         contexts: Sequence[Turns] | Turns,
-        replies: Sequence[str] | str | None = None,
+        replies: Turns | Turn | None = None,
         return_tensors: str = "pt",
         padding: bool | str = True,
         truncation: bool = True,
@@ -40,7 +39,7 @@ class DialogBertProcessor(ProcessorMixin):
         """`input_ids` and `attention_mask`, as [contexts, turns, tokens]; and `labels`, given a reply to each context.
 
         Args:
-            contexts: Each is a list of turns, oldest first. One such list by itself is a batch of one.
+            contexts: Each is a list of strings or chat messages, oldest first. One such list is a batch of one.
             padding, truncation: For the habit of tokenizers. Both are always on.
         """
         if padding not in (True, "longest") or truncation is not True:
@@ -52,11 +51,11 @@ class DialogBertProcessor(ProcessorMixin):
         is_turn = mask_of(lengths_of(seen))
         mask = np.zeros((*is_turn.shape, turns.turn_lengths.max()), dtype=bool)
         mask[is_turn] = mask_of(turns.turn_lengths)
-        input_ids = np.full(mask.shape, self.wordpiece.pad_id)
+        input_ids = np.full(mask.shape, self.stored_tokenizer.pad_id)
         input_ids[mask] = turns.tokens
         arrays = {"input_ids": input_ids, "attention_mask": mask.astype(np.int64)}
         if replies is not None:
-            arrays["labels"] = self.labels([replies] if isinstance(replies, str) else replies)
+            arrays["labels"] = self.labels([replies] if isinstance(replies, str | Mapping) else replies)
             if len(arrays["labels"]) != len(seen):
                 raise ValueError(f"there are {len(seen)} contexts and {len(arrays['labels'])} replies")
         return BatchFeature(arrays, tensor_type=return_tensors)
@@ -66,44 +65,43 @@ class DialogBertProcessor(ProcessorMixin):
         if any(isinstance(sample, Mapping | str) for sample in samples):
             raise TypeError("a sample is a list of turns; of a table, give the column that has those")
         inputs = self([sample[:-1] for sample in samples], [sample[-1] for sample in samples])
-        inputs["decoder_input_ids"] = shifted(inputs["labels"], self.wordpiece.cls_id)  # label smoothing hides labels
+        inputs["decoder_input_ids"] = shifted(
+            inputs["labels"], self.stored_tokenizer.cls_id
+        )  # label smoothing hides labels
         return inputs
 
     def decode(self, ids: Any, **for_tokenizers: Any) -> Any:
         """The text of a reply, or of each in a batch, with no special token and no `##`."""
         ids = ids.tolist() if isinstance(ids, Tensor | np.ndarray) else list(ids)
-        return self.batch_decode(ids) if ids and isinstance(ids[0], Iterable) else spelt(ids, self.wordpiece)
+        return self.batch_decode(ids) if ids and isinstance(ids[0], Iterable) else spelt(ids, self.stored_tokenizer)
 
     def batch_decode(self, sequences: Any, **for_tokenizers: Any) -> list[str]:
         return [self.decode(ids) for ids in sequences]
 
     @cached_property
-    def wordpiece(self) -> Tokenizer:
+    def stored_tokenizer(self) -> Tokenizer:
         return Tokenizer(self.tokenizer.backend_tokenizer.to_str().encode())
 
     def seen_turns(self, context: Any) -> list[str]:
-        """The latest that are not empty."""
-        if isinstance(context, str) or not all(isinstance(turn, str) for turn in context):
-            raise TypeError(f"a context is a list of strings, one for each turn, and not {context!r:.80}")
-        if not (turns := list(filter(None, map(str.strip, context)))):
-            raise ValueError("a context needs a turn that is not empty")
+        """The text of the latest that are speech."""
+        if not (turns := speech_in(context)):
+            raise ValueError("a context needs a turn that is not empty, and is no system prompt or tool turn")
         return turns[-self.context_turns :]
 
-    def frame(self, turns: Turns) -> Pack:
+    def frame(self, turns: Sequence[str]) -> Pack:
         limits = Limits(max_turn_tokens=self.max_turn_tokens, context_turns=self.context_turns)
-        return frame_turns(turns, self.wordpiece, limits)
+        return frame_turns(turns, self.stored_tokenizer, limits)
+
+    def frame_replies(self, replies: Iterable[Turn]) -> Pack:
+        if not all(texts := list(map(text_in, replies))):
+            raise ValueError("a reply is empty")
+        return self.frame(texts)
 
     def labels(self, replies: Turns) -> np.ndarray:
         """Without `[CLS]`; and without `[SEP]` where a reply was cut, since its speaker did not stop there."""
-        if not all(map(str.strip, replies)):
-            raise ValueError("a reply is empty")
-        turns = self.frame([reply.strip() for reply in replies])
+        turns = self.frame_replies(replies)
         is_token = mask_of(turns.turn_lengths)
         labels = np.full(is_token.shape, IGNORED_LABEL)
         labels[is_token] = turns.tokens
         labels[turns.has(Flag.CUT), turns.turn_lengths[turns.has(Flag.CUT)] - 1] = IGNORED_LABEL
         return labels[:, 1:].copy()
-
-
-def is_one_context(contexts: Sequence[Turns] | Turns) -> bool:
-    return isinstance(contexts, str) or (len(contexts) > 0 and isinstance(contexts[0], str))

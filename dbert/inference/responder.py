@@ -1,7 +1,7 @@
 """The string API."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, Self, TypeVar, overload
@@ -11,33 +11,38 @@ import torch
 import torch.nn.functional as F
 
 from dbert.batch import Ragged, as_index
+from dbert.data.pack import Flag
 from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError, require_positive
 from dbert.indices import lengths_of, mask_of
-from dbert.inference.decoding import Decoding, decode
+from dbert.inference.contexts import Turn, Turns, is_one_context
+from dbert.inference.decoding import Constraints, Decoding, decode
 from dbert.inference.loading import model_folder, read_config, read_weights, refuse_missing
-from dbert.inference.processor import DialogBertProcessor, Turns, is_one_context
-from dbert.inference.spelling import Bans
+from dbert.inference.processor import DialogBertProcessor
+from dbert.inference.spelling import on_one_line
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL, DialogBert, shifted
 from dbert.model.encoders import Encoding
 from dbert.model.layout import Packed, Padded
 
 T = TypeVar("T")
+SomeTurn = TypeVar("SomeTurn", bound=Turn)
 
 BATCH = 256
+_TOKENS_SCORED_AT_ONCE = 1024  # with padding; each has a row of logits
 
 
 class Responder:
     """Replies to contexts, scores replies, embeds contexts, and orders turns.
 
-    A context is a list of turns, oldest first. The model works on `batch` of them at a time.
+    A context is a list of turns, oldest first: strings, or chat messages with a "role" and a "content". The model
+    works on `batch` contexts at a time.
     """
 
     def __init__(self, model: DialogBert, processor: DialogBertProcessor, batch: int = BATCH) -> None:
         require_positive(batch=batch)
         self.model, self.processor, self.batch = model, processor, batch
-        self._bans = Bans.of(processor.wordpiece)
+        self._constraints = Constraints.of(processor.stored_tokenizer, model.config.longest_reply)
 
     @classmethod
     def from_pretrained(
@@ -56,29 +61,35 @@ class Responder:
         return cls(model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")), processor, batch)
 
     @overload
-    def reply(self, contexts: str | list[str], **decoding: Any) -> str: ...
+    def reply(self, contexts: str | list[str] | Sequence[Mapping[str, Any]], **decoding: Any) -> str: ...
     @overload
-    def reply(self, contexts: Sequence[list[str]], **decoding: Any) -> list[str]: ...
+    def reply(self, contexts: Sequence[list[str] | Sequence[Mapping[str, Any]]], **decoding: Any) -> list[str]: ...
     def reply(self, contexts: Any, **decoding: Any) -> str | list[str]:
         """To one context, or to each of several. `decoding` is num_beams, or top_k, top_p, temperature and seed."""
         replies = list(self.replies(_as_several(contexts), Decoding(**decoding)))
         return replies[0] if is_one_context(contexts) else replies
 
-    def score(self, context: Turns, candidates: Turns) -> list[float]:
-        """Each candidate reply's log-probability per token, its end included. Higher is likelier."""
-        if isinstance(candidates, str):
-            raise TypeError("candidates are a list of replies, and not one string")
-        scores = []
+    def score(self, context: Turns, candidates: Iterable[Turn], *, truncate: bool = False) -> list[float]:
+        """Each candidate reply's log-probability per token, its end included. Higher is likelier.
+
+        Args:
+            truncate: Score only the start of a candidate that is longer than the model's limit, and do not refuse it.
+        """
+        if isinstance(candidates, str | Mapping):
+            raise TypeError("candidates are a list of replies, and not one reply")
+        replies = list(candidates)
+        turns = self.processor.frame_replies(replies)
+        if turns.has(Flag.CUT).any() and not truncate:
+            raise ValueError(
+                f"candidates[{turns.has(Flag.CUT).argmax()}] is longer than the {self.model.config.longest_reply} "
+                "tokens that this model reads; shorten it, or give truncate=True to score its start alone"
+            )
+        scores = np.empty(len(replies))
         with self._inferring():
             encoding = self._encode([[context] if isinstance(context, str) else context])
-            for replies in _batches(candidates, self.batch):
-                labels = torch.from_numpy(self.processor.labels(replies)).to(self.model.device)
-                repeated = Encoding(**{name: part[[0] * len(replies)] for name, part in encoding.items()})
-                inputs = shifted(labels, self.model.config.decoder_start_token_id)
-                logits = self.model(encoder_outputs=repeated, decoder_input_ids=inputs).logits
-                losses = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="none")
-                scores += (-losses.view_as(labels).sum(1) / (labels != IGNORED_LABEL).sum(1)).tolist()
-        return scores
+            for chosen in _batches_by_length(turns.turn_lengths, self.batch):
+                scores[chosen] = self._score(encoding, [replies[index] for index in chosen])
+        return scores.tolist()
 
     def embed(self, contexts: Sequence[Turns] | Turns) -> np.ndarray:
         """[hidden] for one context, and [contexts, hidden] for several: the mean of its turns' states."""
@@ -88,12 +99,15 @@ class Responder:
                 vectors.append(self._encode(batch)["pooler_output"].float().cpu())
         return torch.cat(vectors).numpy()[0 if is_one_context(contexts) else slice(None)]
 
-    def order(self, turns: Turns) -> list[str]:
+    def order(self, turns: Sequence[SomeTurn]) -> list[SomeTurn]:
         """Shuffled turns, in the order in which DORN thinks that they were said."""
         if not self.model.dorn:
             raise ValueError("this model cannot order turns, since it was trained without DUOR's ranking")
         if len(self.processor.seen_turns(turns)) < len(turns):
-            raise ValueError(f"this model orders up to {self.processor.context_turns} turns, and none may be empty")
+            raise ValueError(
+                f"this model orders up to {self.processor.context_turns} turns, "
+                "and none may be empty, a system prompt or a tool turn"
+            )
         with self._inferring():
             encoding = self._encode([turns])
             scores = self.model.dorn.scores(encoding["last_hidden_state"], Padded(encoding["turn_mask"]))[0]
@@ -105,8 +119,16 @@ class Responder:
         for batch in _batches(contexts, max(1, self.batch // decoding.num_beams)):
             numbers = range(numbers.stop, numbers.stop + len(batch))
             with self._inferring():
-                tokens = decode(self.model, self._encode(batch), numbers, decoding, self._bans)
-            yield from self.processor.batch_decode(tokens)
+                tokens = decode(self.model, self._encode(batch), numbers, decoding, self._constraints)
+            yield from map(on_one_line, self.processor.batch_decode(tokens))
+
+    def _score(self, context: Encoding, replies: Turns) -> list[float]:
+        labels = torch.from_numpy(self.processor.labels(replies)).to(self.model.device)
+        repeated = Encoding(**{name: part[[0] * len(replies)] for name, part in context.items()})
+        inputs = shifted(labels, self.model.config.decoder_start_token_id)
+        logits = self.model(encoder_outputs=repeated, decoder_input_ids=inputs).logits
+        losses = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="none")
+        return (-losses.view_as(labels).sum(1) / (labels != IGNORED_LABEL).sum(1)).tolist()
 
     def _encode(self, contexts: Sequence[Turns]) -> Encoding:
         """As `model.encode`, but with no padding in the utterance encoder, and once for a turn that contexts share."""
@@ -134,6 +156,14 @@ def _as_several(contexts: Any) -> Sequence[Turns]:
     if isinstance(contexts, str):
         return [[contexts]]
     return [contexts] if is_one_context(contexts) else contexts
+
+
+def _batches_by_length(lengths: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """Indices, the longest first, so that a long reply pads few others."""
+    remaining = np.argsort(-lengths, kind="stable")
+    while len(remaining):
+        batch, remaining = np.split(remaining, [min(size, _TOKENS_SCORED_AT_ONCE // lengths[remaining[0]])])
+        yield batch
 
 
 def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:

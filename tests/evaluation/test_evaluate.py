@@ -48,7 +48,7 @@ def test_scores_equal_those_worked_out_a_sample_at_a_time(model, data, capsys):
 
     def check(found, samples):
         contexts, replies = map(list, zip(*samples, strict=True))
-        losses = [-responder.score(context, [reply])[0] for context, reply in samples]
+        losses = [-responder.score(context, [reply], truncate=True)[0] for context, reply in samples]
         assert found["samples"] == len(samples)
         assert found["perplexity_per_sample"] == pytest.approx(math.exp(sum(losses) / len(losses)), rel=1e-4)
         loss = responder.model(**responder.processor(contexts, replies)).loss
@@ -114,6 +114,17 @@ def test_data_that_the_model_would_misread_is_refused(model, toy_data, tmp_path,
     assert "another tokenizer" in refusal(capsys, "evaluate", model, "--data", toy_data)
     prepared(TEST, Location(str(tmp_path)), TOKENIZER, split="test")
     assert "--max_turn_tokens 30, and the model's is 8" in refusal(capsys, "evaluate", model, "--data", tmp_path)
+
+
+def test_a_trained_tokenizers_spelling_of_the_references_scores_100(tmp_path, capsys):
+    reply = "I ’ m at Zoë's café: bob@example.com (5.5%)"
+    data = Location(str(tmp_path))
+    prepared([["Where?", reply], ["And now?", reply]], data, None, train_tokenizer=300)
+    prepared([["Where are you?", reply]], data, None, split="test")
+    (replies := tmp_path / "replies.txt").write_text(reply)
+    scores = json.loads(printed(capsys, "evaluate", "--data", data, "--replies", replies, "--json"))
+    assert scores["baselines"]["commonest_reply"] == scores["replies"]
+    assert scores["replies"]["bleu"] == pytest.approx(100)
 
 
 def test_text_scores_count_words_or_chinese_characters():

@@ -5,9 +5,11 @@ import pytest
 import torch
 
 from dbert import Responder
+from dbert.data.lossless import BYTE_TOKENS, bytes_of
+from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
 from dbert.inference.spelling import spelt
-from tests.inference.toys import TOKENIZER, TOKENS, random_contexts, toy_responder
+from tests.inference.toys import TOKENIZER, TOKENS, lossless_responder, random_contexts, toy_responder
 
 CONTEXTS = random_contexts(24)
 WAYS = [{}, {"num_beams": 3}, {"top_k": 5}, {"top_p": 0.8, "temperature": 1.5, "seed": 7}]
@@ -52,8 +54,8 @@ def test_a_seed_decides_sampled_replies(responder):
 
 @pytest.mark.parametrize("way", [{"top_k": 3}, {"top_p": 0.5}, {"temperature": 0.5}])
 def test_first_tokens_are_drawn_as_transformers_would_draw_them(responder, way, monkeypatch):
-    monkeypatch.setattr(responder.processor, "batch_decode", lambda tokens: tokens[:, 0].tolist())
-    drawn = Counter(responder.reply([CONTEXTS[0]] * 2000, **way))
+    monkeypatch.setattr(responder.processor, "batch_decode", lambda tokens: map(str, tokens[:, 0].tolist()))
+    drawn = Counter(map(int, responder.reply([CONTEXTS[0]] * 2000, **way)))
     options = {"top_k": 0, "do_sample": True, "output_scores": True, "return_dict_in_generate": True} | way
     chances = responder.model.generate(**responder.processor(CONTEXTS[0]), **options).scores[0][0].softmax(-1)
     assert all(chances[token] > 0 for token in drawn)
@@ -86,6 +88,54 @@ def test_a_model_that_loves_awkward_tokens_still_writes_text(way):
 )
 def test_tokens_are_spelt_as_people_write(tokens, text):
     assert spelt(map(TOKENS.index, tokens.split()), TOKENIZER) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "it's $4.50 (with tax).",
+        'she said "later" and "no", and left.',
+        'a "second-hand" bike.',
+        "i don't know (10:30) [5.5%] {or so}.",
+        "he said 'don't go' at five o'clock ('late').",
+        "“yes” and ‘no’, it’s «fine»",
+        'she said "it was cut',
+    ],
+)
+def test_berts_replies_have_no_space_inside_brackets_or_quotes(text):
+    tokenizer = Tokenizer.of_whole_words([text])
+    assert spelt(tokenizer.encode([text])[0].tolist(), tokenizer) == text
+
+
+def test_the_processor_spells_a_trained_tokenizers_text_as_it_was():
+    texts = ["Bob@example.com ( 5.5% )", 'a  " b\n你 好 ##s [SEP] e\u0301😀']
+    processor = lossless_responder(max_turn_tokens=64).processor
+    assert processor.batch_decode(processor.labels(texts)) == texts
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_model_that_loves_bytes_writes_whole_characters(way, monkeypatch):
+    responder = lossless_responder()
+    tokenizer = responder.processor.stored_tokenizer
+    names = {index: token for token, index in tokenizer.vocabulary.items()}
+    with torch.no_grad():
+        responder.model.decoder.vocabulary_bias[[tokenizer.vocabulary[token] for token in BYTE_TOKENS]] += 20
+    rows = []
+    monkeypatch.setattr(responder.processor, "batch_decode", lambda tokens: rows.extend(tokens.tolist()) or [])
+    responder.reply(CONTEXTS, **way)
+    texts = [b"".join(bytes_of(names[token]) for token in row).decode() for row in rows]  # raises on a broken one
+    assert sum(not text.isascii() for text in texts) > len(CONTEXTS) / 2
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("limit", [3, 8])
+def test_a_model_that_loves_blanks_and_controls_writes_a_line_of_text(way, limit):
+    responder = lossless_responder(limit)
+    ids = responder.processor.stored_tokenizer.vocabulary
+    with torch.no_grad():
+        responder.model.decoder.vocabulary_bias[[ids[token] for token in (" ", "\n", "\x1b", "[SEP]", "[UNK]")]] += 20
+        responder.model.decoder.vocabulary_bias[ids["a"]] += 18
+    assert all(reply and reply.isprintable() for reply in responder.reply(CONTEXTS, **way))
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_the_processor_gives_the_model_what_prepare_does(responder, tmp_path):
     inputs = responder.processor(*zip(*samples, strict=True))
     assert (inputs.labels != -100).sum(1).tolist() == tokens.tolist()
     assert responder.model(**inputs).loss.item() == pytest.approx((losses.sum() / tokens.sum()).item(), rel=1e-5)
-    scores = [responder.score(context, ["tea", reply])[1] for context, reply in samples]
+    scores = [responder.score(context, ["tea", reply], truncate=True)[1] for context, reply in samples]
     assert scores == pytest.approx((-losses / tokens).tolist(), abs=1e-4)
 
 
@@ -77,7 +77,7 @@ def test_trainer_takes_the_same_step_however_it_saves_memory(responder, tmp_path
         (["tea"], "a context is a list of strings"),
         ([[]], "no contexts"),
         ([[["tea"], [" "]]], "not empty"),
-        ([[["tea", None]]], "a context is a list of strings"),
+        ([[["tea", None]]], "a turn is a string"),
         ([[["tea"]], ["yes", "no"]], "1 contexts and 2 replies"),
         ([[["tea"]], [""]], "a reply is empty"),
         ([[["tea"]], None, "pt", "max_length"], "always pads"),

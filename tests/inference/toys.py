@@ -5,9 +5,11 @@ import random
 import tokenizers
 import torch
 
-from dbert import DialogBertProcessor, Responder
+from dbert import DialogBert, DialogBertProcessor, Responder
 from dbert.data.tokenizer import SPECIAL_TOKENS, Tokenizer
+from dbert.data.vocabulary import train_tokenizer
 from dbert.inference.spelling import Bans
+from dbert.model.config import ModelSettings
 from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN, SEP, toy_module
 
 WORDS = "tea soup rice yes no please thanks it is good - 10 30 你 好 吗 天 气 ， . ? ' : s".split()  # noqa: SIM905
@@ -27,6 +29,21 @@ def toy_responder(form="improved", **weights):
         model.decoder.vocabulary_bias[SEP] += 2  # so that replies end at various lengths
     model.generation_config.update(**vars(Bans.of(TOKENIZER)))
     return Responder(model, DialogBertProcessor.of(TOKENIZER, model.config))
+
+
+def lossless_responder(max_turn_tokens=LONGEST_TURN):
+    """Untrained, and it copies nothing, so its biases decide what it writes. Nearly half of its tokens are bytes."""
+    tokenizer = train_tokenizer(["Tea, please.\n", "Sí, más té"], 270)
+    torch.manual_seed(0)
+    ids = {
+        "pad_token_id": tokenizer.pad_id,
+        "eos_token_id": tokenizer.sep_id,
+        "decoder_start_token_id": tokenizer.cls_id,
+    }
+    config = ModelSettings("tiny", form="paper").config(
+        vocab_size=tokenizer.vocab_size, max_turn_tokens=max_turn_tokens, **ids
+    )
+    return Responder(DialogBert(config), DialogBertProcessor.of(tokenizer, config))
 
 
 def random_contexts(count, seed=0):

@@ -15,7 +15,7 @@ from dbert.errors import UserError
 from dbert.model.config import ModelSettings
 from dbert.storage import Location
 from dbert.training.warm_start import Origin, WarmStart
-from tests.harness import curves, dbert, ds_config, the_error
+from tests.harness import curves, dbert, ds_config, prepared, the_error
 from tests.jobs import saved, train
 
 STILL = {"recipe": "finetune", "steps": 1, "lr": 1e-12, "warmup": 0, "ds_config": "fp32"}
@@ -95,6 +95,13 @@ def test_what_cannot_start_a_run_is_refused(toy_data, tokenizer, tmp_path):
     GPT2Config().save_pretrained(tmp_path / "gpt2")
     with pytest.raises(UserError, match="a gpt2 model"):
         WarmStart.read(str(tmp_path / "gpt2"), data)
+
+
+def test_data_goes_with_its_bert_with_or_without_the_symbol_rule(tokenizer, tmp_path):
+    bert = toy_bert(tmp_path / "bert", tokenizer)
+    for name, stored in {"released": tokenizer, "new": Tokenizer.from_pretrained(str(bert))}.items():
+        prepared(synthetic_dialogues(2), data := Location(str(tmp_path / name)), stored)
+        assert WarmStart.read(str(bert), Split.open(data, "train")).is_bert
 
 
 def test_a_bert_without_its_head_gives_the_rest(toy_data, tokenizer, tmp_path):

@@ -1,0 +1,52 @@
+"""What a caller may give as a context: a list of turns, each a string or a chat message."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dbert.corpus.dialogue import Transcript
+from dbert.corpus.findings import BadRecord, Findings, Reading
+from dbert.corpus.settings import ReadSettings
+from dbert.corpus.speakers import Speakers
+from dbert.corpus.turns import text_of
+
+Turn = str | Mapping[str, Any]
+Turns = Sequence[Turn]
+
+_MESSAGE = '{"role": "user", "content": "hello"}'
+
+
+def is_one_context(contexts: Any) -> bool:
+    """And not a list of them."""
+    if isinstance(contexts, str):
+        return True
+    require_list(contexts)
+    return len(contexts) > 0 and isinstance(contexts[0], str | Mapping)
+
+
+def speech_in(context: Any) -> list[str]:
+    """The turns that `prepare` would keep: none that is empty, and no system prompt or tool turn."""
+    require_list(context)
+    texts = list(map(text_in, context))
+    if all(isinstance(turn, str) for turn in context):
+        return list(filter(None, texts))
+    roles = [str(turn.get("role", "")) if isinstance(turn, Mapping) else "" for turn in context]
+    speakers = Speakers([], Reading("a context", ReadSettings(), Findings(), as_contexts=True), Counter())
+    return [text for _, text in speakers.speech(Transcript(texts, roles))]
+
+
+def text_in(turn: Any) -> str:
+    if isinstance(turn, str):
+        return turn.strip()
+    if not isinstance(turn, Mapping) or not turn.keys() & {"content", "tool_calls"}:
+        raise TypeError(f"a turn is a string, or a message such as {_MESSAGE}, and not {turn!r:.80}")
+    try:
+        return text_of(turn.get("content")).strip()
+    except BadRecord:
+        raise TypeError(f"a message's content is a string or a list of parts, and not so in {turn!r:.80}") from None
+
+
+def require_list(turns: Any) -> None:
+    """An array or a table's column will do. A dict would give its keys, and a set has no order."""
+    if isinstance(turns, str | bytes | Mapping) or not (hasattr(turns, "__len__") and hasattr(turns, "__getitem__")):
+        raise TypeError(f"a context is a list of strings, or of messages such as {_MESSAGE}, and not {turns!r:.80}")
