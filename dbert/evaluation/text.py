@@ -10,7 +10,7 @@ _LONGEST_NIST_NGRAM = 5
 
 
 class TextScorer:
-    """All scores count sacreBLEU's words, in lower case as models write them. In Chinese, those are characters."""
+    """All scores count sacreBLEU's words, in lower case as an uncased model's are. In Chinese, those are characters."""
 
     def __init__(self, references: Sequence[str], is_chinese: bool) -> None:
         # `force` spares a warning about " ." in corpora that come tokenised.
