@@ -41,7 +41,7 @@ class PrepareSettings:
             only this one is taken.
         holdout: Dialogues to move to the validation split. Repeats stay together.
         dedupe: Drop dialogues that repeat an earlier one of their split.
-        train_tokenizer: Build a WordPiece vocabulary of this size from the corpus, in place of --tokenizer.
+        train_tokenizer: Build a lossless vocabulary of this size from the corpus, in place of --tokenizer.
         max_turn_tokens: Where a turn is cut, counting [CLS] and [SEP]. By default the model's, the data set's, or 30.
         context_turns: Turns that a reply sees before it. By default the model's, the data set's, or 7.
         workers: Processes that tokenise. By default, one for each core.

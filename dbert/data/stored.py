@@ -62,12 +62,15 @@ class Stored:
         if not asked:
             logger.info("No --tokenizer was given, so it is %s", DEFAULT_TOKENIZER)
         tokenizer = asked or Tokenizer.from_pretrained(DEFAULT_TOKENIZER)
-        if self._all and hashlib.sha256(tokenizer.definition).hexdigest() != self._all[0].manifest.tokenizer.sha256:
-            raise UserError(
-                f"{self._all[0].folder} was made with another tokenizer, whose file is missing or damaged; "
-                "name it with --tokenizer, or change --out"
-            )
-        return tokenizer, self._all[0].manifest.tokenizer_training if self._all else None
+        if not self._all:
+            return tokenizer, None
+        for form in (tokenizer, tokenizer.without_symbol_rule()):  # as data sets of version 1 stored it
+            if hashlib.sha256(form.definition).hexdigest() == self._all[0].manifest.tokenizer.sha256:
+                return form, self._all[0].manifest.tokenizer_training
+        raise UserError(
+            f"{self._all[0].folder} was made with another tokenizer, whose file is missing or damaged; "
+            "name it with --tokenizer, or change --out"
+        )
 
     def trained_tokenizer(self, size: int, sample: Callable[[], list[str]]) -> tuple[Tokenizer, Training | None]:
         """The stored one, unless it is being replaced together with the text that it was trained on."""

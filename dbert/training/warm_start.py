@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from transformers import BertForMaskedLM
 
-from dbert.checkpoint.format import CheckpointManifest
 from dbert.data.split import Split
 from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
@@ -38,12 +37,6 @@ class Origin:
         shape = {name: getattr(config, name) for name in _SHAPE}
         settings["size"] = DialogBertConfig(**shape).nearest_size
         return cls(description, shape, {f"model.{name}": value for name, value in settings.items()})
-
-    @classmethod
-    def remembered_by(cls, checkpoint: CheckpointManifest) -> Self | None:
-        """So that a run resumes when its `--init` is gone."""
-        config = DialogBertConfig(**checkpoint.model)
-        return cls.of(checkpoint.origin, config, **config.chosen_settings) if checkpoint.origin else None
 
 
 @dataclass(frozen=True)
