@@ -30,7 +30,7 @@ class Parser(jsonargparse.ArgumentParser):
         helps = {parameter.arg_name: parameter.description for parameter in docstring.params}
         group = self.add_argument_group((docstring.short_description or "").rstrip("."))
         for field in dataclasses.fields(settings):
-            if field.name in without:
+            if field.name in without or field.name not in helps:  # an inherited one is added with its own class
                 continue
             flag, text = f"--{field.name}", helps[field.name] or ""
             if field.type is bool:

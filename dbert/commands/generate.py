@@ -6,6 +6,7 @@ from itertools import tee
 
 from dbert.arguments import Parser, settings_from
 from dbert.commands.output import print_lines
+from dbert.corpus.layout import Layout
 from dbert.corpus.read import Corpus
 from dbert.corpus.settings import ReadSettings
 from dbert.inference.decoding import Decoding
@@ -21,6 +22,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help="Anything that `dbert prepare` reads.")
     parser.add_argument("--batch", type=int, default=BATCH, help="Dialogues at a time.")
     parser.add_settings(Decoding)
+    parser.add_settings(Layout)
     parser.add_settings(ReadSettings, without=("reply_role", "validation_ids", "test_ids"))
     flags = parser.read_flags(arguments)
     decoding = settings_from(flags, Decoding)

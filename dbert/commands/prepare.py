@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 
 from dbert.arguments import Parser, settings_from
+from dbert.corpus.layout import Layout
 from dbert.corpus.read import Corpus
 from dbert.corpus.settings import ReadSettings
 from dbert.data.prepare import PrepareSettings, prepare
@@ -28,6 +29,7 @@ def main(arguments: list[str]) -> None:
         help=f"A BERT-style tokenizer, or a model to fine-tune. By default the data set's own, or {DEFAULT_TOKENIZER}.",
     )
     parser.add_settings(PrepareSettings)
+    parser.add_settings(Layout)
     parser.add_settings(ReadSettings)
     flags = parser.read_flags(arguments)
 

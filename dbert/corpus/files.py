@@ -17,7 +17,7 @@ from pathlib import PurePosixPath
 from tempfile import TemporaryFile
 from typing import IO, Any, cast
 
-from dbert.corpus.findings import Findings
+from dbert.corpus.readers.workbook import is_workbook, sheets
 from dbert.errors import UserError, one_line
 from dbert.storage import Location, files_at
 
@@ -25,16 +25,10 @@ _MOST_WRAPPINGS = 8
 _ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
 _TAR = re.compile(rb".{257}ustar[\0 ]", re.DOTALL)
 _CANNOT_OPEN = re.compile(rb"Rar!\x1a|7z\xbc\xaf")
-_SPREADSHEET = re.compile(r"\.(xls[xm]?|ods|numbers)$", re.IGNORECASE)
+_SPREADSHEET = re.compile(r"\.(xls|ods|numbers)$", re.IGNORECASE)
 # A data set may lie among the files that it is made of, and its held-out text must not come back into train.
 _PREPARED = re.compile(r"(train|validation|test)/(manifest\.json|(shard|tokenizer|text)-[0-9a-f]{16}\.\w+)$")
 _HIDDEN = re.compile(r"(^|/)(\.(?!\.?/)|__MACOSX/)")
-_PROSE = re.compile(
-    r"(^|/)(read_?me[^/]*|licen[cs]e|copying|notice|change(log|s)|citation)(\.\w+)?$|\.(md|rst)$", re.IGNORECASE
-)
-_DATA_SUFFIX = re.compile(
-    r"(\.(te?xt|(nd)?jsonl?|[ct]sv|parquet|t?gz|bz2|xz|zst|zip|tar|train|dev|valid|test|\d+))?", re.IGNORECASE
-)
 
 
 def _open_zstd(stream: IO[bytes]) -> Any:
@@ -73,8 +67,8 @@ class File:
 
 
 class Files:
-    def __init__(self, pattern: str | None, findings: Findings) -> None:
-        self._pattern, self._findings = pattern, findings
+    def __init__(self, pattern: str | None) -> None:
+        self._pattern = pattern
 
     def of(self, source: Location) -> Iterator[File]:
         """Each is open until the next one is asked for."""
@@ -85,18 +79,16 @@ class Files:
         for location in locations:
             if location != source and _PREPARED.search(str(location)):
                 continue
-            name, is_chosen = str(location), location == source
-            has_chosen_suffix = is_chosen or PurePosixPath(source.url).suffix == PurePosixPath(name).suffix != ""
-            if is_chosen or self._may_hold_dialogues(name, has_chosen_suffix):
-                with reporting_damage(name), location.stream() as stream:
-                    yield from self._unwrapped(File(name, stream, is_chosen))
+            with reporting_damage(name := str(location)), location.stream() as stream:
+                yield from self._unwrapped(File(name, stream, is_chosen=location == source))
 
     def _unwrapped(self, file: File) -> Iterator[File]:
         if file.wrappings > _MOST_WRAPPINGS:
             raise UserError(f"{file.name} is inside more than {_MOST_WRAPPINGS} archives; unpack it")
-        if _SPREADSHEET.search(file.name):
-            raise UserError(f"{file.name} is a spreadsheet; save it as CSV")
-        if file.starts_with(_CANNOT_OPEN):
+        is_wanted = file.is_chosen or self._matches(file.name)
+        if is_wanted and _SPREADSHEET.search(file.name):
+            raise UserError(f"{file.name} is a spreadsheet that dbert cannot open; save it as xlsx or CSV")
+        if is_wanted and file.starts_with(_CANNOT_OPEN):
             raise UserError(f"{file.name} is a RAR or 7z archive; unpack it")
         inner = replace(file, wrappings=file.wrappings + 1)
         for magic, decompress in _DECOMPRESSORS.items():
@@ -106,33 +98,22 @@ class Files:
         if file.starts_with(_ZIP) or file.starts_with(_TAR):
             for path, stream in _zip_members(file) if file.starts_with(_ZIP) else _tar_members(file):
                 name = f"{file.name}/{path}"
-                if not _HIDDEN.search(path) and self._may_hold_dialogues(name, has_chosen_suffix=False):
+                if not _HIDDEN.search(path):
                     with reporting_damage(name):
                         yield from self._unwrapped(replace(inner, name=name, stream=stream, is_chosen=False))
-        elif file.is_chosen or self._matches(file.name):
+        elif is_wanted:
             yield file
-
-    def _may_hold_dialogues(self, name: str, has_chosen_suffix: bool) -> bool:
-        is_data = has_chosen_suffix or _DATA_SUFFIX.fullmatch(PurePosixPath(name).suffix)
-        if self._pattern:  # an archive may hold a file that matches
-            return bool(is_data) or self._matches(name)
-        if is_data and not is_prose(name):
-            return True
-        self._findings.leave_out("files without dialogues", f"{name}, by its name; --files would choose it")
-        return False
 
     def _matches(self, name: str) -> bool:
         """The pattern may name the file, or a folder or an archive that holds it."""
         return not self._pattern or fnmatchcase(f"/{name}/", f"*/{self._pattern.removeprefix('*/').strip('/')}/*")
 
 
-def is_prose(name: str) -> bool:
-    """Paragraphs look just like dialogues of a turn a line."""
-    return bool(_PROSE.search(name))
-
-
 def _zip_members(file: File) -> Iterator[tuple[str, Any]]:
     with file.seekable() as stream, zipfile.ZipFile(stream) as archive:
+        if is_workbook(file.name, archive):
+            yield from ((f"{sheet}.csv", cells) for sheet, cells in sheets(stream, file.name))
+            return
         for member in sorted(archive.infolist(), key=lambda member: member.filename):
             if member.flag_bits & 1:
                 raise UserError(f"{file.name} needs a password; unpack it")

@@ -4,7 +4,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -17,11 +17,18 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _MOST_NAMED = 8
-_HEAD_ITEMS = 200
 
 
 class NoDialogues(UserError):
     """The file holds something else. In a folder or an archive, it is passed over."""
+
+
+class Doubt(Exception):
+    """Why a file's layout is not clear, and flags that might settle it. They are tried before they are offered."""
+
+    def __init__(self, problem: str, *options: dict[str, Any], has_dialogues: bool = True) -> None:
+        super().__init__(problem)
+        self.options, self.has_dialogues = options, has_dialogues
 
 
 class BadRecord(Exception):
@@ -29,11 +36,11 @@ class BadRecord(Exception):
 
 
 @dataclass
-class Layout:
+class Tally:
     """The files that were read in one way."""
 
     first_file: str
-    examples: list[Transcript]
+    examples: list[Transcript] = field(default_factory=list)
     files: int = 0
     dialogues: int = 0
     turns: int = 0
@@ -41,8 +48,9 @@ class Layout:
 
 @dataclass
 class Findings:
-    layouts: dict[str, Layout] = field(default_factory=dict)
+    layouts: dict[str, Tally] = field(default_factory=dict)  # by their flags
     dropped: Counter[str] = field(default_factory=Counter)
+    is_quiet: bool = False
     _warnings: Counter[str] = field(default_factory=Counter)
 
     def leave_out(self, kind: str, which: str) -> None:
@@ -52,7 +60,7 @@ class Findings:
     def warn(self, kind: str, message: str) -> None:
         """Of the first few of each kind."""
         self._warnings[kind] += 1
-        if self._warnings[kind] <= _MOST_NAMED:
+        if self._warnings[kind] <= _MOST_NAMED and not self.is_quiet:
             logger.warning("%s", message)
 
 
@@ -64,15 +72,14 @@ class Reading:
     settings: ReadSettings
     findings: Findings
     as_contexts: bool = False  # to be answered, so they need no reply
-    format: str = ""
-    layout: list[str] = field(default_factory=list)  # in words; each stage of reading adds what it has found
+    unit: str = "line"
 
-    @property
-    def is_delimited(self) -> bool:
-        return self.format in ("csv", "tsv")
+    def trial(self) -> "Reading":
+        """For a sample: it stops at no bad record, and tells the user nothing."""
+        return replace(self, settings=replace(self.settings, skip_bad_records=True), findings=Findings(is_quiet=True))
 
     def error(self, line: int, problem: str) -> UserError:
-        return UserError(f"{self.name}, {'row' if self.format == 'parquet' else 'line'} {line}: {problem}")
+        return UserError(f"{self.name}, {self.unit} {line}: {problem}")
 
     def reject(self, line: int, problem: object) -> None:
         """Stops at a bad record, unless the user has asked to skip those."""
@@ -80,16 +87,11 @@ class Reading:
             raise self.error(line, f"{problem}; mend it, or leave such records out with --skip_bad_records")
         self.findings.leave_out("bad records", str(self.error(line, str(problem))))
 
-    def ambiguity(self, readings: dict[str, Any]) -> UserError:
-        """`readings` has what each choice of flags would give."""
-        choices = "; or ".join(f"with {flags}, as {glimpse(result)}" for flags, result in readings.items())
-        return UserError(f"{self.name} can be read in more than one way, so choose: {choices}")
 
-
-def head_of(items: Iterator[T], characters_in: Callable[[T], int]) -> list[T]:
+def head_of(items: Iterator[T], characters_in: Callable[[T], int], most: int = 200) -> list[T]:
     """Takes enough of the first items to judge the rest by."""
     head, characters = [], 0
-    for item in islice(items, _HEAD_ITEMS):
+    for item in islice(items, most):
         head.append(item)
         if (characters := characters + characters_in(item)) > MAX_RECORD_CHARACTERS:
             break

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from dbert.corpus.layout import BY_COLUMN, listed
+from dbert.corpus.splits import split_spelt
+
 Key = str | int
 Steps = tuple[str, ...]  # of --records, such as ("data", "*")
 Aside = Callable[[tuple[Key, ...], Any], None]  # is shown a value that the steps pass by, or its start, with its path
@@ -16,9 +19,11 @@ class Record(NamedTuple):
     path: tuple[Key, ...] = ()  # from the top of the document; in a table, the number of empty rows before it
 
 
-def takes(step: str, key: Key) -> bool:
-    from dbert.corpus.splits import split_spelt
+def steps_in(records: str | None) -> Steps:
+    return () if records in ("@", BY_COLUMN) else tuple(listed(records, "."))
 
+
+def takes(step: str, key: Key) -> bool:
     return step in (ANY, key) or (step == ANY_SPLIT and bool(split_spelt(key)))
 
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
-from operator import itemgetter
+from typing import NamedTuple
 
 from dbert.corpus.dialogue import Dialogue, Transcript
 from dbert.corpus.findings import Reading
@@ -13,11 +13,19 @@ from dbert.corpus.schema import names
 from dbert.corpus.schema.values import share
 from dbert.corpus.settings import NO_COLUMN
 
-logger = logging.getLogger(__name__)
-
 _LABEL = re.compile(r"\s*(#?[^\W\d_][\w.'-]{0,19}(?: [\w.'-]{1,20})?#?) ?(?:：|:(?![/)(]|\d\d))\s*")  # A: or #Person1#:
 _HEADING = "(heading)"
 _UNNAMED = ("first", "second")
+
+
+class Spoken(NamedTuple):
+    speaker: str
+    text: str
+    is_trained: bool
+
+
+def unnamed_turns(transcripts: Sequence[Transcript]) -> list[str]:
+    return [turn for transcript in transcripts if not transcript.speakers for turn in transcript.turns if turn.strip()]
 
 
 def are_labelled(lines: Sequence[str]) -> bool:
@@ -34,77 +42,72 @@ def _have_roles(lines: Sequence[str]) -> bool:
 
 
 class Speakers:
-    """Its first transcripts show how a file marks speakers, and whether "system" is one of them."""
+    """Its first transcripts show whether labels are roles, and whether "system" is one of them."""
 
-    def __init__(self, head: list[Transcript], reading: Reading, seen: Counter[str]) -> None:
+    def __init__(self, head: list[Transcript], reading: Reading, seen: Counter[str], are_in_text: bool = False) -> None:
         self._settings, self._dropped, self._seen = reading.settings, reading.findings.dropped, seen
-        unnamed = [turn for transcript in head if not transcript.speakers for turn in transcript.turns if turn.strip()]
-        self.are_in_text = self._settings.speaker_column != NO_COLUMN and are_labelled(unnamed)
-        self._are_roles = _have_roles(unnamed)
+        self._are_in_text, self._are_roles = are_in_text, are_in_text and _have_roles(unnamed_turns(head))
         casts = [speakers for transcript in head if (speakers := self.named(transcript).speakers)]
         if self._settings.join_turns and not casts:
-            logger.warning("%s names no speakers, so --join_turns joins nothing", reading.name)
+            reading.findings.warn("no speakers", f"{reading.name} names no speakers, so --join_turns joins nothing")
         with_system = [speakers for speakers in casts if any(speaker in names.SYSTEM_ROLE for speaker in speakers)]
         self._system_speaks = share(_system_answers, with_system) > 0.5
 
     def named(self, transcript: Transcript) -> Transcript:
-        """A line with no label goes on from the one before, or else is a heading."""
-        if transcript.speakers or not self.are_in_text:
+        """Among mere lines, one with no label goes on from the one before, or else is a heading."""
+        if transcript.speakers or not self._are_in_text:
             return transcript
         speakers, turns = list[str](), list[list[str]]()
         for line in transcript.turns:
             if (label := _LABEL.match(line)) and (not self._are_roles or names.is_role(label[1])):
                 speakers.append(label[1])
                 turns.append([line[label.end() :]])
-            elif turns:
+            elif turns and transcript.is_lines:
                 turns[-1].append(line)
             else:
-                speakers.append(_HEADING)
+                speakers.append(_HEADING if transcript.is_lines else "")
                 turns.append([line])
-        if speakers in ([], [_HEADING]):
+        if set(speakers) <= {"", _HEADING}:
             return transcript
         return transcript._replace(turns=["\n".join(lines) for lines in turns], speakers=speakers)
 
     def dialogue(self, transcript: Transcript, split: str | None) -> Dialogue | None:
         """None if no reply is left."""
-        texts, speakers, *_ = transcript = self.named(transcript)
-        if speakers is None and not self._settings.reply_role:  # most corpora, and the largest
-            turns = list(filter(None, map(str.strip, texts)))
-            if len(turns) < len(texts):
-                self._dropped["empty turns"] += len(texts) - len(turns)
-            return Dialogue(turns, (), split) if self._is_long_enough(turns) else None
+        transcript = self.named(transcript)
+        if transcript.speakers is None and not self._settings.reply_role:  # most corpora, and the largest
+            turns = list(map(str.strip, transcript.turns))
+            if all(turns) and len(transcript.context_only) < len(turns) - 1:
+                return Dialogue(turns, tuple(filter(None, transcript.context_only)), split, transcript.family)
         spoken = self.speech(transcript)
-        turns = [text for _, text in spoken]
+        turns = [turn.text for turn in spoken]
         if not self._is_long_enough(turns):
             return None
-        context_only = self._context_only([speaker for speaker, _ in spoken])
+        context_only = self._context_only(spoken)
         if len(context_only) == len(turns) - 1:
-            self._dropped.update({"dialogues with no reply by --reply_role": 1, "turns in those": len(turns)})
+            reason = "by --reply_role" if self._settings.reply_role else "to train"
+            self._dropped.update({f"dialogues with no reply {reason}": 1, "turns in those": len(turns)})
             return None
-        return Dialogue(turns, context_only, split)
+        return Dialogue(turns, context_only, split, transcript.family)
 
-    def speech(self, named: Transcript) -> list[tuple[str, str]]:
-        """Each turn that is kept, after its speaker."""
-        texts, speakers, *_ = named
-        spoken = self._spoken(speakers or [_UNNAMED[index % 2] for index in range(len(texts))], texts)
-        return self._joined(spoken) if self._settings.join_turns and speakers else spoken
-
-    def _spoken(self, speakers: list[str], texts: list[str]) -> list[tuple[str, str]]:
+    def speech(self, named: Transcript) -> list[Spoken]:
+        """The turns that are kept."""
+        speakers = named.speakers or [_UNNAMED[index % 2] for index in range(len(named.turns))]
         system_speaks = _system_answers(speakers) or (self._system_speaks and _has_room_for_system(speakers))
-        spoken = []
-        for speaker, text in zip(speakers, texts, strict=True):
+        spoken, context_only = [], set(named.context_only)
+        for index, (speaker, text) in enumerate(zip(speakers, named.turns, strict=True)):
             if speaker in names.NO_SPEAKER_ROLE or (speaker in names.SYSTEM_ROLE and not system_speaks):
                 self._dropped["system prompts and tool turns"] += 1
             elif speaker == _HEADING:
                 self._dropped["lines before the first speaker"] += 1
             elif text.strip():
-                spoken.append((names.plain(speaker) or speaker, text.strip()))
+                spoken.append(Spoken(speaker, text.strip(), index not in context_only))
             else:
                 self._dropped["empty turns"] += 1
-        return spoken
+        return self._joined(spoken) if self._settings.join_turns and named.speakers else spoken
 
-    def _joined(self, spoken: list[tuple[str, str]]) -> list[tuple[str, str]]:
-        joined = [(speaker, " ".join(text for _, text in run)) for speaker, run in groupby(spoken, itemgetter(0))]
+    def _joined(self, spoken: list[Spoken]) -> list[Spoken]:
+        runs = (list(run) for _, run in groupby(spoken, lambda turn: _plain(turn.speaker)))
+        joined = [run[-1]._replace(text=" ".join(turn.text for turn in run)) for run in runs]
         self._dropped["turns joined to the one before"] += len(spoken) - len(joined)
         return joined
 
@@ -113,14 +116,19 @@ class Speakers:
             self._dropped["dialogues of fewer than two turns"] += 1
         return len(turns) >= 2
 
-    def _context_only(self, speakers: list[str]) -> tuple[int, ...]:
-        if not (role := self._settings.reply_role):
-            return ()
-        if len(self._seen) < 20:
-            self._seen.update(speakers)
+    def _context_only(self, spoken: list[Spoken]) -> tuple[int, ...]:
+        role = self._settings.reply_role
+        if role and len(self._seen) < 20:
+            self._seen.update(_plain(turn.speaker) for turn in spoken)
         return tuple(
-            index for index, speaker in enumerate(speakers) if index and speaker != (names.plain(role) or role)
+            index
+            for index, turn in enumerate(spoken)
+            if index and (not turn.is_trained or (role and _plain(turn.speaker) != _plain(role)))
         )
+
+
+def _plain(speaker: str) -> str:
+    return names.plain(speaker) or speaker
 
 
 def _has_room_for_system(speakers: list[str]) -> bool:

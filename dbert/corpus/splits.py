@@ -1,73 +1,29 @@
-"""The names of splits, and lists of the ids that belong in each."""
+"""The names of splits."""
 
-import logging
 import re
-from dataclasses import replace
+from functools import lru_cache
 
-from dbert.corpus.files import Files
-from dbert.corpus.findings import Findings, Reading
-from dbert.corpus.readers.text import Text
-from dbert.corpus.settings import ReadSettings
 from dbert.errors import UserError
-from dbert.storage import Location
-
-logger = logging.getLogger(__name__)
 
 SPLITS = ("train", "validation", "test")
-_SPELLINGS = {name: name for name in SPLITS} | {"val": "validation", "valid": "validation", "dev": "validation"}
+_SPELLINGS = re.compile(
+    r"(?:(?P<train>train(?:ing)?)|(?P<validation>val(?:id(?:ation)?)?|dev|eval)|(?P<test>test(?:ing)?))"
+    r"(?:[_ -](?:set|data|sft|gen|prefs|(?:un)?seen|freq|rare))?",
+    re.IGNORECASE,
+)
 
 
 def split_spelt(spelling: object) -> str | None:
-    return _SPELLINGS.get(spelling.lower()) if isinstance(spelling, str) else None
+    return _split_spelt(spelling) if isinstance(spelling, str) else None
+
+
+@lru_cache(256)
+def _split_spelt(spelling: str) -> str | None:
+    match = _SPELLINGS.fullmatch(spelling.strip())
+    return match.lastgroup if match else None
 
 
 def split_name(spelling: str) -> str:
     if name := split_spelt(spelling):
         return name
     raise UserError(f"--split {spelling} is not one of {', '.join(SPLITS)}")
-
-
-class IdLists:
-    """As MultiWOZ gives its official splits."""
-
-    def __init__(self, settings: ReadSettings) -> None:
-        self._sources = {"validation": settings.validation_ids, "test": settings.test_ids}
-        self._splits: dict[str, str] = {}
-        for split, source in self._sources.items():
-            for name in _ids_in(Location(source), settings) if source else ():
-                if self._splits.setdefault(name, split) != split:
-                    raise UserError(f"the id {name} is in both --validation_ids and --test_ids")
-        self._unseen = dict(self._splits)
-
-    def __bool__(self) -> bool:
-        return bool(self._splits)
-
-    def split_of(self, dialogue_id: str) -> str | None:
-        self._unseen.pop(name := _plain_id(dialogue_id), None)
-        return self._splits.get(name)
-
-    def report_unseen(self) -> None:
-        if self and len(self._unseen) == len(self._splits):
-            raise UserError(f"no dialogue has one of the listed ids, such as {next(iter(self._unseen))}")
-        for split, source in self._sources.items():
-            if source and (unseen := [name for name, listed in self._unseen.items() if listed == split]):
-                logger.warning(f"no dialogue has {len(unseen):,} of the ids in {Location(source)}, such as {unseen[0]}")
-
-
-def _ids_in(source: Location, settings: ReadSettings) -> list[str]:
-    """One a line, or as a JSON list."""
-    findings, strict = Findings(), replace(settings, skip_bad_records=False)
-    ids = [
-        _plain_id(name)
-        for file in Files(None, findings).of(source)
-        for _, line in Text(file.stream, Reading(file.name, strict, findings)).lines()
-        for name in re.findall(r'[^\s,"\[\]](?:[^,"\[\]]*[^\s,"\[\]])?', line)
-    ]
-    if not ids:
-        raise UserError(f"{source} lists no ids")
-    return ids
-
-
-def _plain_id(name: str) -> str:
-    """MultiWOZ's releases differ in whether an id ends in .json."""
-    return name.upper().removesuffix(".JSON")

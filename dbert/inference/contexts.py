@@ -8,7 +8,7 @@ from dbert.corpus.dialogue import Transcript
 from dbert.corpus.findings import BadRecord, Findings, Reading
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.speakers import Speakers
-from dbert.corpus.turns import text_of
+from dbert.corpus.apply.turns import text_of
 
 Turn = str | Mapping[str, Any]
 Turns = Sequence[Turn]
@@ -32,7 +32,7 @@ def speech_in(context: Any) -> list[str]:
         return list(filter(None, texts))
     roles = [str(turn.get("role", "")) if isinstance(turn, Mapping) else "" for turn in context]
     speakers = Speakers([], Reading("a context", ReadSettings(), Findings(), as_contexts=True), Counter())
-    return [text for _, text in speakers.speech(Transcript(texts, roles))]
+    return [turn.text for turn in speakers.speech(Transcript(texts, roles))]
 
 
 def text_in(turn: Any) -> str:

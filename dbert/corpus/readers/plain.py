@@ -4,23 +4,24 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-from dbert.corpus.cells import split_at_eou
-from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, Transcript
+from dbert.corpus.apply.cells import split_at_eou
+from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS
 from dbert.corpus.findings import Reading
 from dbert.corpus.readers.quoting import cells_of, unquoted, whole_rows
 from dbert.corpus.readers.text import FLAW, Line
+from dbert.corpus.records import Record
 
 RULE = re.compile(r"\s*([-=*#_])\1{2,}\s*")  # -----
 
 
-def read_blocks(lines: Iterable[Line], reading: Reading) -> Iterator[Transcript]:
+def read_blocks(lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
     """Weibo's: a turn a line, and an empty line between dialogues."""
     turns: list[str] = []
     characters, is_sound = 0, True
     for number, line in chain(lines, [(0, "")]):
         if not (text := line.strip()):
             if turns and is_sound:
-                yield Transcript(turns)
+                yield Record(turns, number - len(turns))
             turns, characters, is_sound = [], 0, True
         elif is_sound:
             turns.append(text)
@@ -39,18 +40,18 @@ def without_quoting(lines: Iterable[Line]) -> Iterator[Line]:
     return ((number, unquoted(text.strip())) for number, text in whole_rows(lines))
 
 
-def read_eou(lines: Iterable[Line]) -> Iterator[Transcript]:
+def read_eou(lines: Iterable[Line]) -> Iterator[Record]:
     """DailyDialog's: a dialogue a line, and `__eou__` after each turn."""
     return _a_dialogue_a_row(lines, lambda row: split_at_eou(unquoted(row)))
 
 
-def read_tabs(lines: Iterable[Line], reading: Reading) -> Iterator[Transcript]:
+def read_tabs(lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
     """LCCC's: a dialogue a line, and a tab between turns."""
     return _a_dialogue_a_row(lines, cells_of, reading)
 
 
 def _a_dialogue_a_row(
     lines: Iterable[Line], split: Callable[[str], list[str]], reading: Reading | None = None
-) -> Iterator[Transcript]:
+) -> Iterator[Record]:
     rows = whole_rows(((number, text.strip()) for number, text in lines), reading=reading)
-    return (Transcript(split(text)) for _, text in rows if text and FLAW not in text)
+    return (Record(split(text), number) for number, text in rows if text and FLAW not in text)

@@ -6,22 +6,23 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count, takewhile, zip_longest
+from itertools import chain, count, islice, takewhile, zip_longest
 from typing import Self
 
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
 from dbert.corpus.findings import Reading
-from dbert.corpus.old_records import Record
+from dbert.corpus.records import Record
 from dbert.corpus.readers.quoting import cells_of, whole_rows
 from dbert.corpus.readers.text import FLAW, Line
 from dbert.corpus.schema import names
-from dbert.corpus.schema.values import are_ids, filled, is_id, is_label, share
+from dbert.corpus.schema.values import are_classes, are_ids, filled, is_id, is_label, share
 
 Row = tuple[int, list[str]]  # its first line, and its cells
 
 DELIMITERS = "\t,;|"
 _ROWS_TO_FIND_A_HEADER_IN = 8  # a title and notes may stand above it
-_ROWS_TO_JUDGE_WORDS = 4
+_REMARK = re.compile(r"#\s|sep=.$")
+_NAME = re.compile(r"(?:[\w #/()\[\]%-]|[.:](?=\w))+")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
 
@@ -55,60 +56,47 @@ class Table:
         has_labels = any(len(column) >= 0.9 * len(rows) and _are_labels(column) for column in columns)
         return cls(delimiter, width, line, None, has_labels, is_ragged=len(set(columns[0])) == len(columns[0]))
 
-    def records(self, lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
-        keys, gaps = _keys_of(self.header) if self.header else None, 0
-        for number, cells in _rows(self._from_first_line(lines, reading), self.delimiter, self.width, reading):
-            if not (text := "".join(cells)).strip():
-                gaps += 1
-            elif cells == self.header or FLAW in text:  # joined files repeat their header
-                continue
-            elif len(cells) > self.width and not self.is_ragged and filled(cells[self.width :]):
-                reading.reject(number, f"it has {len(cells)} cells, and the table has {self.width} columns")
-            else:
-                yield Record(dict(zip(keys or map(str, count(1)), cells, strict=False)), number, (gaps,))
-
-    def _from_first_line(self, lines: Iterable[Line], reading: Reading) -> Iterator[Line]:
-        for number, text in lines:
-            if number >= self.first_line:
-                yield number, text
-            elif text.strip(DELIMITERS + ' "'):
+    def records(self, lines: Iterator[Line], reading: Reading) -> Iterator[Record]:
+        for number, text in islice(lines, self.first_line - 1):
+            if text.strip(DELIMITERS + ' "'):
                 reading.findings.leave_out("lines above a table", f"{reading.name}, line {number}, above the table")
+        header, width, gaps = self.header, self.width, (0,)
+        keys = _keys_of(header) if header else None
+        for number, cells in _rows(lines, self.delimiter, width, reading):
+            if not (text := "".join(cells)).strip():
+                gaps = (gaps[0] + 1,)
+            elif cells == header or FLAW in text:  # joined files repeat their header
+                continue
+            elif len(cells) > width and not self.is_ragged and filled(cells[width:]):
+                reading.reject(number, f"it has {len(cells)} cells, and the table has {width} columns")
+            else:
+                yield Record(dict(zip(keys or map(str, count(1)), cells, strict=False)), number, gaps)
 
 
-def _rows(lines: Iterable[Line], delimiter: str, width: int | None, reading: Reading | None) -> Iterator[Row]:
-    """A row that is not CSV is rejected; without a reading, it is passed over."""
+def _rows(lines: Iterator[Line], delimiter: str, width: int | None, reading: Reading | None) -> Iterator[Row]:
+    """Of lines that follow one another. A row that is not CSV is rejected; without a reading, it is passed over."""
     if delimiter == "\t":
         yield from ((number, cells_of(text)) for number, text in whole_rows(lines, width, reading))
         return
-    numbers: list[int] = []
-    characters = 0
-
-    def texts() -> Iterator[str]:
-        nonlocal characters
-        for number, text in lines:
-            numbers.append(number)
-            characters += len(text)
-            if reading and characters > MAX_RECORD_CHARACTERS:
-                raise reading.error(numbers[0], f"a quote is not closed, or {TOO_LONG}")
-            yield text + "\n"
-
-    reader = csv.reader(texts(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    first, text = next(lines, (1, ""))
+    texts = chain([text + "\n"], (text + "\n" for _, text in lines))
+    reader, number = csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True), first
     while True:
-        numbers.clear()
-        characters = 0
         try:
-            if (cells := next(reader, None)) is None:
-                return
-            yield numbers[0], cells
+            for cells in reader:
+                yield number, cells
+                number = first + reader.line_num
+            return
         except csv.Error as error:
-            if reading and len(numbers) > 1:  # skipping it would lose the sound rows that it has swallowed
-                raise reading.error(numbers[0], f"a quote that opens here is not closed as in CSV ({error})") from error
+            if reading and first + reader.line_num > number + 1:  # skipping it would lose the rows that it swallowed
+                raise reading.error(number, f"a quote that opens here is not closed as in CSV ({error})") from error
             if reading:
-                reading.reject(numbers[0], f"its quotes are not those of CSV ({error})")
+                reading.reject(number, f"its quotes are not those of CSV ({error})")
+            number = first + reader.line_num
 
 
 def _sound_rows(head: list[Line], delimiter: str) -> list[Row]:
-    rows = _rows(((number, text) for number, text in head if not re.match(r"#\s|sep=.$", text)), delimiter, None, None)
+    rows = _rows(((number, "" if _REMARK.match(text) else text) for number, text in head), delimiter, None, None)
     return [(number, cells) for number, cells in rows if filled(cells)]
 
 
@@ -125,21 +113,21 @@ def _stands_out(first: list[str], body: list[list[str]], by_words_alone: bool) -
     if len(body) < 2 or share(lambda cells: len(cells) == len(first), body) < 0.9:
         return False
     cells = filled(first)
-    if not all(len(cell) < 40 and re.fullmatch(r"[\w #/-]+", cell) for cell in cells) or len(set(cells)) < len(cells):
+    if not all(len(cell) < 40 and _NAME.fullmatch(cell) for cell in cells) or len(set(cells)) < len(cells):
         return False
     columns = {cell.strip(): filled(column) for cell, *column in zip(first, *body, strict=False)}
     if any(are_ids(column) and not is_id(cell) for cell, column in columns.items()):
         return True
+    are_words = all(is_label(re.sub(r"[./]", "_", cell)) for cell in cells)
     with suppress(StopIteration):
         label, column = next((cell, column) for cell, column in columns.items() if _are_labels(column))
-        return all(map(is_label, cells)) and label not in column and not is_id(label)
-    return all(map(is_label, cells)) and (by_words_alone or any("_" in cell for cell in cells))
+        return are_words and label not in column and not is_id(label)
+    return are_words and (by_words_alone or any(re.search(r"\w[_.]\w", cell) for cell in cells))
 
 
 def _are_labels(column: list[str]) -> bool:
-    are_words = len(column) >= _ROWS_TO_JUDGE_WORDS and share(is_label, column) >= 0.9
     are_roles = share(lambda cell: len(cell) < 20 and names.is_role(cell), column) == 1
-    return len(column) > 1 and (are_ids(column) or are_roles or (are_words and len(set(column)) < len(column)))
+    return len(column) > 1 and (are_ids(column) or are_roles or (are_classes(column) and column[0].isascii()))
 
 
 def _keys_of(header: list[str]) -> list[str]:

@@ -22,27 +22,33 @@ codecs.register_error("dbert.nul", lambda error: (FLAW, cast(UnicodeDecodeError,
 
 
 class Text:
-    """Looked at through `head`, and then read once: by `chunks` or by `lines`."""
+    """Looked at through `start` and `head`, and then read once: by `chunks` or by `lines`."""
 
     def __init__(self, stream: IO[bytes], reading: Reading) -> None:
         self._reading = reading
         try:
             self._file = io.TextIOWrapper(stream, reading.settings.encoding, errors="dbert.nul")
-            self._start = self._read(MAX_RECORD_CHARACTERS)
+            start = self._file.read(MAX_RECORD_CHARACTERS)
         except LookupError:
             raise UserError(
                 f"--encoding {reading.settings.encoding} is not a text encoding that Python knows"
             ) from None
         except UnicodeError as error:  # UTF-16 without a byte order mark
             raise reading.error(1, wrong_encoding(reading)) from error
-        lines = self._start.split("\n", _HEAD_LINES)
-        is_cut = len(lines) > _HEAD_LINES or len(self._start) >= MAX_RECORD_CHARACTERS - 1
+        self.start, self.is_long = _without_marks(start), len(start) == MAX_RECORD_CHARACTERS
+        lines = self.start.split("\n", _HEAD_LINES)
+        is_cut = len(lines) > _HEAD_LINES or self.is_long
         self.head: list[Line] = list(enumerate(lines[:-1] if is_cut and len(lines) > 1 else lines, 1))
         if share(lambda line: FLAW in line[1], [line for line in self.head if line[1].strip()]) > 0.5:
             raise reading.error(next(number for number, text in self.head if FLAW in text), wrong_encoding(reading))
 
+    def start_lines(self) -> Iterator[Line]:
+        """The whole ones in `start`."""
+        lines = (line for line in io.StringIO(self.start) if line.endswith("\n") or not self.is_long)
+        return enumerate((line.removesuffix("\n") for line in lines), 1)
+
     def chunks(self) -> Iterator[str]:
-        return chain([self._start], iter(lambda: self._read(_CHUNK_CHARACTERS), ""))
+        return chain([self.start], iter(lambda: _without_marks(self._file.read(_CHUNK_CHARACTERS)), ""))
 
     def lines(self) -> Iterator[Line]:
         """A line with a `FLAW` has been rejected already, and its reader drops the record that it belongs to."""
@@ -55,7 +61,11 @@ class Text:
             *texts, unfinished = (unfinished + chunk).split("\n")
             if len(unfinished) > MAX_RECORD_CHARACTERS:
                 texts, unfinished, is_skipping = [*texts, unfinished], "", True
-            yield from map(self._checked, range(number, number + len(texts)), texts)
+            numbers = range(number, number + len(texts))
+            if texts and FLAW not in chunk and FLAW not in texts[0] and max(map(len, texts)) <= MAX_RECORD_CHARACTERS:
+                yield from zip(numbers, texts, strict=True)
+            else:
+                yield from map(self._checked, numbers, texts)
             number += len(texts)
         yield self._checked(number, unfinished)
 
@@ -67,8 +77,9 @@ class Text:
             self._reading.reject(number, wrong_encoding(self._reading))
         return number, text
 
-    def _read(self, characters: int) -> str:
-        return self._file.read(characters).replace("\N{BYTE ORDER MARK}", "")  # joined files have several
+
+def _without_marks(text: str) -> str:
+    return text.replace("\N{BYTE ORDER MARK}", "")  # joined files have several
 
 
 def wrong_encoding(reading: Reading) -> str:

@@ -21,8 +21,8 @@ class Names:
         return [key for key, tier in tiers.items() if tier == min(tiers.values())]
 
     def _find_tier(self, key: str) -> int | None:
-        name = plain(key)
-        return next((tier for tier, pattern in enumerate(self._tiers) if pattern.fullmatch(name)), None)
+        spellings = {plain(key), plain(key.rpartition(".")[2])}  # Answer.sentence1, as flattened records have it
+        return next((tier for tier, pattern in enumerate(self._tiers) if any(map(pattern.fullmatch, spellings))), None)
 
 
 def plain(key: str) -> str:
@@ -46,18 +46,22 @@ TEXT = Names(
 NUMBERED_TURN = Names(r"(turn|utterance|utt|message|sentence|text|line)\d+")
 SPEAKER = Names(
     "role speaker from sender 说话人 发言人 角色",
-    f"(speaker|sender|author)(name|{_NUMBER}) author agent participant character who user(name|id)? name 用户",
+    f"(speaker|sender|author)(name|{_NUMBER}) author agent participant character who user(name|id)? names? 用户",
 )
 SPEAKER_LIST = Names("speakers? roles?")
 CONTEXT = Names(
     r"(context|post|query|question|prompt|instruction|human|inputtext|sourcetext)\d* 问题? 提问 上[文句] 帖子",
     "input user(message|input|utterance)? customer q 输入",
 )
+_CHOSEN = "(chosen|preferred|accepted)(response|reply|answer)?"
+CHOSEN = Names(_CHOSEN)
 REPLY = Names(
+    _CHOSEN,
     r"(response|reply|answer|completion|assistant|(output|target)text)\d* 回?答 回复 答案 下[文句]",
-    "output (bot|chatbot|gpt|ai|assistant)(message|response|reply)? a 输出",
+    "output (bot|chatbot|gpt|ai|assistant)(message|response|reply)? (system|agent)(message|response|reply|utterance)"
+    " a 输出",
 )
-REPLY_LIST = Names("responses replies answers comments candidates")
+REPLY_LIST = Names("responses replies answers comments children 评论 回复")
 # Names that mean a context and its reply only side by side.
 _PAIRS = [
     (Names("text message utterance"), Names("response reply answer")),
@@ -71,16 +75,30 @@ DIALOGUE_ID = Names(f"{_DIALOGUE}{_NUMBER}", _DIALOGUE)
 ID = Names(f"{_DIALOGUE}{_NUMBER}", "id")
 TURN_NUMBER = Names(f"(utterance|utt|turn){_NUMBER} turn 轮次", "order position seq sequence step")
 TIME = Names("(start|create)?time(stamp)?(ms)? ts date(time)? (created|sent)(at|utc)? 时间")
-MESSAGE_ID = Names("(message|msg|comment|tweet|post|utterance)id", "id")
-PARENT = Names("parent(id)? (in)?replyto(id|messageid)? inresponseto(tweet)?id")
-SPLIT = Names("(data)?split")
+MESSAGE_ID = Names("(message|msg|comment|tweet|post|utterance|reply|node)id 评论id", "id(str)? [mc]id uuid")
+_MESSAGE = "(message|msg|comment|tweet|post|status|node)?"
+PARENT = Names(f"parent{_MESSAGE}(uu)?(id)? pid 父级?(评论)?id")
+REPLY_TO = Names(f"(in)?(reply|replies|response)to{_MESSAGE}(id)?")
+THREAD = Names(f"{_DIALOGUE}{_NUMBER} (link|(message)?tree|root|submission)id")
+SPLIT = Names("(data(set)?)?split(name)? (data|sub)?set partition fold stage 划分")
+WEIGHT = Names("(loss|sample|train(ing)?)?weight loss (is)?train(able)? 权重")
+LABEL = Names(r"labels? target y flag class status preference \d+ 标签")
+VERDICT = Names("(is)?(correct|positive|chosen|preferred|accepted|gold|true|match)")
+REJECTED = Names(r"(is)?(rejected|negative)\w* neg distractors? wrong\w*")
+# Text that goes with a dialogue, and is no turn of it.
+ASIDE = Names(
+    r"\w*(system(prompt|message)?|persona(s|lity)?|profile|title|topics?|subject|summary\d*|synopsis|description|goals?"
+    r"|situation|scenario|scene|setting|knowledge|facts?|documents?|tools?|functions?|notes?|tags?|domains?|category"
+    r"|source|url|license|citation|meta(data)?|instructions|guidelines?|rationale|reason(ing)?(content)?|thinking"
+    r"|explanation|feedback|names?|speakers|participants|location|useragent|flair(text)?|html|acts?|slots?|intents?)"
+)
 OTHER_COLUMN = Names("index label acts? emotions? topics? score split chosen rejected")
 
 NO_TEXT = Names(r"\w*(thinking|reasoning|tool|function|image|audio|video|file|document)\w*")  # parts of a message
 SYSTEM_ROLE = Names("system sys 系统")
 NO_SPEAKER_ROLE = Names("developer (tool|function)s?(calls?|response|result|output)? observation ipython 工具")
 ASSISTANT_ROLE = Names("assistant gpt chatgpt bot model ai 助手")
-OTHER_ROLE = Names(r"user usr human customer agent (speaker|person|user|spk|agent)\w [a-h] [甲乙] 用户")
+OTHER_ROLE = Names(r"user usr human prompter customer agent (speaker|person|user|spk|agent)\w [a-h] [甲乙] 用户")
 
 
 @lru_cache(256)
@@ -106,7 +124,7 @@ def key_named(name: str | None, keys: Collection[str]) -> str | None:
 def is_column_name(cell: str) -> bool:
     kinds = [TURN_LIST, TEXT, NUMBERED_TURN, SPEAKER, CONTEXT, REPLY, ID, TURN_NUMBER, TIME, OTHER_COLUMN]
     kinds += [*_PAIRS[1], *_PAIRS[2]]
-    return len(cell) < 40 and not re.search(r"[?!.。？！]", cell) and any(cell in names for names in kinds)
+    return len(cell) < 40 and not re.search(r"[?!。？！]|\.(?!\w)", cell) and any(cell in names for names in kinds)
 
 
 def is_role(label: str) -> bool:

@@ -8,6 +8,8 @@ from dbert.corpus.schema import names
 
 _ID = re.compile(r"(?=.*\d)(?:[\w.:/#-]+|[\d .,:/\[\]-]+)", re.ASCII)  # MUL0.json, user0_0, 0.5, 2024-01-02 10:00
 _WORD = re.compile(r"[\w-]{1,30}:?", re.ASCII)  # Phoebe, USER:
+_CHINESE_WORD = re.compile(r"[\u4e00-\u9fff]{1,3}")
+_SENTENCE = re.compile(r"[^\W\d][,.!?]? [^\W\d]+ [^\W\d]|[^\W\d][.!?。！？]$|[\u3040-\u9fff\u0e00-\u0e7f]{5}")
 _SMALL_TALK = re.compile(r"hi|hello|hey|yo|morning|thanks|bye|goodbye|ok|okay|yes|yeah|no|sure|why|what", re.IGNORECASE)
 
 
@@ -28,6 +30,19 @@ def are_speech(values: Iterable[Any]) -> bool:
     return share(lambda text: not is_id(text) and not is_label(text), texts) >= 0.3
 
 
+def are_sentences(values: Iterable[Any]) -> bool:
+    """Surer than `are_speech`, for text that no name speaks for."""
+    return share(_SENTENCE.search, filled(values)) >= 0.5
+
+
+def are_classes(values: Iterable[Any]) -> bool:
+    """Words that come again, such as emotions or speakers."""
+    texts = filled(values)
+    if share(_CHINESE_WORD.fullmatch, texts) == 1:
+        return 1 < len(set(texts)) <= len(texts) / 4
+    return len(texts) >= 4 and share(is_label, texts) >= 0.9 and len(set(texts)) < len(texts)
+
+
 def filled(values: Iterable[Any]) -> list[str]:
     return [text for value in values if value is not None and (text := str(value).strip())]
 
@@ -40,4 +55,6 @@ def label_of(value: Any) -> str | None:
     """A speaker or an id. A spreadsheet may have made 12.0 of 12."""
     if isinstance(value, dict):
         return next((label_of(value[key]) for key in names.SPEAKER.among(value) or names.ID.among(value)), None)
+    if isinstance(value, list):
+        return ", ".join(filled(value))
     return None if value is None else str(value).strip().removesuffix(".0")

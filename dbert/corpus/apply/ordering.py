@@ -11,13 +11,12 @@ from typing import Any, Self, TypeVar
 
 import dateutil.parser
 
-from dbert.corpus.findings import BadRecord, Reading, glimpse
-from dbert.corpus.schema import names
-from dbert.corpus.settings import NO_COLUMN
+from dbert.corpus.findings import BadRecord, Doubt, glimpse
+from dbert.corpus.layout import NONE, Layout, column
 
-T = TypeVar("T")
 Place = tuple[float, float]  # the two differ for a date such as 01/02/2024: with the month first, and with the day
 
+_COUNTS = [[kind(number) for number in range(first, 256)] for kind in (str, int) for first in (0, 1)]  # the usual ones
 _DATE = re.compile(r"(\d{1,4})[/.-]\d\d?[/.-]\d{1,4}\b.{0,30}")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)")  # 00:20:57,256
 _NUMBERED = re.compile(r"[A-Za-z_#]+(\d+)|\S{1,99}[_#](\d+)")  # u10, MUL0484_12
@@ -26,42 +25,41 @@ _NUMBERED = re.compile(r"[A-Za-z_#]+(\d+)|\S{1,99}[_#](\d+)")  # u10, MUL0484_12
 @dataclass(frozen=True)
 class Order:
     key: str
-    is_trusted: bool  # to reorder turns; if not, they must agree with it
-    is_asked: bool = False
+    may_reorder: bool  # if not, the turns must agree with it
+    counts: bool  # so that no two turns of a dialogue have one place
 
     @classmethod
-    def by_name(cls, keys: Sequence[str]) -> Self | None:
-        numbers, times = names.TURN_NUMBER.among(keys), names.TIME.among(keys)
-        return cls((numbers or times)[0], is_trusted=bool(numbers)) if numbers or times else None
+    def of(cls, layout: Layout) -> Self | None:
+        if layout.order_by:
+            return cls(layout.order_by, may_reorder=True, counts=False) if column(layout.order_by) else None
+        if key := column(layout.number_column):
+            return cls(key, may_reorder=True, counts=True)
+        return cls(key, may_reorder=False, counts=False) if (key := column(layout.order_check)) else None
 
-    def place_of(self, turn: Any) -> Place | None:
-        value = turn.get(self.key) if isinstance(turn, dict) else None
-        if (place := place_of(value)) is None and self.is_trusted:
+    def place_of(self, value: Any) -> Place | None:
+        if (place := place_of(value)) is None and self.may_reorder:
             raise BadRecord(f"its {self.key} is {glimpse(value)}, which is no number or time to order turns by")
         return place
 
-    def apply(
-        self, turns: list[T], places: list[Place | None], reading: Reading, shown: Callable[[list[T]], Any]
-    ) -> list[T]:
+    def indices(self, values: list[Any]) -> list[int] | None:
+        """Of the turns in their order, or None if that is how they stand."""
+        if values in (count[: len(values)] for count in _COUNTS):
+            return None
+        places = list(map(self.place_of, values))
         known = [place for place in places if place]
         if any(all(earlier[way] <= later[way] for earlier, later in pairwise(known)) for way in (0, 1)):
-            return turns
-        month_first, day_first = (
-            sorted(range(len(turns)), key=[place[way] if place else 0 for place in places].__getitem__)
-            for way in (0, 1)
-        )
-        ordered = [turns[index] for index in month_first]
-        if not self.is_trusted:
-            choices = {f"--order_by {self.key}": shown(ordered), f"--order_by {NO_COLUMN}": shown(turns)}
-            raise reading.ambiguity(choices)
+            return None
+        if not self.may_reorder:
+            raise Doubt(f"its turns go against their {self.key}", {"order_by": self.key}, {"order_by": NONE})
+        month_first, day_first = (sorted(range(len(known)), key=[p[way] for p in known].__getitem__) for way in (0, 1))
         if month_first != day_first:
             raise BadRecord(f"its order depends on whether {self.key} has the day or the month first")
-        if len(set(known)) < len(known) and not self.is_asked:
+        if self.counts and len(set(known)) < len(known):
             raise BadRecord(
                 f"{self.key} starts again within one dialogue, so two may share an id; "
                 "--dialogue_column takes several columns, and --order_by says how to order the turns"
             )
-        return ordered
+        return month_first
 
 
 def place_of(value: Any) -> Place | None:

@@ -1,0 +1,1 @@
+"""Reads records by a layout. Nothing here guesses."""

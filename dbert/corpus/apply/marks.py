@@ -1,0 +1,34 @@
+"""What a file marks as not for training: records that `--where` or a weight leaves out, and those of other splits."""
+
+from collections.abc import Iterable, Iterator
+
+from dbert.corpus.apply.expressions import condition, is_false
+from dbert.corpus.findings import BadRecord, Reading, glimpse
+from dbert.corpus.layout import Layout, column
+from dbert.corpus.records import Record
+from dbert.corpus.splits import split_spelt
+
+
+def wanted(records: Iterable[Record], layout: Layout, reading: Reading) -> Iterable[Record]:
+    """A turn of weight 0 stays, as context."""
+    weight = None if layout.has_a_turn_a_row else column(layout.weight_column)
+    meets = condition(layout.where) if layout.where else None
+
+    def filtered() -> Iterator[Record]:
+        for record in records:
+            if meets and not meets(record.value):
+                reading.findings.dropped["records that fail --where"] += 1
+            elif weight and isinstance(record.value, dict) and is_false(record.value.get(weight)):
+                reading.findings.dropped[f"negatives, by their {weight}"] += 1
+            else:
+                yield record
+
+    return filtered() if meets or weight else records
+
+
+def split_of(record: Record, key: str | None) -> str | None:
+    if key and isinstance(record.value, dict) and (mark := record.value.get(key)):
+        if split := split_spelt(mark):
+            return split
+        raise BadRecord(f"its {key} is {glimpse(mark)}, which is no split; --split_column none ignores that column")
+    return split_spelt(record.path[0]) if record.path else None

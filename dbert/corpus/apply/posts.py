@@ -1,0 +1,51 @@
+"""Trees of replies, as posts that know their parents."""
+
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import Any
+
+from dbert.corpus.apply.exchanges import field
+from dbert.corpus.apply.marks import split_of
+from dbert.corpus.apply.turns import TurnReader, text_of
+from dbert.corpus.dialogue import Post
+from dbert.corpus.findings import BadRecord, Reading, glimpse
+from dbert.corpus.layout import Layout, column, listed
+from dbert.corpus.records import Record
+from dbert.corpus.schema.values import label_of
+
+_NO_PARENT = {None, "", "-1", "null", "NULL", "None", "nan", "NaN"}
+
+
+class PostReader:
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._turns, self._threads = layout, TurnReader(layout), listed(layout.dialogue_column)
+        self._no_parent = _NO_PARENT | {layout.root_parent}
+
+    def of_rows(self, records: Iterable[Record], reading: Reading) -> Iterator[Post]:
+        split_key = column(self._layout.split_column)
+        for record in records:
+            try:
+                yield self.linked(record.value, split_of(record, split_key), record.line)
+            except BadRecord as problem:
+                reading.reject(record.line, problem)
+
+    def linked(self, row: Any, split: str | None = None, line: int = 0) -> Post:
+        if not (own := label_of(field(row, self._layout.id_column or "id"))):
+            raise BadRecord(f"it has no {self._layout.id_column}")
+        speaker, text, is_trained = self._turns.turn(row)
+        parent = label_of(row.get(self._layout.parent_column))
+        thread = ",".join([label_of(row.get(key)) or "" for key in self._threads]) or None
+        return Post(own, None if parent in self._no_parent else parent, text, speaker, is_trained, thread, split, line)
+
+    def nested(self, roots: Any) -> list[Post]:
+        keys, numbers, posts = listed(self._layout.replies_column), map(str, count()), []
+        waiting: list[tuple[str | None, Any]] = [(None, roots)]
+        while waiting:
+            parent, nodes = waiting.pop()
+            if not isinstance(nodes, list | dict):
+                raise BadRecord(f"{glimpse(nodes)} is not a list of replies")
+            for node in nodes if isinstance(nodes, list) else [nodes]:
+                speaker, text, is_trained = self._turns.turn(node) if isinstance(node, dict) else (None, text_of(node), True)
+                posts.append(Post(next(numbers), parent, text, speaker, is_trained))
+                waiting += [(posts[-1].id, node[key]) for key in keys if isinstance(node, dict) and node.get(key)]
+        return posts

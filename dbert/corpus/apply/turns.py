@@ -1,0 +1,117 @@
+"""A list of turns in any of its forms, to text and speakers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dbert.corpus.apply.cells import is_marked_dialogue, turns_in_cell
+from dbert.corpus.apply.expressions import is_false
+from dbert.corpus.apply.ordering import Order, place_of
+from dbert.corpus.dialogue import Transcript
+from dbert.corpus.findings import BadRecord, glimpse
+from dbert.corpus.layout import Layout, column, listed
+from dbert.corpus.schema import names
+from dbert.corpus.schema.values import is_label, label_of
+
+Turn = tuple[str | None, str, bool]  # its speaker, its text, and whether it may be trained
+
+
+class TurnReader:
+    """Turns are strings, records of one turn, records of a context and its reply, or pairs."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._texts, self._order = listed(layout.text_column), Order.of(layout)
+        self._speakers, self._weight = listed(layout.speaker_column), column(layout.weight_column)
+        self._exchange = [*listed(layout.context_column), layout.reply_column] if layout.select else [None]
+
+    def read(self, value: Any) -> Transcript:
+        items = items_in(value)
+        if set(map(type, items)) <= {str}:
+            return Transcript(items, is_lines=isinstance(value, str) and not is_marked_dialogue(value))
+        if are_labelled_pairs(items):
+            return transcript_of([(label_of(speaker), text_of(text), True) for speaker, text in items])
+        if self._order and isinstance(items[0], dict) and place_of(items[0].get(self._order.key)):
+            places = [item.get(self._order.key) if isinstance(item, dict) else None for item in items]
+            items = [items[index] for index in self._order.indices(places) or range(len(items))]
+        return transcript_of([turn for item in items for turn in self._turns_of(item)])
+
+    def turn(self, record: dict[str, Any]) -> Turn:
+        is_trained = not (self._weight and is_false(record.get(self._weight)))
+        for key in self._texts:
+            if key in record and (text := text_of(record[key])):
+                break
+        else:
+            text = ""
+            if record.get("tool_calls") or record.get("function_call"):
+                return "tool_call", text, False
+            if not any(key in record for key in self._texts):
+                raise BadRecord(f"no key holds the text of the turn {glimpse(record)}; --text_column names one")
+        for key in self._speakers:
+            if key in record:
+                return label_of(record[key]), text, is_trained
+        return None, text, is_trained
+
+    def _turns_of(self, item: Any) -> list[Turn]:
+        if isinstance(item, list) and not all(isinstance(part, dict) and "type" in part for part in item):
+            if len(item) != 2 or isinstance(item[1], int | float):
+                raise BadRecord(f"a turn is the list {glimpse(item)}; --select can pick its text, as in '[][0]'")
+            return [(None, text_of(text), True) for text in item]
+        if not isinstance(item, dict):
+            return [(None, text_of(item), True)]
+        if self._exchange[-1] and any(key in item for key in self._exchange):
+            return [(key, text_of(item.get(key)), True) for key in self._exchange]
+        if len(item) == 1 and not self._texts:  # {"Ann": "Tea?"}
+            return [(speaker, text_of(text), True) for speaker, text in item.items()]
+        return [self.turn(item)]
+
+
+def items_in(value: Any) -> list[Any]:
+    items = turns_in_cell(value) if isinstance(value, str) else rows_of_columns(value) if isinstance(value, dict) else value
+    if not isinstance(items, list):
+        raise BadRecord(f"{glimpse(value)} is not a list of turns")
+    return items
+
+
+def transcript_of(turns: Sequence[Turn]) -> Transcript:
+    has_speakers = any(speaker is not None for speaker, _, _ in turns)
+    return Transcript(
+        [text for _, text, _ in turns],
+        [speaker or "" for speaker, _, _ in turns] if has_speakers else None,
+        context_only=tuple(index for index, (_, _, is_trained) in enumerate(turns) if not is_trained),
+    )
+
+
+def text_of(content: Any) -> str:
+    """A string, or the parts of a message that are text."""
+    if isinstance(content, str) or content is None:
+        return content or ""
+    if isinstance(content, list):
+        is_marked_up = len({type(part) for part in content}) > 1  # ["See ", {"type": "bold", "text": "this"}]
+        return ("" if is_marked_up else " ").join(text for part in content if (text := text_of(part)))
+    if not isinstance(content, dict):
+        raise BadRecord(f"a turn is {glimpse(content)}, which is not text")
+    if content.get("type") in names.NO_TEXT:
+        return ""
+    keys = names.TEXT.among(key for key, value in content.items() if value is not None)
+    return text_of(content[keys[0]]) if keys else ""
+
+
+def are_labelled_pairs(items: list[Any]) -> bool:
+    """[["A", "hello"], ["B", "hi"]], and not two dialogues, or a question and its answer twice."""
+    if len(items) < 2 or not all(isinstance(item, list) and len(item) == 2 and type(item[1]) is str for item in items):
+        return False
+    labels = [str(label) for label, _ in items]
+    are_names = len(set(labels)) < len(labels) or all(map(str.istitle, labels)) or all(map(names.is_role, labels))
+    return all(type(label) is int for label, _ in items) or (all(map(is_label, labels)) and are_names)
+
+
+def rows_of_columns(columns: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """{"speaker": [0, 1], "utterance": ["hello", "hi"]}, as datasets and pandas store a list of records."""
+    lists = {
+        key: list(column.values()) if isinstance(column, dict) else column
+        for key, column in columns.items()
+        if isinstance(column, list) or (isinstance(column, dict) and all(map(str.isdigit, column)))
+    }
+    if not (texts := names.TEXT.among(lists) or names.exchange_in(tuple(lists))[1]):
+        return None
+    keys = [key for key, column in lists.items() if len(column) == len(lists[texts[0]])]
+    return [dict(zip(keys, row, strict=True)) for row in zip(*(lists[key] for key in keys), strict=True)]

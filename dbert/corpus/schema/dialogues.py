@@ -1,0 +1,108 @@
+"""Proposes how the rows of a table make dialogues."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from dbert.corpus.apply.ordering import place_of
+from dbert.corpus.dialogue import Transcript
+from dbert.corpus.findings import Doubt
+from dbert.corpus.layout import NONE, Layout, joined, listed
+from dbert.corpus.schema import names
+from dbert.corpus.schema.columns import Columns
+from dbert.corpus.schema.turn_keys import with_order
+from dbert.corpus.schema.values import are_ids, filled, share
+
+
+def with_dialogues_of_turns(columns: Columns, layout: Layout, has_empty_rows: bool) -> Layout:
+    if layout.dialogue_column:
+        return _with_order(columns, layout)
+    text, speaker = listed(layout.text_column)[0], next(iter(listed(layout.speaker_column)), None)
+    taken = (text, speaker, layout.weight_column, *names.TURN_NUMBER.among(columns.keys), *names.TIME.among(columns.keys))
+    others = [key for key in columns.keys if key not in (*taken, layout.split_column)]
+    if keys := names.DIALOGUE_ID.among(others) or [key for key in others if _has_runs_of_ids(columns, key)]:
+        choices = [[key] for key in keys] + [[key, keys[0]] for key in others if _tells_apart(columns, key, keys[0])][:1]
+        if any(columns.groups(choice) != columns.groups(keys[:1]) for choice in choices):
+            raise Doubt("several columns may be its dialogues' ids", *({"dialogue_column": joined(c)} for c in choices))
+        return _with_order(columns, layout.filled(dialogue_column=joined(keys[:1])))
+
+    whole = _with_order(columns, layout.filled(dialogue_column=NONE))
+    if has_empty_rows or (whole.number_column and _counts_up_again(columns, whole.number_column)):
+        return whole
+    options = [{"dialogue_column": joined([key])} for key in others if _may_group(columns, key)][:2]
+    is_chat_log = speaker and (text in names.TEXT or not columns.is_unique(speaker))
+    if is_chat_log and not options and layout.format in ("json", "jsonl"):
+        return whole
+    problem = f"nothing says where a dialogue ends in its column {text}"
+    raise Doubt(problem, *options, {"dialogue_column": NONE}, has_dialogues=bool(options or speaker))
+
+
+def with_dialogues_of_exchanges(columns: Columns, read: Sequence[Transcript], layout: Layout) -> Layout:
+    """Rows with an id are parts of a dialogue, or windows of it. `read` has the transcript of each."""
+    keys = listed(layout.dialogue_column) if layout.dialogue_column else names.DIALOGUE_ID.among(columns.keys)[:1]
+    groups = columns.groups(keys) if keys and filled(columns[keys[0]]) else []
+    overlaps = any(_overlap([read[row] for row in group]) for group in groups)
+    has_long_contexts = any(len(transcript.turns) > 2 for transcript in read)
+    is_named_context = any(names.plain(key) == "context" or key in names.HISTORY for key in listed(layout.context_column))
+    if layout.windows or (layout.windows is None and overlaps):
+        return layout.filled(windows=True, dialogue_column=joined(keys) or None)
+    if listed(layout.dialogue_column):
+        return _with_order(columns, layout.filled(windows=False))
+    if has_long_contexts or is_named_context:
+        is_an_id_a_row = len(groups) == len(read) and _overlap(read)
+        ids = None if is_an_id_a_row or not groups or layout.windows is False else joined(keys)
+        return layout.filled(windows=True if has_long_contexts or ids else None, dialogue_column=ids)
+    if groups and len(groups) < len(read):
+        options = ({"dialogue_column": joined(keys)}, {"dialogue_column": NONE})
+        raise Doubt(f"its exchanges share their {keys[0]}", *options)
+    return layout
+
+
+def _overlap(transcripts: Sequence[Transcript]) -> bool:
+    """Whether many replies are in the context of another row."""
+    contexts = [set(transcript.turns[:-1]) for transcript in transcripts]
+    replies = [(row, transcript.turns[-1]) for row, transcript in enumerate(transcripts) if transcript.turns]
+    return share(lambda pair: any(pair[1] in turns for row, turns in enumerate(contexts) if row != pair[0]), replies) >= 0.4
+
+
+def _with_order(columns: Columns, layout: Layout) -> Layout:
+    ids = listed(layout.dialogue_column)
+    first_ids = filled(columns[ids[0]]) if len(ids) == 1 and filled(columns[ids[0]][:1]) else []
+    if 0 < len(set(first_ids)) == len(first_ids) <= len(columns.rows) / 2:  # as a spreadsheet saves merged cells
+        layout = layout.filled(fill_down=True)
+    usable = [key for key in columns.keys if key not in ids and share(place_of, columns[key]) >= 0.9]
+    unnamed = [key for key in usable if ids and key != layout.weight_column and _numbers_turns(columns, key, ids)]
+    unnamed += [key for key in names.MESSAGE_ID.among(usable) if key not in names.ID]
+    return with_order(usable, layout, next(iter(unnamed), None))
+
+
+def _has_runs_of_ids(columns: Columns, key: str) -> bool:
+    runs = columns.runs([key])
+    is_contiguous = runs == len(set(filled(columns[key]))) <= len(columns.rows) / 1.5
+    is_id = are_ids(columns[key]) or key in names.ID or (not columns.has_header and key == "1" and runs > 1)
+    return is_contiguous and is_id and (runs > 1 or key in (columns.keys[0], "id"))
+
+
+def _counts_up_again(columns: Columns, key: str) -> bool:
+    """The numbers go back only to where they began."""
+    places = list(filter(None, map(place_of, columns[key])))
+    falls = [later for earlier, later in pairwise(places) if later < earlier]
+    return bool(falls) and all(place <= places[0] for place in falls)
+
+
+def _may_group(columns: Columns, key: str) -> bool:
+    groups = len(columns.groups([key]))
+    return 1 < groups < len(filled(columns[key])) and (are_ids(columns[key]) or columns.runs([key]) == groups)
+
+
+def _tells_apart(columns: Columns, key: str, id_key: str) -> bool:
+    """Ids that start again in each episode make whole dialogues together with it."""
+    both, alone = len(columns.groups([key, id_key])), len(columns.groups([id_key]))
+    return both > alone and both == columns.runs([key, id_key]) == columns.runs([id_key]) <= len(columns.rows) / 2
+
+
+def _numbers_turns(columns: Columns, key: str, ids: list[str]) -> bool:
+    """It counts from 0 or 1 in each dialogue."""
+    numbers = [[str(columns.rows[row].get(key)) for row in group] for group in columns.groups(ids)]
+    are_small = all(number.isdigit() and len(number) < 4 for own in numbers for number in own)
+    are_distinct = all(len(set(own)) == len(own) for own in numbers)
+    return are_small and are_distinct and sum("0" in own or "1" in own for own in numbers) > 1

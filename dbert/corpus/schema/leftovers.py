@@ -1,0 +1,66 @@
+"""Refuses a layout that leaves speech unread."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dbert.corpus.apply.expressions import fields_in, path_to
+from dbert.corpus.apply.turns import text_of
+from dbert.corpus.findings import BadRecord, Doubt
+from dbert.corpus.layout import Layout, joined, listed
+from dbert.corpus.schema import names
+from dbert.corpus.schema.columns import Columns
+from dbert.corpus.schema.values import are_sentences, filled, share
+
+
+def refuse_unread_speech(records: Columns, turns: Columns, read: Sequence[str], layout: Layout, asked: Layout) -> None:
+    """`read` has the text of the sample's turns. A user who has said where they are has explained the rest."""
+    if not (asked.text_column or asked.reply_column):
+        for key in _unread(turns, read, layout):
+            options = [{"text_column": joined([each])} for each in (*listed(layout.text_column), key)]
+            raise Doubt(f"its turns have speech in {key} too", *options)
+    if not (asked.select or asked.reply_column or (asked.text_column and not turns.rows)):
+        for key in _unread(records, read, layout):
+            raise Doubt(f"it has speech in {key} too", *_readings(records, key, layout))
+
+
+def _unread(columns: Columns, read: Sequence[str], layout: Layout) -> Iterator[str]:
+    known = {text.strip() for text in read} - {""}
+    long = [text for text in known if " " in text or len(text) > 4]
+    used = {*listed(layout.speaker_column), *listed(layout.dialogue_column), *fields_in(layout.select), layout.reply_column}
+    used |= {*listed(layout.text_column), *(key for turn in listed(layout.context_column) for key in listed(turn, "+"))}
+    for key in columns.keys:
+        if key in used or any(key in kind for kind in (names.ASIDE, names.REJECTED, names.SPEAKER, names.TIME)):
+            continue
+        texts = filled(text for cell in columns[key] for text in _texts_in(cell))
+        is_varied = len(set(texts)) > len(texts) / 3 and (len(set(texts)) > 1 or len(columns.rows) == 1)
+        is_speech = are_sentences(texts) and (is_varied or key in names.REPLY) and key not in listed(layout.replies_column)
+        # A history or a prompt may repeat what is read.
+        if is_speech and share(lambda text: text in known or any(turn in text for turn in long), texts[:50]) < 0.5:
+            yield key
+
+
+def _texts_in(cell: Any) -> Iterator[str]:
+    for item in cell if isinstance(cell, list) else [cell]:
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, dict) and names.SPEAKER.among(item):
+            try:
+                yield text_of(item)
+            except BadRecord:
+                continue
+
+
+def _readings(records: Columns, key: str, layout: Layout) -> list[dict[str, Any]]:
+    """Without it, and with it."""
+    if layout.has_a_turn_a_row:
+        texts = listed(layout.text_column)[:1]
+        first, second = sorted([*texts, key], key=records.keys.index)
+        exchange = {"context_column": joined([first]), "reply_column": second}
+        return [{"text_column": joined([each])} for each in (*texts, key)] + [exchange]
+    if not layout.select:
+        before = {"context_column": f"{joined([key])},{layout.context_column}", "reply_column": layout.reply_column}
+        return [{"reply_column": layout.reply_column}, before if layout.reply_column else {}, {"reply_column": key}]
+    other = path_to(key) + "[-1]" * (key == "candidates")
+    is_first = key in names.CONTEXT or (key not in names.REPLY and key == records.keys[0])
+    both = f"[{other}, {layout.select}][]" if is_first else f"[{layout.select}, {other}][]"
+    return [{"select": layout.select}, {"select": both}]
