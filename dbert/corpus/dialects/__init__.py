@@ -1,1 +1,32 @@
-"""The well-known dialects of the field, each a small reader of its own."""
+"""The well-known dialects of the field, each a small reader of its own. The first that recognises a file reads it."""
+
+from dbert.corpus.dialects import (
+    convai2,
+    dialogpt,
+    e_m,
+    empathetic,
+    human_assistant,
+    label_first,
+    numbered_columns,
+    parlai,
+    reddit,
+    slack,
+    whatsapp,
+)
+from dbert.corpus.dialects.dialect import RecordDialect, TextDialect
+
+TEXT_DIALECTS: dict[str, TextDialect] = {
+    "parlai": parlai.DIALECT,
+    "dialogpt": dialogpt.DIALECT,  # its weights and keys can look like ConvAI2's numbers, or like labels
+    "convai2": convai2.DIALECT,
+    "label_first": label_first.DIALECT,
+    "e_m": e_m.DIALECT,
+    "whatsapp": whatsapp.DIALECT,
+}
+RECORD_DIALECTS: dict[str, RecordDialect] = {
+    "empathetic": empathetic.DIALECT,
+    "slack": slack.DIALECT,
+    "reddit": reddit.DIALECT,
+    "human_assistant": human_assistant.DIALECT,
+    "numbered_columns": numbered_columns.DIALECT,
+}

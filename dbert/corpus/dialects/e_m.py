@@ -1,0 +1,45 @@
+"""Xiaohuangji's and dgk's .conv files: a line `E` between dialogues, and `M` before each turn."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from dbert.corpus.dialects.dialect import TextDialect
+from dbert.corpus.dialects.lines import filled_lines, fitting, groups, peek
+from dbert.corpus.findings import Reading
+from dbert.corpus.readers.quoting import unquoted
+from dbert.corpus.readers.text import Line
+from dbert.corpus.records import Record
+
+_BREAK = re.compile(r'"?E"?[,;]*', re.IGNORECASE)
+_TURN = re.compile(r"M(?:\s+|$)", re.IGNORECASE)
+_SLASHED = re.compile(r"(.[^/]*)/")  # 你/好/, in which a slash may itself be a character: 1///2
+
+
+def _fits(line: str) -> bool:
+    return bool(_BREAK.fullmatch(line) or _TURN.match(unquoted(line)))
+
+
+def _recognises(head: list[str]) -> bool:
+    lines = fitting(head, _fits)
+    return 0 < sum(bool(_BREAK.fullmatch(line)) for line in lines) < len(lines)
+
+
+def _records(lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
+    head, lines = peek(filled_lines(lines, _fits, reading))
+    speech = "".join(line[2:] for line in head)
+    is_slashed = speech.count("/") >= 0.25 * len(speech)
+    padding = next((line.lstrip('Ee"') for line in head if _BREAK.fullmatch(line)), "")  # a spreadsheet's empty cells
+    for group in groups(lines, lambda _, line: _BREAK.fullmatch(line), reading):
+        turns = []
+        for number, line in group:
+            if mark := _TURN.match(text := unquoted(line.removesuffix(padding))):
+                turns.append(_SLASHED.sub(r"\1", text[mark.end() :]) if is_slashed else text[mark.end() :])
+            elif not _BREAK.fullmatch(line):
+                reading.reject(number, "it is neither E, nor M and a turn")
+                break
+        else:
+            if turns:
+                yield Record(turns, group[0][0])
+
+
+DIALECT = TextDialect(_recognises, _records)

@@ -1,0 +1,41 @@
+"""EmpatheticDialogues: a turn a row, with `_comma_` for commas. `context` is an emotion, and `prompt` a situation."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from dbert.corpus.dialects.dialect import RecordDialect
+from dbert.corpus.findings import Reading
+from dbert.corpus.records import Record
+from dbert.corpus.schema.names import plain
+from dbert.corpus.schema.values import are_speech
+from dbert.corpus.settings import NO_COLUMN
+
+
+def _recognises(head: list[dict[str, Any]]) -> bool:
+    keys = {plain(key): key for row in head for key in row}
+    if not keys.keys() >= {"convid", "utteranceidx", "utterance"}:
+        return False
+    has_escapes = any("_comma_" in value.lower() for row in head for value in row.values() if isinstance(value, str))
+    has_emotions = "context" in keys and not are_speech(row.get(keys["context"]) for row in head)
+    return has_escapes or (has_emotions and "prompt" in keys)
+
+
+def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
+    for record in records:
+        for key, value in record.value.items() if isinstance(record.value, dict) else ():
+            if isinstance(value, str):
+                record.value[key] = value.replace("_comma_", ",").replace("_COMMA_", ",")
+        yield record
+
+
+DIALECT = RecordDialect(
+    _recognises,
+    _records,
+    {
+        "text_column": "utterance",
+        "dialogue_column": "conv_id",
+        "order_by": "utterance_idx",
+        "context_column": NO_COLUMN,
+        "reply_column": NO_COLUMN,
+    },
+)

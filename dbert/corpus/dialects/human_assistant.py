@@ -1,0 +1,66 @@
+"""A dialogue in one string of `Human:` and `Assistant:` turns, as in hh-rlhf, or `### Human:` as in Guanaco."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from dbert.corpus.dialects.dialect import RecordDialect
+from dbert.corpus.findings import Reading
+from dbert.corpus.records import Record
+from dbert.corpus.schema import names
+from dbert.corpus.schema.values import share
+
+_KEY = "labelled_turns"
+_ROLE = r"(Human|Assistant|System) ?:"
+_OPENS = re.compile(rf"\s*(?:### ?)?{_ROLE}|[^#]*### ?Human:", re.IGNORECASE)  # the second, after a system prompt
+_HUMAN = re.compile(r"Human ?:", re.IGNORECASE)
+_HASHED, _IN_PARAGRAPHS, _IN_LINES, _RUN_ON = (
+    re.compile(rf"(?:\A|{gap}){_ROLE}", re.IGNORECASE) for gap in ("### ?", r"\n\r?\n ?", r"\n ?", r"\s")
+)
+_CHOSEN = names.Names(r"chosen\w*")
+_REJECTED = names.Names(r"\w*rejected\w*")
+_WHOLE = names.Names(r"chosen\w*", "text")
+
+
+def _split(text: str) -> list[dict[str, str]]:
+    """What parts the first two turns parts them all, so a turn may itself say "Human:" after anything less."""
+    ends = {gap: found.end() for gap in (_HASHED, _IN_PARAGRAPHS, _IN_LINES) if (found := gap.search(text, 1))}
+    gap = _HASHED if text.startswith("###") else min(ends, key=ends.__getitem__, default=_RUN_ON)
+    before, *parts = gap.split(text)
+    pairs = [("System", before)] * bool(before.strip()) + list(zip(parts[::2], parts[1::2], strict=True))
+    return [{"speaker": role.title(), "text": turn.strip()} for role, turn in pairs]
+
+
+def _turns(row: dict[str, Any]) -> list[dict[str, str]]:
+    """Empty unless one string holds the dialogue, or all but its last reply."""
+    texts = {key: text.strip() for key, text in row.items() if isinstance(text, str) and key not in _REJECTED}
+    opened = [key for key, text in texts.items() if _OPENS.match(text) and _HUMAN.search(text)]
+    if len(keys := _WHOLE.among(opened) or opened) != 1:
+        return []
+    turns, others = _split(texts[keys[0]]), [key for key in row if key not in opened and row[key]]
+    if keys[0] in _CHOSEN or not (replies := _CHOSEN.among(others) or names.REPLY.among(others)):
+        return turns
+    reply = re.sub(r"(?i)\A(?:### ?)?Assistant:\s*", "", texts.get(replies[0], ""))
+    if turns[-1] == (last := {"speaker": "Assistant", "text": reply}):
+        return turns if reply or replies[0] in texts else []
+    if len(replies) > 1 or replies[0] not in texts or names.CONTEXT.among(others):
+        return []
+    return [*(turns[:-1] if turns[-1] == {"speaker": "Assistant", "text": ""} else turns), last]
+
+
+def _recognises(head: list[dict[str, Any]]) -> bool:
+    casts = [{turn["speaker"] for turn in _turns(row) if turn["text"]} for row in head]
+    return share(lambda cast: cast >= {"Human", "Assistant"}, casts) >= 0.75
+
+
+def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
+    for record in records:
+        if isinstance(row := record.value, dict) and (turns := _turns(row)):
+            reading.findings.dropped.update("rejected replies" for key in _REJECTED.among(row)[:1] if row[key])
+            row[_KEY] = turns
+            yield record
+        else:
+            reading.reject(record.line, "it has no one text of Human: and Assistant: turns, as the first records do")
+
+
+DIALECT = RecordDialect(_recognises, _records, {"select": _KEY})

@@ -1,0 +1,70 @@
+"""Ubuntu, Douban and E-commerce, as response selection has them: a label of 0 or 1, and then a dialogue's turns."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from dbert.corpus.dialects.dialect import TextDialect
+from dbert.corpus.dialects.lines import below_title, groups, peek, without_title
+from dbert.corpus.findings import Reading
+from dbert.corpus.readers.quoting import cells_of, whole_rows
+from dbert.corpus.readers.text import FLAW, Line
+from dbert.corpus.records import Record
+from dbert.corpus.schema import names
+from dbert.corpus.schema.values import are_speech, filled, share
+
+LABELS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
+_START = re.compile(r' *"?(?:[01](?:\.0)?|true|false)"? *([\t,;])', re.IGNORECASE)
+
+
+def _rows(lines: Iterable[Line], delimiter: str, reading: Reading) -> Iterator[tuple[int, list[str]]]:
+    if delimiter == "\t":
+        yield from ((number, cells_of(row)) for number, row in whole_rows(lines, reading=reading) if FLAW not in row)
+        return
+    for group in groups(lines, lambda _, line: _START.match(line), reading):
+        reader, number = csv.reader((line + "\n" for _, line in group), delimiter=delimiter, strict=True), group[0][0]
+        try:
+            for cells in reader:
+                yield number, cells
+                number = group[0][0] + reader.line_num
+        except csv.Error as error:
+            reading.reject(number, f"its quotes are not those of CSV ({error})")
+
+
+def _are_turns(column: list[str]) -> bool:
+    """And not speakers or classes, which are short and keep coming back."""
+    keep_returning = len(list(groupby(column))) >= 2 * len(set(column)) and max(map(len, column)) < 16
+    return are_speech(column) and not keep_returning and not all(map(names.is_role, column))
+
+
+def _recognises(head: list[str]) -> bool:
+    head = [line for line in filled(head) if line.strip(",;")]
+    lines = below_title(head, _START.match)
+    if share(_START.match, lines) < 0.6 or any("__eou__" in line.lower() for line in lines):
+        return False
+    delimiter = next(start[1] for start in map(_START.match, lines) if start)
+    starts = [line[: csv.field_size_limit()] for line in head]
+    rows = [cells_of(line) if delimiter == "\t" else next(csv.reader([line], delimiter=delimiter)) for line in starts]
+    titles, rows = rows[: -len(lines)], [row for row in rows[-len(lines) :] if row[0].strip('" ').lower() in LABELS]
+    has_header = any(len(filled(row)) > 2 and not row[1].startswith(" ") for row in titles)
+    is_prose = delimiter != "\t" and share(lambda row: any(c[:1] == " " for c in row[1:] if c.strip()), rows) > 0.1
+    is_numbered = any(re.match(r'"?[2-9]\d*"?[\t,;]', line) for line in lines)
+    dialogues = [turns for row in rows if len(turns := filled(row[1:])) > 1]
+    if has_header or is_prose or is_numbered or len(dialogues) < 0.75 * len(rows) or not dialogues:
+        return False
+    return all(_are_turns([turns[place] for turns in dialogues]) for place in (0, 1, -1))
+
+
+def _records(lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
+    head, lines = peek(without_title(lines, _START.match, reading))
+    for number, cells in _rows(lines, next((start[1] for start in map(_START.match, head) if start), "\t"), reading):
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells and (label := LABELS.get(cells[0].strip('" ').lower())) is not None:
+            yield Record({"label": label, "turns": cells[1:]}, number)
+        elif cells:
+            reading.reject(number, "it does not start with a label of 0 or 1, as the first lines do")
+
+
+DIALECT = TextDialect(_recognises, _records)

@@ -1,0 +1,86 @@
+"""A dialogue a row, in columns such as `turn 1, turn 2`, MTurk's `Answer.sentence1`, or `user1, bot1, user2, bot2`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+from dbert.corpus.dialects.dialect import RecordDialect
+from dbert.corpus.findings import Reading, head_of
+from dbert.corpus.records import Record
+from dbert.corpus.schema import names
+from dbert.corpus.schema.values import are_speech
+
+_KEY = "numbered_turns"
+_NUMBERED = re.compile(r"(\D*)(\d{1,6})(\D*)")
+_TURN = names.Names(
+    r"\w*(turn|utt|utterance|sent|sentence|message|msg|text|line)s?(?<!context) dialog(ue)? [tu] 第?[轮句]"
+)
+_ASKS = names.Names(r"user usr human customer client (speaker|person)?a q question query prompt input 问题? 用户")
+_ANSWERS = names.Names(r"(chat)?bot assistant agent system sys ai gpt (speaker|person)?b a answer reply response 回?答")
+_ALTERNATIVE = re.compile(
+    "repl|respon|answer$|output|completion|comment|context|question|prompt|cand|option|choice|distract|neg|ref|ending"
+    "|persona|fact|knowledge|caption|summar|paraphrase|translat|回|答|选"
+)
+_SPEECH_BESIDE = (names.CONTEXT, names.REPLY, names.TEXT, names.TURN_LIST)
+
+
+@lru_cache(256)
+def _families(keys: tuple[str, ...]) -> dict[str, dict[int, str]]:
+    """The keys of each stem, by their numbers."""
+    families = defaultdict[str, dict[int, str]](dict)
+    for key in keys:
+        if (match := _NUMBERED.fullmatch(key)) and (stem := names.plain(match[1] + match[3])):
+            families[stem][int(match[2])] = key
+    return dict(families)
+
+
+def _stems(head: list[dict[str, Any]]) -> list[str]:
+    """Of the turns, in the order of speaking. Empty if the columns are anything else."""
+    keys = tuple(dict.fromkeys(chain.from_iterable(head)))
+    spoken = [key for key in keys if are_speech(row.get(key) for row in head)]
+    families = {stem: list(family.values()) for stem, family in _families(keys).items() if len(family) > 1}
+    stems = [stem for stem, family in families.items() if sum(key in spoken for key in family) > len(family) / 2]
+    stems = [stem for stem in stems if stem not in names.SPEAKER or not _TURN.among(stems)]
+    columns = [key for key in keys if any(key in families[stem] for stem in stems)]
+    others = [key for key in spoken if key not in columns]
+    if any(kind.among(others) for kind in _SPEECH_BESIDE):
+        return []
+    if len(stems) == 2:
+        take_turns = columns[1] in families[stems[1]]  # else they are sorted by name, which tells nothing
+        order = next(([a, b] for a, b in (stems, stems[::-1]) if a in _ASKS and b in _ANSWERS), [])
+        return stems if order and take_turns else order
+    if len(stems) != 1 or _ALTERNATIVE.search(stems[0]):
+        return []
+    if stems[0] in _TURN:  # two sentences and a label are for inference or paraphrase
+        return stems if len(columns) > 2 or not any(re.search("(?i)label|score|similar", key) for key in keys) else []
+    return stems if len(columns) > 2 and spoken == columns else []
+
+
+def _turns(row: dict[str, Any], stems: list[str]) -> list[Any]:
+    families = _families(tuple(row))
+    speakers = next((families[stem] for stem in names.SPEAKER.among(families) if stem not in stems), {})
+    turns = []
+    for number, place in sorted((n, place) for place, stem in enumerate(stems) for n in families.get(stem, ())):
+        cell = row[families[stems[place]][number]]
+        text = "" if cell in (None, "{}") else str(cell) if isinstance(cell, int | float) else cell  # {} is MTurk's
+        turns.append({"speaker": stems[place] if stems[1:] else row.get(speakers.get(number, "")), "text": text})
+    while turns and not str(turns[-1]["text"]).strip():
+        turns.pop()
+    return turns if speakers or stems[1:] else [turn["text"] for turn in turns]
+
+
+def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
+    head = head_of(rest := iter(records), lambda record: len(str(record.value)))
+    stems = _stems([record.value for record in head if isinstance(record.value, dict)])
+    for record in chain(head, rest):
+        if isinstance(row := record.value, dict) and any(stem in _families(tuple(row)) for stem in stems):
+            row[_KEY] = _turns(row, stems)
+            yield record
+        else:
+            reading.reject(record.line, "it has no numbered columns of turns")
+
+
+DIALECT = RecordDialect(lambda head: bool(_stems(head)), _records, {"select": _KEY})
