@@ -1,8 +1,12 @@
 """Temporary storage for what does not fit in memory. It has no name on disk, so a killed process leaves nothing."""
 
+import mmap
+import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
+from tempfile import TemporaryFile
 
 from dbert.errors import UserError, one_line
 
@@ -14,6 +18,35 @@ def scratch_database() -> sqlite3.Connection:
     database = sqlite3.connect("")
     database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -{_CACHE_KIB};")
     return database
+
+
+class DisjointSets:
+    """Union-find over the numbers from 1 to `most`, in a temporary file. A set goes by its least number."""
+
+    def __init__(self, most: int) -> None:
+        with TemporaryFile() as file:
+            os.posix_fallocate(file.fileno(), 0, 8 * (most + 1))  # or a full disk would end in SIGBUS
+            self._parents = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
+
+    def __contains__(self, number: int) -> bool:
+        """Whether it has been joined to any."""
+        return bool(self._parents[number])
+
+    def find(self, number: int) -> int:
+        parents = self._parents
+        while (parent := parents[number]) and parent != number:
+            parents[number] = number = parents[parent]
+        return number
+
+    def join(self, one: int, other: int) -> bool:
+        """Whether they were apart."""
+        one, other = self.find(one), self.find(other)
+        self._parents[one] = self._parents[other] = min(one, other)
+        return one != other
+
+    def join_all(self, numbers: Iterable[int]) -> None:
+        for one, other in pairwise(numbers):
+            self.join(one, other)
 
 
 @contextmanager
