@@ -156,7 +156,11 @@ class Corpus:
 
     def _count_file(self, layout: Layout, own: Tally) -> None:
         tally = self.findings.layouts.setdefault(str(layout), Tally(own.first_file, own.examples))
-        tally.files, tally.dialogues, tally.turns = tally.files + 1, tally.dialogues + own.dialogues, tally.turns + own.turns
+        tally.files, tally.dialogues, tally.turns = (
+            tally.files + 1,
+            tally.dialogues + own.dialogues,
+            tally.turns + own.turns,
+        )
 
     def _split_of(self, transcript: Transcript, reading: Reading) -> str | None:
         if not self._id_lists:

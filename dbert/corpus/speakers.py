@@ -1,6 +1,5 @@
 """Transcripts to dialogues: who speaks, what is no speech, and whose replies are trained."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +10,6 @@ from dbert.corpus.dialogue import Dialogue, Transcript
 from dbert.corpus.findings import Reading
 from dbert.corpus.schema import names
 from dbert.corpus.schema.values import share
-from dbert.corpus.settings import NO_COLUMN
 
 _LABEL = re.compile(r"\s*(#?[^\W\d_][\w.'-]{0,19}(?: [\w.'-]{1,20})?#?) ?(?:：|:(?![/)(]|\d\d))\s*")  # A: or #Person1#:
 _HEADING = "(heading)"

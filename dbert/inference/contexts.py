@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dbert.corpus.apply.turns import text_of
 from dbert.corpus.dialogue import Transcript
 from dbert.corpus.findings import BadRecord, Findings, Reading
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.speakers import Speakers
-from dbert.corpus.apply.turns import text_of
 
 Turn = str | Mapping[str, Any]
 Turns = Sequence[Turn]

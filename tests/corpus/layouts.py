@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shlex
 
 import pyarrow
 import pyarrow.parquet
@@ -26,6 +27,17 @@ def corpus_of(*sources, **settings):
 
 def turns_in(corpus):
     return [dialogue.turns for dialogue in corpus.dialogues()]
+
+
+def read_and_read_back(file, **settings):
+    """The layout that is reported, given as flags, must read the same and be reported again."""
+    corpus = corpus_of(file, **settings)
+    dialogues = list(corpus.dialogues())
+    [flags] = corpus.findings.layouts
+    words = [{"true": True, "false": False}.get(word, word.removeprefix("--")) for word in shlex.split(flags)]
+    again = corpus_of(file, **settings | dict(zip(words[::2], words[1::2], strict=True)))
+    assert (list(again.dialogues()), list(again.findings.layouts)) == (dialogues, [flags])
+    return [dialogue.turns for dialogue in dialogues]
 
 
 def saved(folder, content, name="dialogues.txt"):

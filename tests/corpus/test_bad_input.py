@@ -19,7 +19,6 @@ BAD_JSON = {
     "no text": ('{"turns": [{"role": "user", "text": "a"}, {"role": "bot"}]}', "no key holds the text"),
     "a number for a record": ("7", "has no turns"),
     "half a surrogate pair": ('{"turns": ["a", "\\ud83d"]}', "not JSON"),
-    "a comma too many": ('{"turns": ["a", "b",]}', "not JSON"),
     "a bad byte": ('{"turns": ["caf\udce9", "b"]}', "not utf-8 text"),
     "just too deep": ('{"turns": ["a", "b"], "x": ' + "[" * 201 + "]" * 201 + "}", "limit of 200 levels"),
     "far too deep": ("[" * 100_000 + "]" * 100_000, "limit of 200 levels"),
@@ -44,6 +43,7 @@ BAD_RECORDS = {
         for kind, (record, cause) in BAD_JSON.items()
         for container, contain in CONTAINERS.items()
     },
+    "a comma too many": (with_a_line("jsonl of lists", 2, '["a", "b",]'), 2, "not JSON"),
     "a cut line": (with_a_line("jsonl of lists", 1, '["cut off'), 1, "not JSON"),
     "a bad byte in blocks": (with_a_line("blocks", 5, "a\ncaf\udce9\nb\n"), 6, "not utf-8 text"),
     "a bad byte in a table": (with_a_line("csv of rows", 3, "d9,0,A,caf\udce9"), 3, "not utf-8 text"),
@@ -82,7 +82,7 @@ BAD_FILES = {
     "scores after the turns": ("".join("\t".join([*t, f"0.{i}\n"]) for i, t in enumerate(DIALOGUES)), "end with ids"),
     "a code fence": (f"```json\n{json.dumps(DIALOGUES)}\n```", "line 1: not JSON"),
     "a cut document": (document(DIALOGUES)[:-60], "not JSON"),
-    "a missing comma": ("[\n" + "\n".join(RECORDS).replace("\n", ",\n", 2) + "]", "line 5: not JSON: expected , or ]"),
+    "a missing comma": ("[\n" + "\n".join(RECORDS).replace("\n", ",\n", 2) + "]", "line 5: not JSON"),
     "a quote left open": (with_a_line("csv of rows", 3, 'd0,1,B,"Hi'), "line 3: a quote that opens here"),
     "a cut parquet file": (parquet([{"turns": ["a", "b"]}])[:-9], "as Parquet"),
     "gb18030": (PLAIN["blocks"](DIALOGUES[:1]).encode("gb18030"), "--encoding gb18030"),

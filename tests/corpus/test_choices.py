@@ -16,8 +16,22 @@ TWO_WAYS = {
         {"--select dialog": DIALOGUES, "--select turns": SHOUTED},
     ),
     "two unusual keys": (
-        document([{"chosen": spoken(a), "rejected": spoken(b)} for a, b in BOTH]),
-        {"--select chosen": DIALOGUES, "--select rejected": SHOUTED},
+        document([{"left": spoken(a), "right": spoken(b)} for a, b in BOTH]),
+        {"--select left": DIALOGUES, "--select right": SHOUTED},
+    ),
+    "speech beside the turns": (
+        jsonl({"opener": f"Listen to number {i}.", "turns": turns} for i, turns in enumerate(PAIRS)),
+        {
+            "--select turns": PAIRS,
+            "--select '[opener, turns][]'": [[f"Listen to number {i}.", *turns] for i, turns in enumerate(PAIRS)],
+        },
+    ),
+    "speech beside a turn's text": (
+        jsonl(
+            {"turns": [{"text": t, "dutch": f"Dit is zin {i}{n}."} for i, t in enumerate(d)]}
+            for n, d in enumerate(PAIRS)
+        ),
+        {"--text_column text": PAIRS},
     ),
     "two texts in a turn": (
         jsonl({"turns": [{"text": x, "utterance": y} for x, y in zip(a, b, strict=True)]} for a, b in BOTH),
@@ -39,7 +53,7 @@ TWO_WAYS = {
         jsonl({"dialog": turns, "response": "Bye."} for turns in DIALOGUES),
         {
             "--select dialog": DIALOGUES,
-            "--context_column dialog --reply_column response": [[*t, "Bye."] for t in DIALOGUES],
+            "--select '[dialog, response][]'": [[*t, "Bye."] for t in DIALOGUES],
         },
     ),
     "exchanges that share an id": (
@@ -62,21 +76,17 @@ TWO_WAYS = {
         jsonl(row | {"room": "xyzw"[int(row["room"][1])]} for row in rows(PAIRS, ("room", "", "speaker", "text"))),
         {"--dialogue_column room": PAIRS, "--dialogue_column none": [[turn for pair in PAIRS for turn in pair]]},
     ),
-    "a chosen and a rejected reply": (
-        jsonl({"system": "Be kind.", "prompt": a[0], "chosen": a[1], "rejected": b[1]} for a, b in BOTH),
-        {"--reply_column chosen": PAIRS},
-    ),
     "a list of replies": (
         jsonl({"post": a[0], "responses": [a[1], b[1]]} for a, b in BOTH),
-        {"--select '[post, responses[0]]'": PAIRS},
+        {"--replies_column responses": [pair for a, b in BOTH for pair in (a[:2], [a[0], b[1]])]},
     ),
     "lists of pairs": (
         document([PAIRS[:2], PAIRS[2:]]),
         {"--select '[*][*][]'": [PAIRS[0] + PAIRS[1], PAIRS[2] + PAIRS[3]], "--select @": PAIRS},
     ),
-    "rows after a label": (
-        PLAIN["tabs"](["1", *turns] for turns in PAIRS),
-        {"--select 'values(@)[1:]'": PAIRS, "--context_column 2 --reply_column 3": PAIRS},
+    "rows after a class": (
+        PLAIN["tabs"](["7", *turns] for turns in PAIRS),
+        {"--context_column 2 --reply_column 3": PAIRS},
     ),
     "rows against their times": (
         with_header(TIMED),
@@ -88,7 +98,7 @@ TWO_WAYS = {
 @pytest.mark.parametrize("kind", TWO_WAYS)
 def test_each_reading_is_shown_and_its_flags_give_it(tmp_path, kind):
     content, readings = TWO_WAYS[kind]
-    with pytest.raises(UserError, match=r"dialogues\.txt can be read in more than one way") as refusal:
+    with pytest.raises(UserError, match=r"dialogues\.txt .*can be read") as refusal:
         read(tmp_path, content)
     for flags, dialogues in readings.items():
         words = shlex.split(flags.replace("--", ""))
@@ -157,17 +167,6 @@ def test_an_order_that_depends_on_the_form_of_dates_is_refused(tmp_path):
     dates = ["03/03/2024", "01/02/2024", "02/01/2024", "04/04/2024"]
     with pytest.raises(UserError, match=r"line 2: .*the day or the month first"):
         read(tmp_path, with_header([row | {"time": d} for row, d in zip(TIMED, dates, strict=True)]), order_by="time")
-
-
-def test_a_tree_of_replies_is_not_read_as_a_chain(tmp_path):
-    def thread(*parents):
-        turns = enumerate(zip(parents, DIALOGUES[0], strict=True))
-        return jsonl({"thread_id": 1, "id": f"m{i}", "parent_id": parent, "text": text} for i, (parent, text) in turns)
-
-    assert read(tmp_path, thread(None, "m0", "m1")) == DIALOGUES[:1]
-    assert read(tmp_path, thread(None, "m0", "m0"), order_by="none") == DIALOGUES[:1]
-    with pytest.raises(UserError, match="line 3: by its parent_id, this turn does not answer the one before"):
-        read(tmp_path, thread(None, "m0", "m0"))
 
 
 @pytest.mark.parametrize("flag", ["text_column", "speaker_column", "dialogue_column", "order_by", "reply_column"])

@@ -1,6 +1,8 @@
 """Dialogues come back the same, whatever their layout and however they were saved."""
 
 import csv
+import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -18,6 +20,7 @@ from tests.corpus.layouts import (
     document,
     jsonl,
     read,
+    read_and_read_back,
     rows,
     saved,
     spoken,
@@ -26,6 +29,7 @@ from tests.corpus.layouts import (
     with_header,
 )
 
+CASES = Path(__file__).parent / "cases"  # made-up dialogues
 WAYS_TO_SAVE = {
     "byte order mark": lambda text: "\ufeff" + text,
     "crlf": lambda text: text.replace("\n", "\r\n"),
@@ -80,14 +84,14 @@ def scratch(tmp_path_factory):
 @given(corpora_of(any_text))
 def test_any_dialogues_come_back_from_each_layout_that_marks_its_turns(scratch, dialogues):
     for layout, write in MARKED.items():
-        assert read(scratch, write(dialogues)) == dialogues or is_beyond_tsv(layout, dialogues), layout
+        assert read(scratch, write(dialogues), windows=False) == dialogues or is_beyond_tsv(layout, dialogues), layout
 
 
 @seeded
 @given(corpora_of(any_text, most_turns=2))
 def test_any_pairs_come_back_from_each_layout_of_pairs(scratch, pairs):
     for layout, write in OF_PAIRS.items():
-        assert read(scratch, write(pairs)) == pairs or is_beyond_tsv(layout, pairs), layout
+        assert read(scratch, write(pairs), windows=False) == pairs or is_beyond_tsv(layout, pairs), layout
 
 
 @seeded
@@ -207,3 +211,18 @@ def test_public_corpora_give_their_known_counts_less_what_is_reported_dropped(co
     assert len(kept) == dialogues - lone
     assert sum(map(len, kept)) == turns - lone - dropped["empty turns"] - dropped["system prompts and tool turns"]
     assert sum(map(len, kept)) >= turns - {"meld": 6, "shar": 422}.get(name.split("/")[1][:4], 0)
+
+
+@pytest.mark.parametrize("expected", sorted(CASES.glob("*.expected.jsonl")), ids=lambda file: file.name.split(".")[0])
+def test_a_well_known_kind_of_file_is_read_with_no_flag(expected):
+    [file] = set(CASES.glob(expected.name.split(".")[0] + ".*")) - {expected}
+    assert read_and_read_back(file) == list(map(json.loads, expected.read_text().splitlines()))
+
+
+@settings(seeded, max_examples=8)
+@given(corpora_of(speech, unique=True))
+def test_any_layout_that_is_reported_gives_the_same_dialogues_as_flags(scratch, dialogues):
+    dialogues = [[f"{turn} of {number}" for turn in turns] for number, turns in enumerate(dialogues)]
+    for layout, write in (LAYOUTS | OF_PAIRS).items():
+        written = [turns[:2] for turns in dialogues] if layout in OF_PAIRS else dialogues
+        assert read_and_read_back(saved(scratch, write(written))) == written, layout

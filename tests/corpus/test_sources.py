@@ -113,7 +113,7 @@ def test_a_bad_file_in_an_archive_stops_the_job_with_its_path(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.xlsx", zipped({"xl/workbook.xml": b""}), "save it as CSV"),
+        ("a.xlsx", zipped({"xl/workbook.xml": b""}), "as a workbook"),
         ("a.zip", zipped({"a.pdf": b""}), "holds no file of dialogues"),
         ("a.7z", b"7z\xbc\xaf\x27\x1c", "unpack it"),
     ],

@@ -60,6 +60,9 @@ class _LooseInterpreter(TreeInterpreter):
         literals = [{"type": "literal", "value": side, "children": []} for side in sides]
         return super().visit_comparator(node | {"children": literals}, value)
 
+    def visit_not_expression(self, node: Any, value: Any) -> bool:
+        return self._is_false(self.visit(node["children"][0], value))
+
     def _is_false(self, value: Any) -> bool:
         return not value or is_false(value)
 

@@ -2,12 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import dateutil.parser
 

@@ -45,7 +45,9 @@ class PostReader:
             if not isinstance(nodes, list | dict):
                 raise BadRecord(f"{glimpse(nodes)} is not a list of replies")
             for node in nodes if isinstance(nodes, list) else [nodes]:
-                speaker, text, is_trained = self._turns.turn(node) if isinstance(node, dict) else (None, text_of(node), True)
+                speaker, text, is_trained = (
+                    self._turns.turn(node) if isinstance(node, dict) else (None, text_of(node), True)
+                )
                 posts.append(Post(next(numbers), parent, text, speaker, is_trained))
                 waiting += [(posts[-1].id, node[key]) for key in keys if isinstance(node, dict) and node.get(key)]
         return posts

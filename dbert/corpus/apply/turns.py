@@ -65,7 +65,9 @@ class TurnReader:
 
 
 def items_in(value: Any) -> list[Any]:
-    items = turns_in_cell(value) if isinstance(value, str) else rows_of_columns(value) if isinstance(value, dict) else value
+    items = (
+        turns_in_cell(value) if isinstance(value, str) else rows_of_columns(value) if isinstance(value, dict) else value
+    )
     if not isinstance(items, list):
         raise BadRecord(f"{glimpse(value)} is not a list of turns")
     return items

@@ -8,7 +8,6 @@ from dbert.corpus.findings import Reading
 from dbert.corpus.records import Record
 from dbert.corpus.schema.names import plain
 from dbert.corpus.schema.values import are_speech
-from dbert.corpus.settings import NO_COLUMN
 
 
 def _recognises(head: list[dict[str, Any]]) -> bool:
@@ -35,7 +34,5 @@ DIALECT = RecordDialect(
         "text_column": "utterance",
         "dialogue_column": "conv_id",
         "order_by": "utterance_idx",
-        "context_column": NO_COLUMN,
-        "reply_column": NO_COLUMN,
     },
 )

@@ -6,10 +6,10 @@ from typing import Any
 
 from dbert.corpus.dialects.dialect import RecordDialect
 from dbert.corpus.findings import Reading
+from dbert.corpus.layout import NONE
 from dbert.corpus.records import Record
 from dbert.corpus.schema.names import key_named
 from dbert.corpus.schema.values import share
-from dbert.corpus.settings import NO_COLUMN
 
 _SPOKEN_SUBTYPES = {"", "thread_broadcast", "reply_broadcast", "me_message", "file_share"}
 _UPLOAD = re.compile(r"<@[^<>]+> (?:uploaded|shared) a file: <[^<>]+>(?: and commented: )?")  # in older exports
@@ -52,5 +52,5 @@ def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
 DIALECT = RecordDialect(
     _recognises,
     _records,
-    {"text_column": "text", "dialogue_column": "dialogue_id", "order_by": "ts", "parent_column": NO_COLUMN},
+    {"text_column": "text", "dialogue_column": "dialogue_id", "order_by": "ts", "parent_column": NONE},
 )

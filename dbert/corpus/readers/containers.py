@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, Protocol
 
 from dbert.corpus.apply.turns import rows_of_columns
@@ -19,6 +19,8 @@ from dbert.errors import UserError
 
 
 class Container(Protocol):
+    is_long: bool  # longer than its sample
+
     def with_format(self, layout: Layout) -> Layout: ...
 
     def sample(self, layout: Layout) -> list[Record]: ...
@@ -29,7 +31,7 @@ class Container(Protocol):
 def container_of(file: File, reading: Reading) -> Container:
     asked = reading.settings
     if asked.reader:
-        return _Rows(custom.custom_records(custom.load_reader(asked.reader), file, reading), reading)
+        return _Rows(custom.custom_records(custom.load_reader(asked.reader), file, reading), reading, "dialogue")
     if asked.format == "parquet" or arrow.is_parquet(file):
         return _Rows(arrow.parquet_records(file, reading), reading, format="parquet")
     if asked.format == "arrow" or arrow.is_arrow(file):
@@ -38,8 +40,10 @@ def container_of(file: File, reading: Reading) -> Container:
 
 
 class _Rows:
-    def __init__(self, records: Iterator[Record], reading: Reading, **known: Any) -> None:
-        reading.unit = "row"
+    is_long = True
+
+    def __init__(self, records: Iterator[Record], reading: Reading, unit: str = "row", **known: Any) -> None:
+        reading.unit = unit
         self._head, self._rest, self._known = _head_of(records), records, known
 
     def with_format(self, layout: Layout) -> Layout:
@@ -55,6 +59,10 @@ class _Rows:
 class _TextFile:
     def __init__(self, file: File, reading: Reading) -> None:
         self._text, self._reading = Text(file.stream, reading), reading
+        self.is_long = self._text.is_long
+        self._begun: _Rows | None = None
+        self._passed: list[tuple[Any, Any]] = []
+        self._aside: Aside = lambda path, value: self._passed.append((path, value))
         if reading.settings.format and not file.is_chosen:
             formats.refuse_labels_alone(self._text.head, reading)
 
@@ -76,11 +84,17 @@ class _TextFile:
             head = records if is_whole or not layout.records else records[:-1]
         else:
             head = _head_of(_until_an_error(self._of_lines(self._text.start_lines(), layout, self._reading.trial())))
-        if not head:
-            list(islice(self.records(layout, lambda *_: None), 1))  # says why, if the file is damaged
-        return head
+        if not head and not self._begun:  # they begin later, or the file is damaged and this says how
+            self._begun = _Rows(self._all(layout, lambda path, value: self._aside(path, value)), self._reading, "line")
+        return head or (self._begun.sample(layout) if self._begun else [])
 
     def records(self, layout: Layout, aside: Aside) -> Iterator[Record]:
+        self._aside = aside
+        for path, value in self._passed:
+            aside(path, value)
+        return self._begun.records(layout, aside) if self._begun else self._all(layout, aside)
+
+    def _all(self, layout: Layout, aside: Aside) -> Iterator[Record]:
         if layout.format != "json":
             return self._of_lines(self._text.lines(), layout, self._reading, aside)
         records = document_records(self._text.chunks(), steps_in(layout.records), self._reading, aside)
@@ -116,7 +130,8 @@ class _TextFile:
 
 def rows_of_frame(frame: Any) -> list[dict[str, Any]]:
     """A table as pandas writes it: by column, or with its header apart."""
-    if not (isinstance(frame, dict) and len(frame) > 1 and all(isinstance(part, list | dict) for part in frame.values())):
+    parts = list(frame.values()) if isinstance(frame, dict) else []
+    if len(parts) < 2 or not all(isinstance(part, list | dict) for part in parts):
         return []
     if isinstance(frame.get("columns"), list) and isinstance(frame.get("data"), list):
         rows = (row for row in frame["data"] if isinstance(row, list))

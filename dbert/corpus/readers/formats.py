@@ -7,18 +7,17 @@ from pydantic_core import from_json
 
 from dbert.corpus.apply.cells import END_OF_UTTERANCE
 from dbert.corpus.findings import Doubt, NoDialogues, Reading, glimpse
+from dbert.corpus.layout import Format, Layout
 from dbert.corpus.readers.plain import RULE
 from dbert.corpus.readers.quoting import whole_rows
 from dbert.corpus.readers.tables import DELIMITERS, Table
 from dbert.corpus.readers.text import Line
 from dbert.corpus.schema import names
 from dbert.corpus.schema.values import are_ids, is_id, share
-from dbert.corpus.layout import Format, Layout
 from dbert.corpus.speakers import are_labelled
-from dbert.errors import UserError
 
 # And not [微笑], [1] Hello, or [03.04.21, 09:15].
-_START_OF_JSON = re.compile(r'\[\s*(\Z|["\[{\]]|null\s*,|-?\d+(\.\d+)?\s*,(?!\s*\d+:))|\{\s*(\Z|["}])')  
+_START_OF_JSON = re.compile(r'\[\s*(\Z|["\[{\]]|null\s*,|-?\d+(\.\d+)?\s*,(?!\s*\d+:))|\{\s*(\Z|["}])')
 _DELIMITER_AFTER_TURN = re.compile(r'__eou__ *"?[,;|]', re.IGNORECASE)  # hi __eou__,greeting
 _TABLE_NAME = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
 

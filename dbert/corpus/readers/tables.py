@@ -3,17 +3,17 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, count, islice, takewhile, zip_longest
 from typing import Self
 
-from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
+from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS
 from dbert.corpus.findings import Reading
-from dbert.corpus.records import Record
 from dbert.corpus.readers.quoting import cells_of, whole_rows
 from dbert.corpus.readers.text import FLAW, Line
+from dbert.corpus.records import Record
 from dbert.corpus.schema import names
 from dbert.corpus.schema.values import are_classes, are_ids, filled, is_id, is_label, share
 

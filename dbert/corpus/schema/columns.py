@@ -72,7 +72,8 @@ class Columns:
         return [tuple(label_of(row.get(key)) for key in keys) for row in self.rows]
 
     def _may_be_text(self, key: str) -> bool:
-        return any(isinstance(value, str | list | dict) for value in self[key]) or not filled(self[key])
+        values = (value for value in self[key] if not isinstance(value, dict) or names.TEXT.among(value))
+        return any(isinstance(value, str | list | dict) for value in values) or not filled(self[key])
 
 
 def _share_of_changes(values: list[Any]) -> float:

@@ -24,7 +24,7 @@ from dbert.corpus.schema.negatives import with_label, with_marks
 from dbert.corpus.schema.speech import with_speech
 from dbert.corpus.schema.spelling import check_columns, with_keys_as_spelt
 from dbert.corpus.schema.turn_keys import turn_records, with_turn_keys
-from dbert.corpus.schema.values import is_id, share
+from dbert.corpus.schema.values import filled, is_id, share
 from dbert.corpus.speakers import are_labelled, unnamed_turns
 from dbert.corpus.trees import paths_in
 from dbert.errors import UserError
@@ -45,7 +45,7 @@ def detect(container: Container, asked: Layout, reading: Reading) -> Detected:
     values = [record.value for record in sample]
     records = Columns(values)
     layout = with_keys_as_spelt(layout, records)
-    stated = replace(layout)
+    stated = layout
     layout = with_speech(values, with_nesting(values, layout), reading.as_contexts)
     turns = Columns([]) if column(layout.replies_column) else turn_records(values, layout)
     layout = with_keys_as_spelt(layout, turns)
@@ -74,13 +74,16 @@ def records_of(container: Container, layout: Layout, reading: Reading, aside: As
 
 
 def refusal(doubt: Doubt, container: Container, asked: Layout, reading: Reading) -> UserError:
-    readings = list({str(shown): (flags, shown) for flags, shown in reversed(list(_tried(doubt, container, asked, reading)))}.values())[::-1]
-    choices = "; or ".join(f"with {as_flags(flags)}, as {glimpse(shown[0])}" for flags, shown in readings)
+    readings: dict[str, str] = {}  # flags that give the same dialogues are one reading
+    for flags, dialogues in _tried(doubt, container, asked, reading):
+        readings.setdefault(str(dialogues), f"with {as_flags(flags)}, as {glimpse(dialogues[0])}")
+    choices = "; or ".join(readings.values())
     if len(readings) > 1:
         message = f"{reading.name} can be read in more than one way, since {doubt}. Choose: {choices}"
+    elif readings:
+        message = f"{reading.name} was not read, since {doubt}. It can be read {choices}"
     else:
-        way_out = f"It can be read {choices}" if choices else "If it holds dialogues, a --reader of your own can read it"
-        message = f"{reading.name} was not read, since {doubt}. {way_out}"
+        message = f"{reading.name} was not read, since {doubt}. If it holds dialogues, your own --reader can read it"
     return UserError(message) if doubt.has_dialogues else NoDialogues(message)
 
 
@@ -98,7 +101,8 @@ def _tried(
         except UserError:
             continue
         else:
-            dialogues = [each.turns for each in found.transcripts if len(each.turns) > (not reading.as_contexts)]
+            dialogues = [filled(each.turns) for each in found.transcripts]
+            dialogues = [turns for turns in dialogues if len(turns) > (not reading.as_contexts)]
             if dialogues and share(is_id, [turn for turns in dialogues for turn in turns]) < 0.2:
                 yield flags, dialogues
 
@@ -109,11 +113,12 @@ def _sampled(container: Container, asked: Layout, reading: Reading) -> tuple[Lay
         raise UserError(f"--dialect {asked.dialect} is not one of {', '.join([*TEXT_DIALECTS, *RECORD_DIALECTS])}")
     layout = container.with_format(asked)
     if layout.format in ("json", "jsonl") and not layout.records:
-        layout = with_records([record.value for record in container.sample(layout)], layout)
+        layout = with_records([record.value for record in container.sample(layout)], layout, container.is_long)
     sample = container.sample(layout)
     rows = Columns([record.value for record in sample]).rows
     if rows and not (layout.dialect or layout.select or layout.context_column or layout.reply_column or layout.reader):
-        layout = layout.filled(dialect=next((name for name, each in RECORD_DIALECTS.items() if each.recognises(rows)), None))
+        names = (name for name, dialect in RECORD_DIALECTS.items() if dialect.recognises(rows))
+        layout = layout.filled(dialect=next(names, None))
     if dialect := (TEXT_DIALECTS | RECORD_DIALECTS).get(layout.dialect or ""):
         layout, sample = layout.filled(**dialect.layout), list(_in_dialect(iter(sample), layout, reading.trial()))
     if not sample:
@@ -122,8 +127,9 @@ def _sampled(container: Container, asked: Layout, reading: Reading) -> tuple[Lay
         raise NoDialogues(f"{reading.name} is plain text, which has no records for --select and no columns")
     if not layout.where:
         return layout, sample
-    if unknown := [name for name in fields_in(layout.where) if not any(f"{name!r}:" in repr(each) for each in sample)]:
-        raise NoDialogues(f"{reading.name} has no {min(unknown)} for --where, in records such as {glimpse(sample[0].value)}")
+    for name in sorted(fields_in(layout.where)):
+        if not any(f"{name!r}:" in repr(record.value) for record in sample):
+            raise NoDialogues(f"{reading.name} has no {name} for --where, in records like {glimpse(sample[0].value)}")
     meets = condition(layout.where)
     return layout, [record for record in sample if meets(record.value)] or sample
 

@@ -17,10 +17,18 @@ def with_dialogues_of_turns(columns: Columns, layout: Layout, has_empty_rows: bo
     if layout.dialogue_column:
         return _with_order(columns, layout)
     text, speaker = listed(layout.text_column)[0], next(iter(listed(layout.speaker_column)), None)
-    taken = (text, speaker, layout.weight_column, *names.TURN_NUMBER.among(columns.keys), *names.TIME.among(columns.keys))
+    taken = (
+        text,
+        speaker,
+        layout.weight_column,
+        *names.TURN_NUMBER.among(columns.keys),
+        *names.TIME.among(columns.keys),
+    )
     others = [key for key in columns.keys if key not in (*taken, layout.split_column)]
     if keys := names.DIALOGUE_ID.among(others) or [key for key in others if _has_runs_of_ids(columns, key)]:
-        choices = [[key] for key in keys] + [[key, keys[0]] for key in others if _tells_apart(columns, key, keys[0])][:1]
+        choices = [[key] for key in keys] + [[key, keys[0]] for key in others if _tells_apart(columns, key, keys[0])][
+            :1
+        ]
         if any(columns.groups(choice) != columns.groups(keys[:1]) for choice in choices):
             raise Doubt("several columns may be its dialogues' ids", *({"dialogue_column": joined(c)} for c in choices))
         return _with_order(columns, layout.filled(dialogue_column=joined(keys[:1])))
@@ -42,7 +50,9 @@ def with_dialogues_of_exchanges(columns: Columns, read: Sequence[Transcript], la
     groups = columns.groups(keys) if keys and filled(columns[keys[0]]) else []
     overlaps = any(_overlap([read[row] for row in group]) for group in groups)
     has_long_contexts = any(len(transcript.turns) > 2 for transcript in read)
-    is_named_context = any(names.plain(key) == "context" or key in names.HISTORY for key in listed(layout.context_column))
+    is_named_context = any(
+        names.plain(key) == "context" or key in names.HISTORY for key in listed(layout.context_column)
+    )
     if layout.windows or (layout.windows is None and overlaps):
         return layout.filled(windows=True, dialogue_column=joined(keys) or None)
     if listed(layout.dialogue_column):
@@ -61,7 +71,10 @@ def _overlap(transcripts: Sequence[Transcript]) -> bool:
     """Whether many replies are in the context of another row."""
     contexts = [set(transcript.turns[:-1]) for transcript in transcripts]
     replies = [(row, transcript.turns[-1]) for row, transcript in enumerate(transcripts) if transcript.turns]
-    return share(lambda pair: any(pair[1] in turns for row, turns in enumerate(contexts) if row != pair[0]), replies) >= 0.4
+    return (
+        share(lambda pair: any(pair[1] in turns for row, turns in enumerate(contexts) if row != pair[0]), replies)
+        >= 0.4
+    )
 
 
 def _with_order(columns: Columns, layout: Layout) -> Layout:

@@ -26,14 +26,21 @@ def refuse_unread_speech(records: Columns, turns: Columns, read: Sequence[str], 
 def _unread(columns: Columns, read: Sequence[str], layout: Layout) -> Iterator[str]:
     known = {text.strip() for text in read} - {""}
     long = [text for text in known if " " in text or len(text) > 4]
-    used = {*listed(layout.speaker_column), *listed(layout.dialogue_column), *fields_in(layout.select), layout.reply_column}
+    used = {
+        *listed(layout.speaker_column),
+        *listed(layout.dialogue_column),
+        *fields_in(layout.select),
+        layout.reply_column,
+    }
     used |= {*listed(layout.text_column), *(key for turn in listed(layout.context_column) for key in listed(turn, "+"))}
     for key in columns.keys:
         if key in used or any(key in kind for kind in (names.ASIDE, names.REJECTED, names.SPEAKER, names.TIME)):
             continue
         texts = filled(text for cell in columns[key] for text in _texts_in(cell))
         is_varied = len(set(texts)) > len(texts) / 3 and (len(set(texts)) > 1 or len(columns.rows) == 1)
-        is_speech = are_sentences(texts) and (is_varied or key in names.REPLY) and key not in listed(layout.replies_column)
+        is_speech = (
+            are_sentences(texts) and (is_varied or key in names.REPLY) and key not in listed(layout.replies_column)
+        )
         # A history or a prompt may repeat what is read.
         if is_speech and share(lambda text: text in known or any(turn in text for turn in long), texts[:50]) < 0.5:
             yield key

@@ -32,7 +32,9 @@ def with_nesting(values: list[Any], asked: Layout) -> Layout:
         post, replies = path_to(texts[0]), path_to(keys[0])
         if not any(key in names.PARENT or key in names.REPLY_TO for post in posts for key in post):
             nested = {"replies_column": joined(keys)}
-            raise Doubt(f"its {replies} may answer the post, or each other", nested, {"select": f"[{post}, {replies}][]"})
+            raise Doubt(
+                f"its {replies} may answer the post, or each other", nested, {"select": f"[{post}, {replies}][]"}
+            )
         return asked.filled(select=f"[@, {replies}][]")
     speakers = Columns(posts).speakers(beside=texts)
     return asked.filled(replies_column=joined(keys), text_column=joined(texts), speaker_column=joined(speakers) or None)
@@ -58,7 +60,9 @@ def with_links(posts: Columns, layout: Layout) -> Layout:
     """`--order_by` says that rows are a chain, whatever their links."""
     if layout.parent_column == NONE or (layout.order_by and not layout.parent_column):
         return layout
-    parent = layout.parent_column or next(iter(names.PARENT.among(posts.keys) or names.REPLY_TO.among(posts.keys)), None)
+    parent = layout.parent_column or next(
+        iter(names.PARENT.among(posts.keys) or names.REPLY_TO.among(posts.keys)), None
+    )
     ids = [layout.id_column] if layout.id_column else [key for key in posts.keys if key in names.MESSAGE_ID]
     if not parent:
         _refuse_unnamed_links(posts, ids)
@@ -73,7 +77,9 @@ def with_links(posts: Columns, layout: Layout) -> Layout:
             return layout
         if parents and len(parents) < (len(posts.rows) - 1) / 3:  # as in a chat, where a few messages quote another
             raise Doubt(f"few of its rows have a {parent}", {"parent_column": parent}, {"parent_column": NONE})
-    threads = [key for key in names.THREAD.among(posts.keys) if key != own and len(filled(posts[key])) == len(posts.rows)]
+    threads = [
+        key for key in names.THREAD.among(posts.keys) if key != own and len(filled(posts[key])) == len(posts.rows)
+    ]
     is_zero_root = "0" in map(label_of, parents) and "0" not in map(label_of, posts[own])
     return layout.filled(
         id_column=own,

@@ -9,11 +9,18 @@ from dbert.corpus.apply.cells import has_lines, is_marked_dialogue
 from dbert.corpus.apply.expressions import selection
 from dbert.corpus.apply.turns import are_labelled_pairs
 from dbert.corpus.findings import Doubt, Reading
-from dbert.corpus.layout import BY_COLUMN, Layout, joined
+from dbert.corpus.layout import BY_COLUMN, Layout, as_flags, joined
 from dbert.corpus.readers.containers import rows_of_frame
 from dbert.corpus.records import ANY, ANY_SPLIT, Aside, Key, Steps, items_of
 from dbert.corpus.schema import names
-from dbert.corpus.schema.structure import ITEMS_JUDGED, has_speech, is_id, is_list_of_strings, is_named_record, is_turn_list
+from dbert.corpus.schema.structure import (
+    ITEMS_JUDGED,
+    has_speech,
+    is_id,
+    is_list_of_strings,
+    is_named_record,
+    is_turn_list,
+)
 from dbert.corpus.schema.values import share
 from dbert.corpus.splits import split_spelt
 
@@ -21,7 +28,7 @@ _DEEPEST_SEARCH = 32
 _KEYS_JUDGED = 256
 
 
-def with_records(tops: list[Any], layout: Layout) -> Layout:
+def with_records(tops: list[Any], layout: Layout, is_long: bool) -> Layout:
     if layout.format == "json" and not layout.select and tops and rows_of_frame(tops[0]):
         return layout.filled(records=BY_COLUMN)
     key = None if layout.format == "json" else 0
@@ -29,6 +36,8 @@ def with_records(tops: list[Any], layout: Layout) -> Layout:
     if layout.select and not steps and key is None and tops and _are_dialogues(selection(layout.select)(tops[0])):
         inner = layout.select.partition("[]")[2].removeprefix(".")
         raise Doubt("--select gives several lists of turns, and it is for one record", {"select": inner or "@"})
+    if steps is None and key is None and is_long and len(tops) == 1 and isinstance(tops[0], dict):
+        steps = ANY_SPLIT, ANY  # the sample ends within facts about the corpus
     return layout.filled(records=joined(steps, ".") if steps else "@" if key is None else None)
 
 
@@ -39,8 +48,9 @@ def watching_asides(layout: Layout, reading: Reading) -> Aside:
         place = ".".join(map(str, path))
         if reading.settings.records or not path or not value or not isinstance(value, list | dict):
             return
-        if path[-1] not in names.ASIDE and _steps_to(value, path[-1], layout):
-            raise Doubt(f"it has more dialogues under {place}", {"records": layout.records})
+        if path[-1] not in names.ASIDE and (steps := _steps_to(value, path[-1], layout)):
+            theirs = as_flags({"records": joined((*map(str, path), *steps), ".")})
+            raise Doubt(f"it has dialogues at {theirs} too", {"records": layout.records})
         if all(isinstance(step, str) for step in path):
             reading.findings.leave_out("keys without dialogues", f"{reading.name}, key {place}")
 
@@ -53,8 +63,8 @@ def _steps_to(value: Any, key: Key | None, asked: Layout, depth: int = 0, needs_
         return None
     if asked.select and _gives_turns(asked.select, value):
         # `[].text` fits a list of dialogues as well as one of them, and would join them all.
-        children = [child for _, child in islice(items_of(value), _KEYS_JUDGED)]
-        if not ((key is None or isinstance(value, list)) and any(_gives_turns(asked.select, each) for each in children)):
+        children = islice(items_of(value), _KEYS_JUDGED) if key is None or isinstance(value, list) else ()
+        if not any(_gives_turns(asked.select, child) for _, child in children):
             return ()
     if isinstance(key, str):
         is_telling = any(key in kind for kind in (names.TURN_LIST, names.TEXT, names.DIALOGUE_LIST))
@@ -107,7 +117,7 @@ def _commonest(found: Iterable[Steps | None]) -> Steps | None:
 def _gives_turns(select: str, value: Any) -> bool:
     turns = selection(select)(value) if isinstance(value, list | dict) else None
     is_list = isinstance(turns, list) and any(turn is not None for turn in turns)
-    return is_list or has_lines(turns) or is_marked_dialogue(turns) or isinstance(turns, dict) and select != "@"
+    return is_list or has_lines(turns) or is_marked_dialogue(turns) or (isinstance(turns, dict) and select != "@")
 
 
 def _are_dialogues(turns: Any) -> bool:

@@ -160,7 +160,9 @@ def _of_exchanges(columns: Columns, asked: Layout) -> Layout:
     others = tuple(key for key in columns.spoken() if key not in (*stated, asked.reply_column))
     usual_contexts, usual_replies = names.exchange_in(others)
     contexts, history = usual_contexts or names.CONTEXT.among(others), names.HISTORY.among(columns.keys)[:1]
-    replies = [asked.reply_column] if asked.reply_column else columns.distinct(usual_replies or names.REPLY.among(others))
+    replies = (
+        [asked.reply_column] if asked.reply_column else columns.distinct(usual_replies or names.REPLY.among(others))
+    )
     if not replies or not (stated or contexts or history):
         missing = "reply_column" if stated else "context_column"
         options = ({missing: key} for key in others if columns.is_speech(key))

@@ -7,7 +7,16 @@ from dbert.corpus.layout import NONE, Layout, joined, listed
 from dbert.corpus.schema.columns import Columns
 from dbert.corpus.schema.names import key_named
 
-_OF_ONE = ("reply_column", "number_column", "order_by", "order_check", "id_column", "parent_column", "weight_column", "split_column")
+_OF_ONE = (
+    "reply_column",
+    "number_column",
+    "order_by",
+    "order_check",
+    "id_column",
+    "parent_column",
+    "weight_column",
+    "split_column",
+)
 _OF_SEVERAL = ("text_column", "speaker_column", "context_column", "dialogue_column", "replies_column")
 
 
@@ -34,4 +43,6 @@ def check_columns(layout: Layout, records: Columns, turns: Columns, reading: Rea
         names = [value] if flag in _OF_ONE else listed(value)
         are_there = [name in keys or set(listed(name, "+")) <= set(keys) for name in names]
         if not (any if flag in ("text_column", "speaker_column") else all)(are_there):
-            raise NoDialogues(f"{reading.name} lacks --{flag} {asked}; its columns are {', '.join(keys[:20]) or 'none'}")
+            raise NoDialogues(
+                f"{reading.name} lacks --{flag} {asked}; its columns are {', '.join(keys[:20]) or 'none'}"
+            )

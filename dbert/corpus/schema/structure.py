@@ -85,7 +85,9 @@ def is_post_with_replies(value: Any) -> bool:
 
 def post_text_keys(post: dict[str, Any]) -> list[str]:
     texts = [key for key, value in post.items() if isinstance(value, str)]
-    return names.TEXT.among(texts) or names.CONTEXT.among(texts) or [key for key in texts if names.plain(key) == "title"]
+    return (
+        names.TEXT.among(texts) or names.CONTEXT.among(texts) or [key for key in texts if names.plain(key) == "title"]
+    )
 
 
 def lines_of_one_speaker(turn: dict[str, Any]) -> list[str]:
