@@ -105,7 +105,12 @@ def _is_header(cells: list[str]) -> bool:
     telling = [cell for cell in known if not names.is_role(cell) and len(cell) > 1]  # "user,hello" is a row
     if len(known) >= 2:
         return bool(telling) or len(known) == len(filled(cells))
-    return bool(telling) and len(cells) > 1 and all(is_label(cell) and not is_id(cell) for cell in filled(cells))
+    return bool(telling) and len(cells) > 1 and all(map(_may_be_a_name, filled(cells)))
+
+
+def _may_be_a_name(cell: str) -> bool:
+    words = cell.split() if cell.istitle() and len(cell) < 40 else [cell]  # Ground Truth Utterance
+    return all(map(is_label, words)) and (not is_id(cell) or bool(re.fullmatch(r"[A-Za-z]{4,}_?\d\d?", cell)))
 
 
 def _stands_out(first: list[str], body: list[list[str]], by_words_alone: bool) -> bool:

@@ -61,10 +61,10 @@ def detect(container: Container, asked: Layout, reading: Reading) -> Detected:
     if layout.reply_column and not layout.select:
         layout = with_dialogues_of_exchanges(records, [_read_one(row, layout) for row in records.rows], layout)
     transcripts = _read(sample, layout, reading.trial())
-    texts = [turn for transcript in transcripts for turn in transcript.turns]
-    everything = _read(sample, replace(layout, weight_column=None, where=None), reading.trial())
+    unfiltered = replace(layout, weight_column=None, where=None)
+    everything = transcripts if unfiltered == layout else _read(sample, unfiltered, reading.trial())
     refuse_unread_speech(records, turns, [turn for each in everything for turn in each.turns], layout, stated)
-    if texts and layout.speaker_column != NONE and are_labelled(unnamed_turns(transcripts)):
+    if layout.speaker_column != NONE and are_labelled(unnamed_turns(transcripts)):
         layout = layout.filled(speaker_labels=True)
     return Detected(layout, sample, transcripts)
 

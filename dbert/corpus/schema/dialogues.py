@@ -40,8 +40,8 @@ def with_dialogues_of_turns(columns: Columns, layout: Layout, has_empty_rows: bo
     is_chat_log = speaker and (text in names.TEXT or not columns.is_unique(speaker))
     if is_chat_log and not options and layout.format in ("json", "jsonl"):
         return whole
-    problem = f"nothing says where a dialogue ends in its column {text}"
-    raise Doubt(problem, *options, {"dialogue_column": NONE}, has_dialogues=bool(options or speaker))
+    problem = f"nothing says where a dialogue ends in its column {text}, and --dialogue_column names no ids"
+    raise Doubt(problem, *options, {"dialogue_column": NONE} if speaker else {}, has_dialogues=bool(options or speaker))
 
 
 def with_dialogues_of_exchanges(columns: Columns, read: Sequence[Transcript], layout: Layout) -> Layout:
@@ -103,7 +103,7 @@ def _counts_up_again(columns: Columns, key: str) -> bool:
 
 
 def _may_group(columns: Columns, key: str) -> bool:
-    groups = len(columns.groups([key]))
+    groups = len(columns.groups([key])) * (key not in names.LABEL or key.isdigit())
     return 1 < groups < len(filled(columns[key])) and (are_ids(columns[key]) or columns.runs([key]) == groups)
 
 

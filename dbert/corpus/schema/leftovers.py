@@ -66,7 +66,8 @@ def _readings(records: Columns, key: str, layout: Layout) -> list[dict[str, Any]
         return [{"text_column": joined([each])} for each in (*texts, key)] + [exchange]
     if not layout.select:
         before = {"context_column": f"{joined([key])},{layout.context_column}", "reply_column": layout.reply_column}
-        return [{"reply_column": layout.reply_column}, before if layout.reply_column else {}, {"reply_column": key}]
+        instead = {"reply_column": key} if key in names.REPLY else {}
+        return [{"reply_column": layout.reply_column}, before if layout.reply_column else {}, instead]
     other = path_to(key) + "[-1]" * (key == "candidates")
     is_first = key in names.CONTEXT or (key not in names.REPLY and key == records.keys[0])
     both = f"[{other}, {layout.select}][]" if is_first else f"[{layout.select}, {other}][]"

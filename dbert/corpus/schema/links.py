@@ -28,6 +28,7 @@ def with_nesting(values: list[Any], asked: Layout) -> Layout:
     if not any(post.get(key) for post in posts for key in keys):
         return asked
     texts = list({key: None for post in posts for key in post_text_keys(post)})
+    texts += [key for key in Columns(roots).keys if names.plain(key) == "title" and key not in texts]
     if not asked.replies_column and sum(map(is_post_with_replies, posts)) <= len(roots) and not asked.select:
         post, replies = path_to(texts[0]), path_to(keys[0])
         if not any(key in names.PARENT or key in names.REPLY_TO for post in posts for key in post):
@@ -73,9 +74,10 @@ def with_links(posts: Columns, layout: Layout) -> Layout:
         return layout
     parents = filled(posts[parent])
     if not layout.parent_column and parent in names.REPLY_TO and len(parents) < len(posts.rows) / 2:
-        if not parents and (posts.has_speaker or names.DIALOGUE_ID.among(posts.keys)):
+        is_chat = len(parents) < (len(posts.rows) - 1) / 3  # in which a few messages quote another
+        if (is_chat and layout.select) or (not parents and (posts.has_speaker or names.DIALOGUE_ID.among(posts.keys))):
             return layout
-        if parents and len(parents) < (len(posts.rows) - 1) / 3:  # as in a chat, where a few messages quote another
+        if is_chat and parents:
             raise Doubt(f"few of its rows have a {parent}", {"parent_column": parent}, {"parent_column": NONE})
     threads = [
         key for key in names.THREAD.among(posts.keys) if key != own and len(filled(posts[key])) == len(posts.rows)

@@ -41,7 +41,7 @@ DIALOGUE_LIST = Names(f"{_DIALOGUE}s data examples records items rows")
 TEXT = Names(
     "(utterance|turn|message)?text utterance content message 内容 文本 消息 发言 话语 台词",
     "value msg body sentence utt parts speech",
-    "line dialog(ue)? comment",
+    "line dialog(ue)? comment selftext",
 )
 NUMBERED_TURN = Names(r"(turn|utterance|utt|message|sentence|text|line)\d+")
 SPEAKER = Names(
@@ -53,7 +53,7 @@ CONTEXT = Names(
     r"(context|post|query|question|prompt|instruction|human|inputtext|sourcetext)\d* 问题? 提问 上[文句] 帖子",
     "input user(message|input|utterance)? customer q 输入",
 )
-_CHOSEN = "(chosen|preferred|accepted)(response|reply|answer)?"
+_CHOSEN = "(chosen|preferred|accepted)(response|reply|answer)? (groundtruth|gold|positive)(response|reply|utterance)"
 CHOSEN = Names(_CHOSEN)
 REPLY = Names(
     _CHOSEN,
@@ -90,6 +90,7 @@ ASIDE = Names(
     r"\w*(system(prompt|message)?|persona(s|lity)?|profile|title|topics?|subject|summary\d*|synopsis|description|goals?"
     r"|situation|scenario|scene|setting|knowledge|facts?|documents?|tools?|functions?|notes?|tags?|domains?|category"
     r"|source|url|license|citation|meta(data)?|instructions|guidelines?|rationale|reason(ing)?(content)?|thinking"
+    r"|narrative|passages?|background|evidence|rots|options|choices"
     r"|explanation|feedback|names?|speakers|participants|location|useragent|flair(text)?|html|acts?|slots?|intents?)"
 )
 OTHER_COLUMN = Names("index label acts? emotions? topics? score split chosen rejected")

@@ -123,13 +123,17 @@ def _by_values(columns: Columns, asked: Layout) -> Layout | None:
     rest = [key for key in columns.keys if key not in labels]
     is_tail = labels == columns.keys[: len(labels)]  # and rows may be longer than those of the sample
     cells = f"values(@)[{len(labels)}:]" if is_tail else f"[{', '.join(map(path_to, rest))}]"
-    if not columns.has_header and all(map(columns.is_unique, labels)):
+    if not columns.has_header and all(columns.is_unique(key) or _is_last_mark(columns, key) for key in labels):
         return asked.filled(select=cells)
     if (posts := names.CONTEXT.among(speech)) and len(speech) > 2:
         raise Doubt("several columns may be the reply", *({"reply_column": key} for key in speech if key != posts[0]))
     options = [{"context_column": joined(speech[:-1]), "reply_column": speech[-1]}]
     options += [{"select": cells}] * (not columns.has_header) + [{"text_column": joined([key])} for key in speech]
     raise Doubt("no name says what its columns are", *options)
+
+
+def _is_last_mark(columns: Columns, key: str) -> bool:
+    return key == columns.keys[-1] and set(filled(columns[key])) <= {"0", "1"}
 
 
 def _holds_dialogues(columns: Columns, key: str, asked: Layout) -> bool:
