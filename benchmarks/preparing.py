@@ -15,7 +15,6 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -24,17 +23,22 @@ from tempfile import TemporaryDirectory
 import psutil
 import tokenizers
 
-from benchmarks.weibo_like import weibo_like
+from benchmarks.weibo_like import reddit_like, weibo_like
 from dbert.arguments import Parser
 from dbert.errors import reporting_to_user
 
 TOKENIZER = "bert-base-chinese"
 _BARE_DIALOGUES = 100_000
 _TURNS_A_CALL = 4096
+_SUFFIXES = {"txt": "txt", "json": "json", "csv": "csv", "tree": "jsonl"}
 
 
-def write_corpus(file: Path, dialogues: Iterable[list[str]]) -> None:
+def write_corpus(file: Path, count: int, alphabet: list[str]) -> None:
+    dialogues = weibo_like(count, alphabet)
     with file.open("w", encoding="utf-8") as text:
+        if file.suffix == ".jsonl":
+            text.writelines(json.dumps(comment, ensure_ascii=False) + "\n" for comment in reddit_like(count, alphabet))
+            return
         if file.suffix == ".txt":
             text.writelines("\n".join(turns) + "\n\n" for turns in dialogues)
             return
@@ -58,10 +62,10 @@ def bare_seconds(definition: str, turns: list[str], with_threads: bool) -> float
 
 
 def bare_rates(definition: str, turns: list[str], cores: int) -> tuple[float, float]:
-    """Dialogues a second with threads, and with processes."""
+    """Turns a second with threads, and with processes."""
     with multiprocessing.get_context("spawn").Pool(cores) as pool:
         apart = max(pool.starmap(bare_seconds, [(definition, turns[i::cores], False) for i in range(cores)], 1))
-    return _BARE_DIALOGUES / bare_seconds(definition, turns, True), _BARE_DIALOGUES / apart
+    return len(turns) / bare_seconds(definition, turns, True), len(turns) / apart
 
 
 def run_watched(command: list[str]) -> tuple[float, int]:
@@ -80,25 +84,25 @@ def run_watched(command: list[str]) -> tuple[float, int]:
 
 def main() -> None:
     parser = Parser(prog="python -m benchmarks.preparing", description=__doc__)
-    parser.add_argument("--dialogues", type=int, nargs="+", default=[500_000, 5_000_000])
-    parser.add_argument("--layout", choices=["txt", "json", "csv"], default="txt", help="txt is Weibo's own.")
+    parser.add_argument("--dialogues", type=int, nargs="+", default=[500_000, 5_000_000], help="Or comments.")
+    parser.add_argument("--layout", choices=_SUFFIXES, default="txt", help="txt is Weibo's own, and tree Reddit's.")
     parser.add_argument("--out", metavar="FOLDER", help="Keep the data sets in this new folder, by size.")
     flags = parser.parse_args()
 
     stock, cores = tokenizers.Tokenizer.from_pretrained(TOKENIZER), len(os.sched_getaffinity(0))
     alphabet = sorted(token for token in stock.get_vocab() if len(token) == 1 and "\u4e00" <= token <= "\u9fff")
     turns = list(chain.from_iterable(weibo_like(_BARE_DIALOGUES, alphabet)))
-    print(f"On {cores} cores. Rates are in dialogues a second.")
-    print(
-        f"{'dialogues':>10} {'seconds':>8} {'peak MB':>8} {'rate':>7} {'to bare threads':>20} {'to bare processes':>20}"
-    )
+    unit, turns_in_one = ("comments", 1) if flags.layout == "tree" else ("dialogues", len(turns) / _BARE_DIALOGUES)
+    print(f"On {cores} cores. Rates are in {unit} a second.")
+    print(f"{unit:>10} {'seconds':>8} {'peak MB':>8} {'rate':>7} {'to bare threads':>20} {'to bare processes':>20}")
     for count in flags.dialogues:
         with TemporaryDirectory() as folder:
-            write_corpus(source := Path(folder, f"corpus.{flags.layout}"), weibo_like(count, alphabet))
+            write_corpus(source := Path(folder, f"corpus.{_SUFFIXES[flags.layout]}"), count, alphabet)
             command = [str(Path(sys.executable).with_name("dbert")), "prepare", str(source), "--tokenizer", TOKENIZER]
             before = bare_rates(stock.to_str(), turns, cores)
             seconds, peak = run_watched([*command, "--holdout", "2000", "--out", f"{flags.out or folder}/{count}"])
-            bare = map(statistics.mean, zip(before, bare_rates(stock.to_str(), turns, cores), strict=True))
+            after = bare_rates(stock.to_str(), turns, cores)
+        bare = [statistics.mean(rates) / turns_in_one for rates in zip(before, after, strict=True)]
         ratios = "".join(f"{f'{count / seconds / rate:.2f} of {rate:,.0f}':>21}" for rate in bare)
         print(f"{count:10,} {seconds:8.1f} {peak / 1e6:8.0f} {count / seconds:7,.0f}{ratios}", flush=True)
 

@@ -7,6 +7,7 @@ prepares it with a made-up vocabulary as large as bert-base-chinese's, so it nee
 
 import string
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import tokenizers
@@ -16,6 +17,7 @@ from dbert.corpus.dialogue import Dialogue
 from dbert.data.prepare import PrepareSettings, prepare
 from dbert.data.tokenizer import SPECIAL_TOKENS, Tokenizer
 from dbert.errors import reporting_to_user, require_positive
+from dbert.indices import positions_in
 from dbert.storage import Location
 
 _VOCABULARY = 21_128
@@ -23,6 +25,7 @@ _PUNCTUATION = "，。！？"
 _HOLDOUT = 20
 _IDEOGRAPHS = 5000
 _DIALOGUES_AT_ONCE = 10_000
+_SHARE_OF_TOP_COMMENTS = 1 / 3
 _SHARE_OF_TURNS_WITH_A_RARE_WORD = 0.1  # numbers and names, which no cache of words has seen
 
 
@@ -39,6 +42,21 @@ def weibo_like(count: int, alphabet: list[str]) -> Iterator[list[str]]:
         for index in np.flatnonzero(generator.random(len(turns)) < _SHARE_OF_TURNS_WITH_A_RARE_WORD):
             turns[index] += f"{generator.integers(16**5):X}"
         yield from (turns[end - size : end] for end, size in zip(np.cumsum(sizes), sizes, strict=True))
+
+
+def reddit_like(count: int, alphabet: list[str]) -> Iterator[dict[str, str]]:
+    """Comments with such text, in no order. A third answer the submission, and a few threads are very large."""
+    generator = np.random.default_rng(0)
+    ends = np.cumsum(np.ceil(generator.lognormal(1.5, 1.5, count)).astype(np.int64))
+    threads = np.searchsorted(ends, np.arange(count), side="right")
+    earlier = positions_in(np.bincount(threads))
+    steps_back = np.ceil(earlier * (1 - generator.random(count))).astype(np.int64)
+    steps_back[generator.random(count) < _SHARE_OF_TOP_COMMENTS] = 0
+    texts = chain.from_iterable(weibo_like(count, alphabet))
+    for number, text in zip(map(int, generator.permutation(count)), texts, strict=False):
+        link, step = f"t3_p{threads[number]:x}", steps_back[number]
+        parent = f"t1_c{number - step:x}" if step else link
+        yield {"id": f"c{number:x}", "parent_id": parent, "link_id": link, "author": f"u{number % 9973}", "body": text}
 
 
 def prepare_weibo_like(dialogues: int, out: Location) -> None:

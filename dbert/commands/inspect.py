@@ -33,9 +33,8 @@ def main(arguments: list[str]) -> None:
     elif flags.dialogues or flags.contexts:
         split = next(iter(splits.values()))
         contexts = (sample.context for sample in text_samples(split, split.packs()))
-        print_lines(
-            json.dumps(turns, ensure_ascii=False) for turns in (contexts if flags.contexts else split.dialogues())
-        )
+        lists = contexts if flags.contexts else split.whole_dialogues()
+        print_lines(json.dumps(turns, ensure_ascii=False) for turns in lists)
     elif flags.json:
         print(json.dumps({"splits": {name: split.manifest.totals.model_dump() for name, split in splits.items()}}))
     else:

@@ -1,11 +1,13 @@
 """A split that is tokenised and packed in temporary files, and not yet published."""
 
+import os
 import re
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import groupby, pairwise
+from operator import attrgetter
 from tempfile import TemporaryFile
 
 from dbert.data.encoding import Encoded, Encoder
@@ -18,7 +20,8 @@ from dbert.storage import Location
 
 _FEWEST_SHARDS = 32  # each epoch permutes the shards, so there must be enough of them to permute
 _MOST_BYTES_A_SHARD = 20 * 2**20
-_OWN_FILE = re.compile(r"(shard|tokenizer|text)-[0-9a-f]{16}\.\w+|\.[0-9a-f]{32}\.partial")
+_BYTES_A_FILE_OF_UNSEEN = 2**22
+_OWN_FILE = re.compile(r"(shard|tokenizer|text|unseen)-[0-9a-f]{16}\.\w+|\.[0-9a-f]{32}\.partial")
 
 
 class Draft(AbstractContextManager["Draft"]):
@@ -26,13 +29,14 @@ class Draft(AbstractContextManager["Draft"]):
 
     def __init__(self, parts: Iterable[Encoded], encoder: Encoder, training: Training | None) -> None:
         self._tokenizer, self._rooms = encoder.tokenizer, array("i")
-        self._records, self._text = TemporaryFile(), TemporaryFile()  # noqa: SIM115 - closed on leaving
+        self._records, self._text, self._unseen = (TemporaryFile() for _ in range(3))  # noqa: SIM115 - closed on leaving
         self.counts: Counter[str] = Counter()
         references = []
         for part in parts:
             self._records.write(part.records)
             self._rooms.extend(part.rooms)
             self._text.write(part.references)
+            self._unseen.write(part.unseen)
             self.counts += part.counts
             if part.references:
                 references.append(StoredFile.of("text-{digest}.jsonl", part.references))
@@ -43,11 +47,13 @@ class Draft(AbstractContextManager["Draft"]):
             references=references,
             shards=[layout.describe(records) for layout, records in self._shards()],
             tokenizer_training=training,
+            unseen=[StoredFile.of("unseen-{digest}.jsonl", content) for content in self._files_of_unseen()],
         )
 
     def __exit__(self, *_: object) -> None:
         self._records.close()
         self._text.close()
+        self._unseen.close()
 
     def mark_held_out(self, source: str, rest: "Draft") -> None:
         origin = {"held_out_from": source, "held_out_beside": rest.manifest.fingerprint}
@@ -55,7 +61,8 @@ class Draft(AbstractContextManager["Draft"]):
 
     def has_the_dialogues_of(self, stored: SplitManifest) -> bool:
         """Wherever they were drawn from."""
-        return (stored.fingerprint, stored.references) == (self.manifest.fingerprint, self.manifest.references)
+        dialogues_of = attrgetter("fingerprint", "references", "unseen")
+        return dialogues_of(stored) == dialogues_of(self.manifest)
 
     def packs(self) -> Iterator[Pack]:
         for layout, records in self._shards():
@@ -67,6 +74,7 @@ class Draft(AbstractContextManager["Draft"]):
         self._text.seek(0)
         for file in self.manifest.references:
             yield file.name, self._text.read(file.size)
+        yield from zip((file.name for file in self.manifest.unseen), self._files_of_unseen(), strict=True)
         for shard, (layout, records) in zip(self.manifest.shards, self._shards(), strict=True):
             yield shard.name, layout.tar(shard, records)
 
@@ -81,6 +89,13 @@ class Draft(AbstractContextManager["Draft"]):
         for name in set(folder.children()) - self.manifest.file_names:
             if _OWN_FILE.fullmatch(name):
                 (folder / name).delete()
+
+    def _files_of_unseen(self) -> Iterator[bytes]:
+        """None, if every dialogue's line is empty."""
+        has_any = self._unseen.seek(0, os.SEEK_END) > self.counts["dialogues"]
+        self._unseen.seek(0)
+        while has_any and (content := self._unseen.read(_BYTES_A_FILE_OF_UNSEEN) + self._unseen.readline()):
+            yield content
 
     def _shards(self) -> Iterator[tuple[ShardFormat, bytes]]:
         packs, most_packs = len(self._rooms), _MOST_BYTES_A_SHARD // self._format(PACK_TOKENS).member_size

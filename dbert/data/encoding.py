@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain, groupby, islice
@@ -14,11 +14,10 @@ from typing import TypeVar
 import numpy as np
 from pydantic_core import to_json
 
-from dbert.corpus.dialogue import Dialogue
-from dbert.data.overlap import dialogue_hashes
-from dbert.data.pack import Flag, Limits, Pack, frame_turns, pack_dialogues
+from dbert.data.pack import Flag, Limits, frame_turns, pack_dialogues
 from dbert.data.shard import room_for, shard_format
-from dbert.data.shuffle import Chunk, dialogues_in
+from dbert.data.shuffle import Chunk, Spilt, dialogues_in
+from dbert.data.tokenised import Tokenised
 from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
 from dbert.indices import lengths_of, offsets_of
@@ -33,6 +32,7 @@ class Encoded:
     records: bytes  # of packs
     rooms: list[int]  # the tokens that each record has room for
     references: bytes  # the raw text, a JSON list of turns a line
+    unseen: bytes  # a line for each dialogue, as `Tokenised` has it
     counts: Counter[str]
 
 
@@ -41,33 +41,45 @@ class Encoder:
         self.tokenizer, self.limits = tokenizer, limits
 
     def encode(self, chunk: Chunk, keeps_text: bool) -> Encoded:
-        whole = dialogues_in(chunk)
-        dialogues, turns = self._as_the_model_sees(whole)
+        return self.pack(self.tokenise(chunk), keeps_text)
+
+    def tokenise(self, chunk: Chunk) -> Tokenised:
+        dialogues, unseen, dropped = dialogues_in(chunk), [b""] * len(chunk), [0] * len(chunk)
+        for number, whole in enumerate(dialogues):
+            if whole.context_only and (places := _unseen_in(whole, self.limits.context_turns)):
+                dialogues[number] = _without(places, whole)
+                if whole.is_path:
+                    unseen[number] = to_json([(place, whole.turns[place]) for place in places])
+                else:
+                    dropped[number] = len(places)
+        turns = frame_turns([text for dialogue in dialogues for text in dialogue.turns], self.tokenizer, self.limits)
+        tokens = turns.tokens.astype(np.min_scalar_type(self.tokenizer.vocab_size))
+        turns = replace(turns, tokens=tokens, turn_flags=turns.turn_flags | _roles_of_turns(dialogues))
+        return Tokenised(chunk, turns, unseen, dropped)
+
+    def pack(self, part: Tokenised, keeps_text: bool) -> Encoded:
+        turns = part.turns
         packs = list(pack_dialogues(turns, self.limits))
         counts = {
-            "dialogues": len(dialogues),
+            "dialogues": len(part.chunk),
             "turns": len(turns.turn_lengths),
             "samples": int(turns.has(Flag.REPLY).sum()),
             "tokens": len(turns.tokens),
             "packs": len(packs),
             "cut turns": int(turns.has(Flag.CUT).sum()),
             "unknown tokens": int((turns.tokens == self.tokenizer.unk_id).sum()),
-            "unseen turns": sum(len(dialogue.turns) for dialogue in whole) - len(turns.turn_lengths),
+            "unseen turns": sum(part.dropped),
         }
-        references = b"".join(to_json(dialogue.turns) + b"\n" for dialogue in dialogues) if keeps_text else b""
+        references = b"".join(
+            to_json(_without(_unseen_in(whole, self.limits.context_turns), whole).turns) + b"\n"
+            for whole in dialogues_in(part.chunk if keeps_text else [])
+        )
         records = b"".join(
             shard_format(room, self.tokenizer.vocab_size).encode(list(run)) for room, run in groupby(packs, room_for)
         )
-        return Encoded(records, list(map(room_for, packs)), references, Counter(counts))
-
-    def hashes(self, chunk: Chunk) -> list[int]:
-        _, turns = self._as_the_model_sees(dialogues_in(chunk))
-        return dialogue_hashes(turns).view(np.int64).tolist()
-
-    def _as_the_model_sees(self, whole: list[Dialogue]) -> tuple[list[Dialogue], Pack]:
-        dialogues = [_without_unseen_turns(dialogue, self.limits.context_turns) for dialogue in whole]
-        turns = frame_turns([text for dialogue in dialogues for text in dialogue.turns], self.tokenizer, self.limits)
-        return dialogues, replace(turns, turn_flags=turns.turn_flags | _roles_of_turns(dialogues))
+        return Encoded(
+            records, list(map(room_for, packs)), references, b"\n".join([*part.unseen, b""]), Counter(counts)
+        )
 
     def map(self, method: Callable[["Encoder", Chunk], T], chunks: Iterable[Chunk], workers: int) -> Iterator[T]:
         """In order, and with few chunks in memory."""
@@ -89,17 +101,25 @@ class Encoder:
                 raise UserError("a worker was killed, perhaps for lack of memory; try fewer --workers") from error
 
 
-def _without_unseen_turns(dialogue: Dialogue, context_turns: int) -> Dialogue:
-    """Drops the turns that are in no sample. Then every pack holds a sample, however long others speak."""
-    if not dialogue.context_only:
-        return dialogue
-    replies = set(range(1, len(dialogue.turns))) - set(dialogue.context_only)
-    seen = sorted({index for reply in replies for index in range(max(0, reply - context_turns), reply + 1)})
-    context_only = tuple(place for place, index in enumerate(seen) if place and index not in replies)
-    return Dialogue([dialogue.turns[index] for index in seen], context_only)
+def _unseen_in(dialogue: Spilt, context_turns: int) -> Sequence[int]:
+    """The turns that are in no sample. Without them every pack holds a sample, however long others speak."""
+    turns, context_only, _ = dialogue
+    if len(context_only) == max(context_only, default=0):  # they all lead, as on most paths
+        return range(len(context_only) + 1 - context_turns)
+    replies = set(range(1, len(turns))) - set(context_only)
+    seen = {index for reply in replies for index in range(reply - context_turns, reply + 1)}
+    return [index for index in range(len(turns)) if index not in seen]
 
 
-def _roles_of_turns(dialogues: list[Dialogue]) -> np.ndarray:
+def _without(places: Sequence[int], dialogue: Spilt) -> Spilt:
+    kept, context_only = sorted(set(range(len(dialogue.turns))).difference(places)), set(dialogue.context_only)
+    return Spilt(
+        [dialogue.turns[index] for index in kept],
+        [place for place, index in enumerate(kept) if place and index in context_only],
+    )
+
+
+def _roles_of_turns(dialogues: list[Spilt]) -> np.ndarray:
     *firsts, count = offsets_of(lengths_of([dialogue.turns for dialogue in dialogues])).tolist()
     flags = np.full(count, int(Flag.REPLY))
     flags[firsts] = Flag.FIRST

@@ -48,8 +48,8 @@ def _whole_dialogues(packs: Iterable[Pack]) -> Iterator[Pack]:
 
 
 def dialogue_hashes(turns: Pack) -> np.ndarray:
-    """[dialogues] uint64: equal where the model would see the same."""
-    return _hashes(turns)[0]
+    """[dialogues] int64: equal where the model would see the same."""
+    return _hashes(turns)[0].view(np.int64)
 
 
 def _hashes(pack: Pack) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, tee
+from operator import itemgetter
 from typing import Any
 
 from pydantic import ValidationError
@@ -16,12 +17,14 @@ from tqdm import tqdm
 from dbert.corpus.dialogue import Dialogue
 from dbert.corpus.splits import split_name
 from dbert.data.draft import Draft
-from dbert.data.encoding import Encoder
+from dbert.data.encoding import Encoded, Encoder
 from dbert.data.holdout import draw_holdout
+from dbert.data.overlap import dialogue_hashes
 from dbert.data.pack import Limits
-from dbert.data.report import Report, tally_replies
+from dbert.data.report import Report
 from dbert.data.shuffle import Shuffle, chunks_of, dialogues_in
 from dbert.data.stored import Stored
+from dbert.data.tokenised import Spool, Tokenised
 from dbert.data.tokenizer import Tokenizer
 from dbert.data.vocabulary import SMALLEST_VOCABULARY, sample_of
 from dbert.errors import UserError, one_line, require_positive
@@ -39,7 +42,7 @@ class PrepareSettings:
     Args:
         split: train (the default), validation (also val, valid or dev) or test. Of a file with splits of its own,
             only this one is taken.
-        holdout: Dialogues to move to the validation split. Repeats stay together.
+        holdout: Dialogues to move to the validation split. A tree stays together, and so do repeats.
         dedupe: Drop dialogues that repeat an earlier one of their split.
         train_tokenizer: Build a lossless vocabulary of this size from the corpus, in place of --tokenizer.
         max_turn_tokens: Where a turn is cut, counting [CLS] and [SEP]. By default the model's, the data set's, or 30.
@@ -100,10 +103,7 @@ def prepare(
         encoder, workers = Encoder(tokenizer, limits), settings.workers or len(os.sched_getaffinity(0))
 
         drafts = {}
-        for name, (members, size) in _splits(shuffle, encoder, settings, workers).items():
-            chunks = chunks_of(_progress(members, f"tokenising {name}", size))
-            chunks = tally_replies(chunks, report.replies.setdefault(name, Counter()))
-            parts = encoder.map(partial(Encoder.encode, keeps_text=name != "train"), chunks, workers)
+        for name, parts in _encoded(shuffle, encoder, settings, workers, report):
             drafts[name] = stack.enter_context(Draft(parts, encoder, training))
         if settings.holdout:
             drafts["validation"].mark_held_out(settings.default_split, drafts[settings.default_split])
@@ -136,22 +136,29 @@ def _names_of_splits(shuffle: Shuffle, settings: PrepareSettings) -> list[str]:
     return ["validation", *sizes]
 
 
-def _splits(
-    shuffle: Shuffle, encoder: Encoder, settings: PrepareSettings, workers: int
-) -> dict[str, tuple[Iterable[bytes], int]]:
-    """The dialogues of each, and how many they are."""
-    splits: dict[str, tuple[Iterable[bytes], int]] = {
-        name: (shuffle.of(name), size) for name, size in shuffle.sizes.items()
-    }
-    if settings.holdout:
-        source, size = settings.default_split, shuffle.sizes[settings.default_split]
-        chunks = chunks_of(_progress(shuffle.of(source), "finding repeats", size))
-        held = draw_holdout(chain.from_iterable(encoder.map(Encoder.hashes, chunks, workers)), settings.holdout)
-        first = zip(range(max(held) + 1), shuffle.of(source), strict=False)
-        splits["validation"] = (dialogue for place, dialogue in first if place in held), len(held)
-        kept = (dialogue for place, dialogue in enumerate(shuffle.of(source)) if place not in held)
-        splits[source] = kept, size - len(held)
-    return splits
+def _encoded(
+    shuffle: Shuffle, encoder: Encoder, settings: PrepareSettings, workers: int, report: Report
+) -> Iterator[tuple[str, Iterator[Encoded]]]:
+    """Each split's parts, which are to be used up before the next split is asked for."""
+
+    def packed(name: str, parts: Iterable[Tokenised]) -> Iterator[Encoded]:
+        for part in _progress(parts, f"packing {name}", unit=" chunks"):
+            report.tally_replies(name, part.chunk)
+            yield encoder.pack(part, keeps_text=name != "train")
+
+    for name, size in shuffle.sizes.items():
+        if settings.holdout and name == settings.default_split:
+            with Spool() as spool:
+                members, again = tee(_progress(shuffle.with_families(name), f"tokenising {name}", size))
+                parts = map(spool.add, encoder.map(Encoder.tokenise, chunks_of(map(itemgetter(0), members)), workers))
+                hashes = chain.from_iterable(dialogue_hashes(part.turns).tolist() for part in parts)
+                held = draw_holdout(hashes, settings.holdout, map(itemgetter(1), again), shuffle.kin(name))
+                yield name, packed(name, spool.side(held, is_held=False))
+                yield "validation", packed("validation", spool.side(held, is_held=True))
+        else:
+            chunks = chunks_of(_progress(shuffle.of(name), f"tokenising {name}", size))
+            encode = partial(Encoder.encode, keeps_text=name != "train")
+            yield name, encoder.map(encode, map(partial(report.tally_replies, name), chunks), workers)
 
 
 def _sample_of_text(shuffle: Shuffle) -> list[str]:

@@ -2,15 +2,16 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 from dbert.corpus.dialogue import Transcript
 from dbert.corpus.findings import Findings, glimpse
 from dbert.corpus.splits import SPLITS
 from dbert.data.draft import Draft
 from dbert.data.overlap import Overlap, overlaps
-from dbert.data.shuffle import Chunk, dialogues_in
+from dbert.data.shuffle import Chunk, Spilt, dialogues_in
 from dbert.data.split import Split, Totals
 from dbert.errors import DamagedError
 
@@ -31,12 +32,20 @@ class Report:
     counts: dict[str, Counter[str]] = field(default_factory=dict)  # by split, as are the next two
     replies: dict[str, Counter[str]] = field(default_factory=dict)
     overlaps: dict[str, Overlap] = field(default_factory=dict)
+    _chunks: Counter[str] = field(default_factory=Counter)
 
     def count_repeats(self, repeats: int, are_dropped: bool) -> None:
         if are_dropped:
             self.dropped["repeated dialogues"] = repeats
         else:
             self.repeats_kept = repeats
+
+    def tally_replies(self, split: str, chunk: Chunk) -> Chunk:
+        """Passes the chunk on."""
+        self._chunks[split] += 1
+        if self._chunks[split] <= _CHUNKS_TO_COUNT_REPLIES_IN:
+            self.replies.setdefault(split, Counter()).update(chain.from_iterable(map(_replies_in, dialogues_in(chunk))))
+        return chunk
 
     def describe(self, drafts: dict[str, Draft], stored: dict[str, Split]) -> None:
         self.counts = {name: drafts[name].counts for name in SPLITS if name in drafts}
@@ -79,14 +88,9 @@ class Report:
                 yield f"{shared:.0%} of the {name} dialogues are in train too, so their scores will flatter the model"
 
 
-def tally_replies(chunks: Iterable[Chunk], replies: Counter[str]) -> Iterator[Chunk]:
-    """Passes the chunks on."""
-    for number, chunk in enumerate(chunks):
-        if number < _CHUNKS_TO_COUNT_REPLIES_IN:
-            for turns, context_only, *_ in dialogues_in(chunk):
-                skipped = {0, *context_only}
-                replies.update(text for index, text in enumerate(turns) if index not in skipped)
-        yield chunk
+def _replies_in(dialogue: Spilt) -> list[str]:
+    skipped = {0, *dialogue.context_only}
+    return [text for index, text in enumerate(dialogue.turns) if index not in skipped]
 
 
 def _commonest(replies: Counter[str], samples: int) -> str:

@@ -2,18 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import permutations
-from typing import Self
+from itertools import permutations, zip_longest
+from typing import Any, Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, PositiveInt, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from dbert.corpus.splits import SPLITS
-from dbert.data.pack import Limits, Pack, unpack_dialogues
+from dbert.data.pack import Limits, Pack, frame_turns, unpack_dialogues
 from dbert.data.shard import WAY_OUT, Shard, check_shard_size, shard_format
 from dbert.data.tokenizer import Tokenizer
 from dbert.data.vocabulary import Training
@@ -52,12 +52,17 @@ class SplitManifest(Manifest):
     held_out_from: str | None = None  # the split whose input `--holdout` drew these dialogues from
     held_out_beside: str | None = None  # the fingerprint of what that split kept
     tokenizer_training: Training | None = None
+    unseen: list[StoredFile] = Field(default_factory=list)  # a line a dialogue: its path's turns that no reply sees
 
     @model_validator(mode="after")
     def _check_packs(self) -> Self:
         if sum(shard.packs for shard in self.shards) != self.totals.packs:
             raise ValueError("its shards do not add up to its total of packs")
         return self
+
+    @model_serializer(mode="wrap")
+    def _omit_no_unseen(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in serialize(self).items() if value or name != "unseen"}
 
     @property
     def fingerprint(self) -> str:
@@ -67,7 +72,8 @@ class SplitManifest(Manifest):
 
     @property
     def file_names(self) -> set[str]:
-        return {file.name for file in (self.tokenizer, *self.references)} | {shard.name for shard in self.shards}
+        files = (self.tokenizer, *self.references, *self.unseen)
+        return {file.name for file in files} | {shard.name for shard in self.shards}
 
 
 @dataclass(frozen=True)
@@ -149,10 +155,28 @@ class Split:
         """The raw text where the split keeps it, and otherwise decoded tokens."""
         if not self.manifest.references:
             yield from ([self.tokenizer.decode(turn) for turn in turns] for turns in unpack_dialogues(self.packs()))
-        for file in self.manifest.references:
+        yield from map(json.loads, self._lines_of(self.manifest.references))
+
+    def whole_dialogues(self) -> Iterator[list[str]]:
+        """The same, with each path from its root: the packs have only the turns that some reply sees."""
+        for turns, line in zip_longest(self.dialogues(), self._lines_of(self.manifest.unseen)):
+            if line:
+                places, texts = zip(*json.loads(line), strict=True)
+                for place, text in zip(
+                    places, texts if self.manifest.references else self._decoded(texts), strict=True
+                ):
+                    turns.insert(place, text)
+            yield turns
+
+    def _decoded(self, texts: Sequence[str]) -> list[str]:
+        framed = frame_turns(texts, self.tokenizer, self.manifest.limits)
+        return [self.tokenizer.decode(turn.tolist()) for turn in framed.turns()]
+
+    def _lines_of(self, files: list[StoredFile]) -> Iterator[bytes]:
+        for file in files:
             with _naming_the_way_out():
                 lines = file.read(self.folder).splitlines()
-            yield from map(json.loads, lines)
+            yield from lines
 
 
 @contextmanager

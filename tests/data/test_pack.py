@@ -63,14 +63,14 @@ def test_one_speakers_replies_keep_their_contexts_and_every_pack_has_one(are_rep
     ]
     tokenizer = Tokenizer.of_whole_words(word for dialogue in dialogues for word in dialogue.turns)
     encoder = Encoder(tokenizer, Limits(max_turn_tokens=100, context_turns=context_turns))
-    chunk = [to_json(([f"{word} " * 98 for word in turns], context_only)) for turns, context_only, _ in dialogues]
+    chunk = [to_json(([f"{word} " * 98 for word in turns], context_only)) for turns, context_only, *_ in dialogues]
     with Draft([encoder.encode(chunk, keeps_text=False)], encoder, None) as draft:
         packs = list(draft.packs())
     samples = Samples.of(packs, context_turns)
     said = [tokenizer.decode([token]) for token in samples.tokens[1::100]]
     assert [said[start : reply + 1] for start, reply in zip(samples.context_starts, samples.replies, strict=True)] == [
         turns[max(0, index - context_turns) : index + 1]
-        for turns, context_only, _ in dialogues
+        for turns, context_only, *_ in dialogues
         for index in range(1, len(turns))
         if index not in context_only
     ]
