@@ -11,12 +11,15 @@ from tempfile import TemporaryFile
 from dbert.errors import UserError, one_line
 
 _CACHE_KIB = 32 * 1024
+_PAGE_BYTES = 16 * 1024  # sorts read and write a page at a time
 
 
 def scratch_database() -> sqlite3.Connection:
     """SQLite's ORDER BY and GROUP BY are external sorts."""
     database = sqlite3.connect("")
-    database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -{_CACHE_KIB};")
+    database.executescript(
+        f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA journal_mode = OFF; PRAGMA cache_size = -{_CACHE_KIB};"
+    )
     return database
 
 

@@ -78,7 +78,9 @@ class Overlaps:
 
     def _link(self, window: Window, adjacent: list[Window]) -> Link | None:
         row, turns, starts = window.row, window.dialogue.turns, _starts(window)
-        for overlap in range(len(turns), 0, -1):
+        # One that adds a turn to an adjacent row may also lie wholly within another dialogue, by chance.
+        adds_a_turn = any(other.dialogue.turns[1 - len(turns) :] == turns[:-1] for other in adjacent)
+        for overlap in range(len(turns) - adds_a_turn, 0, -1):
             for other in adjacent:
                 if (
                     other.dialogue.turns[-1] == turns[overlap - 1]

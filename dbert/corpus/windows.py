@@ -22,7 +22,8 @@ def are_windows(first: Sequence[Dialogue]) -> bool:
     distinct = list({(*dialogue[2:], *dialogue.turns): dialogue for dialogue in first}.values())
     strides = strides_in(distinct)
     short = sum(count for (_, stride), count in strides.items() if stride <= 2)
-    sure = sum(count for (overlap, stride), count in strides.items() if stride <= 2 and overlap >= 3)
+    beyond_chance = 1 if all(dialogue.family is not None for dialogue in distinct) else 3
+    sure = sum(count for (overlap, stride), count in strides.items() if stride <= 2 and overlap >= beyond_chance)
     return (
         short >= max(_FEWEST_SHORT_STRIDES, _USUAL_SHARE * len(distinct))
         or strides.total() >= max(_FEWEST_LONG_STRIDES, _USUAL_SHARE * len(distinct))

@@ -86,6 +86,7 @@ def test_rows_of_two_files_are_not_adjacent():
         ("ab bc bd be", "abc abd abe"),
         ("abc xbc bcd", "abc xbcd"),
         ("abcd bcd cd", "abcd"),
+        ("xabc mn ab abc abcd", "xabc mn abcd"),
     ],
 )
 def test_windows_become(rows, expected):
@@ -115,8 +116,13 @@ def test_windows_are_recognised_in_any_order(width, stride):
     assert width == 2 or are_windows(random.Random(0).sample(rows, len(rows)))
 
 
-def test_windows_are_recognised_in_a_small_part_of_a_shuffled_file():
-    rows = [Dialogue(own) for name in range(1000) for own in windows_of(dialogue(name, 12), 5)]
+@pytest.mark.parametrize(("width", "has_ids"), [(5, False), (2, True)])
+def test_windows_are_recognised_in_a_small_part_of_a_shuffled_file(width, has_ids):
+    rows = [
+        Dialogue(own, family=str(name) if has_ids else None)
+        for name in range(1000)
+        for own in windows_of(dialogue(name, 12), width)
+    ]
     assert are_windows(random.Random(0).sample(rows, 500))
 
 
