@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -10,6 +9,7 @@ import aiohttp
 import botocore.exceptions
 import tenacity
 
+from dbert.credentials import without_credentials
 from dbert.errors import Outage, UserError, one_line
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,13 @@ _REFUSALS = (
     botocore.exceptions.NoCredentialsError,
     botocore.exceptions.ParamValidationError,
     botocore.exceptions.PartialCredentialsError,
+    botocore.exceptions.ProfileNotFound,
+    botocore.exceptions.SSLError,
 )
+
+
+class Unsupported(UserError):
+    """The store does not have what was asked of it."""
 
 
 class Patience:
@@ -38,9 +44,9 @@ class Patience:
         """The URLs and keys are known to be right, so from now on a refusal is waited out too."""
         self._trusts_all = True
 
-    def persist(self, store: str, verb: str, target: str, action: Callable[[], T]) -> T:
+    def persist(self, store: str, verb: str, url: str, action: Callable[[], T]) -> T:
         """Retries until there is a result or an answer: the file is absent, or it exists."""
-        seconds = _retry_seconds()
+        seconds, shown = _retry_seconds(), without_credentials(url, url)
 
         def may_pass(error: BaseException) -> bool:
             if not isinstance(error, Exception) or isinstance(error, _ANSWERS + _BEYOND_WAITING):
@@ -48,7 +54,7 @@ class Patience:
             return not _is_refusal(error) or self._trusts_all or (store, verb) in self._proven
 
         def problem(error: BaseException) -> str:
-            return f"cannot {verb} {target}: {without_credentials(one_line(error))}"
+            return without_credentials(f"cannot {verb} {url}: {one_line(error)}", url)
 
         def warn(state: tenacity.RetryCallState) -> None:
             if state.attempt_number == 1 and state.outcome and (error := state.outcome.exception()):
@@ -63,24 +69,21 @@ class Patience:
         )
         try:
             result = retrying(_unmasked, action)
-        except _ANSWERS:
-            raise
+        except _ANSWERS as answer:
+            if shown == url:
+                raise
+            raise type(answer)(shown) from None
         except Exception as error:  # each fsspec backend raises its own client's exceptions
+            cause = error if shown == url else None  # a traceback would print it, with the URL
             if may_pass(error):
-                raise Outage(f"{problem(error)}; gave up after {seconds:g} s") from error
-            raise UserError(problem(error)) from error
+                raise Outage(f"{problem(error)}; gave up after {seconds:g} s") from cause
+            raise (Unsupported if isinstance(error, NotImplementedError) else UserError)(problem(error)) from cause
         if store != "file":  # a disk that refuses one folder says nothing by having allowed another
             self._proven.add((store, verb))
         return result
 
 
 patience = Patience()
-
-
-def without_credentials(text: str) -> str:
-    """s3://key:secret@bucket/a?token=x -> s3://bucket/a"""
-    without_users = re.sub(r"(://)[^/\s]*:[^\s]*@", r"\1", text)
-    return re.sub(r"(://[^?\s]*)\?[^\s'\"]*", r"\1", without_users)
 
 
 def _retry_seconds() -> float:

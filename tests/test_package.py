@@ -9,8 +9,8 @@ from tests.harness import BIN, ROOT, finish
 PACKAGE = ROOT / "dbert"
 # A part imports only those before it.
 LAYERS = """
-    bundled errors arguments patience scratch storage manifest indices shapes blocks batch parcel corpus data ops model
-    inference checkpoint evaluation recipes training commands cli train
+    bundled credentials errors arguments patience scratch storage manifest indices shapes blocks batch parcel corpus
+    data ops model inference checkpoint evaluation recipes training commands cli train
 """
 
 

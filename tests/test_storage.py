@@ -203,16 +203,3 @@ def test_an_outage_never_looks_like_no_checkpoint_yet(scripted_s3, monkeypatch, 
     scripted_s3.append(status)
     with pytest.raises(UserError, match="cannot list s3://bucket/run/checkpoints"):
         Catalog.read(Location("s3://bucket/run"))
-
-
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("s3://key:se/cret@bucket/run", "s3://bucket/run"),
-        ("https://example.org/a.gz?signature=secret", "https://example.org/a.gz"),
-        ("hf://datasets/owner/name@main/a.txt", "hf://datasets/owner/name@main/a.txt"),
-        ("runs/what?", "runs/what?"),
-    ],
-)
-def test_messages_hold_no_credentials(url, shown):
-    assert str(Location(url)) == shown

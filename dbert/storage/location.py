@@ -1,10 +1,10 @@
 """A file or folder on a disk or in an object store, and all that dbert does with one."""
 
 import io
+import logging
 import os
-import tarfile
+import re
 import uuid
-import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,18 +14,20 @@ from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
 import fsspec
-from fsspec.config import apply_config
 from fsspec.implementations.local import LocalFileSystem
 
+from dbert.credentials import links, user_in, without_credentials
 from dbert.errors import UserError, one_line
-from dbert.patience import patience, without_credentials
+from dbert.patience import Unsupported, patience
 from dbert.storage.disk import write_atomically
+from dbert.storage.election import create_by_election
+from dbert.storage.s3 import plain_write_errors, s3_options
 from dbert.storage.streams import open_stream
 
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_S3FS_PARTS_AT_ONCE = 10  # its default `max_concurrency`
-_SPARE_CONNECTIONS = 32
+_S3_SCHEMES = ("s3", "s3a")
 
 
 class Entry(NamedTuple):
@@ -44,7 +46,10 @@ class Location:
         return Location(f"{path.removesuffix('/')}/{name}{chained}{outer}")
 
     def __str__(self) -> str:
-        return without_credentials(self.url)
+        return without_credentials(self.url, self.url)
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
 
     @property
     def real_path(self) -> str:
@@ -95,12 +100,10 @@ class Location:
         self._write(content, exclusive=False)
 
     def claim(self, content: bytes) -> bool:
-        """Publishes the file unless it exists, and says whether it did."""
-        try:
-            self._write(content, exclusive=True)
-        except FileExistsError:
-            return False
-        return True
+        """Publishes the file unless it exists, and says whether it did. Rivals must differ in their content."""
+        if self._is_local or self._beside(uuid.uuid4().hex)._has_conditional_writes():
+            return self._create(content)
+        return create_by_election(self, self._beside("votes"), content)
 
     def grow(self, content: bytes) -> None:
         """Brings a log up to `content`, which extends what was given before. Tries once."""
@@ -125,28 +128,61 @@ class Location:
                 self._persist("delete", lambda: self._fs.rmdir(self._path))
 
     def probe(self) -> None:
-        """Writes, lists, reads and deletes a file in this folder."""
+        """Writes, lists, reads and deletes a file in this folder. Says so if the store has no conditional writes."""
         name = f"probe-{uuid.uuid4().hex}"
-        (self / name).claim(name.encode())
+        (self / name).publish(name.encode())
         try:
             if name not in self.children() or (self / name).read() != name.encode():
                 raise UserError(f"{self} does not give back a file that was just written to it")
         finally:
             (self / name).delete()
+        if not (self / name)._has_conditional_writes():
+            logger.info("The store of %s refuses or ignores If-None-Match, so jobs vote on who holds an attempt", self)
+
+    def _has_conditional_writes(self) -> bool:
+        """Tried on this spare name. Some stores refuse `If-None-Match`, and some ignore it and overwrite."""
+        try:
+            self._create(b"first")
+            is_refused = not self._create(b"second")
+        except Unsupported:
+            is_refused = False
+        self.delete()
+        return is_refused
+
+    def _create(self, content: bytes) -> bool:
+        try:
+            self._write(content, exclusive=True)
+        except FileExistsError:
+            return False
+        return True
+
+    def _beside(self, suffix: str) -> "Location":
+        """A hidden name in the same folder."""
+        folder, _, name = self.url.rpartition("/")
+        return Location(f"{folder}/.{name}.{suffix}")
 
     @cached_property
     def _resolved(self) -> tuple[fsspec.AbstractFileSystem, str]:
+        # A cached listing would hide what other processes have written since. Archives do not take the option.
+        options: dict[str, Any] = {} if "::" in self.url else {"use_listings_cache": False}
+        if self.url.startswith(("http:", "https:")):  # a long download is no fault, and a silent one is
+            options = {"client_kwargs": {"timeout": aiohttp.ClientTimeout(sock_connect=30, sock_read=300)}}
+        for link in links(self.url):
+            scheme, _, path = link.partition("://")
+            # Libraries would take a piece of the password for a bucket or a port, and quote it.
+            if scheme in _S3_SCHEMES and user_in(link):
+                raise UserError(f"{self} has keys in its URL; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
+            if re.search(r"[/?#\[\]\\]", user_in(link)):
+                raise UserError(f"{self} has a password with one of / ? # [ ] \\ in it; percent-encode the password")
+            if scheme in _S3_SCHEMES and path:
+                options[scheme] = patience.persist("s3", "reach", self.url, partial(s3_options, path))
         try:
-            if self.url.startswith(("http:", "https:")):  # a long download is no fault, and a silent one is
-                timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=300)
-                return fsspec.url_to_fs(self.url, client_kwargs={"timeout": timeout})
-            # A cached listing would hide what other processes have written since. Archives do not take the option.
-            options: dict[str, Any] = {} if "::" in self.url else {"use_listings_cache": False}
-            if self.url.startswith(("s3://", "s3a://")):
-                options["config_kwargs"] = _s3_client_config()
             return fsspec.url_to_fs(self.url, **options)
-        except (ValueError, ImportError, zipfile.BadZipFile, tarfile.TarError) as error:
-            raise UserError(f"{self} is not a URL that can be opened: {one_line(error)}") from error
+        except FileNotFoundError:
+            raise FileNotFoundError(str(self)) from None
+        except Exception as error:  # archives and some backends connect here, and each has its own exceptions
+            problem = without_credentials(one_line(error), self.url)
+            raise UserError(f"{self} is not a URL that can be opened: {problem}") from None
 
     @property
     def _fs(self) -> fsspec.AbstractFileSystem:
@@ -174,20 +210,14 @@ class Location:
         if not self._fs.async_impl:
             self._fs.makedirs(str(PurePosixPath(self._path).parent), exist_ok=True)
         # Not `open`: s3fs publishes the partial object when an exception leaves its `with`.
-        if isinstance(content, Path):
-            self._fs.put_file(str(content), self._path, mode=mode)
-        else:
-            self._fs.pipe_file(self._path, content, mode=mode)
+        with plain_write_errors():
+            if isinstance(content, Path):
+                self._fs.put_file(str(content), self._path, mode=mode)
+            else:
+                self._fs.pipe_file(self._path, content, mode=mode)
 
     def _persist(self, verb: str, action: Callable[[], T]) -> T:
-        return patience.persist("file" if self._is_local else str(self._fs.protocol), verb, str(self), action)
-
-
-def _s3_client_config() -> dict[str, Any]:
-    """A process has one client, and an upload's parts would take all of its ten connections from the loader."""
-    users = apply_config(fsspec.get_filesystem_class("s3"), {})  # fsspec would replace their `config_kwargs` with ours
-    connections = users.get("max_concurrency", _S3FS_PARTS_AT_ONCE) + _SPARE_CONNECTIONS
-    return {"max_pool_connections": connections} | (users.get("config_kwargs") or {})
+        return patience.persist("file" if self._is_local else str(self._fs.protocol), verb, self.url, action)
 
 
 def _is_linked_folder(item: dict[str, Any]) -> bool:

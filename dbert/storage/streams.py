@@ -10,8 +10,8 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.http import HTTPFile, HTTPStreamFile
 from fsspec.implementations.local import LocalFileSystem
 
+from dbert.credentials import without_credentials
 from dbert.errors import one_line
-from dbert.patience import without_credentials
 
 Persist = Callable[[Callable[[], Any]], Any]
 
@@ -46,7 +46,7 @@ class _PersistentReader(io.RawIOBase):
         try:
             return self._file.readinto(buffer)
         except aiohttp.ClientError as error:  # a retry could not go on from here
-            raise OSError(without_credentials(one_line(error))) from error
+            raise OSError(without_credentials(one_line(error), self._file.url)) from None
 
     def close(self) -> None:
         self._file.close()

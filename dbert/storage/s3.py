@@ -1,0 +1,106 @@
+"""Fits s3fs to the store behind the endpoint. Whatever the user has set, for fsspec or for AWS, comes first."""
+
+import ipaddress
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import urlsplit
+
+import fsspec
+from botocore.exceptions import BotoCoreError, ClientError
+from fsspec.config import apply_config
+
+_S3FS_PARTS_AT_ONCE = 10  # its default `max_concurrency`
+_SPARE_CONNECTIONS = 32
+# botocore's own entry but for the default, under which it sends a checksum in a trailer that many stores refuse.
+_NO_TRAILERS = {
+    "request_checksum_calculation": (
+        "request_checksum_calculation",
+        "AWS_REQUEST_CHECKSUM_CALCULATION",
+        "when_required",
+        None,
+    )
+}
+_PATH_STYLE_REFUSALS = ("SecondLevelDomainForbidden", "PathStyleDomainForbidden")  # Alibaba OSS, Tencent COS
+
+_is_virtual_hosted: dict[tuple[str, str], bool] = {}  # by endpoint and bucket
+
+
+def s3_options(path: str) -> dict[str, Any]:
+    """For `bucket/key`. The first call for a bucket may ask the store how it is addressed."""
+    options = _options(session_vars=_NO_TRAILERS)
+    client = fsspec.filesystem("s3", **options).s3.meta
+    host = urlsplit(client.endpoint_url).hostname
+    if host.endswith((".amazonaws.com", ".amazonaws.com.cn")):  # where a bucket with Object Lock needs the checksums
+        return _options()
+    if _is_ip_address(host) or "addressing_style" in (client.config.s3 or {}):
+        return options
+    bucket, _, key = path.partition("/")
+    if (client.endpoint_url, bucket) not in _is_virtual_hosted:
+        _is_virtual_hosted[client.endpoint_url, bucket] = _needs_virtual_host(options, bucket, key)
+    return _virtual_hosted(options) if _is_virtual_hosted[client.endpoint_url, bucket] else options
+
+
+@contextmanager
+def plain_write_errors() -> Iterator[None]:
+    """s3fs knows a 412 only in AWS's wording, and makes an `OSError` of the rest, which would be waited out."""
+    try:
+        yield
+    except OSError as error:
+        status, code = _answer(error)
+        if status == HTTPStatus.PRECONDITION_FAILED:
+            raise FileExistsError(error.strerror) from error
+        if status == HTTPStatus.NOT_IMPLEMENTED or code == "NotImplemented":
+            raise NotImplementedError(error.strerror) from error
+        raise
+
+
+def _options(**more: Any) -> dict[str, Any]:
+    """A process has one client, and an upload's parts would take all of its ten connections from the loader."""
+    users = apply_config(fsspec.get_filesystem_class("s3"), {})  # fsspec would replace their `config_kwargs` with ours
+    connections = users.get("max_concurrency", _S3FS_PARTS_AT_ONCE) + _SPARE_CONNECTIONS
+    config = {"max_pool_connections": connections} | (users.get("config_kwargs") or {})
+    return more | {"use_listings_cache": False, "config_kwargs": config}
+
+
+def _virtual_hosted(options: dict[str, Any], **more_config: Any) -> dict[str, Any]:
+    config = options["config_kwargs"]
+    s3 = (config.get("s3") or {}) | {"addressing_style": "virtual"}
+    return options | {"config_kwargs": config | more_config | {"s3": s3}}
+
+
+def _needs_virtual_host(options: dict[str, Any], bucket: str, key: str) -> bool:
+    """Only on proof: asked for `bucket.host/key`, a store that goes by paths would say that the file is absent."""
+
+    def lists_bucket(options: dict[str, Any]) -> bool:
+        listing = fsspec.filesystem("s3", **options).call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1)
+        return listing.get("Name") == bucket
+
+    try:
+        lists_bucket(options)
+        return False
+    except OSError as error:
+        status, code = _answer(error)
+        if code in _PATH_STYLE_REFUSALS:
+            return True
+        if not 300 <= status < 500 or status == HTTPStatus.TOO_MANY_REQUESTS:
+            raise
+    try:
+        return lists_bucket(_virtual_hosted(options, retries={"total_max_attempts": 1}))
+    except (OSError, BotoCoreError):  # most stores that go by paths have no such host
+        return False
+
+
+def _answer(error: OSError) -> tuple[int, str]:
+    """The HTTP status and S3's error code behind an error of s3fs."""
+    response = error.__cause__.response if isinstance(error.__cause__, ClientError) else {}
+    return response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), response.get("Error", {}).get("Code", "")
+
+
+def _is_ip_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
