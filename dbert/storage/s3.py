@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import fsspec
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.parsers import ResponseParserError
 from fsspec.config import apply_config
 
 _S3FS_PARTS_AT_ONCE = 10  # its default `max_concurrency`
@@ -88,7 +89,7 @@ def _needs_virtual_host(options: dict[str, Any], bucket: str, key: str) -> bool:
             raise
     try:
         return lists_bucket(_virtual_hosted(options, retries={"total_max_attempts": 1}))
-    except (OSError, BotoCoreError):  # most stores that go by paths have no such host
+    except (OSError, BotoCoreError, ResponseParserError):  # most stores that go by paths have no such host
         return False
 
 
