@@ -98,7 +98,7 @@ class Race:
             self._paused.acquire()
         while self._go:
             rival = self._random.choice(list(self._go))
-            for _ in range(self._random.choice([1, 1, 2, 5, 13, 50])):
+            for _ in range(self._random.choice([1, 1, 2, 5, 13, 50 if seed % 2 else 3])):
                 if rival in self._go:
                     self._go[rival].release()
                     self._paused.acquire()
@@ -146,7 +146,7 @@ class RacedFile:
             self.race.request().pop(name, None)
 
 
-@pytest.mark.parametrize("races", [300, pytest.param(5000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("races", [600, pytest.param(5000, marks=pytest.mark.long)])
 def test_an_election_has_one_winner_however_rivals_stall_or_die(races):
     for seed in range(races):
         race = Race(seed, ["b", "a", "c"])
