@@ -1,5 +1,6 @@
 """S3-compatible stores that are not AWS, through a stand-in with their quirks."""
 
+import itertools
 import json
 import random
 import socket
@@ -86,19 +87,19 @@ def test_of_jobs_that_start_together_one_gets_the_claim(store, bucket, quirk):
 
 
 class Race:
-    """Rivals whose requests reach a store one at a time, in a seeded order. The first may die at any of them."""
+    """Rivals whose requests reach a store one at a time. `turns` says whose, and how many. The first rival may die."""
 
-    def __init__(self, seed, rivals):
+    def __init__(self, rivals, turns, first_dies_after=1000):
         self.files, self.claims, self.won = {}, [], {}
-        self._random, self._go, self._paused = random.Random(seed), {}, threading.Semaphore(0)
-        self._lives = {rivals[0]: self._random.randrange(30)}
+        self._go, self._paused = {}, threading.Semaphore(0)
+        self._lives = {rivals[0]: first_dies_after}
         for rival in rivals:
             self._go[rival] = threading.Semaphore(0)
             threading.Thread(target=self._run, args=[rival], name=rival, daemon=True).start()
             self._paused.acquire()
         while self._go:
-            rival = self._random.choice(list(self._go))
-            for _ in range(self._random.choice([1, 1, 2, 5, 13, 50 if seed % 2 else 3])):
+            rival, requests = next(turns)
+            for _ in range(requests):
                 if rival in self._go:
                     self._go[rival].release()
                     self._paused.acquire()
@@ -146,13 +147,22 @@ class RacedFile:
             self.race.request().pop(name, None)
 
 
-@pytest.mark.parametrize("races", [600, pytest.param(5000, marks=pytest.mark.long)])
-def test_an_election_has_one_winner_however_rivals_stall_or_die(races):
-    for seed in range(races):
-        race = Race(seed, ["b", "a", "c"])
+def test_an_election_has_one_winner_wherever_two_rivals_stall():
+    for (one, other), first, second in itertools.product(["ab", "ba"], range(10), range(20)):
+        race = Race("ab", iter([(one, first), (other, second), (one, 1000), (other, 1000)]))
         [winner] = set(race.claims)
-        assert {"a", "c"} <= set(race.won), seed
-        assert race.won == {rival: rival.encode() == winner for rival in race.won}, seed
+        assert race.won == {"a": winner == b"a", "b": winner == b"b"}, (one, first, second)
+
+
+@pytest.mark.parametrize("races", [100, pytest.param(5000, marks=pytest.mark.long)])
+def test_an_election_has_one_winner_when_three_race_and_one_dies(races):
+    rng = random.Random(0)
+    turns = ((rng.choice("abc"), rng.choice([1, 1, 2, 5, 13, 30])) for _ in itertools.count())
+    for _ in range(races):
+        race = Race("bac", turns, first_dies_after=rng.randrange(30))
+        [winner] = set(race.claims)
+        assert {"a", "c"} <= set(race.won)
+        assert race.won == {rival: rival.encode() == winner for rival in race.won}
 
 
 def test_a_store_whose_listing_lags_elects_nobody(tmp_path, monkeypatch):
