@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
+from dbert.credentials import without_credentials
 from dbert.terminal import GuardedStream, guarded_streams, printable
 
 _FIRST_RANK_HEAD_START_SECONDS = 5
@@ -44,7 +45,7 @@ def one_line(error: BaseException) -> str:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         return f"{place}: {first['msg']}" if place else first["msg"]
-    return " ".join(str(error).split()) or type(error).__name__
+    return without_credentials(" ".join(str(error).split())) or type(error).__name__
 
 
 def is_first_rank() -> bool:
@@ -100,6 +101,7 @@ def _checking_on_success(stdout: GuardedStream) -> Iterator[None]:
 
 class _PlainLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
+        message = without_credentials(record.getMessage())
         if record.levelno >= logging.WARNING:
-            return f"dbert: {record.levelname.lower()}: {printable(record.getMessage())}"
-        return "\n".join(map(printable, record.getMessage().split("\n")))  # it may be a table
+            return f"dbert: {record.levelname.lower()}: {printable(message)}"
+        return "\n".join(map(printable, message.split("\n")))  # it may be a table

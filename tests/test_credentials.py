@@ -7,7 +7,8 @@ import pytest
 from dbert.credentials import without_credentials
 from dbert.errors import UserError
 from dbert.storage import Location
-from tests.harness import dbert, free_port, the_error
+from dbert.training.settings import read_settings
+from tests.harness import dbert, free_port, refusal, the_error
 
 SECRET = "hunter2"
 SHOWN = {
@@ -82,3 +83,14 @@ def test_no_failure_shows_a_credential(url, port, tokenizer_folder, tmp_path, mo
     with pytest.raises((UserError, FileNotFoundError)) as raised:
         Location(url).read()
     assert SECRET not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_url_in_the_wrong_place_is_shown_without_its_credentials(capsys):
+    assert "http://127.0.0.1/file" in refusal(capsys, "inspect", "a", f"http://{SECRET}@127.0.0.1/file")
+
+
+def test_a_recipes_credentials_reach_no_setting_that_is_shown(monkeypatch):
+    monkeypatch.setattr(Location, "read", lambda _: b"batch: 8")
+    settings = read_settings([f"--recipe=http://{SECRET}@127.0.0.1/mine.yaml?token={SECRET}.b", "--data=data"])
+    assert SECRET not in str(settings.by_flag())
+    assert settings.out.url == "runs/mine"

@@ -10,9 +10,9 @@ import transformers
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from dbert.credentials import without_credentials
 from dbert.data.pretrained import quiet_transformers
 from dbert.errors import UserError, one_line
-from dbert.patience import without_credentials
 from dbert.storage.fetch import on_disk
 
 Model = TypeVar("Model", bound=PreTrainedModel)

@@ -8,15 +8,16 @@ from tempfile import TemporaryDirectory
 
 from dbert.errors import UserError, one_line
 from dbert.storage.location import Location
+from dbert.storage.staging import whole_copy
 
 
 @contextmanager
 def on_disk(name: str, suffixes: tuple[str, ...]) -> Iterator[str]:
     """For a URL, a temporary folder with its files of these kinds. A path or a name on the model hub stays as it is."""
+    folder = whole_copy(Location(name), "config.json")
     if "://" not in name:
-        yield name
+        yield folder.url
         return
-    folder = Location(name)
     if not (files := [file for file in folder.children() if file.endswith(suffixes)]):
         raise UserError(f"{folder} holds no model or tokenizer; check the URL")
     with TemporaryDirectory() as scratch:

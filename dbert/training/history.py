@@ -9,11 +9,11 @@ from typing import Any
 from dbert.checkpoint.attempt import check_same_settings
 from dbert.checkpoint.catalog import Catalog
 from dbert.checkpoint.format import CheckpointManifest
+from dbert.credentials import without_credentials
 from dbert.data.split import Split, Totals
 from dbert.errors import UserError
 from dbert.inference.loading import model_folder, read_config
 from dbert.migrations import UNKNOWN
-from dbert.patience import without_credentials
 from dbert.storage import Location
 from dbert.training.schedule import Schedule, ScheduleSettings
 from dbert.training.settings import Settings, read_settings

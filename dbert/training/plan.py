@@ -6,11 +6,11 @@ from typing import Any
 
 from dbert.checkpoint.attempt import attempt_numbers, check_no_other_job
 from dbert.checkpoint.format import CheckpointManifest, Command
+from dbert.credentials import without_credentials
 from dbert.data.demo import ensure_demo_data
 from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
-from dbert.patience import without_credentials
 from dbert.recipes import RECIPES
 from dbert.training.ds_config import Execution, plan_execution
 from dbert.training.history import (

@@ -10,11 +10,11 @@ from jsonargparse import ActionYesNo, Namespace
 
 from dbert.arguments import Parser, settings_from
 from dbert.bundled import bundled_folder
+from dbert.credentials import without_credentials
 from dbert.errors import UserError, require_positive
 from dbert.migrations import UNKNOWN
 from dbert.model.config import ModelSettings, Size
 from dbert.model.objectives import ObjectiveSettings
-from dbert.patience import without_credentials
 from dbert.recipes import RECIPES, flattened, read_recipe
 from dbert.storage import Location
 from dbert.training.optimizer import OptimizerSettings
@@ -144,10 +144,10 @@ def read_settings(
     return Settings(
         arguments=arguments,
         stated=frozenset(stated),
-        recipe=recipe,
+        recipe=str(Location(recipe)),
         init=None if str(values.init).lower() == "none" else str(values.init),
         data=None if values.data is None else Location(values.data),
-        out=Location(values.out or f"runs/{PurePosixPath(recipe).stem}"),
+        out=Location(values.out or f"runs/{PurePosixPath(str(Location(recipe))).stem}"),
         ds_config=_ds_config(values.ds_config),
         seed=values.seed,
         validate_packs=values.validate_packs,

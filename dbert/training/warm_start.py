@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from transformers import BertForMaskedLM
 
+from dbert.credentials import without_credentials
 from dbert.data.split import Split
 from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
@@ -17,7 +18,6 @@ from dbert.inference.loading import model_folder, read_config, read_weights, ref
 from dbert.model.bert import weights_from_bert
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
-from dbert.patience import without_credentials
 
 logger = logging.getLogger(__name__)
 

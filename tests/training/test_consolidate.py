@@ -98,6 +98,7 @@ def test_a_config_stays_beside_other_weights_only_if_it_is_theirs(run, monkeypat
     with failing(monkeypatch, lambda file: file.url == f"{run}/model/model.safetensors"), pytest.raises(SystemExit):
         dbert("consolidate", run, "--out", run / "model", "--overwrite", *flags)
     assert [str(name) for name in before if not (run / "model" / name).exists()] == [withdrawn]
+    assert Responder.from_pretrained(run / "model").reply(["i am ada"])
     dbert("consolidate", run, "--out", run / "model")
     assert files_in(run / "model") == before
 
