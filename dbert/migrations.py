@@ -53,7 +53,7 @@ def _checkpoint_1(manifest: Fields) -> Fields:
     }
     return manifest | {
         "settings": settings | manifest["settings"],
-        "command": {"recipe": UNKNOWN, "init": settings["init"], "epochs": None, "steps": None},
+        "command": {"recipe": UNKNOWN, "init": settings["init"], "epochs": None, "steps": None, "routine": {}},
         "validation": UNKNOWN,
     }
 

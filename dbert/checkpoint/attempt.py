@@ -67,7 +67,7 @@ class Attempt:
 
 
 def check_no_other_job(run: Location, numbers: list[int], last_step: int, settings: dict[str, Any]) -> None:
-    """A live job that has saved nothing has the rights that a checkpoint would give it."""
+    """A live job that has saved nothing would lose all its work."""
     for number in numbers:
         claim = Claim.read(file := claim_file(run, number))
         if not (claim and claim.settings and claim.process) or claim.process.is_known_to_be_dead:
@@ -76,7 +76,7 @@ def check_no_other_job(run: Location, numbers: list[int], last_step: int, settin
             check_same_settings(
                 f"{run} is in use by attempt {number}, a live job",
                 claim.settings | {"steps": claim.last_step},
-                settings | {"steps": min(last_step, claim.last_step)},
+                settings | {"steps": last_step},
                 way_out=f"change --out. A job that was killed counts as live for up to {SILENT_MINUTES} minutes",
             )
 

@@ -86,12 +86,17 @@ def _scored_alike(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
     """Each with its score on the latest validation packs, or with none. Scores on other packs do not compare."""
     manifests = (checkpoint.manifest for checkpoint in checkpoints)
     latest = next((manifest for manifest in manifests if manifest.score or manifest.rescored), None)
-    return [
-        replace(each, manifest=each.manifest.model_copy(update={"score": latest.rescored.get(each.name)}))
-        if latest and each.manifest.validation != latest.validation
-        else each
-        for each in checkpoints
-    ]
+
+    def alike(checkpoint: Checkpoint) -> Checkpoint:
+        if not latest or checkpoint.manifest.validation == latest.validation:
+            return checkpoint
+        score = latest.rescored.get(checkpoint.name)
+        manifest = checkpoint.manifest.model_copy(
+            update={"validation": latest.validation, "score": score, "rescored": {}}
+        )
+        return replace(checkpoint, manifest=manifest)
+
+    return list(map(alike, checkpoints))
 
 
 def best_first(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:

@@ -49,6 +49,7 @@ class Command(Record):
     init: str | None  # as it was typed, without credentials
     epochs: float | None
     steps: int | None
+    routine: dict[str, Any]  # by flag, what a later command may also change
 
 
 class OptimizerCounts(Record):

@@ -18,6 +18,10 @@ from dbert.storage.fetch import on_disk
 Model = TypeVar("Model", bound=PreTrainedModel)
 
 
+class NoModel(UserError):
+    """What a name stands for is absent, or no whole model."""
+
+
 @contextmanager
 def model_folder(name: str) -> Iterator[str]:
     """What `from_pretrained` takes. Its errors inside the block end in one line, and its progress bars are hidden."""
@@ -26,7 +30,7 @@ def model_folder(name: str) -> Iterator[str]:
             yield folder
         except (OSError, ValueError, SafetensorError, UserError) as error:
             problem = one_line(error).replace(folder, name)
-            raise UserError(without_credentials(f"cannot load the model {name}: {problem}")) from error
+            raise NoModel(without_credentials(f"cannot load the model {name}: {problem}")) from error
 
 
 def read_config(folder: str) -> dict[str, Any]:

@@ -61,6 +61,8 @@ class DialogBertConfig(PreTrainedConfig):
         return super().from_dict(fields | {"format_version": cls.format_version}, **options)
 
     def __post_init__(self, **options: Any) -> None:
+        if self.attention_dropout is None:  # as a stored config may have it
+            self.attention_dropout = self.dropout
         if self.duor_head == "classification" and self.context_turns > _MOST_CLASSIFIED_TURNS:
             raise UserError(
                 f"--objectives.duor_task classification has a class for each order of up to {_MOST_CLASSIFIED_TURNS} "

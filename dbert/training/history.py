@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,13 @@ from dbert.checkpoint.format import CheckpointManifest
 from dbert.credentials import without_credentials
 from dbert.data.split import Split, Totals
 from dbert.errors import UserError
-from dbert.inference.loading import model_folder, read_config
+from dbert.inference.loading import NoModel
 from dbert.migrations import UNKNOWN
+from dbert.model.config import DialogBertConfig
 from dbert.storage import Location
 from dbert.training.schedule import Schedule, ScheduleSettings
 from dbert.training.settings import Settings, read_settings
-from dbert.training.warm_start import WarmStart
+from dbert.training.warm_start import OF_DBERT, WarmStart
 
 logger = logging.getLogger(__name__)
 
@@ -39,8 +39,11 @@ def resumed_settings(asked: Settings, saved: CheckpointManifest, totals: Totals)
     length = {"epochs": saved.command.epochs, "steps": saved.command.steps}
     if not any(length.values()):
         length = _length_of(saved, totals, is_in_epochs=not asked.schedule.steps)
-    of_run = {key: value for key, value in saved.settings.items() if key in asked.learned()} | length
-    settings = read_settings(asked.arguments, of_run=of_run, recipe_of_run=saved.command.recipe)
+    of_run = {key: value for key, value in saved.settings.items() if key in asked.learned()}
+    of_run |= length | saved.command.routine
+    chosen = DialogBertConfig.from_dict(saved.model).chosen_settings if saved.origin == OF_DBERT else {}
+    of_init = {f"model.{name}": saved.settings[f"model.{name}"] for name in ("size", *chosen) if saved.origin}
+    settings = read_settings(asked.arguments, of_init, of_run, saved.command.recipe)
     now, before = settings.by_flag(), asked.by_flag()
     if taken := [f"--{key} {now[key]}" for key in of_run if key in now and now[key] != before.get(key)]:
         logger.info("The command leaves these open, so they are the run's: %s", " ".join(taken))
@@ -79,20 +82,15 @@ def _is_its_start(name: str, data: Split, saved: CheckpointManifest) -> bool:
     began = saved.command.init or ""
     try:
         warm_start = WarmStart.read(name, data)
+    except NoModel:
+        return began == UNKNOWN or Path(began).resolve() == Path(without_credentials(name)).resolve()
     except UserError:
-        has_its_name = began == UNKNOWN or Path(began).resolve() == Path(without_credentials(name)).resolve()
-        return has_its_name and _is_gone(name)
+        return False
     if began != UNKNOWN:
         return checksum_of(warm_start) == saved.settings["init"]
     origin = warm_start.origin
     is_alike = origin.shape.items() <= saved.model.items() and origin.settings.items() <= saved.settings.items()
-    return is_alike and warm_start.is_bert == (saved.origin != "a dbert model")
-
-
-def _is_gone(name: str) -> bool:
-    with suppress(UserError), model_folder(name) as folder:
-        return not read_config(folder)
-    return True
+    return is_alike and warm_start.is_bert == (saved.origin != OF_DBERT)
 
 
 def schedule_after(history: Catalog, settings: ScheduleSettings, totals: Totals) -> Schedule:

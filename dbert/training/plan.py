@@ -1,7 +1,7 @@
 """The preflight: all that can refuse a run. It claims no attempt, so it stops no live job."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from dbert.checkpoint.attempt import attempt_numbers, check_no_other_job
@@ -85,6 +85,7 @@ def make_plan(asked: Settings, ranks: Ranks) -> Plan | None:
         init=start.init,
         epochs=None if length.steps else length.epochs or 1,
         steps=length.steps,
+        routine=asdict(settings.intervals) | asdict(settings.safeguards) | {"validate_packs": settings.validate_packs},
     )
     return Plan(
         settings=settings,

@@ -65,13 +65,14 @@ class Validator:
 
     def rescore(self, checkpoints: Sequence[Checkpoint]) -> dict[str, Score]:
         """Those that were scored on other packs, so that the best is the best on these."""
-        manifests = [checkpoint.manifest for checkpoint in checkpoints]
-        known = manifests[0].rescored if manifests and manifests[0].validation == self.packs_name else {}
-        scores = {}
+        alike = (each.manifest for each in checkpoints if each.manifest.validation == self.packs_name)
+        known, scores = next((manifest.rescored for manifest in alike if manifest.rescored), {}), {}
         for checkpoint in checkpoints:
-            if checkpoint.manifest.score and checkpoint.manifest.validation != self.packs_name:
+            if checkpoint.name in known:
+                scores[checkpoint.name] = known[checkpoint.name]
+            elif checkpoint.manifest.score and checkpoint.manifest.validation != self.packs_name:
                 with suppress(DamagedError):  # then it cannot be the best
-                    scores[checkpoint.name] = known.get(checkpoint.name) or self._score_stored(checkpoint)
+                    scores[checkpoint.name] = self._score_stored(checkpoint)
         return {name: score for name, score in scores.items() if _is_finite(score)}
 
     def _score_stored(self, checkpoint: Checkpoint) -> Score:

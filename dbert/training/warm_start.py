@@ -21,6 +21,7 @@ from dbert.model.dialogbert import DialogBert
 
 logger = logging.getLogger(__name__)
 
+OF_DBERT = "a dbert model"
 _SHAPE = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size", "layer_norm_eps")
 
 
@@ -64,7 +65,7 @@ class WarmStart:
     def _of_dbert(cls, folder: str) -> Self:
         model, missing = read_weights(DialogBert, folder)
         refuse_missing(missing)
-        origin = Origin.of("a dbert model", model.config, **model.config.chosen_settings)
+        origin = Origin.of(OF_DBERT, model.config, **model.config.chosen_settings)
         return cls(origin, model.state_dict(), is_bert=False)
 
     @classmethod

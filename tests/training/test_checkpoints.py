@@ -47,6 +47,10 @@ def test_the_best_is_the_best_on_the_latest_validation_packs(run, toy_data, toke
     assert saved_steps(run) == [5, 6]
     assert json.loads(printed(capsys, "inspect", run, "--json"))["best"]["step"] == 6
 
+    train(data=toy_data, out=run, **SHORT | {"steps": 7, "validate_packs": 3, "keep": 9})
+    assert "step-6.attempt-3 has a perplexity of" in train(data=data, out=run, **flags | {"steps": 8, "keep": 9})
+    assert len({checkpoint.manifest.validation for checkpoint in saved(run)}) == 1
+
 
 def test_saves_fall_due_by_minutes_and_by_a_new_best_score(toy_data, tmp_path):
     flags = {"data": toy_data, "steps": 5, "save_every": 100, "keep": 100, "warmup": 1}

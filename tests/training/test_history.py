@@ -45,11 +45,11 @@ def elsewhere(folder, monkeypatch):
         return Attempt.begin(folder, 1, 10, {"seed": 0})
 
 
-def test_a_live_attempt_gives_way_only_to_the_same_run_or_a_longer_one(folder, elsewhere):
-    for last_step, seed, cause in [(10, 1, "--seed was 0, now 1"), (9, 0, "--steps was 10, now 9")]:
+def test_a_live_attempt_gives_way_only_to_the_same_run(folder, elsewhere):
+    for last_step, seed, cause in [(10, 1, "--seed was 0, now 1"), (11, 0, "--steps was 10, now 11")]:
         with pytest.raises(UserError, match=cause):
             Attempt.begin(folder, 1, last_step, {"seed": seed})
-    assert Attempt.begin(folder, 1, 11, {"seed": 0}).number == 2
+    assert Attempt.begin(folder, 1, 10, {"seed": 0}).number == 2
 
 
 def test_a_failed_start_frees_the_run_at_once(folder, elsewhere):
@@ -107,10 +107,11 @@ def upgrade(recipe):
 
 def test_a_run_resumes_as_it_began_whatever_its_recipe_has_become(toy_data, tmp_path, changed_recipe):
     flags = {"recipe": "dailydialog", "data": toy_data, "out": tmp_path / "run"}
-    train(status=os.EX_TEMPFAIL, fault=partial(stop_at, 1), model__size="tiny", epochs=0.15, **flags)
+    train(status=os.EX_TEMPFAIL, fault=partial(stop_at, 1), model__size="tiny", epochs=0.15, keep=7, **flags)
     assert "so they are the run's: --batch 44" in train(fault=partial(upgrade, changed_recipe), **flags)
     last, *_, first = (checkpoint.manifest for checkpoint in saved(tmp_path / "run"))
     assert (last.settings, last.model, last.progress.step) == (first.settings, first.model, first.last_step)
+    assert last.command.routine["keep"] == 7
     assert "--batch was 44, now 999" in the_error(train(status=2, **flags | {"recipe": changed_recipe}))
     assert "--batch was 44, now 8192" in the_error(train(status=2, **flags | {"recipe": "weibo"}))
 
@@ -135,6 +136,13 @@ def test_a_released_run_gives_the_settings_and_the_length_that_it_did_not_record
     settings = resumed_settings(read_settings(["--recipe=dailydialog", "--data=d"]), manifest, totals)
     assert [settings.learned()[key] for key in later] == [0, False, False, 0.1]
     assert (settings.schedule.epochs, settings.schedule.batch, settings.optimizer.clip) == (2, 160, 1)
+
+
+def test_a_runs_first_model_still_overrides_the_users_own_recipe(tmp_path):
+    (tmp_path / "mine.yaml").write_text("{model: {size: base, token_turns: 2}, lr_by_size: {tiny: 0.003}}")
+    totals = Split.open(Location(str(RELEASED / "data")), "train").manifest.totals
+    manifest, asked = released_manifest(tmp_path), read_settings([f"--recipe={tmp_path}/mine.yaml", "--data=d"])
+    assert resumed_settings(asked, manifest, totals).learned().items() <= manifest.settings.items()
 
 
 def test_a_released_run_refuses_an_init_of_another_shape(tmp_path):
