@@ -95,7 +95,7 @@ def test_no_more_replies_are_made_once_one_is_lost(three_prompts, monkeypatch, k
 
 def test_a_reply_is_one_line_with_no_control_character(three_prompts, capsys, monkeypatch):
     monkeypatch.setattr(DialogBertProcessor, "batch_decode", lambda *_: ["天\x1b[2J\n\x9b\u202e"])
-    assert lines_of(capsys, *three_prompts) == [r"天\u001b[2J\n\u009b\u202e"] * 3
+    assert lines_of(capsys, *three_prompts) == [r"天 [2J \u202e"] * 3
 
 
 def test_a_model_is_read_from_s3(responder, model_folder, bucket, tmp_path, capsys):
