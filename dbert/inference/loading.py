@@ -10,12 +10,16 @@ import transformers
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from dbert.credentials import without_credentials
 from dbert.data.pretrained import quiet_transformers
 from dbert.errors import UserError, one_line
-from dbert.patience import without_credentials
 from dbert.storage.fetch import on_disk
 
 Model = TypeVar("Model", bound=PreTrainedModel)
+
+
+class NoModel(UserError):
+    """What a name stands for is absent, or no whole model."""
 
 
 @contextmanager
@@ -26,7 +30,7 @@ def model_folder(name: str) -> Iterator[str]:
             yield folder
         except (OSError, ValueError, SafetensorError, UserError) as error:
             problem = one_line(error).replace(folder, name)
-            raise UserError(without_credentials(f"cannot load the model {name}: {problem}")) from error
+            raise NoModel(without_credentials(f"cannot load the model {name}: {problem}")) from error
 
 
 def read_config(folder: str) -> dict[str, Any]:

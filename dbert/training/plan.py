@@ -1,16 +1,16 @@
 """The preflight: all that can refuse a run. It claims no attempt, so it stops no live job."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from dbert.checkpoint.attempt import attempt_numbers, check_no_other_job
 from dbert.checkpoint.format import CheckpointManifest, Command
+from dbert.credentials import without_credentials
 from dbert.data.demo import ensure_demo_data
 from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
-from dbert.patience import without_credentials
 from dbert.recipes import RECIPES
 from dbert.training.ds_config import Execution, plan_execution
 from dbert.training.history import (
@@ -85,6 +85,7 @@ def make_plan(asked: Settings, ranks: Ranks) -> Plan | None:
         init=start.init,
         epochs=None if length.steps else length.epochs or 1,
         steps=length.steps,
+        routine=asdict(settings.intervals) | asdict(settings.safeguards) | {"validate_packs": settings.validate_packs},
     )
     return Plan(
         settings=settings,

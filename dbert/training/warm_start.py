@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from transformers import BertForMaskedLM
 
+from dbert.credentials import without_credentials
 from dbert.data.split import Split
 from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
@@ -17,10 +18,10 @@ from dbert.inference.loading import model_folder, read_config, read_weights, ref
 from dbert.model.bert import weights_from_bert
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
-from dbert.patience import without_credentials
 
 logger = logging.getLogger(__name__)
 
+OF_DBERT = "a dbert model"
 _SHAPE = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size", "layer_norm_eps")
 
 
@@ -64,7 +65,7 @@ class WarmStart:
     def _of_dbert(cls, folder: str) -> Self:
         model, missing = read_weights(DialogBert, folder)
         refuse_missing(missing)
-        origin = Origin.of("a dbert model", model.config, **model.config.chosen_settings)
+        origin = Origin.of(OF_DBERT, model.config, **model.config.chosen_settings)
         return cls(origin, model.state_dict(), is_bert=False)
 
     @classmethod
