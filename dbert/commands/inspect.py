@@ -5,7 +5,7 @@ import json
 from dbert.arguments import Parser
 from dbert.commands.output import print_lines
 from dbert.corpus.splits import split_name
-from dbert.data.split import Split, Totals, find_splits
+from dbert.data.split import COUNTED, Split, find_splits
 from dbert.data.texts import text_samples
 from dbert.errors import UserError
 from dbert.manifest import MANIFEST
@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> None:
         lists = contexts if flags.contexts else split.whole_dialogues()
         print_lines(json.dumps(turns, ensure_ascii=False) for turns in lists)
     elif flags.json:
-        print(json.dumps({"splits": {name: split.manifest.totals.model_dump() for name, split in splits.items()}}))
+        print(json.dumps({"splits": {name: split.manifest.totals.counts for name, split in splits.items()}}))
     else:
         _print_table(splits)
 
@@ -62,9 +62,9 @@ def _print_run(run: Location, as_json: bool, wants_dialogues: bool) -> None:
 
 
 def _print_table(splits: dict[str, Split]) -> None:
-    print(f"{'split':12}" + "".join(f"{column:>14}" for column in Totals.model_fields))
+    print(f"{'split':12}" + "".join(f"{column:>14}" for column in COUNTED))
     for name, split in splits.items():
-        print(f"{name:12}" + "".join(f"{count:>14,}" for _, count in split.manifest.totals))
+        print(f"{name:12}" + "".join(f"{count:>14,}" for count in split.manifest.totals.counts.values()))
     any_split = next(iter(splits.values()))
     limits = any_split.manifest.limits
     print(

@@ -6,14 +6,14 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from itertools import groupby, pairwise
+from itertools import pairwise
 from operator import attrgetter
 from tempfile import TemporaryFile
 
 from dbert.data.encoding import Encoded, Encoder
-from dbert.data.pack import PACK_TOKENS, Pack
-from dbert.data.shard import ShardFormat, shard_format
-from dbert.data.split import SplitManifest, Totals
+from dbert.data.pack import Flag, Pack
+from dbert.data.shard import ShardFormat
+from dbert.data.split import COUNTED, SplitManifest, Totals
 from dbert.data.vocabulary import Training
 from dbert.manifest import StoredFile
 from dbert.storage import Location
@@ -28,7 +28,11 @@ class Draft(AbstractContextManager["Draft"]):
     """Its manifest is known before a byte is uploaded, so `prepare` can tell the same input from another."""
 
     def __init__(self, parts: Iterable[Encoded], encoder: Encoder, training: Training | None) -> None:
-        self._tokenizer, self._rooms = encoder.tokenizer, array("i")
+        self._tokenizer, self._format, self._rooms = (
+            encoder.tokenizer,
+            ShardFormat(encoder.tokenizer.vocab_size),
+            array("i"),
+        )
         self._records, self._text, self._unseen = (TemporaryFile() for _ in range(3))  # noqa: SIM115 - closed on leaving
         self.counts: Counter[str] = Counter()
         references = []
@@ -40,12 +44,14 @@ class Draft(AbstractContextManager["Draft"]):
             self.counts += part.counts
             if part.references:
                 references.append(StoredFile.of("text-{digest}.jsonl", part.references))
+        samples = (int(pack.has(Flag.REPLY).sum()) for pack in self.packs())
+        fullest = max(samples) if encoder.limits.allow_large_packs else None
         self.manifest = SplitManifest(
-            totals=Totals(**{field: self.counts[field] for field in Totals.model_fields}),
+            totals=Totals(**{field: self.counts[field] for field in COUNTED}, fullest_pack=fullest),
             limits=encoder.limits,
             tokenizer=StoredFile.of("tokenizer-{digest}.json", self._tokenizer.definition),
             references=references,
-            shards=[layout.describe(records) for layout, records in self._shards()],
+            shards=[self._format.describe(*shard) for shard in self._shards()],
             tokenizer_training=training,
             unseen=[StoredFile.of("unseen-{digest}.jsonl", content) for content in self._files_of_unseen()],
         )
@@ -65,8 +71,8 @@ class Draft(AbstractContextManager["Draft"]):
         return dialogues_of(stored) == dialogues_of(self.manifest)
 
     def packs(self) -> Iterator[Pack]:
-        for layout, records in self._shards():
-            yield from layout.decode(records)
+        for records, rooms in self._shards():
+            yield from self._format.decode(records, rooms)
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         """All but the manifest."""
@@ -75,8 +81,8 @@ class Draft(AbstractContextManager["Draft"]):
         for file in self.manifest.references:
             yield file.name, self._text.read(file.size)
         yield from zip((file.name for file in self.manifest.unseen), self._files_of_unseen(), strict=True)
-        for shard, (layout, records) in zip(self.manifest.shards, self._shards(), strict=True):
-            yield shard.name, layout.tar(shard, records)
+        for shard, (records, _) in zip(self.manifest.shards, self._shards(), strict=True):
+            yield shard.name, self._format.tar(shard, records)
 
     def is_whole_in(self, folder: Location) -> bool:
         try:
@@ -97,25 +103,11 @@ class Draft(AbstractContextManager["Draft"]):
         while has_any and (content := self._unseen.read(_BYTES_A_FILE_OF_UNSEEN) + self._unseen.readline()):
             yield content
 
-    def _shards(self) -> Iterator[tuple[ShardFormat, bytes]]:
-        packs, most_packs = len(self._rooms), _MOST_BYTES_A_SHARD // self._format(PACK_TOKENS).member_size
-        shards = min(packs, max(_FEWEST_SHARDS, -(-packs // most_packs)))
+    def _shards(self) -> Iterator[tuple[bytes, Sequence[int]]]:
+        """The records of each, and their rooms."""
+        packs, mean_size = len(self._rooms), self._format.tar_bytes(self._rooms) // len(self._rooms)
+        shards = min(packs, max(_FEWEST_SHARDS, -(-packs // max(1, _MOST_BYTES_A_SHARD // mean_size))))
         self._records.seek(0)
         for start, stop in pairwise(number * packs // shards for number in range(shards + 1)):
-            yield from self._read_shards(self._rooms[start:stop])
-
-    def _read_shards(self, rooms: Sequence[int]) -> Iterator[tuple[ShardFormat, bytes]]:
-        """Of the next packs. Each gets the room of its shard's largest, so a large one makes for a short shard."""
-        layout, half = self._format(max(rooms)), len(rooms) // 2
-        if half and len(rooms) * layout.member_size > _MOST_BYTES_A_SHARD:
-            yield from self._read_shards(rooms[:half])
-            yield from self._read_shards(rooms[half:])
-            return
-        runs = []
-        for spilt, run in groupby(map(self._format, rooms)):
-            records = self._records.read(len(list(run)) * spilt.record.itemsize)
-            runs.append(records if spilt is layout else layout.encode(list(spilt.decode(records))))
-        yield layout, b"".join(runs)
-
-    def _format(self, room: int) -> ShardFormat:
-        return shard_format(room, self._tokenizer.vocab_size)
+            rooms = self._rooms[start:stop]
+            yield self._records.read(sum(self._format.member(room).record.itemsize for room in rooms)), rooms

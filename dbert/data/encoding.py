@@ -8,14 +8,14 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import chain, groupby, islice
+from itertools import chain, islice
 from typing import TypeVar
 
 import numpy as np
 from pydantic_core import to_json
 
 from dbert.data.pack import Flag, Limits, frame_turns, pack_dialogues
-from dbert.data.shard import room_for, shard_format
+from dbert.data.shard import ShardFormat, room_for
 from dbert.data.shuffle import Chunk, Spilt, dialogues_in
 from dbert.data.tokenised import Tokenised
 from dbert.data.tokenizer import Tokenizer
@@ -74,9 +74,7 @@ class Encoder:
             to_json(_without(_unseen_in(whole, self.limits.context_turns), whole).turns) + b"\n"
             for whole in dialogues_in(part.chunk if keeps_text else [])
         )
-        records = b"".join(
-            shard_format(room, self.tokenizer.vocab_size).encode(list(run)) for room, run in groupby(packs, room_for)
-        )
+        records = ShardFormat(self.tokenizer.vocab_size).encode(packs)
         return Encoded(
             records, list(map(room_for, packs)), references, b"\n".join([*part.unseen, b""]), Counter(counts)
         )

@@ -23,6 +23,10 @@ class Limits(Record):
     max_turn_tokens: int = Field(default=30, ge=SHORTEST_TURN, le=512)  # with [CLS] and [SEP]
     context_turns: int = Field(default=7, ge=1, le=255)
 
+    @property
+    def allow_large_packs(self) -> bool:
+        return 2 * (self.context_turns + 1) * self.max_turn_tokens > PACK_TOKENS
+
 
 class Flag(IntFlag):
     REPLY = 1  # trained as a reply; without it, the turn is context only

@@ -12,7 +12,7 @@ from dbert.corpus.splits import SPLITS
 from dbert.data.draft import Draft
 from dbert.data.overlap import Overlap, overlaps
 from dbert.data.shuffle import Chunk, Spilt, dialogues_in
-from dbert.data.split import Split, Totals
+from dbert.data.split import COUNTED, Split
 from dbert.errors import DamagedError
 
 logger = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class Report:
         if self.repeats_kept:
             yield f"Kept {self.repeats_kept:,} dialogues that repeat an earlier one; --dedupe drops them"
         for name, counts in self.counts.items():
-            yield f"{name}: " + ", ".join(f"{counts[column]:,} {column}" for column in Totals.model_fields)
+            yield f"{name}: " + ", ".join(f"{counts[column]:,} {column}" for column in COUNTED)
             yield f"  {_cut_share(counts):.1%} of turns cut, {_unknown_share(counts):.2%} of tokens unknown"
             yield f"  {_commonest(self.replies[name], counts['samples'])}"
         for name, overlap in self.overlaps.items():

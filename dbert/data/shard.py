@@ -1,4 +1,4 @@
-"""A shard: a WebDataset tar in which every pack is one `.npy` member, all of one size.
+"""A shard: a WebDataset tar in which every pack is one `.npy` member, of a size that the manifest gives.
 
 So a pack's offset follows from its number, and a ranged read needs no index. A range cannot be checked against the
 whole file's checksum, so each pack has a CRC of its own, which covers its key: a sound pack in the wrong place fails.
@@ -8,10 +8,12 @@ import hashlib
 import io
 import tarfile
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from functools import cache
+from itertools import groupby
 
 import numpy as np
 from pydantic import PositiveInt
@@ -30,15 +32,21 @@ class Shard(Record):
     name: PlainName
     packs: PositiveInt
     size: PositiveInt
-    pack_tokens: PositiveInt  # the room in each member
+    pack_tokens: PositiveInt  # the room in most of its members
+    other_rooms: dict[int, PositiveInt] = {}  # noqa: RUF012 - by index
+
+    def rooms(self, indices: range) -> list[int]:
+        return [self.other_rooms.get(index, self.pack_tokens) for index in indices]
 
     def key(self, index: int) -> str:
         return f"{self.name.removesuffix('.tar')}-{index:06d}"
 
 
-class ShardFormat:
+class _Member:
+    """The form of those that have room for so many tokens."""
+
     def __init__(self, pack_tokens: int, vocab_size: int) -> None:
-        self.pack_tokens, most_turns = pack_tokens, pack_tokens // SHORTEST_TURN
+        most_turns = pack_tokens // SHORTEST_TURN
         self.record = np.dtype(
             [
                 ("tokens", "<u2" if vocab_size <= 1 << 16 else "<u4", (pack_tokens,)),
@@ -49,8 +57,8 @@ class ShardFormat:
         )
         npy = io.BytesIO()
         np.save(npy, np.zeros((), self.record))
-        self._npy_header = npy.getvalue()[: -self.record.itemsize]
-        self.member_size = tarfile.BLOCKSIZE * (1 + -(-npy.tell() // tarfile.BLOCKSIZE))
+        self.npy_header = npy.getvalue()[: -self.record.itemsize]
+        self.size = tarfile.BLOCKSIZE * (1 + -(-npy.tell() // tarfile.BLOCKSIZE))
 
     def encode(self, packs: Sequence[Pack]) -> bytes:
         """Their records, with no CRC yet, since that depends on where each will lie."""
@@ -70,49 +78,79 @@ class ShardFormat:
         ):
             yield Pack(tokens[:size].astype(np.int64), own_lengths[:turns], flags[:turns])
 
-    def describe(self, records: bytes) -> Shard:
-        packs = len(records) // self.record.itemsize
-        name = f"shard-{hashlib.sha256(records).hexdigest()[:16]}.tar"
-        size = packs * self.member_size + len(_END_OF_TAR)
-        return Shard(name=name, packs=packs, size=size, pack_tokens=self.pack_tokens)
+
+class ShardFormat:
+    """Packs travel as their records end to end, beside the room that each has."""
+
+    def __init__(self, vocab_size: int) -> None:
+        self._vocab_size = vocab_size
+
+    def member(self, room: int) -> _Member:
+        return _member(room, self._vocab_size)
+
+    def encode(self, packs: Sequence[Pack]) -> bytes:
+        return b"".join(self.member(room).encode(list(run)) for room, run in groupby(packs, room_for))
+
+    def decode(self, records: bytes, rooms: Iterable[int]) -> Iterator[Pack]:
+        start = 0
+        for member, run in groupby(map(self.member, rooms)):
+            yield from member.decode(records[start : (start := start + len(list(run)) * member.record.itemsize)])
+
+    def tar_bytes(self, rooms: Iterable[int]) -> int:
+        return sum(self.member(room).size * count for room, count in Counter(rooms).items())
+
+    def describe(self, records: bytes, rooms: Sequence[int]) -> Shard:
+        [(usual, _)] = Counter(rooms).most_common(1)
+        return Shard(
+            name=f"shard-{hashlib.sha256(records).hexdigest()[:16]}.tar",
+            packs=len(rooms),
+            size=self.tar_bytes(rooms) + len(_END_OF_TAR),
+            pack_tokens=usual,
+            other_rooms={index: room for index, room in enumerate(rooms) if room != usual},
+        )
 
     def tar(self, shard: Shard, records: bytes) -> bytes:
         """Joined here from tarfile's headers, in a fifth of the time that a writer of any tar takes."""
-        parts, size = [], self.record.itemsize
-        header = tarfile.TarInfo()
-        header.size = len(self._npy_header) + size
-        padding = bytes(-header.size % tarfile.BLOCKSIZE)
-        for index in range(shard.packs):
-            key, body = shard.key(index), self._npy_header + records[index * size : (index + 1) * size - _CRC_BYTES]
-            header.name = f"{key}.npy"
-            parts += [header.tobuf(tarfile.USTAR_FORMAT), body, _crc(key, body), padding]
+        parts, header, start = [], tarfile.TarInfo(), 0
+        for index, member in enumerate(map(self.member, shard.rooms(range(shard.packs)))):
+            record = records[start : (start := start + member.record.itemsize)]
+            key, body = shard.key(index), member.npy_header + record[:-_CRC_BYTES]
+            header.name, header.size = f"{key}.npy", len(body) + _CRC_BYTES
+            parts += [
+                header.tobuf(tarfile.USTAR_FORMAT),
+                body,
+                _crc(key, body),
+                bytes(-header.size % tarfile.BLOCKSIZE),
+            ]
         return b"".join([*parts, _END_OF_TAR])
 
     def read(self, folder: Location, shard: Shard, indices: range) -> list[Pack]:
-        file = folder / shard.name
+        file, rooms = folder / shard.name, shard.rooms(indices)
+        others = [room for index, room in shard.other_rooms.items() if index < indices.start]
+        start = self.tar_bytes(others) + (indices.start - len(others)) * self.member(shard.pack_tokens).size
         try:
-            content = file.read(indices.start * self.member_size, indices.stop * self.member_size)
+            content = file.read(start, start + self.tar_bytes(rooms))
         except FileNotFoundError:
             content = b""  # `check_shard_size` says which it is, missing or cut
-        packs = list(self.decode(b"".join(self._sound_records(content, map(shard.key, indices)))))
-        if len(packs) < len(indices):
+        records = list(self._sound_records(content, map(shard.key, indices), rooms))
+        if len(records) < len(indices):
             check_shard_size(folder, shard)
-            raise DamagedError(f"{file} is damaged: pack {indices[len(packs)]} fails its checksum; {WAY_OUT}")
-        return packs
+            raise DamagedError(f"{file} is damaged: pack {indices[len(records)]} fails its checksum; {WAY_OUT}")
+        return list(self.decode(b"".join(records), rooms))
 
-    def _sound_records(self, content: bytes, keys: Iterable[str]) -> Iterator[bytes]:
+    def _sound_records(self, content: bytes, keys: Iterable[str], rooms: list[int]) -> Iterator[bytes]:
         """Stops at the first member that is not the pack expected there."""
         from webdataset.tariterators import tar_file_iterator  # it imports torch, which `prepare`'s workers are spared
 
         with suppress(tarfile.TarError):
-            for key, member in zip(keys, tar_file_iterator(io.BytesIO(content)), strict=False):
+            for key, room, member in zip(keys, rooms, tar_file_iterator(io.BytesIO(content)), strict=False):
                 npy = member["data"]
                 if npy[-_CRC_BYTES:] != _crc(key, npy[:-_CRC_BYTES]):
                     return
-                yield npy[-self.record.itemsize :]
+                yield npy[-self.member(room).record.itemsize :]
 
 
-shard_format = cache(ShardFormat)
+_member = cache(_Member)
 
 
 def room_for(pack: Pack) -> int:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,13 +15,15 @@ from pydantic import Field, PositiveInt, SerializerFunctionWrapHandler, model_se
 
 from dbert.corpus.splits import SPLITS
 from dbert.data.pack import Limits, Pack, frame_turns, unpack_dialogues
-from dbert.data.shard import WAY_OUT, Shard, check_shard_size, shard_format
+from dbert.data.shard import WAY_OUT, Shard, ShardFormat, check_shard_size
 from dbert.data.tokenizer import Tokenizer
 from dbert.data.vocabulary import Training
 from dbert.errors import DamagedError, UserError
 from dbert.manifest import MANIFEST, Manifest, Record, StoredFile
 from dbert.migrations import DATA_SET
 from dbert.storage import Location
+
+COUNTED = ("dialogues", "turns", "samples", "tokens", "packs")
 
 
 class Totals(Record):
@@ -31,14 +34,23 @@ class Totals(Record):
     samples: PositiveInt
     tokens: PositiveInt
     packs: PositiveInt
+    fullest_pack: PositiveInt | None = None  # in samples; at limits above the defaults, under which packs differ most
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in COUNTED}
 
     @property
     def samples_a_pack(self) -> float:
         return self.samples / self.packs
 
     def packs_for(self, samples: int) -> int:
-        """Users count in samples, and dbert in whole packs."""
-        return max(1, round(samples / self.samples_a_pack))
+        """Users count in samples, and dbert in whole packs. Fewer, where full ones could make it twice as many."""
+        mean, packs = self.samples_a_pack, max(1, round(samples / self.samples_a_pack))
+        excess = self.fullest_pack - mean if self.fullest_pack else 0  # of a sum of packs, it grows as their root
+        while packs * mean + math.sqrt(packs) * excess > 2 * samples and (packs - 1) * mean >= samples / 2:
+            packs -= 1
+        return packs
 
 
 class SplitManifest(Manifest):
@@ -135,8 +147,7 @@ class Split:
 
     def read(self, span: Span) -> list[Pack]:
         try:
-            layout = shard_format(span.shard.pack_tokens, self.tokenizer.vocab_size)
-            return layout.read(self.folder, span.shard, span.indices)
+            return ShardFormat(self.tokenizer.vocab_size).read(self.folder, span.shard, span.indices)
         except DamagedError:
             if (now := SplitManifest.find(self.folder)) and now.fingerprint == self.manifest.fingerprint:
                 raise

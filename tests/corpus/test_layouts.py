@@ -226,3 +226,10 @@ def test_any_layout_that_is_reported_gives_the_same_dialogues_as_flags(scratch, 
     for layout, write in (LAYOUTS | OF_PAIRS).items():
         written = [turns[:2] for turns in dialogues] if layout in OF_PAIRS else dialogues
         assert read_and_read_back(saved(scratch, write(written))) == written, layout
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+@pytest.mark.parametrize("name", ["weights-and-eos", "label-first"])
+def test_a_dialect_of_tabs_reads_the_same_from_a_spreadsheet(tmp_path, name, delimiter):
+    cells = [line.split("\t") for line in (CASES / f"{name}.tsv").read_text().splitlines()]
+    assert read(tmp_path, table(cells, delimiter), "a.csv") == turns_in(corpus_of(CASES / f"{name}.tsv"))

@@ -15,6 +15,7 @@ from dbert.data.samples import Samples
 from dbert.data.split import Split
 from dbert.data.tokenizer import Tokenizer
 from dbert.storage import Location
+from tests.corpus.layouts import corpus_of, turns_in
 from tests.harness import prepared
 from tests.model.toys import Turn, pack_of
 
@@ -104,9 +105,23 @@ def test_high_limits_change_neither_the_batch_nor_the_size_of_short_dialogues(tm
     assert high.shards == usual.shards
 
 
-def test_a_long_dialogue_enlarges_only_its_own_shard(tmp_path, tokenizer):
+def test_a_long_dialogue_enlarges_only_its_own_pack(tmp_path, tokenizer):
     dialogues = [*synthetic_dialogues(1500), ["hello " * 500] * 200]
     prepared(dialogues, Location(str(tmp_path)), tokenizer, max_turn_tokens=512, context_turns=255)
     split = Split.open(Location(str(tmp_path)), "train")
-    assert sorted(shard.pack_tokens for shard in split.manifest.shards)[-2:] == [PACK_TOKENS, 100_864]
+    assert [room for shard in split.manifest.shards for room in shard.other_rooms.values()] == [100_864]
+    assert sum(shard.size for shard in split.manifest.shards) < 2**20
+    assert len(list(split.packs(range(3, 60)))) == 57
     assert sorted(split.dialogues()) == sorted([turn.strip() for turn in turns] for turns in dialogues)
+
+
+@pytest.mark.parametrize("limits", [{"max_turn_tokens": 512}, {"max_turn_tokens": 512, "context_turns": 255}])
+def test_no_step_has_twice_its_batch_at_high_limits(corpora, tmp_path, limits):
+    dialogues = turns_in(corpus_of(corpora / "dailydialog/dialogues_validation.txt"))
+    tokenizer = Tokenizer.of_whole_words(turn for turns in dialogues for turn in turns)
+    prepared(dialogues, Location(str(tmp_path)), tokenizer, **limits)
+    split = Split.open(Location(str(tmp_path)), "train")
+    samples = [pack.has(Flag.REPLY).sum() for pack in split.packs()]
+    for batch in (32, 64, 256):
+        steps = np.convolve(samples, np.ones(split.manifest.totals.packs_for(batch)), "valid")
+        assert batch / 2 <= steps.mean() <= steps.max() <= 2 * batch

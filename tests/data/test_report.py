@@ -35,7 +35,7 @@ def test_the_report_says_what_was_found_dropped_cut_and_repeated(run):
     report = run(jsonl([A, A, B, ["alone", ""], ["hello " * 40, "qqq"]]))
     for line in (
         "dialogues.txt: 5 dialogues, 12 turns",
-        "layout: jsonl; lists of turns",
+        "layout: --format jsonl --select @",
         '- "hello ada" | "hello ben" | "goodbye"',
         "Dropped: 1 empty turns; 1 dialogues of fewer than two turns",
         "Kept 1 dialogues that repeat an earlier one",

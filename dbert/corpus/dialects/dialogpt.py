@@ -8,7 +8,7 @@ from dbert.corpus.dialects.dialect import TextDialect
 from dbert.corpus.dialects.label_first import LABELS
 from dbert.corpus.dialects.lines import filled_lines, fitting, peek
 from dbert.corpus.findings import Reading
-from dbert.corpus.readers.quoting import cells_of
+from dbert.corpus.readers.quoting import cells_of, unquoted
 from dbert.corpus.readers.text import FLAW, Line
 from dbert.corpus.records import Record
 from dbert.corpus.schema import names
@@ -16,11 +16,14 @@ from dbert.corpus.schema.values import is_id, share
 
 _WEIGHT = r"(?:[01]|\d\.\d+)(?= |$)"
 _SURE_WEIGHT = r"[01]\.0(?= |$)"  # where few turns have one, "1.5 hours" is speech
+_PARTED = re.compile(r'("?[01]\.0 .*)[,;]("?[01]\.0 .*)')
 
 
 def _row(line: str) -> tuple[str, str, str] | None:
     """The key, the context and the reply."""
-    cells = [cell.strip() for cell in cells_of(line)]
+    cells = [" ".join(cell.split()) for cell in cells_of(line)]
+    if len(cells) == 1 and (parted := _PARTED.fullmatch(cells[0])):  # as a spreadsheet saves it
+        cells = [unquoted(cell) for cell in parted.groups()]
     if len(cells) == 3 and " " not in cells[0] and (is_id(cells[0].replace(",", "")) or cells[0].lower() in LABELS):
         return cells[0], cells[1], cells[2]
     return ("", cells[0], cells[1]) if len(cells) == 2 else None

@@ -16,7 +16,7 @@ _MARKS = "\u200e\u200f\u202a\u202b\u202c"  # of the direction of writing
 _DATE = r"\d{1,4}\u200f?[./-] ?\d{1,2}\u200f?[./-] ?\d{1,4}"
 _TIME = r"\d{1,2}[:.]\d\d(?:[:.]\d\d)?(?:\s?[^\W\d][^\d\t\]:,;|–-]{0,14}?)?"  # perhaps with PM, p. m. or nachm.
 _WHEN = rf"(?:{_DATE}[^\d\t\]]{{1,8}}{_TIME}|{_TIME}, {_DATE})"  # between them: a comma, à, klo or 下午
-_STAMP = re.compile(rf"[{_MARKS} ]*(?:\[{_WHEN}\] |{_WHEN}(?: [-–]|:) )")
+_STAMP = re.compile(rf"[{_MARKS} ]*(?:\[{_WHEN}\]\s|{_WHEN}(?:\s[-–]|:)\s)")
 # A notice has no colon, unless within the quotes around a group's name.
 _SPEAKER = re.compile(r'((?:[^:"“”«»„<\t\n]|["“«„][^:"“”«»\n]*+["“”»]){1,60}):(?:\s|\Z)')
 _LOG_LEVEL = re.compile(r"\b(?:TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|CRITICAL|FATAL)\b", re.IGNORECASE)

@@ -51,12 +51,16 @@ class Columns:
         """The likeliest first."""
         others = [key for key in self.keys if key not in beside and key not in names.DIALOGUE_ID]
         labels = [key for key in others if not self.is_speech(key) and not are_ids(self[key])]
-        return names.SPEAKER.among(others) or [key for key in labels if share(names.is_role, filled(self[key])) > 0.5]
+        roles = [
+            key for key in labels if len(set(filled(self[key]))) > 1 and share(names.is_role, filled(self[key])) > 0.5
+        ]
+        return names.SPEAKER.among(others) or roles
 
     def alternates(self, key: str) -> bool:
         """As speakers do, under any name."""
         is_label = not self.is_speech(key) and not are_ids(self[key]) and not names.is_column_name(key)
-        return is_label and _share_of_changes(self[key]) >= 0.5
+        is_scalar = not any(isinstance(value, list | dict) for value in self[key])
+        return is_label and is_scalar and _share_of_changes(self[key]) >= 0.5
 
     def runs(self, keys: list[str]) -> int:
         return sum(1 for _ in groupby(self._labels(keys)))
