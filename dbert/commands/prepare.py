@@ -1,5 +1,6 @@
 """Tokenise files of dialogues into WebDataset shards, and report what they hold."""
 
+import gc
 import logging
 import sys
 from dataclasses import replace
@@ -37,6 +38,8 @@ def main(arguments: list[str]) -> None:
     corpus = Corpus([Location(source) for source in flags.sources], settings_from(flags, ReadSettings))
     tokenizer, limits = tokenizer_and_limits(flags.tokenizer) if flags.tokenizer else (None, {})
     settings = replace(settings, **limits | settings.asked_limits)  # type: ignore[arg-type]
+    # Searching millions of short-lived records for cycles, which they never have, would take a fifth of the time.
+    gc.set_threshold(50_000)
     report = prepare(corpus.dialogues(), Location(flags.out), tokenizer, settings)
     for line in map(printable, report.lines(corpus.findings)):
         print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)

@@ -45,6 +45,7 @@ class Speakers:
     def __init__(self, head: list[Transcript], reading: Reading, seen: Counter[str], are_in_text: bool = False) -> None:
         self._settings, self._dropped, self._seen = reading.settings, reading.findings.dropped, seen
         self._are_in_text, self._are_roles = are_in_text, are_in_text and _have_roles(unnamed_turns(head))
+        self._keeps_all = not (self._settings.reply_role or self._settings.join_turns)
         casts = [speakers for transcript in head if (speakers := self.named(transcript).speakers)]
         if self._settings.join_turns and not casts:
             reading.findings.warn("no speakers", f"{reading.name} names no speakers, so --join_turns joins nothing")
@@ -72,10 +73,13 @@ class Speakers:
     def dialogue(self, transcript: Transcript, split: str | None) -> Dialogue | None:
         """None if no reply is left."""
         transcript = self.named(transcript)
-        if transcript.speakers is None and not self._settings.reply_role:  # most corpora, and the largest
-            turns = list(map(str.strip, transcript.turns))
-            if all(turns) and len(transcript.context_only) < len(turns) - 1:
-                return Dialogue(turns, tuple(filter(None, transcript.context_only)), split, transcript.family)
+        texts, speakers, _, _, context_only, family, _ = transcript
+        if self._keeps_all and not (
+            speakers and (speakers[0] == _HEADING or names.DROPPED_ROLE.occur_in(" ".join(speakers)))
+        ):
+            turns = list(map(str.strip, texts))  # as in most corpora, and the largest
+            if all(turns) and len(context_only) < len(turns) - 1:
+                return Dialogue(turns, context_only and tuple(filter(None, context_only)), split, family)
         spoken = self.speech(transcript)
         turns = [turn.text for turn in spoken]
         if not self._is_long_enough(turns):
@@ -85,7 +89,7 @@ class Speakers:
             reason = "by --reply_role" if self._settings.reply_role else "to train"
             self._dropped.update({f"dialogues with no reply {reason}": 1, "turns in those": len(turns)})
             return None
-        return Dialogue(turns, context_only, split, transcript.family)
+        return Dialogue(turns, context_only, split, family)
 
     def speech(self, named: Transcript) -> list[Spoken]:
         """The turns that are kept."""

@@ -53,11 +53,11 @@ class Grouping:
                 "if that is wrong, name the order with --order_by, or more columns with --dialogue_column",
             )
 
-    def _stretches(self, records: Iterable[Record]) -> Iterator[tuple[str, bytes]]:
+    def _stretches(self, records: Iterable[Record]) -> Iterator[tuple[str, bytearray]]:
         """Rows of one dialogue that follow one another."""
         last_ids: list[str | None] = []
-        for (section, cells, _), run in groupby(records, self._key_function()):
-            ids = list(map(label_of, cells))
+        for (section, cells), run in groupby(records, self._key_function()):
+            ids = list(map(label_of, cells[: len(self._ids)]))
             last_ids = ids = last_ids if self._layout.fill_down and not all(ids) else ids
             while batch := list(islice(run, _ROWS_AT_ONCE)):
                 batch, rows = self._read(batch, has_id=all(ids))
@@ -65,22 +65,30 @@ class Grouping:
                     split, name = split_of(batch[0], self._split), ",".join(map(str, ids)) or None
                     places = [record.value.get(self._order.key) for record in batch] if self._order else []
                     places = places if not places or isinstance(places[0], str | int) else list(map(str, places))
-                    yield ascii((section, ids, split)), marshal.dumps((batch[0].line, name, split, rows, places))
+                    yield (
+                        ascii((section, ids, split)),
+                        bytearray(marshal.dumps((batch[0].line, name, split, rows, places))),
+                    )
 
     def _key_function(self) -> Callable[[Record], Any]:
         ids, split, order, by_gaps = self._ids, self._split, self._order, self._layout.is_delimited
         starts, last_place = 0, None
 
+        cells_of = itemgetter(*ids, split or ids[0]) if ids else itemgetter(0)
+
         def by_id(record: Record) -> Any:
-            row = record.value if type(record.value) is dict else {}
-            return record.path[:-1], [*map(row.get, ids)], row.get(split)  # a path in JSON ends in the row's number
+            row, _, path = record  # a path in JSON ends in the row's number
+            try:
+                return path[:-1], cells_of(row)
+            except (KeyError, TypeError):
+                return path[:-1], tuple(map(row.get, [*ids, split]) if isinstance(row, dict) else [None] * len(ids))
 
         def by_place(record: Record) -> Any:
             nonlocal starts, last_place
             row = record.value if type(record.value) is dict else {}
             if order and order.counts and (place := place_of(row.get(order.key))):
                 starts, last_place = starts + bool(last_place and place < last_place), place
-            return (record.path if by_gaps else record.path[:-1], starts), [], row.get(split)
+            return (record.path if by_gaps else record.path[:-1], starts), (row.get(split),)
 
         return by_id if ids else by_place
 

@@ -19,6 +19,7 @@ _NO_PARENT = {None, "", "-1", "null", "NULL", "None", "nan", "NaN"}
 class PostReader:
     def __init__(self, layout: Layout) -> None:
         self._layout, self._turns, self._threads = layout, TurnReader(layout), listed(layout.dialogue_column)
+        self._id, self._parent = layout.id_column or "id", layout.parent_column
         self._no_parent = _NO_PARENT | {layout.root_parent}
 
     def of_rows(self, records: Iterable[Record], reading: Reading) -> Iterator[Post]:
@@ -30,10 +31,10 @@ class PostReader:
                 reading.reject(record.line, problem)
 
     def linked(self, row: Any, split: str | None = None, line: int = 0) -> Post:
-        if not (own := label_of(field(row, self._layout.id_column or "id"))):
-            raise BadRecord(f"it has no {self._layout.id_column}")
+        if not (own := label_of(field(row, self._id))):
+            raise BadRecord(f"it has no {self._id}")
         speaker, text, is_trained = self._turns.turn(row)
-        parent = label_of(row.get(self._layout.parent_column))
+        parent = label_of(row.get(self._parent))
         thread = ",".join([label_of(row.get(key)) or "" for key in self._threads]) or None
         return Post(own, None if parent in self._no_parent else parent, text, speaker, is_trained, thread, split, line)
 

@@ -28,9 +28,9 @@ def transcripts_in(records: Iterable[Record], layout: Layout, reading: Reading) 
     read, split_key, ids = record_reader(layout), column(layout.split_column), listed(layout.dialogue_column)
     for number, record in enumerate(records):
         try:
-            found = read(record.value, f"{reading.name} {number}")
+            found = read(record.value, (reading.name, number))
             name, split = _id_of(record, ids), split_of(record, split_key)
-            if any(sum(map(len, transcript.turns)) > MAX_RECORD_CHARACTERS for transcript in found):
+            if found and sum(map(len, found[0].turns)) > MAX_RECORD_CHARACTERS:
                 raise BadRecord(TOO_LONG)
         except BadRecord as problem:
             reading.reject(record.line, problem)
@@ -39,21 +39,21 @@ def transcripts_in(records: Iterable[Record], layout: Layout, reading: Reading) 
             yield transcript._replace(id=name, split=split) if name or split else transcript
 
 
-def record_reader(layout: Layout) -> Callable[[Any, str], list[Transcript]]:
+def record_reader(layout: Layout) -> Callable[[Any, object], list[Transcript]]:
     """Takes a record, and a name for its family in case it is a tree."""
     select, turns, posts = selection(layout.select or "@"), TurnReader(layout), PostReader(layout)
     exchanges, speakers = ExchangeReader(layout), column(layout.speaker_column)
     is_nested, is_linked, is_table = column(layout.replies_column), column(layout.parent_column), layout.is_delimited
     are_lines = layout.format == "blocks"
 
-    def read(record: Any, family: str) -> list[Transcript]:
+    def read(record: Any, family: object) -> list[Transcript]:
         if not (layout.select or is_nested):
             return [exchanges.read(record)]
         if (items := select(record)) is None:
             raise BadRecord(f"{glimpse(record)} has no {layout.select}")
         if is_nested or is_linked:
             tree = posts.nested(items) if is_nested else list(map(posts.linked, items_in(items)))
-            return list(paths_in(tree, family))
+            return list(paths_in(tree, str(family)))
         if are_lines:
             return [Transcript(items, is_lines=True)]
         while is_table and isinstance(items, list) and items and not str(items[-1] or "").strip():

@@ -19,6 +19,8 @@ from dbert.corpus.schema.values import are_classes, are_ids, filled, is_id, is_l
 
 Row = tuple[int, list[str]]  # its first line, and its cells
 
+_new = tuple.__new__  # what `Record(...)` comes to, in half the time
+
 DELIMITERS = "\t,;|"
 _ROWS_TO_FIND_A_HEADER_IN = 8  # a title and notes may stand above it
 _REMARK = re.compile(r"#\s|sep=.$")
@@ -70,7 +72,8 @@ class Table:
             elif len(cells) > width and not self.is_ragged and filled(cells[width:]):
                 reading.reject(number, f"it has {len(cells)} cells, and the table has {width} columns")
             else:
-                yield Record(dict(zip(keys or map(str, count(1)), cells, strict=False)), number, gaps)
+                row = dict(zip(keys or map(str, count(1)), cells))  # noqa: B905 - a keyword costs a tenth of the time
+                yield _new(Record, (row, number, gaps))
 
 
 def _rows(lines: Iterator[Line], delimiter: str, width: int | None, reading: Reading | None) -> Iterator[Row]:

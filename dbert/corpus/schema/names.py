@@ -16,6 +16,10 @@ class Names:
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and self._tier_of(key) is not None
 
+    def occur_in(self, text: str) -> bool:
+        """Anywhere, as a quick test of many words at once."""
+        return bool(self._tiers[0].search(text.casefold()))
+
     def among(self, keys: Iterable[str]) -> list[str]:
         tiers = {key: tier for key in keys if (tier := self._tier_of(key)) is not None}
         return [key for key, tier in tiers.items() if tier == min(tiers.values())]
@@ -96,8 +100,11 @@ ASIDE = Names(
 OTHER_COLUMN = Names("index label acts? emotions? topics? score split chosen rejected")
 
 NO_TEXT = Names(r"\w*(thinking|reasoning|tool|function|image|audio|video|file|document)\w*")  # parts of a message
-SYSTEM_ROLE = Names("system sys 系统")
-NO_SPEAKER_ROLE = Names("developer (tool|function)s?(calls?|response|result|output)? observation ipython 工具")
+_SYSTEM = "system sys 系统"
+_NO_SPEAKER = "developer (tool|function)s?(calls?|response|result|output)? observation ipython 工具"
+SYSTEM_ROLE = Names(_SYSTEM)
+NO_SPEAKER_ROLE = Names(_NO_SPEAKER)
+DROPPED_ROLE = Names(f"{_SYSTEM} {_NO_SPEAKER}")
 ASSISTANT_ROLE = Names("assistant gpt chatgpt bot model ai 助手")
 OTHER_ROLE = Names(r"user usr human prompter customer agent (speaker|person|user|spk|agent)\w [a-h] [甲乙] 用户")
 

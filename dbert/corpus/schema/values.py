@@ -53,6 +53,8 @@ def share(has_mark: Callable[[Any], object], values: Sequence[Any]) -> float:
 
 def label_of(value: Any) -> str | None:
     """A speaker or an id. A spreadsheet may have made 12.0 of 12."""
+    if type(value) is str:
+        return value.strip().removesuffix(".0")
     if isinstance(value, dict):
         return next((label_of(value[key]) for key in names.SPEAKER.among(value) or names.ID.among(value)), None)
     if isinstance(value, list):
