@@ -15,10 +15,10 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.ops import Workload, microseconds
-from dbert.batch import Batch
 from dbert.errors import reporting_to_user
 from dbert.model.layout import Gathered, Summed, visibility
-from dbert.ops.agreement import output_and_grads
+from dbert.ops.self_check import output_and_grads
+from dbert.packing.batch import Batch
 
 _HEAD_WIDTH = 64
 _BACK_ENDS = {

@@ -14,10 +14,10 @@ from functools import partial
 
 import torch
 
-from dbert.arguments import Parser
 from dbert.data.split import Split
 from dbert.data.texts import text_samples
 from dbert.errors import reporting_to_user, require_positive
+from dbert.flags import Parser
 from dbert.inference.responder import BATCH, Responder
 from dbert.storage import Location
 

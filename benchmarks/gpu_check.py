@@ -23,8 +23,8 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from dbert.arguments import Parser
 from dbert.errors import UserError, one_line, reporting_to_user, require_positive
+from dbert.flags import Parser
 from dbert.ops.build import find_nvcc
 
 _ROOT = Path(__file__).parent.parent

@@ -17,10 +17,10 @@ from tabulate import tabulate
 from benchmarks.racing import Rival, median_and_range
 from benchmarks.trainer import lone_trainer_steps, parser_with_trainer_flags
 from benchmarks.weibo_like import prepare_weibo_like
-from dbert.data import draft
 from dbert.errors import reporting_to_user, require_positive
+from dbert.prepare import draft
 from dbert.storage import Location
-from dbert.training.ranks import joined_ranks
+from dbert.training.cluster.ranks import joined_ranks
 
 _SHARDS, _DIALOGUES_A_SHARD = 60, 500
 _TRAINER = ["--recipe=weibo", "--model.size=tiny", "--batch=64", "--log_every=1"]

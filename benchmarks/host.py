@@ -24,8 +24,8 @@ from tempfile import TemporaryDirectory
 from tabulate import tabulate
 
 from benchmarks.racing import median_and_range
-from dbert.arguments import Parser
 from dbert.errors import UserError, reporting_to_user, require_positive
+from dbert.flags import Parser
 
 _ROOT = Path(__file__).parent.parent
 

@@ -45,7 +45,7 @@ def main() -> None:
     Path("zero2.json").write_text(json.dumps(shipped | {"bf16": {"enabled": "--fp32" not in sys.argv}}))
     flags = ["--ds_config=zero2.json", "--model.size=base", "--model.dropout=0.1", "--batch=1", "--log_every=10"]
     if "--capture" in sys.argv:
-        from dbert.training import graph
+        from dbert.training.zero import graph
 
         graph.GRAPH_DEVICE_TYPE, graph.capture = "cpu", timed  # type: ignore[assignment]
         flags.append("--fixed_shapes=true")

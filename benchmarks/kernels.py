@@ -14,10 +14,10 @@ from tabulate import tabulate
 from torch import Tensor
 
 from benchmarks.ops import Workload, microseconds
-from dbert.batch import Batch, RowMap
 from dbert.errors import reporting_to_user
-from dbert.ops import cuda_forms, torch_forms
-from dbert.ops.agreement import output_and_grads
+from dbert.ops import cuda, reference
+from dbert.ops.self_check import output_and_grads
+from dbert.packing.batch import Batch, RowMap
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,15 @@ def indexed(source: Tensor, rows: RowMap) -> Tensor:
 
 def cases(batch: Batch, hidden: int) -> dict[str, Case]:
     def gather(rows: RowMap, width: int) -> Case:
-        forms = (partial(form, rows=rows) for form in (torch_forms.gather_rows, indexed, cuda_forms.gather_rows))
+        forms = (partial(form, rows=rows) for form in (reference.gather_rows, indexed, cuda.gather_rows))
         return Case([(len(rows.reader_offsets) - 1, width)], *forms)
 
     sums = batch.memories.sums
-    plain_sum, kernel_sum = (partial(forms.sum_rows, sums=sums) for forms in (torch_forms, cuda_forms))
+    plain_sum, kernel_sum = (partial(forms.sum_rows, sums=sums) for forms in (reference, cuda))
     assert batch.shuffled
     gold, offsets = batch.shuffled.gold_scores, batch.shuffled.offsets
     eager, kernel = (
-        partial(forms.dorn_loss, gold_scores=gold, offsets=offsets, scale=hidden**-0.5)
-        for forms in (torch_forms, cuda_forms)
+        partial(forms.dorn_loss, gold_scores=gold, offsets=offsets, scale=hidden**-0.5) for forms in (reference, cuda)
     )
     return {
         "gather_rows: tokens to blocks": gather(batch.turns.shared.from_rows, hidden),

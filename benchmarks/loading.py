@@ -13,9 +13,9 @@ import torch
 import webdataset
 
 from benchmarks.work import DEFAULT_MODEL
-from dbert.arguments import Parser
 from dbert.data.split import Split
 from dbert.errors import reporting_to_user, require_positive
+from dbert.flags import Parser
 from dbert.storage import Location
 from dbert.training.batches import Batches
 

@@ -9,13 +9,13 @@ import torch
 from torch.utils.benchmark import Timer
 
 from benchmarks.work import DEFAULT_MODEL
-from dbert.arguments import Parser
-from dbert.batch import Batch
 from dbert.data.split import Split
 from dbert.errors import require_positive
+from dbert.flags import Parser
+from dbert.packing.batch import Batch
 from dbert.storage import Location
 from dbert.training.batches import Batches
-from dbert.training.hardware import fastest_dtype
+from dbert.training.cluster.hardware import fastest_dtype
 
 _ROUNDS, _CALLS_A_ROUND = 5, 20
 

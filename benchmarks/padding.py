@@ -11,11 +11,11 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.trainer import parser_with_trainer_flags, plan_benchmark
-from dbert.batch import Batch
 from dbert.errors import reporting_to_user, require_positive
 from dbert.model.pretraining import Pretraining
+from dbert.packing.batch import Batch
 from dbert.training.batches import Batches
-from dbert.training.ranks import joined_ranks
+from dbert.training.cluster.ranks import joined_ranks
 from dbert.training.run import pretraining_module
 
 _BATCHES_COUNTED = 32

@@ -24,8 +24,8 @@ import psutil
 import tokenizers
 
 from benchmarks.weibo_like import reddit_like, weibo_like
-from dbert.arguments import Parser
 from dbert.errors import reporting_to_user
+from dbert.flags import Parser
 
 TOKENIZER = "bert-base-chinese"
 _BARE_DIALOGUES = 100_000

@@ -18,7 +18,7 @@ from typing import Protocol
 import torch
 from tqdm import trange
 
-from dbert.training.ranks import Ranks
+from dbert.training.cluster.ranks import Ranks
 
 Steps = Generator[int, None, None]  # trains a little, and yields the number of samples
 

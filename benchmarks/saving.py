@@ -19,12 +19,12 @@ import fsspec
 from fsspec.implementations.memory import MemoryFileSystem
 
 from benchmarks.trainer import Trainer, plan_benchmark
-from dbert.arguments import Parser
 from dbert.checkpoint.format import Progress
 from dbert.errors import reporting_to_user, require_positive
-from dbert.training.ranks import joined_ranks
+from dbert.flags import Parser
+from dbert.training.cluster.ranks import joined_ranks
+from dbert.training.cluster.signals import StopRequest
 from dbert.training.saving import Saver
-from dbert.training.signals import StopRequest
 
 _STRETCH = 1.3  # in blocking saves; the upload must have time to end
 

@@ -20,10 +20,10 @@ from benchmarks.racing import Runner
 from benchmarks.trainer import Trainer, parser_with_trainer_flags, plan_benchmark
 from dbert.errors import UserError, reporting_to_user, require_positive
 from dbert.model.dialogbert import DialogBert
-from dbert.training.failures import explaining_failures
-from dbert.training.plan import Plan
-from dbert.training.ranks import Ranks, joined_ranks
-from dbert.training.settings import read_settings
+from dbert.training.cluster.failures import explaining_failures
+from dbert.training.cluster.ranks import Ranks, joined_ranks
+from dbert.training.settings.plan import Plan
+from dbert.training.settings.settings import read_settings
 
 _GPUS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _WANTED_EFFICIENCY = 0.8

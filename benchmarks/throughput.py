@@ -25,18 +25,18 @@ from functools import partial
 import torch
 from tabulate import tabulate
 
-from benchmarks.plain import PlainWay
+from benchmarks.padded_baseline import PlainWay
 from benchmarks.racing import Lap, Rival, Runner, Steps, median_and_range, race
 from benchmarks.trainer import Trainer, bare_steps, lone_trainer_steps, parser_with_trainer_flags, plan_benchmark
 from benchmarks.work import peak_flops, useful_flop_a_sample
-from dbert.data.samples import Samples
 from dbert.errors import UserError, reporting_to_user, require_positive
-from dbert.training.failures import explaining_failures
-from dbert.training.plan import Plan
+from dbert.packing.samples import Samples
+from dbert.training.cluster.failures import explaining_failures
+from dbert.training.cluster.ranks import Ranks, joined_ranks
+from dbert.training.cluster.slurm import adopt_srun_environment
 from dbert.training.profiling import profile_steps
-from dbert.training.ranks import Ranks, joined_ranks
-from dbert.training.settings import read_settings
-from dbert.training.slurm import adopt_srun_environment
+from dbert.training.settings.plan import Plan
+from dbert.training.settings.settings import read_settings
 
 _RIVALS = ("plain", "bare", "torch_forms")
 _PLAIN_MICRO_BATCHES = {"cpu": [8, 16, 32, 64], "cuda": [32, 64, 128, 256, 512, 1024]}

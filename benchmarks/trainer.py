@@ -14,16 +14,16 @@ from benchmarks.racing import Steps
 from dbert.checkpoint.attempt import Attempt
 from dbert.errors import UserError
 from dbert.ops import choice
-from dbert.training import hardware
 from dbert.training.batches import Batches
-from dbert.training.describe import describe_plan
+from dbert.training.cluster import hardware
+from dbert.training.cluster.ranks import Ranks, joined_ranks
+from dbert.training.cluster.signals import StopRequest
 from dbert.training.loop import Loop
-from dbert.training.optimizer import adamw, decay_groups
-from dbert.training.plan import Plan, make_plan
-from dbert.training.ranks import Ranks, joined_ranks
 from dbert.training.run import pretraining_module, start
-from dbert.training.settings import read_settings
-from dbert.training.signals import StopRequest
+from dbert.training.settings.describe import describe_plan
+from dbert.training.settings.plan import Plan, make_plan
+from dbert.training.settings.settings import read_settings
+from dbert.training.zero.optimizer import adamw, decay_groups
 
 # No benchmark takes a million steps, so the loop never validates or saves on the way.
 NEVER_SAVING = [f"--{flag}=1000000" for flag in ("validate_every", "save_every", "save_minutes")]

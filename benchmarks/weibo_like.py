@@ -12,13 +12,13 @@ from itertools import chain
 import numpy as np
 import tokenizers
 
-from dbert.arguments import Parser
 from dbert.corpus.dialogue import Dialogue
-from dbert.data.prepare import PrepareSettings, prepare
-from dbert.data.tokenizer import SPECIAL_TOKENS, Tokenizer
 from dbert.errors import reporting_to_user, require_positive
-from dbert.indices import positions_in
+from dbert.flags import Parser
+from dbert.packing.indices import positions_in
+from dbert.prepare.prepare import PrepareSettings, prepare
 from dbert.storage import Location
+from dbert.tokenizer.tokenizer import SPECIAL_TOKENS, Tokenizer
 
 _VOCABULARY = 21_128
 _PUNCTUATION = "，。！？"

@@ -10,9 +10,9 @@ from collections.abc import Collection
 import numpy as np
 import torch
 
-from dbert.data.samples import Samples
 from dbert.model.config import DialogBertConfig, ModelSettings
 from dbert.model.objectives import ObjectiveSettings
+from dbert.packing.samples import Samples
 
 DEFAULT_MODEL = ModelSettings().config(**ObjectiveSettings(form="improved").heads)  # for the batches that it takes
 

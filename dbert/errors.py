@@ -11,8 +11,8 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
-from dbert.credentials import without_credentials
-from dbert.terminal import GuardedStream, guarded_streams, printable
+from dbert.console.credentials import without_credentials
+from dbert.console.terminal import GuardedStream, guarded_streams, printable
 
 _FIRST_RANK_HEAD_START_SECONDS = 5
 

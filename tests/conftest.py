@@ -9,8 +9,8 @@ import boto3
 import pytest
 
 from dbert.corpus.synthetic import synthetic_dialogues
-from dbert.data.tokenizer import Tokenizer
 from dbert.storage import Location
+from dbert.tokenizer.tokenizer import Tokenizer
 from tests.harness import BIN, free_port, prepared, serving
 from tests.proxy import proxying
 

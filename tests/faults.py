@@ -9,16 +9,16 @@ from deepspeed.accelerator import get_accelerator
 
 from dbert.evaluation import perplexity
 from dbert.model.pretraining import Pretraining
-from dbert.training.engine import Engine
+from dbert.training.zero.engine import Engine
 
 
 def at_steps(steps, rank, change):
     """`change(loss)` replaces one rank's loss."""
     plain_step, plain_forward, now = Engine.step, Pretraining.forward, []
 
-    def step(engine, work, lr):
-        now[:] = [work.step]
-        return plain_step(engine, work, lr)
+    def step(engine, batch, lr):
+        now[:] = [batch.step]
+        return plain_step(engine, batch, lr)
 
     def forward(*arguments):
         losses = plain_forward(*arguments)
@@ -31,10 +31,10 @@ def at_steps(steps, rank, change):
 def stop_at(stopping_step):
     plain_step = Engine.step
 
-    def step(engine, work, lr):
-        if work.step == stopping_step:
+    def step(engine, batch, lr):
+        if batch.step == stopping_step:
             signal.raise_signal(signal.SIGUSR1)
-        return plain_step(engine, work, lr)
+        return plain_step(engine, batch, lr)
 
     if os.environ["RANK"] == "0":
         Engine.step = step

@@ -4,9 +4,9 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from dbert.model import dropout, layers
-from dbert.training import graph
-from dbert.training.flat_parameters import FlatParameters
-from dbert.training.passes import Passes
+from dbert.training.zero import graph
+from dbert.training.zero.flat_parameters import FlatParameters
+from dbert.training.zero.passes import Passes
 
 
 def traced(function):

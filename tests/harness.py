@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from dbert import cli
 from dbert.corpus.dialogue import Dialogue
-from dbert.data.prepare import PrepareSettings, prepare
+from dbert.prepare.prepare import PrepareSettings, prepare
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from dbert.recipes import RECIPES
-from dbert.training.settings import training_parser
+from dbert.training.settings.settings import training_parser
 from tests.harness import PAGES, ROOT
 
 

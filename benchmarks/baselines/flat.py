@@ -13,14 +13,14 @@ from torch import Tensor, nn
 from transformers import BartConfig, BartModel, GPT2Config, GPT2Model
 
 from benchmarks.baselines.training import Baseline
-from dbert.batch import as_index
 from dbert.data.frequencies import reply_token_counts
-from dbert.data.pack import PACK_TOKENS
-from dbert.data.samples import Samples
 from dbert.data.split import Split
-from dbert.indices import mask_of, offsets_of, ranges
 from dbert.model.config import DialogBertConfig
 from dbert.model.networks import log_frequencies
+from dbert.packing.batch import as_index
+from dbert.packing.indices import mask_of, offsets_of, ranges
+from dbert.packing.pack import PACK_TOKENS
+from dbert.packing.samples import Samples
 
 _NOTHING = -1  # on padding, and as the label of a token that is only read
 _LENGTH_GROUPS = {"cpu": 4, "cuda": 1}  # on a GPU, more calls would cost more than padding does

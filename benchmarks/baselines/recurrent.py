@@ -9,15 +9,15 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from benchmarks.baselines.training import Baseline
-from dbert.batch import Batch
-from dbert.data.collate import collate
 from dbert.data.frequencies import reply_token_counts
-from dbert.data.samples import Samples
 from dbert.data.split import Split
 from dbert.model.config import DialogBertConfig
 from dbert.model.layout import Packed, Summed
 from dbert.model.memory import Memory
 from dbert.model.networks import Decoder
+from dbert.packing.batch import Batch
+from dbert.packing.collate import collate
+from dbert.packing.samples import Samples
 
 
 class BothWays(nn.Module):

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from benchmarks.racing import Steps
 from dbert.data.order import SampleOrder, part_of
-from dbert.data.samples import Samples
 from dbert.data.split import Split
 from dbert.model.config import DialogBertConfig
-from dbert.training.optimizer import adamw, decay_groups
-from dbert.training.plan import Plan
+from dbert.packing.samples import Samples
+from dbert.training.settings.plan import Plan
+from dbert.training.zero.optimizer import adamw, decay_groups
 
 
 class Baseline(nn.Module, ABC):

@@ -13,17 +13,17 @@ from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_v
 
 from benchmarks.baselines import BASELINES
 from benchmarks.study.results import Result, ScoredSplit, deciding, fingerprints
-from dbert.arguments import suggestion
 from dbert.errors import UserError, one_line
-from dbert.manifest import PlainName, Record
+from dbert.flags import suggestion
 from dbert.storage import Location
-from dbert.training.settings import read_settings
+from dbert.storage.manifest import FrozenModel, PlainName
+from dbert.training.settings.settings import read_settings
 
 GRIDS = {file.stem: file for file in sorted((Path(__file__).parent / "grids").glob("*.yaml"))}
 _SET_BY_THE_STUDY = ("--data", "--out", "--lr", "--seed")
 
 
-class Variant(Record):
+class Variant(FrozenModel):
     flags: str = ""
     baseline: str | None = None
     # Rates to choose from, on validation with the first seed; or the name of the variant whose choice it takes.
@@ -40,7 +40,7 @@ class Variant(Record):
             return written
 
 
-class Grid(Record):
+class Grid(FrozenModel):
     flags: str = ""
     split: ScoredSplit = "validation"  # the one that is reported
     variants: dict[PlainName, Variant] = Field(min_length=1)

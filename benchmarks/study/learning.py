@@ -30,11 +30,11 @@ from dbert.errors import reporting_to_user
 from dbert.evaluation.perplexity import HeldOutPacks, Scorer, scorer
 from dbert.model.pretraining import model_from_weights
 from dbert.storage import Location
-from dbert.training.failures import explaining_failures
-from dbert.training.plan import Plan, make_plan
-from dbert.training.ranks import Ranks, joined_ranks
-from dbert.training.schedule import Schedule
-from dbert.training.settings import read_settings
+from dbert.training.cluster.failures import explaining_failures
+from dbert.training.cluster.ranks import Ranks, joined_ranks
+from dbert.training.settings.plan import Plan, make_plan
+from dbert.training.settings.schedule import Schedule
+from dbert.training.settings.settings import read_settings
 
 logger = logging.getLogger("dbert")
 

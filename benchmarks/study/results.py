@@ -5,16 +5,16 @@ from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from dbert.data.split import Split
-from dbert.manifest import Record, Versioned
 from dbert.storage import Location
-from dbert.training.settings import Settings
+from dbert.storage.manifest import FrozenModel, Versioned
+from dbert.training.settings.settings import Settings
 
 ScoredSplit = Literal["validation", "test"]
 
 CURVE_PACKS = 32  # the first of the validation split
 
 
-class Scores(Record):
+class Scores(FrozenModel):
     perplexity: float
     perplexity_per_sample: float
     context_gain: float

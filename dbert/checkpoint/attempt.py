@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from dbert.checkpoint.liveness import SILENT_MINUTES, Process, Pulse
 from dbert.errors import UserError
-from dbert.manifest import Versioned
-from dbert.migrations import ATTEMPT
 from dbert.storage import Location
+from dbert.storage.manifest import Versioned
+from dbert.storage.migrations import ATTEMPT
 
 
 class Claim(Versioned):

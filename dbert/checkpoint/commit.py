@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.catalog import Catalog, best_first
 from dbert.checkpoint.format import CheckpointManifest
-from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
-from dbert.manifest import MANIFEST
 from dbert.storage import Location
+from dbert.storage.manifest import MANIFEST
+from dbert.tokenizer.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 

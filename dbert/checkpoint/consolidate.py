@@ -19,10 +19,10 @@ from dbert.checkpoint.format import Checkpoint
 from dbert.errors import DamagedError, UserError, one_line
 from dbert.inference.processor import DialogBertProcessor
 from dbert.inference.spelling import Bans
-from dbert.manifest import MANIFEST
 from dbert.model.config import DialogBertConfig
 from dbert.model.pretraining import model_from_weights
 from dbert.storage import Location
+from dbert.storage.manifest import MANIFEST
 from dbert.storage.staging import are_equal, replace_files, undo_unfinished
 
 logger = logging.getLogger(__name__)

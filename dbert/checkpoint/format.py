@@ -11,12 +11,12 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from dbert.checkpoint.encoding import as_safetensors, read_tensors
-from dbert.data.tokenizer import Tokenizer
+from dbert.checkpoint.tensor_files import as_safetensors, read_tensors
 from dbert.errors import DamagedError, UserError
-from dbert.manifest import Manifest, Record, StoredFile, check_size
-from dbert.migrations import CHECKPOINT
 from dbert.storage import Location
+from dbert.storage.manifest import FrozenModel, Manifest, StoredFile, check_size
+from dbert.storage.migrations import CHECKPOINT
+from dbert.tokenizer.tokenizer import Tokenizer
 
 WEIGHT = "weight"
 ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -24,25 +24,25 @@ ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 ParameterState = dict[str, Tensor]  # WEIGHT and, unless the parameter is frozen, ADAM_MOMENTS
 
 
-class Progress(Record):
+class Progress(FrozenModel):
     step: int = 0  # batches consumed, whether or not their update was skipped
     packs: int = 0  # the next position in the sample order
     samples: int = 0
 
 
-class Score(Record):
+class Score(FrozenModel):
     perplexity: float
     context_gain: float | None  # a split of one pack has no wrong contexts to lend
 
 
-class Rewarmup(Record):
+class Rewarmup(FrozenModel):
     """Where the learning rate stood when the run was made longer."""
 
     step: int
     lr: float
 
 
-class Command(Record):
+class Command(FrozenModel):
     """What a later command may leave open, beside the settings."""
 
     recipe: str | None  # unless it was a user's file
@@ -52,7 +52,7 @@ class Command(Record):
     routine: dict[str, Any]  # by flag, what a later command may also change
 
 
-class OptimizerCounts(Record):
+class OptimizerCounts(FrozenModel):
     adam_steps: int
     skipped_steps: int
     skipped_in_a_row: int
@@ -135,7 +135,7 @@ def write_rank_file(folder: Location, rank: int, states: Mapping[str, ParameterS
     return RankFile(**file.model_dump(), parameters=list(states))
 
 
-def share_out(sizes: Mapping[str, int], ranks: int) -> dict[str, int]:
+def shard_parameters(sizes: Mapping[str, int], ranks: int) -> dict[str, int]:
     """The rank that saves each parameter: the largest first, each to the rank that holds least."""
     loads, owners = [0] * ranks, {}
     for name in sorted(sizes, key=sizes.__getitem__, reverse=True):

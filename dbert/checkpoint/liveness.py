@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Self
 
 from dbert.errors import UserError
-from dbert.manifest import Record
 from dbert.storage import Location
+from dbert.storage.manifest import FrozenModel
 
 PULSE_EVERY_SECONDS = 30.0
 SILENT_MINUTES = 10  # longer than a job waits for storage, with room for clocks that differ
 
 
-class Process(Record):
+class Process(FrozenModel):
     machine: str  # where, and for whom, its number means this process
     number: int
     born: str | None  # numbers are used again

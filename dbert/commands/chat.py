@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
-from dbert.arguments import Parser, settings_from
 from dbert.commands.output import print_lines
+from dbert.flags import Parser, settings_from
 from dbert.inference.decoding import Decoding
 from dbert.inference.responder import Responder
 

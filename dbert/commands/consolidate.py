@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from dbert.arguments import Parser
 from dbert.checkpoint.consolidate import Precision, consolidate
+from dbert.flags import Parser
 from dbert.storage import Location
 
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from dbert.arguments import Parser
 from dbert.checkpoint.consolidate import consolidate
 from dbert.commands import train
 from dbert.commands.output import print_lines
+from dbert.flags import Parser
 from dbert.inference.responder import Responder
 from dbert.storage import Location
 

@@ -8,13 +8,13 @@ from importlib import metadata
 import torch
 from packaging.requirements import Requirement
 
-from dbert.arguments import Parser
 from dbert.errors import UserError, one_line
-from dbert.ops.agreement import check_kernels
+from dbert.flags import Parser
 from dbert.ops.build import BuildError, built_library, find_nvcc, nvcc_release
+from dbert.ops.self_check import check_kernels
 from dbert.storage import Location
-from dbert.training.hardware import fastest_dtype
-from dbert.training.optimizer import apex_adam
+from dbert.training.cluster.hardware import fastest_dtype
+from dbert.training.zero.optimizer import apex_adam
 
 _SHOWN_VERSIONS = ("dbert", "torch", "deepspeed", "transformers", "webdataset", "s3fs", "tensorboard")
 

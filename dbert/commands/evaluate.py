@@ -2,14 +2,14 @@
 
 import json
 
-from dbert.arguments import Parser, settings_from
 from dbert.commands.output import print_lines
 from dbert.corpus.splits import split_name
 from dbert.data.split import Split
 from dbert.errors import UserError, require_positive
+from dbert.evaluation.baselines import read_replies
 from dbert.evaluation.evaluate import MOST_PACKS, Answers, Exam, evaluate
-from dbert.evaluation.others import read_replies
 from dbert.evaluation.table import table_lines
+from dbert.flags import Parser, settings_from
 from dbert.inference.decoding import Decoding
 from dbert.inference.responder import BATCH, Responder
 from dbert.storage import Location

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Iterable, Iterator
 from itertools import tee
 
-from dbert.arguments import Parser, settings_from
 from dbert.commands.output import print_lines
 from dbert.corpus.layout import Layout
 from dbert.corpus.read import Corpus
 from dbert.corpus.settings import ReadSettings
+from dbert.flags import Parser, settings_from
 from dbert.inference.decoding import Decoding
 from dbert.inference.responder import BATCH, Responder
 from dbert.storage import Location

@@ -2,14 +2,14 @@
 
 import json
 
-from dbert.arguments import Parser
 from dbert.commands.output import print_lines
 from dbert.corpus.splits import split_name
 from dbert.data.split import COUNTED, Split, find_splits
 from dbert.data.texts import text_samples
 from dbert.errors import UserError
-from dbert.manifest import MANIFEST
+from dbert.flags import Parser
 from dbert.storage import Location
+from dbert.storage.manifest import MANIFEST
 
 
 def main(arguments: list[str]) -> None:

@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Iterable
 
+from dbert.console.terminal import printable
 from dbert.errors import report_lost_output
-from dbert.terminal import printable
 
 
 def print_lines(lines: Iterable[str]) -> None:

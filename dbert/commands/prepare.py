@@ -5,15 +5,15 @@ import logging
 import sys
 from dataclasses import replace
 
-from dbert.arguments import Parser, settings_from
+from dbert.console.terminal import printable
 from dbert.corpus.layout import Layout
 from dbert.corpus.read import Corpus
 from dbert.corpus.settings import ReadSettings
-from dbert.data.prepare import PrepareSettings, prepare
-from dbert.data.pretrained import tokenizer_and_limits
-from dbert.data.stored import DEFAULT_TOKENIZER
+from dbert.flags import Parser, settings_from
+from dbert.prepare.prepare import PrepareSettings, prepare
+from dbert.prepare.stored import DEFAULT_TOKENIZER
 from dbert.storage import Location
-from dbert.terminal import printable
+from dbert.tokenizer.pretrained import tokenizer_and_limits
 
 logger = logging.getLogger(__name__)
 

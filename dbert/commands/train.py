@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dbert.training.signals import listening_for_stop
-from dbert.training.slurm import adopt_srun_environment
+from dbert.training.cluster.signals import listening_for_stop
+from dbert.training.cluster.slurm import adopt_srun_environment
 
 
 def main(arguments: list[str]) -> None:
@@ -15,7 +15,7 @@ def main(arguments: list[str]) -> None:
     with listening_for_stop() as stop:
         adopt_srun_environment()
         with _never_collected():
-            from dbert.training.settings import read_settings
+            from dbert.training.settings.settings import read_settings
 
             settings = read_settings(arguments)
             from dbert.training.run import train

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from dbert.corpus.dialogue import Post, Transcript
 from dbert.corpus.findings import BadRecord, Findings, Reading, glimpse
-from dbert.scratch import scratch_database
+from dbert.storage.scratch import scratch_database
 
 MOST_CONTEXT_TURNS = 255
 _TRAINED_SPLITS = (None, "train")

@@ -10,7 +10,7 @@ from dbert.corpus.dialogue import Dialogue, Post
 from dbert.corpus.findings import Findings
 from dbert.corpus.overlaps import Link, Overlaps, Window, strides_in
 from dbert.corpus.trees import paths_in
-from dbert.scratch import DisjointSets, scratch_database
+from dbert.storage.scratch import DisjointSets, scratch_database
 
 _FEWEST_SHORT_STRIDES, _FEWEST_LONG_STRIDES = 2, 8
 _USUAL_SHARE = 0.25

@@ -1,1 +1,1 @@
-"""Dialogues to packs to shards; the sample order; batches."""
+"""Reads a data set: its splits, shards and sample order."""

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from dbert.data.samples import Samples
 from dbert.data.split import Split
+from dbert.packing.samples import Samples
 
 _PACKS_COUNTED = 512  # `prepare` has shuffled the corpus, so its first packs are a fair sample
 

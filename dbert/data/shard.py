@@ -18,17 +18,17 @@ from itertools import groupby
 import numpy as np
 from pydantic import PositiveInt
 
-from dbert.data.pack import PACK_TOKENS, SHORTEST_TURN, Pack
 from dbert.errors import DamagedError
-from dbert.manifest import PlainName, Record, check_size
+from dbert.packing.pack import PACK_TOKENS, SHORTEST_TURN, Pack
 from dbert.storage import Location
+from dbert.storage.manifest import FrozenModel, PlainName, check_size
 
 WAY_OUT = "restore it, or run `dbert prepare --overwrite` again"
 _CRC_BYTES = 4
 _END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
 
 
-class Shard(Record):
+class Shard(FrozenModel):
     name: PlainName
     packs: PositiveInt
     size: PositiveInt

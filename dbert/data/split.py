@@ -14,19 +14,20 @@ from typing import Any, Self
 from pydantic import Field, PositiveInt, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from dbert.corpus.splits import SPLITS
-from dbert.data.pack import Limits, Pack, frame_turns, unpack_dialogues
 from dbert.data.shard import WAY_OUT, Shard, ShardFormat, check_shard_size
-from dbert.data.tokenizer import Tokenizer
-from dbert.data.vocabulary import Training
 from dbert.errors import DamagedError, UserError
-from dbert.manifest import MANIFEST, Manifest, Record, StoredFile
-from dbert.migrations import DATA_SET
+from dbert.packing.pack import Limits, Pack, unpack_dialogues
 from dbert.storage import Location
+from dbert.storage.manifest import MANIFEST, FrozenModel, Manifest, StoredFile
+from dbert.storage.migrations import DATA_SET
+from dbert.tokenizer.framing import frame_turns
+from dbert.tokenizer.tokenizer import Tokenizer
+from dbert.tokenizer.vocabulary import Training
 
 COUNTED = ("dialogues", "turns", "samples", "tokens", "packs")
 
 
-class Totals(Record):
+class Totals(FrozenModel):
     """Turns and tokens that a pack repeats as context count once. Tokens include `[CLS]` and `[SEP]`."""
 
     dialogues: PositiveInt

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from dbert.data.pack import Flag, Pack
 from dbert.data.split import Split
+from dbert.packing.pack import Flag, Pack
 
 
 class TextSample(NamedTuple):

@@ -8,17 +8,17 @@ from typing import Any, Self
 import numpy as np
 from tqdm import tqdm
 
-from dbert.data.normalising import is_chinese
-from dbert.data.overlap import overlaps
 from dbert.data.split import Split
 from dbert.data.texts import TextSample, text_samples
 from dbert.errors import UserError
+from dbert.evaluation.baselines import commonest_reply
 from dbert.evaluation.ordering import Ordering
-from dbert.evaluation.others import commonest_reply
 from dbert.evaluation.perplexity import HeldOutPacks, SampleLosses, scorer
 from dbert.evaluation.text import TextScorer
 from dbert.inference.decoding import Decoding
 from dbert.inference.responder import Responder
+from dbert.prepare.overlap import overlaps
+from dbert.tokenizer.normalising import is_chinese
 
 logger = logging.getLogger(__name__)
 

@@ -7,14 +7,14 @@ from typing import Self
 import numpy as np
 import torch
 
-from dbert.batch import Blocks
-from dbert.data.collate import Views, collate
-from dbert.data.corruption import Corruption
-from dbert.data.pack import Pack
-from dbert.data.samples import Samples
 from dbert.model.dialogbert import DialogBert
 from dbert.model.layout import Gathered
 from dbert.model.pretraining import encode
+from dbert.packing.batch import Blocks
+from dbert.packing.collate import Views, collate
+from dbert.packing.corruption import Corruption
+from dbert.packing.pack import Pack
+from dbert.packing.samples import Samples
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 import torch
 
-from dbert.data.collate import collate
-from dbert.data.pack import Pack
-from dbert.data.samples import Samples
 from dbert.data.split import Split
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import reply_losses
+from dbert.packing.collate import collate
+from dbert.packing.pack import Pack
+from dbert.packing.samples import Samples
 
 Scorer = Callable[[Samples], torch.Tensor]  # each reply's loss, summed over its tokens
 

@@ -6,7 +6,7 @@ from dbert.inference.processor import DialogBertProcessor
 from dbert.inference.responder import Responder
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
-from dbert.model.encoders import DialogBertModel
+from dbert.model.dialogbert_model import DialogBertModel
 
 __all__ = ["DialogBert", "DialogBertModel", "DialogBertProcessor", "Responder"]
 

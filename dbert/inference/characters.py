@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor
 
-from dbert.data.lossless import BYTE_TOKENS
-from dbert.data.tokenizer import Tokenizer
 from dbert.inference.spelling import on_one_line
+from dbert.tokenizer.lossless import BYTE_TOKENS
+from dbert.tokenizer.tokenizer import Tokenizer
 
 _CONTINUATIONS = (0x80, 0xBF)
 # After these, UTF-8 allows fewer. After C2, the others are control characters.

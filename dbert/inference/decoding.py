@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessorList, TopKLogitsWarper, TopPLogitsWarper
 
-from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError, require_positive
 from dbert.inference.characters import WholeCharacters
 from dbert.inference.spelling import Bans
 from dbert.model.cache import empty_cache
 from dbert.model.dialogbert import DialogBert, shifted
-from dbert.model.encoders import Encoding
+from dbert.model.dialogbert_model import Encoding
+from dbert.tokenizer.tokenizer import Tokenizer
 
 _MOST_BEAMS = 256
 

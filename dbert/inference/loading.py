@@ -10,10 +10,10 @@ import transformers
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from dbert.credentials import without_credentials
-from dbert.data.pretrained import quiet_transformers
+from dbert.console.credentials import without_credentials
 from dbert.errors import UserError, one_line
 from dbert.storage.fetch import on_disk
+from dbert.tokenizer.pretrained import quiet_transformers
 
 Model = TypeVar("Model", bound=PreTrainedModel)
 

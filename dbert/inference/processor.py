@@ -8,13 +8,14 @@ import numpy as np
 from torch import Tensor
 from transformers import BatchFeature, ProcessorMixin
 
-from dbert.data.pack import Flag, Limits, Pack, frame_turns
-from dbert.data.tokenizer import Tokenizer
-from dbert.indices import lengths_of, mask_of
 from dbert.inference.contexts import Turn, Turns, is_one_context, speech_in, text_in
 from dbert.inference.spelling import spelt
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL, shifted
+from dbert.packing.indices import lengths_of, mask_of
+from dbert.packing.pack import Flag, Limits, Pack
+from dbert.tokenizer.framing import frame_turns
+from dbert.tokenizer.tokenizer import Tokenizer
 
 
 class DialogBertProcessor(ProcessorMixin):

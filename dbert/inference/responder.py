@@ -10,11 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from dbert.batch import Ragged, as_index
-from dbert.data.pack import Flag
-from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError, require_positive
-from dbert.indices import lengths_of, mask_of
 from dbert.inference.contexts import Turn, Turns, is_one_context
 from dbert.inference.decoding import Constraints, Decoding, decode
 from dbert.inference.loading import model_folder, read_config, read_weights, refuse_missing
@@ -22,8 +18,12 @@ from dbert.inference.processor import DialogBertProcessor
 from dbert.inference.spelling import on_one_line
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL, DialogBert, shifted
-from dbert.model.encoders import Encoding
+from dbert.model.dialogbert_model import Encoding
 from dbert.model.layout import Packed, Padded
+from dbert.packing.batch import Ragged, as_index
+from dbert.packing.indices import lengths_of, mask_of
+from dbert.packing.pack import Flag
+from dbert.tokenizer.tokenizer import Tokenizer
 
 T = TypeVar("T")
 SomeTurn = TypeVar("SomeTurn", bound=Turn)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from dbert.data.tokenizer import SPECIAL_TOKENS, Tokenizer
+from dbert.tokenizer.tokenizer import SPECIAL_TOKENS, Tokenizer
 
 _NO_TEXT = re.compile(r"\[.+\]|<.+>|(##)?\s*|###.*")  # [UNK], <S>, blanks, and pieces that would spell ##
 _UNSPACED_SCRIPTS = "\u2e80-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U000323af"

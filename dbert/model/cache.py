@@ -13,7 +13,7 @@ def empty_cache() -> EncoderDecoderCache:
 
 
 @dataclass(frozen=True)
-class Past:
+class KVCache:
     """One layer's part. Tensors are [sequences, length, hidden], which the cache holds as a single head."""
 
     cache: EncoderDecoderCache

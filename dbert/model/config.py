@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from transformers import PreTrainedConfig
 
 from dbert.errors import UserError, require_positive
-from dbert.migrations import MODEL, current_version, migrated
+from dbert.storage.migrations import MODEL, current_version, migrated
 
 Size = Literal["tiny", "small", "base"]
 Form = Literal["improved", "paper"]

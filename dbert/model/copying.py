@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dbert.batch import NO_TOKEN
 from dbert.model.layout import Padding, visibility
 from dbert.model.memory import Memory
+from dbert.packing.batch import NO_TOKEN
 
 _HEAD_START = 3.0  # of both bonuses, which Adam would take thousands of steps to raise so far
 _LEAST_SHARE = 1e-30

@@ -9,7 +9,7 @@ from transformers import EncoderDecoderCache, GenerationConfig, GenerationMixin
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
 from dbert.model.config import DialogBertConfig
-from dbert.model.encoders import Encoders, Encoding
+from dbert.model.dialogbert_model import Encoders, Encoding
 from dbert.model.networks import Decoder
 from dbert.model.objectives import DistributedOrderRanking, duor_head, mur_head
 

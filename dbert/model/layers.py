@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import EncoderDecoderCache
 
-from dbert.model.cache import Past
+from dbert.model.cache import KVCache
 from dbert.model.config import DialogBertConfig
 from dbert.model.dropout import dropout, has_own_masks
 from dbert.model.layout import Layout, visibility
@@ -21,7 +21,7 @@ from dbert.model.memory import Memory, MemoryProjection
 
 
 @dataclass(frozen=True)
-class Sight:
+class AttentionInputs:
     """What each row of a stack's blocks attends to. The masks are [blocks, 1, queries, keys]."""
 
     own_rows: Tensor
@@ -106,10 +106,10 @@ class SelfAttention(Attention):
     def enter(self, rows: Tensor) -> Tensor:
         return self.query_key_value(rows)
 
-    def transform(self, projected: Tensor, visible: Tensor, past: Past | None) -> Tensor:
+    def transform(self, projected: Tensor, visible: Tensor, kv_cache: KVCache | None) -> Tensor:
         queries, keys, values = projected.chunk(3, dim=-1)
-        if past:
-            keys, values = past.reply_so_far(keys, values)
+        if kv_cache:
+            keys, values = kv_cache.reply_so_far(keys, values)
         return self.attend(queries, keys, values, visible)
 
 
@@ -122,12 +122,12 @@ class CrossAttention(Attention):
     def enter(self, rows: Tensor) -> Tensor:
         return self.query(rows)
 
-    def transform(self, queries: Tensor, memory: Memory, visible: Tensor, past: Past | None) -> Tensor:
+    def transform(self, queries: Tensor, memory: Memory, visible: Tensor, kv_cache: KVCache | None) -> Tensor:
         def of_context() -> tuple[Tensor, ...]:
             # Parted before they are padded, so that their gradients are joined where they are small.
             return tuple(map(memory.layout.pad, self.key_value(memory.states, memory.token_states).chunk(2, dim=-1)))
 
-        keys, values = past.context(of_context) if past else of_context()
+        keys, values = kv_cache.context(of_context) if kv_cache else of_context()
         return self.attend(queries, keys, values, visible)
 
 
@@ -138,10 +138,10 @@ class Layer(nn.Module):
         self.cross_attention = CrossAttention(config) if is_decoder else None
         self.feed_forward = FeedForward(config)
 
-    def forward(self, rows: Tensor, sight: Sight, past: Past | None = None) -> Tensor:
-        rows = self.self_attention(rows, sight.own_rows, past)
+    def forward(self, rows: Tensor, inputs: AttentionInputs, kv_cache: KVCache | None = None) -> Tensor:
+        rows = self.self_attention(rows, inputs.own_rows, kv_cache)
         if self.cross_attention:
-            rows = self.cross_attention(rows, sight.memory, sight.memory_rows, past)
+            rows = self.cross_attention(rows, inputs.memory, inputs.memory_rows, kv_cache)
         return self.feed_forward(rows)
 
 
@@ -168,14 +168,14 @@ class Transformer(nn.Module):
         blocks, rate = layout.for_layers, self._dropout * self.training
         # Padding gets a position too: in fp16, LayerNorm's gradient is NaN on a row of zeros.
         rows = dropout(self.input_norm(blocks.pad(inputs) + self.positions(blocks.pad_indices(positions))), rate)
-        sight = Sight(visibility(blocks, blocks))
+        inputs = AttentionInputs(visibility(blocks, blocks))
         if memory:
             cached = 0 if cache is None else cache.get_seq_length()
-            up_to_itself = F.pad(sight.own_rows, (cached, 0), value=True).tril(cached)
-            sight = Sight(up_to_itself, memory, visibility(blocks, memory.layout))
+            up_to_itself = F.pad(inputs.own_rows, (cached, 0), value=True).tril(cached)
+            inputs = AttentionInputs(up_to_itself, memory, visibility(blocks, memory.layout))
         for index, layer in enumerate(self.layers):
             if self.gradient_checkpointing and cache is None:
-                rows = checkpoint(layer, rows, sight, use_reentrant=False)
+                rows = checkpoint(layer, rows, inputs, use_reentrant=False)
             else:
-                rows = layer(rows, sight, None if cache is None else Past(cache, index))
+                rows = layer(rows, inputs, None if cache is None else KVCache(cache, index))
         return self.output_norm(rows)

@@ -8,8 +8,8 @@ from typing import Self
 
 from torch import Tensor
 
-from dbert.batch import Blocks, Memories, Ragged
 from dbert.ops import gather_rows, sum_rows
+from dbert.packing.batch import Blocks, Memories, Ragged
 
 
 class Gathered:

@@ -5,13 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import EncoderDecoderCache
 
-from dbert.batch import NO_TOKEN
 from dbert.model.config import DialogBertConfig
 from dbert.model.copying import Pointer
 from dbert.model.layers import Transformer, layer_norm
 from dbert.model.layout import Layout, Padded, mean_of_each
 from dbert.model.memory import Memory
 from dbert.model.vocabulary_loss import cross_entropies, summed_cross_entropy
+from dbert.packing.batch import NO_TOKEN
 
 
 class UtteranceEncoder(nn.Module):

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dbert.batch import MaskedView, ShuffledView
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig, Form
 from dbert.model.layout import Padding, mean_of_each
 from dbert.ops import dorn_loss, gather_rows, sum_rows
+from dbert.packing.batch import MaskedView, ShuffledView
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.fx.experimental import _config as shapes_config
 
-from dbert.batch import Batch, Counts
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
 from dbert.model.layers import Branch, Layer, Transformer
@@ -15,6 +14,7 @@ from dbert.model.layout import Packed, Summed
 from dbert.model.memory import Memory
 from dbert.model.objectives import ObjectiveSettings
 from dbert.ops import gather_rows
+from dbert.packing.batch import Batch, Counts
 
 
 class Pretraining(nn.Module):

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dbert.batch import NO_TOKEN
+from dbert.packing.batch import NO_TOKEN
 
 # A CPU's chunk is the least on which its products are at full speed; a GPU's is large enough to hide the launches.
 _LOGITS_A_CHUNK = {"cpu": 16_000_000, "cuda": 250_000_000}

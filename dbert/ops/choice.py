@@ -8,10 +8,10 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from dbert.batch import RowMap, RowSums
-from dbert.ops import cuda_forms, torch_forms
-from dbert.ops.agreement import check_kernels
+from dbert.ops import cuda, reference
 from dbert.ops.library import DTYPE_CODES, architecture_of
+from dbert.ops.self_check import check_kernels
+from dbert.packing.batch import RowMap, RowSums
 
 logger = logging.getLogger(__name__)
 
@@ -21,15 +21,15 @@ KERNEL_DEVICE_TYPE = "cuda"
 def gather_rows(source: Tensor, rows: RowMap) -> Tensor:
     """[source rows, width] -> [outputs, width]. An output row whose source is -1 is zero."""
     if _use_kernels(source.device, source.dtype):
-        return cuda_forms.gather_rows(source, rows)
-    return torch_forms.gather_rows(source, rows)
+        return cuda.gather_rows(source, rows)
+    return reference.gather_rows(source, rows)
 
 
 def sum_rows(source: Tensor, sums: RowSums) -> Tensor:
     """[source rows, width] -> [outputs, width], added in float32."""
     if _use_kernels(source.device, source.dtype):
-        return cuda_forms.sum_rows(source, sums)
-    return torch_forms.sum_rows(source, sums)
+        return cuda.sum_rows(source, sums)
+    return reference.sum_rows(source, sums)
 
 
 def dorn_loss(projected: Tensor, states: Tensor, gold_scores: Tensor, offsets: Tensor, scale: float) -> Tensor:
@@ -39,8 +39,8 @@ def dorn_loss(projected: Tensor, states: Tensor, gold_scores: Tensor, offsets: T
     `offsets`, [contexts + 1], rises from 0 to rows. `scale` multiplies the scores of Eq. 8.
     """
     if _use_kernels(states.device, torch.promote_types(projected.dtype, states.dtype)):
-        return cuda_forms.dorn_loss(projected, states, gold_scores, offsets, scale)
-    return torch_forms.dorn_loss(projected, states, gold_scores, offsets, scale)
+        return cuda.dorn_loss(projected, states, gold_scores, offsets, scale)
+    return reference.dorn_loss(projected, states, gold_scores, offsets, scale)
 
 
 def choose_kernels(device: torch.device, dtype: torch.dtype) -> str:

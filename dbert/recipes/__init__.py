@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
-from dbert.arguments import suggestion
 from dbert.errors import UserError, one_line
+from dbert.flags import suggestion
 from dbert.storage import Location
 
 RECIPES = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.yaml"))}

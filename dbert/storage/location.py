@@ -16,11 +16,11 @@ import aiohttp
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from dbert.credentials import links, user_in, without_credentials
+from dbert.console.credentials import links, user_in, without_credentials
 from dbert.errors import UserError, one_line
-from dbert.patience import Unsupported, patience
 from dbert.storage.disk import write_atomically
 from dbert.storage.election import create_by_election
+from dbert.storage.retry import Unsupported, patience
 from dbert.storage.s3 import plain_write_errors, s3_options
 from dbert.storage.streams import open_stream
 

@@ -10,7 +10,7 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.http import HTTPFile, HTTPStreamFile
 from fsspec.implementations.local import LocalFileSystem
 
-from dbert.credentials import without_credentials
+from dbert.console.credentials import without_credentials
 from dbert.errors import one_line
 
 Persist = Callable[[Callable[[], Any]], Any]

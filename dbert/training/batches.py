@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from dbert.batch import Batch
-from dbert.data.collate import Views, collate, longest_sequences
-from dbert.data.corruption import Corruption
 from dbert.data.order import SampleOrder, part_of
-from dbert.data.pack import Flag, Pack
-from dbert.data.samples import Samples
 from dbert.data.split import Split
 from dbert.model.config import DialogBertConfig
-from dbert.shapes import Capacities, DoesNotFit, Shapes, capacities_for
+from dbert.packing.batch import Batch
+from dbert.packing.collate import Views, collate, longest_sequences
+from dbert.packing.corruption import Corruption
+from dbert.packing.pack import Flag, Pack
+from dbert.packing.samples import Samples
+from dbert.packing.shapes import Capacities, DoesNotFit, Shapes, capacities_for
 
 _BATCHES_MEASURED = 64
 

@@ -6,21 +6,21 @@ from dataclasses import dataclass
 
 from dbert.checkpoint.format import Progress
 from dbert.errors import UserError
-from dbert.training.engine import Engine
-from dbert.training.feed import Feed
+from dbert.training.cluster.ranks import Ranks
+from dbert.training.cluster.signals import StopRequest
+from dbert.training.loader import Loader
 from dbert.training.monitor import Monitor
-from dbert.training.ranks import Ranks
 from dbert.training.saving import Saver
-from dbert.training.schedule import Intervals, SaveTimer, Schedule
-from dbert.training.signals import StopRequest
+from dbert.training.settings.schedule import Intervals, SaveTimer, Schedule
 from dbert.training.validation import Validator
+from dbert.training.zero.engine import Engine
 
 
 @dataclass(frozen=True)
 class Loop:
     schedule: Schedule
     intervals: Intervals
-    feed: Feed
+    loader: Loader
     engine: Engine
     monitor: Monitor
     validator: Validator | None
@@ -31,14 +31,14 @@ class Loop:
     def steps(self, stop: StopRequest) -> Generator[Progress, None, None]:
         """Trains, and yields after each step. When it ends, the last of them is saved."""
         progress = self.schedule.start
-        with self.monitor, self.saver, closing(self.feed.work(self.schedule)) as fetched:
+        with self.monitor, self.saver, closing(self.loader.batches(self.schedule)) as fetched:
             try:
-                for work in fetched:
-                    outcome = self.engine.step(work, self.schedule.lr(work.step))
-                    progress = self.schedule.progress(work.step, progress.samples + work.counts.samples)
-                    self.monitor.count(work)
-                    if self.schedule.is_due(work.step, self.intervals.log_every):
-                        self.monitor.log_step(work.step, outcome)
+                for batch in fetched:
+                    outcome = self.engine.step(batch, self.schedule.lr(batch.step))
+                    progress = self.schedule.progress(batch.step, progress.samples + batch.counts.samples)
+                    self.monitor.count(batch)
+                    if self.schedule.is_due(batch.step, self.intervals.log_every):
+                        self.monitor.log_step(batch.step, outcome)
                     must_stop = self._validate_and_save(progress, stop)
                     yield progress
                     if must_stop:

@@ -12,9 +12,9 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.events import HOURS_LEFT, EventLog
 from dbert.checkpoint.format import Score
-from dbert.training.engine import Outcome
-from dbert.training.feed import Work
-from dbert.training.ranks import Ranks
+from dbert.training.cluster.ranks import Ranks
+from dbert.training.loader import StepBatch
+from dbert.training.zero.engine import Outcome
 
 logger = logging.getLogger(__name__)
 
@@ -44,10 +44,10 @@ class Monitor(ExitStack):
             self.enter_context(logging_redirect_tqdm([logging.getLogger("dbert")]))
         self._started_at, self._window = time.perf_counter(), _Window()
 
-    def count(self, work: Work) -> None:
-        self._window.samples += work.counts.samples
-        self._window.reply_tokens += work.counts.reply_tokens
-        self._window.seconds_waited += work.seconds_waited
+    def count(self, batch: StepBatch) -> None:
+        self._window.samples += batch.counts.samples
+        self._window.reply_tokens += batch.counts.reply_tokens
+        self._window.seconds_waited += batch.seconds_waited
         self._bar.update()
 
     def log_step(self, step: int, outcome: Outcome) -> None:

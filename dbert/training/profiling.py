@@ -13,7 +13,7 @@ from tabulate import tabulate
 from torch.profiler import DeviceType, profile
 
 from dbert.storage import Location
-from dbert.training.ranks import Ranks
+from dbert.training.cluster.ranks import Ranks
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -21,7 +21,7 @@ T = TypeVar("T")
 STEPS = 3
 _WARM_UP_STEPS = 5
 _OPERATORS_SHOWN, _NAME_LENGTH = 12, 70
-_PHASES = ("fetch", "forward", "backward", "replay", "update")  # as the feed and the engines label them
+_PHASES = ("fetch", "forward", "backward", "replay", "update")  # as the loader and the engines label them
 
 
 def profiled(steps: Iterator[T], count: int, run: Location, ranks: Ranks) -> Iterator[T]:

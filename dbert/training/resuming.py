@@ -9,8 +9,8 @@ import torch.distributed as dist
 from dbert.checkpoint.catalog import Catalog
 from dbert.checkpoint.format import Checkpoint
 from dbert.errors import DamagedError
-from dbert.training.ranks import Ranks
-from dbert.training.zero_state import ZeroState
+from dbert.training.cluster.ranks import Ranks
+from dbert.training.zero.state import ZeroState
 
 logger = logging.getLogger(__name__)
 

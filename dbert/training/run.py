@@ -15,32 +15,33 @@ from dbert.checkpoint.commit import Committer
 from dbert.checkpoint.format import CheckpointManifest, Progress
 from dbert.data.frequencies import reply_token_counts
 from dbert.errors import Outage, UserError
-from dbert.manifest import StoredFile
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.ops import choose_kernels
-from dbert.parcel import Parcel
-from dbert.patience import patience
-from dbert.training import graph, hardware, slurm
+from dbert.packing.parcel import Parcel
+from dbert.storage.manifest import StoredFile
+from dbert.storage.retry import patience
 from dbert.training.batches import Batches
-from dbert.training.describe import describe_dry_run, describe_plan
-from dbert.training.engine import Engine
-from dbert.training.failures import Watchdog, explaining_failures
-from dbert.training.feed import Feed
-from dbert.training.flat_engine import FlatEngine
-from dbert.training.history import check_resumable, read_history
-from dbert.training.hooked_engine import HookedEngine
+from dbert.training.cluster import hardware, slurm
+from dbert.training.cluster.failures import Watchdog, explaining_failures
+from dbert.training.cluster.ranks import Ranks, joined_ranks
+from dbert.training.cluster.signals import StopRequest
+from dbert.training.loader import Loader
 from dbert.training.loop import Loop
 from dbert.training.monitor import Monitor
-from dbert.training.plan import Plan, make_plan
 from dbert.training.profiling import profiled
-from dbert.training.ranks import Ranks, joined_ranks
 from dbert.training.resuming import resume
 from dbert.training.saving import Saver
-from dbert.training.schedule import SaveTimer, Schedule
-from dbert.training.settings import Settings
-from dbert.training.signals import StopRequest
+from dbert.training.settings.describe import describe_dry_run, describe_plan
+from dbert.training.settings.history import check_resumable, read_history
+from dbert.training.settings.plan import Plan, make_plan
+from dbert.training.settings.schedule import SaveTimer, Schedule
+from dbert.training.settings.settings import Settings
 from dbert.training.validation import Validator
+from dbert.training.zero import graph
+from dbert.training.zero.engine import Engine
+from dbert.training.zero.flat_engine import FlatEngine
+from dbert.training.zero.hooked_engine import HookedEngine
 
 logger = logging.getLogger(__name__)
 
@@ -129,7 +130,7 @@ def start(plan: Plan, attempt: Attempt, ranks: Ranks, heartbeat: Callable[[], No
         plan.warm_start.move_into(module.model)
     logger.info("Attempt %d; ops: %s", attempt.number, choose_kernels(ranks.device, execution.dtype))
     batches = Batches(data, plan.model, settings.seed, parts.capacities, may_halve=execution.is_flat)
-    feed, engine = Feed(batches, parts.count, ranks), _start_engine(module, plan, batches, ranks)
+    loader, engine = Loader(batches, parts.count, ranks), _start_engine(module, plan, batches, ranks)
     history = resume(history, engine.state, ranks)
     saved = [checkpoint.manifest for checkpoint in history.checkpoints]
     schedule = Schedule.after(next(iter(saved), None), settings.schedule, data.manifest.totals)
@@ -153,7 +154,7 @@ def start(plan: Plan, attempt: Attempt, ranks: Ranks, heartbeat: Callable[[], No
     monitor, timer = Monitor(attempt, schedule.steps, ranks), SaveTimer(settings.intervals, schedule.start.step, best)
     committer = Committer(attempt, data.tokenizer, settings.safeguards.keep, frozenset(history.unreadable))
     saver = Saver(committer, engine.state, manifest_of, monitor.flush, ranks)
-    return Loop(schedule, settings.intervals, feed, engine, monitor, validator, timer, saver, ranks)
+    return Loop(schedule, settings.intervals, loader, engine, monitor, validator, timer, saver, ranks)
 
 
 def pretraining_module(plan: Plan) -> Pretraining:
@@ -175,7 +176,7 @@ def _start_engine(module: Pretraining, plan: Plan, batches: Batches, ranks: Rank
             logger.info("No CUDA graph: ZeRO-3, offloading, autocast and a lack of memory each need DeepSpeed's hooks")
         return HookedEngine(module, settings, execution, Parcel.of(batches.filler()), ranks)
     engine = FlatEngine(module, settings, execution, ranks)
-    if wants_graph:  # now, before the feed's threads begin to pin memory
+    if wants_graph:  # now, before the loader's threads begin to pin memory
         with ranks.together():
             examples = [Parcel.of(batch) for batch in islice(batches.examples(parts.packs), 2)]
         if engine.capture(*examples):

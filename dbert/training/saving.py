@@ -8,12 +8,19 @@ from typing import Any
 
 from dbert.checkpoint.catalog import folder_for
 from dbert.checkpoint.commit import Committer
-from dbert.checkpoint.format import CheckpointManifest, ParameterState, Progress, Score, share_out, write_rank_file
+from dbert.checkpoint.format import (
+    CheckpointManifest,
+    ParameterState,
+    Progress,
+    Score,
+    shard_parameters,
+    write_rank_file,
+)
 from dbert.errors import UserError
 from dbert.storage import Location
-from dbert.training import slurm
-from dbert.training.ranks import Ranks
-from dbert.training.zero_state import ZeroState
+from dbert.training.cluster import slurm
+from dbert.training.cluster.ranks import Ranks
+from dbert.training.zero.state import ZeroState
 
 logger = logging.getLogger(__name__)
 
@@ -89,7 +96,9 @@ class Saver(AbstractContextManager["Saver"]):
             commit.result()
 
     def _gather_share(self) -> dict[str, ParameterState]:
-        owners = share_out({name: shape.numel() for name, shape in self._state.shapes.items()}, self._ranks.count)
+        owners = shard_parameters(
+            {name: shape.numel() for name, shape in self._state.shapes.items()}, self._ranks.count
+        )
         share = {}
         for name, owner in owners.items():
             state = {part: self._state.gather(name, part) for part in self._state.parts(name)}

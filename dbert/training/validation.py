@@ -21,11 +21,11 @@ from dbert.inference.responder import Responder
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import model_from_weights
-from dbert.training.failures import explaining_failures
+from dbert.training.cluster.failures import explaining_failures
+from dbert.training.cluster.ranks import Ranks
 from dbert.training.monitor import Monitor
-from dbert.training.ranks import Ranks
-from dbert.training.settings import Settings
-from dbert.training.zero_state import ZeroState
+from dbert.training.settings.settings import Settings
+from dbert.training.zero.state import ZeroState
 
 logger = logging.getLogger(__name__)
 

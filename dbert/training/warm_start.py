@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 from transformers import BertForMaskedLM
 
-from dbert.credentials import without_credentials
+from dbert.console.credentials import without_credentials
 from dbert.data.split import Split
-from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
 from dbert.inference.loading import model_folder, read_config, read_weights, refuse_missing
 from dbert.model.bert import weights_from_bert
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
+from dbert.tokenizer.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.scaling import Cluster
 from benchmarks.work import useful_flop_a_sample
-from dbert.data.samples import Samples
-from dbert.training.engine import Engine
+from dbert.packing.samples import Samples
+from dbert.training.zero.engine import Engine
 from tests.harness import ds_config
 from tests.jobs import train
 from tests.model.toys import CONTEXT_TURNS, batch_of, pack_of, random_dialogue, toy_module

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from benchmarks.baselines import BASELINES
-from dbert.data.samples import Samples
 from dbert.model.config import ModelSettings
+from dbert.packing.samples import Samples
 from tests.model.toys import CLS, CONTEXT_TURNS, SEP, VOCABULARY, Turn, pack_of, random_dialogue, toy_module
 
 each_baseline = pytest.mark.parametrize("name", BASELINES)

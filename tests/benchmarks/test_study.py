@@ -12,7 +12,7 @@ from benchmarks.study.results import Result, Scores, deciding, fingerprints
 from benchmarks.study.workers import Workers, locked
 from dbert.errors import UserError
 from dbert.storage import Location
-from dbert.training.settings import read_settings
+from dbert.training.settings.settings import read_settings
 from tests.harness import ROOT, files_in, finish, the_error
 
 FLAGS = "--model.size tiny --steps 8 --batch 80 --ds_config fp32 --validate_packs 2"

@@ -2,8 +2,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from dbert.checkpoint.encoding import as_safetensors
 from dbert.checkpoint.format import write_rank_file
+from dbert.checkpoint.tensor_files import as_safetensors
 from dbert.errors import UserError
 from dbert.storage import Location
 

@@ -14,15 +14,15 @@ from benchmarks.work import DEFAULT_MODEL
 from dbert.checkpoint.format import Progress
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.order import SampleOrder
-from dbert.data.overlap import overlaps
-from dbert.data.pack import unpack_dialogues
-from dbert.data.prepare import PrepareSettings, prepare
 from dbert.data.split import Split
+from dbert.packing.pack import unpack_dialogues
+from dbert.prepare.overlap import overlaps
+from dbert.prepare.prepare import PrepareSettings, prepare
 from dbert.storage import Location
 from dbert.training.batches import Batches
-from dbert.training.feed import Feed
-from dbert.training.ranks import Ranks
-from dbert.training.schedule import Schedule, ScheduleSettings
+from dbert.training.cluster.ranks import Ranks
+from dbert.training.loader import Loader
+from dbert.training.settings.schedule import Schedule, ScheduleSettings
 from tests.corpus.layouts import corpus_of
 from tests.harness import dbert, prepared
 from tests.model.toys import lengths_in
@@ -50,9 +50,9 @@ def test_on_s3_a_rank_reads_little_more_than_its_share(bucket, proxy, tokenizer,
         proxy.bytes_sent = 0
         split = Split.open(Location(bucket), "train")
         schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=batch, lr=1.0), split.manifest.totals, Progress())
-        feed = Feed(Batches(split, DEFAULT_MODEL), 2, Ranks(rank, ranks, torch.device("cpu"), None))
+        loader = Loader(Batches(split, DEFAULT_MODEL), 2, Ranks(rank, ranks, torch.device("cpu"), None))
         for step in schedule.steps:
-            [parcel.batch for parcel in feed.parcels(schedule.positions(step))]
+            [parcel.batch for parcel in loader.parcels(schedule.positions(step))]
         share = sum(shard.size for shard in split.manifest.shards) / ranks
         assert 0 < proxy.bytes_sent <= 2 * share
 
@@ -91,9 +91,9 @@ def test_an_epoch_of_dailydialog_holds_each_sample_exactly_once(dailydialog, ran
     schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=430, lr=1.0), split.manifest.totals, Progress())
     seen = Counter()
     for rank in range(ranks):
-        feed = Feed(Batches(split, DEFAULT_MODEL), micro_batches, Ranks(rank, ranks, torch.device("cpu"), None))
+        loader = Loader(Batches(split, DEFAULT_MODEL), micro_batches, Ranks(rank, ranks, torch.device("cpu"), None))
         for step in schedule.steps:
-            for parcel in feed.parcels(schedule.positions(step)):
+            for parcel in loader.parcels(schedule.positions(step)):
                 seen.update(samples_in(parcel.batch))
     assert seen.total() == 76_053
     assert seen == expected

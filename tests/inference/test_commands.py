@@ -9,12 +9,12 @@ import pytest
 import safetensors.torch
 
 from dbert import DialogBertProcessor
-from dbert.data.tokenizer import Tokenizer
-from dbert.migrations import MODEL, current_version
 from dbert.storage import Location
+from dbert.storage.migrations import MODEL, current_version
+from dbert.tokenizer.tokenizer import Tokenizer
+from tests.console.test_terminal import unwritable
 from tests.harness import dbert, printed, refusal
 from tests.inference.toys import random_contexts
-from tests.test_terminal import unwritable
 
 CONTEXTS = [turns for turns in random_contexts(40) if not any(":" in turn for turn in turns)]  # no speakers' labels
 LAYOUTS = {

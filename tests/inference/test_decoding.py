@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from dbert import Responder
-from dbert.data.lossless import BYTE_TOKENS, bytes_of
-from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
 from dbert.inference.spelling import spelt
+from dbert.tokenizer.lossless import BYTE_TOKENS, bytes_of
+from dbert.tokenizer.tokenizer import Tokenizer
 from tests.inference.toys import TOKENIZER, TOKENS, lossless_responder, random_contexts, toy_responder
 
 CONTEXTS = random_contexts(24)

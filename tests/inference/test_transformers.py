@@ -6,10 +6,10 @@ import pytest
 import torch
 from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoProcessor, Trainer, TrainingArguments
 
-from dbert.data.samples import Samples
 from dbert.data.split import Split
 from dbert.data.texts import text_samples
 from dbert.evaluation.perplexity import scorer
+from dbert.packing.samples import Samples
 from dbert.storage import Location
 from tests.harness import prepared
 from tests.inference.toys import TOKENIZER, random_contexts

@@ -6,10 +6,10 @@ import tokenizers
 import torch
 
 from dbert import DialogBert, DialogBertProcessor, Responder
-from dbert.data.tokenizer import SPECIAL_TOKENS, Tokenizer
-from dbert.data.vocabulary import train_tokenizer
 from dbert.inference.spelling import Bans
 from dbert.model.config import ModelSettings
+from dbert.tokenizer.tokenizer import SPECIAL_TOKENS, Tokenizer
+from dbert.tokenizer.vocabulary import train_tokenizer
 from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN, SEP, toy_module
 
 WORDS = "tea soup rice yes no please thanks it is good - 10 30 你 好 吗 天 气 ， . ? ' : s".split()  # noqa: SIM905

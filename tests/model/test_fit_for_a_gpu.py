@@ -8,7 +8,7 @@ from torch.profiler import profile
 from torch.utils.flop_counter import FlopCounterMode
 
 from dbert.model.vocabulary_loss import summed_cross_entropy
-from dbert.ops.agreement import output_and_grads
+from dbert.ops.self_check import output_and_grads
 from tests.model.toys import VARIANTS, batch_of, check_half_precision, pack_of, random_dialogue, toy_module
 
 

@@ -7,9 +7,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
-from dbert.parcel import Parcel
-from dbert.shapes import DoesNotFit, Shapes, capacities_for
-from dbert.training import graph
+from dbert.packing.parcel import Parcel
+from dbert.packing.shapes import DoesNotFit, Shapes, capacities_for
+from dbert.training.zero import graph
 from tests.graphs import capture_on_the_cpu, passes_of, traced
 from tests.model.toys import VARIANTS, batch_of, fixed_batches, pack_of, random_dialogue, toy_capacities, toy_module
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from dbert.data.corruption import Corruption
-from dbert.data.samples import Samples
 from dbert.model.layout import Gathered
 from dbert.model.pretraining import encode
+from dbert.packing.corruption import Corruption
+from dbert.packing.samples import Samples
 from tests.model.toys import CONTEXT_TURNS, batch_of, lengths_in, pack_of, random_dialogue, toy_module
 
 pytestmark = pytest.mark.parametrize("form", ["improved", "paper"])

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from dbert.data.corruption import MASK_TURN, Corruption
-from dbert.data.samples import Samples
+from dbert.packing.corruption import MASK_TURN, Corruption
+from dbert.packing.samples import Samples
 from tests.model.reference import Reference, Sample
 from tests.model.toys import CONTEXT_TURNS, MASK_TOKENS, VARIANTS, batch_of, pack_of, random_dialogue, toy_module
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dbert.data.collate import Views, collate
-from dbert.data.corruption import Corruption
-from dbert.data.pack import Flag, Pack
-from dbert.data.samples import Samples
 from dbert.model.config import ModelSettings
 from dbert.model.dialogbert import DialogBert
 from dbert.model.objectives import ObjectiveSettings
 from dbert.model.pretraining import Pretraining, reply_losses
-from dbert.shapes import Shapes, capacities_for
+from dbert.packing.collate import Views, collate
+from dbert.packing.corruption import Corruption
+from dbert.packing.pack import Flag, Pack
+from dbert.packing.samples import Samples
+from dbert.packing.shapes import Shapes, capacities_for
 
 CLS, SEP, MASK, VOCABULARY = 2, 3, 4, 41
 MASK_TOKENS = [CLS, MASK, SEP]

@@ -1,6 +1,6 @@
 """The inputs on which the kernels must equal the torch forms: in the emulator, under sanitizers, and on a GPU.
 
-dbert/ops/agreement.py makes the comparison, and gives the reason for its tolerances.
+dbert/ops/self_check.py makes the comparison, and gives the reason for its tolerances.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dbert.batch import Blocks, RowMap, RowSums, as_index
-from dbert.indices import offsets_of
-from dbert.ops.agreement import compare_dorn_loss, compare_gather_rows
+from dbert.ops.self_check import compare_dorn_loss, compare_gather_rows
+from dbert.packing.batch import Blocks, RowMap, RowSums, as_index
+from dbert.packing.indices import offsets_of
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 

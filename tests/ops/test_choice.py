@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from dbert.ops import choice, choose_kernels, cuda_forms, dorn_loss, gather_rows, torch_forms
-from dbert.ops.agreement import output_and_grads
+from dbert.ops import choice, choose_kernels, cuda, dorn_loss, gather_rows, reference
+from dbert.ops.self_check import output_and_grads
 from tests.ops.cases import CASES, DTYPES, WINDOWS, normal
 from tests.ops.emulation import Bug, stand_in_for_gpu, use_library
 
@@ -28,20 +28,20 @@ def cpu_as_gpu(monkeypatch):
 @pytest.fixture
 def launches(monkeypatch):
     """The entry points that have been called."""
-    names, launch = [], cuda_forms.launch
+    names, launch = [], cuda.launch
 
     def record(name, *arguments, dtype):
         names.append(name)
         launch(name, *arguments, dtype=dtype)
 
-    monkeypatch.setattr(cuda_forms, "launch", record)
+    monkeypatch.setattr(cuda, "launch", record)
     return names
 
 
 def assert_falls_back(caplog, cause):
     assert choose_kernels(CPU, torch.float32).startswith("torch forms (the CUDA kernels are unusable")
-    assert torch.equal(gather_rows(SOURCE, WINDOWS), torch_forms.gather_rows(SOURCE, WINDOWS))
-    assert torch.equal(dorn_loss(*DORN_INPUTS), torch_forms.dorn_loss(*DORN_INPUTS))
+    assert torch.equal(gather_rows(SOURCE, WINDOWS), reference.gather_rows(SOURCE, WINDOWS))
+    assert torch.equal(dorn_loss(*DORN_INPUTS), reference.dorn_loss(*DORN_INPUTS))
     (warning,) = [record for record in caplog.records if record.name == choice.__name__]
     assert warning.levelname == "WARNING"
     assert cause in warning.message

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from dbert.model.pretraining import Pretraining
-from dbert.ops import choose_kernels, cuda_forms, dorn_loss, gather_rows
-from dbert.ops.agreement import output_and_grads
-from dbert.parcel import Parcel
-from dbert.training.graph import checked_graph
+from dbert.ops import choose_kernels, cuda, dorn_loss, gather_rows
+from dbert.ops.self_check import output_and_grads
+from dbert.packing.parcel import Parcel
+from dbert.training.zero.graph import checked_graph
 from tests.graphs import passes_of
 from tests.model.toys import (
     VARIANTS,
@@ -29,7 +29,7 @@ def test_a_gpu_gets_the_kernels(gpu, dtype):
 def test_the_gradient_has_the_same_bits_on_every_run(gpu):
     source, rows = GatherCase(row_map([5000, *range(100)]), width=768).inputs(gpu, torch.float32)
     output_grad = normal(len(rows.sources), 768, seed=0, device=gpu)
-    runs = [output_and_grads(lambda x: cuda_forms.gather_rows(x, rows), [source], output_grad) for _ in range(10)]
+    runs = [output_and_grads(lambda x: cuda.gather_rows(x, rows), [source], output_grad) for _ in range(10)]
     assert all(torch.equal(grad, runs[0][1]) for _, grad in runs)
 
 
@@ -49,7 +49,7 @@ def test_kernels_use_the_current_stream_and_never_wait(gpu):
 
 def test_indices_left_on_the_host_are_refused(gpu):
     with pytest.raises(ValueError, match="one device"):
-        cuda_forms.gather_rows(torch.zeros(5, 8, device=gpu), WINDOWS)
+        cuda.gather_rows(torch.zeros(5, 8, device=gpu), WINDOWS)
 
 
 @pytest.mark.parametrize("name", ["gather_rows: pad", "dorn_loss: usual"])

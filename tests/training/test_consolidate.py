@@ -10,11 +10,11 @@ import torch
 from benchmarks import decoding
 from dbert import Responder
 from dbert.checkpoint import consolidate, format
-from dbert.manifest import MANIFEST
 from dbert.storage import Location
+from dbert.storage.manifest import MANIFEST
 from tests.harness import curves, dbert, files_in, printed, refusal
 from tests.jobs import saved
-from tests.test_staging import contents, failing
+from tests.storage.test_staging import contents, failing
 from tests.training.conftest import make_best
 
 

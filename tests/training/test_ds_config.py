@@ -15,13 +15,14 @@ from dbert.model import dropout
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.storage import Location
-from dbert.training import hardware, memory
 from dbert.training.batches import Batches
-from dbert.training.ds_config import plan_execution
-from dbert.training.micro_batches import plan_micro_batches
-from dbert.training.ranks import Ranks
-from dbert.training.schedule import Schedule
-from dbert.training.settings import read_settings
+from dbert.training.cluster import hardware
+from dbert.training.cluster.ranks import Ranks
+from dbert.training.settings import memory
+from dbert.training.settings.micro_batches import plan_micro_batches
+from dbert.training.settings.schedule import Schedule
+from dbert.training.settings.settings import read_settings
+from dbert.training.zero.ds_config import plan_execution
 from tests.harness import ROOT, prepared
 
 

@@ -12,9 +12,10 @@ from dbert.data.split import Split
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.storage import Location
-from dbert.training import memory, run
+from dbert.training import run
 from dbert.training.batches import Batches
-from dbert.training.settings import read_settings
+from dbert.training.settings import memory
+from dbert.training.settings.settings import read_settings
 from tests.faults import stop_at
 from tests.graphs import capture_on_the_cpu, passes_of
 from tests.harness import curves, dbert, ds_config, learning_curves

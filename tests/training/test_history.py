@@ -17,8 +17,8 @@ from dbert.checkpoint.format import CheckpointManifest
 from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.storage import Location
-from dbert.training.history import check_same_init, resumed_settings
-from dbert.training.settings import read_settings
+from dbert.training.settings.history import check_same_init, resumed_settings
+from dbert.training.settings.settings import read_settings
 from tests.faults import stop_at
 from tests.harness import dbert, the_error, wait_for
 from tests.jobs import Job, saved, train

@@ -1,7 +1,7 @@
 import pytest
 
 from dbert.recipes import RECIPES
-from dbert.training.settings import read_settings, training_parser
+from dbert.training.settings.settings import read_settings, training_parser
 from tests.harness import refusal
 
 OFFERED_FLAGS = """

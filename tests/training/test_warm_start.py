@@ -10,10 +10,10 @@ from transformers import BertConfig, BertForMaskedLM, BertModel, GPT2Config
 from dbert import DialogBert, DialogBertProcessor
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.split import Split
-from dbert.data.tokenizer import Tokenizer
 from dbert.errors import UserError
 from dbert.model.config import ModelSettings
 from dbert.storage import Location
+from dbert.tokenizer.tokenizer import Tokenizer
 from dbert.training.warm_start import Origin, WarmStart
 from tests.harness import curves, dbert, ds_config, prepared, the_error
 from tests.jobs import saved, train

@@ -16,7 +16,7 @@ from dbert.corpus.findings import BadRecord, Reading
 from dbert.corpus.layout import Layout, column, listed
 from dbert.corpus.records import Record
 from dbert.corpus.schema.values import label_of
-from dbert.scratch import scratch_database
+from dbert.storage.scratch import scratch_database
 
 Row = str | list[Turn]  # a bare text, for speed, or its turns
 

@@ -15,7 +15,7 @@ from dbert.corpus.schema import names
 from dbert.corpus.schema.columns import Columns
 from dbert.corpus.schema.values import filled, label_of, share
 from dbert.corpus.splits import split_spelt
-from dbert.scratch import scratch_database
+from dbert.storage.scratch import scratch_database
 
 _TRUE = re.compile(r"1(\.0*)?|true|yes|pos(itive)?|chosen|accepted|correct|good", re.IGNORECASE)
 _NUMBER = re.compile(r"-?\d*\.?\d+(e-?\d+)?")

@@ -1,0 +1,1 @@
+"""What reaches a terminal or a log: no control character, and no credential."""

@@ -1,0 +1,115 @@
+"""The two encoders as transformers knows them: padded turns in, vectors out."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+from transformers.utils import ModelOutput
+
+from dbert.model.config import DialogBertConfig
+from dbert.model.layout import Layout, Padded, mean_of_each
+from dbert.model.memory import Memory
+from dbert.model.networks import ContextEncoder, UtteranceEncoder
+from dbert.packing.batch import NO_TOKEN
+
+
+@dataclass
+class Encoding(ModelOutput):
+    last_hidden_state: Tensor | None = None  # [batch, turns, hidden]: each turn, seen in its context
+    pooler_output: Tensor | None = None  # [batch, hidden]: their mean, a vector for the whole context
+    turn_vectors: Tensor | None = None  # [batch, turns, hidden]: each turn by itself
+    turn_mask: Tensor | None = None  # [batch, turns] bool: false on padding, where both kinds of vector are zero
+    # For a decoder that attends to the latest turns' tokens:
+    token_states: Tensor | None = None  # [batch, tokens, hidden]: each plus the state of its turn
+    tokens: Tensor | None = None  # [batch, tokens]: -1 on padding
+
+    @property
+    def memory(self) -> Memory:
+        states, mask = self["last_hidden_state"], self["turn_mask"]
+        if self.tokens is None:
+            return Memory(states, Padded(mask))
+        return Memory(
+            torch.cat([states, self["token_states"]], dim=1),
+            Padded(torch.cat([mask, self.tokens != NO_TOKEN], dim=1)),
+            F.pad(self.tokens, (mask.shape[1], 0), value=NO_TOKEN),
+        )
+
+
+class Encoders(PreTrainedModel):
+    config_class = DialogBertConfig
+    config: DialogBertConfig
+    supports_gradient_checkpointing = True
+
+    def __init__(self, config: DialogBertConfig) -> None:
+        super().__init__(config)
+        self.utterance_encoder = UtteranceEncoder(config)
+        self.context_encoder = ContextEncoder(config)
+
+    def encode(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Encoding:
+        """The vectors of each turn and each context.
+
+        Args:
+            input_ids: [batch, turns, tokens], oldest turn first. Each turn is `[CLS] ... [SEP]`, padded on the right.
+            attention_mask: The same shape, 0 on padding; by default, on `[PAD]`. A turn of padding alone is no turn.
+        """
+        self._check_limits(input_ids)
+        token_mask = input_ids != self.config.pad_token_id if attention_mask is None else attention_mask.bool()
+        is_turn = token_mask.any(-1)
+        tokens = input_ids[is_turn]
+        numbers = torch.arange(len(tokens), device=tokens.device)
+        return self.encode_turns(tokens, Padded(token_mask[is_turn]), numbers, is_turn)
+
+    def encode_turns(self, tokens: Tensor, turns: Layout, numbers: Tensor, turn_mask: Tensor) -> Encoding:
+        """`numbers` say which of the turns stands at each place where the [batch, turns] mask is true."""
+        vectors, token_states = self.utterance_encoder(tokens, turns)
+        contexts = Padded(turn_mask)
+        windows = vectors.new_zeros(*turn_mask.shape, vectors.shape[-1]).index_put((turn_mask,), vectors[numbers])
+        states = contexts.pad(self.context_encoder(windows, contexts))
+        encoding = Encoding(states, mean_of_each(states, contexts), windows, turn_mask)
+        if not self.config.token_turns:
+            return encoding
+        # Each context's latest turns, as counted among the turns of all contexts. A short one has fewer.
+        counts, back = (
+            turn_mask.sum(1, keepdim=True),
+            torch.arange(min(self.config.token_turns, turn_mask.shape[1]), device=numbers.device),
+        )
+        latest = (counts.cumsum(0) - 1 - back).clamp(min=0)  # [batch, token turns]
+        read = numbers[latest]
+        is_token = turns.mask[read] & (back < counts)[..., None]
+        return Encoding(
+            **encoding,
+            token_states=(turns.pad(token_states)[read] + states[turn_mask][latest][:, :, None]).flatten(1, 2),
+            tokens=turns.pad_indices(tokens)[read].masked_fill(~is_token, NO_TOKEN).flatten(1),
+        )
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.utterance_encoder.tokens
+
+    def resize_token_embeddings(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise NotImplementedError("DialogBERT's vocabulary is that of the data that it was pretrained on")
+
+    def _check_limits(self, input_ids: Tensor) -> None:
+        """Past them lies an index error in a table of positions, which on a GPU ends the process."""
+        turns, tokens = self.config.context_turns, self.config.max_turn_tokens
+        if input_ids.ndim != 3 or input_ids.shape[1] > turns or input_ids.shape[2] > tokens:
+            raise ValueError(
+                f"this model takes input_ids of [batch, up to {turns} turns, up to {tokens} tokens], as its processor "
+                f"makes them, and was given {list(input_ids.shape)}"
+            )
+
+
+class DialogBertModel(Encoders):
+    """What `AutoModel` loads: DialogBERT without its decoder."""
+
+    _keys_to_ignore_on_load_unexpected = [r"^(decoder|mur|duor)\."]  # noqa: RUF012
+
+    def __init__(self, config: DialogBertConfig) -> None:
+        super().__init__(config)
+        self.post_init()
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, return_dict: bool = True) -> Any:
+        encoding = replace(self.encode(input_ids, attention_mask), token_states=None, tokens=None)
+        return encoding if return_dict else encoding.to_tuple()

@@ -1,0 +1,206 @@
+"""The packed batch, where data meets model.
+
+Tokens lie end to end, and each turn is encoded once; a context is a list of indices into the turn vectors. Every index
+is built on the host, so the model never waits on the device to learn a shape. With fixed shapes, each dimension ends in
+padding that belongs to no sequence and weighs nothing in any loss.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dbert.packing.blocks import choose_blocks
+from dbert.packing.indices import offsets_of, positions_in, ranges, starts_in_blocks
+from dbert.packing.shapes import Shapes, block_width
+
+NO_TOKEN = -1
+
+
+@dataclass(frozen=True)
+class Tensors:
+    """A tree of tensors that moves as one."""
+
+    def to(self, device: torch.device) -> Self:
+        return self.map(lambda tensor: tensor.to(device))
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """In the order of `leaves`."""
+        changed = {
+            name: change(value) if isinstance(value, Tensor) else value.map(change)
+            for name, value in self._children().items()
+        }
+        return replace(self, **changed)
+
+    def leaves(self) -> list[Tensor]:
+        children = self._children().values()
+        return [leaf for child in children for leaf in ([child] if isinstance(child, Tensor) else child.leaves())]
+
+    def _children(self) -> "dict[str, Tensor | Tensors]":
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, Tensor | Tensors)}
+
+
+@dataclass(frozen=True)
+class RowMap(Tensors):
+    """A gather of rows, with its transpose, which lets the backward pass add up in a fixed order without atomics."""
+
+    sources: Tensor  # [outputs] int64: the source row of each output row, or -1 for a row of zeros
+    readers: Tensor  # [outputs that have a source, or more] int64: output rows, sorted by their source row
+    reader_offsets: Tensor  # [source rows + 1] int64: row r is read by readers[reader_offsets[r]:reader_offsets[r + 1]]
+
+    @classmethod
+    def of(cls, sources: np.ndarray, source_rows: int, outputs: int | None = None) -> Self:
+        filled = np.flatnonzero(sources >= 0)
+        return cls(as_index(sources, outputs, -1), *_grouped(filled, sources[filled], source_rows, outputs))
+
+
+@dataclass(frozen=True)
+class RowSums(Tensors):
+    """Each output row is a sum of source rows, or zero. With its transpose, as in a `RowMap`."""
+
+    terms: Tensor  # [terms] int64: source rows, sorted by the output row that they add to
+    term_offsets: Tensor  # [outputs + 1] int64
+    readers: Tensor  # [terms] int64: output rows, sorted by the source row that they read
+    reader_offsets: Tensor  # [source rows + 1] int64
+
+    @classmethod
+    def of(cls, outputs: np.ndarray, sources: np.ndarray, shape: tuple[int, int], terms: int | None = None) -> Self:
+        """Row `sources[i]` adds to row `outputs[i]`. `shape` is (outputs, source rows)."""
+        return cls(*_grouped(sources, outputs, shape[0], terms), *_grouped(outputs, sources, shape[1], terms))
+
+
+@dataclass(frozen=True)
+class Blocks(Tensors):
+    """Sequences in blocks of equal width, with padding at the end of each, and the way there and back."""
+
+    from_rows: RowMap  # [rows] -> [blocks * width]
+    to_rows: RowMap  # [blocks * width] -> [rows]
+    owners: Tensor  # [blocks, width] int64: the sequence that a row belongs to, or -1 on padding
+
+    @classmethod
+    def of(cls, lengths: np.ndarray, chosen: np.ndarray, shape: tuple[int, int], rows: int) -> Self:
+        """`chosen` is each sequence's block."""
+        slots = ranges(starts_in_blocks(lengths, chosen, shape[1]), lengths)
+        sources, owners = np.full((2, shape[0] * shape[1]), -1)
+        sources[slots], owners[slots] = np.arange(len(slots)), np.repeat(np.arange(len(lengths)), lengths)
+        # Each map is the other's transpose, which spares the sorting that `RowMap.of` does.
+        is_filled, one_reader_each = sources >= 0, np.minimum(np.arange(rows + 1), len(slots))
+        from_rows = RowMap(as_index(sources), as_index(slots, rows), as_index(one_reader_each))
+        to_rows = RowMap(as_index(slots, rows, -1), as_index(sources[is_filled], rows), as_index(offsets_of(is_filled)))
+        return cls(from_rows, to_rows, as_index(owners).view(shape))
+
+    @classmethod
+    def one_each(cls, lengths: np.ndarray) -> Self:
+        return cls.of(lengths, np.arange(len(lengths)), (len(lengths), int(lengths.max())), int(lengths.sum()))
+
+
+@dataclass(frozen=True)
+class Ragged(Tensors):
+    """Sequences of unequal length whose rows lie end to end."""
+
+    shared: Blocks  # nearly full, for the layers
+    one_each: Blocks  # for sums over each sequence
+    positions: Tensor  # [rows]: counted from the start of the row's sequence
+    positions_from_end: Tensor  # [rows]
+
+    @classmethod
+    def of(
+        cls, lengths: np.ndarray, shapes: Shapes | None = None, stack: str = "", chosen: np.ndarray | None = None
+    ) -> Self:
+        """`stack` names its dimensions. `chosen` is each sequence's block, if they are chosen already."""
+        shapes = shapes or Shapes()
+        rows, count = shapes.size(f"{stack}.rows", lengths.sum()), shapes.size(f"{stack}.count", len(lengths))
+        longest = shapes.size(f"{stack}.longest", lengths.max())
+        width, positions = block_width(longest), positions_in(lengths)
+        chosen = choose_blocks(lengths, width) if chosen is None else chosen
+        return cls(
+            Blocks.of(lengths, chosen, (shapes.blocks(stack, int(chosen.max()) + 1), width), rows),
+            Blocks.of(lengths, np.arange(len(lengths)), (count, longest), rows),
+            as_index(positions, rows),
+            as_index(np.repeat(lengths, lengths) - 1 - positions, rows),
+        )
+
+    @property
+    def rows(self) -> int:
+        return len(self.positions)
+
+    @property
+    def count(self) -> int:
+        return len(self.one_each.owners)
+
+
+@dataclass(frozen=True)
+class Memories(Tensors):
+    """What each reply attends to: a row for each turn of its clean context, then one for each token of the latest.
+
+    A token's row is its own state plus its turn's. Each memory is in the block of the same number as its reply.
+    """
+
+    turns: RowMap  # context rows -> those of the clean view
+    sums: RowSums  # those, and after them the turn tokens if any are read -> [blocks * width]
+    tokens: Tensor  # [blocks, width]: NO_TOKEN on a turn's row, and on padding
+    owners: Tensor  # [blocks, width]: the reply, or -1 on padding
+
+
+@dataclass(frozen=True)
+class MaskedView(Tensors):
+    """What MUR predicts: one hidden turn in each context of two turns or more."""
+
+    rows: Tensor  # [masked contexts]: the context row that stands in for the hidden turn
+    turns: Tensor  # [masked contexts]: the hidden turn, or -1 on padding
+    turn_packs: Tensor  # [turns]: the pack that it comes from; -1 for the mask turn, and on padding
+    pack_sums: RowSums  # turn vectors -> packs
+
+
+@dataclass(frozen=True)
+class ShuffledView(Tensors):
+    """What DUOR predicts: the true order of each context of two turns or more.
+
+    Padding makes contexts of its own, of zero states and zero scores. Both then rank the rows alike, at no loss.
+    """
+
+    rows: RowMap  # context rows -> those of this view
+    offsets: Tensor  # [shuffled contexts + 1]: where each context starts among these rows
+    gold_scores: Tensor  # [rows] float32: y of Eq. 10, the turn's true place divided by the context's length
+
+
+class Counts(NamedTuple):
+    """What each loss is a mean over."""
+
+    samples: int = 0
+    reply_tokens: int = 0
+    long_contexts: int = 0  # those of two turns or more, which alone count in MUR and DUOR
+
+
+@dataclass(frozen=True)
+class Batch(Tensors):
+    turn_tokens: Tensor  # [turn tokens]: each turn that some context holds, once; then the mask turn, for MUR
+    turns: Ragged
+    windows: RowMap  # turn vectors -> context rows: the clean view, then the masked one, then the shuffled one
+    views: Ragged  # all of those contexts
+    memories: Memories
+    reply_inputs: Tensor  # [reply tokens]
+    reply_targets: Tensor  # [reply tokens]: NO_TOKEN on padding
+    replies: Ragged
+    masked: MaskedView | None
+    shuffled: ShuffledView | None
+    counts: Counts
+    has_fixed_shapes: bool
+
+
+def as_index(values: np.ndarray, size: int | None = None, padding: int = 0) -> Tensor:
+    if size is None:
+        return torch.from_numpy(np.ascontiguousarray(values, dtype=np.int64))
+    index = np.full(size, padding, np.int64)
+    index[: len(values)] = values
+    return torch.from_numpy(index)
+
+
+def _grouped(values: np.ndarray, groups: np.ndarray, count: int, size: int | None) -> tuple[Tensor, Tensor]:
+    """The values, sorted by their group and then by themselves, and the offsets of the groups."""
+    in_order = np.sort(groups.astype(np.int64) << 32 | values) & 0xFFFFFFFF  # several times faster than an argsort
+    return as_index(in_order, size), as_index(offsets_of(np.bincount(groups, minlength=count)))

@@ -1,0 +1,85 @@
+"""The samples that some packs hold, as indices into their turns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dbert.packing.indices import offsets_of, positions_in, ranges
+from dbert.packing.pack import Flag, Pack
+
+
+@dataclass(frozen=True)
+class Samples:
+    tokens: np.ndarray  # [tokens]
+    turn_lengths: np.ndarray  # [turns]
+    turn_is_cut: np.ndarray  # [turns]
+    turn_packs: np.ndarray  # [turns]: the pack that holds the turn
+    replies: np.ndarray  # [samples]: a turn
+    context_starts: np.ndarray  # [samples]: a turn
+    context_lengths: np.ndarray  # [samples]
+
+    @classmethod
+    def of(cls, packs: Sequence[Pack], context_turns: int) -> Self:
+        turns = Pack.joined(packs)
+        replies = np.flatnonzero(turns.has(Flag.REPLY))
+        firsts = np.flatnonzero(turns.has(Flag.FIRST))
+        context_starts = np.maximum(firsts[np.searchsorted(firsts, replies) - 1], replies - context_turns)
+        return cls(
+            tokens=turns.tokens,
+            turn_lengths=turns.turn_lengths,
+            turn_is_cut=turns.has(Flag.CUT),
+            turn_packs=np.repeat(np.arange(len(packs)), [len(pack.turn_lengths) for pack in packs]),
+            replies=replies,
+            context_starts=context_starts,
+            context_lengths=replies - context_starts,
+        )
+
+    @classmethod
+    def with_wrong_contexts(cls, packs: Sequence[Pack], lenders: Sequence[Pack], context_turns: int) -> Self:
+        """Each pack's replies, with the contexts of its lender's samples, in turn."""
+        both = cls.of([*packs, *lenders], context_turns)
+        counts = np.bincount(both.packs)
+        own, lent = counts[: len(packs)], counts[len(packs) :]
+        lender_starts = offsets_of(counts)[len(packs) : -1]
+        borrowed = np.repeat(lender_starts, own) + positions_in(own) % np.repeat(lent, own)
+        return replace(
+            both,
+            replies=both.replies[: own.sum()],
+            context_starts=both.context_starts[borrowed],
+            context_lengths=both.context_lengths[borrowed],
+        )
+
+    @property
+    def packs(self) -> np.ndarray:
+        """[samples]: the pack that holds the sample"""
+        return self.turn_packs[self.replies]
+
+    @property
+    def context_turns(self) -> np.ndarray:
+        """[context rows]: the turns of each context, end to end"""
+        return ranges(self.context_starts, self.context_lengths)
+
+    @property
+    def is_long(self) -> np.ndarray:
+        """[samples]: a context of one turn has nothing to recover from and no order, so MUR and DUOR skip it"""
+        return self.context_lengths > 1
+
+    @property
+    def reply_lengths(self) -> np.ndarray:
+        """[samples]: in targets. The [SEP] of a cut reply is none, since the speaker did not stop there"""
+        return self.turn_lengths[self.replies] - 1 - self.turn_is_cut[self.replies]
+
+    @property
+    def reply_targets(self) -> np.ndarray:
+        return self.tokens_of(self.replies, self.reply_lengths, skip=1)
+
+    def memory_lengths(self, token_turns: int) -> np.ndarray:
+        """[samples]: the turns of its context, and the tokens of the latest `token_turns` of them"""
+        offsets, ends = offsets_of(self.turn_lengths), self.context_starts + self.context_lengths
+        return self.context_lengths + offsets[ends] - offsets[np.maximum(self.context_starts, ends - token_turns)]
+
+    def tokens_of(self, turns: np.ndarray, lengths: np.ndarray, skip: int = 0) -> np.ndarray:
+        """The first `lengths` tokens of each turn, after `skip` of them, end to end."""
+        return self.tokens[ranges(offsets_of(self.turn_lengths)[turns] + skip, lengths)]

@@ -1,0 +1,116 @@
+"""What `prepare` tells its user."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+
+from dbert.corpus.dialogue import Transcript
+from dbert.corpus.findings import Findings, glimpse
+from dbert.corpus.splits import SPLITS
+from dbert.data.split import COUNTED, Split
+from dbert.errors import DamagedError
+from dbert.prepare.draft import Draft
+from dbert.prepare.overlap import Overlap, overlaps
+from dbert.prepare.shuffle import Chunk, Spilt, dialogues_in
+
+logger = logging.getLogger(__name__)
+
+_WORRYING_CUT_SHARE = 0.10
+_WORRYING_UNKNOWN_SHARE = 0.05
+_WORRYING_OVERLAP = 0.10
+_CHUNKS_TO_COUNT_REPLIES_IN = 32  # `prepare` has shuffled them, so the first are a fair sample
+_REPLIES_SHOWN = 5
+_TURNS_SHOWN = 4
+
+
+@dataclass
+class Report:
+    dropped: Counter[str] = field(default_factory=Counter)
+    repeats_kept: int = 0
+    counts: dict[str, Counter[str]] = field(default_factory=dict)  # by split, as are the next two
+    replies: dict[str, Counter[str]] = field(default_factory=dict)
+    overlaps: dict[str, Overlap] = field(default_factory=dict)
+    _chunks: Counter[str] = field(default_factory=Counter)
+
+    def count_repeats(self, repeats: int, are_dropped: bool) -> None:
+        if are_dropped:
+            self.dropped["repeated dialogues"] = repeats
+        else:
+            self.repeats_kept = repeats
+
+    def tally_replies(self, split: str, chunk: Chunk) -> Chunk:
+        """Passes the chunk on."""
+        self._chunks[split] += 1
+        if self._chunks[split] <= _CHUNKS_TO_COUNT_REPLIES_IN:
+            self.replies.setdefault(split, Counter()).update(chain.from_iterable(map(_replies_in, dialogues_in(chunk))))
+        return chunk
+
+    def describe(self, drafts: dict[str, Draft], stored: dict[str, Split]) -> None:
+        self.counts = {name: drafts[name].counts for name in SPLITS if name in drafts}
+        self.dropped["turns that no reply sees"] = sum(counts["unseen turns"] for counts in self.counts.values())
+        splits: dict[str, Draft | Split] = {**stored, **drafts}
+        others = [name for name in SPLITS[1:] if name in splits and ("train" in drafts or name in drafts)]
+        try:
+            if "train" in splits and others:
+                self.overlaps = overlaps(splits["train"].packs(), {name: splits[name].packs() for name in others})
+        except DamagedError as damage:
+            logger.warning("the overlap between splits is unknown, since %s", damage)
+
+    def lines(self, findings: Findings) -> Iterator[str]:
+        for description, layout in findings.layouts.items():
+            more = f" and {layout.files - 1:,} more files" if layout.files > 1 else ""
+            yield f"Read {layout.first_file}{more}: {layout.dialogues:,} dialogues, {layout.turns:,} turns"
+            yield f"  layout: {description}"
+            yield from (f"  - {_shown(example)}" for example in layout.examples)
+        dropped = [f"{count:,} {what}" for what, count in (findings.dropped + self.dropped).items()]
+        yield f"Dropped: {'; '.join(dropped) or 'nothing'}"
+        if self.repeats_kept:
+            yield f"Kept {self.repeats_kept:,} dialogues that repeat an earlier one; --dedupe drops them"
+        for name, counts in self.counts.items():
+            yield f"{name}: " + ", ".join(f"{counts[column]:,} {column}" for column in COUNTED)
+            yield f"  {_cut_share(counts):.1%} of turns cut, {_unknown_share(counts):.2%} of tokens unknown"
+            yield f"  {_commonest(self.replies[name], counts['samples'])}"
+        for name, overlap in self.overlaps.items():
+            dialogues = f"{overlap.dialogues.sum():,} of {len(overlap.dialogues):,} {name} dialogues"
+            pairs = f"{overlap.pairs.mean():.1%} of its replies with the turn before them"
+            yield f"Also in train, as tokens: {dialogues}, and {pairs}"
+
+    def warnings(self) -> Iterator[str]:
+        counts = sum(self.counts.values(), Counter[str]())
+        if (cut := max(map(_cut_share, self.counts.values()))) > _WORRYING_CUT_SHARE:
+            yield f"{cut:.0%} of the turns are cut at the limit; a higher --max_turn_tokens would keep more of them"
+        if (unknown := _unknown_share(counts)) > _WORRYING_UNKNOWN_SHARE:
+            yield f"{unknown:.0%} of the tokens are [UNK]: does --tokenizer suit this language?"
+        for name, overlap in self.overlaps.items():
+            if (shared := overlap.dialogues.mean()) > _WORRYING_OVERLAP:
+                yield f"{shared:.0%} of the {name} dialogues are in train too, so their scores will flatter the model"
+
+
+def _replies_in(dialogue: Spilt) -> list[str]:
+    skipped = {0, *dialogue.context_only}
+    return [text for index, text in enumerate(dialogue.turns) if index not in skipped]
+
+
+def _commonest(replies: Counter[str], samples: int) -> str:
+    among = f" among {replies.total():,} of them" if replies.total() < samples else ""
+    common = [f"{glimpse(text)} {count:,}" for text, count in replies.most_common(_REPLIES_SHOWN) if count > 1]
+    return f"commonest replies{among}: {', '.join(common) or 'none is repeated'}"
+
+
+def _shown(transcript: Transcript) -> str:
+    speakers = transcript.speakers or [""] * len(transcript.turns)
+    turns = [
+        f"{glimpse(speaker)[1:-1]}: {glimpse(text.strip())}" if speaker else glimpse(text.strip())
+        for speaker, text in zip(speakers[:_TURNS_SHOWN], transcript.turns, strict=False)
+    ]
+    return " | ".join([*turns, *["..."] * (len(transcript.turns) > _TURNS_SHOWN)])
+
+
+def _cut_share(counts: Counter[str]) -> float:
+    return counts["cut turns"] / counts["turns"]
+
+
+def _unknown_share(counts: Counter[str]) -> float:
+    return counts["unknown tokens"] / (counts["tokens"] - 2 * counts["turns"])  # less [CLS] and [SEP]

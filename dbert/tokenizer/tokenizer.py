@@ -1,0 +1,126 @@
+"""The tokenizer that is stored with a data set, and travels on to checkpoints and models."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import tokenizers
+
+from dbert.errors import UserError, one_line
+from dbert.packing.indices import lengths_of
+from dbert.tokenizer.lossless import bytes_of, is_lossless
+from dbert.tokenizer.normalising import SPACED_OUT, closes_up, fitted, without_symbol_rule, works_word_by_word
+from dbert.tokenizer.word_cache import WordCache
+
+SPECIAL_TOKENS = {
+    "pad_token": "[PAD]",
+    "unk_token": "[UNK]",
+    "cls_token": "[CLS]",
+    "sep_token": "[SEP]",
+    "mask_token": "[MASK]",
+}
+
+_SPACED_OUT = re.compile(SPACED_OUT)
+
+
+class Tokenizer:
+    """A BERT's tokenizer, or a lossless one with BERT's special tokens. Its whole state is one JSON document."""
+
+    def __init__(self, definition: bytes) -> None:
+        self.definition = definition
+        self._backend = tokenizers.Tokenizer.from_buffer(definition)
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        self._backend.encode_special_tokens = True  # a "[SEP]" typed by a user stays text
+        self.vocabulary: dict[str, int] = self._backend.get_vocab()
+        self.vocab_size = max(self.vocabulary.values()) + 1
+        special_ids = (self.vocabulary[token] for token in SPECIAL_TOKENS.values())
+        self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = special_ids
+        parts = json.loads(self._backend.to_str())
+        self.is_lossless = is_lossless(parts)
+        self._prefix = ""
+        if self.is_lossless and parts["normalizer"]:  # it is for each text, and the library will be given words
+            self._prefix, self._backend.normalizer = parts["normalizer"]["prepend"], None
+        only_special = all(token["special"] for token in parts["added_tokens"])
+        by_word = only_special and (self.is_lossless or works_word_by_word(parts))
+        self._words = WordCache(self._encode_whole) if by_word else None
+        self._closes_up = closes_up(parts)
+
+    @classmethod
+    def from_pretrained(cls, name_or_folder: str, as_it_is: bool = False) -> Self:
+        """It gains rules for what its vocabulary lacks, unless it is taken `as_it_is`, as a dbert model's must be."""
+        from transformers import AutoTokenizer  # takes seconds to import, and few commands need it
+
+        no_vocabulary = UserError(f"the tokenizer {name_or_folder} has no vocabulary, in tokenizer.json or vocab.txt")
+        folder = Path(name_or_folder)
+        if folder.is_dir() and not any((folder / name).exists() for name in ("tokenizer.json", "vocab.txt")):
+            raise no_vocabulary  # transformers would ask for sentencepiece
+        try:
+            pretrained = AutoTokenizer.from_pretrained(name_or_folder, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"cannot load the tokenizer {name_or_folder}, as a folder or from the model hub: {one_line(error)}"
+            ) from error
+        vocabulary = pretrained.get_vocab()
+        if missing := [token for token in SPECIAL_TOKENS.values() if token not in vocabulary]:
+            raise UserError(f"the tokenizer {name_or_folder} lacks {', '.join(missing)}; use a BERT-style tokenizer")
+        if len(vocabulary) == len(SPECIAL_TOKENS):
+            raise no_vocabulary
+        tokenizer = cls(pretrained.backend_tokenizer.to_str().encode())
+        return tokenizer if as_it_is else tokenizer.with_added_rules()
+
+    @classmethod
+    def of_whole_words(cls, texts: Iterable[str]) -> Self:
+        """A vocabulary of every word in a small corpus."""
+        splitter = tokenizers.pre_tokenizers.BertPreTokenizer()
+        words = sorted({word for text in set(texts) for word, _ in splitter.pre_tokenize_str(text.lower())})
+        vocabulary = {token: index for index, token in enumerate([*SPECIAL_TOKENS.values(), *words])}
+        return cls(tokenizers.BertWordPieceTokenizer(vocabulary).to_str().encode())
+
+    def with_added_rules(self) -> Self:
+        return type(self)(fitted(tokenizers.Tokenizer.from_buffer(self.definition)).to_str().encode())
+
+    def without_symbol_rule(self) -> Self:
+        """As dbert 0.1.0 stored it."""
+        parts = without_symbol_rule(json.loads(self.definition))
+        return type(self)(tokenizers.Tokenizer.from_str(json.dumps(parts)).to_str().encode())
+
+    def encode(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The ids end to end, without `[CLS]` and `[SEP]`, and how many each text has."""
+        if self._prefix:
+            texts = [text and self._prefix + text for text in texts]
+        if self._words is None:
+            encoded = list(map(self._encode_whole, texts))
+            return np.fromiter(chain.from_iterable(encoded), np.int64), lengths_of(encoded)
+        if self._closes_up:
+            texts = [text.replace(" ", "") if _SPACED_OUT.fullmatch(text) else text for text in texts]
+        return self._words.encode(texts)
+
+    def _encode_whole(self, text: str) -> list[int]:
+        return self._backend.encode(text, add_special_tokens=False).ids
+
+    def decode(self, ids: Iterable[int]) -> str:
+        frame = (self.pad_id, self.cls_id, self.sep_id)
+        ids = [token for token in ids if token not in frame]
+        if not self.is_lossless:
+            return self._backend.decode(ids, skip_special_tokens=False)
+        # Where a turn was cut inside a character, the library would garble all that was spelt in bytes before it.
+        spelt = b"".join(map(bytes_of, filter(None, map(self._backend.id_to_token, ids))))
+        return spelt.decode(errors="ignore").removeprefix(self._prefix)
+
+    def encodes_like(self, other: "Tokenizer") -> bool:
+        """The symbol rule does not count: it only gives ids to words that would be `[UNK]`."""
+        mine, theirs = (json.loads(each.without_symbol_rule().definition) for each in (self, other))
+        return all(mine[part] == theirs[part] for part in ("normalizer", "pre_tokenizer", "model"))
+
+    def for_transformers(self, max_turn_tokens: int | None = None) -> Any:
+        from transformers import PreTrainedTokenizerFast
+
+        backend = tokenizers.Tokenizer.from_buffer(self.definition)
+        return PreTrainedTokenizerFast(
+            tokenizer_object=backend, split_special_tokens=True, model_max_length=max_turn_tokens, **SPECIAL_TOKENS
+        )

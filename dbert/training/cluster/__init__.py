@@ -1,0 +1,1 @@
+"""Ranks, Slurm, signals, devices and their failures."""

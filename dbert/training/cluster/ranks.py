@@ -1,0 +1,150 @@
+"""The processes of one run, and the little that they tell each other besides gradients."""
+
+import logging
+import os
+import socket
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, NoReturn, TypeVar
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from deepspeed.accelerator import get_accelerator
+
+from dbert.errors import UserError
+from dbert.training.cluster.signals import stop_signals_held
+from dbert.training.cluster.slurm import LOOPBACK
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    index: int
+    count: int
+    device: torch.device
+    _hosts: Any  # a gloo group: talk between hosts does not wait for the GPU's queue to drain
+
+    @property
+    def is_first(self) -> bool:
+        return self.index == 0
+
+    def add_up(self, values: Sequence[float]) -> list[float]:
+        return self.begin_adding_up(values)()
+
+    def begin_adding_up(self, values: Sequence[float]) -> Callable[[], list[float]]:
+        """Does not wait for the other ranks; the function that it returns does."""
+        totals = torch.tensor(values, dtype=torch.float64)
+        adding = dist.all_reduce(totals, group=self._hosts, async_op=True)
+
+        def result() -> list[float]:
+            adding.wait()
+            return totals.tolist()
+
+        return result
+
+    def any_of(self, *flags: bool) -> list[bool]:
+        """For each flag, whether it is set on any rank."""
+        return [total > 0 for total in self.add_up(flags)]
+
+    def gather(self, value: T) -> list[T]:
+        values = [value] * self.count
+        dist.all_gather_object(values, value, group=self._hosts)
+        return values
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """If the block ends in a `UserError` on any rank, it does on all. It must hold no collective."""
+        failure = None
+        try:
+            yield
+        except UserError as error:
+            failure = error
+        if any(self.add_up([failure is not None])):
+            self.fail_together(failure)
+
+    def fail_together(self, failure: UserError | None) -> NoReturn:
+        """When all ranks know that one has a failure."""
+        raise next(filter(None, self.gather(failure)))
+
+    def ask_first(self, question: Callable[[], T]) -> T:
+        """Rank 0 works it out, and every rank gets the answer or the error."""
+        answer: list[Any] = [None]
+        with self.together():
+            if self.is_first:
+                answer = [question()]
+        dist.broadcast_object_list(answer, src=0, group=self._hosts)
+        return answer[0]
+
+
+@contextmanager
+def joined_ranks(timeout: timedelta = dist.default_pg_timeout) -> Iterator[Ranks]:
+    """Joins the launcher's other processes, or makes a world of one without a launcher."""
+    accelerator = get_accelerator()
+    backend = accelerator.communication_backend_name()
+    device = _take_device(accelerator)
+    with stop_signals_held():  # torch gives up a connection that a signal interrupts
+        _join(backend, timeout)
+        hosts = dist.new_group(backend="gloo", timeout=timeout)
+    # On a CPU, DeepSpeed would compile this op for a minute, and a killed build leaves a lock that hangs the next one.
+    # The table is replaced, since reading it would probe every other op, for a second or more.
+    deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
+    deepspeed.utils.logger.setLevel(logging.WARNING)
+    # DeepSpeed calls collectives by their old names, which no user can mend, and each rank would say so.
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
+    deepspeed.init_distributed(backend)
+
+    try:
+        yield Ranks(dist.get_rank(), dist.get_world_size(), device, hosts)
+        dist.barrier(hosts)  # launchers kill all ranks as soon as one has exited with a status other than 0
+    except UserError:
+        dist.destroy_process_group()
+        raise
+    # Not after a bug: the other ranks are then inside a collective, and this would wait for them.
+    dist.destroy_process_group()
+
+
+def _take_device(accelerator: Any) -> torch.device:
+    local_rank = int(os.environ.setdefault("LOCAL_RANK", "0"))
+    if accelerator.device_name() == "cpu":
+        _share_cores()
+        return torch.device("cpu")
+    visible = accelerator.device_count()
+    if local_rank >= visible:
+        if visible > 1 or "SLURM_LOCALID" not in os.environ:
+            raise UserError(f"this node has more ranks than its {visible} GPUs; start one rank a GPU")
+        local_rank, os.environ["LOCAL_RANK"] = 0, "0"  # Slurm shows each task its own GPU alone; DeepSpeed reads this
+    accelerator.set_device(local_rank)
+    return torch.device(accelerator.device_name(local_rank))
+
+
+def _join(backend: str, timeout: timedelta) -> None:
+    """A run on one machine listens on loopback alone. torch would open its unauthenticated ports to the network."""
+    rank, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+    is_on_one_machine = ranks == 1 or os.environ.get("MASTER_ADDR") == LOOPBACK
+    if is_on_one_machine:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    if ranks > 1:
+        logger.info("Waiting for %d ranks at %s:%s", ranks, os.getenv("MASTER_ADDR"), os.getenv("MASTER_PORT"))
+    store: dist.Store | None = None
+    if ranks == 1:
+        store = dist.HashStore()
+    elif is_on_one_machine and not dist.is_torchelastic_launched():  # torchrun serves the store itself
+        port = int(os.environ["MASTER_PORT"])
+        try:
+            listener = socket.create_server((LOOPBACK, port)).detach() if rank == 0 else None
+        except OSError as error:
+            raise UserError(f"cannot listen on port {port} ({error.strerror}); give the launcher another") from error
+        store = dist.TCPStore(LOOPBACK, port, ranks, is_master=rank == 0, master_listen_fd=listener, timeout=timeout)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=timeout)
+
+
+def _share_cores() -> None:
+    """Each rank would otherwise start a thread for every core."""
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, torch.get_num_threads() // int(os.environ.get("LOCAL_SIZE", "1"))))

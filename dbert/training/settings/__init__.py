@@ -1,0 +1,1 @@
+"""Flags and recipes in, one resolved plan out."""

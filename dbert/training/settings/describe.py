@@ -1,0 +1,76 @@
+"""A plan, in words."""
+
+import json
+import logging
+import math
+
+import torch
+
+from dbert.checkpoint.format import ADAM_MOMENTS
+from dbert.model.dialogbert import DialogBert
+from dbert.model.pretraining import Pretraining
+from dbert.training.cluster.ranks import Ranks
+from dbert.training.settings.memory import WORKING_BYTES, activation_bytes, state_bytes
+from dbert.training.settings.plan import Plan
+
+logger = logging.getLogger(__name__)
+
+_FEW_STEPS_AN_EPOCH = 50
+_MUCH_PADDING = 0.5
+
+
+def describe_plan(plan: Plan, ranks: Ranks) -> None:
+    schedule, execution, totals = plan.schedule, plan.execution, plan.data.manifest.totals
+    model, objectives = _weightless_model(plan), " + ".join(plan.settings.objectives.weights).upper()
+    millions = model.num_parameters() / 1e6
+    logger.info(f"Model: {plan.model.shape_in_words}, {plan.model.form} form, {millions:.1f}M parameters, {objectives}")
+    if plan.warm_start:
+        plan.warm_start.describe(model)
+    steps_an_epoch = math.ceil(totals.packs / schedule.packs_a_step)
+    logger.info(
+        f"Steps: {schedule.last_step:,}, of about {schedule.packs_a_step * totals.samples_a_pack:,.0f} samples "
+        f"({schedule.packs_a_step} packs) each; {steps_an_epoch:,} steps an epoch"
+    )
+    parts = execution.micro_batches
+    logger.info(
+        f"Ranks: {ranks.count} on {ranks.device.type}, ZeRO-{execution.zero_stage}, {execution.precision}, "
+        f"{parts.count} x {parts.packs} packs each a step"
+        + ", with fixed shapes" * bool(parts.capacities)
+        + f", with {parts.checkpointing} checkpointing" * (parts.checkpointing != "none")
+    )
+    if parts.padding > _MUCH_PADDING:
+        logger.warning(
+            f"fixed shapes add {parts.padding:.0%} to these micro-batches; --fixed_shapes false may be faster"
+        )
+    if steps_an_epoch < _FEW_STEPS_AN_EPOCH and schedule.packs_a_step > 1:
+        logger.warning(f"an epoch is only {steps_an_epoch} steps; on so little data, a smaller --batch learns more")
+    if schedule.packs_a_step < ranks.count:
+        logger.warning(f"{ranks.count - schedule.packs_a_step} of the ranks get no pack; raise --batch, or use fewer")
+
+
+def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
+    settings, execution, parameters = plan.settings, plan.execution, list(_weightless_model(plan).parameters())
+    count = sum(parameter.numel() for parameter in parameters)
+    state = state_bytes(
+        count, execution.dtype, execution.zero_stage, execution.offloads, execution.is_flat, ranks.count
+    )
+    parts = execution.micro_batches
+    activations = parts.packs * activation_bytes(plan.model, execution.dtype, parts.rows, parts.checkpointing)
+    stored = sum(4 * parameter.numel() * (1 + len(ADAM_MOMENTS) * parameter.requires_grad) for parameter in parameters)
+
+    print("Settings:")
+    for flag, value in settings.by_flag().items():
+        print(f"  --{flag} {value}")
+    print(f"DeepSpeed: {json.dumps(execution.config)}")
+    print(f"Steps left: {len(plan.schedule.steps):,} of {plan.schedule.last_step:,}")
+    print(
+        f"Memory a GPU, estimated: {(state + activations + WORKING_BYTES) / 1e9:.1f} GB ({state / 1e9:.1f} of state, "
+        f"{activations / 1e9:.1f} of activations, {WORKING_BYTES / 1e9:.1f} of working space)"
+    )
+    print(f"Checkpoint size: {stored / 1e6:,.1f} MB")
+    print("The data opens, and --out can be written, listed, read and deleted. Nothing was trained.")
+
+
+def _weightless_model(plan: Plan) -> DialogBert:
+    with torch.device("meta"):
+        return Pretraining(DialogBert(plan.model), plan.settings.objectives).model

@@ -1,0 +1,62 @@
+"""How a rank's part of a step is cut into micro-batches that fit its device."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from dbert.data.split import Split
+from dbert.model.config import DialogBertConfig
+from dbert.packing.shapes import Capacities
+from dbert.training.batches import Batches
+from dbert.training.settings.memory import Checkpointing, PackRows, packs_that_fit
+from dbert.training.settings.settings import Settings
+
+_PACKS_COUNTED = 32
+
+
+@dataclass(frozen=True)
+class MicroBatches:
+    count: int
+    packs: int  # in each, at most
+    capacities: Capacities | None  # with fixed shapes
+    rows: PackRows  # with their padding
+    padding: float  # the share of rows that fixed shapes add
+    checkpointing: Checkpointing
+
+
+def plan_micro_batches(
+    settings: Settings,
+    data: Split,
+    model: DialogBertConfig,
+    device: torch.device,
+    dtype: torch.dtype,
+    packs_a_rank: int,
+    packs_asked_for: int | None,
+) -> MicroBatches:
+    is_on_gpu, batches = device.type == "cuda", Batches(data, model)
+    has_fixed_shapes = is_on_gpu if settings.fixed_shapes is None else settings.fixed_shapes
+
+    def room(rows: PackRows) -> int:
+        return packs_that_fit(device, dtype, model, rows, "selective" if settings.selective_checkpointing else "none")
+
+    rows = unpadded = PackRows.of(batches.at(range(_PACKS_COUNTED))[0], _PACKS_COUNTED)
+    most_packs, capacities = packs_asked_for or max(1, room(rows)), None
+    while True:  # the padding depends on the size, and the size that fits on the padding
+        count = math.ceil(packs_a_rank / most_packs)
+        packs = math.ceil(packs_a_rank / count)
+        if has_fixed_shapes:
+            capacities = batches.capacities(packs)
+            rows = PackRows.of(next(Batches(data, model, capacities=capacities).examples(packs)), packs)
+        if packs_asked_for or packs <= (most_packs := max(1, room(rows))):
+            break
+
+    checkpointing: Checkpointing = "none"
+    if settings.activation_checkpointing:
+        checkpointing = "full"
+    elif settings.selective_checkpointing is None:
+        checkpointing = "selective" if is_on_gpu and packs > room(rows) else "none"
+    elif settings.selective_checkpointing:
+        checkpointing = "selective"
+    padding = (rows.encoded + rows.decoded) / (unpadded.encoded + unpadded.decoded) - 1
+    return MicroBatches(count, packs, capacities, rows, padding, checkpointing)

@@ -1,0 +1,154 @@
+"""The preflight: all that can refuse a run. It claims no attempt, so it stops no live job."""
+
+import logging
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from dbert.checkpoint.attempt import attempt_numbers, check_no_other_job
+from dbert.checkpoint.format import CheckpointManifest, Command
+from dbert.console.credentials import without_credentials
+from dbert.data.split import Split
+from dbert.errors import UserError
+from dbert.model.config import DialogBertConfig
+from dbert.prepare.demo import ensure_demo_data
+from dbert.recipes import RECIPES
+from dbert.training.cluster.ranks import Ranks
+from dbert.training.settings.history import (
+    check_resumable,
+    check_same_init,
+    checksum_of,
+    read_history,
+    resumed_settings,
+    schedule_after,
+)
+from dbert.training.settings.schedule import Schedule
+from dbert.training.settings.settings import Settings, read_settings
+from dbert.training.warm_start import Origin, WarmStart
+from dbert.training.zero.ds_config import Execution, plan_execution
+from dbert.training.zero.optimizer import check_apex
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings  # with what they inherit from --init, or from the stored run
+    data: Split
+    held_out: Split | None
+    model: DialogBertConfig
+    learned: dict[str, Any]  # what a checkpoint must share with this run to be resumed
+    schedule: Schedule  # from the newest checkpoint, which may yet prove damaged
+    execution: Execution
+    command: Command
+    origin: str | None  # the kind of model that the run started from
+    is_new: bool  # whether the run has no checkpoint
+    warm_start: WarmStart | None  # on the first rank, whose weights DeepSpeed gives to the others
+
+
+@dataclass(frozen=True)
+class _Start:
+    """What a new run takes from --init, and a stored one from its checkpoint."""
+
+    settings: Settings
+    model: DialogBertConfig
+    init: str | None
+    init_checksum: str | None
+    origin: str | None
+    warm_start: WarmStart | None = None
+
+
+def make_plan(asked: Settings, ranks: Ranks) -> Plan | None:
+    """None if the run has finished."""
+    data, held_out = ranks.ask_first(lambda: _open_data(asked))
+    history = ranks.ask_first(lambda: read_history(asked.out))
+    with ranks.together():
+        if ranks.is_first:
+            own = _new(asked, data) if history.is_empty else _stored(asked, data, history.checkpoints[0].manifest)
+    start = ranks.ask_first(lambda: replace(own, warm_start=None))
+    settings, length = start.settings, start.settings.schedule
+    learned = settings.learned() | {"data": data.manifest.fingerprint, "init": start.init_checksum}
+    check_resumable(history, learned)
+    schedule = ranks.ask_first(lambda: schedule_after(history, length, data.manifest.totals))
+    if not schedule.steps:
+        logger.info(f"{settings.out} has finished, at step {schedule.start.step}. To go on, raise --epochs or --steps.")
+        return None
+    execution = ranks.ask_first(lambda: plan_execution(settings, schedule, data, start.model, ranks))
+    with ranks.together():
+        if settings.apex:
+            check_apex(ranks.device, execution.offloads)
+        if ranks.is_first:
+            settings.out.probe()
+            if history.is_empty:
+                check_no_other_job(settings.out, attempt_numbers(settings.out), schedule.last_step, learned)
+    command = Command(
+        recipe=settings.recipe if settings.recipe in RECIPES else None,
+        init=start.init,
+        epochs=None if length.steps else length.epochs or 1,
+        steps=length.steps,
+        routine=asdict(settings.intervals) | asdict(settings.safeguards) | {"validate_packs": settings.validate_packs},
+    )
+    return Plan(
+        settings=settings,
+        data=data,
+        held_out=held_out,
+        model=start.model,
+        learned=learned,
+        schedule=schedule,
+        execution=execution,
+        command=command,
+        origin=start.origin,
+        is_new=history.is_empty,
+        warm_start=own.warm_start if ranks.is_first else None,
+    )
+
+
+def _open_data(settings: Settings) -> tuple[Split, Split | None]:
+    url = settings.data or settings.out / "data"
+    if settings.data is None:
+        logger.info(
+            "This is the demo, on a synthetic corpus. For real data, run `dbert prepare FILE --out DATA`, "
+            "and then train with `--recipe weibo --data DATA`, or another recipe."
+        )
+        ensure_demo_data(url)
+    data, held_out = Split.open(url, "train"), Split.find(url, "validation")
+    data.check_shard_sizes()
+    if held_out is None:
+        logger.warning("%s has no validation split, so the run will not be scored; `prepare --holdout` makes one", url)
+    elif (held_out.manifest.tokenizer, held_out.manifest.limits) != (data.manifest.tokenizer, data.manifest.limits):
+        raise UserError(f"{held_out.folder} has another tokenizer or other limits than {data.folder}; prepare it again")
+    else:
+        held_out.check_drawn_with(data)
+    return data, held_out
+
+
+def _new(settings: Settings, data: Split) -> _Start:
+    if settings.recipe == "finetune" and "init" not in settings.stated:
+        raise UserError(
+            "--recipe finetune needs --init, the --out of `dbert consolidate`; "
+            "or, to compare, --init none with that model's --model.size and --model.form"
+        )
+    if not (name := settings.init):
+        return _Start(settings, _model_config(settings, data, None), None, None, None)
+    warm_start = WarmStart.read(name, data)
+    settings = read_settings(settings.arguments, of_init=warm_start.origin.settings)
+    model, kind = _model_config(settings, data, warm_start.origin), warm_start.origin.description
+    return _Start(settings, model, without_credentials(name), checksum_of(warm_start), kind, warm_start)
+
+
+def _stored(settings: Settings, data: Split, saved: CheckpointManifest) -> _Start:
+    settings = resumed_settings(settings, saved, data.manifest.totals)
+    check_same_init(settings, data, saved)
+    model = DialogBertConfig.from_dict(saved.model)
+    return _Start(settings, model, saved.command.init, saved.settings["init"], saved.origin)
+
+
+def _model_config(settings: Settings, data: Split, origin: Origin | None) -> DialogBertConfig:
+    return settings.model.config(
+        **(origin.shape if origin else {}),
+        **settings.objectives.heads,
+        **data.manifest.limits.model_dump(),
+        vocab_size=data.tokenizer.vocab_size,
+        pad_token_id=data.tokenizer.pad_id,
+        decoder_start_token_id=data.tokenizer.cls_id,
+        eos_token_id=data.tokenizer.sep_id,
+    )

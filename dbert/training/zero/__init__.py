@@ -1,0 +1,1 @@
+"""The optimizer step, and all that knows DeepSpeed."""

@@ -1,0 +1,216 @@
+"""A user's DeepSpeed JSON, checked and with every "auto" resolved.
+
+The JSON owns how a run trains: ZeRO stage, precision, offload, micro-batch. The recipe owns what is learned. DeepSpeed
+itself accepts a misspelt key in silence, and raises `TypeError` on "auto".
+"""
+
+import json
+import logging
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import deepspeed
+import torch
+from deepspeed.accelerator import get_accelerator
+
+from dbert.data.split import Split
+from dbert.errors import UserError, one_line
+from dbert.flags import suggestion
+from dbert.model.config import DialogBertConfig
+from dbert.recipes import flattened
+from dbert.storage import Location
+from dbert.training.cluster.hardware import fastest_dtype
+from dbert.training.cluster.ranks import Ranks
+from dbert.training.settings.memory import has_room_for_whole_gradients
+from dbert.training.settings.micro_batches import MicroBatches, plan_micro_batches
+from dbert.training.settings.schedule import Schedule
+from dbert.training.settings.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+
+_MICRO_BATCH = "train_micro_batch_size_per_gpu"
+_ACCUMULATION = "gradient_accumulation_steps"
+_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_OWNED_BY_RECIPE = ("train_batch_size", _ACCUMULATION, "gradient_clipping", "optimizer", "scheduler")
+_SECTIONS = ("zero_optimization", *_HALF_TYPES, "torch_autocast", "data_types", "timers", "comms_logger")
+_SWITCHES = (
+    _MICRO_BATCH,
+    "communication_data_type",
+    "prescale_gradients",
+    "gradient_predivide_factor",
+    "steps_per_print",
+    "wall_clock_breakdown",
+    "zero_allow_untested_optimizer",
+    "zero_force_ds_cpu_optimizer",
+)
+_KEYS_THAT_DEEPSPEED_DOES_NOT_CHECK = (
+    "data_types.grad_accum_dtype",
+    "torch_autocast.enabled",
+    "torch_autocast.dtype",
+    "torch_autocast.lower_precision_safe_modules",
+)
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How each step runs."""
+
+    config: Json  # ready for DeepSpeed
+    dtype: torch.dtype
+    micro_batches: MicroBatches
+    is_flat: bool  # whether `FlatEngine` runs it
+
+    @property
+    def zero_stage(self) -> int:
+        return self.config["zero_optimization"]["stage"]
+
+    @property
+    def offloads(self) -> bool:
+        return _offloads(self.config)
+
+    @property
+    def precision(self) -> str:
+        weights = {dtype: name for name, dtype in _HALF_TYPES.items()}.get(self.dtype, "fp32")
+        return f"{weights} with autocast" if _autocasts(self.config) else weights
+
+
+def plan_execution(
+    settings: Settings, schedule: Schedule, data: Split, model: DialogBertConfig, ranks: Ranks
+) -> Execution:
+    file = settings.ds_config
+    written = _read(file)
+    config = _without_autos({key: value for key, value in written.items() if key not in _OWNED_BY_RECIPE})
+    dtype = _choose_dtype(file, written, ranks.device)
+
+    micro_batch = config.get(_MICRO_BATCH)
+    if micro_batch is not None and not (isinstance(micro_batch, int) and micro_batch > 0):
+        raise UserError(f'{file}: {_MICRO_BATCH} must be a number of samples or "auto", not {json.dumps(micro_batch)}')
+    packs_a_rank = math.ceil(schedule.packs_a_step / ranks.count)
+    packs_asked_for = micro_batch and data.manifest.totals.packs_for(micro_batch)
+    parts = plan_micro_batches(settings, data, model, ranks.device, dtype, packs_a_rank, packs_asked_for)
+
+    # The user's own arithmetic, in samples, may give another count than ours, in packs. Both mean the same batch.
+    in_samples = settings.schedule.batch / (micro_batch * ranks.count) if micro_batch else parts.count
+    _check_against_recipe(file, written, settings, schedule, {parts.count, in_samples})
+
+    config |= {_MICRO_BATCH: parts.packs, _ACCUMULATION: parts.count, "gradient_clipping": settings.optimizer.clip}
+    _fill_in_defaults(file, config, dtype, ranks)
+    try:
+        deepspeed.DeepSpeedConfig(config)
+    except (ValueError, TypeError, AssertionError) as error:
+        raise UserError(f"{file}: DeepSpeed refuses it: {one_line(error)}") from error
+    if settings.compile and config["zero_optimization"]["stage"] == 3:
+        raise UserError(f"{file} asks for ZeRO-3, whose hooks break each compiled layer apart; drop --compile")
+    has_room = has_room_for_whole_gradients(ranks.device, dtype, model)
+    return Execution(config, dtype, parts, is_flat=_can_be_flat(config, has_room))
+
+
+def _offloads(config: Json) -> bool:
+    return (config["zero_optimization"].get("offload_optimizer") or {}).get("device", "none") != "none"
+
+
+def _autocasts(config: Json) -> bool:
+    return bool(config.get("torch_autocast", {}).get("enabled"))
+
+
+def _can_be_flat(config: Json, has_room: bool) -> bool:
+    """Each rank then holds whole gradients, as ZeRO-1 does anyway. Autocast is done by DeepSpeed's own forward."""
+    stage = config["zero_optimization"]["stage"]
+    return (stage == 1 or (stage == 2 and has_room)) and not _offloads(config) and not _autocasts(config)
+
+
+def _read(file: Location) -> Json:
+    try:
+        written = json.loads(file.read())
+    except FileNotFoundError:
+        raise UserError(f"--ds_config {file} does not exist") from None
+    except ValueError as error:
+        raise UserError(f"{file} is not JSON: {one_line(error)}") from error
+    if not isinstance(written, dict):
+        raise UserError(f"{file} is not a DeepSpeed configuration, which is a JSON object")
+    known = (*_SECTIONS, *_SWITCHES, *_OWNED_BY_RECIPE)
+    for key, value in written.items():
+        if key not in known:
+            raise UserError(f'{file}: "{key}" is not a key that dbert takes{suggestion(key, known)}')
+        if key in _SECTIONS and not isinstance(value, dict):
+            raise UserError(f'{file}: "{key}" must be an object, not {json.dumps(value)}')
+    for key in flattened({section: written.get(section, {}) for section in ("data_types", "torch_autocast")}):
+        if key not in _KEYS_THAT_DEEPSPEED_DOES_NOT_CHECK:
+            hint = suggestion(key, _KEYS_THAT_DEEPSPEED_DOES_NOT_CHECK)
+            raise UserError(f'{file}: "{key}" is not a key that dbert takes{hint}')
+    return written
+
+
+def _without_autos(section: Json) -> Json:
+    """What dbert does not go on to set then has DeepSpeed's default."""
+    return {
+        key: _without_autos(value) if isinstance(value, dict) else value
+        for key, value in section.items()
+        if value != "auto"
+    }
+
+
+def _choose_dtype(file: Location, written: Json, device: torch.device) -> torch.dtype:
+    wishes = {dtype: written.get(name, {}).get("enabled", False) for name, dtype in _HALF_TYPES.items()}
+    if any(wish not in (True, False, "auto") for wish in wishes.values()):
+        raise UserError(f'{file}: "enabled" must be true, false or "auto" under "bf16" and "fp16"')
+    forced = [dtype for dtype, wish in wishes.items() if wish and wish != "auto"]
+    if len(forced) > 1:
+        raise UserError(f"{file} enables both bf16 and fp16; keep one")
+    if forced == [torch.float16] and not get_accelerator().is_fp16_supported():
+        raise UserError(f'{file} enables fp16, which DeepSpeed does not run on this {device.type}; set it to "auto"')
+    if forced:
+        return forced[0]
+    fastest = fastest_dtype(device)
+    if fastest == torch.bfloat16 and device.type == "cuda" and not wishes[fastest]:
+        fastest = torch.float16
+    return fastest if wishes.get(fastest) else torch.float32
+
+
+def _check_against_recipe(
+    file: Location, written: Json, settings: Settings, schedule: Schedule, accumulations: set[float]
+) -> None:
+    optimizer = settings.optimizer
+    agreeing: dict[str, list[Any]] = {
+        "train_batch_size": [settings.schedule.batch],
+        _ACCUMULATION: sorted(accumulations),
+        "gradient_clipping": [optimizer.clip],
+        "optimizer.type": ["AdamW", "adamw"],
+        "optimizer.params.lr": [schedule.peak_lr],
+        "optimizer.params.betas": [list(optimizer.betas)],
+        "optimizer.params.eps": [optimizer.eps],
+        "optimizer.params.weight_decay": [optimizer.weight_decay],
+        "scheduler.type": ["WarmupDecayLR"],
+        "scheduler.params.warmup_type": ["linear"],
+        "scheduler.params.warmup_min_lr": [0],
+        "scheduler.params.warmup_max_lr": [schedule.peak_lr],
+        "scheduler.params.warmup_num_steps": [schedule.warmup_steps],
+        "scheduler.params.total_num_steps": [schedule.last_step],
+    }
+    for key, value in flattened({key: written[key] for key in _OWNED_BY_RECIPE if key in written}).items():
+        if value != "auto" and value not in agreeing.get(key, []):
+            ours = f"makes it {json.dumps(agreeing[key][0])}" if key in agreeing else "has no such setting"
+            raise UserError(
+                f'{file} sets {key} to {json.dumps(value)}, but the recipe owns that and {ours}; set it to "auto"'
+            )
+
+
+def _fill_in_defaults(file: Location, config: Json, dtype: torch.dtype, ranks: Ranks) -> None:
+    for name, half_type in _HALF_TYPES.items():
+        config.setdefault(name, {})["enabled"] = dtype == half_type
+    zero = config.setdefault("zero_optimization", {})
+    if zero.setdefault("stage", 2) == 0:
+        logger.warning("%s asks for ZeRO stage 0; it runs as stage 1, which learns the same and can be saved", file)
+        zero["stage"] = 1
+    # For `HookedEngine`. It makes the host wait for the device after each backward pass,
+    # and one rank has nothing to overlap.
+    zero.setdefault("overlap_comm", ranks.device.type == "cuda" and ranks.count > 1)
+    # Without these two, a gradient that is not finite would be applied.
+    config["bf16"]["check_grad_overflow"] = zero["compute_grad_norm"] = True
+    # Gradients would otherwise add up in half precision, where a small one is lost against the running sum.
+    config.setdefault("data_types", {}).setdefault("grad_accum_dtype", "fp32")
+    config.setdefault("timers", {"throughput": {"enabled": False}})  # it syncs the device twice a micro-batch
+    config["zero_force_ds_cpu_optimizer"] = False  # lets torch's AdamW be offloaded

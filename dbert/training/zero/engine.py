@@ -1,0 +1,77 @@
+"""One optimizer step under DeepSpeed."""
+
+import logging
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import deepspeed
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dbert.errors import UserError
+from dbert.training.cluster.ranks import Ranks
+from dbert.training.loader import StepBatch
+from dbert.training.settings.settings import Settings
+from dbert.training.zero.ds_config import Json
+from dbert.training.zero.state import ZeroState
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Left on the device: reading a value waits for the step to finish, so only steps that are logged are read."""
+
+    losses: dict[str, Tensor]  # this rank's part of each
+    gradient_norm: Tensor | float  # before clipping
+    lr: float
+    skipped_steps: int  # in the whole run
+
+
+class Engine(ABC):
+    """`FlatEngine` is the fast one, and `HookedEngine` the one that needs least memory."""
+
+    state: ZeroState
+
+    def __init__(
+        self, module: nn.Module, optimizer: torch.optim.Optimizer, config: Json, settings: Settings, ranks: Ranks
+    ) -> None:
+        self._optimizer, self._ranks = optimizer, ranks
+        self._seed, self._max_skipped_steps = settings.seed, settings.safeguards.max_skipped_steps
+        self._deepspeed, *_ = deepspeed.initialize(model=module, optimizer=optimizer, config=config)
+        self._deepspeed.train()
+
+    @property
+    def is_healthy(self) -> bool:
+        """Weights that give nothing finite must not push the last sound ones out of those that are kept."""
+        return not self.state.skipped_in_a_row
+
+    def step(self, batch: StepBatch, lr: float) -> Outcome:
+        # Dropout follows from the step alone, so a resumed run needs no generator state.
+        torch.manual_seed(np.random.SeedSequence([self._seed, batch.step, self._ranks.index]).generate_state(1)[0])
+        for group in self._optimizer.param_groups:
+            group["lr"] = lr
+
+        may_overflow = self.state.can_lower_loss_scale
+        losses = self._train(batch)
+        if self._deepspeed.was_step_applied():
+            self.state.skipped_in_a_row = 0
+        elif not may_overflow:
+            self._count_skip(batch.step)
+        return Outcome(losses, self._deepspeed.get_global_grad_norm(), lr, self._deepspeed.skipped_steps)
+
+    @abstractmethod
+    def _train(self, batch: StepBatch) -> dict[str, Tensor]:
+        """Updates the weights, unless a gradient is not finite, and returns this rank's part of each loss."""
+
+    def _count_skip(self, step: int) -> None:
+        self.state.skipped_in_a_row += 1
+        if self.state.skipped_in_a_row >= self._max_skipped_steps:
+            raise UserError(
+                f"{self.state.skipped_in_a_row} steps in a row, up to step {step}, were not finite "
+                "(--max_skipped_steps); the checkpoints are intact. Resume with --ds_config fp32, "
+                "or start another run with a lower --lr"
+            )
+        if self._ranks.is_first:
+            logger.warning("step %d is not finite, and was skipped", step)

@@ -1,0 +1,100 @@
+"""ZeRO-1 and ZeRO-2 with little work for the host.
+
+Each rank adds up its own micro-batches, and the ranks reduce-scatter once a step. DeepSpeed then updates its
+partition and gathers the weights. It sees two tensors, and its hooks never run.
+"""
+
+import math
+
+import deepspeed
+import torch
+from torch import Tensor
+from torch.profiler import record_function
+
+from dbert.errors import UserError
+from dbert.model.pretraining import Pretraining
+from dbert.packing.parcel import Parcel
+from dbert.training.cluster.failures import explaining_failures
+from dbert.training.cluster.ranks import Ranks
+from dbert.training.loader import StepBatch
+from dbert.training.settings.settings import Settings
+from dbert.training.zero.ds_config import Execution
+from dbert.training.zero.engine import Engine
+from dbert.training.zero.flat_parameters import ALIGNMENT, FlatParameters
+from dbert.training.zero.graph import Graph, checked_graph
+from dbert.training.zero.optimizer import adamw
+from dbert.training.zero.passes import Passes
+from dbert.training.zero.state import FlatState
+
+# With gradients in fp32, ZeRO-1 in bf16 would also be another of DeepSpeed's classes.
+_NO_REDUCTION_OF_ITS_OWN = {"gradient_accumulation_steps": 1, "data_types": {}, "prescale_gradients": False}
+
+
+class FlatEngine(Engine):
+    state: FlatState
+
+    def __init__(self, module: Pretraining, settings: Settings, execution: Execution, ranks: Ranks) -> None:
+        flat = FlatParameters(module, ranks.count)
+        optimizer = adamw([[group] for group in flat.groups], settings.optimizer, settings.apex)
+        super().__init__(flat, optimizer, execution.config | _NO_REDUCTION_OF_ITS_OWN, settings, ranks)
+        flat.link()
+        self.state = FlatState(self._deepspeed, optimizer, module.train(), flat.places)
+        self._passes, self._loss_names = Passes(module, flat), ["loss", *module.weights]
+        self._graph: Graph | None = None
+
+    def capture(self, first: Parcel, second: Parcel) -> bool:
+        """On two batches of the fixed shapes. Returns whether the graph works."""
+        self._graph = checked_graph(self._passes, first, second, self._ranks.device)
+        return self._graph is not None
+
+    def _train(self, batch: StepBatch) -> dict[str, Tensor]:
+        self._passes.begin_step(batch.counts, self.state.loss_scale)
+        failure = None
+        try:
+            with explaining_failures():
+                losses, gradients = self._add_up(batch.parcels)
+        except UserError as error:
+            # The weights are sound and can be saved, if all ranks stop here. The norm tells them at no cost.
+            failure = UserError(str(error))  # without the traceback, which holds the activations
+            gradients = [gradient.fill_(torch.nan) for gradient in self._passes.gradients]
+        with record_function("update"):
+            partitions = [self._reduce_scatter(gradient) for gradient in gradients]
+            norm = self._norm(partitions).cpu()  # the step's one wait for the device
+            if math.isnan(norm) and any(self._ranks.any_of(failure is not None)):
+                self._ranks.fail_together(failure)
+            self.state.take_gradients(partitions, norm)
+            self._deepspeed.step()
+        return dict(zip(self._loss_names, losses, strict=True))
+
+    def _add_up(self, parcels: list[Parcel]) -> tuple[Tensor, list[Tensor]]:
+        latest, losses = self._passes.gradients, torch.zeros(len(self._loss_names), device=self._ranks.device)
+        if not parcels:
+            return losses, [gradient.zero_() for gradient in latest]
+        losses += self._run(parcels[0])
+        # In half precision, a small gradient would be lost against the running sum.
+        sums = [gradient.to(torch.float32, copy=True) for gradient in latest] if len(parcels) > 1 else latest
+        for parcel in parcels[1:]:
+            losses += self._run(parcel)
+            torch._foreach_add_(sums, latest)
+        return losses, sums
+
+    def _run(self, parcel: Parcel) -> Tensor:
+        if self._graph and parcel.batch.has_fixed_shapes:
+            return self._graph(parcel)
+        return self._passes(parcel.to(self._ranks.device).batch)
+
+    def _reduce_scatter(self, gradient: Tensor) -> Tensor:
+        """This rank's part of the sum. Each loss is divided by the whole step's counts already."""
+        if self._ranks.count == 1:
+            return gradient.float()
+        gradient = gradient.to(self._deepspeed.communication_data_type)
+        partition = gradient.new_empty(len(gradient) // self._ranks.count)
+        deepspeed.comm.reduce_scatter_tensor(partition, gradient)
+        return partition.float()
+
+    def _norm(self, partitions: list[Tensor]) -> Tensor:
+        """In short runs, which is as exact as the copy in fp64 that DeepSpeed would make."""
+        runs = torch.cat([partition.view(-1, ALIGNMENT).norm(dim=1) for partition in partitions])
+        squared = runs.square().sum()
+        deepspeed.comm.all_reduce(squared)
+        return squared.sqrt()

@@ -1,0 +1,43 @@
+"""A step as DeepSpeed takes it: hooks on each parameter pass every micro-batch's gradients on as they are made.
+
+No rank then holds a whole gradient, which is what ZeRO-3 and offloading are for. No CUDA graph can hold the hooks.
+"""
+
+from torch import Tensor
+from torch.profiler import record_function
+
+from dbert.model.pretraining import Pretraining, spoiled_unless_finite
+from dbert.packing.parcel import Parcel
+from dbert.training.cluster.ranks import Ranks
+from dbert.training.loader import StepBatch
+from dbert.training.settings.settings import Settings
+from dbert.training.zero.ds_config import Execution
+from dbert.training.zero.engine import Engine
+from dbert.training.zero.optimizer import adamw, decay_groups
+from dbert.training.zero.state import HookedState
+
+
+class HookedEngine(Engine):
+    def __init__(
+        self, module: Pretraining, settings: Settings, execution: Execution, filler: Parcel, ranks: Ranks
+    ) -> None:
+        optimizer = adamw(decay_groups(module), settings.optimizer, settings.apex)
+        super().__init__(module, optimizer, execution.config, settings, ranks)
+        self.state = HookedState(self._deepspeed, optimizer, module)
+        self._micro_batches, self._filler = execution.micro_batches.count, filler
+
+    def _train(self, batch: StepBatch) -> dict[str, Tensor]:
+        totals: dict[str, Tensor] = {}
+        for index in range(self._micro_batches):
+            # A rank that skipped a micro-batch would hang the others, so it runs the filler, which weighs nothing.
+            parcel, weight = (batch.parcels[index], 1) if index < len(batch.parcels) else (self._filler, 0)
+            with record_function("forward"):
+                losses = self._deepspeed(parcel.to(self._ranks.device).batch, batch.counts)
+            with record_function("backward"):
+                # DeepSpeed would average over ranks and micro-batches, but these parts are to be added.
+                loss = spoiled_unless_finite(losses["loss"]) * (weight * self._ranks.count)
+                self._deepspeed.backward(loss, scale_wrt_gas=False)
+            with record_function("update"):
+                self._deepspeed.step()
+            totals = {name: totals.get(name, 0) + weight * loss.detach() for name, loss in losses.items()}
+        return totals

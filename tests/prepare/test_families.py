@@ -1,0 +1,116 @@
+"""The paths of a tree: held out together, printed whole, and each reply trained and scored once."""
+
+import json
+import random
+from collections import Counter
+
+import pytest
+
+from dbert.corpus.dialogue import Dialogue, Post
+from dbert.corpus.trees import paths_in
+from dbert.data.split import find_splits
+from dbert.data.texts import text_samples
+from dbert.errors import DamagedError, UserError
+from dbert.prepare.holdout import draw_holdout
+from dbert.prepare.prepare import PrepareSettings, prepare
+from dbert.storage import Location
+from dbert.tokenizer.tokenizer import Tokenizer
+from tests.corpus.test_trees import samples_in
+from tests.harness import files_in, printed
+
+
+def forest(trees, seed=0):
+    rng, paths = random.Random(seed), []
+    for tree in range(trees):
+        parents = [None, *(str(rng.randint(max(0, post - 2), post)) for post in range(rng.randint(1, 15)))]
+        posts = [Post(str(n), parent, f"t{tree}p{n}", None, n % 5 != 3) for n, parent in enumerate(parents)]
+        paths += [Dialogue(path.turns, path.context_only, None, path.family) for path in paths_in(posts, str(tree))]
+    return [path for path in paths if samples_in([path])]
+
+
+def splits_of(paths, folder, **settings):
+    tokenizer = Tokenizer.of_whole_words(turn for path in paths for turn in path.turns)
+    prepare(paths, Location(str(folder)), tokenizer, PrepareSettings(**settings))
+    return find_splits(Location(str(folder)))
+
+
+@pytest.mark.parametrize("context_turns", [1, 3])
+def test_trees_are_held_out_whole_and_printed_whole_and_each_reply_is_one_sample(
+    tmp_path, capsys, monkeypatch, context_turns
+):
+    monkeypatch.setattr("dbert.prepare.shuffle._CHUNK_BYTES", 300)
+    monkeypatch.setattr("dbert.prepare.draft._BYTES_A_FILE_OF_UNSEEN", 300)
+    paths = [path._replace(turns=[turn.upper() for turn in path.turns]) for path in forest(30)]
+    splits = splits_of(paths, tmp_path, holdout=20, context_turns=context_turns, workers=1)
+    train, validation = (
+        list(map(json.loads, printed(capsys, "inspect", tmp_path, "--dialogues", "--split", name).splitlines()))
+        for name in splits
+    )
+    assert all(turn.islower() for turns in train for turn in turns)
+    shown = [[turn.upper() for turn in turns] for turns in train] + validation
+    assert sorted(shown) == sorted(path.turns for path in paths)
+    assert len(validation) == 20
+    assert not {turns[0].upper() for turns in train} & {turns[0] for turns in validation}
+
+    samples = [(*context, reply) for split in splits.values() for context, reply in text_samples(split, split.packs())]
+    assert Counter(tuple(map(str.upper, sample)) for sample in samples) == {
+        sample[-context_turns - 1 :]: 1 for sample in samples_in(paths)
+    }
+    seen = [{turn for sample in samples_in([path]) for turn in sample[-context_turns - 1 :]} for path in paths]
+    assert sum(split.manifest.totals.turns for split in splits.values()) == sum(map(len, seen))
+
+
+def test_families_that_share_a_dialogue_fall_on_one_side():
+    for seed in range(200):
+        rng = random.Random(seed)
+        rows = [(rng.randrange(60), rng.choice([0, rng.randrange(100, 115)])) for _ in range(30)]
+        hashes, families = zip(*rows, strict=True)
+        held = draw_holdout(hashes, rng.randint(1, 15), families)
+        inside, outside = (
+            {key for place, row in enumerate(rows) if (place in held) == side for key in row if key}
+            for side in (True, False)
+        )
+        assert inside
+        assert outside
+        assert not inside & outside
+
+
+def test_dedupe_keeps_a_path_for_each_reply_and_its_families_on_one_side(tmp_path):
+    paths = []
+    for tree in range(20):
+        for copy in "xy":
+            start, family = [f"a{tree}", f"b{tree}"], f"{copy}{tree}"
+            paths += [Dialogue([*start, f"c{tree}"], (), None, family), Dialogue([*start, family], (1,), None, family)]
+    paths.append(Dialogue(["a0", "b0", "x0"], (2,), None, "x0"))
+    splits = splits_of(paths, tmp_path, holdout=12, dedupe=True)
+    replies = Counter(sample.reply for split in splits.values() for sample in text_samples(split, split.packs()))
+    assert replies == Counter({sample[-1] for sample in samples_in(paths)}) + Counter(["b0"])
+    train, validation = ({turns[0] for turns in split.dialogues()} for split in splits.values())
+    assert not train & validation
+
+
+def test_one_tree_has_nothing_to_hold_out(tmp_path):
+    with pytest.raises(UserError, match="of one tree"):
+        splits_of([path._replace(family="one") for path in forest(3)], tmp_path, holdout=1)
+
+
+def test_the_turns_beside_the_shards_are_checked_repaired_and_cleared(tmp_path):
+    train = splits_of(forest(5), tmp_path, context_turns=1)["train"]
+    before, [file] = files_in(tmp_path), tmp_path.glob("train/unseen-*")
+    file.write_bytes(file.read_bytes().upper())
+    with pytest.raises(DamagedError, match="unseen-"):
+        list(train.whole_dialogues())
+    splits_of(forest(5), tmp_path, context_turns=1)
+    assert files_in(tmp_path) == before
+    splits_of([path._replace(family=None) for path in forest(5)], tmp_path, overwrite=True)
+    assert not file.exists()
+    assert "unseen" not in json.loads((tmp_path / "train/manifest.json").read_text())
+
+
+def test_a_holdout_leaves_the_bytes_that_the_rest_would_make_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr("dbert.prepare.shuffle._CHUNK_BYTES", 300)
+    monkeypatch.setattr("dbert.prepare.shuffle._digest", lambda content: int.from_bytes(content[-7:]))  # no shuffle
+    paths = [path._replace(family=None) for path in forest(30)]
+    rest = splits_of(paths, tmp_path / "a", split="test", holdout=20, workers=1)["test"]
+    prepare(paths[20:], Location(f"{tmp_path}/b"), rest.tokenizer, PrepareSettings(split="test", workers=1))
+    assert files_in(tmp_path / "a/test") == files_in(tmp_path / "b/test")
