@@ -26,6 +26,5 @@ def test_links_lead_somewhere(page):
 def test_the_settings_page_names_every_recipe_and_flag():
     text = (ROOT / "docs/settings.md").read_text()
     flags = set(training_parser().get_defaults().keys()) - {"local_rank"}
-    shown = set(re.findall(r"`(?:--(?:\w+\.)?|\.)(\w+)", text))  # as in `--model.size`, `.form`
-    assert [flag for flag in flags if flag.rpartition(".")[2] not in shown] == []
+    assert flags - set(re.findall(r"`--(\w+(?:\.\w+)?)", text)) == set()
     assert [recipe for recipe in RECIPES if f"| `{recipe}`" not in text] == []

@@ -9,8 +9,8 @@ from tests.harness import BIN, ROOT, finish
 PACKAGE = ROOT / "dbert"
 # A part imports only those before it.
 LAYERS = """
-    bundled credentials terminal errors migrations arguments patience scratch storage manifest indices shapes blocks
-    batch parcel corpus data ops model inference checkpoint evaluation recipes training commands cli train
+    bundled console errors flags storage packing corpus tokenizer data prepare ops model inference checkpoint evaluation
+    recipes training commands cli train
 """
 
 
@@ -22,13 +22,13 @@ def imports_of(file):
             yield node.module.split(".")
 
 
-def test_parts_import_only_those_before_them_and_only_training_imports_deepspeed():
+def test_parts_import_only_those_before_them_and_only_zero_imports_deepspeed():
     layers = LAYERS.split()
     for file in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
         part = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for name in imports_of(file):
             assert name[0] != "dbert" or layers.index(name[1]) <= layers.index(part), (file, name)
-            assert name[0] != "deepspeed" or part == "training", file
+            assert name[0] != "deepspeed" or file.parent == PACKAGE / "training/zero", file
 
 
 def test_no_part_hides_a_library_when_the_launcher_puts_the_package_on_the_path():

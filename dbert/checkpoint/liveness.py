@@ -33,7 +33,7 @@ class Pulse:
     """Two files beside a claim: the time of the job's last sign of life, and a mark that it has ended."""
 
     def __init__(self, claim: Location) -> None:
-        self._beat, self._end = Location(f"{claim.url}.pulse"), Location(f"{claim.url}.ended")
+        self._beat, self._end = (Location(f"{claim.url}.{name}", claim.retry) for name in ("pulse", "ended"))
         self._has_ended = threading.Event()
 
     def start(self) -> None:

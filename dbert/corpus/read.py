@@ -16,6 +16,7 @@ from dbert.corpus.findings import Doubt, Findings, NoDialogues, Reading, Tally, 
 from dbert.corpus.id_lists import IdLists
 from dbert.corpus.layout import Layout, listed
 from dbert.corpus.readers.containers import Container, container_of
+from dbert.corpus.readers.tables import long_cells
 from dbert.corpus.records import Record
 from dbert.corpus.schema.columns import Columns
 from dbert.corpus.schema.detection import Detected, detect, records_of, refusal
@@ -56,7 +57,7 @@ class Corpus:
 
     def dialogues(self) -> Iterator[Dialogue]:
         has_dialogues = False
-        with closing(self._forest), closing(self._windows):
+        with closing(self._forest), closing(self._windows), long_cells():
             for dialogue in chain(*map(self._read_source, self._sources), self._put_aside()):
                 has_dialogues = True
                 yield dialogue

@@ -7,7 +7,7 @@ import re
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
@@ -20,7 +20,7 @@ from dbert.console.credentials import links, user_in, without_credentials
 from dbert.errors import UserError, one_line
 from dbert.storage.disk import write_atomically
 from dbert.storage.election import create_by_election
-from dbert.storage.retry import Unsupported, patience
+from dbert.storage.retry import RetryPolicy, Unsupported
 from dbert.storage.s3 import plain_write_errors, s3_options
 from dbert.storage.streams import open_stream
 
@@ -40,10 +40,11 @@ class Location:
     """A file or folder, by local path or fsspec URL. Prints without credentials."""
 
     url: str
+    retry: RetryPolicy = field(default_factory=RetryPolicy, compare=False)
 
     def __truediv__(self, name: str) -> "Location":
         path, chained, outer = self.url.partition("::")  # zip://folder::s3://bucket/all.zip
-        return Location(f"{path.removesuffix('/')}/{name}{chained}{outer}")
+        return Location(f"{path.removesuffix('/')}/{name}{chained}{outer}", self.retry)
 
     def __str__(self) -> str:
         return without_credentials(self.url, self.url)
@@ -159,7 +160,7 @@ class Location:
     def _beside(self, suffix: str) -> "Location":
         """A hidden name in the same folder."""
         folder, _, name = self.url.rpartition("/")
-        return Location(f"{folder}/.{name}.{suffix}")
+        return Location(f"{folder}/.{name}.{suffix}", self.retry)
 
     def copy_to(self, target: "Location") -> None:
         """Publishes the file under another name in the same store. On a disk that is a hard link, and needs no room."""
@@ -193,7 +194,7 @@ class Location:
             if re.search(r"[/?#\[\]\\]", user_in(link)):
                 raise UserError(f"{self} has a password with one of / ? # [ ] \\ in it; percent-encode the password")
             if scheme in _S3_SCHEMES and path:
-                options[scheme] = patience.persist("s3", "reach", self.url, partial(s3_options, path))
+                options[scheme] = self.retry.persist("reach", self.url, partial(s3_options, path))
         try:
             return fsspec.url_to_fs(self.url, **options)
         except FileNotFoundError:
@@ -235,7 +236,7 @@ class Location:
                 self._fs.pipe_file(self._path, content, mode=mode)
 
     def _persist(self, verb: str, action: Callable[[], T]) -> T:
-        return patience.persist("file" if self._is_local else str(self._fs.protocol), verb, self.url, action)
+        return self.retry.persist(verb, self.url, action, self._is_local)
 
 
 def _is_linked_folder(item: dict[str, Any]) -> bool:

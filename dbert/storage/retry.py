@@ -35,23 +35,25 @@ class Unsupported(UserError):
     """The store does not have what was asked of it."""
 
 
-class Patience:
-    def __init__(self) -> None:
-        self._proven: set[tuple[str, str]] = set()
-        self._trusts_all = False
+class RetryPolicy:
+    """Shared by a URL and all that lies under it."""
+
+    def __init__(self, trusts_all: bool = False) -> None:
+        self._proven: set[str] = set()
+        self._trusts_all = trusts_all
 
     def trust_all(self) -> None:
-        """The URLs and keys are known to be right, so from now on a refusal is waited out too."""
+        """The URL and its keys are known to be right, so from now on a refusal is waited out too."""
         self._trusts_all = True
 
-    def persist(self, store: str, verb: str, url: str, action: Callable[[], T]) -> T:
+    def persist(self, verb: str, url: str, action: Callable[[], T], is_local: bool = False) -> T:
         """Retries until there is a result or an answer: the file is absent, or it exists."""
         seconds, shown = _retry_seconds(), without_credentials(url, url)
 
         def may_pass(error: BaseException) -> bool:
             if not isinstance(error, Exception) or isinstance(error, _ANSWERS + _BEYOND_WAITING):
                 return False
-            return not _is_refusal(error) or self._trusts_all or (store, verb) in self._proven
+            return not _is_refusal(error) or self._trusts_all or verb in self._proven
 
         def problem(error: BaseException) -> str:
             return without_credentials(f"cannot {verb} {url}: {one_line(error)}", url)
@@ -78,12 +80,9 @@ class Patience:
             if may_pass(error):
                 raise Outage(f"{problem(error)}; gave up after {seconds:g} s") from cause
             raise (Unsupported if isinstance(error, NotImplementedError) else UserError)(problem(error)) from cause
-        if store != "file":  # a disk that refuses one folder says nothing by having allowed another
-            self._proven.add((store, verb))
+        if not is_local:  # a disk that refuses one folder says nothing by having allowed another
+            self._proven.add(verb)
         return result
-
-
-patience = Patience()
 
 
 def _retry_seconds() -> float:

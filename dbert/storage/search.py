@@ -32,7 +32,7 @@ def _files_in(source: Location) -> list[Location]:
 def _matches(source: Location) -> list[Location]:
     if not (glob := _GLOB.fullmatch(source.url.removesuffix("/"))):
         return []
-    folder = Location((glob["folder"] or ".") + (glob["outer"] or ""))
+    folder = Location((glob["folder"] or ".") + (glob["outer"] or ""), source.retry)
     pattern = re.compile(glob_translate(glob["pattern"]))
     depth = math.inf if "**" in glob["pattern"] else glob["pattern"].count("/") + 1
     return [folder / name for name in _names_below(folder, depth) if pattern.match(name)]

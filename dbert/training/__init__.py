@@ -1,1 +1,1 @@
-"""Engine, loop and monitoring. The only importer of DeepSpeed."""
+"""A run: read `run.py`, and then `loop.py`."""

@@ -20,7 +20,6 @@ from dbert.model.pretraining import Pretraining
 from dbert.ops import choose_kernels
 from dbert.packing.parcel import Parcel
 from dbert.storage.manifest import StoredFile
-from dbert.storage.retry import patience
 from dbert.training.batches import Batches
 from dbert.training.cluster import hardware, slurm
 from dbert.training.cluster.failures import Watchdog, explaining_failures
@@ -48,8 +47,6 @@ logger = logging.getLogger(__name__)
 
 def train(settings: Settings, stop: StopRequest) -> bool:
     """Returns false if the run was stopped before its end."""
-    if slurm.was_requeued():  # the same command has worked before
-        patience.trust_all()
     minutes = settings.safeguards.hang_minutes
     timeout = timedelta(minutes=minutes + 1)  # the watchdog speaks first
     try:
@@ -74,7 +71,8 @@ def _plan_and_train(settings: Settings, stop: StopRequest, watchdog: Watchdog, r
             describe_dry_run(plan, ranks)
         return True
 
-    patience.trust_all()
+    for url in (plan.settings.out, plan.data.folder, *([plan.held_out.folder] if plan.held_out else [])):
+        url.retry.trust_all()
     with claimed(plan, ranks) as attempt:
         loop = start(plan, attempt, ranks, heartbeat=watchdog.reset)
         progress = loop.schedule.start

@@ -10,8 +10,7 @@ import s3fs
 
 from dbert.checkpoint.catalog import Catalog
 from dbert.errors import Outage, UserError
-from dbert.storage import Location, location
-from dbert.storage.retry import Patience
+from dbert.storage import Location
 from tests.harness import wait_for
 
 
@@ -125,14 +124,14 @@ def scripted_s3(monkeypatch):
         monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
         monkeypatch.setattr(s3fs.S3FileSystem, "cachable", False)
         monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
-        monkeypatch.setattr(location, "patience", Patience())
         yield statuses
         server.shutdown()
 
 
 def test_an_outage_is_waited_out(scripted_s3, caplog):
     scripted_s3 += [503, 200, 403, 200]
-    assert [Location("s3://bucket/file").read(end=2) for _ in range(2)] == [b"ok", b"ok"]
+    bucket = Location("s3://bucket")
+    assert [(bucket / "file").read(end=2) for _ in range(2)] == [b"ok", b"ok"]
     assert caplog.text.count("trying again") == 2
 
 
@@ -144,8 +143,8 @@ def test_a_refusal_at_first_contact_is_not_waited_for(scripted_s3):
 
 def test_a_refusal_is_waited_for_once_the_keys_are_known_to_be_right(scripted_s3):
     scripted_s3 += [403, 200]
-    location.patience.trust_all()
-    assert Location("s3://bucket/file").read(end=2) == b"ok"
+    (bucket := Location("s3://bucket")).retry.trust_all()
+    assert (bucket / "file").read(end=2) == b"ok"
 
 
 @pytest.fixture
@@ -165,7 +164,6 @@ def scripted_http(monkeypatch):
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setattr(location, "patience", Patience())
         yield Location(f"http://127.0.0.1:{server.server_port}/a.txt?token=secret"), statuses
         server.shutdown()
 

@@ -14,9 +14,8 @@ import s3fs
 
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.errors import UserError
-from dbert.storage import Location, location, s3
+from dbert.storage import Location, s3
 from dbert.storage.election import create_by_election
-from dbert.storage.retry import Patience
 from tests.conftest import S3_PORT
 from tests.harness import dbert
 from tests.jobs import saved, train
@@ -33,7 +32,6 @@ def store(bucket, tmp_path, monkeypatch):
             monkeypatch.setenv(name, value)
         monkeypatch.setattr(socket, "getaddrinfo", loopback_names)
         monkeypatch.setattr(s3fs.S3FileSystem, "_cache", {})
-        monkeypatch.setattr(location, "patience", Patience())
         yield store
 
 

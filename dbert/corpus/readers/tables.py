@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, count, islice, takewhile, zip_longest
 from typing import Self
@@ -26,7 +26,15 @@ _ROWS_TO_FIND_A_HEADER_IN = 8  # a title and notes may stand above it
 _REMARK = re.compile(r"#\s|sep=.$")
 _NAME = re.compile(r"(?:[\w #/()\[\]%-]|[.:](?=\w))+")
 
-csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
+
+@contextmanager
+def long_cells() -> Iterator[None]:
+    """`csv` has its limit for the whole process, and no argument for it."""
+    usual = csv.field_size_limit(MAX_RECORD_CHARACTERS)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(usual)
 
 
 @dataclass(frozen=True)

@@ -3,21 +3,19 @@
 import logging
 import os
 import socket
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, NoReturn, TypeVar
 
-import deepspeed
 import torch
 import torch.distributed as dist
-from deepspeed.accelerator import get_accelerator
 
 from dbert.errors import UserError
 from dbert.training.cluster.signals import stop_signals_held
 from dbert.training.cluster.slurm import LOOPBACK
+from dbert.training.zero.backend import get_accelerator, start_deepspeed
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -91,13 +89,7 @@ def joined_ranks(timeout: timedelta = dist.default_pg_timeout) -> Iterator[Ranks
     with stop_signals_held():  # torch gives up a connection that a signal interrupts
         _join(backend, timeout)
         hosts = dist.new_group(backend="gloo", timeout=timeout)
-    # On a CPU, DeepSpeed would compile this op for a minute, and a killed build leaves a lock that hangs the next one.
-    # The table is replaced, since reading it would probe every other op, for a second or more.
-    deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
-    deepspeed.utils.logger.setLevel(logging.WARNING)
-    # DeepSpeed calls collectives by their old names, which no user can mend, and each rank would say so.
-    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
-    deepspeed.init_distributed(backend)
+    start_deepspeed(backend)
 
     try:
         yield Ranks(dist.get_rank(), dist.get_world_size(), device, hosts)

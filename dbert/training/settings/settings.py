@@ -17,6 +17,8 @@ from dbert.model.objectives import ObjectiveSettings
 from dbert.recipes import RECIPES, flattened, read_recipe
 from dbert.storage import Location
 from dbert.storage.migrations import UNKNOWN
+from dbert.storage.retry import RetryPolicy
+from dbert.training.cluster.slurm import was_requeued
 from dbert.training.settings.schedule import Intervals, ScheduleSettings
 from dbert.training.zero.optimizer import OptimizerSettings
 
@@ -146,8 +148,8 @@ def read_settings(
         stated=frozenset(stated),
         recipe=str(Location(recipe)),
         init=None if str(values.init).lower() == "none" else str(values.init),
-        data=None if values.data is None else Location(values.data),
-        out=Location(values.out or f"runs/{PurePosixPath(str(Location(recipe))).stem}"),
+        data=None if values.data is None else _location(values.data),
+        out=_location(values.out or f"runs/{PurePosixPath(str(Location(recipe))).stem}"),
         ds_config=_ds_config(values.ds_config),
         seed=values.seed,
         validate_packs=values.validate_packs,
@@ -187,9 +189,13 @@ def training_parser() -> Parser:
     return parser
 
 
+def _location(url: str) -> Location:
+    return Location(url, RetryPolicy(trusts_all=was_requeued()))  # the same command has then worked before
+
+
 def _ds_config(name_or_url: str) -> Location:
     bundled = {file.stem: str(file) for file in bundled_folder("ds_configs").glob("*.json")}
-    return Location(bundled.get(name_or_url, name_or_url))
+    return _location(bundled.get(name_or_url, name_or_url))
 
 
 def _stated(keys: list[str]) -> set[str]:
