@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+SAMPLE_RECORDS = 200
 _MOST_NAMED = 8
 
 
@@ -73,6 +74,7 @@ class Reading:
     findings: Findings
     as_contexts: bool = False  # to be answered, so they need no reply
     unit: str = "line"
+    is_chosen: bool = True  # by the user, and not just found in a folder or an archive
 
     def trial(self) -> "Reading":
         """For a sample: it stops at no bad record, and tells the user nothing."""
@@ -88,7 +90,7 @@ class Reading:
         self.findings.leave_out("bad records", str(self.error(line, str(problem))))
 
 
-def head_of(items: Iterator[T], characters_in: Callable[[T], int], most: int = 200) -> list[T]:
+def head_of(items: Iterator[T], characters_in: Callable[[T], int], most: int = SAMPLE_RECORDS) -> list[T]:
     """Takes enough of the first items to judge the rest by."""
     head, characters = [], 0
     for item in islice(items, most):

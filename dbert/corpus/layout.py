@@ -25,9 +25,11 @@ class Layout:
         where: A JMESPath condition that a record must meet, such as 'score > `2`'.
         select: A JMESPath expression that gives one record's turns, such as 'log[].text'.
         text_column: The column with a turn's text. Of several, with commas between, the first that a turn has.
+            a+b joins two.
         speaker_column: The column with a turn's speaker. With none, a label such as 'A:' stays in the text.
         speaker_labels: Whether turns start with their speaker, as in 'A: hello'.
         context_column: The column, or columns with commas between, with what a reply answers. a+b makes one turn.
+        context_separator: What parts the turns within a context's text, such as [SEP], or \\n for a line break.
         reply_column: The column with the reply.
         dialogue_column: The column, or columns with commas between, that the rows of a dialogue share; or none.
         fill_down: Whether only a dialogue's first row has its id.
@@ -53,6 +55,7 @@ class Layout:
     speaker_column: str | None = None
     speaker_labels: bool | None = None
     context_column: str | None = None
+    context_separator: str | None = None
     reply_column: str | None = None
     dialogue_column: str | None = None
     fill_down: bool | None = None

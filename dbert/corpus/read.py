@@ -3,10 +3,12 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from functools import partial
 from itertools import chain
 
+from dbert.corpus import neighbours
 from dbert.corpus.apply.marks import wanted
 from dbert.corpus.apply.posts import PostReader
 from dbert.corpus.apply.transcripts import transcripts_in
@@ -18,10 +20,12 @@ from dbert.corpus.layout import Layout, listed
 from dbert.corpus.readers.containers import Container, container_of
 from dbert.corpus.readers.tables import long_cells
 from dbert.corpus.records import Record
+from dbert.corpus.schema import names
 from dbert.corpus.schema.columns import Columns
-from dbert.corpus.schema.detection import Detected, detect, records_of, refusal
+from dbert.corpus.schema.detection import Detected, detect, keys_may_come_later, records_of, refusal, tried
+from dbert.corpus.schema.late_keys import watching_keys
 from dbert.corpus.schema.locating import watching_asides
-from dbert.corpus.schema.negatives import suspect_label, watching_label
+from dbert.corpus.schema.negatives import LabelWatch, suspect_labels
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.speakers import Speakers
 from dbert.corpus.trees import Forest
@@ -33,13 +37,6 @@ logger = logging.getLogger(__name__)
 
 _EXAMPLES = 3
 _DIALOGUES_TO_FIND_WINDOWS_IN = 20_000  # they may be shuffled
-_DATA_NAME = re.compile(r"\.(te?xt|(nd)?jsonl?|[ct]sv|parquet|arrow)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
-# Paragraphs and code look just like dialogues of a turn a line.
-_PROSE_NAME = re.compile(
-    r"(^|/)((read_?me[^/.]*|licen[cs]e|copying|notice|change(log|s)|citation|authors|requirements|makefile)(\.txt)?"
-    r"|[^/]*\.(md|rst|tex|bib|cff|html?|xml|svg|css|js|py|ipynb|sh|ya?ml|toml|ini|cfg|lock))$",
-    re.IGNORECASE,
-)
 _NAME_OF_SPLIT = re.compile(r"(?<![a-z])(train|val(?:id(?:ation)?)?|dev|test)(?![a-z])[^/]*$", re.IGNORECASE)
 
 
@@ -53,12 +50,14 @@ class Corpus:
         self._speakers: Counter[str] = Counter()
         self._named_for_splits: dict[str, str] = {}
         self._forest, self._windows = Forest(self.findings), Windows(self.findings)
-        self._of_forest: tuple[Layout, Reading] | None = None
+        self._of_forest: tuple[Layout, Tally, Reading] | None = None
+        self._labels = LabelWatch()
+        self._doubted: Callable[[Doubt], UserError]  # words a doubt about the last file that had such a label
 
     def dialogues(self) -> Iterator[Dialogue]:
         has_dialogues = False
-        with closing(self._forest), closing(self._windows), long_cells():
-            for dialogue in chain(*map(self._read_source, self._sources), self._put_aside()):
+        with closing(self._forest), closing(self._windows), closing(self._labels), long_cells():
+            for dialogue in chain(self._of_files(), self._put_aside()):
                 has_dialogues = True
                 yield dialogue
         if not has_dialogues:
@@ -70,6 +69,27 @@ class Corpus:
                 "its own --split (--files chooses among those in a folder or an archive)",
                 " and ".join(self._named_for_splits.values()),
             )
+
+    def _of_files(self) -> Iterator[Dialogue]:
+        """Windows, and the two values of a label, may also be spread over several."""
+        dialogues: Iterator[Dialogue] = chain(*map(self._read_source, self._sources))
+        are_overlapping = False
+        if self._settings.windows is None and not self._as_contexts:
+            are_overlapping, dialogues = _are_windows(
+                dialogues, lambda: sum(each.files for each in self.findings.layouts.values()) > 1
+            )
+        if are_overlapping:
+            self._windows.add(dialogues)
+            self.findings.layouts = {
+                flags + " --windows true" * ("--windows" not in flags): tally
+                for flags, tally in self.findings.layouts.items()
+            }
+        else:
+            yield from dialogues
+        try:
+            self._labels.refuse_doubt()
+        except Doubt as doubt:
+            raise self._doubted(doubt) from None
 
     def _read_source(self, source: Location) -> Iterator[Dialogue]:
         files_read = 0
@@ -87,20 +107,18 @@ class Corpus:
             raise UserError(f"{source} holds no file of dialogues{pattern}")
 
     def _read_file(self, file: File) -> Iterator[Dialogue]:
-        reading = Reading(file.name, self._settings, self.findings, self._as_contexts)
-        container, asked = None, self._settings.filled()
+        reading = Reading(file.name, self._settings, self.findings, self._as_contexts, is_chosen=file.is_chosen)
+        asked, is_found = self._settings.filled(), not (file.is_chosen or self._settings.files or self._settings.reader)
+        may_be_unreadable = is_found and neighbours.may_be_unreadable(file)
         try:
             container = container_of(file, reading)
-            found = detect(container, asked, reading)
-        except (Doubt, UserError) as problem:
-            error = refusal(problem, container, asked, reading) if isinstance(problem, Doubt) and container else problem
-            # Among other files, one that is no text or has no name of data need not be readable.
-            if not (file.is_chosen or self._settings.files) and _may_be_no_data(file, is_text=container is not None):
+            found = self._detect(file, container, asked, reading)
+        except UserError:
+            if may_be_unreadable:
                 raise NoDialogues(f"{file.name} holds no dialogues that dbert can read") from None
-            raise error from None
-        is_bare_text = found.layout.format in ("blocks", "tabs") and not (asked.format or self._settings.files)
-        if is_bare_text and not file.is_chosen and _PROSE_NAME.search(file.name):
-            raise NoDialogues(f"{file.name} is prose or code, by its name; --files would choose it")
+            raise
+        if is_found and not asked.format and neighbours.only_looks_like_dialogues(file, found.layout):
+            raise NoDialogues(f"{file.name} is prose, code or metadata, by its name; --files would choose it")
         if named := _NAME_OF_SPLIT.search(file.name):
             self._named_for_splits.setdefault(named[1].lower().replace("dev", "val")[:3], file.name)
         try:
@@ -108,23 +126,39 @@ class Corpus:
         except Doubt as doubt:
             raise refusal(doubt, container, asked, reading) from None
 
+    def _detect(self, file: File, container: Container, asked: Layout, reading: Reading) -> Detected:
+        try:
+            return detect(container, asked, reading)
+        except Doubt as doubt:
+            is_among_others = not file.is_chosen or len(self._sources) > 1
+            if is_among_others and neighbours.may_hold_roots(file):
+                with suppress(Doubt, UserError):
+                    roots = detect(container, asked.filled(parent_column="parent_id"), reading)
+                    if roots.layout.has_linked_rows and roots.layout.id_column in names.MESSAGE_ID:
+                        return roots
+            doubt.has_dialogues &= neighbours.has_data_name(file) or any(tried(doubt, container, asked, reading))
+            raise refusal(doubt, container, asked, reading) from None
+
     def _apply(self, found: Detected, container: Container, reading: Reading) -> Iterator[Dialogue]:
+        """The sample may not show all that there is to know, so the rest is watched as it is read."""
         layout = found.layout
         records: Iterable[Record] = records_of(container, layout, reading, watching_asides(layout, reading))
-        if not self._as_contexts and (label := suspect_label(Columns([each.value for each in found.sample]), layout)):
-            records = watching_label(records, label, layout)
+        columns = Columns([each.value for each in found.sample])
+        if keys_may_come_later(layout, found.sample) and not self._as_contexts and (columns.rows or layout.text_column):
+            records = watching_keys(records, found.sample, layout, reading)
+        if labels := not self._as_contexts and suspect_labels(columns, layout):
+            records = self._labels.over(records, labels, layout)
+            self._doubted = partial(refusal, container=container, asked=self._settings.filled(), reading=reading)
         if layout.has_linked_rows:
             self._forest.add(PostReader(layout).of_rows(wanted(records, layout, reading), reading), reading)
-            self._of_forest = self._of_forest or (layout, reading)
             self._count_file(layout, Tally(reading.name))
+            self._of_forest = self._of_forest or (layout, self.findings.layouts[str(layout)], reading)
             return
         tally = Tally(reading.name)
         dialogues = self._spoken(transcripts_in(records, layout, reading), layout, tally, reading)
-        if layout.windows is None and not (layout.has_a_turn_a_row or self._as_contexts):
-            head = head_of(dialogues, lambda each: sum(map(len, each.turns)), _DIALOGUES_TO_FIND_WINDOWS_IN)
-            is_of_trees = any(dialogue.family for dialogue in head) and not listed(layout.dialogue_column)
-            layout = layout.filled(windows=(not is_of_trees and are_windows(head)) or None)
-            dialogues = chain(head, dialogues)
+        if layout.windows is None and not self._as_contexts:
+            are_overlapping, dialogues = _are_windows(dialogues)
+            layout = layout.filled(windows=are_overlapping or None)
         if layout.windows and not self._as_contexts:
             self._windows.add(dialogues)
         else:
@@ -136,8 +170,7 @@ class Corpus:
     def _put_aside(self) -> Iterator[Dialogue]:
         """Trees and windows, whose parts may lie in any of the files."""
         if self._of_forest:
-            layout, reading = self._of_forest
-            yield from self._spoken(self._forest.paths(), layout, self.findings.layouts[str(layout)], reading)
+            yield from self._spoken(self._forest.paths(), *self._of_forest)
         yield from self._windows.dialogues()
 
     def _spoken(
@@ -178,5 +211,9 @@ class Corpus:
         return f"{', '.join(map(str, self._sources))} has no dialogue of two turns or more, after dropping {dropped}"
 
 
-def _may_be_no_data(file: File, is_text: bool) -> bool:
-    return bool(_PROSE_NAME.search(file.name)) or not (is_text or _DATA_NAME.search(file.name))
+def _are_windows(
+    dialogues: Iterator[Dialogue], may_be: Callable[[], bool] = lambda: True
+) -> tuple[bool, Iterator[Dialogue]]:
+    """By the first of them. Gives all of them back."""
+    head = head_of(dialogues, lambda each: sum(map(len, each.turns)), _DIALOGUES_TO_FIND_WINDOWS_IN)
+    return may_be() and not any(dialogue.family for dialogue in head) and are_windows(head), chain(head, dialogues)

@@ -8,7 +8,7 @@ from dbert.errors import UserError
 SPLITS = ("train", "validation", "test")
 _SPELLINGS = re.compile(
     r"(?:(?P<train>train(?:ing)?)|(?P<validation>val(?:id(?:ation)?)?|dev|eval)|(?P<test>test(?:ing)?))"
-    r"(?:[_ -](?:set|data|sft|gen|prefs|(?:un)?seen|freq|rare))?",
+    r"(?:[_ -](?:set|data|sft|gen|prefs|(?:un)?seen|freq|rare|\d\d?))?",
     re.IGNORECASE,
 )
 

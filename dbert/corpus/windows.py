@@ -1,7 +1,7 @@
 """Merges overlapping windows back into their dialogue, or tree, so that each reply is trained once."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from operator import itemgetter
@@ -13,6 +13,7 @@ from dbert.corpus.trees import paths_in
 from dbert.storage.scratch import DisjointSets, scratch_database
 
 _FEWEST_SHORT_STRIDES, _FEWEST_LONG_STRIDES = 2, 8
+_FEWEST_SIBLINGS, _SHARE_OF_SIBLINGS = 3, 0.4
 _USUAL_SHARE = 0.25
 _SHARE_OF_SURE_ONES = 0.02
 
@@ -24,8 +25,11 @@ def are_windows(first: Sequence[Dialogue]) -> bool:
     short = sum(count for (_, stride), count in strides.items() if stride <= 2)
     beyond_chance = 1 if all(dialogue.family is not None for dialogue in distinct) else 3
     sure = sum(count for (overlap, stride), count in strides.items() if stride <= 2 and overlap >= beyond_chance)
+    contexts = Counter(tuple(dialogue.turns[:-1]) for dialogue in distinct if len(dialogue.turns) > 2)
+    siblings = contexts.total() - len(contexts)  # other replies to a context of several turns
     return (
-        short >= max(_FEWEST_SHORT_STRIDES, _USUAL_SHARE * len(distinct))
+        siblings >= max(_FEWEST_SIBLINGS, _SHARE_OF_SIBLINGS * len(distinct))
+        or short >= max(_FEWEST_SHORT_STRIDES, _USUAL_SHARE * len(distinct))
         or strides.total() >= max(_FEWEST_LONG_STRIDES, _USUAL_SHARE * len(distinct))
         or sure >= max(_FEWEST_LONG_STRIDES, _SHARE_OF_SURE_ONES * len(distinct))
     )

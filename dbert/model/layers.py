@@ -168,14 +168,14 @@ class Transformer(nn.Module):
         blocks, rate = layout.for_layers, self._dropout * self.training
         # Padding gets a position too: in fp16, LayerNorm's gradient is NaN on a row of zeros.
         rows = dropout(self.input_norm(blocks.pad(inputs) + self.positions(blocks.pad_indices(positions))), rate)
-        inputs = AttentionInputs(visibility(blocks, blocks))
+        attended = AttentionInputs(visibility(blocks, blocks))
         if memory:
             cached = 0 if cache is None else cache.get_seq_length()
-            up_to_itself = F.pad(inputs.own_rows, (cached, 0), value=True).tril(cached)
-            inputs = AttentionInputs(up_to_itself, memory, visibility(blocks, memory.layout))
+            up_to_itself = F.pad(attended.own_rows, (cached, 0), value=True).tril(cached)
+            attended = AttentionInputs(up_to_itself, memory, visibility(blocks, memory.layout))
         for index, layer in enumerate(self.layers):
             if self.gradient_checkpointing and cache is None:
-                rows = checkpoint(layer, rows, inputs, use_reentrant=False)
+                rows = checkpoint(layer, rows, attended, use_reentrant=False)
             else:
-                rows = layer(rows, inputs, None if cache is None else KVCache(cache, index))
+                rows = layer(rows, attended, None if cache is None else KVCache(cache, index))
         return self.output_norm(rows)

@@ -6,21 +6,25 @@ from dbert.corpus.apply.cells import is_marked_dialogue, turns_in_cells, without
 from dbert.corpus.apply.turns import TurnReader, text_of
 from dbert.corpus.dialogue import Transcript
 from dbert.corpus.findings import BadRecord, glimpse
-from dbert.corpus.layout import Layout, listed
+from dbert.corpus.layout import Layout, column, listed
 from dbert.corpus.schema import names
 
 
 class ExchangeReader:
     def __init__(self, layout: Layout) -> None:
         self._contexts = [listed(turn, "+") for turn in listed(layout.context_column)]
+        self._separator = (column(layout.context_separator) or "").replace("\\n", "\n").replace("\\t", "\t")
         self._reply, self._turns = layout.reply_column, TurnReader(layout)
 
     def read(self, row: Any) -> Transcript:
         parts, asker = [], ""
         for first, *rest in self._contexts:
-            if first not in names.HISTORY or (isinstance(row, dict) and row.get(first)):  # a first reply has none
+            is_needed = first == self._contexts[-1][0] and first not in names.HISTORY  # a first reply has no history
+            if is_needed or (isinstance(row, dict) and row.get(first)):
                 parts.append(text_of([field(row, first), *map(row.get, rest)]) if rest else field(row, first))
                 asker = first
+        if self._separator and parts and isinstance(parts[-1], str):
+            parts[-1] = [turn for turn in parts[-1].split(self._separator) if turn.strip()]
         if len(parts) == 1 and isinstance(parts[0], str) and not is_marked_dialogue(parts[0]):
             before = Transcript(parts, [asker] if self._reply else None)
         else:

@@ -31,4 +31,4 @@ def split_of(record: Record, key: str | None) -> str | None:
         if split := split_spelt(mark):
             return split
         raise BadRecord(f"its {key} is {glimpse(mark)}, which is no split; --split_column none ignores that column")
-    return split_spelt(record.path[0]) if record.path else None
+    return next(filter(None, map(split_spelt, record.path)), None) if record.path else None

@@ -19,7 +19,8 @@ class TurnReader:
     """Turns are strings, records of one turn, records of a context and its reply, or pairs."""
 
     def __init__(self, layout: Layout) -> None:
-        self._texts, self._order = listed(layout.text_column), Order.of(layout)
+        self._texts = [(key, more) for key, *more in (listed(text, "+") for text in listed(layout.text_column))]
+        self._order = Order.of(layout)
         self._speakers, self._weight = listed(layout.speaker_column), column(layout.weight_column)
         self._exchange = [*listed(layout.context_column), layout.reply_column] if layout.select else [None]
 
@@ -36,14 +37,16 @@ class TurnReader:
 
     def turn(self, record: dict[str, Any]) -> Turn:
         is_trained = not (self._weight and is_false(record.get(self._weight)))
-        for key in self._texts:
-            if key in record and (text := text_of(record[key])):
+        for key, more in self._texts:
+            if key in record and not more and (text := text_of(record[key])):
+                break
+            if more and (text := text_of([record.get(part) or "" for part in (key, *more)])):
                 break
         else:
             text = ""
             if record.get("tool_calls") or record.get("function_call"):
                 return "tool_call", text, False
-            if not any(key in record for key in self._texts):
+            if not any(part in record for key, more in self._texts for part in (key, *more)):
                 raise BadRecord(f"no key holds the text of the turn {glimpse(record)}; --text_column names one")
         for key in self._speakers:
             if key in record:
@@ -54,7 +57,7 @@ class TurnReader:
         if isinstance(item, list) and not all(isinstance(part, dict) and "type" in part for part in item):
             if len(item) != 2 or isinstance(item[1], int | float):
                 raise BadRecord(f"a turn is the list {glimpse(item)}; --select can pick its text, as in '[][0]'")
-            return [(None, text_of(text), True) for text in item]
+            return [turn for part in item for turn in self._turns_of(part)]
         if not isinstance(item, dict):
             return [(None, text_of(item), True)]
         if self._exchange[-1] and any(key in item for key in self._exchange):
@@ -103,7 +106,8 @@ def are_labelled_pairs(items: list[Any]) -> bool:
         return False
     labels = [str(label) for label, _ in items]
     are_names = len(set(labels)) < len(labels) or all(map(str.istitle, labels)) or all(map(names.is_role, labels))
-    return all(type(label) is int for label, _ in items) or (all(map(is_label, labels)) and are_names)
+    take_turns = len(set(labels)) <= len(labels) / 2 and all(map(is_label, " ".join(labels).split()))
+    return all(type(label) is int for label, _ in items) or (all(map(is_label, labels)) and are_names) or take_turns
 
 
 def rows_of_columns(columns: dict[str, Any]) -> list[dict[str, Any]] | None:

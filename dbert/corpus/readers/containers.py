@@ -32,6 +32,8 @@ def container_of(file: File, reading: Reading) -> Container:
     asked = reading.settings
     if asked.reader:
         return _Rows(custom.custom_records(custom.load_reader(asked.reader), file, reading), reading, "dialogue")
+    if asked.format in ("parquet", "arrow") and not (file.is_chosen or arrow.is_parquet(file) or arrow.is_arrow(file)):
+        raise NoDialogues(f"{file.name} is not --format {asked.format}")
     if asked.format == "parquet" or arrow.is_parquet(file):
         return _Rows(arrow.parquet_records(file, reading), reading, format="parquet")
     if asked.format == "arrow" or arrow.is_arrow(file):

@@ -115,7 +115,7 @@ def _is_header(cells: list[str]) -> bool:
     known = [cell for cell in set(filled(cells)) if names.is_column_name(cell)]
     telling = [cell for cell in known if not names.is_role(cell) and len(cell) > 1]  # "user,hello" is a row
     if len(known) >= 2:
-        return bool(telling) or len(known) == len(filled(cells))
+        return bool(telling) or len(known) == len(set(filled(cells)))
     return bool(telling) and len(cells) > 1 and all(map(_may_be_a_name, filled(cells)))
 
 
@@ -149,4 +149,8 @@ def _are_labels(column: list[str]) -> bool:
 def _keys_of(header: list[str]) -> list[str]:
     """A column with no name, or with that of an earlier one, also gets its number."""
     cells = [cell.strip() for cell in header]
+    if all(map(str.isdigit, filled(cells))):  # as pandas writes columns that have none
+        cells = [""] * len(cells)
+    elif all(cells.count(cell) > 1 for cell in cells):  # user, bot, user, bot
+        return [f"{cell}{cells[:index].count(cell) + 1}" for index, cell in enumerate(cells)]
     return [cell if cell and cell not in cells[:index] else f"{cell}{index + 1}" for index, cell in enumerate(cells)]

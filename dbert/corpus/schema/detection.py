@@ -11,14 +11,14 @@ from dbert.corpus.apply.posts import PostReader
 from dbert.corpus.apply.transcripts import record_reader, transcripts_in
 from dbert.corpus.dialects import RECORD_DIALECTS, TEXT_DIALECTS
 from dbert.corpus.dialogue import Transcript
-from dbert.corpus.findings import BadRecord, Doubt, NoDialogues, Reading, glimpse
+from dbert.corpus.findings import SAMPLE_RECORDS, BadRecord, Doubt, NoDialogues, Reading, glimpse
 from dbert.corpus.layout import NONE, Layout, as_flags, column, joined, listed
 from dbert.corpus.readers.containers import Container
 from dbert.corpus.records import Aside, Record
 from dbert.corpus.schema.columns import Columns
-from dbert.corpus.schema.dialogues import with_dialogues_of_exchanges, with_dialogues_of_turns
+from dbert.corpus.schema.dialogues import with_dialogues_of_exchanges, with_dialogues_of_turns, with_separator
 from dbert.corpus.schema.leftovers import refuse_unread_speech
-from dbert.corpus.schema.links import with_links, with_nesting
+from dbert.corpus.schema.links import refuse_linked_exchanges, with_links, with_nesting
 from dbert.corpus.schema.locating import with_records
 from dbert.corpus.schema.negatives import with_label, with_marks
 from dbert.corpus.schema.speech import with_speech
@@ -37,6 +37,7 @@ class Detected:
     layout: Layout
     sample: list[Record]
     transcripts: list[Transcript]  # of the sample
+    bad_records: int
 
 
 def detect(container: Container, asked: Layout, reading: Reading) -> Detected:
@@ -49,7 +50,7 @@ def detect(container: Container, asked: Layout, reading: Reading) -> Detected:
     layout = with_speech(values, with_nesting(values, layout), reading.as_contexts)
     turns = Columns([]) if column(layout.replies_column) else turn_records(values, layout)
     layout = with_keys_as_spelt(layout, turns)
-    check_columns(layout, records, turns, reading)
+    check_columns(layout, records.keys + turns.keys, keys_may_come_later(layout, sample), reading)
     if not reading.as_contexts:  # each context gets its line
         layout = with_marks(records, turns, layout)
     if layout.has_a_turn_a_row:
@@ -59,14 +60,21 @@ def detect(container: Container, asked: Layout, reading: Reading) -> Detected:
     if not reading.as_contexts:
         layout = with_label(sample, layout)
     if layout.reply_column and not layout.select:
+        layout = with_separator(records, layout)
+        refuse_linked_exchanges(records, layout)
         layout = with_dialogues_of_exchanges(records, [_read_one(row, layout) for row in records.rows], layout)
-    transcripts = _read(sample, layout, reading.trial())
+    transcripts = _read(sample, layout, trial := reading.trial())
     unfiltered = replace(layout, weight_column=None, where=None)
     everything = transcripts if unfiltered == layout else _read(sample, unfiltered, reading.trial())
     refuse_unread_speech(records, turns, [turn for each in everything for turn in each.turns], layout, stated)
     if layout.speaker_column != NONE and are_labelled(unnamed_turns(transcripts)):
         layout = layout.filled(speaker_labels=True)
-    return Detected(layout, sample, transcripts)
+    return Detected(layout, sample, transcripts, trial.findings.dropped["bad records"])
+
+
+def keys_may_come_later(layout: Layout, sample: list[Record]) -> bool:
+    is_uniform = layout.dialect or layout.format not in ("json", "jsonl", None)
+    return len(sample) >= SAMPLE_RECORDS - 1 and not is_uniform
 
 
 def records_of(container: Container, layout: Layout, reading: Reading, aside: Aside) -> Iterator[Record]:
@@ -75,8 +83,9 @@ def records_of(container: Container, layout: Layout, reading: Reading, aside: As
 
 def refusal(doubt: Doubt, container: Container, asked: Layout, reading: Reading) -> UserError:
     readings: dict[str, str] = {}  # flags that give the same dialogues are one reading
-    for flags, dialogues in _tried(doubt, container, asked, reading):
-        readings.setdefault(str(dialogues), f"with {as_flags(flags)}, as {glimpse(dialogues[0])}")
+    for flags, dialogues in tried(doubt, container, asked, reading):
+        shown = f"with {as_flags(flags)}, as {glimpse(dialogues[0])}"
+        readings.setdefault(str((dialogues, flags.get("weight_column"))), shown)
     choices = "; or ".join(readings.values())
     if len(readings) > 1:
         message = f"{reading.name} can be read in more than one way, since {doubt}. Choose: {choices}"
@@ -87,7 +96,7 @@ def refusal(doubt: Doubt, container: Container, asked: Layout, reading: Reading)
     return UserError(message) if doubt.has_dialogues else NoDialogues(message)
 
 
-def _tried(
+def tried(
     doubt: Doubt, container: Container, asked: Layout, reading: Reading, chosen: tuple[dict[str, Any], ...] = ()
 ) -> Iterator[tuple[dict[str, Any], list[list[str]]]]:
     """The options that read the sample as dialogues, with what each gives."""
@@ -97,13 +106,14 @@ def _tried(
             found = detect(container, replace(asked, **flags), reading)
         except Doubt as further:
             if len(chosen) + 1 < _MOST_CHOICES_IN_A_ROW and further.has_dialogues:
-                yield from _tried(further, container, asked, reading, (*chosen, option))
+                yield from tried(further, container, asked, reading, (*chosen, option))
         except UserError:
             continue
         else:
             dialogues = [filled(each.turns) for each in found.transcripts]
             dialogues = [turns for turns in dialogues if len(turns) > (not reading.as_contexts)]
-            if dialogues and share(is_id, [turn for turns in dialogues for turn in turns]) < 0.2:
+            is_sound = found.bad_records <= len(found.sample) / 10
+            if dialogues and is_sound and share(is_id, [turn for turns in dialogues for turn in turns]) < 0.2:
                 yield flags, dialogues
 
 
@@ -129,7 +139,10 @@ def _sampled(container: Container, asked: Layout, reading: Reading) -> tuple[Lay
         return layout, sample
     for name in sorted(fields_in(layout.where)):
         if not any(f"{name!r}:" in repr(record.value) for record in sample):
-            raise NoDialogues(f"{reading.name} has no {name} for --where, in records like {glimpse(sample[0].value)}")
+            problem = f"{reading.name} has no {name} for --where, in records like {glimpse(sample[0].value)}"
+            if reading.is_chosen and not keys_may_come_later(layout, sample):
+                raise UserError(problem)
+            reading.findings.warn("no field for --where", problem)
     meets = condition(layout.where)
     return layout, [record for record in sample if meets(record.value)] or sample
 

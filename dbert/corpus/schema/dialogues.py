@@ -67,6 +67,17 @@ def with_dialogues_of_exchanges(columns: Columns, read: Sequence[Transcript], la
     return layout
 
 
+def with_separator(columns: Columns, layout: Layout) -> Layout:
+    """Where contexts end in the replies of other rows, they hold several turns."""
+    contexts = [cell for cell in columns[listed(layout.context_column)[-1]] if isinstance(cell, str)]
+    replies = set(filled(columns[layout.reply_column or ""]))
+    for separator in ("\n", "[SEP]", "</s>", "<sep>", "<|endoftext|>", "|||", "\t"):
+        parts = [filled(text.split(separator)) for text in contexts]
+        if share(lambda turns: len(turns) > 1 and not replies.isdisjoint(turns), parts) > 0.2:
+            return layout.filled(context_separator=separator.replace("\n", "\\n").replace("\t", "\\t"))
+    return layout
+
+
 def _overlap(transcripts: Sequence[Transcript]) -> bool:
     """Whether many replies are in the context of another row."""
     contexts = [set(transcript.turns[:-1]) for transcript in transcripts]

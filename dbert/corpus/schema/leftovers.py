@@ -1,15 +1,16 @@
 """Refuses a layout that leaves speech unread."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dbert.corpus.apply.expressions import fields_in, path_to
+from dbert.corpus.apply.expressions import fields_in, path_to, selection
 from dbert.corpus.apply.turns import text_of
 from dbert.corpus.findings import BadRecord, Doubt
 from dbert.corpus.layout import Layout, joined, listed
 from dbert.corpus.schema import names
 from dbert.corpus.schema.columns import Columns
-from dbert.corpus.schema.values import are_sentences, filled, share
+from dbert.corpus.schema.values import are_sentences, are_speech, filled, share
 
 
 def refuse_unread_speech(records: Columns, turns: Columns, read: Sequence[str], layout: Layout, asked: Layout) -> None:
@@ -18,39 +19,40 @@ def refuse_unread_speech(records: Columns, turns: Columns, read: Sequence[str], 
         for key in _unread(turns, read, layout):
             options = [{"text_column": joined([each])} for each in (*listed(layout.text_column), key)]
             raise Doubt(f"its turns have speech in {key} too", *options)
-    if not (asked.select or asked.reply_column or (asked.text_column and not turns.rows)):
-        for key in _unread(records, read, layout):
-            raise Doubt(f"it has speech in {key} too", *_readings(records, key, layout))
+    if asked.select or asked.reply_column or asked.context_column or (asked.text_column and not turns.rows):
+        return
+    for key in _unread(records, read, layout):
+        raise Doubt(f"it has speech in {key} too", *_readings(records, key, layout))
+    if owner := re.fullmatch(r"([\w.]+)\.\w+", layout.select or ""):  # the object that holds the turns
+        for key in _unread(Columns(list(map(selection(owner[1]), records.rows))), read, layout):
+            both = f"[{layout.select}, {owner[1]}.{path_to(key)}][]"
+            raise Doubt(f"it has speech in {key} too", {"select": layout.select}, {"select": both})
 
 
 def _unread(columns: Columns, read: Sequence[str], layout: Layout) -> Iterator[str]:
     known = {text.strip() for text in read} - {""}
     long = [text for text in known if " " in text or len(text) > 4]
-    used = {
-        *listed(layout.speaker_column),
-        *listed(layout.dialogue_column),
-        *fields_in(layout.select),
-        layout.reply_column,
-    }
-    used |= {*listed(layout.text_column), *(key for turn in listed(layout.context_column) for key in listed(turn, "+"))}
+    texts_read = [*listed(layout.text_column), *listed(layout.context_column)]
+    used = {key for turn in texts_read for key in listed(turn, "+")} | fields_in(layout.select) | {layout.reply_column}
+    used.update(*map(listed, (layout.speaker_column, layout.dialogue_column, layout.replies_column)))
     for key in columns.keys:
         if key in used or any(key in kind for kind in (names.ASIDE, names.REJECTED, names.SPEAKER, names.TIME)):
             continue
-        texts = filled(text for cell in columns[key] for text in _texts_in(cell))
-        is_varied = len(set(texts)) > len(texts) / 3 and (len(set(texts)) > 1 or len(columns.rows) == 1)
-        is_speech = (
-            are_sentences(texts) and (is_varied or key in names.REPLY) and key not in listed(layout.replies_column)
+        texts = filled(
+            text for cell in columns[key] for text in _texts_in(cell, key in names.REPLY or key == "choices")
         )
+        is_varied = len(set(texts)) > len(texts) / 3 and (len(set(texts)) > 1 or len(columns.rows) == 1)
+        is_speech = are_speech(texts) if key in names.REPLY else are_sentences(texts) and is_varied
         # A history or a prompt may repeat what is read.
         if is_speech and share(lambda text: text in known or any(turn in text for turn in long), texts[:50]) < 0.5:
             yield key
 
 
-def _texts_in(cell: Any) -> Iterator[str]:
+def _texts_in(cell: Any, is_reply: bool) -> Iterator[str]:
     for item in cell if isinstance(cell, list) else [cell]:
         if isinstance(item, str):
             yield item
-        elif isinstance(item, dict) and names.SPEAKER.among(item):
+        elif isinstance(item, dict) and (names.SPEAKER.among(item) or is_reply):
             try:
                 yield text_of(item)
             except BadRecord:
@@ -68,7 +70,7 @@ def _readings(records: Columns, key: str, layout: Layout) -> list[dict[str, Any]
         before = {"context_column": f"{joined([key])},{layout.context_column}", "reply_column": layout.reply_column}
         instead = {"reply_column": key} if key in names.REPLY else {}
         return [{"reply_column": layout.reply_column}, before if layout.reply_column else {}, instead]
-    other = path_to(key) + "[-1]" * (key == "candidates")
-    is_first = key in names.CONTEXT or (key not in names.REPLY and key == records.keys[0])
+    other = path_to(key) + {"candidates": "[-1]", "choices": "[0].message"}.get(key, "")
+    is_first = key in names.CONTEXT or (other == key and key not in names.REPLY and key == records.keys[0])
     both = f"[{other}, {layout.select}][]" if is_first else f"[{layout.select}, {other}][]"
     return [{"select": layout.select}, {"select": both}]

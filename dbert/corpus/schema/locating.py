@@ -19,6 +19,7 @@ from dbert.corpus.schema.structure import (
     is_id,
     is_list_of_strings,
     is_named_record,
+    is_transcript,
     is_turn_list,
 )
 from dbert.corpus.schema.values import share
@@ -77,7 +78,9 @@ def _steps_to(value: Any, key: Key | None, asked: Layout, depth: int = 0, needs_
         raise Doubt("its pairs may be exchanges or dialogues", {"select": "[*][*][]"}, {"select": "@"})
     steps = _commonest(_steps_to(item, 0, asked, depth + 1, needs_speech) for item in value[:ITEMS_JUDGED])
     is_table = not asked.select and (key is None or key in names.DIALOGUE_LIST)
-    if steps is None and not (is_table and any(map(has_speech, value[:ITEMS_JUDGED]))):
+    if steps is None and not (
+        is_table and any(has_speech(item) or is_transcript(item) for item in value[:ITEMS_JUDGED])
+    ):
         return None
     return ANY, *(steps or ())
 

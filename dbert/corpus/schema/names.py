@@ -65,7 +65,7 @@ REPLY = Names(
     "output (bot|chatbot|gpt|ai|assistant)(message|response|reply)? (system|agent)(message|response|reply|utterance)"
     " a 输出",
 )
-REPLY_LIST = Names("responses replies answers comments children 评论 回复")
+REPLY_LIST = Names("responses replies answers comments children (sub|child)(comments|replies) 评论 回复")
 # Names that mean a context and its reply only side by side.
 _PAIRS = [
     (Names("text message utterance"), Names("response reply answer")),
@@ -79,22 +79,22 @@ DIALOGUE_ID = Names(f"{_DIALOGUE}{_NUMBER}", _DIALOGUE)
 ID = Names(f"{_DIALOGUE}{_NUMBER}", "id")
 TURN_NUMBER = Names(f"(utterance|utt|turn){_NUMBER} turn 轮次", "order position seq sequence step")
 TIME = Names("(start|create)?time(stamp)?(ms)? ts date(time)? (created|sent)(at|utc)? 时间")
-MESSAGE_ID = Names("(message|msg|comment|tweet|post|utterance|reply|node)id 评论id", "id(str)? [mc]id uuid")
+MESSAGE_ID = Names("(message|msg|comment|tweet|post|utterance|reply|node)id postnumber 评论id", "id(str)? [mc]id uuid")
 _MESSAGE = "(message|msg|comment|tweet|post|status|node)?"
 PARENT = Names(f"parent{_MESSAGE}(uu)?(id)? pid 父级?(评论)?id")
-REPLY_TO = Names(f"(in)?(reply|replies|response)to{_MESSAGE}(id)?")
+REPLY_TO = Names(f"(in)?(reply|replies|replied|response)to{_MESSAGE}(id|number)?")
 THREAD = Names(f"{_DIALOGUE}{_NUMBER} (link|(message)?tree|root|submission)id")
 SPLIT = Names("(data(set)?)?split(name)? (data|sub)?set partition fold stage 划分")
 WEIGHT = Names("(loss|sample|train(ing)?)?weight loss (is)?train(able)? 权重")
-LABEL = Names(r"labels? target y flag class status preference \d+ 标签")
-VERDICT = Names("(is)?(correct|positive|chosen|preferred|accepted|gold|true|match)")
+LABEL = Names(r"(gold)?labels? target y flag class status preference \d+ 标签")
+VERDICT = Names("(is)?(correct|positive|chosen|preferred|accepted|gold|true|match) ktotag")
 REJECTED = Names(r"(is)?(rejected|negative)\w* neg distractors? wrong\w*")
 # Text that goes with a dialogue, and is no turn of it.
 ASIDE = Names(
     r"\w*(system(prompt|message)?|persona(s|lity)?|profile|title|topics?|subject|summary\d*|synopsis|description|goals?"
     r"|situation|scenario|scene|setting|knowledge|facts?|documents?|tools?|functions?|notes?|tags?|domains?|category"
     r"|source|url|license|citation|meta(data)?|instructions|guidelines?|rationale|reason(ing)?(content)?|thinking"
-    r"|narrative|passages?|background|evidence|rots|options|choices"
+    r"|narrative|passages?|background|evidence|rots|options"
     r"|explanation|feedback|names?|speakers|participants|location|useragent|flair(text)?|html|acts?|slots?|intents?)"
 )
 OTHER_COLUMN = Names("index label acts? emotions? topics? score split chosen rejected")

@@ -1,15 +1,15 @@
 """Proposes the columns that mark what is not for training: a split, a weight, or a label of negatives."""
 
 import re
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
-from typing import Any
 
 from dbert.corpus.apply.expressions import fields_in, is_false, path_to
 from dbert.corpus.apply.transcripts import record_reader
 from dbert.corpus.findings import BadRecord, Doubt
-from dbert.corpus.layout import NONE, Layout
+from dbert.corpus.layout import NONE, Layout, listed
 from dbert.corpus.records import Record
 from dbert.corpus.schema import names
 from dbert.corpus.schema.columns import Columns
@@ -17,13 +17,14 @@ from dbert.corpus.schema.values import filled, label_of, share
 from dbert.corpus.splits import split_spelt
 from dbert.storage.scratch import scratch_database
 
+_MOST = 0.5
 _TRUE = re.compile(r"1(\.0*)?|true|yes|pos(itive)?|chosen|accepted|correct|good", re.IGNORECASE)
 _NUMBER = re.compile(r"-?\d*\.?\d+(e-?\d+)?")
 _MAY_BE_A_CLASS = re.compile(r"[-\d.]+|pos(itive)?|neg(ative)?", re.IGNORECASE)
 
 
 def with_marks(records: Columns, turns: Columns, layout: Layout) -> Layout:
-    splits = [key for key in records.keys if key in names.SPLIT and share(split_spelt, filled(records[key])) >= 0.5]
+    splits = [key for key in records.keys if _names_splits(key, filled(records[key]))]
     weights = [
         key
         for columns in (records, turns)
@@ -36,70 +37,96 @@ def with_marks(records: Columns, turns: Columns, layout: Layout) -> Layout:
     return layout.filled(split_column=next(iter(splits), None), weight_column=next(iter(weights), None))
 
 
-def suspect_label(records: Columns, layout: Layout) -> str | None:
-    """A column that may mark negatives, and about which nothing is said."""
-    if layout.weight_column or layout.has_a_turn_a_row:
-        return None
-    keys = [key for key in records.keys if (key in names.LABEL or key in names.VERDICT) and key != layout.reply_column]
-    keys = [key for key in keys if key not in fields_in(layout.where) and share(_is_mark, filled(records[key])) == 1]
-    return next((key for key in keys if len(set(map(label_of, filled(records[key])))) <= 2), None)
+def _names_splits(key: str, values: list[str]) -> bool:
+    if key in names.SPLIT:
+        return share(split_spelt, values) >= 0.5
+    return share(split_spelt, values) == 1 and "train" in map(split_spelt, values)
+
+
+def suspect_labels(records: Columns, layout: Layout) -> list[str]:
+    """Columns that may mark negatives, and about which nothing is said."""
+    if layout.weight_column or (layout.has_a_turn_a_row and not layout.has_linked_rows):
+        return []
+    said = {layout.reply_column, layout.parent_column, *listed(layout.dialogue_column), *fields_in(layout.where)}
+    marks = {key: set(map(label_of, filled(records[key]))) for key in records.keys if key not in said}
+    keys = [key for key, values in marks.items() if 0 < len(values) <= 2 and all(map(_is_mark, values))]
+    return [
+        key
+        for key in keys
+        if _is_named(key) or (len(marks[key]) == 2 and not layout.has_linked_rows and key not in names.ID)
+    ]
 
 
 def with_label(sample: list[Record], layout: Layout) -> Layout:
-    if key := suspect_label(Columns([record.value for record in sample]), layout):
-        with closing(LabelWatch(key, layout)) as watch:
-            if list(watch.over(sample)) and watch.context_recurs():
-                return layout.filled(weight_column=key)
-            watch.refuse_verdicts()
+    with closing(LabelWatch()) as watch:
+        deque(watch.over(sample, suspect_labels(Columns([record.value for record in sample]), layout), layout), 0)
+        if key := watch.sure_label():
+            return layout.filled(weight_column=key)
+        watch.refuse_doubt()
     return layout
 
 
 class LabelWatch:
-    """A label marks negatives where it has two values, and a context recurs under both."""
+    """A label marks negatives where it has two values, and contexts recur under both."""
 
-    def __init__(self, key: str, layout: Layout) -> None:
-        self._key, self._layout, self._read = key, layout, record_reader(layout)
-        self._values, self._database = set[str](), scratch_database()
-        self._database.execute("CREATE TABLE seen (context INTEGER, reply INTEGER, is_false INTEGER)")
+    def __init__(self) -> None:
+        self._values, self._layouts = defaultdict[str, set[str]](set), dict[str, Layout]()
+        self._database = scratch_database()
+        self._database.execute("CREATE TABLE seen (key, context, reply, is_false)")
 
-    def over(self, records: Iterable[Record]) -> Iterator[Record]:
+    def over(self, records: Iterable[Record], keys: list[str], layout: Layout) -> Iterator[Record]:
+        read = record_reader(layout)
+        self._layouts |= dict.fromkeys(keys, layout)
         for record in records:
-            mark = label_of(record.value.get(self._key)) if isinstance(record.value, dict) else None
-            if mark and len(self._values) <= 2:
-                self._values.add(mark.lower())
-                with suppress(BadRecord):
-                    for turns, *_ in self._read(record.value, ""):
-                        row = hash(tuple(turns[:-1])), hash(tuple(turns[-1:])), is_false(mark)
-                        self._database.execute("INSERT INTO seen VALUES (?, ?, ?)", row)
+            row = record.value if isinstance(record.value, dict) else {}
+            for key in keys:
+                if (mark := label_of(row.get(key))) and len(self._values[key]) <= 2:
+                    self._values[key].add(mark.lower())
+                    with suppress(BadRecord, IndexError):
+                        is_post = layout.has_linked_rows
+                        turns = (
+                            [row.get(layout.parent_column) or id(row), repr(row)] if is_post else read(row, "")[0].turns
+                        )
+                        seen = key, hash(tuple(turns[:-1])), hash(turns[-1]), is_false(mark)
+                        self._database.execute("INSERT INTO seen VALUES (?, ?, ?, ?)", seen)
             yield record
 
-    def context_recurs(self) -> bool:
-        found = "SELECT 1 FROM seen GROUP BY context HAVING min(is_false) < max(is_false) AND min(reply) < max(reply)"
-        return len(self._values) == 2 and bool(self._database.execute(found).fetchone())
+    def sure_label(self) -> str | None:
+        """Replies to one post differ in their class too, and so may those to a greeting."""
+        keys = (key for key, layout in self._layouts.items() if _is_named(key) and not layout.has_linked_rows)
+        return next((key for key in keys if self._share_recurring(key) >= _MOST), None)
 
-    def refuse_verdicts(self) -> None:
-        """Where no context recurs, a label that reads as a verdict on a reply leaves doubt."""
-        is_of_reply = self._layout.reply_column and not all(map(_MAY_BE_A_CLASS.fullmatch, self._values))
-        is_verdict = is_of_reply or self._key in names.VERDICT or self._layout.dialect == "label_first"
-        if is_verdict and len(self._values) <= 2 and any(map(is_false, self._values)):
-            raise self.doubt()
-
-    def doubt(self) -> Doubt:
-        options: list[dict[str, Any]] = [{"weight_column": self._key}, {"weight_column": NONE}]
-        return Doubt(f"its {self._key} may mark wrong replies, or be a class", *options)
+    def refuse_doubt(self) -> None:
+        """Where no context recurs, a label that reads as a verdict on a reply still leaves doubt."""
+        for key, layout in self._layouts.items():
+            values, recurring = self._values[key], self._share_recurring(key)
+            is_verdict = (
+                key in names.VERDICT
+                or layout.dialect == "label_first"
+                or not all(map(_MAY_BE_A_CLASS.fullmatch, values))
+            )
+            is_verdict = is_verdict and len(values) <= 2 and any(map(is_false, values))
+            if recurring >= _MOST or (_is_named(key) and (recurring or is_verdict)):
+                raise Doubt(
+                    f"its {key} may mark wrong replies, or be a class", {"weight_column": key}, {"weight_column": NONE}
+                )
 
     def close(self) -> None:
         self._database.close()
 
+    def _share_recurring(self, key: str) -> float:
+        """Of the contexts that have a false mark, those that also have another reply with a true one."""
+        [[found]] = self._database.execute(
+            "SELECT avg(has_both) FROM (SELECT NOT min(is_false) AND min(reply) < max(reply) AS has_both "
+            "FROM seen WHERE key = ? GROUP BY context HAVING max(is_false))",
+            [key],
+        )
+        return found or 0 if len(self._values[key]) == 2 else 0
 
-def watching_label(records: Iterable[Record], key: str, layout: Layout) -> Iterator[Record]:
-    """A file may be sorted or shuffled, so that its sample does not show what the label is."""
-    with closing(LabelWatch(key, layout)) as watch:
-        yield from watch.over(records)
-        if watch.context_recurs():
-            raise watch.doubt()
-        watch.refuse_verdicts()
+
+def _is_named(key: str) -> bool:
+    return key in names.LABEL or key in names.VERDICT
 
 
-def _is_mark(value: str) -> bool:
-    return is_false(value) or bool(_TRUE.fullmatch(value))
+def _is_mark(value: str | None) -> bool:
+    return is_false(value) or bool(_TRUE.fullmatch(value or ""))

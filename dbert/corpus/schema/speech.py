@@ -7,12 +7,12 @@ from typing import Any
 
 from dbert.corpus.apply.cells import has_lines, is_marked_dialogue
 from dbert.corpus.apply.expressions import path_to
-from dbert.corpus.findings import Doubt, glimpse
+from dbert.corpus.findings import SAMPLE_RECORDS, Doubt, glimpse
 from dbert.corpus.layout import Layout, joined, listed
 from dbert.corpus.schema import names
 from dbert.corpus.schema.columns import Columns
-from dbert.corpus.schema.structure import holds_turns, is_turn_list, turn_list_keys
-from dbert.corpus.schema.values import are_speech, filled, share
+from dbert.corpus.schema.structure import holds_turns, is_transcript, is_turn_list, turn_list_keys
+from dbert.corpus.schema.values import are_sentences, are_speech, filled, share
 from dbert.corpus.speakers import are_labelled
 
 _DEEPEST_SEARCH = 32
@@ -24,6 +24,8 @@ def with_speech(values: list[Any], asked: Layout, as_contexts: bool) -> Layout:
         return asked
     if share(lambda value: isinstance(value, list), values) > 0.5:
         return _of_lists(values, asked)
+    if share(is_transcript, values) > 0.5:
+        return asked.filled(select="@")
     if as_contexts and not (asked.reply_column or asked.text_column):
         beside_id = [key for key in columns.keys if names.plain(key) != "id"]
         if asked.context_column or (len(beside_id) == 1 and beside_id[0] in names.CONTEXT):
@@ -116,7 +118,8 @@ def _by_values(columns: Columns, asked: Layout) -> Layout | None:
     keys = [key for key in columns.keys if key not in names.ASIDE and key not in names.REJECTED]
     if whole := [key for key in keys if _holds_dialogues(columns, key, asked)]:
         return _of_text(columns, whole, asked)
-    speech = list(filter(columns.is_speech, keys))
+    is_marked = not columns.has_header and keys and _is_last_mark(columns, keys[-1])  # so that contexts recur
+    speech = [key for key in keys if columns.is_speech(key) or (is_marked and are_sentences(columns[key]))]
     if len(speech) < 2:
         return _of_text(columns, speech, asked) if speech else None
     labels = [key for key in columns.keys if key not in speech and columns.is_full(key)]
@@ -176,7 +179,11 @@ def _of_exchanges(columns: Columns, asked: Layout) -> Layout:
     if len(contexts := columns.distinct(contexts)) > 1 and not stated:
         orders = [*([key] for key in contexts[:2]), contexts, contexts[::-1]]
         raise Doubt("its rows have several contexts", *({"context_column": joined(keys)} for keys in orders))
+    may_be_sparse = (
+        contexts == ["instruction"] and asked.format in ("json", "jsonl") and len(columns.rows) >= SAMPLE_RECORDS - 1
+    )
+    history = history or ["history"] * may_be_sparse
     turns = listed(asked.context_column) or [joined([key], "+") for key in history + contexts]
-    if turns[-1] == "instruction" and "input" in columns.keys and "input" not in stated:
+    if turns[-1] == "instruction" and (may_be_sparse or "input" in columns.keys) and "input" not in stated:
         turns[-1] += "+input"  # Alpaca's goes on from the instruction
     return replace(asked, context_column=joined(turns), reply_column=replies[0])

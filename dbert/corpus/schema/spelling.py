@@ -1,9 +1,11 @@
 """The columns that a user's flags name, as the file spells them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 from dbert.corpus.findings import NoDialogues, Reading
-from dbert.corpus.layout import NONE, Layout, joined, listed
+from dbert.corpus.layout import NONE, Layout, column, joined, listed
 from dbert.corpus.schema.columns import Columns
 from dbert.corpus.schema.names import key_named
 
@@ -17,6 +19,7 @@ _OF_ONE = (
     "weight_column",
     "split_column",
 )
+_MAY_BE_RARE = ("weight_column", "split_column", "parent_column", "context_column")
 _OF_SEVERAL = ("text_column", "speaker_column", "context_column", "dialogue_column", "replies_column")
 
 
@@ -34,15 +37,21 @@ def with_keys_as_spelt(layout: Layout, columns: Columns) -> Layout:
     return replace(layout, **changes)  # type: ignore[arg-type]
 
 
-def check_columns(layout: Layout, records: Columns, turns: Columns, reading: Reading) -> None:
-    """Refuses a flag that names no column. A nested tree has its own at any depth."""
-    keys = records.keys + turns.keys
+def stated_columns(layout: Layout, reading: Reading) -> Iterator[tuple[str, list[str]]]:
+    """Each flag of the user's, with keys of which the file must have one. A nested tree has its own at any depth."""
     for flag in (*_OF_ONE, *_OF_SEVERAL) if layout.replies_column in (None, NONE) else ():
-        if (asked := getattr(reading.settings, flag)) in (None, NONE) or not (value := getattr(layout, flag)):
-            continue
-        names = [value] if flag in _OF_ONE else listed(value)
-        are_there = [name in keys or set(listed(name, "+")) <= set(keys) for name in names]
-        if not (any if flag in ("text_column", "speaker_column") else all)(are_there):
-            raise NoDialogues(
-                f"{reading.name} lacks --{flag} {asked}; its columns are {', '.join(keys[:20]) or 'none'}"
-            )
+        if column(getattr(reading.settings, flag)) and (value := getattr(layout, flag)):
+            names = [[value]] if flag in _OF_ONE else [[name, *listed(name, "+")] for name in listed(value)]
+            are_alternatives = flag in ("text_column", "speaker_column")
+            yield from [(flag, list(chain(*names)))] if are_alternatives else ((flag, keys) for keys in names)
+
+
+def check_columns(layout: Layout, keys: list[str], may_come_later: bool, reading: Reading) -> None:
+    for flag, names in stated_columns(layout, reading):
+        if not set(names) & set(keys) and not (may_come_later and flag in _MAY_BE_RARE):
+            raise lacks(flag, keys, reading)
+
+
+def lacks(flag: str, keys: list[str], reading: Reading) -> NoDialogues:
+    shown = ", ".join(keys[:20]) or "none"
+    return NoDialogues(f"{reading.name} lacks --{flag} {getattr(reading.settings, flag)}; its columns are {shown}")

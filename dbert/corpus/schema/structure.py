@@ -8,7 +8,8 @@ from dbert.corpus.layout import Layout
 from dbert.corpus.records import Key
 from dbert.corpus.schema import names
 from dbert.corpus.schema.names import key_named
-from dbert.corpus.schema.values import are_speech
+from dbert.corpus.schema.values import are_speech, filled, share
+from dbert.corpus.speakers import are_labelled
 
 ITEMS_JUDGED = 16
 
@@ -19,11 +20,11 @@ def is_turn_list(value: Any, key: Key | None, asked: Layout, needs_speech: bool)
     if not items:
         return False
     if any(isinstance(item, str) for item in items):
-        return not needs_speech or are_speech(items)
+        return (not needs_speech or are_speech(items)) and (key in names.TURN_LIST or share(is_transcript, items) < 0.9)
     holds_one_dialogue = key in names.TURN_LIST and key not in names.DIALOGUE_LIST
     if all(isinstance(item, list) for item in items):
         if holds_one_dialogue:
-            return all(len(item) == 2 and isinstance(item[1], str | None) for item in items)
+            return all(len(item) == 2 and isinstance(item[1], str | dict | None) for item in items)
         return (isinstance(key, int) or is_id(key)) and not needs_speech and are_labelled_pairs(items)
     turns = [item for item in items if isinstance(item, dict)]
     if key is None or not turns:
@@ -44,6 +45,11 @@ def is_turn_list(value: Any, key: Key | None, asked: Layout, needs_speech: bool)
     if texts:
         return not needs_speech or any(map(names.is_role, speakers)) or are_speech(texts if speakers else texts[1:])
     return bool(speakers or holds_one_dialogue) and not needs_speech and any(map(has_speech, turns))
+
+
+def is_transcript(value: Any) -> bool:
+    """A whole dialogue in a string."""
+    return is_marked_dialogue(value) or (has_lines(value) and are_labelled(filled(value.split("\n"))))
 
 
 def turn_list_keys(record: dict[str, Any], asked: Layout) -> list[str]:

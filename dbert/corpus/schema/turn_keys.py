@@ -25,7 +25,7 @@ def turn_records(values: list[Any], layout: Layout) -> Columns:
                 turns += items_in(select(value))
             elif isinstance(value, dict):
                 turns += turns_in_cells([value.get(key) for key in keys])
-    return Columns(turns)
+    return Columns([turn for item in turns for turn in (item if isinstance(item, list) else [item])])
 
 
 def with_turn_keys(records: Columns, turns: Columns, layout: Layout) -> Layout:
