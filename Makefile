@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 export DS_BUILD_OPS := 0
 
-.PHONY: install install-dev install-wheel demo test test-long gpu-check lint
+.PHONY: install install-dev install-wheel demo check test test-long gpu-check lint
 
 install: $(VENV)/.installed
 
@@ -15,6 +15,10 @@ install-wheel: $(WHEEL_VENV)/.installed
 
 demo: $(VENV)/.installed
 	$(BIN)/dbert demo
+
+# What to run while editing: no job, server or compiler, and no public corpus.
+check: lint
+	env -u DBERT_CORPORA DBERT_QUICK_TESTS=1 $(BIN)/pytest -n 2 -q -rfE
 
 # Three workers for two cores, since many tests wait. tests/scheduling.py orders the files.
 test: $(VENV)/.installed-dev install-wheel

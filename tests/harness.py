@@ -22,6 +22,12 @@ BIN = Path(sys.executable).parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def unless_quick():
+    """Called by whatever starts a job, a server or a compiler, so that `make check` needs no list of tests."""
+    if os.environ.get("DBERT_QUICK_TESTS"):
+        pytest.skip("it starts a process, which is left to `make test`")
+
+
 def dbert(*arguments):
     """In this process, which saves seconds of imports. Not for `train`: DeepSpeed starts only once a process."""
     cli.main([str(argument) for argument in arguments])
@@ -74,6 +80,7 @@ def wait_for(condition, seconds=180, pause=0.02):
 @contextmanager
 def running(command, **options):
     """On leaving, the process and all that it started are killed."""
+    unless_quick()
     with subprocess.Popen([str(part) for part in command], start_new_session=True, text=True, **options) as process:
         try:
             yield process

@@ -13,7 +13,7 @@ from dbert import cli
 from dbert.checkpoint.catalog import Catalog
 from dbert.model import config
 from dbert.storage import Location
-from tests.harness import as_arguments, free_port, wait_for
+from tests.harness import as_arguments, free_port, unless_quick, wait_for
 
 _FORKS = multiprocessing.get_context("forkserver")
 # `deepspeed.initialize` imports Muon, and with it torch's whole compiler.
@@ -27,6 +27,7 @@ class Job(AbstractContextManager):
     """
 
     def __init__(self, ranks=1, fault=None, env=None, narrow=False, **flags):
+        unless_quick()
         self._log = tempfile.NamedTemporaryFile("r", errors="replace")  # noqa: SIM115
         shared = {**os.environ, "WORLD_SIZE": ranks, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
         self.ranks = []

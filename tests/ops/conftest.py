@@ -4,11 +4,13 @@ import pytest
 import torch
 
 from dbert.ops import build, choice, library
+from tests.harness import unless_quick
 from tests.ops.emulation import EmulatedBuilds, use_library
 
 
 @pytest.fixture(scope="session")
 def nvcc():
+    unless_quick()
     try:
         return build.find_nvcc()
     except build.BuildError as error:
