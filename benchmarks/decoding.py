@@ -18,7 +18,8 @@ from dbert.data.split import Split
 from dbert.data.texts import text_samples
 from dbert.errors import reporting_to_user, require_positive
 from dbert.flags import Parser
-from dbert.inference.responder import BATCH, Responder
+from dbert.inference.responder import Responder
+from dbert.inference.settings import BATCH
 from dbert.storage import Location
 
 Contexts = list[list[str]]

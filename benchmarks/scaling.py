@@ -23,7 +23,7 @@ from dbert.model.dialogbert import DialogBert
 from dbert.training.cluster.failures import explaining_failures
 from dbert.training.cluster.ranks import Ranks, joined_ranks
 from dbert.training.settings.plan import Plan
-from dbert.training.settings.settings import read_settings
+from dbert.training.settings.settings import read_request
 
 _GPUS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _WANTED_EFFICIENCY = 0.8
@@ -100,7 +100,7 @@ def read_flags() -> tuple[argparse.Namespace, list[str]]:
 def main() -> None:
     flags, trainer_flags = read_flags()
     rate, seconds = [*(flags.assume or []), None, None][:2]
-    batch = read_settings(trainer_flags).schedule.batch
+    batch = read_request(trainer_flags).settings.schedule.batch
     with explaining_failures(), joined_ranks() as ranks:
         plan = plan_benchmark([*trainer_flags, f"--batch={flags.micro_batch or batch}"], ranks)
         if ranks.count > 1 or not plan.execution.is_flat:

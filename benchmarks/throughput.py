@@ -36,21 +36,23 @@ from dbert.training.cluster.ranks import Ranks, joined_ranks
 from dbert.training.cluster.slurm import adopt_srun_environment
 from dbert.training.profiling import profile_steps
 from dbert.training.settings.plan import Plan
-from dbert.training.settings.settings import read_settings
+from dbert.training.settings.settings import read_request
 
 _RIVALS = ("plain", "bare", "torch_forms")
 _PLAIN_MICRO_BATCHES = {"cpu": [8, 16, 32, 64], "cuda": [32, 64, 128, 256, 512, 1024]}
 _PACKS_COUNTED = 512
 
 
-def rival_steps(name: str, number: int, plan: Plan, flags: argparse.Namespace, ranks: Ranks) -> Callable[[], Steps]:
+def rival_steps(
+    name: str, number: int, plan: Plan, flags: argparse.Namespace, trainer_flags: list[str], ranks: Ranks
+) -> Callable[[], Steps]:
     if name == "plain":
         return plain_steps(plan, flags, ranks)
     if name == "bare":
         return partial(bare_steps, plan, ranks.device)
     changes = [] if name == "torch_forms" else shlex.split(name)
     out = plan.settings.out / f"rival-{number}"
-    return partial(lone_trainer_steps, [*plan.settings.arguments, *changes, f"--out={out.url}"], name != "torch_forms")
+    return partial(lone_trainer_steps, [*trainer_flags, *changes, f"--out={out.url}"], name != "torch_forms")
 
 
 def plain_steps(plan: Plan, flags: argparse.Namespace, ranks: Ranks) -> Callable[[], Steps]:
@@ -116,7 +118,7 @@ def read_flags() -> tuple[argparse.Namespace, list[str]]:
         if not name.startswith("--"):
             raise UserError(f"--against {name} is neither trainer flags, nor {', '.join(_RIVALS)} or none")
         try:
-            read_settings([*trainer_flags, *shlex.split(name)])
+            read_request([*trainer_flags, *shlex.split(name)])
         except ValueError as error:
             raise UserError(f"--against {name}: {error}") from error
     return flags, trainer_flags
@@ -134,7 +136,9 @@ def main() -> None:
         ours.lap(1)  # the plain way must fit beside all that dbert keeps
         with ranks.together():
             rivals = {
-                name: stack.enter_context(Rival(rival_steps(name, number, plan, flags, ranks), ranks.device))
+                name: stack.enter_context(
+                    Rival(rival_steps(name, number, plan, flags, trainer_flags, ranks), ranks.device)
+                )
                 for number, name in enumerate(flags.against if ranks.is_first else [], 1)
             }
         laps = race(ours, rivals, flags.rounds, flags.seconds, ranks)

@@ -22,7 +22,7 @@ from dbert.training.loop import Loop
 from dbert.training.run import pretraining_module, start
 from dbert.training.settings.describe import describe_plan
 from dbert.training.settings.plan import Plan, make_plan
-from dbert.training.settings.settings import read_settings
+from dbert.training.settings.settings import read_request
 from dbert.training.zero.optimizer import adamw, decay_groups
 
 # No benchmark takes a million steps, so the loop never validates or saves on the way.
@@ -44,10 +44,10 @@ def parser_with_trainer_flags(module: str, docstring: str | None) -> argparse.Ar
 
 def plan_benchmark(arguments: Sequence[str], ranks: Ranks) -> Plan:
     out = ranks.ask_first(lambda: time.strftime("runs/benchmark-%Y%m%d-%H%M%S"))
-    settings = read_settings([f"--out={out}", *arguments, *_ENDLESS])
-    if ranks.ask_first(settings.out.children):
-        raise UserError(f"{settings.out} is not empty, and a benchmark must not take over a run")
-    plan = make_plan(settings, ranks)
+    request = read_request([f"--out={out}", *arguments, *_ENDLESS])
+    if ranks.ask_first(request.settings.out.children):
+        raise UserError(f"{request.settings.out} is not empty, and a benchmark must not take over a run")
+    plan = make_plan(request, ranks)
     assert plan, "a new run has not finished"
     if ranks.is_first:
         describe_plan(plan, ranks)
@@ -90,7 +90,7 @@ def bare_steps(plan: Plan, device: torch.device) -> Steps:
     ]
     hardware.set_up(device, is_fp32=execution.precision == "fp32")
     module = pretraining_module(plan).to(device, execution.dtype).train()
-    optimizer = adamw(decay_groups(module), settings.optimizer, settings.apex)
+    optimizer = adamw(decay_groups(module), settings.optimizer, settings.execution.apex)
     for step, batches in enumerate(cycle(ready), 1):
         for group in optimizer.param_groups:
             group["lr"] = schedule.lr(step)

@@ -16,7 +16,8 @@ from dbert.corpus.dialogue import Dialogue
 from dbert.errors import reporting_to_user, require_positive
 from dbert.flags import Parser
 from dbert.packing.indices import positions_in
-from dbert.prepare.prepare import PrepareSettings, prepare
+from dbert.prepare.prepare import prepare
+from dbert.prepare.settings import PrepareSettings
 from dbert.storage import Location
 from dbert.tokenizer.tokenizer import SPECIAL_TOKENS, Tokenizer
 

@@ -10,11 +10,13 @@ from collections.abc import Collection
 import numpy as np
 import torch
 
-from dbert.model.config import DialogBertConfig, ModelSettings
-from dbert.model.objectives import ObjectiveSettings
+from dbert.model.config import DialogBertConfig
+from dbert.model.settings import ModelSettings, ObjectiveSettings
 from dbert.packing.samples import Samples
 
-DEFAULT_MODEL = ModelSettings().config(**ObjectiveSettings(form="improved").heads)  # for the batches that it takes
+DEFAULT_MODEL = DialogBertConfig.of(
+    ModelSettings(), **ObjectiveSettings(form="improved").heads
+)  # for the batches that it takes
 
 # Dense, in half precision, as NVIDIA states them. The first name that matches counts.
 _PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312}

@@ -1,8 +1,9 @@
-"""The `dbert` command. It imports only the chosen subcommand."""
+"""The `dbert` command. It imports only the chosen subcommand, and only once its flags are read."""
 
 import importlib
 import sys
 
+from dbert.commands import parsers
 from dbert.errors import UserError, reporting_to_user
 
 COMMANDS = {
@@ -25,6 +26,7 @@ def main(arguments: list[str] | None = None) -> None:
         if command in ("-h", "--help"):
             print(USAGE)
         elif command in COMMANDS:
-            importlib.import_module(f"dbert.commands.{command}").main(rest)
+            flags = getattr(parsers, command)().read_flags(rest)
+            importlib.import_module(f"dbert.commands.{command}").main(flags)
         else:
             raise UserError(f"{command!r} is not a command; they are {', '.join(COMMANDS)}")

@@ -1,76 +1,157 @@
-"""Makes flags, YAML keys and `--help` of settings dataclasses."""
+"""Makes flags, YAML keys and `--help` of settings dataclasses.
 
-import dataclasses
+A field is a flag. Its type says what it takes, and its line under `Args:` in the docstring is its help.
+"""
+
+import argparse
 import difflib
-import re
-from collections.abc import Container, Iterable
-from typing import Any, NoReturn, TypeVar
+import json
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import MISSING, Field, dataclass, fields
+from functools import partial
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NoReturn, TypeVar, Union, get_args, get_origin
 
 import docstring_parser
-import jsonargparse
-from pydantic import TypeAdapter
+import yaml
+from pydantic import TypeAdapter, ValidationError
 
 from dbert.errors import UserError
 
 T = TypeVar("T")
+Values = dict[str, Any]  # by flag, without the dashes
 
-_TYPES_IN_WORDS = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "text"}
-# Expected a <class 'int'>. Got value: 0.1
-_WRONG_TYPE = re.compile(
-    r"(?:Does not validate .*?)?(Expected a (?:<class|typing\.Literal).*?)(?:Got|Given) value: ?(.*)"
-)
+_IN_WORDS: dict[Any, str] = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    tuple: "a list like its default",
+    dict: "a mapping like its default",
+}
+_METAVARS: dict[Any, str] = {int: "N", float: "X", bool: "true|false", str: "TEXT", tuple: "LIST", dict: "MAPPING"}
 
 
-class Parser(jsonargparse.ArgumentParser):
-    """Ends each mistake in one line, which names the setting that was probably meant."""
+@dataclass(frozen=True)
+class Section:
+    """Marks a field that is itself a settings dataclass: `model: Annotated[ModelSettings, Section("model.")]`."""
 
-    def add_settings(self, settings: Any, without: Container[str] = ()) -> None:
-        """A flag for each field of a dataclass. Those that are true or false are switches, and take no value."""
+    prefix: str = ""
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes any type hint as a flag's `type`. Ends each mistake in one line, which names what was probably meant."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        self.settings: dict[str, Any] = {}  # the type of each flag that is a field
+
+    def add_argument(self, *names: Any, **options: Any) -> argparse.Action:
+        return super().add_argument(*names, **self._options(names[0], **options))
+
+    def add_settings(self, settings: Any, prefix: str = "", without: Container[str] = ()) -> None:
+        """After the positional arguments. These flags are in the result only if the command gives them."""
         docstring = docstring_parser.parse(settings.__doc__)
         helps = {parameter.arg_name: parameter.description for parameter in docstring.params}
         group = self.add_argument_group((docstring.short_description or "").rstrip("."))
-        for field in dataclasses.fields(settings):
-            if field.name in without or field.name not in helps:  # an inherited one is added with its own class
-                continue
-            flag, text = f"--{field.name}", helps[field.name] or ""
-            if field.type is bool:
-                group.add_argument(flag, action="store_true", help=text)
-            elif field.type == str | None:  # untyped, or jsonargparse would read "[a, b]" and "null" as YAML
-                group.add_argument(flag, help=text)
-            else:
-                group.add_argument(flag, type=field.type, default=field.default, help=text)
+        for field, section in _fields(settings):
+            if section:
+                self.add_settings(get_args(field.type)[0], prefix + section.prefix)
+            elif field.name not in without and prefix + field.name not in self.settings:  # as an inherited one may be
+                self._add_field(group, prefix + field.name, field, helps[field.name])
 
-    def read_flags(self, arguments: list[str], defaults: bool = True) -> jsonargparse.Namespace:
-        flags = [argument.partition("=")[0] for argument in arguments if argument.startswith("--")]
-        self.refuse_unknown(flags, prefix="--")
-        values = self.parse_args(arguments, defaults=defaults)
-        self.refuse_nulls(values)
-        return values
+    def read_flags(self, arguments: list[str]) -> argparse.Namespace:
+        for flag in (argument.partition("=")[0] for argument in arguments):
+            if flag.startswith("--") and flag != "--":
+                self._refuse_unknown(flag, self._option_string_actions)
+        return self.parse_args(arguments)
 
-    def refuse_nulls(self, values: jsonargparse.Namespace) -> None:
-        """jsonargparse lets a null through, whatever the type."""
-        defaults = self.get_defaults()
-        for name, value in values.items():
-            if value is None and defaults.get(name) is not None:
-                self.error(f"--{name} needs a value")
+    def read_values(self, written: Mapping[str, Any]) -> Values:
+        """Settings from YAML or JSON, nested or dotted, each read as its flag would be."""
+        values = flattened(written, leaves=self.settings)
+        for name in values:
+            self._refuse_unknown(name, self.settings)
+        return {name: self._parse(f"--{name}", self.settings[name], value) for name, value in values.items()}
 
-    def refuse_unknown(self, names: Iterable[str], prefix: str = "") -> None:
-        known = [prefix + flag[2:] for action in self._actions for flag in action.option_strings if flag[:2] == "--"]
-        for name in names:
-            if name not in known and name != prefix:
-                self.error(f"{name} is not a setting{suggestion(name, known)}")
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{' '.join(message.split())}; see `{self.prog} --help`")
 
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        line = re.sub(r'^Parser key "(.*?)":', r"--\1:", " ".join(message.split()))
-        line = _WRONG_TYPE.sub(_in_words, line)
-        raise UserError(f"{line}; see `{self.prog} --help`")
+    def _add_field(self, group: Any, name: str, field: Field[Any], text: str | None) -> None:
+        kind = self.settings[name] = field.type
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        options = self._options(f"--{name}", type=kind, default=default, help=text) | {"default": argparse.SUPPRESS}
+        has_positionals = not all(action.option_strings for action in self._actions)
+        if kind is bool and has_positionals:  # a switch that could take a value would swallow the file after it
+            options = {"action": "store_true", "default": argparse.SUPPRESS, "help": options["help"]}
+        elif bool in _alternatives(kind) and not has_positionals:
+            options |= {"nargs": "?", "const": True}
+            opposite = {"const": False, "type": lambda word: not self._parse(f"--no_{name}", bool, word)}
+            group.add_argument(f"--no_{name}", **options | opposite | {"dest": name, "help": argparse.SUPPRESS})
+        elif get_origin(kind) is list:
+            options |= {"nargs": "+", "type": partial(self._parse, f"--{name}", *get_args(kind))}
+        group.add_argument(f"--{name}", **options)
+
+    def _options(self, flag: str, **options: Any) -> dict[str, Any]:
+        if kind := options.get("type"):
+            options.setdefault("metavar", "|".join(_METAVARS.get(each, each) for each in _alternatives(kind)))
+            options["type"] = partial(self._parse, flag, kind)
+        if (default := options.get("default")) not in (None, argparse.SUPPRESS) and default is not False:
+            shown = json.dumps(default).replace('"', "")
+            options["help"] = f"{options.get('help') or ''} Default: {shown}."
+        return options
+
+    def _parse(self, flag: str, kind: Any, written: Any) -> Any:
+        """Values are read from their text, so that `true` is no number and `123` may be a folder."""
+        if get_origin(kind) is list:
+            items = written if isinstance(written, list) else [written]
+            return [self._parse(flag, get_args(kind)[0], item) for item in items]
+        value: Any = None if written is None else str(written)
+        try:
+            if value and _alternatives(kind) != [str]:  # text stays text, even "[a, b]" and "null"
+                value = None if value == "null" else yaml.load(value, yaml.BaseLoader) if value[0] in "[{" else value
+            return TypeAdapter(kind).validate_python(value)
+        except (ValidationError, yaml.YAMLError):
+            if written is None:
+                self.error(f"{flag} needs a value")
+            wanted = " or ".join(_IN_WORDS.get(each, each) for each in _alternatives(kind))
+            self.error(f"{flag}: needs {wanted}, not {str(written) or 'nothing'}")
+
+    def _refuse_unknown(self, name: str, known: Mapping[str, Any]) -> None:
+        if name not in known:
+            self.error(f"{name} is not a setting{suggestion(name, known)}")
 
 
-def _in_words(wrong_type: re.Match[str]) -> str:
-    expected, value = wrong_type.groups()
-    names = re.findall(r"'(.*?)'", expected.partition("Given value type")[0])
-    wanted = " or ".join(_TYPES_IN_WORDS.get(name, name) for name in names if name != "NoneType")
-    return f"needs {wanted}, not {value or 'nothing'}"
+def settings_from(values: Mapping[str, Any], kind: type[T], prefix: str = "") -> T:
+    """Of the values that the dataclass has fields for. The others keep their defaults."""
+    given = {}
+    for field, section in _fields(kind):
+        if section:
+            given[field.name] = settings_from(values, get_args(field.type)[0], prefix + section.prefix)
+        elif prefix + field.name in values:
+            given[field.name] = values[prefix + field.name]
+    return kind(**given)
+
+
+def values_of(settings: Any, prefix: str = "") -> Values:
+    """The reverse of `settings_from`. A tuple becomes a list, as it does in JSON."""
+    values: Values = {}
+    for field, section in _fields(settings):
+        value = getattr(settings, field.name)
+        if section:
+            values |= values_of(value, prefix + section.prefix)
+        else:
+            values[prefix + field.name] = list(value) if isinstance(value, tuple) else value
+    return values
+
+
+def flattened(values: Mapping[str, Any], prefix: str = "", leaves: Container[str] = ()) -> Values:
+    """{"model": {"size": "tiny"}} -> {"model.size": "tiny"}"""
+    flat: Values = {}
+    for key, value in values.items():
+        name = f"{prefix}{key}"
+        flat |= (
+            flattened(value, f"{name}.", leaves) if isinstance(value, dict) and name not in leaves else {name: value}
+        )
+    return flat
 
 
 def suggestion(misspelt: str, known: Iterable[str]) -> str:
@@ -78,6 +159,13 @@ def suggestion(misspelt: str, known: Iterable[str]) -> str:
     return f" (did you mean {closest[0]}?)" if closest else ""
 
 
-def settings_from(values: jsonargparse.Namespace, kind: type[T]) -> T:
-    """The values that the dataclass has fields for."""
-    return TypeAdapter(kind).validate_python(values.as_dict())
+def _fields(settings: Any) -> Iterator[tuple[Field[Any], Section | None]]:
+    for field in fields(settings):
+        yield field, get_args(field.type)[1] if get_origin(field.type) is Annotated else None
+
+
+def _alternatives(kind: Any) -> list[Any]:
+    """`int | Literal["best"] | None` -> [int, "best"]"""
+    if get_origin(kind) in (Union, UnionType, Literal, list):
+        return [each for part in get_args(kind) for each in _alternatives(part)]
+    return [] if kind is NoneType else [get_origin(kind) or kind]

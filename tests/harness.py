@@ -15,7 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from dbert import cli
 from dbert.corpus.dialogue import Dialogue
-from dbert.prepare.prepare import PrepareSettings, prepare
+from dbert.prepare.prepare import prepare
+from dbert.prepare.settings import PrepareSettings
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent

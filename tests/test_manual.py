@@ -5,7 +5,7 @@ import re
 import pytest
 
 from dbert.recipes import RECIPES
-from dbert.training.settings.settings import training_parser
+from dbert.training.settings.flags import training_parser
 from tests.harness import PAGES, ROOT
 
 
@@ -25,6 +25,6 @@ def test_links_lead_somewhere(page):
 
 def test_the_settings_page_names_every_recipe_and_flag():
     text = (ROOT / "docs/settings.md").read_text()
-    flags = set(training_parser().get_defaults().keys()) - {"local_rank"}
+    flags = training_parser().settings.keys()
     assert flags - set(re.findall(r"`--(\w+(?:\.\w+)?)", text)) == set()
     assert [recipe for recipe in RECIPES if f"| `{recipe}`" not in text] == []

@@ -1,9 +1,13 @@
 """The package's shape."""
 
 import ast
+import re
 import sys
 from importlib.metadata import packages_distributions
 
+import pytest
+
+from dbert.cli import COMMANDS
 from tests.harness import BIN, ROOT, finish
 
 PACKAGE = ROOT / "dbert"
@@ -36,7 +40,10 @@ def test_no_part_hides_a_library_when_the_launcher_puts_the_package_on_the_path(
     assert not parts & {*sys.stdlib_module_names, *packages_distributions()}
 
 
-def test_help_imports_no_torch():
-    output = finish([sys.executable, "-X", "importtime", BIN / "dbert", "--help"])
-    assert "consolidate" in output
-    assert " torch\n" not in output
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_help_imports_nothing_slow_and_shows_no_type_hint(command):
+    output = finish([sys.executable, "-X", "importtime", BIN / "dbert", *command.split(), "--help"])
+    assert (f"usage: dbert {command}" if command else "consolidate") in output
+    for library in ("torch", "transformers", "deepspeed", "numpy", "fsspec"):
+        assert f" {library}\n" not in output
+    assert not re.search(r"Optional\[|Literal\[|\bnull\b", output)

@@ -40,7 +40,7 @@ def baseline_steps(model: Baseline, plan: Plan) -> Steps:
     settings, schedule, micro_batches = plan.settings, plan.schedule, plan.execution.micro_batches.count
     order, optimizer = (
         SampleOrder(plan.data.manifest, settings.seed),
-        adamw(decay_groups(model), settings.optimizer, settings.apex),
+        adamw(decay_groups(model), settings.optimizer, settings.execution.apex),
     )
 
     def samples_at(positions: range) -> Samples:

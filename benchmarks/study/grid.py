@@ -17,7 +17,7 @@ from dbert.errors import UserError, one_line
 from dbert.flags import suggestion
 from dbert.storage import Location
 from dbert.storage.manifest import FrozenModel, PlainName
-from dbert.training.settings.settings import read_settings
+from dbert.training.settings.settings import read_request
 
 GRIDS = {file.stem: file for file in sorted((Path(__file__).parent / "grids").glob("*.yaml"))}
 _SET_BY_THE_STUDY = ("--data", "--out", "--lr", "--seed")
@@ -96,7 +96,7 @@ class Study:
             if taken := _named(self._flags_of(name)).intersection(_SET_BY_THE_STUDY):
                 raise UserError(f"the study sets {min(taken)} for each run; take it out of the flags")
             try:
-                if read_settings(self.arguments(Run(name, lr=1, seed=0))).dry_run:
+                if read_request(self.arguments(Run(name, lr=1, seed=0))).settings.dry_run:
                     raise UserError("a study has no --dry_run; --report checks it, and trains nothing")
             except UserError as error:
                 raise UserError(f"in variant {name}: {error}") from error
@@ -111,7 +111,7 @@ class Study:
         if not (result := Result.read(self.file(run))):
             return None
         baseline = self.grid.variants[run.variant].baseline
-        now = deciding(read_settings(self.arguments(run)), baseline, self._fingerprints)
+        now = deciding(read_request(self.arguments(run)).settings, baseline, self._fingerprints)
         changes = [
             f"{key} was {was}, now {now[key]}" for key, was in result.settings.items() if now.get(key, was) != was
         ]

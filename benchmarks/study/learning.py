@@ -34,7 +34,7 @@ from dbert.training.cluster.failures import explaining_failures
 from dbert.training.cluster.ranks import Ranks, joined_ranks
 from dbert.training.settings.plan import Plan, make_plan
 from dbert.training.settings.schedule import Schedule
-from dbert.training.settings.settings import read_settings
+from dbert.training.settings.settings import read_request
 
 logger = logging.getLogger("dbert")
 
@@ -71,10 +71,10 @@ def baseline_learner(name: str, plan: Plan, device: torch.device) -> Learner:
     return Learner(baseline_steps(model, plan), plan.schedule.last_step, parameters, lambda: model.eval().reply_losses)
 
 
-def steps_in_equal_time(name: str, plan: Plan, ranks: Ranks) -> int:
+def steps_in_equal_time(name: str, plan: Plan, arguments: list[str], ranks: Ranks) -> int:
     raced_steps = math.ceil(_RACE_SHARE * plan.schedule.last_step)
     rounds = min(raced_steps, _MOST_RACE_ROUNDS)
-    endless = plan_benchmark([*plan.settings.arguments, f"--out={plan.settings.out / 'race'}"], ranks)
+    endless = plan_benchmark([*arguments, _NEVER_GIVING_UP, f"--out={plan.settings.out / 'race'}"], ranks)
     with (
         Runner(dbert_learner(endless, ranks).steps, ranks.device) as ours,
         Runner(baseline_learner(name, endless, ranks.device).steps, ranks.device) as theirs,
@@ -130,19 +130,19 @@ def learn(
     arguments: list[str], baseline: str | None, baseline_step_count: int | None, last_split: ScoredSplit, ranks: Ranks
 ) -> Result:
     with TemporaryDirectory() as scratch:
-        plan = make_plan(read_settings([*arguments, *NEVER_SAVING, _NEVER_GIVING_UP, f"--out={scratch}"]), ranks)
+        plan = make_plan(read_request([*arguments, *NEVER_SAVING, _NEVER_GIVING_UP, f"--out={scratch}"]), ranks)
         assert plan and plan.settings.data, "a new run has not finished, and a study has data"
         splits = {name: Split.open(plan.settings.data, name) for name in {"validation", last_split}}
         if baseline:
-            steps = baseline_step_count or steps_in_equal_time(baseline, plan, ranks)
+            steps = baseline_step_count or steps_in_equal_time(baseline, plan, arguments, ranks)
             learner = baseline_learner(baseline, stretched(plan, steps), ranks.device)
         else:
             learner = dbert_learner(plan, ranks)
         curve = train(learner, splits["validation"], plan, ranks.device)
-    packs = plan.settings.validate_packs
+    packs = plan.settings.validation.validate_packs
     scores = {name: found for name in sorted(splits) if (found := score(learner, splits[name], packs, plan))}
     return Result(
-        settings=deciding(read_settings(arguments), baseline, fingerprints(plan.settings.data, last_split)),
+        settings=deciding(read_request(arguments).settings, baseline, fingerprints(plan.settings.data, last_split)),
         device=device_name(ranks.device),
         parameters=learner.parameters,
         steps=learner.step_count,

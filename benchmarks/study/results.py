@@ -51,7 +51,7 @@ def deciding(settings: Settings, baseline: str | None, data_fingerprints: dict[s
         **data_fingerprints,
         "init": settings.by_flag().get("init"),
         "ds_config": PurePosixPath(settings.ds_config.url).stem,
-        "validate_packs": settings.validate_packs,
+        "validate_packs": settings.validation.validate_packs,
         "epochs": settings.schedule.epochs,
         "steps": settings.schedule.steps,
         **settings.learned(),

@@ -2,21 +2,18 @@
 
 import readline  # noqa: F401  # gives `input` line editing, and earlier lines on the arrow keys
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
 
 from dbert.commands.output import print_lines
-from dbert.flags import Parser, settings_from
-from dbert.inference.decoding import Decoding
+from dbert.flags import settings_from
 from dbert.inference.responder import Responder
+from dbert.inference.settings import Decoding
 
 
-def main(arguments: list[str]) -> None:
-    parser = Parser(prog="dbert chat", description=__doc__)
-    parser.add_argument("model", metavar="MODEL", help="The --out of `dbert consolidate`.")
-    parser.add_settings(Decoding)
-    flags = parser.read_flags(arguments)
-    decoding, responder = settings_from(flags, Decoding), Responder.from_pretrained(flags.model)
+def main(flags: Namespace) -> None:
+    decoding, responder = settings_from(vars(flags), Decoding), Responder.from_pretrained(flags.model)
     print_lines(_replies(responder, decoding))
 
 

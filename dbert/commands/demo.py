@@ -1,11 +1,11 @@
 """Prepare a synthetic corpus, pretrain the tiny model under DeepSpeed, consolidate it, and print its replies."""
 
+from argparse import Namespace
 from pathlib import Path
 
 from dbert.checkpoint.consolidate import consolidate
 from dbert.commands import train
 from dbert.commands.output import print_lines
-from dbert.flags import Parser
 from dbert.inference.responder import Responder
 from dbert.storage import Location
 
@@ -18,13 +18,11 @@ CONTEXTS = [
 ]
 
 
-def main(arguments: list[str]) -> None:
-    parser = Parser(prog="dbert demo", description=__doc__)
-    parser.add_argument("--out", default="runs/demo", metavar="FOLDER", help="For the data, the run and the model.")
-    run = Path(parser.read_flags(arguments).out)
+def main(flags: Namespace) -> None:
+    run = Path(flags.out)
     folder = run / "model"
 
-    train.main(["--recipe", "demo", "--out", str(run)])
+    train.main(Namespace(recipe="demo", out=str(run)))
     consolidate(Location(str(run)), Location(str(folder)), overwrite=True)
 
     print_lines(["", "Replies of the model, which has seen synthetic dialogues only:"])

@@ -1,6 +1,7 @@
 """Check this machine, and optionally a folder or bucket, before a run needs them."""
 
 import platform
+from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
@@ -9,7 +10,6 @@ import torch
 from packaging.requirements import Requirement
 
 from dbert.errors import UserError, one_line
-from dbert.flags import Parser
 from dbert.ops.build import BuildError, built_library, find_nvcc, nvcc_release
 from dbert.ops.self_check import check_kernels
 from dbert.storage import Location
@@ -23,18 +23,14 @@ class _Absent(Exception):
     """Something that training can do without."""
 
 
-def main(arguments: list[str]) -> None:
-    parser = Parser(prog="dbert doctor", description=__doc__)
-    parser.add_argument("url", nargs="?", metavar="URL", help="A folder to write, list, read and delete a file in.")
-    url = parser.read_flags(arguments).url
-
+def main(flags: Namespace) -> None:
     checks: dict[str, Callable[[], str]] = {
         "versions": _versions,
         "GPUs": _gpus,
         "nvcc": _nvcc,
         "kernels": _kernels,
         "apex": _apex,
-        "storage": partial(_storage, url),
+        "storage": partial(_storage, flags.url),
     }
     failed = []
     for name, check in checks.items():

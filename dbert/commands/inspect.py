@@ -1,30 +1,20 @@
 """Show what a prepared data set holds, or where a training run stands."""
 
 import json
+from argparse import Namespace
 
 from dbert.commands.output import print_lines
 from dbert.corpus.splits import split_name
 from dbert.data.split import COUNTED, Split, find_splits
 from dbert.data.texts import text_samples
 from dbert.errors import UserError
-from dbert.flags import Parser
 from dbert.storage import Location
 from dbert.storage.manifest import MANIFEST
 
 
-def main(arguments: list[str]) -> None:
-    parser = Parser(prog="dbert inspect", description=__doc__)
-    parser.add_argument("url", metavar="URL", help="The --out of `dbert prepare` or of a training run.")
-    parser.add_argument(
-        "--split", metavar="NAME", help="By default all of them; for --dialogues, train. --contexts needs one."
-    )
-    output = parser.add_mutually_exclusive_group()
-    output.add_argument("--json", action="store_true", help="Print the same as JSON.")
-    output.add_argument("--dialogues", action="store_true", help="Print each dialogue as a JSON list of turns.")
-    output.add_argument("--contexts", action="store_true", help="The same for each sample's context.")
-    flags = parser.read_flags(arguments)
+def main(flags: Namespace) -> None:
     if flags.contexts and not flags.split:
-        parser.error("--contexts needs the --split that will be evaluated")
+        raise UserError("--contexts needs the --split that will be evaluated; see `dbert inspect --help`")
 
     url = Location(flags.url)
     splits = _open_splits(url, flags.split)

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,17 +11,17 @@ from dbert.training.cluster.signals import listening_for_stop
 from dbert.training.cluster.slurm import adopt_srun_environment
 
 
-def main(arguments: list[str]) -> None:
-    # torch and DeepSpeed take seconds to import: a signal must not kill the job then, nor a misspelt flag wait.
+def main(flags: Namespace) -> None:
+    # torch and DeepSpeed take seconds to import: a signal must not kill the job then, nor a wrong recipe wait.
     with listening_for_stop() as stop:
         adopt_srun_environment()
         with _never_collected():
-            from dbert.training.settings.settings import read_settings
+            from dbert.training.settings.settings import Request
 
-            settings = read_settings(arguments)
+            request = Request(vars(flags))
             from dbert.training.run import train
 
-        if not train(settings, stop):
+        if not train(request, stop):
             sys.exit(os.EX_TEMPFAIL)
 
 

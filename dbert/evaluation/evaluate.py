@@ -15,14 +15,12 @@ from dbert.evaluation.baselines import commonest_reply
 from dbert.evaluation.ordering import Ordering
 from dbert.evaluation.perplexity import HeldOutPacks, SampleLosses, scorer
 from dbert.evaluation.text import TextScorer
-from dbert.inference.decoding import Decoding
 from dbert.inference.responder import Responder
+from dbert.inference.settings import Decoding
 from dbert.prepare.overlap import overlaps
 from dbert.tokenizer.normalising import is_chinese
 
 logger = logging.getLogger(__name__)
-
-MOST_PACKS = 32_768  # about a million samples, whose text is all in memory
 
 
 @dataclass(frozen=True)

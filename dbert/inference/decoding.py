@@ -8,49 +8,13 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessorList, TopKLogitsWarper, TopPLogitsWarper
 
-from dbert.errors import UserError, require_positive
 from dbert.inference.characters import WholeCharacters
+from dbert.inference.settings import Decoding
 from dbert.inference.spelling import Bans
 from dbert.model.cache import empty_cache
 from dbert.model.dialogbert import DialogBert, shifted
 from dbert.model.dialogbert_model import Encoding
 from dbert.tokenizer.tokenizer import Tokenizer
-
-_MOST_BEAMS = 256
-
-
-@dataclass(frozen=True)
-class Decoding:
-    """How replies are chosen, which by default is greedily.
-
-    Args:
-        num_beams: Search with so many beams.
-        top_k: Sample from so many of the likeliest tokens.
-        top_p: Sample from the likeliest tokens that together have this probability.
-        temperature: Sample with the logits divided by this.
-        seed: For sampling. The same seed gives the same replies.
-    """
-
-    num_beams: int = 1
-    top_k: int | None = None
-    top_p: float | None = None
-    temperature: float | None = None
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        require_positive(top_k=self.top_k, temperature=self.temperature)
-        if not 1 <= self.num_beams <= _MOST_BEAMS:
-            raise UserError(f"--num_beams {self.num_beams} is not from 1 to {_MOST_BEAMS}")
-        if self.top_p is not None and not 0 < self.top_p <= 1:
-            raise UserError(f"--top_p {self.top_p:g} is not a probability above 0, such as 0.9")
-        if self.seed < 0:
-            raise UserError(f"--seed {self.seed} is below 0")
-        if self.samples and self.num_beams > 1:
-            raise UserError("--num_beams searches, and --top_k, --top_p and --temperature sample; choose one way")
-
-    @property
-    def samples(self) -> bool:
-        return (self.top_k, self.top_p, self.temperature) != (None, None, None)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ import torch.nn.functional as F
 
 from dbert.errors import UserError, require_positive
 from dbert.inference.contexts import Turn, Turns, is_one_context
-from dbert.inference.decoding import Constraints, Decoding, decode
+from dbert.inference.decoding import Constraints, decode
 from dbert.inference.loading import model_folder, read_config, read_weights, refuse_missing
 from dbert.inference.processor import DialogBertProcessor
+from dbert.inference.settings import BATCH, Decoding
 from dbert.inference.spelling import on_one_line
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL, DialogBert, shifted
@@ -28,7 +29,6 @@ from dbert.tokenizer.tokenizer import Tokenizer
 T = TypeVar("T")
 SomeTurn = TypeVar("SomeTurn", bound=Turn)
 
-BATCH = 256
 _TOKENS_SCORED_AT_ONCE = 1024  # with padding; each has a row of logits
 
 

@@ -1,15 +1,13 @@
-"""The model's shape: what users choose, and what `config.json` holds."""
+"""The model's shape, as `config.json` holds it."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
 from typing import Any, Literal, Self
 
 from transformers import PreTrainedConfig
 
-from dbert.errors import UserError, require_positive
+from dbert.errors import UserError
+from dbert.model.settings import TOKEN_TURNS, Form, ModelSettings, Size
 from dbert.storage.migrations import MODEL, current_version, migrated
-
-Size = Literal["tiny", "small", "base"]
-Form = Literal["improved", "paper"]
 
 _SIZES: dict[Size, dict[str, Any]] = {
     "tiny": {"num_hidden_layers": 2, "hidden_size": 128, "num_attention_heads": 2, "intermediate_size": 512},
@@ -20,7 +18,6 @@ _FORMS: dict[Form, dict[str, Any]] = {
     "improved": {"norm_first": True, "turn_pooling": "mean", "context_positions": "from_latest"},
     "paper": {"norm_first": False, "turn_pooling": "cls", "context_positions": "from_first"},
 }
-_TOKEN_TURNS = 4  # of the improved form
 _MOST_CLASSIFIED_TURNS = 8  # 46,233 classes
 
 
@@ -40,7 +37,7 @@ class DialogBertConfig(PreTrainedConfig):
     norm_first: bool = True
     turn_pooling: str = "mean"
     context_positions: str = "from_latest"
-    token_turns: int = _TOKEN_TURNS
+    token_turns: int = TOKEN_TURNS
     copying: bool = True
     tie_word_embeddings: bool = True  # the decoder's to the utterance encoder's; transformers knows it by this name
     mur_head: Form | Literal["retrieval"] | None = None  # the form of the objective that trained it, if one did
@@ -53,6 +50,12 @@ class DialogBertConfig(PreTrainedConfig):
     decoder_start_token_id: int = 101
     eos_token_id: int = 102
     is_encoder_decoder: bool = True
+
+    @classmethod
+    def of(cls, settings: ModelSettings, **set_by_run: Any) -> Self:
+        chosen = asdict(settings.resolved())
+        chosen["tie_word_embeddings"] = chosen.pop("shared_embeddings")
+        return cls(**_SIZES[chosen.pop("size")] | _FORMS[chosen.pop("form")] | chosen | set_by_run)
 
     @classmethod
     def from_dict(cls, config_dict: dict[str, Any], **options: Any) -> Any:
@@ -100,57 +103,3 @@ class DialogBertConfig(PreTrainedConfig):
         if all(getattr(self, name) == value for name, value in _SIZES[self.nearest_size].items()):
             return self.nearest_size
         return f"{self.num_hidden_layers} layers of width {self.hidden_size}"
-
-
-@dataclass(frozen=True)
-class ModelSettings:
-    """The model.
-
-    Args:
-        size: tiny (2 layers, width 128), small (6, 256) or base (12, 768).
-        form: The paper's layers (post-LayerNorm, a turn's vector from [CLS], positions from the first turn), or the
-            improved ones (pre-LayerNorm, the mean of a turn's tokens, positions back from the latest turn).
-        context_layers: The context encoder's depth. By default that of the other two networks.
-        token_turns: The decoder also attends to each token of so many of the latest turns. By default 4, and 0 in the
-            paper's form.
-        copying: The decoder can copy those tokens. By default it can, if there are any.
-        shared_embeddings: Encoder and decoder have one table of tokens. By default, not in the paper's form.
-        dropout: On embeddings and each residual branch.
-        attention_dropout: On attention weights. By default none, and in the paper's form that of --model.dropout.
-    """
-
-    size: Size = "small"
-    form: Form = "improved"
-    context_layers: int | None = None
-    token_turns: int | None = None
-    copying: bool | None = None
-    shared_embeddings: bool | None = None
-    dropout: float = 0.1
-    attention_dropout: float | None = None
-
-    def __post_init__(self) -> None:
-        require_positive(**{"model.context_layers": self.context_layers})
-        if (self.token_turns or 0) < 0:
-            raise UserError(f"--model.token_turns {self.token_turns} is below 0")
-        if self.copying and self.token_turns == 0:
-            raise UserError("--model.copying needs tokens to copy; raise --model.token_turns")
-        for name in ("dropout", "attention_dropout"):
-            if not 0 <= (rate := getattr(self, name) or 0) < 1:
-                raise UserError(f"--model.{name} {rate} is not a share from 0 to below 1")
-
-    def resolved(self) -> Self:
-        """With the form's choice for each setting that was left open."""
-        is_improved = self.form == "improved"
-        token_turns = (_TOKEN_TURNS if is_improved else 0) if self.token_turns is None else self.token_turns
-        choices: dict[str, Any] = {
-            "token_turns": token_turns,
-            "copying": token_turns > 0,
-            "shared_embeddings": is_improved,
-            "attention_dropout": 0.0 if is_improved else self.dropout,
-        }
-        return replace(self, **{name: choice for name, choice in choices.items() if getattr(self, name) is None})
-
-    def config(self, **set_by_run: Any) -> DialogBertConfig:
-        chosen = asdict(self.resolved())
-        chosen["tie_word_embeddings"] = chosen.pop("shared_embeddings")
-        return DialogBertConfig(**_SIZES[chosen.pop("size")] | _FORMS[chosen.pop("form")] | chosen | set_by_run)

@@ -1,56 +1,16 @@
 """The three losses. Each is a sum over its batch; the trainer divides by the whole step's counts."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dbert.errors import UserError
-from dbert.model.config import DialogBertConfig, Form
+from dbert.model.config import DialogBertConfig
 from dbert.model.layout import Padding, mean_of_each
+from dbert.model.settings import Form
 from dbert.ops import dorn_loss, gather_rows, sum_rows
 from dbert.packing.batch import MaskedView, ShuffledView
-
-
-@dataclass(frozen=True)
-class ObjectiveSettings:
-    """The weights of Eq. 12. A weight of 0 switches an objective off.
-
-    Args:
-        nug: Next utterance generation.
-        mur: Masked utterance regression.
-        duor: Distributed utterance order ranking.
-        form: The paper's objectives, or the improved ones (MUR's target standardised within its pack, DORN's scores
-            divided by the root of the width). By default the same as --model.form.
-        mur_task: MUR, or its rival in Table 4, which picks the hidden turn out of those in its pack.
-        duor_task: DUOR, or its rival in Table 4, which has a class for each permutation.
-    """
-
-    nug: float = 1.0
-    mur: float = 1.0
-    duor: float = 1.0
-    form: Form | None = None
-    mur_task: Literal["regression", "retrieval"] = "regression"
-    duor_task: Literal["ranking", "classification"] = "ranking"
-
-    def __post_init__(self) -> None:
-        if not self.weights or not all(0 < weight < math.inf for weight in self.weights.values()):
-            raise UserError("--objectives.nug, .mur and .duor must be 0 or more, and one of them above 0")
-
-    @property
-    def weights(self) -> dict[str, float]:
-        """Of the objectives that are on."""
-        return {name: weight for name in ("nug", "mur", "duor") if (weight := getattr(self, name))}
-
-    @property
-    def heads(self) -> dict[str, str | None]:
-        """The fields of the model's config that give it a head for each objective that is on."""
-        mur = self.form if self.mur_task == "regression" else self.mur_task
-        duor = self.form if self.duor_task == "ranking" else self.duor_task
-        return {"mur_head": mur if self.mur else None, "duor_head": duor if self.duor else None}
 
 
 class MaskedUtteranceRegression(nn.Module):

@@ -12,7 +12,7 @@ from dbert.model.dialogbert import DialogBert
 from dbert.model.layers import Branch, Layer, Transformer
 from dbert.model.layout import Packed, Summed
 from dbert.model.memory import Memory
-from dbert.model.objectives import ObjectiveSettings
+from dbert.model.settings import ObjectiveSettings
 from dbert.ops import gather_rows
 from dbert.packing.batch import Batch, Counts
 

@@ -3,7 +3,8 @@
 from dbert.corpus.dialogue import Dialogue
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.split import Split
-from dbert.prepare.prepare import PrepareSettings, prepare
+from dbert.prepare.prepare import prepare
+from dbert.prepare.settings import PrepareSettings
 from dbert.storage import Location
 from dbert.tokenizer.tokenizer import Tokenizer
 

@@ -5,7 +5,6 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, tee
 from operator import itemgetter
@@ -16,13 +15,14 @@ from tqdm import tqdm
 
 from dbert.corpus.dialogue import Dialogue
 from dbert.corpus.splits import split_name
-from dbert.errors import UserError, one_line, require_positive
+from dbert.errors import UserError, one_line
 from dbert.packing.pack import Limits
 from dbert.prepare.draft import Draft
 from dbert.prepare.encoder import Encoder, PackedChunk
 from dbert.prepare.holdout import draw_holdout
 from dbert.prepare.overlap import dialogue_hashes
 from dbert.prepare.report import Report
+from dbert.prepare.settings import PrepareSettings
 from dbert.prepare.shuffle import Shuffle, chunks_of, dialogues_in
 from dbert.prepare.stored import Stored
 from dbert.prepare.tokenised import Spool, Tokenised
@@ -35,58 +35,10 @@ from dbert.tokenizer.vocabulary import SMALLEST_VOCABULARY, sample_of
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class PrepareSettings:
-    """What to make of the dialogues.
-
-    Args:
-        split: train (the default), validation (also val, valid or dev) or test. Of a file with splits of its own,
-            only this one is taken.
-        holdout: Dialogues to move to the validation split. A tree stays together, and so do repeats.
-        dedupe: Drop dialogues that repeat an earlier one of their split.
-        train_tokenizer: Build a lossless vocabulary of this size from the corpus, in place of --tokenizer.
-        max_turn_tokens: Where a turn is cut, counting [CLS] and [SEP]. By default the model's, the data set's, or 30.
-        context_turns: Turns that a reply sees before it. By default the model's, the data set's, or 7.
-        workers: Processes that tokenise. By default, one for each core.
-        overwrite: Replace a split that holds other dialogues.
-    """
-
-    split: str | None = None
-    holdout: int = 0
-    dedupe: bool = False
-    train_tokenizer: int | None = None
-    max_turn_tokens: int | None = None
-    context_turns: int | None = None
-    workers: int | None = None
-    overwrite: bool = False
-
-    def __post_init__(self) -> None:
-        require_positive(workers=self.workers)
-        if self.holdout < 0:
-            raise UserError(f"--holdout {self.holdout} is not a number of dialogues")
-        if self.default_split == "validation" and self.holdout:
-            raise UserError("--holdout moves dialogues to validation, so it cannot go with --split validation")
-        if self.train_tokenizer is not None and self.train_tokenizer < SMALLEST_VOCABULARY:
-            raise UserError(f"--train_tokenizer needs a size of {SMALLEST_VOCABULARY} or more, such as 8192")
-        try:
-            Limits(**self.asked_limits)
-        except ValidationError as error:
-            raise UserError(f"--{one_line(error)}") from error
-
-    @property
-    def default_split(self) -> str:
-        return split_name(self.split or "train")
-
-    @property
-    def asked_limits(self) -> dict[str, int]:
-        return {name: value for name in Limits.model_fields if (value := getattr(self, name)) is not None}
-
-
 def prepare(
     dialogues: Iterable[Dialogue], out: Location, tokenizer: Tokenizer | None, settings: PrepareSettings
 ) -> Report:
-    if tokenizer and settings.train_tokenizer:
-        raise UserError("give --tokenizer or --train_tokenizer, not both")
+    _check(settings, tokenizer)
     out.children()  # a wrong URL or key should show before the corpus is read
     report = Report()
     with reporting_a_full_disk(), ExitStack() as stack:
@@ -110,6 +62,17 @@ def prepare(
         _publish(drafts, out, stored, settings.overwrite)
         report.describe(drafts, stored.splits)
     return report
+
+
+def _check(settings: PrepareSettings, tokenizer: Tokenizer | None) -> None:
+    if settings.train_tokenizer is not None and settings.train_tokenizer < SMALLEST_VOCABULARY:
+        raise UserError(f"--train_tokenizer needs a size of {SMALLEST_VOCABULARY} or more, such as 8192")
+    try:
+        Limits(**settings.asked_limits)
+    except ValidationError as error:
+        raise UserError(f"--{one_line(error)}") from error
+    if tokenizer and settings.train_tokenizer:
+        raise UserError("give --tokenizer or --train_tokenizer, not both")
 
 
 def _of_asked_split(

@@ -9,14 +9,13 @@ from dbert.corpus.splits import SPLITS
 from dbert.data.split import Split
 from dbert.errors import DamagedError, UserError
 from dbert.packing.pack import Limits
+from dbert.prepare.settings import DEFAULT_TOKENIZER
 from dbert.storage import Location
 from dbert.storage.manifest import MANIFEST
 from dbert.tokenizer.tokenizer import Tokenizer
 from dbert.tokenizer.vocabulary import Training, train_tokenizer
 
 logger = logging.getLogger(__name__)
-
-DEFAULT_TOKENIZER = "bert-base-uncased"
 
 
 class Stored:

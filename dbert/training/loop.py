@@ -11,7 +11,8 @@ from dbert.training.cluster.signals import StopRequest
 from dbert.training.loader import Loader
 from dbert.training.monitor import Monitor
 from dbert.training.saving import Saver
-from dbert.training.settings.schedule import Intervals, SaveTimer, Schedule
+from dbert.training.settings.flags import Intervals
+from dbert.training.settings.schedule import SaveTimer, Schedule
 from dbert.training.validation import Validator
 from dbert.training.zero.engine import Engine
 

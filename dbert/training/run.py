@@ -1,7 +1,6 @@
 """Starts or resumes a run, and sees it to its end."""
 
 import logging
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -35,23 +34,23 @@ from dbert.training.settings.describe import describe_dry_run, describe_plan
 from dbert.training.settings.history import check_resumable, read_history
 from dbert.training.settings.plan import Plan, make_plan
 from dbert.training.settings.schedule import SaveTimer, Schedule
-from dbert.training.settings.settings import Settings
-from dbert.training.validation import Validator
+from dbert.training.settings.settings import Request
+from dbert.training.validation import PastScores, Validator
 from dbert.training.zero import graph
-from dbert.training.zero.engine import Engine
+from dbert.training.zero.engine import Engine, EngineSettings
 from dbert.training.zero.flat_engine import FlatEngine
 from dbert.training.zero.hooked_engine import HookedEngine
 
 logger = logging.getLogger(__name__)
 
 
-def train(settings: Settings, stop: StopRequest) -> bool:
+def train(request: Request, stop: StopRequest) -> bool:
     """Returns false if the run was stopped before its end."""
-    minutes = settings.safeguards.hang_minutes
+    minutes = request.settings.safeguards.hang_minutes
     timeout = timedelta(minutes=minutes + 1)  # the watchdog speaks first
     try:
         with Watchdog(minutes) as watchdog, explaining_failures(), joined_ranks(timeout) as ranks:
-            is_done = _plan_and_train(settings, stop, watchdog, ranks)
+            is_done = _plan_and_train(request, stop, watchdog, ranks)
             slurm.ask_for_requeue(not is_done)
     except UserError as error:
         if not isinstance(error, Outage):
@@ -60,10 +59,11 @@ def train(settings: Settings, stop: StopRequest) -> bool:
     return is_done
 
 
-def _plan_and_train(settings: Settings, stop: StopRequest, watchdog: Watchdog, ranks: Ranks) -> bool:
-    plan = make_plan(settings, ranks)
+def _plan_and_train(request: Request, stop: StopRequest, watchdog: Watchdog, ranks: Ranks) -> bool:
+    plan = make_plan(request, ranks)
     if plan is None:
         return True
+    settings = plan.settings
     if ranks.is_first:
         describe_plan(plan, ranks)
     if settings.dry_run:
@@ -71,7 +71,7 @@ def _plan_and_train(settings: Settings, stop: StopRequest, watchdog: Watchdog, r
             describe_dry_run(plan, ranks)
         return True
 
-    for url in (plan.settings.out, plan.data.folder, *([plan.held_out.folder] if plan.held_out else [])):
+    for url in (settings.out, plan.data.folder, *([plan.held_out.folder] if plan.held_out else [])):
         url.retry.trust_all()
     with claimed(plan, ranks) as attempt:
         loop = start(plan, attempt, ranks, heartbeat=watchdog.reset)
@@ -110,48 +110,28 @@ def start(plan: Plan, attempt: Attempt, ranks: Ranks, heartbeat: Callable[[], No
 
     A validation calls `heartbeat` as it goes, since it may take far longer than a step.
     """
-    settings, data, execution, parts = plan.settings, plan.data, plan.execution, plan.execution.micro_batches
+    settings, parts = plan.settings, plan.execution.micro_batches
     validator = None
     if plan.held_out:
-        validator = Validator(plan.held_out, settings, parts.packs, plan.model, ranks, heartbeat)
+        validator = Validator(plan.held_out, settings.validation, parts.packs, plan.model, ranks, heartbeat)
 
     # Again, since the job that was just superseded may have saved and pruned after the plan was made.
     history = ranks.ask_first(lambda: read_history(settings.out))
     check_resumable(history, plan.learned)
 
-    hardware.set_up(ranks.device, is_fp32=execution.precision == "fp32")
-    torch.manual_seed(settings.seed)
-    module = pretraining_module(plan)
-    if history.is_empty and settings.model.form == "improved":
-        module.model.decoder.start_from_frequencies(ranks.ask_first(lambda: reply_token_counts(data)))
-    if plan.warm_start:
-        plan.warm_start.move_into(module.model)
-    logger.info("Attempt %d; ops: %s", attempt.number, choose_kernels(ranks.device, execution.dtype))
-    batches = Batches(data, plan.model, settings.seed, parts.capacities, may_halve=execution.is_flat)
-    loader, engine = Loader(batches, parts.count, ranks), _start_engine(module, plan, batches, ranks)
+    module = _initial_module(plan, history.is_empty, ranks)
+    logger.info("Attempt %d; ops: %s", attempt.number, choose_kernels(ranks.device, plan.execution.dtype))
+    batches = Batches(plan.data, plan.model, settings.seed, parts.capacities, may_halve=plan.execution.is_flat)
+    engine = _start_engine(module, plan, batches, ranks)
     history = resume(history, engine.state, ranks)
-    saved = [checkpoint.manifest for checkpoint in history.checkpoints]
-    schedule = Schedule.after(next(iter(saved), None), settings.schedule, data.manifest.totals)
+    schedule = plan.schedule_from(next(iter(history.checkpoints), None))
+    scores = validator.past_scores(history.checkpoints) if validator else PastScores()
 
-    packs_name = validator.packs_name if validator else None
-    rescored = validator.rescore(history.checkpoints) if validator else {}
-    scores = [*rescored.values(), *(each.score for each in saved if each.score and each.validation == packs_name)]
-    best = min((score.perplexity for score in scores), default=math.inf)
-    manifest_of = partial(
-        CheckpointManifest,
-        last_step=schedule.last_step,
-        rewarmup=schedule.rewarmup,
-        validation=packs_name,
-        rescored=rescored,
-        command=plan.command,
-        settings=plan.learned,
-        model=plan.model.to_diff_dict(),
-        origin=plan.origin,
-        tokenizer=StoredFile.of("tokenizer.json", data.tokenizer.definition),
-    )
-    monitor, timer = Monitor(attempt, schedule.steps, ranks), SaveTimer(settings.intervals, schedule.start.step, best)
-    committer = Committer(attempt, data.tokenizer, settings.safeguards.keep, frozenset(history.unreadable))
-    saver = Saver(committer, engine.state, manifest_of, monitor.flush, ranks)
+    monitor = Monitor(attempt, schedule.steps, ranks)
+    timer = SaveTimer(settings.intervals, schedule.start.step, scores.best_perplexity)
+    committer = Committer(attempt, plan.data.tokenizer, settings.safeguards.keep, frozenset(history.unreadable))
+    saver = Saver(committer, engine.state, _manifest_of(plan, schedule, scores), monitor.flush, ranks)
+    loader = Loader(batches, parts.count, ranks)
     return Loop(schedule, settings.intervals, loader, engine, monitor, validator, timer, saver, ranks)
 
 
@@ -161,22 +141,51 @@ def pretraining_module(plan: Plan) -> Pretraining:
         module.checkpoint_activations()
     if plan.execution.micro_batches.checkpointing == "selective":
         module.checkpoint_selectively()
-    if plan.settings.compile:
+    if plan.settings.execution.compile:
         module.compile_layers()
+    return module
+
+
+def _initial_module(plan: Plan, is_new: bool, ranks: Ranks) -> Pretraining:
+    hardware.set_up(ranks.device, is_fp32=plan.execution.precision == "fp32")
+    torch.manual_seed(plan.settings.seed)
+    module = pretraining_module(plan)
+    if is_new and plan.settings.model.form == "improved":
+        module.model.decoder.start_from_frequencies(ranks.ask_first(lambda: reply_token_counts(plan.data)))
+    if plan.warm_start:
+        plan.warm_start.move_into(module.model)
     return module
 
 
 def _start_engine(module: Pretraining, plan: Plan, batches: Batches, ranks: Ranks) -> Engine:
     settings, execution, parts = plan.settings, plan.execution, plan.execution.micro_batches
-    wants_graph = settings.cuda_graph and parts.capacities and ranks.device.type == graph.GRAPH_DEVICE_TYPE
+    switches = settings.execution
+    own = EngineSettings(settings.optimizer, switches.apex, settings.seed, settings.safeguards.max_skipped_steps)
+    wants_graph = switches.cuda_graph and parts.capacities and ranks.device.type == graph.GRAPH_DEVICE_TYPE
     if not execution.is_flat:
         if wants_graph:
             logger.info("No CUDA graph: ZeRO-3, offloading, autocast and a lack of memory each need DeepSpeed's hooks")
-        return HookedEngine(module, settings, execution, Parcel.of(batches.filler()), ranks)
-    engine = FlatEngine(module, settings, execution, ranks)
+        return HookedEngine(module, own, execution, Parcel.of(batches.filler()), ranks)
+    engine = FlatEngine(module, own, execution, ranks)
     if wants_graph:  # now, before the loader's threads begin to pin memory
         with ranks.together():
             examples = [Parcel.of(batch) for batch in islice(batches.examples(parts.packs), 2)]
         if engine.capture(*examples):
             logger.info("Forward and backward are a CUDA graph, whose first replay equals an eager pass")
     return engine
+
+
+def _manifest_of(plan: Plan, schedule: Schedule, scores: PastScores) -> Callable[..., CheckpointManifest]:
+    """With all that this job's checkpoints share."""
+    return partial(
+        CheckpointManifest,
+        last_step=schedule.last_step,
+        rewarmup=schedule.rewarmup,
+        validation=scores.packs_name,
+        rescored=scores.rescored,
+        command=plan.command,
+        settings=plan.learned,
+        model=plan.model.to_diff_dict(),
+        origin=plan.origin,
+        tokenizer=StoredFile.of("tokenizer.json", plan.data.tokenizer.definition),
+    )

@@ -7,7 +7,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import astuple
+from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from itertools import islice
 
@@ -24,7 +24,7 @@ from dbert.model.pretraining import model_from_weights
 from dbert.training.cluster.failures import explaining_failures
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.monitor import Monitor
-from dbert.training.settings.settings import Settings
+from dbert.training.settings.flags import ValidationSettings
 from dbert.training.zero.state import ZeroState
 
 logger = logging.getLogger(__name__)
@@ -32,11 +32,20 @@ logger = logging.getLogger(__name__)
 _SAMPLE_DIALOGUES = 8
 
 
+@dataclass(frozen=True)
+class PastScores:
+    """A run's checkpoints, on the packs that this job scores."""
+
+    packs_name: str | None = None
+    rescored: dict[str, Score] = field(default_factory=dict)
+    best_perplexity: float = math.inf
+
+
 class Validator:
     def __init__(
         self,
         split: Split,
-        settings: Settings,
+        settings: ValidationSettings,
         packs_at_once: int,
         model: DialogBertConfig,
         ranks: Ranks,
@@ -63,7 +72,13 @@ class Validator:
                 monitor.log_replies(step, contexts, Responder(model, self._processor).reply(contexts))
         return score if _is_finite(score) else None
 
-    def rescore(self, checkpoints: Sequence[Checkpoint]) -> dict[str, Score]:
+    def past_scores(self, checkpoints: Sequence[Checkpoint]) -> PastScores:
+        rescored = self._rescore(checkpoints)
+        alike = (each.manifest.score for each in checkpoints if each.manifest.validation == self.packs_name)
+        best = min((score.perplexity for score in (*rescored.values(), *alike) if score), default=math.inf)
+        return PastScores(self.packs_name, rescored, best)
+
+    def _rescore(self, checkpoints: Sequence[Checkpoint]) -> dict[str, Score]:
         """Those that were scored on other packs, so that the best is the best on these."""
         alike = (each.manifest for each in checkpoints if each.manifest.validation == self.packs_name)
         known, scores = next((manifest.rescored for manifest in alike if manifest.rescored), {}), {}

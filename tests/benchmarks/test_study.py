@@ -12,7 +12,7 @@ from benchmarks.study.results import Result, Scores, deciding, fingerprints
 from benchmarks.study.workers import Workers, locked
 from dbert.errors import UserError
 from dbert.storage import Location
-from dbert.training.settings.settings import read_settings
+from dbert.training.settings.settings import read_request
 from tests.harness import ROOT, files_in, finish, the_error
 
 FLAGS = "--model.size tiny --steps 8 --batch 80 --ds_config fp32 --validate_packs 2"
@@ -44,7 +44,7 @@ def store(study, run, validation, test=None):
         if value
     }
     settings = deciding(
-        read_settings(study.arguments(run)),
+        read_request(study.arguments(run)).settings,
         study.grid.variants[run.variant].baseline,
         fingerprints(Location(study.data), "validation"),
     )
@@ -120,7 +120,7 @@ def test_workers_take_each_run_once_and_leave_what_another_has_locked(study, mon
 def test_each_variant_of_a_shipped_grid_is_another_run(name, toy_data, tmp_path):
     study = Study(Grid.read(name), str(toy_data), tmp_path, [])
     runs = {
-        str(deciding(read_settings(study.arguments(Run(name, 1, 0))), variant.baseline, {}))
+        str(deciding(read_request(study.arguments(Run(name, 1, 0))).settings, variant.baseline, {}))
         for name, variant in study.grid.variants.items()
     }
     assert len(runs) == len(study.grid.variants)

@@ -7,7 +7,7 @@ import pytest
 from dbert.console.credentials import without_credentials
 from dbert.errors import UserError
 from dbert.storage import Location
-from dbert.training.settings.settings import read_settings
+from dbert.training.settings.settings import read_request
 from tests.harness import dbert, free_port, refusal, the_error
 
 SECRET = "hunter2"
@@ -91,6 +91,6 @@ def test_a_url_in_the_wrong_place_is_shown_without_its_credentials(capsys):
 
 def test_a_recipes_credentials_reach_no_setting_that_is_shown(monkeypatch):
     monkeypatch.setattr(Location, "read", lambda _: b"batch: 8")
-    settings = read_settings([f"--recipe=http://{SECRET}@127.0.0.1/mine.yaml?token={SECRET}.b", "--data=data"])
+    settings = read_request([f"--recipe=http://{SECRET}@127.0.0.1/mine.yaml?token={SECRET}.b", "--data=data"]).settings
     assert SECRET not in str(settings.by_flag())
     assert settings.out.url == "runs/mine"

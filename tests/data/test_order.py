@@ -17,12 +17,14 @@ from dbert.data.order import SampleOrder
 from dbert.data.split import Split
 from dbert.packing.pack import unpack_dialogues
 from dbert.prepare.overlap import overlaps
-from dbert.prepare.prepare import PrepareSettings, prepare
+from dbert.prepare.prepare import prepare
+from dbert.prepare.settings import PrepareSettings
 from dbert.storage import Location
 from dbert.training.batches import Batches
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.loader import Loader
-from dbert.training.settings.schedule import Schedule, ScheduleSettings
+from dbert.training.settings.flags import ScheduleSettings
+from dbert.training.settings.schedule import Schedule
 from tests.corpus.layouts import corpus_of
 from tests.harness import dbert, prepared
 from tests.model.toys import lengths_in

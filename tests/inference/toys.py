@@ -7,7 +7,8 @@ import torch
 
 from dbert import DialogBert, DialogBertProcessor, Responder
 from dbert.inference.spelling import Bans
-from dbert.model.config import ModelSettings
+from dbert.model.config import DialogBertConfig
+from dbert.model.settings import ModelSettings
 from dbert.tokenizer.tokenizer import SPECIAL_TOKENS, Tokenizer
 from dbert.tokenizer.vocabulary import train_tokenizer
 from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN, SEP, toy_module
@@ -40,8 +41,8 @@ def lossless_responder(max_turn_tokens=LONGEST_TURN):
         "eos_token_id": tokenizer.sep_id,
         "decoder_start_token_id": tokenizer.cls_id,
     }
-    config = ModelSettings("tiny", form="paper").config(
-        vocab_size=tokenizer.vocab_size, max_turn_tokens=max_turn_tokens, **ids
+    config = DialogBertConfig.of(
+        ModelSettings("tiny", form="paper"), vocab_size=tokenizer.vocab_size, max_turn_tokens=max_turn_tokens, **ids
     )
     return Responder(DialogBert(config), DialogBertProcessor.of(tokenizer, config))
 

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from dbert import DialogBert
 from dbert.errors import UserError
 from dbert.model import vocabulary_loss
-from dbert.model.config import ModelSettings
+from dbert.model.config import DialogBertConfig
+from dbert.model.settings import ModelSettings
 from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN, VARIANTS, batch_of, pack_of, random_dialogue, toy_module
 
 NO_COPY = torch.tensor([-torch.inf])
@@ -44,13 +45,13 @@ def test_input_past_the_models_limits_is_refused(context, reply):
 )
 def test_sizes(size, millions):
     with torch.device("meta"):
-        models = [DialogBert(ModelSettings(size, form).config()) for form in ("improved", "paper")]
+        models = [DialogBert(DialogBertConfig.of(ModelSettings(size, form))) for form in ("improved", "paper")]
     assert [model.num_parameters() / 1e6 for model in models] == pytest.approx(millions, abs=0.1)
 
 
 def test_classifying_the_orders_of_long_contexts_is_refused():
     with pytest.raises(UserError, match="--context_turns 9"):
-        ModelSettings().config(duor_head="classification", context_turns=9)
+        DialogBertConfig.of(ModelSettings(), duor_head="classification", context_turns=9)
 
 
 def test_a_pointer_that_hardly_copies_has_finite_gradients_under_fp16_autocast():

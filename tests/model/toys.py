@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dbert.model.config import ModelSettings
+from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
-from dbert.model.objectives import ObjectiveSettings
 from dbert.model.pretraining import Pretraining, reply_losses
+from dbert.model.settings import ModelSettings, ObjectiveSettings
 from dbert.packing.collate import Views, collate
 from dbert.packing.corruption import Corruption
 from dbert.packing.pack import Flag, Pack
@@ -33,7 +33,8 @@ VARIANTS = {
 
 def toy_module(form="improved", dropout=0.0, width=20, model=None, **weights):
     objectives = ObjectiveSettings(**weights, form=form)
-    config = ModelSettings("tiny", form, dropout=dropout, **model or {}).config(
+    config = DialogBertConfig.of(
+        ModelSettings("tiny", form, dropout=dropout, **model or {}),
         **objectives.heads,
         vocab_size=VOCABULARY,
         max_turn_tokens=LONGEST_TURN,

@@ -12,7 +12,8 @@ from dbert.data.split import find_splits
 from dbert.data.texts import text_samples
 from dbert.errors import DamagedError, UserError
 from dbert.prepare.holdout import draw_holdout
-from dbert.prepare.prepare import PrepareSettings, prepare
+from dbert.prepare.prepare import prepare
+from dbert.prepare.settings import PrepareSettings
 from dbert.storage import Location
 from dbert.tokenizer.tokenizer import Tokenizer
 from tests.corpus.test_trees import samples_in

@@ -13,7 +13,8 @@ from dbert.data.split import Split, find_splits
 from dbert.errors import UserError
 from dbert.packing.pack import unpack_dialogues
 from dbert.prepare.holdout import draw_holdout
-from dbert.prepare.prepare import PrepareSettings, prepare
+from dbert.prepare.prepare import prepare
+from dbert.prepare.settings import PrepareSettings
 from dbert.storage import Location
 from tests.harness import prepared
 

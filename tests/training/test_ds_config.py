@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import pytest
 import torch
@@ -12,6 +11,7 @@ from dbert.checkpoint.format import Progress
 from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.model import dropout
+from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.storage import Location
@@ -19,10 +19,11 @@ from dbert.training.batches import Batches
 from dbert.training.cluster import hardware
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.settings import memory
+from dbert.training.settings.flags import ExecutionSettings
 from dbert.training.settings.micro_batches import plan_micro_batches
 from dbert.training.settings.schedule import Schedule
-from dbert.training.settings.settings import read_settings
-from dbert.training.zero.ds_config import plan_execution
+from dbert.training.settings.settings import read_request
+from dbert.training.zero.ds_config import RecipeOwned, plan_execution
 from tests.harness import ROOT, prepared
 
 
@@ -32,11 +33,12 @@ def plan(toy_data, tmp_path):
 
     def plan(written, *flags, device="cpu"):
         (tmp_path / "ds.json").write_text(written if isinstance(written, str) else json.dumps(written))
-        settings = read_settings(["--ds_config", str(tmp_path / "ds.json"), "--batch", "800", *flags])
+        settings = read_request(["--ds_config", str(tmp_path / "ds.json"), "--batch", "800", *flags]).settings
         data = Split.open(Location(str(toy_data)), "train")
         schedule = Schedule.plan(settings.schedule, data.manifest.totals, Progress())
+        owned, ranks = RecipeOwned(800, schedule, settings.optimizer), Ranks(0, 2, torch.device(device), None)
         return plan_execution(
-            settings, schedule, data, settings.model.config(), Ranks(0, 2, torch.device(device), None)
+            settings.ds_config, settings.execution, owned, data, DialogBertConfig.of(settings.model), ranks
         )
 
     return plan
@@ -95,8 +97,9 @@ def test_the_estimate_of_activations_is_near_what_the_backward_pass_keeps(
     monkeypatch.setattr(dropout, "has_own_masks", lambda rows: False)
     monkeypatch.setattr(F, "dropout", lambda rows, rate: torch.native_dropout(rows, rate, True)[0])
     prepared(dialogues, Location(str(tmp_path)), tokenizer)
-    data, settings = Split.open(Location(str(tmp_path)), "train"), read_settings([f"--model.form={form}"])
-    model = settings.model.config(
+    data, settings = Split.open(Location(str(tmp_path)), "train"), read_request([f"--model.form={form}"]).settings
+    model = DialogBertConfig.of(
+        settings.model,
         **settings.objectives.heads,
         vocab_size=tokenizer.vocab_size,
         num_hidden_layers=12,
@@ -153,10 +156,12 @@ def test_an_auto_micro_batch_fits_with_its_padding(tokenizer, tmp_path, gpu_of):
     dialogues = [["ada " * (250 if number == 0 else 5), "hello ben"] for number in range(9000)]
     prepared(dialogues, Location(str(tmp_path)), tokenizer, max_turn_tokens=256, context_turns=1)
     data, device = Split.open(Location(str(tmp_path)), "train"), torch.device(gpu_of(18))
-    settings = read_settings(["--model.size=base"])
-    model = settings.model.config(**settings.objectives.heads, vocab_size=tokenizer.vocab_size, max_turn_tokens=256)
+    settings = read_request(["--model.size=base"]).settings
+    model = DialogBertConfig.of(
+        settings.model, **settings.objectives.heads, vocab_size=tokenizer.vocab_size, max_turn_tokens=256
+    )
     padded, unpadded = (
-        plan_micro_batches(replace(settings, fixed_shapes=is_fixed), data, model, device, torch.bfloat16, 200, None)
+        plan_micro_batches(ExecutionSettings(fixed_shapes=is_fixed), data, model, device, torch.bfloat16, 200, None)
         for is_fixed in (True, False)
     )
     assert 1 < padded.packs < unpadded.packs

@@ -9,13 +9,14 @@ import torch
 from benchmarks.padding import flop
 from benchmarks.work import DEFAULT_MODEL
 from dbert.data.split import Split
+from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.storage import Location
 from dbert.training import run
 from dbert.training.batches import Batches
 from dbert.training.settings import memory
-from dbert.training.settings.settings import read_settings
+from dbert.training.settings.settings import read_request
 from tests.faults import stop_at
 from tests.graphs import capture_on_the_cpu, passes_of
 from tests.harness import curves, dbert, ds_config, learning_curves
@@ -94,8 +95,10 @@ def weibo(corpora, tmp_path_factory):
 
 
 def module_for(data, **shape):
-    settings = read_settings(["--model.size=base", "--model.dropout=0.1"])
-    config = settings.model.config(**settings.objectives.heads, vocab_size=data.tokenizer.vocab_size, **shape)
+    settings = read_request(["--model.size=base", "--model.dropout=0.1"]).settings
+    config = DialogBertConfig.of(
+        settings.model, **settings.objectives.heads, vocab_size=data.tokenizer.vocab_size, **shape
+    )
     return Pretraining(DialogBert(config), settings.objectives)
 
 

@@ -18,7 +18,7 @@ from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.storage import Location
 from dbert.training.settings.history import check_same_init, resumed_settings
-from dbert.training.settings.settings import read_settings
+from dbert.training.settings.settings import read_request
 from tests.faults import stop_at
 from tests.harness import dbert, the_error, wait_for
 from tests.jobs import Job, saved, train
@@ -81,7 +81,7 @@ def test_another_init_is_refused_and_the_same_or_a_missing_one_is_not(run, toy_d
     assert f"started from {model}, and --init {other}" in the_error(train(status=2, init=other, **flags))
 
     def check(init, of=tuned):
-        settings = read_settings([f"--init={init}"] if init else [])
+        settings = read_request([f"--init={init}"] if init else []).settings
         check_same_init(settings, Split.open(Location(str(toy_data)), "train"), saved(of)[0].manifest)
 
     shutil.rmtree(model)
@@ -133,7 +133,7 @@ def test_a_released_run_gives_the_settings_and_the_length_that_it_did_not_record
     manifest = released_manifest(
         tmp_path, settings=lambda all_: {key: all_[key] for key in all_ if key not in later} | {"model.dropout": 0.1}
     )
-    settings = resumed_settings(read_settings(["--recipe=dailydialog", "--data=d"]), manifest, totals)
+    settings = resumed_settings(read_request(["--recipe=dailydialog", "--data=d"]), manifest, totals)
     assert [settings.learned()[key] for key in later] == [0, False, False, 0.1]
     assert (settings.schedule.epochs, settings.schedule.batch, settings.optimizer.clip) == (2, 160, 1)
 
@@ -141,12 +141,23 @@ def test_a_released_run_gives_the_settings_and_the_length_that_it_did_not_record
 def test_a_runs_first_model_still_overrides_the_users_own_recipe(tmp_path):
     (tmp_path / "mine.yaml").write_text("{model: {size: base, token_turns: 2}, lr_by_size: {tiny: 0.003}}")
     totals = Split.open(Location(str(RELEASED / "data")), "train").manifest.totals
-    manifest, asked = released_manifest(tmp_path), read_settings([f"--recipe={tmp_path}/mine.yaml", "--data=d"])
+    manifest, asked = released_manifest(tmp_path), read_request([f"--recipe={tmp_path}/mine.yaml", "--data=d"])
     assert resumed_settings(asked, manifest, totals).learned().items() <= manifest.settings.items()
 
 
+def test_a_run_that_gives_its_recipe_stays_in_the_folder_that_it_was_found_in(tmp_path):
+    totals = Split.open(Location(str(RELEASED / "data")), "train").manifest.totals
+    manifest = released_manifest(tmp_path)
+    manifest = manifest.model_copy(update={"command": manifest.command.model_copy(update={"recipe": "weibo"})})
+    settings = resumed_settings(read_request(["--data=d"]), manifest, totals)
+    assert (settings.recipe, settings.out.url) == ("weibo", "runs/demo")
+
+
 def test_a_released_run_refuses_an_init_of_another_shape(tmp_path):
-    data, settings = Split.open(Location(str(RELEASED / "data")), "train"), read_settings([f"--init={RELEASED}/model"])
+    data, settings = (
+        Split.open(Location(str(RELEASED / "data")), "train"),
+        read_request([f"--init={RELEASED}/model"]).settings,
+    )
     check_same_init(settings, data, released_manifest(tmp_path))
     with pytest.raises(UserError, match="started from a dbert model"):
         check_same_init(settings, data, released_manifest(tmp_path, model=lambda model: model | {"hidden_size": 32}))

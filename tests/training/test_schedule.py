@@ -5,7 +5,8 @@ import pytest
 
 from dbert.checkpoint.format import Progress
 from dbert.data.split import Totals
-from dbert.training.settings.schedule import Schedule, ScheduleSettings
+from dbert.training.settings.flags import ScheduleSettings
+from dbert.training.settings.schedule import Schedule
 
 TOTALS = Totals(dialogues=1, turns=1, tokens=1, samples=100, packs=10)
 

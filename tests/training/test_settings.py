@@ -1,7 +1,8 @@
 import pytest
 
 from dbert.recipes import RECIPES
-from dbert.training.settings.settings import read_settings, training_parser
+from dbert.training.settings.flags import training_parser
+from dbert.training.settings.settings import read_request
 from tests.harness import refusal
 
 OFFERED_FLAGS = """
@@ -19,27 +20,27 @@ def test_every_flag_that_was_offered_still_exists():
 
 
 def test_without_flags_it_is_the_demo():
-    settings = read_settings(["--local_rank=0"])
+    settings = read_request(["--local_rank=0"]).settings
     assert (settings.recipe, settings.data, settings.out.url) == ("demo", None, "runs/demo")
 
 
 @pytest.mark.parametrize("recipe", [name for name in RECIPES if not name.startswith("paper-")])
 def test_each_recipe_lowers_the_learning_rate_as_the_model_grows(recipe):
     tiny, small, base = (
-        read_settings(["--recipe", recipe, "--data", "d", "--init", "none", "--model.size", size]).schedule.lr
+        read_request(["--recipe", recipe, "--data", "d", "--init", "none", "--model.size", size]).settings.schedule.lr
         for size in ("tiny", "small", "base")
     )
     assert tiny > small > base
 
 
 def test_weibo_starts_from_random_weights_and_the_papers_recipe_from_bert():
-    ours, papers = (read_settings(["--recipe", name, "--data", "d"]) for name in ("weibo", "paper-weibo"))
+    ours, papers = (read_request(["--recipe", name, "--data", "d"]).settings for name in ("weibo", "paper-weibo"))
     assert (ours.init, papers.init, papers.model.form) == (None, "bert-base-chinese", "paper")
 
 
 @pytest.mark.parametrize("corpus", ["weibo", "dailydialog", "multiwoz"])
 def test_the_papers_recipes_have_its_form_and_settings(corpus):
-    settings = read_settings([f"--recipe=paper-{corpus}", "--data=d"])
+    settings = read_request([f"--recipe=paper-{corpus}", "--data=d"]).settings
     model = settings.model
     assert (model.form, settings.objectives.form, model.size) == (
         "paper",
@@ -58,7 +59,7 @@ def test_the_papers_recipes_have_its_form_and_settings(corpus):
 def test_flags_override_the_recipe_and_leave_the_rest_of_it(tmp_path):
     recipe = tmp_path / "mine.yaml"
     recipe.write_text("data: d\nepochs: 2\nlr: 3e-4\nmodel: {size: base, form: paper}\nobjectives.mur: 0\n")
-    settings = read_settings(["--recipe", str(recipe), "--steps", "5", "--model.size=tiny"])
+    settings = read_request(["--recipe", str(recipe), "--steps", "5", "--model.size=tiny"]).settings
     assert (settings.schedule.epochs, settings.schedule.steps, settings.schedule.lr) == (None, 5, 3e-4)
     assert (settings.model.size, settings.model.form, settings.objectives.form) == ("tiny", "paper", "paper")
     assert (settings.objectives.weights, settings.out.url) == ({"nug": 1.0, "duor": 1.0}, "runs/mine")

@@ -11,7 +11,8 @@ from dbert import DialogBert, DialogBertProcessor
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.split import Split
 from dbert.errors import UserError
-from dbert.model.config import ModelSettings
+from dbert.model.config import DialogBertConfig
+from dbert.model.settings import ModelSettings
 from dbert.storage import Location
 from dbert.tokenizer.tokenizer import Tokenizer
 from dbert.training.warm_start import Origin, WarmStart
@@ -113,7 +114,9 @@ def test_a_bert_without_its_head_gives_the_rest(toy_data, tokenizer, tmp_path):
 
 def test_in_the_improved_form_each_branch_reads_from_the_layer_norm_that_it_did_in_bert(tokenizer, tmp_path):
     bert = BertForMaskedLM.from_pretrained(toy_bert(tmp_path, tokenizer))
-    config = ModelSettings("tiny").config(**Origin.of("", bert.config).shape, vocab_size=tokenizer.vocab_size)
+    config = DialogBertConfig.of(
+        ModelSettings("tiny"), **Origin.of("", bert.config).shape, vocab_size=tokenizer.vocab_size
+    )
     model = DialogBert(config)
     WarmStart(Origin.of("", bert.config), dict(bert.state_dict()), is_bert=True).move_into(model)
     theirs = [norm.weight for norm in bert.bert.modules() if isinstance(norm, torch.nn.LayerNorm)]

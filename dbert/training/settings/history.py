@@ -15,8 +15,9 @@ from dbert.inference.loading import NoModel
 from dbert.model.config import DialogBertConfig
 from dbert.storage import Location
 from dbert.storage.migrations import UNKNOWN
-from dbert.training.settings.schedule import Schedule, ScheduleSettings
-from dbert.training.settings.settings import Settings, read_settings
+from dbert.training.settings.flags import ScheduleSettings
+from dbert.training.settings.schedule import Schedule
+from dbert.training.settings.settings import Request, Settings
 from dbert.training.warm_start import OF_DBERT, WarmStart
 
 logger = logging.getLogger(__name__)
@@ -34,8 +35,9 @@ def check_resumable(history: Catalog, learned: dict[str, Any]) -> None:
         check_same_settings(f"{history.run} holds a run", checkpoint.manifest.settings, learned)
 
 
-def resumed_settings(asked: Settings, saved: CheckpointManifest, totals: Totals) -> Settings:
+def resumed_settings(request: Request, saved: CheckpointManifest, totals: Totals) -> Settings:
     """What the command leaves open comes from the run, so a recipe whose defaults have changed changes nothing."""
+    asked = request.settings
     length = {"epochs": saved.command.epochs, "steps": saved.command.steps}
     if not any(length.values()):
         length = _length_of(saved, totals, is_in_epochs=not asked.schedule.steps)
@@ -43,7 +45,7 @@ def resumed_settings(asked: Settings, saved: CheckpointManifest, totals: Totals)
     of_run |= length | saved.command.routine
     chosen = DialogBertConfig.from_dict(saved.model).chosen_settings if saved.origin == OF_DBERT else {}
     of_init = {f"model.{name}": saved.settings[f"model.{name}"] for name in ("size", *chosen) if saved.origin}
-    settings = read_settings(asked.arguments, of_init, of_run, saved.command.recipe)
+    settings = request.resolve(of_init, of_run, saved.command.recipe)
     now, before = settings.by_flag(), asked.by_flag()
     if taken := [f"--{key} {now[key]}" for key in of_run if key in now and now[key] != before.get(key)]:
         logger.info("The command leaves these open, so they are the run's: %s", " ".join(taken))
@@ -93,8 +95,11 @@ def _is_its_start(name: str, data: Split, saved: CheckpointManifest) -> bool:
     return is_alike and warm_start.is_bert == (saved.origin != OF_DBERT)
 
 
-def schedule_after(history: Catalog, settings: ScheduleSettings, totals: Totals) -> Schedule:
-    """A checkpoint that would end the run is believed only if it is sound, since nothing will go on to load it."""
+def schedule_after(history: Catalog, settings: ScheduleSettings, totals: Totals) -> tuple[Schedule, str | None]:
+    """The schedule, and the name of the checkpoint that it goes on from.
+
+    One that would end the run is believed only if it is sound, since nothing will go on to load it.
+    """
     for checkpoint in history.checkpoints:
         saved = checkpoint.manifest
         schedule = Schedule.after(saved, settings, totals)
@@ -105,5 +110,5 @@ def schedule_after(history: Catalog, settings: ScheduleSettings, totals: Totals)
                 "restore --epochs or --steps, or change --out"
             )
         if schedule.steps or checkpoint.is_sound():
-            return schedule
-    return Schedule.after(None, settings, totals)
+            return schedule, checkpoint.name
+    return Schedule.after(None, settings, totals), None

@@ -9,8 +9,8 @@ from dbert.data.split import Split
 from dbert.model.config import DialogBertConfig
 from dbert.packing.shapes import Capacities
 from dbert.training.batches import Batches
+from dbert.training.settings.flags import ExecutionSettings
 from dbert.training.settings.memory import Checkpointing, PackRows, packs_that_fit
-from dbert.training.settings.settings import Settings
 
 _PACKS_COUNTED = 32
 
@@ -26,7 +26,7 @@ class MicroBatches:
 
 
 def plan_micro_batches(
-    settings: Settings,
+    settings: ExecutionSettings,
     data: Split,
     model: DialogBertConfig,
     device: torch.device,

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from dbert.checkpoint.attempt import attempt_numbers, check_no_other_job
-from dbert.checkpoint.format import CheckpointManifest, Command
+from dbert.checkpoint.format import Checkpoint, CheckpointManifest, Command
 from dbert.console.credentials import without_credentials
 from dbert.data.split import Split
 from dbert.errors import UserError
@@ -22,9 +22,9 @@ from dbert.training.settings.history import (
     schedule_after,
 )
 from dbert.training.settings.schedule import Schedule
-from dbert.training.settings.settings import Settings, read_settings
+from dbert.training.settings.settings import Request, Settings
 from dbert.training.warm_start import Origin, WarmStart
-from dbert.training.zero.ds_config import Execution, plan_execution
+from dbert.training.zero.ds_config import Execution, RecipeOwned, plan_execution
 from dbert.training.zero.optimizer import check_apex
 
 logger = logging.getLogger(__name__)
@@ -37,12 +37,19 @@ class Plan:
     held_out: Split | None
     model: DialogBertConfig
     learned: dict[str, Any]  # what a checkpoint must share with this run to be resumed
-    schedule: Schedule  # from the newest checkpoint, which may yet prove damaged
+    schedule: Schedule
+    planned_from: str | None  # the checkpoint that the schedule goes on from, which may yet prove damaged
     execution: Execution
     command: Command
     origin: str | None  # the kind of model that the run started from
     is_new: bool  # whether the run has no checkpoint
     warm_start: WarmStart | None  # on the first rank, whose weights DeepSpeed gives to the others
+
+    def schedule_from(self, loaded: Checkpoint | None) -> Schedule:
+        """It is planned anew only if the run has moved on, or has fallen back to an older checkpoint."""
+        if (loaded.name if loaded else None) == self.planned_from:
+            return self.schedule
+        return Schedule.after(loaded.manifest if loaded else None, self.settings.schedule, self.data.manifest.totals)
 
 
 @dataclass(frozen=True)
@@ -57,36 +64,33 @@ class _Start:
     warm_start: WarmStart | None = None
 
 
-def make_plan(asked: Settings, ranks: Ranks) -> Plan | None:
-    """None if the run has finished."""
-    data, held_out = ranks.ask_first(lambda: _open_data(asked))
-    history = ranks.ask_first(lambda: read_history(asked.out))
+def make_plan(request: Request, ranks: Ranks) -> Plan | None:
+    """Gathers the facts (the data, the stored run, --init), and resolves the request. None if the run has finished."""
+    data, held_out = ranks.ask_first(lambda: _open_data(request.settings))
+    history = ranks.ask_first(lambda: read_history(request.settings.out))
     with ranks.together():
         if ranks.is_first:
-            own = _new(asked, data) if history.is_empty else _stored(asked, data, history.checkpoints[0].manifest)
+            own = _new(request, data) if history.is_empty else _stored(request, data, history.checkpoints[0].manifest)
     start = ranks.ask_first(lambda: replace(own, warm_start=None))
-    settings, length = start.settings, start.settings.schedule
+
+    settings = start.settings
     learned = settings.learned() | {"data": data.manifest.fingerprint, "init": start.init_checksum}
     check_resumable(history, learned)
-    schedule = ranks.ask_first(lambda: schedule_after(history, length, data.manifest.totals))
+    schedule, planned_from = ranks.ask_first(lambda: schedule_after(history, settings.schedule, data.manifest.totals))
     if not schedule.steps:
         logger.info(f"{settings.out} has finished, at step {schedule.start.step}. To go on, raise --epochs or --steps.")
         return None
-    execution = ranks.ask_first(lambda: plan_execution(settings, schedule, data, start.model, ranks))
+    owned = RecipeOwned(settings.schedule.batch, schedule, settings.optimizer)
+    execution = ranks.ask_first(
+        lambda: plan_execution(settings.ds_config, settings.execution, owned, data, start.model, ranks)
+    )
     with ranks.together():
-        if settings.apex:
+        if settings.execution.apex:
             check_apex(ranks.device, execution.offloads)
         if ranks.is_first:
             settings.out.probe()
             if history.is_empty:
                 check_no_other_job(settings.out, attempt_numbers(settings.out), schedule.last_step, learned)
-    command = Command(
-        recipe=settings.recipe if settings.recipe in RECIPES else None,
-        init=start.init,
-        epochs=None if length.steps else length.epochs or 1,
-        steps=length.steps,
-        routine=asdict(settings.intervals) | asdict(settings.safeguards) | {"validate_packs": settings.validate_packs},
-    )
     return Plan(
         settings=settings,
         data=data,
@@ -94,8 +98,9 @@ def make_plan(asked: Settings, ranks: Ranks) -> Plan | None:
         model=start.model,
         learned=learned,
         schedule=schedule,
+        planned_from=planned_from,
         execution=execution,
-        command=command,
+        command=_command(settings, start.init),
         origin=start.origin,
         is_new=history.is_empty,
         warm_start=own.warm_start if ranks.is_first else None,
@@ -121,7 +126,8 @@ def _open_data(settings: Settings) -> tuple[Split, Split | None]:
     return data, held_out
 
 
-def _new(settings: Settings, data: Split) -> _Start:
+def _new(request: Request, data: Split) -> _Start:
+    settings = request.settings
     if settings.recipe == "finetune" and "init" not in settings.stated:
         raise UserError(
             "--recipe finetune needs --init, the --out of `dbert consolidate`; "
@@ -130,20 +136,32 @@ def _new(settings: Settings, data: Split) -> _Start:
     if not (name := settings.init):
         return _Start(settings, _model_config(settings, data, None), None, None, None)
     warm_start = WarmStart.read(name, data)
-    settings = read_settings(settings.arguments, of_init=warm_start.origin.settings)
+    settings = request.resolve(of_init=warm_start.origin.settings, of_run={})
     model, kind = _model_config(settings, data, warm_start.origin), warm_start.origin.description
     return _Start(settings, model, without_credentials(name), checksum_of(warm_start), kind, warm_start)
 
 
-def _stored(settings: Settings, data: Split, saved: CheckpointManifest) -> _Start:
-    settings = resumed_settings(settings, saved, data.manifest.totals)
+def _stored(request: Request, data: Split, saved: CheckpointManifest) -> _Start:
+    settings = resumed_settings(request, saved, data.manifest.totals)
     check_same_init(settings, data, saved)
     model = DialogBertConfig.from_dict(saved.model)
     return _Start(settings, model, saved.command.init, saved.settings["init"], saved.origin)
 
 
+def _command(settings: Settings, init: str | None) -> Command:
+    length, packs = settings.schedule, settings.validation.validate_packs
+    return Command(
+        recipe=settings.recipe if settings.recipe in RECIPES else None,
+        init=init,
+        epochs=None if length.steps else length.epochs or 1,
+        steps=length.steps,
+        routine=asdict(settings.intervals) | asdict(settings.safeguards) | {"validate_packs": packs},
+    )
+
+
 def _model_config(settings: Settings, data: Split, origin: Origin | None) -> DialogBertConfig:
-    return settings.model.config(
+    return DialogBertConfig.of(
+        settings.model,
         **(origin.shape if origin else {}),
         **settings.objectives.heads,
         **data.manifest.limits.model_dump(),

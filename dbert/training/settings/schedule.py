@@ -7,33 +7,7 @@ from typing import Self
 
 from dbert.checkpoint.format import CheckpointManifest, Progress, Rewarmup, Score
 from dbert.data.split import Totals
-from dbert.errors import UserError, require_positive
-
-
-@dataclass(frozen=True)
-class ScheduleSettings:
-    """The run's length, batch and learning rate.
-
-    Args:
-        epochs: The length in passes over the data. A finished run goes on if this is raised.
-        steps: The length in steps, instead.
-        batch: Samples a step, over all ranks. It is rounded to whole packs.
-        lr: The peak learning rate. By default the recipe's, for the model's size.
-        warmup: A share of the run (below 1), or steps. After it, the learning rate falls linearly to zero.
-    """
-
-    epochs: float | None = None
-    steps: int | None = None
-    batch: int = 64
-    lr: float | None = None
-    warmup: float = 0.1
-
-    def __post_init__(self) -> None:
-        require_positive(epochs=self.epochs, steps=self.steps, batch=self.batch, lr=self.lr)
-        if self.epochs and self.steps:
-            raise UserError("--epochs and --steps both set the run's length; give one")
-        if not 0 <= self.warmup < math.inf:
-            raise UserError(f"--warmup {self.warmup:g} is neither a share of the run nor a number of steps")
+from dbert.training.settings.flags import Intervals, ScheduleSettings
 
 
 @dataclass(frozen=True)
@@ -100,26 +74,6 @@ class Schedule:
 
 def _in_steps(share_or_steps: float, last_step: int) -> int:
     return round(share_or_steps * last_step if share_or_steps < 1 else share_or_steps)
-
-
-@dataclass(frozen=True)
-class Intervals:
-    """How often things happen. All also happen at the last step.
-
-    Args:
-        log_every: Steps between log lines and TensorBoard points.
-        validate_every: Steps between validations, or a share of the run (below 1).
-        save_every: Steps between checkpoints.
-        save_minutes: The most minutes between checkpoints.
-    """
-
-    log_every: int = 10
-    validate_every: float = 500
-    save_every: int = 500
-    save_minutes: float = 30
-
-    def __post_init__(self) -> None:
-        require_positive(**vars(self))
 
 
 class SaveTimer:

@@ -1,213 +1,126 @@
-"""A run's settings: flags override the recipe, which overrides the dataclasses' defaults."""
+"""A run's settings. From weakest to strongest: the defaults, the recipe, the stored run, the flags, and --init."""
 
-import argparse
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, is_dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import Any
 
-from jsonargparse import ActionYesNo, Namespace
+import yaml
 
 from dbert.bundled import bundled_folder
 from dbert.console.credentials import without_credentials
-from dbert.errors import UserError, require_positive
-from dbert.flags import Parser, settings_from
-from dbert.model.config import ModelSettings, Size
-from dbert.model.objectives import ObjectiveSettings
-from dbert.recipes import RECIPES, flattened, read_recipe
+from dbert.errors import UserError, one_line
+from dbert.flags import Values, settings_from, suggestion, values_of
+from dbert.recipes import RECIPES
 from dbert.storage import Location
 from dbert.storage.migrations import UNKNOWN
 from dbert.storage.retry import RetryPolicy
 from dbert.training.cluster.slurm import was_requeued
-from dbert.training.settings.schedule import Intervals, ScheduleSettings
-from dbert.training.zero.optimizer import OptimizerSettings
+from dbert.training.settings.flags import Paths, RunSettings, training_parser
 
-_LR_BY_SIZE: dict[Size, float] = {"tiny": 1.5e-3, "small": 7e-4, "base": 2e-4}
-_SWITCHES = {
-    "dry_run": (False, "Check everything, print the plan, and stop."),
-    "activation_checkpointing": (False, "Recompute each layer in the backward pass: slower, in much less memory."),
-    "selective_checkpointing": (None, "Recompute only what is cheap, in half the memory. By default, if need be."),
-    "fixed_shapes": (None, "Pad each micro-batch to capacities worked out from the data. By default, on a GPU."),
-    "cuda_graph": (True, "Replay forward and backward as a CUDA graph, on a GPU with fixed shapes."),
-    "compile": (False, "Compile the layers with torch.compile, which makes the first step take minutes."),
-    "profile": (False, "Write a trace of a few early steps, and a table of their time, to OUT/profile."),
-    "apex": (False, "Use NVIDIA apex's FusedAdam in place of torch's fused AdamW."),
-    "sample_replies": (True, "Show replies to a few validation dialogues in TensorBoard."),
-}
+_LENGTH = {"epochs", "steps"}
+_LEARNED = ("seed", "batch", "lr", "warmup", "model", "objectives", "optimizer")
 
 
-@dataclass(frozen=True)
-class Safeguards:
-    """What is kept, and when a run gives up.
+@dataclass(frozen=True, kw_only=True)
+class Settings(RunSettings):
+    """With the `Paths` resolved, and each setting whose default follows from another."""
 
-    Args:
-        keep: How many of the newest checkpoints to keep, beside the best. Two are always kept.
-        max_skipped_steps: The run ends when so many steps in a row are not finite.
-        hang_minutes: The run ends when no step or validation batch has ended for so long. The start-up, and a wait
-            for an upload, count as part of a step.
-    """
-
-    keep: int = 3
-    max_skipped_steps: int = 20
-    hang_minutes: float = 20
-
-    def __post_init__(self) -> None:
-        require_positive(**vars(self))
-
-
-@dataclass(frozen=True)
-class Settings:
-    arguments: list[str]
-    stated: frozenset[str]  # the flags that the command sets, itself or by a recipe of the user's own
     recipe: str
     init: str | None
     data: Location | None  # none for the demo, which makes its own
     out: Location
     ds_config: Location
-    seed: int
-    validate_packs: int
-    dry_run: bool
-    activation_checkpointing: bool
-    selective_checkpointing: bool | None
-    fixed_shapes: bool | None
-    cuda_graph: bool
-    compile: bool
-    profile: bool
-    apex: bool
-    sample_replies: bool
-    safeguards: Safeguards
-    schedule: ScheduleSettings
-    intervals: Intervals
-    model: ModelSettings
-    objectives: ObjectiveSettings
-    optimizer: OptimizerSettings
+    stated: frozenset[str]  # the flags that the command sets, itself or by a recipe of the user's own
 
-    def by_flag(self) -> dict[str, Any]:
-        values = {
-            name: value for name, value in vars(self).items() if not is_dataclass(value) or isinstance(value, Location)
-        }
-        values |= {"arguments": None, "stated": None, "init": self.init and without_credentials(self.init)}
-        values |= asdict(self.schedule) | asdict(self.intervals) | asdict(self.safeguards) | self.learned()
-        return {flag: value for flag, value in values.items() if value is not None}
+    def by_flag(self) -> Values:
+        values = values_of(self) | {"stated": None, "lr_by_size": None}
+        values["init"] = self.init and without_credentials(self.init)
+        return {flag: values[flag] for flag in training_parser().settings if values[flag] is not None}
 
-    def learned(self) -> dict[str, Any]:
-        """By flag name, all that decides what is learned, but for the length. A run resumes only with the same."""
-        return flattened(
-            {
-                "seed": self.seed,
-                "batch": self.schedule.batch,
-                "lr": self.schedule.lr,
-                "warmup": self.schedule.warmup,
-                "model": asdict(self.model),
-                "objectives": asdict(self.objectives),
-                "optimizer": asdict(self.optimizer) | {"betas": list(self.optimizer.betas)},
-            }
-        )
+    def learned(self) -> Values:
+        """All that decides what is learned, but for the length. A run resumes only with the same."""
+        return {flag: value for flag, value in values_of(self).items() if flag.partition(".")[0] in _LEARNED}
 
 
-def read_settings(
-    arguments: list[str],
-    of_init: Mapping[str, Any] | None = None,
-    of_run: Mapping[str, Any] | None = None,
-    recipe_of_run: str | None = UNKNOWN,
-) -> Settings:
-    """Both the model of --init and a stored run override a bundled recipe. A flag must not contradict the first."""
-    parser = training_parser()
-    flags = parser.read_flags(arguments, defaults=False)
-    recipe = flags.get("recipe", recipe_of_run if recipe_of_run in RECIPES else "demo")
-    written = read_recipe(recipe)
-    values = _recipe_values(parser, recipe, written)
-    if "epochs" in flags or "steps" in flags:  # either flag replaces the recipe's length, however that is given
-        values.epochs = values.steps = None
-    # Another recipe than the run's is meant as it stands.
-    has_defaults_only = "recipe" not in flags or (recipe in RECIPES and recipe_of_run in (recipe, UNKNOWN))
-    stated = _stated([*flags.keys(), *([] if has_defaults_only else flattened(written))])
-    for key, value in [*flags.items(), *(item for item in (of_run or {}).items() if item[0] not in stated)]:
-        values[key] = value
-    for key, value in (of_init or {}).items():
-        if flags.get(key, value) != value:
+class Request:
+    """What a command asks for: its flags, and its recipe."""
+
+    def __init__(self, flags: Values) -> None:
+        self._flags, self._recipe = flags, flags.get("recipe", Paths.recipe)
+        self._written = _read_recipe(self._recipe)
+        paths = settings_from(self._written | flags, Paths)
+        # The facts are found by these two, so no fact changes them.
+        self._data = None if paths.data is None else _location(paths.data)
+        self._out = _location(paths.out or f"runs/{PurePosixPath(str(Location(self._recipe))).stem}")
+        self.settings = self.resolve({}, {})  # before anything is known of the run or of --init
+
+    def resolve(self, of_init: Values, of_run: Values, recipe_of_run: str | None = UNKNOWN) -> Settings:
+        """Both the model of --init and a stored run override a bundled recipe. A flag must not contradict the first."""
+        flags = self._flags
+        recipe = flags.get("recipe", str(recipe_of_run) if recipe_of_run in RECIPES else self._recipe)
+        written = self._written if recipe == self._recipe else _read_recipe(recipe)
+        # Another recipe than the run's is meant as it stands.
+        has_defaults_only = "recipe" not in flags or (recipe in RECIPES and recipe_of_run in (recipe, UNKNOWN))
+        stated = _stated(flags if has_defaults_only else written | flags)
+        if _LENGTH & flags.keys():  # either flag replaces the recipe's length, however that is given
+            written = written | dict.fromkeys(_LENGTH)
+        left_open = {key: value for key, value in of_run.items() if key not in stated}
+        for key, value in of_init.items():
+            if flags.get(key, value) != value:
+                raise UserError(
+                    f"--{key} is {flags[key]}, but the model that this run starts from makes it {value}; "
+                    f"drop --{key}, or start another run with --init none"
+                )
+        return self._settings(recipe, written | training_parser().read_values(left_open) | flags | of_init, stated)
+
+    def _settings(self, recipe: str, values: Values, stated: frozenset[str]) -> Settings:
+        paths = settings_from(values, Paths)
+        if paths.init == "":
+            raise UserError("--init is empty; name a model, or say --init none")
+        if self._data is None and recipe != "demo":
             raise UserError(
-                f"--{key} is {flags[key]}, but the model that this run starts from makes it {value}; "
-                f"drop --{key}, or start another run with --init none"
+                f"--recipe {recipe} needs --data, the --out of `dbert prepare`; only demo has data of its own"
             )
-        values[key] = value
-
-    if values.init == "":
-        raise UserError("--init is empty; name a model, or say --init none")
-    if values.data is None and recipe != "demo":
-        raise UserError(f"--recipe {recipe} needs --data, the --out of `dbert prepare`; only demo has data of its own")
-    if not 0 <= values.seed < 2**63:
-        raise UserError(f"--seed {values.seed} is not from 0 to 2^63")
-    require_positive(validate_packs=values.validate_packs)
-    model = settings_from(values.model, ModelSettings).resolved()
-    objectives = settings_from(values.objectives, ObjectiveSettings)
-    if values.lr is None:
-        values.lr = (_LR_BY_SIZE | values.lr_by_size)[model.size]
-    return Settings(
-        arguments=arguments,
-        stated=frozenset(stated),
-        recipe=str(Location(recipe)),
-        init=None if str(values.init).lower() == "none" else str(values.init),
-        data=None if values.data is None else _location(values.data),
-        out=_location(values.out or f"runs/{PurePosixPath(str(Location(recipe))).stem}"),
-        ds_config=_ds_config(values.ds_config),
-        seed=values.seed,
-        validate_packs=values.validate_packs,
-        **{name: values[name] for name in _SWITCHES},
-        safeguards=settings_from(values, Safeguards),
-        schedule=settings_from(values, ScheduleSettings),
-        intervals=settings_from(values, Intervals),
-        model=model,
-        objectives=replace(objectives, form=objectives.form or model.form),
-        optimizer=settings_from(values.optimizer, OptimizerSettings),
-    )
+        ds_configs = {file.stem: str(file) for file in bundled_folder("ds_configs").glob("*.json")}
+        resolved = {
+            "recipe": str(Location(recipe)),
+            "init": None if str(paths.init).lower() == "none" else paths.init,
+            "data": self._data,
+            "out": self._out,
+            "ds_config": _location(ds_configs.get(paths.ds_config, paths.ds_config)),
+            "stated": stated,
+        }
+        settings = settings_from(values | resolved, Settings)
+        model, objectives = settings.model.resolved(), settings.objectives
+        objectives = replace(objectives, form=objectives.form or model.form)
+        return replace(settings, model=model, objectives=objectives, schedule=settings.schedule.resolved(model.size))
 
 
-def training_parser() -> Parser:
-    parser = Parser(prog="dbert train", description="Train DialogBERT. The same command again resumes the run.")
-    parser.add_argument("--recipe", default="demo", metavar="NAME|FILE", help=f"{', '.join(RECIPES)}, or a YAML file.")
-    parser.add_argument("--data", metavar="URL", help="The --out of `dbert prepare`.")
-    parser.add_argument("--out", metavar="URL", help="For checkpoints and TensorBoard events. By default runs/RECIPE.")
-    parser.add_argument(
-        "--init", metavar="MODEL|none", help="A dbert model or a BERT to start from. A run that resumes needs none."
-    )
-    parser.add_argument(
-        "--ds_config", default="zero2", metavar="NAME|FILE", help="A DeepSpeed JSON: yours, or in ds_configs/."
-    )
-    parser.add_argument("--seed", type=int, default=0, help="For weights, sample order, masks and dropout.")
-    parser.add_argument("--validate_packs", type=int, default=512, help="How many of the validation split to score.")
-    parser.add_argument("--lr_by_size", type=dict[Size, float], default=_LR_BY_SIZE, help="Where --lr is not given.")
-    parser.add_argument("--local_rank", help=argparse.SUPPRESS)  # DeepSpeed's launcher adds it, and sets LOCAL_RANK too
-    for name, (default, meaning) in _SWITCHES.items():
-        parser.add_argument(f"--{name}", action=ActionYesNo, nargs="?", default=default, help=meaning)
-    parser.add_class_arguments(ScheduleSettings)
-    parser.add_class_arguments(Intervals)
-    parser.add_class_arguments(Safeguards)
-    parser.add_class_arguments(ModelSettings, "model")
-    parser.add_class_arguments(ObjectiveSettings, "objectives")
-    parser.add_class_arguments(OptimizerSettings, "optimizer")
-    return parser
+def read_request(arguments: list[str]) -> Request:
+    return Request(vars(training_parser().read_flags(arguments)))
 
 
 def _location(url: str) -> Location:
     return Location(url, RetryPolicy(trusts_all=was_requeued()))  # the same command has then worked before
 
 
-def _ds_config(name_or_url: str) -> Location:
-    bundled = {file.stem: str(file) for file in bundled_folder("ds_configs").glob("*.json")}
-    return _location(bundled.get(name_or_url, name_or_url))
+def _stated(values: Values) -> frozenset[str]:
+    stated = frozenset("lr" if key == "lr_by_size" else key for key in values)
+    return stated | _LENGTH if stated & _LENGTH else stated
 
 
-def _stated(keys: list[str]) -> set[str]:
-    stated = {"lr" if key.startswith("lr_by_size") else key for key in keys}
-    return stated | {"epochs", "steps"} if stated & {"epochs", "steps"} else stated
-
-
-def _recipe_values(parser: Parser, recipe: str, written: dict[str, Any]) -> Namespace:
+def _read_recipe(name_or_url: str) -> Values:
+    file = Location(str(RECIPES.get(name_or_url, name_or_url)))
     try:
-        parser.refuse_unknown(key for key in flattened(written) if not key.startswith("lr_by_size."))
-        values = parser.parse_object(written)
-        parser.refuse_nulls(values)
+        values = yaml.safe_load(file.read())
+    except FileNotFoundError:
+        raise UserError(
+            f"--recipe {file} is neither a file nor one of {', '.join(RECIPES)}{suggestion(name_or_url, RECIPES)}"
+        ) from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{file} is not YAML: {one_line(error)}") from error
+    if not isinstance(values, dict):
+        raise UserError(f"{file} is not a recipe, which has lines such as `batch: 64`")
+    try:
+        return training_parser().read_values(values)
     except UserError as error:
-        raise UserError(f"in --recipe {Location(recipe)}: {error}") from error
-    return values
+        raise UserError(f"in --recipe {Location(name_or_url)}: {error}") from error

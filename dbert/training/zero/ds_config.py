@@ -16,16 +16,15 @@ from deepspeed.accelerator import get_accelerator
 
 from dbert.data.split import Split
 from dbert.errors import UserError, one_line
-from dbert.flags import suggestion
+from dbert.flags import flattened, suggestion
 from dbert.model.config import DialogBertConfig
-from dbert.recipes import flattened
 from dbert.storage import Location
 from dbert.training.cluster.hardware import fastest_dtype
 from dbert.training.cluster.ranks import Ranks
+from dbert.training.settings.flags import ExecutionSettings, OptimizerSettings
 from dbert.training.settings.memory import has_room_for_whole_gradients
 from dbert.training.settings.micro_batches import MicroBatches, plan_micro_batches
 from dbert.training.settings.schedule import Schedule
-from dbert.training.settings.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +54,15 @@ _KEYS_THAT_DEEPSPEED_DOES_NOT_CHECK = (
 
 
 @dataclass(frozen=True)
+class RecipeOwned:
+    """What the JSON may repeat, and must not contradict."""
+
+    batch: int
+    schedule: Schedule
+    optimizer: OptimizerSettings
+
+
+@dataclass(frozen=True)
 class Execution:
     """How each step runs."""
 
@@ -78,9 +86,8 @@ class Execution:
 
 
 def plan_execution(
-    settings: Settings, schedule: Schedule, data: Split, model: DialogBertConfig, ranks: Ranks
+    file: Location, settings: ExecutionSettings, owned: RecipeOwned, data: Split, model: DialogBertConfig, ranks: Ranks
 ) -> Execution:
-    file = settings.ds_config
     written = _read(file)
     config = _without_autos({key: value for key, value in written.items() if key not in _OWNED_BY_RECIPE})
     dtype = _choose_dtype(file, written, ranks.device)
@@ -88,15 +95,15 @@ def plan_execution(
     micro_batch = config.get(_MICRO_BATCH)
     if micro_batch is not None and not (isinstance(micro_batch, int) and micro_batch > 0):
         raise UserError(f'{file}: {_MICRO_BATCH} must be a number of samples or "auto", not {json.dumps(micro_batch)}')
-    packs_a_rank = math.ceil(schedule.packs_a_step / ranks.count)
+    packs_a_rank = math.ceil(owned.schedule.packs_a_step / ranks.count)
     packs_asked_for = micro_batch and data.manifest.totals.packs_for(micro_batch)
     parts = plan_micro_batches(settings, data, model, ranks.device, dtype, packs_a_rank, packs_asked_for)
 
     # The user's own arithmetic, in samples, may give another count than ours, in packs. Both mean the same batch.
-    in_samples = settings.schedule.batch / (micro_batch * ranks.count) if micro_batch else parts.count
-    _check_against_recipe(file, written, settings, schedule, {parts.count, in_samples})
+    in_samples = owned.batch / (micro_batch * ranks.count) if micro_batch else parts.count
+    _check_against_recipe(file, written, owned, {parts.count, in_samples})
 
-    config |= {_MICRO_BATCH: parts.packs, _ACCUMULATION: parts.count, "gradient_clipping": settings.optimizer.clip}
+    config |= {_MICRO_BATCH: parts.packs, _ACCUMULATION: parts.count, "gradient_clipping": owned.optimizer.clip}
     _fill_in_defaults(file, config, dtype, ranks)
     try:
         deepspeed.DeepSpeedConfig(config)
@@ -170,12 +177,10 @@ def _choose_dtype(file: Location, written: Json, device: torch.device) -> torch.
     return fastest if wishes.get(fastest) else torch.float32
 
 
-def _check_against_recipe(
-    file: Location, written: Json, settings: Settings, schedule: Schedule, accumulations: set[float]
-) -> None:
-    optimizer = settings.optimizer
+def _check_against_recipe(file: Location, written: Json, owned: RecipeOwned, accumulations: set[float]) -> None:
+    schedule, optimizer = owned.schedule, owned.optimizer
     agreeing: dict[str, list[Any]] = {
-        "train_batch_size": [settings.schedule.batch],
+        "train_batch_size": [owned.batch],
         _ACCUMULATION: sorted(accumulations),
         "gradient_clipping": [optimizer.clip],
         "optimizer.type": ["AdamW", "adamw"],

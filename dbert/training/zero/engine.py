@@ -12,11 +12,19 @@ from torch import Tensor, nn
 from dbert.errors import UserError
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.loader import StepBatch
-from dbert.training.settings.settings import Settings
+from dbert.training.settings.flags import OptimizerSettings
 from dbert.training.zero.ds_config import Json
 from dbert.training.zero.state import ZeroState
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    optimizer: OptimizerSettings
+    apex: bool
+    seed: int
+    max_skipped_steps: int
 
 
 @dataclass(frozen=True)
@@ -35,10 +43,10 @@ class Engine(ABC):
     state: ZeroState
 
     def __init__(
-        self, module: nn.Module, optimizer: torch.optim.Optimizer, config: Json, settings: Settings, ranks: Ranks
+        self, module: nn.Module, optimizer: torch.optim.Optimizer, config: Json, settings: EngineSettings, ranks: Ranks
     ) -> None:
         self._optimizer, self._ranks = optimizer, ranks
-        self._seed, self._max_skipped_steps = settings.seed, settings.safeguards.max_skipped_steps
+        self._seed, self._max_skipped_steps = settings.seed, settings.max_skipped_steps
         self._deepspeed, *_ = deepspeed.initialize(model=module, optimizer=optimizer, config=config)
         self._deepspeed.train()
 

@@ -17,9 +17,8 @@ from dbert.packing.parcel import Parcel
 from dbert.training.cluster.failures import explaining_failures
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.loader import StepBatch
-from dbert.training.settings.settings import Settings
 from dbert.training.zero.ds_config import Execution
-from dbert.training.zero.engine import Engine
+from dbert.training.zero.engine import Engine, EngineSettings
 from dbert.training.zero.flat_parameters import ALIGNMENT, FlatParameters
 from dbert.training.zero.graph import Graph, checked_graph
 from dbert.training.zero.optimizer import adamw
@@ -33,7 +32,7 @@ _NO_REDUCTION_OF_ITS_OWN = {"gradient_accumulation_steps": 1, "data_types": {}, 
 class FlatEngine(Engine):
     state: FlatState
 
-    def __init__(self, module: Pretraining, settings: Settings, execution: Execution, ranks: Ranks) -> None:
+    def __init__(self, module: Pretraining, settings: EngineSettings, execution: Execution, ranks: Ranks) -> None:
         flat = FlatParameters(module, ranks.count)
         optimizer = adamw([[group] for group in flat.groups], settings.optimizer, settings.apex)
         super().__init__(flat, optimizer, execution.config | _NO_REDUCTION_OF_ITS_OWN, settings, ranks)

@@ -10,16 +10,15 @@ from dbert.model.pretraining import Pretraining, spoiled_unless_finite
 from dbert.packing.parcel import Parcel
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.loader import StepBatch
-from dbert.training.settings.settings import Settings
 from dbert.training.zero.ds_config import Execution
-from dbert.training.zero.engine import Engine
+from dbert.training.zero.engine import Engine, EngineSettings
 from dbert.training.zero.optimizer import adamw, decay_groups
 from dbert.training.zero.state import HookedState
 
 
 class HookedEngine(Engine):
     def __init__(
-        self, module: Pretraining, settings: Settings, execution: Execution, filler: Parcel, ranks: Ranks
+        self, module: Pretraining, settings: EngineSettings, execution: Execution, filler: Parcel, ranks: Ranks
     ) -> None:
         optimizer = adamw(decay_groups(module), settings.optimizer, settings.apex)
         super().__init__(module, optimizer, execution.config, settings, ranks)

@@ -1,0 +1,106 @@
+"""Each command's flags. They are read before the command is imported, so that `--help` and a refusal are instant."""
+
+from typing import Literal
+
+from dbert.corpus.layout import Layout
+from dbert.corpus.settings import ReadSettings
+from dbert.flags import Parser
+from dbert.inference.settings import BATCH, Decoding
+from dbert.prepare.settings import DEFAULT_TOKENIZER, PrepareSettings
+from dbert.training.settings.flags import training_parser
+
+MOST_PACKS = 32_768  # about a million samples, whose text `evaluate` has all in memory
+
+train = training_parser
+
+
+def prepare() -> Parser:
+    parser = _parser("prepare", "Tokenise files of dialogues into WebDataset shards, and report what they hold.")
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="Files, folders, globs or archives, or URLs.")
+    parser.add_argument("--out", required=True, metavar="URL", help="The data set's folder.")
+    parser.add_argument(
+        "--tokenizer",
+        metavar="NAME|MODEL",
+        help=f"A BERT-style tokenizer, or a model to fine-tune. By default the data set's own, or {DEFAULT_TOKENIZER}.",
+    )
+    parser.add_settings(PrepareSettings)
+    parser.add_settings(Layout)
+    parser.add_settings(ReadSettings)
+    return parser
+
+
+def inspect() -> Parser:
+    parser = _parser("inspect", "Show what a prepared data set holds, or where a training run stands.")
+    parser.add_argument("url", metavar="URL", help="The --out of `dbert prepare` or of a training run.")
+    parser.add_argument(
+        "--split", metavar="NAME", help="By default all of them; for --dialogues, train. --contexts needs one."
+    )
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="Print the same as JSON.")
+    output.add_argument("--dialogues", action="store_true", help="Print each dialogue as a JSON list of turns.")
+    output.add_argument("--contexts", action="store_true", help="The same for each sample's context.")
+    return parser
+
+
+def consolidate() -> Parser:
+    parser = _parser("consolidate", "Turn a run's checkpoint into a transformers model folder.")
+    parser.add_argument("run", metavar="RUN", help="The --out of a training run.")
+    parser.add_argument("--out", required=True, metavar="URL", help="The model's folder.")
+    parser.add_argument(
+        "--step",
+        type=int | Literal["best", "latest"],
+        default="latest",
+        help="A saved step, or the one with the lowest validation perplexity.",
+    )
+    parser.add_argument(
+        "--dtype", type=Literal["fp32", "bf16"], default="fp32", help="Of the weights. bf16 takes half the room."
+    )
+    parser.add_argument("--overwrite", action="store_true", help="Replace another dbert model in --out.")
+    return parser
+
+
+def evaluate() -> Parser:
+    parser = _parser("evaluate", "Score a model, or another system's replies, on a prepared split.")
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="The --out of `dbert consolidate`.")
+    parser.add_argument("--data", required=True, metavar="URL", help="The --out of `dbert prepare`.")
+    parser.add_argument("--split", metavar="NAME", help="By default test or, if there is none, validation.")
+    parser.add_argument("--replies", metavar="FILE", help="A reply for each line of `dbert inspect --contexts`.")
+    parser.add_argument("--packs", type=int, default=MOST_PACKS, help="Score the split's first packs alone.")
+    parser.add_argument("--batch", type=int, default=BATCH, help="Samples at a time.")
+    parser.add_argument("--json", action="store_true", help="Print JSON in place of the table.")
+    parser.add_settings(Decoding)
+    return parser
+
+
+def generate() -> Parser:
+    parser = _parser("generate", "Write the next turn of each dialogue in some files: a line each, in order.")
+    parser.add_argument("model", metavar="MODEL", help="The --out of `dbert consolidate`.")
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="Anything that `dbert prepare` reads.")
+    parser.add_argument("--batch", type=int, default=BATCH, help="Dialogues at a time.")
+    parser.add_settings(Decoding)
+    parser.add_settings(Layout)
+    parser.add_settings(ReadSettings, without=("reply_role", "validation_ids", "test_ids"))
+    return parser
+
+
+def chat() -> Parser:
+    parser = _parser("chat", "Talk to a model. /reset starts a new dialogue, and /quit or Ctrl-D ends.")
+    parser.add_argument("model", metavar="MODEL", help="The --out of `dbert consolidate`.")
+    parser.add_settings(Decoding)
+    return parser
+
+
+def demo() -> Parser:
+    parser = _parser("demo", "Pretrain the tiny model on a synthetic corpus, consolidate it, and print its replies.")
+    parser.add_argument("--out", default="runs/demo", metavar="FOLDER", help="For the data, the run and the model.")
+    return parser
+
+
+def doctor() -> Parser:
+    parser = _parser("doctor", "Check this machine, and optionally a folder or bucket, before a run needs them.")
+    parser.add_argument("url", nargs="?", metavar="URL", help="A folder to write, list, read and delete a file in.")
+    return parser
+
+
+def _parser(command: str, description: str) -> Parser:
+    return Parser(prog=f"dbert {command}", description=description)

@@ -1,0 +1,205 @@
+"""The trainer's flags: each is a field here, or in `model/settings.py`. Neither imports anything slow."""
+
+import argparse
+import math
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Annotated, Self
+
+from dbert.errors import UserError, require_positive
+from dbert.flags import Parser, Section
+from dbert.model.settings import ModelSettings, ObjectiveSettings, Size
+from dbert.recipes import RECIPES
+
+_LR_BY_SIZE: dict[Size, float] = {"tiny": 1.5e-3, "small": 7e-4, "base": 2e-4}
+
+
+@dataclass(frozen=True)
+class Paths:
+    """What a run reads and writes.
+
+    Args:
+        recipe: A bundled recipe's name, or a YAML file.
+        data: The --out of `dbert prepare`.
+        out: A path or URL for checkpoints and TensorBoard events. By default runs/RECIPE.
+        init: A dbert model or a BERT to start from, or none. A run that resumes needs none.
+        ds_config: A DeepSpeed JSON: a file of yours, or the name of one in ds_configs/.
+    """
+
+    recipe: str = "demo"
+    data: str | None = None
+    out: str | None = None
+    init: str | None = None
+    ds_config: str = "zero2"
+
+
+@dataclass(frozen=True)
+class ScheduleSettings:
+    """The run's length, batch and learning rate.
+
+    Args:
+        epochs: The length in passes over the data. A finished run goes on if this is raised.
+        steps: The length in steps, instead.
+        batch: The global batch size, in samples. It is rounded to whole packs.
+        lr: The peak learning rate. By default the recipe's, for the model's size.
+        lr_by_size: The rate for each size, where --lr is not given.
+        warmup: A share of the run (below 1), or steps. After it, the learning rate falls linearly to zero.
+    """
+
+    epochs: float | None = None
+    steps: int | None = None
+    batch: int = 64
+    lr: float | None = None
+    lr_by_size: dict[Size, float] = field(default_factory=_LR_BY_SIZE.copy)
+    warmup: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_positive(epochs=self.epochs, steps=self.steps, batch=self.batch, lr=self.lr)
+        if self.epochs and self.steps:
+            raise UserError("--epochs and --steps both set the run's length; give one")
+        if not 0 <= self.warmup < math.inf:
+            raise UserError(f"--warmup {self.warmup:g} is neither a share of the run nor a number of steps")
+
+    def resolved(self, size: Size) -> Self:
+        return replace(self, lr=self.lr or (_LR_BY_SIZE | self.lr_by_size)[size])
+
+
+@dataclass(frozen=True)
+class OptimizerSettings:
+    """AdamW.
+
+    Args:
+        betas: The decay rates of Adam's two moments.
+        eps: Added to the root of the second moment.
+        weight_decay: On matrices; biases and LayerNorm have none.
+        clip: The largest gradient norm; 0 switches clipping off.
+    """
+
+    betas: tuple[float, float] = (0.9, 0.98)
+    eps: float = 1e-8
+    weight_decay: float = 0.01
+    clip: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not all(0 <= beta < 1 for beta in self.betas):
+            raise UserError(f"--optimizer.betas {list(self.betas)} must each be from 0 to below 1")
+        for name in ("eps", "weight_decay", "clip"):
+            if not getattr(self, name) >= 0:
+                raise UserError(f"--optimizer.{name} must be 0 or more")
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """How often things happen. All also happen at the last step.
+
+    Args:
+        log_every: Steps between log lines and TensorBoard points.
+        validate_every: Steps between validations, or a share of the run (below 1).
+        save_every: Steps between checkpoints.
+        save_minutes: The most minutes between checkpoints.
+    """
+
+    log_every: int = 10
+    validate_every: float = 500.0
+    save_every: int = 500
+    save_minutes: float = 30.0
+
+    def __post_init__(self) -> None:
+        require_positive(**vars(self))
+
+
+@dataclass(frozen=True)
+class ValidationSettings:
+    """Validation.
+
+    Args:
+        validate_packs: How many of the validation split to score.
+        sample_replies: Show replies to a few validation dialogues in TensorBoard.
+    """
+
+    validate_packs: int = 512
+    sample_replies: bool = True
+
+    def __post_init__(self) -> None:
+        require_positive(validate_packs=self.validate_packs)
+
+
+@dataclass(frozen=True)
+class Safeguards:
+    """What is kept, and when a run gives up.
+
+    Args:
+        keep: How many of the newest checkpoints to keep, beside the best. Two are always kept.
+        max_skipped_steps: The run ends when so many steps in a row are not finite.
+        hang_minutes: The run ends when no step or validation batch has ended for so long. The start-up, and a wait
+            for an upload, count as part of a step.
+    """
+
+    keep: int = 3
+    max_skipped_steps: int = 20
+    hang_minutes: float = 20.0
+
+    def __post_init__(self) -> None:
+        require_positive(**vars(self))
+
+
+@dataclass(frozen=True)
+class ExecutionSettings:
+    """How a step runs.
+
+    Args:
+        activation_checkpointing: Recompute each layer in the backward pass: slower, in much less memory.
+        selective_checkpointing: Recompute only what is cheap, in half the memory. By default, if need be.
+        fixed_shapes: Pad each micro-batch to capacities worked out from the data. By default, on a GPU.
+        cuda_graph: Replay forward and backward as a CUDA graph, on a GPU with fixed shapes.
+        compile: Compile the layers with torch.compile, which makes the first step take minutes.
+        apex: Use NVIDIA apex's FusedAdam in place of torch's fused AdamW.
+    """
+
+    activation_checkpointing: bool = False
+    selective_checkpointing: bool | None = None
+    fixed_shapes: bool | None = None
+    cuda_graph: bool = True
+    compile: bool = False
+    apex: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    """The run.
+
+    Args:
+        seed: For weights, sample order, masks and dropout.
+        dry_run: Check everything, print the plan, and stop.
+        profile: Write a trace of a few early steps, and a table of their time, to OUT/profile.
+    """
+
+    seed: int = 0
+    dry_run: bool = False
+    profile: bool = False
+    schedule: Annotated[ScheduleSettings, Section()]
+    model: Annotated[ModelSettings, Section("model.")]
+    objectives: Annotated[ObjectiveSettings, Section("objectives.")]
+    optimizer: Annotated[OptimizerSettings, Section("optimizer.")]
+    intervals: Annotated[Intervals, Section()]
+    validation: Annotated[ValidationSettings, Section()]
+    safeguards: Annotated[Safeguards, Section()]
+    execution: Annotated[ExecutionSettings, Section()]
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**63:
+            raise UserError(f"--seed {self.seed} is not from 0 to 2^63")
+
+
+@cache
+def training_parser() -> Parser:
+    parser = Parser(
+        prog="dbert train",
+        usage="%(prog)s [--recipe NAME|FILE] [--data URL] [--out URL] [FLAG ...]",
+        description="Train DialogBERT. The same command again resumes the run. A flag overrides the recipe, which "
+        f"overrides the defaults below. The bundled recipes are {', '.join(RECIPES)}.",
+    )
+    parser.add_argument("--local_rank", help=argparse.SUPPRESS)  # DeepSpeed's launcher adds it, and sets LOCAL_RANK too
+    parser.add_settings(Paths)
+    parser.add_settings(RunSettings)
+    return parser
