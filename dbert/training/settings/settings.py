@@ -56,7 +56,7 @@ class Request:
     def resolve(self, of_init: Values, of_run: Values, recipe_of_run: str | None = UNKNOWN) -> Settings:
         """Both the model of --init and a stored run override a bundled recipe. A flag must not contradict the first."""
         flags = self._flags
-        recipe = flags.get("recipe", str(recipe_of_run) if recipe_of_run in RECIPES else self._recipe)
+        recipe = str(flags.get("recipe", recipe_of_run if recipe_of_run in RECIPES else self._recipe))
         written = self._written if recipe == self._recipe else _read_recipe(recipe)
         # Another recipe than the run's is meant as it stands.
         has_defaults_only = "recipe" not in flags or (recipe in RECIPES and recipe_of_run in (recipe, UNKNOWN))
