@@ -16,6 +16,8 @@ LONGEST_FIRST = [
     "test_checkpoints.py",
     "test_warm_start.py",
     "test_refusals.py",
+    "test_history.py",
+    "test_stores.py",
 ]
 
 
