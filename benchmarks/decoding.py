@@ -1,4 +1,4 @@
-"""Greedy replies a second, from text to text, beside the plain way: one context at a time, with no cache.
+"""Greedy replies a second, from text to text, beside a baseline: one context at a time, with no cache.
 
     python -m benchmarks.decoding MODEL --data URL
 

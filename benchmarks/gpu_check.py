@@ -67,7 +67,7 @@ Part = Callable[[Shell], object]
 
 
 @dataclass(frozen=True)
-class Result:
+class PartResult:
     name: str
     verdict: str = _NOT_RUN
     seconds: float = 0
@@ -149,9 +149,11 @@ def stages(scratch: str, out: str, is_rehearsal: bool) -> list[dict[str, Part]]:
     ]
 
 
-def run_stages(chosen: list[dict[str, Part]], deadline: float, publish: Callable[[Iterable[Result]], object]) -> bool:
+def run_stages(
+    chosen: list[dict[str, Part]], deadline: float, publish: Callable[[Iterable[PartResult]], object]
+) -> bool:
     """Publishes all results after each, so that none is lost if this process is killed. Returns whether all passed."""
-    results = {name: Result(name) for stage in chosen for name in stage}
+    results = {name: PartResult(name) for stage in chosen for name in stage}
     publish(results.values())
     # One stage must not take the time of all the others.
     seconds_a_stage = (deadline - time.monotonic()) / (3 if sum(map(bool, chosen)) > 3 else 1)
@@ -166,17 +168,17 @@ def run_stages(chosen: list[dict[str, Part]], deadline: float, publish: Callable
     return all(result.verdict == "passed" for result in results.values())
 
 
-def run(name: str, part: Part, deadline: float) -> Result:
+def run(name: str, part: Part, deadline: float) -> PartResult:
     shell, started_at, verdict = Shell(deadline), time.monotonic(), "passed"
     try:
         part(shell)
     except Exception as failure:  # the other parts still count
         verdict = f"FAILED: {one_line(failure)}"
     print(f"{name}: {verdict}", flush=True)
-    return Result(name, verdict, time.monotonic() - started_at, shell.transcript)
+    return PartResult(name, verdict, time.monotonic() - started_at, shell.transcript)
 
 
-def report(device: str, results: list[Result]) -> str:
+def report(device: str, results: list[PartResult]) -> str:
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "deepspeed", "transformers"))
     lines = [f"# dbert on {device}", "", versions, "", "| part | verdict | seconds |", "|---|---|---|"]
     lines += [f"| {result.name} | {result.verdict} | {result.seconds:.0f} |" for result in results]

@@ -2,7 +2,7 @@
 
     python -m benchmarks.kernels --data URL
 
-With no GPU, it times the two torch forms alone.
+With no GPU, it times the two references alone.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The plain way to train DialogBERT: stock BERT modules, NUG alone, and every context padded to 9 x 30 tokens."""
+"""The padded baseline to train DialogBERT: stock BERT modules, NUG alone, and every context padded to 9 x 30 tokens."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -119,7 +119,7 @@ class PlainWay:
             except torch.OutOfMemoryError:
                 break
         if not rates:
-            raise UserError("the plain way does not fit in memory; give smaller --plain_micro_batches")
+            raise UserError("the padded baseline does not fit in memory; give smaller --plain_micro_batches")
         tried = ", ".join(f"{rate:,.1f} at {micro_batch}" for micro_batch, rate in rates.items())
-        print(f"The plain way's samples a second, by micro-batch: {tried}", flush=True)
+        print(f"The padded baseline's samples a second, by micro-batch: {tried}", flush=True)
         return max(rates, key=rates.__getitem__)

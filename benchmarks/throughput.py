@@ -1,4 +1,4 @@
-"""How fast dbert's whole trainer is, beside the plain way or other rivals.
+"""How fast dbert's whole trainer is, beside the padded baseline or other rivals.
 
     python -m benchmarks.throughput --recipe weibo --data URL [--profile] [--against RIVAL]...
 
@@ -133,7 +133,7 @@ def main() -> None:
         plan = plan_benchmark(trainer_flags, ranks)
         steps = Trainer.start(plan, ranks).steps()
         ours = stack.enter_context(Runner(steps, ranks.device))
-        ours.lap(1)  # the plain way must fit beside all that dbert keeps
+        ours.lap(1)  # the padded baseline must fit beside all that dbert keeps
         with ranks.together():
             rivals = {
                 name: stack.enter_context(

@@ -1,6 +1,6 @@
 """A checkpoint: one safetensors file a rank, the tokenizer, and a manifest that is written last.
 
-Tensors are whole, in fp32, and keyed by parameter name; it is the parameters that are shared out among ranks. So any
+Tensors are whole, in fp32, and keyed by parameter name; the state is sharded by parameter. So any
 world size and ZeRO stage can load a checkpoint, and one CPU process can consolidate it.
 """
 

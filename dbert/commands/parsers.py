@@ -65,7 +65,7 @@ def evaluate() -> Parser:
     parser.add_argument("--data", required=True, metavar="URL", help="The --out of `dbert prepare`.")
     parser.add_argument("--split", metavar="NAME", help="By default test or, if there is none, validation.")
     parser.add_argument("--replies", metavar="FILE", help="A reply for each line of `dbert inspect --contexts`.")
-    parser.add_argument("--packs", type=int, default=MOST_PACKS, help="Score the split's first packs alone.")
+    parser.add_argument("--packs", type=int, default=MOST_PACKS, help="Score only the split's first N packs.")
     parser.add_argument("--batch", type=int, default=BATCH, help="Samples at a time.")
     parser.add_argument("--json", action="store_true", help="Print JSON in place of the table.")
     parser.add_settings(Decoding)

@@ -19,7 +19,7 @@ class Layout:
         format: blocks has a turn a line, and an empty line between dialogues. eou and tabs have a dialogue a line,
             with __eou__ after each turn or a tab between them.
         reader: FILE.py:FUNCTION, your own function from a file's binary stream to its dialogues.
-        dialect: A well-known one, such as parlai, reddit or whatsapp; or none.
+        dialect: A known corpus convention, such as parlai, reddit or whatsapp; or none.
         records: Where a JSON document has its records, such as 'data.*' or '{split}.*'; @ if it is one, and columns
             if it is a table stored by column.
         where: A JMESPath condition that a record must meet, such as 'score > `2`'.

@@ -26,7 +26,7 @@ class Pretraining(nn.Module):
         self.model = model
         # ZeRO waits for a gradient for every parameter that asks for one.
         model.decoder.requires_grad_("nug" in self.weights)
-        model.utterance_encoder.requires_grad_()  # its table of tokens may be the decoder's too
+        model.utterance_encoder.requires_grad_()  # its embeddings may be tied to the decoder's
 
     def checkpoint_activations(self) -> None:
         for module in self.modules():

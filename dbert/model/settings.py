@@ -24,9 +24,9 @@ class ModelSettings:
         token_turns: The decoder also attends to each token of so many of the latest turns. By default 4, and 0 in the
             paper's form.
         copying: The decoder can copy those tokens. By default it can, if there are any.
-        shared_embeddings: Encoder and decoder have one table of tokens. By default, not in the paper's form.
+        shared_embeddings: Tie the encoder's and the decoder's embeddings. On by default, except in the paper's form.
         dropout: On embeddings and each residual branch.
-        attention_dropout: On attention weights. By default none, and in the paper's form that of --model.dropout.
+        attention_dropout: On attention weights. By default 0, or --model.dropout in the paper's form.
     """
 
     size: Size = "small"
@@ -71,8 +71,8 @@ class ObjectiveSettings:
         duor: Distributed utterance order ranking.
         form: The paper's objectives, or the improved ones (MUR's target standardised within its pack, DORN's scores
             divided by the root of the width). By default the same as --model.form.
-        mur_task: MUR, or its rival in Table 4, which picks the hidden turn out of those in its pack.
-        duor_task: DUOR, or its rival in Table 4, which has a class for each permutation.
+        mur_task: MUR, or Table 4's alternative, which picks the hidden turn out of those in its pack.
+        duor_task: DUOR, or Table 4's alternative, which has a class for each permutation.
     """
 
     nug: float = 1.0

@@ -1,4 +1,4 @@
-"""Chooses between the kernels and the torch forms, once for each device and type."""
+"""Chooses between the kernels and the reference implementations, once for each device and type."""
 
 import logging
 from collections.abc import Iterator
@@ -65,7 +65,7 @@ def _kernels_work(device: torch.device, dtype: torch.dtype) -> bool:
             raise TypeError("they take float32, bfloat16 and float16 only")
         with _plain_autograd(device):
             check_kernels(device, dtype)
-    except Exception as cause:  # whatever went wrong, the torch forms can still train
+    except Exception as cause:  # whatever went wrong, the references can still train
         message = "Falling back to the torch forms: the CUDA kernels are unusable for %s on %s. %s: %s"
         logger.warning(message, dtype, device, type(cause).__name__, cause)
         return False

@@ -1,4 +1,4 @@
-"""Each op as torch custom ops that launch its kernels, with the signature of its torch form.
+"""Each op as torch custom ops that launch its kernels, with the signature of its reference.
 
 Shapes and types are checked here. The values of indices are trusted, since reading them would wait for the device.
 """

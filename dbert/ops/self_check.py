@@ -1,4 +1,4 @@
-"""Compares the kernels with the torch forms, forward and backward."""
+"""Compares the kernels with the references, forward and backward."""
 
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -16,12 +16,12 @@ from dbert.packing.indices import offsets_of
 SUMMATION_TOLERANCE = 1e-5
 
 
-class Disagreement(RuntimeError):
-    """A kernel's result is not the torch form's."""
+class SelfCheckFailed(RuntimeError):
+    """A kernel's result is not the reference's."""
 
 
 def check_kernels(device: torch.device, dtype: torch.dtype) -> None:
-    """Takes every path of every kernel on small inputs, and raises `Disagreement` if one is wrong."""
+    """Takes every path of every kernel on small inputs, and raises `SelfCheckFailed` if one is wrong."""
     random = np.random.default_rng(0)  # leaves the global generators alone
 
     def normal(*shape: int) -> Tensor:
@@ -82,4 +82,4 @@ def _compare(name: str, actual: Tensor, expected: Tensor, *, term_size: float = 
             actual, expected, rtol=limits.eps, atol=SUMMATION_TOLERANCE * term_size + subnormal_step
         )
     except AssertionError as error:
-        raise Disagreement(f"{name} differs from the torch form's. {' '.join(str(error).split())}") from None
+        raise SelfCheckFailed(f"{name} differs from the reference's. {' '.join(str(error).split())}") from None

@@ -1,4 +1,4 @@
-"""Scores a plain fp32 copy of the model on a fixed set of packs, which the ranks share out.
+"""Scores a plain fp32 copy of the model on a fixed set of packs, sharded across the ranks.
 
 Never through the engine: at ZeRO-3 each forward pass is a collective, and ranks have unequal shares.
 """

@@ -98,7 +98,7 @@ class WarmStart:
 
     @torch.no_grad()
     def move_into(self, model: DialogBert) -> None:
-        """Tables of tokens and positions may differ in length. The rows that both have are taken."""
+        """Token and position embeddings may differ in length. The rows that both have are taken."""
         offered = self._weights_for(model.config)
         for name, parameter in model.named_parameters():
             if name in offered:

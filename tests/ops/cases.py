@@ -1,4 +1,4 @@
-"""The inputs on which the kernels must equal the torch forms: in the emulator, under sanitizers, and on a GPU.
+"""The inputs on which the kernels must equal the references: in the emulator, under sanitizers, and on a GPU.
 
 dbert/ops/self_check.py makes the comparison, and gives the reason for its tolerances.
 """

@@ -36,7 +36,7 @@ class Flaw(NamedTuple):
     start: str = ""  # of the string that has it
 
 
-class Parser:
+class EventParser:
     """Its events raise `BadRecord` where nothing more can be read."""
 
     def __init__(self, chunks: Iterable[str], wrong_encoding: str) -> None:

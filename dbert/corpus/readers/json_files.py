@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from dbert.corpus.dialogue import TOO_LONG
 from dbert.corpus.findings import BadRecord, Reading
-from dbert.corpus.readers.json_events import CLOSING, OPENING, Event, Parser, problem_in
+from dbert.corpus.readers.json_events import CLOSING, OPENING, Event, EventParser, problem_in
 from dbert.corpus.readers.text import FLAW, Line, wrong_encoding
 from dbert.corpus.records import ANY, Aside, Key, Record, Steps, takes
 
@@ -24,7 +24,7 @@ def jsonl_records(lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
 
 def document_records(chunks: Iterator[str], steps: Steps, reading: Reading, aside: Aside) -> Iterator[Record]:
     """`records.walk`, over each value of a stream."""
-    parser = Parser(chunks, wrong_encoding(reading))
+    parser = EventParser(chunks, wrong_encoding(reading))
 
     def walk(first: Event, steps: Steps, path: tuple[Key, ...]) -> Iterator[Record]:
         if not steps:
@@ -67,7 +67,7 @@ def document_records(chunks: Iterator[str], steps: Steps, reading: Reading, asid
 
 def document_start(text: str) -> tuple[list[Any], bool]:
     """The values that a document starts with, the last as far as it goes, and whether that one is whole."""
-    parser, is_whole = Parser([text, "\n"], wrong_encoding=""), False
+    parser, is_whole = EventParser([text, "\n"], wrong_encoding=""), False
     parser.events = (event for event in parser.events if event[0] != "flaw")  # one bad string does not end the sample
     values: list[Any] = []
     with suppress(BadRecord):

@@ -22,7 +22,7 @@ class Paths:
         recipe: A bundled recipe's name, or a YAML file.
         data: The --out of `dbert prepare`.
         out: A path or URL for checkpoints and TensorBoard events. By default runs/RECIPE.
-        init: A dbert model or a BERT to start from, or none. A run that resumes needs none.
+        init: A dbert model or a BERT to start from; none overrides the recipe's. A resumed run does not need it.
         ds_config: A DeepSpeed JSON: a file of yours, or the name of one in ds_configs/.
     """
 
@@ -113,7 +113,7 @@ class ValidationSettings:
     """Validation.
 
     Args:
-        validate_packs: How many of the validation split to score.
+        validate_packs: The number of validation packs to score.
         sample_replies: Show replies to a few validation dialogues in TensorBoard.
     """
 
@@ -149,8 +149,8 @@ class ExecutionSettings:
 
     Args:
         activation_checkpointing: Recompute each layer in the backward pass: slower, in much less memory.
-        selective_checkpointing: Recompute only what is cheap, in half the memory. By default, if need be.
-        fixed_shapes: Pad each micro-batch to capacities worked out from the data. By default, on a GPU.
+        selective_checkpointing: Recompute only cheap activations, for half the memory. On by default if needed.
+        fixed_shapes: Pad each micro-batch to capacities worked out from the data. On by default on a GPU.
         cuda_graph: Replay forward and backward as a CUDA graph, on a GPU with fixed shapes.
         compile: Compile the layers with torch.compile, which makes the first step take minutes.
         apex: Use NVIDIA apex's FusedAdam in place of torch's fused AdamW.

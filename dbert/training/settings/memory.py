@@ -79,7 +79,7 @@ def activation_bytes(
 def state_bytes(
     parameters: int, dtype: torch.dtype, zero_stage: int, offloads: bool, is_flat: bool, ranks: int
 ) -> float:
-    """On one device. Each stage shares out one more of Adam's fp32 state, the fp32 gradients, and the weights."""
+    """On one device. Each stage shards one more of Adam's fp32 state, the fp32 gradients, and the weights."""
     by_stage = {1: 0 if offloads else 12, 2: 0 if is_flat else 4, 3: dtype.itemsize}
     shared_out = sum(size / ranks if zero_stage >= stage else size for stage, size in by_stage.items())
     return parameters * (shared_out + is_flat * _whole_gradient_bytes(dtype))
