@@ -110,5 +110,10 @@ def listed(flag: str | None, separator: str = ",") -> list[str]:
     return [name.replace(f"\\{separator}", separator) for name in names]
 
 
+def keys_in(*flags: str | None) -> list[str]:
+    """Of all the turns that flags list: history,instruction+input has three."""
+    return [key for flag in flags for turn in listed(flag) for key in listed(turn, "+")]
+
+
 def joined(names: Iterable[str], separator: str = ",") -> str:
     return separator.join(name.replace(separator, f"\\{separator}") for name in names)

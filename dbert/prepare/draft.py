@@ -28,11 +28,8 @@ class Draft(AbstractContextManager["Draft"]):
     """Its manifest is known before a byte is uploaded, so `prepare` can tell the same input from another."""
 
     def __init__(self, parts: Iterable[PackedChunk], encoder: Encoder, training: Training | None) -> None:
-        self._tokenizer, self._format, self._rooms = (
-            encoder.tokenizer,
-            ShardFormat(encoder.tokenizer.vocab_size),
-            array("i"),
-        )
+        self._tokenizer, self._format = encoder.tokenizer, ShardFormat(encoder.tokenizer.vocab_size)
+        self._rooms = array("i")
         self._records, self._text, self._unseen = (TemporaryFile() for _ in range(3))  # noqa: SIM115 - closed on leaving
         self.counts: Counter[str] = Counter()
         references = []

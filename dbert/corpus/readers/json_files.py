@@ -10,7 +10,7 @@ from dbert.corpus.dialogue import TOO_LONG
 from dbert.corpus.findings import BadRecord, Reading
 from dbert.corpus.readers.json_events import CLOSING, OPENING, Event, EventParser, problem_in
 from dbert.corpus.readers.text import FLAW, Line, wrong_encoding
-from dbert.corpus.records import ANY, Aside, Key, Record, Steps, takes
+from dbert.corpus.records import Aside, Key, Record, Steps, takes
 
 
 def jsonl_records(lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
@@ -46,7 +46,7 @@ def document_records(chunks: Iterator[str], steps: Steps, reading: Reading, asid
                 elif first[0] == "start_map":  # the key has a flaw, which spoils all that is under it
                     yield from walk(event, (), path)
                     continue
-                if steps[0] == ANY or takes(steps[0], key):
+                if takes(steps[0], key):
                     yield from walk(event, steps[1:], (*path, key))
                 else:
                     pass_by(event, (*path, key))

@@ -7,7 +7,7 @@ from typing import Any
 from dbert.corpus.apply.expressions import fields_in, path_to, selection
 from dbert.corpus.apply.turns import text_of
 from dbert.corpus.findings import BadRecord, Doubt
-from dbert.corpus.layout import Layout, joined, listed
+from dbert.corpus.layout import Layout, joined, keys_in, listed
 from dbert.corpus.schema import names
 from dbert.corpus.schema.columns import Columns
 from dbert.corpus.schema.values import are_sentences, are_speech, filled, share
@@ -32,8 +32,7 @@ def refuse_unread_speech(records: Columns, turns: Columns, read: Sequence[str], 
 def _unread(columns: Columns, read: Sequence[str], layout: Layout) -> Iterator[str]:
     known = {text.strip() for text in read} - {""}
     long = [text for text in known if " " in text or len(text) > 4]
-    texts_read = [*listed(layout.text_column), *listed(layout.context_column)]
-    used = {key for turn in texts_read for key in listed(turn, "+")} | fields_in(layout.select) | {layout.reply_column}
+    used = {*keys_in(layout.text_column, layout.context_column), *fields_in(layout.select), layout.reply_column}
     used.update(*map(listed, (layout.speaker_column, layout.dialogue_column, layout.replies_column)))
     for key in columns.keys:
         if key in used or any(key in kind for kind in (names.ASIDE, names.REJECTED, names.SPEAKER, names.TIME)):

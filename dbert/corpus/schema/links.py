@@ -50,9 +50,7 @@ def _after_title(roots: Columns, posts: Columns, texts: list[str]) -> str:
     """A title that only roots have is the start of what they say."""
     titles = [key for key in roots.keys if names.plain(key) == "title" and key not in texts]
     if titles and 0 < len(filled(roots[titles[0]])) == len(filled(posts[titles[0]])):
-        return joined(joined([titles[0], text], "+") for text in texts[:1]) + "".join(
-            f",{joined([text])}" for text in texts[1:]
-        )
+        return joined([joined([titles[0], text], "+") for text in texts[:1]] + texts[1:])
     return joined(texts)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from dbert.corpus.apply.cells import has_lines, is_marked_dialogue
 from dbert.corpus.apply.expressions import path_to
 from dbert.corpus.findings import SAMPLE_RECORDS, Doubt, glimpse
-from dbert.corpus.layout import Layout, joined, listed
+from dbert.corpus.layout import Layout, joined, keys_in, listed
 from dbert.corpus.schema import names
 from dbert.corpus.schema.columns import Columns
 from dbert.corpus.schema.structure import holds_turns, is_transcript, is_turn_list, turn_list_keys
@@ -163,7 +163,7 @@ def _of_text(columns: Columns, keys: list[str], asked: Layout) -> Layout:
 
 
 def _of_exchanges(columns: Columns, asked: Layout) -> Layout:
-    stated = [key for turn in listed(asked.context_column) for key in listed(turn, "+")]
+    stated = keys_in(asked.context_column)
     others = tuple(key for key in columns.spoken() if key not in (*stated, asked.reply_column))
     usual_contexts, usual_replies = names.exchange_in(others)
     contexts, history = usual_contexts or names.CONTEXT.among(others), names.HISTORY.among(columns.keys)[:1]

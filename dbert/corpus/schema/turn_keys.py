@@ -8,7 +8,7 @@ from dbert.corpus.apply.expressions import selection
 from dbert.corpus.apply.ordering import place_of
 from dbert.corpus.apply.turns import items_in
 from dbert.corpus.findings import BadRecord, Doubt
-from dbert.corpus.layout import Layout, joined, listed
+from dbert.corpus.layout import Layout, joined, keys_in, listed
 from dbert.corpus.schema import names
 from dbert.corpus.schema.columns import Columns
 from dbert.corpus.schema.structure import lines_of_one_speaker
@@ -18,7 +18,7 @@ from dbert.corpus.schema.values import are_speech, share
 def turn_records(values: list[Any], layout: Layout) -> Columns:
     """Those within the sample's records."""
     select, turns = selection(layout.select or "@"), []
-    keys = [key for turn in listed(layout.context_column) for key in listed(turn, "+")] + [layout.reply_column or ""]
+    keys = [*keys_in(layout.context_column), layout.reply_column or ""]
     for value in values:
         with suppress(BadRecord):
             if layout.select:
