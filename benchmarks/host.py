@@ -2,8 +2,9 @@
 
     python -m benchmarks.host --against COMMIT [--fp32]
 
-The model has the base depth and a width of 16, and a step is one pack, so nearly all of the time is the host's. The
-whole trainer runs on the CPU, in bf16 under ZeRO-2. What a GPU would replay as a graph is timed apart.
+The model has the base depth and a width of 16, any table of n-grams is as small, and a step is one pack, so nearly all
+of the time is the host's. The whole trainer runs on the CPU, in bf16 under ZeRO-2. What a GPU would replay as a
+graph is timed apart.
 
 A CPU with no bf16 instructions is slow even at that width, which flatters the last row; --fp32 does not.
 """
@@ -13,21 +14,18 @@ import os
 import statistics
 import subprocess
 import sys
-import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tabulate import tabulate
 
+from benchmarks.commits import ROOT, tree_of
 from benchmarks.racing import median_and_range
 from dbert.errors import UserError, reporting_to_user, require_positive
 from dbert.flags import Parser
-
-_ROOT = Path(__file__).parent.parent
 
 
 @dataclass(frozen=True)
@@ -38,11 +36,11 @@ class HostLap:
 
 
 @contextmanager
-def host_laps(tree: Path = _ROOT, *arguments: str) -> Iterator[Iterator[HostLap]]:
+def host_laps(tree: Path = ROOT, *arguments: str) -> Iterator[Iterator[HostLap]]:
     """Of the trainer in that tree, which waits between them."""
     with TemporaryDirectory() as scratch:
         environment = os.environ | {"PYTHONPATH": str(tree), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-        command = [sys.executable, "-P", str(_ROOT / "benchmarks/host_worker.py"), *arguments]
+        command = [sys.executable, "-P", str(ROOT / "benchmarks/host_worker.py"), *arguments]
         pipe = subprocess.PIPE
         with subprocess.Popen(command, cwd=scratch, env=environment, stdin=pipe, stdout=pipe, text=True) as worker:
 
@@ -60,7 +58,7 @@ def host_laps(tree: Path = _ROOT, *arguments: str) -> Iterator[Iterator[HostLap]
 
 def host_seconds(rounds: int = 5) -> float:
     """Of a step whose passes are a graph."""
-    with host_laps(_ROOT, "--capture") as laps:
+    with host_laps(ROOT, "--capture") as laps:
         return statistics.median(next(laps).seconds_outside for _ in range(rounds))
 
 
@@ -71,14 +69,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     flags = parser.parse_args()
     require_positive(rounds=flags.rounds)
-    archive = subprocess.run(["git", "archive", "--", flags.against], cwd=_ROOT, capture_output=True, check=False)
-    if archive.returncode:
-        raise UserError(f"git cannot give --against {flags.against}: {archive.stderr.decode().strip()}")
 
-    with TemporaryDirectory() as tree, tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
-        files.extractall(tree, filter="data")
+    with tree_of(flags.against) as tree:
         precision = ["--fp32"] * flags.fp32
-        with host_laps(_ROOT, "--capture", *precision) as ours, host_laps(Path(tree), *precision) as theirs:
+        with host_laps(ROOT, "--capture", *precision) as ours, host_laps(tree, *precision) as theirs:
             rounds = [(next(ours), next(theirs)) for _ in range(flags.rounds)]
 
     def row(name: str, field: str, unit: float) -> list[object]:

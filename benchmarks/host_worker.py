@@ -17,7 +17,6 @@ from dbert.bundled import bundled_folder
 from dbert.model import config
 
 _STEPS_A_LAP = 10
-_NARROW = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 64}
 
 
 class OpCounter(TorchDispatchMode):
@@ -40,10 +39,13 @@ def main() -> None:
 
         return replay
 
-    config._SIZES["base"] |= _NARROW
     shipped = json.loads((bundled_folder("ds_configs") / "zero2.json").read_text())
     Path("zero2.json").write_text(json.dumps(shipped | {"bf16": {"enabled": "--fp32" not in sys.argv}}))
     flags = ["--ds_config=zero2.json", "--model.size=base", "--model.dropout=0.1", "--batch=1", "--log_every=10"]
+    if sizes := getattr(config, "_SIZES", None):  # a commit that has no flags for the shape
+        sizes["base"] |= {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 64}
+    else:
+        flags += ["--model.width=16", "--model.heads=2", "--model.ngram_rows=256"]
     if "--capture" in sys.argv:
         from dbert.training.zero import graph
 

@@ -24,11 +24,12 @@ from dbert.training.cluster.failures import explaining_failures
 from dbert.training.cluster.ranks import Ranks, joined_ranks
 from dbert.training.settings.plan import Plan
 from dbert.training.settings.settings import read_request
+from dbert.training.zero.muon import MUON_STATE, NEWTON_SCHULZ
+from dbert.training.zero.optimizer import Group, parameter_groups
 
 _GPUS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _WANTED_EFFICIENCY = 0.8
 _SECONDS_A_HOP = 5e-6
-_FLAT_PARAMETERS = 2
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Cluster:
     samples_per_second: float  # of one GPU that is kept busy
     host_seconds: float  # of a step, outside the graph
     weight_bytes: int  # gradients travel in the same type
+    groups: int  # of the optimizer, each with its own collectives
+    muon_seconds: float  # of one GPU that would orthogonalise every matrix
     gpus_a_node: int
     bytes_per_second_in_node: float
     bytes_per_second_between_nodes: float  # over all of a node's links
@@ -43,8 +46,8 @@ class Cluster:
     def step_seconds(self, gpus: int, samples: float) -> float:
         """The gradients are reduce-scattered, and the new weights are all-gathered. Nothing overlaps."""
         bandwidth = self.bytes_per_second_in_node if gpus <= self.gpus_a_node else self.bytes_per_second_between_nodes
-        around_the_ring = (gpus - 1) * (self.weight_bytes / gpus / bandwidth + _FLAT_PARAMETERS * _SECONDS_A_HOP)
-        return samples / gpus / self.samples_per_second + self.host_seconds + 2 * around_the_ring
+        around_the_ring = (gpus - 1) * (self.weight_bytes / gpus / bandwidth + self.groups * _SECONDS_A_HOP)
+        return (samples / self.samples_per_second + self.muon_seconds) / gpus + self.host_seconds + 2 * around_the_ring
 
     def efficiency(self, gpus: int, samples: float) -> float:
         return samples / self.step_seconds(gpus, samples) / (gpus * self.samples_per_second)
@@ -52,6 +55,12 @@ class Cluster:
     def batch_needed(self, gpus: int) -> int:
         """The least power of two."""
         return next(2**power for power in count() if self.efficiency(gpus, 2**power) >= _WANTED_EFFICIENCY)
+
+
+def muon_flop(groups: list[Group]) -> int:
+    """An iteration has two products with the matrix, and one of its Gram matrix with itself."""
+    shapes = (sorted(matrix.shape) for group in groups if group.state == MUON_STATE for matrix in group.params)
+    return len(NEWTON_SCHULZ) * sum(2 * short**2 * (2 * long + short) for short, long in shapes)
 
 
 def measured_rate(plan: Plan, ranks: Ranks, host: float) -> float:
@@ -89,6 +98,7 @@ def read_flags() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--gpus_a_node", type=int, default=4)
     parser.add_argument("--in_node", type=float, default=200, metavar="GB/S", help="NCCL's bus bandwidth.")
     parser.add_argument("--between_nodes", type=float, default=50, metavar="GB/S", help="The same, on several nodes.")
+    parser.add_argument("--muon_tflops", type=float, default=300, metavar="X", help="A GPU's rate on its products.")
     parser.add_argument("--epoch", type=int, metavar="SAMPLES", help="By default, those of --data.")
     flags, trainer_flags = parser.parse_known_args()
     require_positive(**vars(flags) | {"assume": min(flags.assume or [1])})
@@ -112,11 +122,23 @@ def main() -> None:
         rate = rate or measured_rate(plan, ranks, seconds)
 
     with torch.device("meta"):
-        weight_bytes = DialogBert(plan.model).num_parameters() * dtype.itemsize
+        model = DialogBert(plan.model)
+    weight_bytes, groups = model.num_parameters() * dtype.itemsize, parameter_groups(model, plan.settings.optimizer)
+    muon = muon_flop(groups) / (flags.muon_tflops * 1e12)
     print(f"An ESTIMATE, for {weight_bytes / 1e6:,.0f} MB of weights.")
     print(f"{rate:,.0f} samples a second ({device}), and {1e3 * seconds:.1f} ms a step for the host ({host}).")
-    print(f"Assumed: {flags.in_node:g} GB/s in a node of {flags.gpus_a_node}, and {flags.between_nodes:g} between.\n")
-    cluster = Cluster(rate, seconds, weight_bytes, flags.gpus_a_node, flags.in_node * 1e9, flags.between_nodes * 1e9)
+    print(f"Assumed: {flags.in_node:g} GB/s in a node of {flags.gpus_a_node}, and {flags.between_nodes:g} between.")
+    print(f"Muon takes {1e3 * muon:.1f} ms of one GPU at an assumed {flags.muon_tflops:g} TFLOP/s, shared by all.\n")
+    cluster = Cluster(
+        rate,
+        seconds,
+        weight_bytes,
+        len(groups),
+        muon,
+        flags.gpus_a_node,
+        flags.in_node * 1e9,
+        flags.between_nodes * 1e9,
+    )
     report(cluster, batch, flags.epoch or plan.data.manifest.totals.samples)
 
 

@@ -10,6 +10,7 @@ from typing import Self
 
 import torch
 
+from benchmarks.optimizer import LoneOptimizer
 from benchmarks.racing import Steps
 from dbert.checkpoint.attempt import Attempt
 from dbert.errors import UserError
@@ -23,7 +24,6 @@ from dbert.training.run import pretraining_module, start
 from dbert.training.settings.describe import describe_plan
 from dbert.training.settings.plan import Plan, make_plan
 from dbert.training.settings.settings import read_request
-from dbert.training.zero.optimizer import adamw, decay_groups
 
 # No benchmark takes a million steps, so the loop never validates or saves on the way.
 NEVER_SAVING = [f"--{flag}=1000000" for flag in ("validate_every", "save_every", "save_minutes")]
@@ -90,13 +90,9 @@ def bare_steps(plan: Plan, device: torch.device) -> Steps:
     ]
     hardware.set_up(device, is_fp32=execution.precision == "fp32")
     module = pretraining_module(plan).to(device, execution.dtype).train()
-    optimizer = adamw(decay_groups(module), settings.optimizer, settings.execution.apex)
+    optimizer = LoneOptimizer(module, plan)
     for step, batches in enumerate(cycle(ready), 1):
-        for group in optimizer.param_groups:
-            group["lr"] = schedule.lr(step)
         for batch in batches:
             (module(batch, batch.counts)["loss"] / len(batches)).backward()
-        torch.nn.utils.clip_grad_norm_(module.parameters(), settings.optimizer.clip or torch.inf)
-        optimizer.step()
-        optimizer.zero_grad()
+        optimizer.step(schedule.lr(step))
         yield sum(batch.counts.samples for batch in batches)

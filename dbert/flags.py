@@ -7,7 +7,7 @@ import argparse
 import difflib
 import json
 from collections.abc import Container, Iterable, Iterator, Mapping
-from dataclasses import MISSING, Field, dataclass, fields
+from dataclasses import MISSING, Field, dataclass, fields, replace
 from functools import partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NoReturn, TypeVar, Union, get_args, get_origin
@@ -26,7 +26,7 @@ _IN_WORDS: dict[Any, str] = {
     float: "a number",
     bool: "true or false",
     tuple: "a list like its default",
-    dict: "a mapping like its default",
+    dict: "a mapping such as {key: 1}",
 }
 _METAVARS: dict[Any, str] = {int: "N", float: "X", bool: "true|false", str: "TEXT", tuple: "LIST", dict: "MAPPING"}
 
@@ -129,6 +129,12 @@ def settings_from(values: Mapping[str, Any], kind: type[T], prefix: str = "") ->
         elif prefix + field.name in values:
             given[field.name] = values[prefix + field.name]
     return kind(**given)
+
+
+def filled(settings: T, **defaults: Any) -> T:
+    """With these in the fields that were left open."""
+    given: Any = settings
+    return replace(given, **{name: value for name, value in defaults.items() if getattr(given, name) is None})
 
 
 def values_of(settings: Any, prefix: str = "") -> Values:

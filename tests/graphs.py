@@ -6,6 +6,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from dbert.model import dropout, layers
 from dbert.training.zero import graph
 from dbert.training.zero.flat_parameters import FlatParameters
+from dbert.training.zero.optimizer import Group
 from dbert.training.zero.passes import Passes
 
 
@@ -22,6 +23,8 @@ def capture_on_the_cpu(patch=setattr, capture=traced):
 
 
 def passes_of(module, device="cpu", dtype=torch.float32):
-    flat = FlatParameters(module, ranks=1).to(device, dtype)
+    flat = FlatParameters(
+        module, [Group([each for each in module.parameters() if each.requires_grad], (), 0)], ranks=1
+    ).to(device, dtype)
     flat.link()
     return Passes(module, flat)

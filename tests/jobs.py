@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 
 from dbert import cli
 from dbert.checkpoint.catalog import Catalog
-from dbert.model import config
+from dbert.model.settings import SIZES
 from dbert.storage import Location
 from tests.harness import as_arguments, free_port, unless_quick, wait_for
 
@@ -92,7 +92,7 @@ def _rank(arguments, variables, log, fault, narrow):
     for stream in (1, 2):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
     if narrow:
-        config._SIZES["tiny"] |= {"hidden_size": 32, "intermediate_size": 64}
+        SIZES["tiny"] = SIZES["tiny"]._replace(width=32)
     if fault:
         fault()
     cli.main(["train", *arguments])

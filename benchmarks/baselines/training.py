@@ -5,13 +5,14 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
+from benchmarks.optimizer import LoneOptimizer
 from benchmarks.racing import Steps
-from dbert.data.order import SampleOrder, part_of
+from dbert.data.order import part_of
+from dbert.data.reader import PackReader
 from dbert.data.split import Split
 from dbert.model.config import DialogBertConfig
 from dbert.packing.samples import Samples
 from dbert.training.settings.plan import Plan
-from dbert.training.zero.optimizer import adamw, decay_groups
 
 
 class Baseline(nn.Module, ABC):
@@ -37,28 +38,16 @@ class Baseline(nn.Module, ABC):
 
 
 def baseline_steps(model: Baseline, plan: Plan) -> Steps:
-    settings, schedule, micro_batches = plan.settings, plan.schedule, plan.execution.micro_batches.count
-    order, optimizer = (
-        SampleOrder(plan.data.manifest, settings.seed),
-        adamw(decay_groups(model), settings.optimizer, settings.execution.apex),
-    )
-
-    def samples_at(positions: range) -> Samples:
-        packs = [pack for span in order.spans(positions) for pack in plan.data.read(span)]
-        return Samples.of(packs, plan.model.context_turns)
-
+    schedule, micro_batches = plan.schedule, plan.execution.micro_batches.count
+    reader, optimizer = PackReader(plan.data, plan.settings.seed, plan.window), LoneOptimizer(model, plan)
     for step in schedule.steps:
         parts = (part_of(schedule.positions(step), index, micro_batches) for index in range(micro_batches))
-        batches = [samples_at(positions) for positions in parts if positions]
+        batches = [Samples.of(reader.at(positions), plan.model.context_turns) for positions in parts if positions]
         step_tokens = sum(samples.reply_lengths.sum() for samples in batches)
         model.train()
         for samples in batches:
             with torch.autocast(model.device.type, torch.bfloat16, enabled=plan.execution.dtype == torch.bfloat16):
                 loss = model.training_loss(samples)
             (loss * (samples.reply_lengths.sum() / step_tokens)).backward()
-        for group in optimizer.param_groups:
-            group["lr"] = schedule.lr(step)
-        nn.utils.clip_grad_norm_(model.parameters(), settings.optimizer.clip or torch.inf)
-        optimizer.step()
-        optimizer.zero_grad()
+        optimizer.step(schedule.lr(step))
         yield sum(len(samples.replies) for samples in batches)

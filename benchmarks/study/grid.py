@@ -43,6 +43,7 @@ class Variant(FrozenModel):
 class Grid(FrozenModel):
     flags: str = ""
     split: ScoredSplit = "validation"  # the one that is reported
+    least_context_gain: float = 0.02  # a rate at which the model ignores its context wins only if all of them do
     variants: dict[PlainName, Variant] = Field(min_length=1)
 
     @classmethod
@@ -128,12 +129,12 @@ class Study:
     def chosen_runs(self, name: str) -> list[Run]:
         """Each seed at the best rate; none while that is unknown."""
         variant = self.grid.variants[name]
-        perplexities = {}
+        ranks = {}
         for run in self.sweep(variant.lr if isinstance(variant.lr, str) else name):
             if not (result := self.result(run)):
                 return []
-            perplexities[run.lr] = result.validation_perplexity
-        return [Run(name, min(perplexities, key=perplexities.__getitem__), seed) for seed in range(variant.seeds)]
+            ranks[run.lr] = result.validation_context_gain < self.grid.least_context_gain, result.validation_perplexity
+        return [Run(name, min(ranks, key=ranks.__getitem__), seed) for seed in range(variant.seeds)]
 
     def unfinished(self) -> Iterator[Run]:
         """Those that can start, in the grid's order."""

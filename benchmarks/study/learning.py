@@ -142,7 +142,7 @@ def learn(
     packs = plan.settings.validation.validate_packs
     scores = {name: found for name in sorted(splits) if (found := score(learner, splits[name], packs, plan))}
     return Result(
-        settings=deciding(read_request(arguments).settings, baseline, fingerprints(plan.settings.data, last_split)),
+        settings=deciding(plan.settings, baseline, fingerprints(plan.settings.data, last_split)),
         device=device_name(ranks.device),
         parameters=learner.parameters,
         steps=learner.step_count,

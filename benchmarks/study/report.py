@@ -33,7 +33,12 @@ def tables(study: Study, rows: list[Row]) -> str:
     split, devices = study.grid.split, sorted({result.device for row in rows for result in row.seeds})
     sweeps = {name: study.sweep(name) for name in study.grid.variants if len(study.sweep(name)) > 1}
     swept = [
-        {"variant": name, "lr": f"{run.lr:g}", "validation perplexity": f"{result.validation_perplexity:.2f}"}
+        {
+            "variant": name,
+            "lr": f"{run.lr:g}",
+            "validation perplexity": f"{result.validation_perplexity:.2f}",
+            "context gain": f"{result.validation_context_gain:z.1%}",
+        }
         for name, runs in sweeps.items()
         for run in runs
         if (result := study.result(run))
@@ -73,6 +78,9 @@ def _caveats(study: Study, rows: list[Row]) -> dict[str, list[str]]:
     return {
         "The best rate is the lowest or highest that was tried": [
             row.name for row in rows if len(rates[row.name]) > 1 and row.lr not in rates[row.name][1:-1]
+        ],
+        "Ignores the context": [
+            row.name for row in rows if row.seeds[0].validation_context_gain < study.grid.least_context_gain
         ],
         "Diverged": [
             str(run) for runs in chosen.values() for run, result in runs.items() if result and not result.scores

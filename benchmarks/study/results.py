@@ -8,6 +8,7 @@ from dbert.data.split import Split
 from dbert.storage import Location
 from dbert.storage.manifest import FrozenModel, Versioned
 from dbert.training.settings.settings import Settings
+from dbert.training.settings.tuning import tuned
 
 ScoredSplit = Literal["validation", "test"]
 
@@ -35,6 +36,10 @@ class Result(Versioned):
         return self.scores["validation"].perplexity if self.scores else math.inf
 
     @property
+    def validation_context_gain(self) -> float:
+        return self.scores["validation"].context_gain if self.scores else -math.inf
+
+    @property
     def seconds(self) -> float:
         return self.curve[-1][0]
 
@@ -46,6 +51,8 @@ def fingerprints(data: Location, reported: ScoredSplit) -> dict[str, str]:
 
 def deciding(settings: Settings, baseline: str | None, data_fingerprints: dict[str, str]) -> dict[str, Any]:
     """All that decides a run's result."""
+    assert settings.data, "a study has data"
+    settings = tuned(settings, Split.open(settings.data, "train").manifest.totals)
     return {
         "baseline": baseline,
         **data_fingerprints,

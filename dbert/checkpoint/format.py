@@ -19,9 +19,8 @@ from dbert.storage.migrations import CHECKPOINT
 from dbert.tokenizer.tokenizer import Tokenizer
 
 WEIGHT = "weight"
-ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 
-ParameterState = dict[str, Tensor]  # WEIGHT and, unless the parameter is frozen, ADAM_MOMENTS
+ParameterState = dict[str, Tensor]  # WEIGHT and, unless the parameter is frozen, the state that its optimizer declares
 
 
 class Progress(FrozenModel):
@@ -53,7 +52,7 @@ class Command(FrozenModel):
 
 
 class OptimizerCounts(FrozenModel):
-    adam_steps: int
+    applied_steps: int
     skipped_steps: int
     skipped_in_a_row: int
     loss_scaler: dict[str, float | int] | None  # in fp16
@@ -102,7 +101,7 @@ class Checkpoint:
         return states
 
     def weights(self) -> Iterator[tuple[str, Tensor]]:
-        """One at a time. Adam's moments, which are two thirds of each file, never stay in memory."""
+        """One at a time. The optimizer's state, which is most of each file, never stays in memory."""
         for file in self.manifest.files:
             file.verify(self.folder)
             keys = [f"{name}/{WEIGHT}" for name in file.parameters]

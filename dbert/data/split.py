@@ -96,6 +96,9 @@ class Span:
     shard: Shard
     indices: range
 
+    def __hash__(self) -> int:
+        return hash((self.shard.name, self.indices))
+
 
 def spans_in(shards: list[Shard], packs: range) -> Iterator[Span]:
     """Where packs lie, by their numbers in these shards laid end to end."""

@@ -5,11 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
-from transformers import DynamicCache, EncoderDecoderCache
+from transformers import DynamicCache, DynamicLayer, EncoderDecoderCache
 
 
 def empty_cache() -> EncoderDecoderCache:
     return EncoderDecoderCache(DynamicCache(), DynamicCache())
+
+
+def tokens_so_far(cache: EncoderDecoderCache, newest: Tensor, layers: int) -> Tensor:
+    """[sequences, length]. They are kept as the keys of one more layer, so that they follow their beams."""
+    kept = cache.self_attention_cache.layers
+    kept.extend(DynamicLayer() for _ in range(len(kept), layers + 1))
+    as_keys = newest[:, None, :, None]
+    return kept[layers].update(as_keys, as_keys)[0][:, 0, :, 0]
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,19 @@ from typing import Any, Literal, Self
 from transformers import PreTrainedConfig
 
 from dbert.errors import UserError
-from dbert.model.settings import TOKEN_TURNS, Form, ModelSettings, Size
+from dbert.model.settings import BLOCKS, SIZES, TOKEN_TURNS, Form, ModelSettings, Shape
 from dbert.storage.migrations import MODEL, current_version, migrated
 
-_SIZES: dict[Size, dict[str, Any]] = {
-    "tiny": {"num_hidden_layers": 2, "hidden_size": 128, "num_attention_heads": 2, "intermediate_size": 512},
-    "small": {"num_hidden_layers": 6, "hidden_size": 256, "num_attention_heads": 2, "intermediate_size": 1024},
-    "base": {"num_hidden_layers": 12, "hidden_size": 768, "num_attention_heads": 12, "intermediate_size": 3072},
-}
 _FORMS: dict[Form, dict[str, Any]] = {
     "improved": {"norm_first": True, "turn_pooling": "mean", "context_positions": "from_latest"},
     "paper": {"norm_first": False, "turn_pooling": "cls", "context_positions": "from_first"},
+}
+_PRESETS = ("size", "form", "block")  # settings that stand for several fields
+_FIELD_OF = {
+    "layers": "num_hidden_layers",
+    "width": "hidden_size",
+    "heads": "num_attention_heads",
+    "shared_embeddings": "tie_word_embeddings",
 }
 _MOST_CLASSIFIED_TURNS = 8  # 46,233 classes
 
@@ -40,6 +42,11 @@ class DialogBertConfig(PreTrainedConfig):
     token_turns: int = TOKEN_TURNS
     copying: bool = True
     tie_word_embeddings: bool = True  # the decoder's to the utterance encoder's; transformers knows it by this name
+    activation: str = "gelu"
+    qk_norm: bool = False
+    rotary: bool = False
+    zero_init: bool = False
+    ngram_rows: int = 0
     mur_head: Form | Literal["retrieval"] | None = None  # the form of the objective that trained it, if one did
     duor_head: Form | Literal["classification"] | None = None
     dropout: float = 0.1
@@ -53,9 +60,9 @@ class DialogBertConfig(PreTrainedConfig):
 
     @classmethod
     def of(cls, settings: ModelSettings, **set_by_run: Any) -> Self:
-        chosen = asdict(settings.resolved())
-        chosen["tie_word_embeddings"] = chosen.pop("shared_embeddings")
-        return cls(**_SIZES[chosen.pop("size")] | _FORMS[chosen.pop("form")] | chosen | set_by_run)
+        chosen = {name: value for name, value in asdict(settings.resolved()).items() if value is not None}
+        fields = {_FIELD_OF.get(name, name): value for name, value in chosen.items() if name not in _PRESETS}
+        return cls(**fields | {"intermediate_size": 4 * settings.shape.width} | _FORMS[settings.form] | set_by_run)
 
     @classmethod
     def from_dict(cls, config_dict: dict[str, Any], **options: Any) -> Any:
@@ -84,8 +91,11 @@ class DialogBertConfig(PreTrainedConfig):
 
     @property
     def chosen_settings(self) -> dict[str, Any]:
-        """The `ModelSettings` that the weights depend on, but for the size."""
+        """The `ModelSettings` that the weights depend on, but for the shape."""
+        layers = {name: getattr(self, name) for name in BLOCKS["bert"]}
         return {
+            **layers,
+            "block": "modern" if layers != BLOCKS["bert"] and self.context_layers else "bert",
             "form": self.form,
             "context_layers": self.context_layers,
             "token_turns": self.token_turns,
@@ -94,12 +104,15 @@ class DialogBertConfig(PreTrainedConfig):
         }
 
     @property
-    def nearest_size(self) -> Size:
-        return min(_SIZES, key=lambda size: abs(_SIZES[size]["hidden_size"] - self.hidden_size))
+    def shape(self) -> Shape:
+        return Shape(self.num_hidden_layers, self.hidden_size, self.num_attention_heads)
+
+    @property
+    def head_size(self) -> int:
+        return self.hidden_size // self.num_attention_heads
 
     @property
     def shape_in_words(self) -> str:
-        """A BERT that a run starts from may have none of the named sizes."""
-        if all(getattr(self, name) == value for name, value in _SIZES[self.nearest_size].items()):
-            return self.nearest_size
+        if self.shape == SIZES[self.shape.nearest_size]:
+            return self.shape.nearest_size
         return f"{self.num_hidden_layers} layers of width {self.hidden_size}"

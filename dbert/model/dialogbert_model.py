@@ -10,6 +10,7 @@ from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
 from dbert.model.config import DialogBertConfig
+from dbert.model.initialisation import improve_first_weights
 from dbert.model.layout import Layout, Padded, mean_of_each
 from dbert.model.memory import Memory
 from dbert.model.networks import ContextEncoder, UtteranceEncoder
@@ -90,6 +91,10 @@ class Encoders(PreTrainedModel):
 
     def resize_token_embeddings(self, *arguments: Any, **options: Any) -> NoReturn:
         raise NotImplementedError("DialogBERT's vocabulary is that of the data that it was pretrained on")
+
+    def _init_weights(self, module: nn.Module) -> None:
+        super()._init_weights(module)
+        improve_first_weights(module, self.config.zero_init)
 
     def _check_limits(self, input_ids: Tensor) -> None:
         """Past them lies an index error in a table of positions, which on a GPU ends the process."""

@@ -1,4 +1,4 @@
-"""BERT's layers, with LayerNorm before or after each residual branch.
+"""BERT's layers, with LayerNorm before or after each residual branch, and the later changes that the config asks for.
 
 Q, K and V share one matrix, because DeepSpeed's host overhead grows with the number of parameter tensors.
 """
@@ -18,6 +18,7 @@ from dbert.model.config import DialogBertConfig
 from dbert.model.dropout import dropout, has_own_masks
 from dbert.model.layout import Layout, visibility
 from dbert.model.memory import Memory, MemoryProjection
+from dbert.model.rotary import Rotation
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,17 @@ class AttentionInputs:
     """What each row of a stack's blocks attends to. The masks are [blocks, 1, queries, keys]."""
 
     own_rows: Tensor
+    rotation: Rotation | None
     memory: Memory | None = None
     memory_rows: Tensor | None = None
 
 
 def layer_norm(config: DialogBertConfig) -> nn.LayerNorm:
     return nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
+
+
+def squared_relu(rows: Tensor) -> Tensor:
+    return F.relu(rows).square()
 
 
 class Branch(nn.Module):
@@ -65,6 +71,7 @@ class Branch(nn.Module):
 class FeedForward(Branch):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
+        self.activation = F.gelu if config.activation == "gelu" else squared_relu
         self.widen = nn.Linear(config.hidden_size, config.intermediate_size)
         self.narrow = nn.Linear(config.intermediate_size, config.hidden_size)
 
@@ -72,19 +79,26 @@ class FeedForward(Branch):
         return self.widen(rows)
 
     def transform(self, wide: Tensor) -> Tensor:
-        return self.narrow(F.gelu(wide))
+        return self.narrow(self.activation(wide))
 
 
 class Attention(Branch):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
-        self.heads = config.num_attention_heads
+        self.heads, self.head_size, self.qk_norm = config.num_attention_heads, config.head_size, config.qk_norm
         self._weights_dropout = config.attention_dropout
         self.output = nn.Linear(config.hidden_size, config.hidden_size)
 
     @property
     def is_random(self) -> bool:
         return self._weights_dropout > 0
+
+    def for_matching(self, rows: Tensor, rotation: Rotation | None = None) -> Tensor:
+        """Queries or keys. Normalised, their products cannot grow until attention sees one row alone."""
+        heads = rows.unflatten(-1, (-1, self.head_size))
+        if self.qk_norm:
+            heads = F.layer_norm(heads, (self.head_size,))
+        return (rotation.of(heads) if rotation else heads).flatten(-2)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
         """On [blocks, width, hidden]."""
@@ -106,11 +120,12 @@ class SelfAttention(Attention):
     def enter(self, rows: Tensor) -> Tensor:
         return self.query_key_value(rows)
 
-    def transform(self, projected: Tensor, visible: Tensor, kv_cache: KVCache | None) -> Tensor:
+    def transform(self, projected: Tensor, inputs: AttentionInputs, kv_cache: KVCache | None) -> Tensor:
         queries, keys, values = projected.chunk(3, dim=-1)
+        queries, keys = self.for_matching(queries, inputs.rotation), self.for_matching(keys, inputs.rotation)
         if kv_cache:
             keys, values = kv_cache.reply_so_far(keys, values)
-        return self.attend(queries, keys, values, visible)
+        return self.attend(queries, keys, values, inputs.own_rows)
 
 
 class CrossAttention(Attention):
@@ -125,10 +140,11 @@ class CrossAttention(Attention):
     def transform(self, queries: Tensor, memory: Memory, visible: Tensor, kv_cache: KVCache | None) -> Tensor:
         def of_context() -> tuple[Tensor, ...]:
             # Parted before they are padded, so that their gradients are joined where they are small.
-            return tuple(map(memory.layout.pad, self.key_value(memory.states, memory.token_states).chunk(2, dim=-1)))
+            keys, values = map(memory.layout.pad, self.key_value(memory.states, memory.token_states).chunk(2, dim=-1))
+            return self.for_matching(keys), values
 
         keys, values = kv_cache.context(of_context) if kv_cache else of_context()
-        return self.attend(queries, keys, values, visible)
+        return self.attend(self.for_matching(queries), keys, values, visible)
 
 
 class Layer(nn.Module):
@@ -139,7 +155,7 @@ class Layer(nn.Module):
         self.feed_forward = FeedForward(config)
 
     def forward(self, rows: Tensor, inputs: AttentionInputs, kv_cache: KVCache | None = None) -> Tensor:
-        rows = self.self_attention(rows, inputs.own_rows, kv_cache)
+        rows = self.self_attention(rows, inputs, kv_cache)
         if self.cross_attention:
             rows = self.cross_attention(rows, inputs.memory, inputs.memory_rows, kv_cache)
         return self.feed_forward(rows)
@@ -151,7 +167,7 @@ class Transformer(nn.Module):
     def __init__(self, config: DialogBertConfig, positions: int, layers: int, is_decoder: bool = False) -> None:
         super().__init__()
         self.gradient_checkpointing = False  # transformers sets it by this name
-        self._dropout = config.dropout
+        self._dropout, self._rotated_size = config.dropout, config.head_size * config.rotary
         self.positions = nn.Embedding(positions, config.hidden_size)
         self.input_norm = layer_norm(config)
         self.layers = nn.ModuleList(Layer(config, is_decoder) for _ in range(layers))
@@ -167,12 +183,14 @@ class Transformer(nn.Module):
     ) -> Tensor:
         blocks, rate = layout.for_layers, self._dropout * self.training
         # Padding gets a position too: in fp16, LayerNorm's gradient is NaN on a row of zeros.
-        rows = dropout(self.input_norm(blocks.pad(inputs) + self.positions(blocks.pad_indices(positions))), rate)
-        attended = AttentionInputs(visibility(blocks, blocks))
+        positions = blocks.pad_indices(positions)
+        rows = dropout(self.input_norm(blocks.pad(inputs) + self.positions(positions)), rate)
+        rotation = Rotation.at(positions, self._rotated_size, rows.dtype) if self._rotated_size else None
+        attended = AttentionInputs(visibility(blocks, blocks), rotation)
         if memory:
             cached = 0 if cache is None else cache.get_seq_length()
             up_to_itself = F.pad(attended.own_rows, (cached, 0), value=True).tril(cached)
-            attended = AttentionInputs(up_to_itself, memory, visibility(blocks, memory.layout))
+            attended = AttentionInputs(up_to_itself, rotation, memory, visibility(blocks, memory.layout))
         for index, layer in enumerate(self.layers):
             if self.gradient_checkpointing and cache is None:
                 rows = checkpoint(layer, rows, attended, use_reentrant=False)

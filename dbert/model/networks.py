@@ -5,11 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import EncoderDecoderCache
 
+from dbert.model.cache import tokens_so_far
 from dbert.model.config import DialogBertConfig
 from dbert.model.copying import Pointer
 from dbert.model.layers import Transformer, layer_norm
 from dbert.model.layout import Layout, Padded, mean_of_each
 from dbert.model.memory import Memory
+from dbert.model.ngrams import NgramEmbedding
 from dbert.model.vocabulary_loss import cross_entropies, summed_cross_entropy
 from dbert.packing.batch import NO_TOKEN
 
@@ -48,6 +50,7 @@ class Decoder(nn.Module):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__()
         self.tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.ngrams = NgramEmbedding(config.ngram_rows, config.hidden_size) if config.ngram_rows else None
         self.transformer = Transformer(config, config.max_turn_tokens, config.num_hidden_layers, is_decoder=True)
         self.head = nn.Sequential(nn.Linear(config.hidden_size, config.hidden_size), nn.GELU(), layer_norm(config))
         self.vocabulary_bias = nn.Parameter(torch.zeros(config.vocab_size))
@@ -74,15 +77,22 @@ class Decoder(nn.Module):
         """[replies, tokens] -> [replies, tokens, vocabulary]. The tokens follow those in the cache, and join them."""
         layout = Padded(torch.ones_like(tokens, dtype=torch.bool))
         positions = layout.positions if cache is None else layout.positions + cache.get_seq_length()
-        states = self.transformer(self.tokens(tokens), positions, layout, memory, cache)
+        states = self.transformer(self._embed(tokens, positions, cache), positions, layout, memory, cache)
         logits = F.linear(self.head(states), self.tokens.weight, self.vocabulary_bias)
         return self.pointer(states, tokens, layout, memory).added_to(logits) if self.pointer else logits
+
+    def _embed(self, tokens: Tensor, positions: Tensor, cache: EncoderDecoderCache | None = None) -> Tensor:
+        if not self.ngrams:
+            return self.tokens(tokens)
+        so_far = tokens if cache is None else tokens_so_far(cache, tokens, len(self.transformer.layers))
+        return self.tokens(tokens) + self.ngrams(so_far, positions)
 
     def _predict(
         self, tokens: Tensor, layout: Layout, memory: Memory, targets: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The head's states, log(copied(target) / written), and log(written); see `copying`."""
-        states, blocks = self.transformer(self.tokens(tokens), layout.positions, layout, memory), layout.for_layers
+        inputs, blocks = self._embed(tokens, layout.positions), layout.for_layers
+        states = self.transformer(inputs, layout.positions, layout, memory)
         # In blocks, since the padding of packed rows is zero, where LayerNorm's gradient is NaN in fp16.
         head_states = blocks.unpad(self.head(states))
         if not self.pointer:

@@ -1,15 +1,41 @@
 """What users choose of the model and its objectives."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self
 
 from dbert.errors import UserError, require_positive
+from dbert.flags import filled
 
-Size = Literal["tiny", "small", "base"]
+Size = Literal["tiny", "small", "base", "large"]
 Form = Literal["improved", "paper"]
+Block = Literal["modern", "bert"]
+Activation = Literal["relu2", "gelu"]
 
 TOKEN_TURNS = 4  # of the improved form
+_HEAD_SIZE = 64
+
+
+class Shape(NamedTuple):
+    layers: int
+    width: int
+    heads: int
+
+    @property
+    def nearest_size(self) -> Size:
+        return min(SIZES, key=lambda size: abs(SIZES[size].width - self.width))
+
+
+SIZES: dict[Size, Shape] = {
+    "tiny": Shape(2, 128, 2),
+    "small": Shape(6, 256, 2),
+    "base": Shape(12, 768, 12),
+    "large": Shape(24, 1024, 16),
+}
+BLOCKS: dict[Block, dict[str, Any]] = {
+    "modern": {"activation": "relu2", "qk_norm": True, "rotary": True, "zero_init": True, "ngram_rows": 32768},
+    "bert": {"activation": "gelu", "qk_norm": False, "rotary": False, "zero_init": False, "ngram_rows": 0},
+}
 
 
 @dataclass(frozen=True)
@@ -17,48 +43,85 @@ class ModelSettings:
     """The model.
 
     Args:
-        size: tiny (2 layers, width 128), small (6, 256) or base (12, 768).
-        form: The paper's layers (post-LayerNorm, a turn's vector from [CLS], positions from the first turn), or the
-            improved ones (pre-LayerNorm, the mean of a turn's tokens, positions back from the latest turn).
-        context_layers: The context encoder's depth. By default that of the other two networks.
+        size: tiny (2 layers, width 128), small (6, 256), base (12, 768) or large (24, 1024).
+        form: The paper's model (post-LayerNorm, a turn's vector from [CLS], positions from the first turn), or the
+            improved one (pre-LayerNorm, the mean of a turn's tokens, positions back from the latest turn).
+        layers: The depth of the utterance encoder and of the decoder. By default the size's.
+        width: The hidden size. By default the size's.
+        heads: Attention heads. By default the size's, or for another width, as many as have 64 or more of it each.
+        context_layers: The context encoder's depth. By default half of --model.layers, or all with the bert block.
         token_turns: The decoder also attends to each token of so many of the latest turns. By default 4, and 0 in the
             paper's form.
         copying: The decoder can copy those tokens. By default it can, if there are any.
         shared_embeddings: Tie the encoder's and the decoder's embeddings. On by default, except in the paper's form.
-        dropout: On embeddings and each residual branch.
+        block: The defaults of the next five flags. By default modern, and bert in the paper's form.
+        activation: Squared ReLU, or BERT's GELU.
+        qk_norm: Normalise each head's queries and keys.
+        rotary: Rotary positions in self-attention, beside the learned ones.
+        zero_init: Each residual branch starts with an output of zero.
+        ngram_rows: The size of the decoder's hashed table of bigrams and trigrams; 0 for none.
+        dropout: On embeddings and each residual branch. By default it grows with the epochs.
         attention_dropout: On attention weights. By default 0, or --model.dropout in the paper's form.
     """
 
     size: Size = "small"
     form: Form = "improved"
+    layers: int | None = None
+    width: int | None = None
+    heads: int | None = None
     context_layers: int | None = None
     token_turns: int | None = None
     copying: bool | None = None
     shared_embeddings: bool | None = None
-    dropout: float = 0.1
+    block: Block | None = None
+    activation: Activation | None = None
+    qk_norm: bool | None = None
+    rotary: bool | None = None
+    zero_init: bool | None = None
+    ngram_rows: int | None = None
+    dropout: float | None = None
     attention_dropout: float | None = None
 
     def __post_init__(self) -> None:
-        require_positive(**{"model.context_layers": self.context_layers})
-        if (self.token_turns or 0) < 0:
-            raise UserError(f"--model.token_turns {self.token_turns} is below 0")
+        require_positive(**{f"model.{name}": getattr(self, name) for name in (*Shape._fields, "context_layers")})
+        for name in ("token_turns", "ngram_rows"):
+            if (count := getattr(self, name) or 0) < 0:
+                raise UserError(f"--model.{name} {count} is below 0")
         if self.copying and self.token_turns == 0:
             raise UserError("--model.copying needs tokens to copy; raise --model.token_turns")
         for name in ("dropout", "attention_dropout"):
             if not 0 <= (rate := getattr(self, name) or 0) < 1:
                 raise UserError(f"--model.{name} {rate} is not a share from 0 to below 1")
+        _, width, heads = self.shape
+        if width % heads:
+            raise UserError(f"--model.width {width} cannot be split among --model.heads {heads}")
+        if self.rotary and width // heads % 2:
+            raise UserError(f"--model.rotary needs heads of an even size, and a width of {width} over {heads} is odd")
+
+    @property
+    def shape(self) -> Shape:
+        named = SIZES[self.size]
+        width = self.width or named.width
+        fitting = (heads for heads in range(width // _HEAD_SIZE, 0, -1) if width % (2 * heads) == 0)
+        heads = self.heads or (named.heads if width == named.width else next(fitting, 1))
+        return Shape(self.layers or named.layers, width, heads)
 
     def resolved(self) -> Self:
-        """With the form's choice for each setting that was left open."""
+        """With the choice of the size, the form or the block for each setting that was left open."""
         is_improved = self.form == "improved"
+        block = self.block or ("modern" if is_improved else "bert")
         token_turns = (TOKEN_TURNS if is_improved else 0) if self.token_turns is None else self.token_turns
         choices: dict[str, Any] = {
+            **self.shape._asdict(),
+            **BLOCKS[block],
+            "block": block,
+            "context_layers": math.ceil(self.shape.layers / 2) if block == "modern" else None,
             "token_turns": token_turns,
             "copying": token_turns > 0,
             "shared_embeddings": is_improved,
             "attention_dropout": 0.0 if is_improved else self.dropout,
         }
-        return replace(self, **{name: choice for name, choice in choices.items() if getattr(self, name) is None})
+        return filled(self, **choices)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,6 @@ model:
   dropout: 0.0
 steps: 600
 batch: 64
-lr_by_size: {tiny: 1.0e-3, small: 5.0e-4, base: 1.5e-4}
-warmup: 0.1
 log_every: 50
 validate_every: 200
 save_every: 200

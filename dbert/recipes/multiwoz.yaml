@@ -1,10 +1,8 @@
 # MultiWOZ, about 105,000 samples, at the paper's size for it.
 model:
   size: small
-epochs: 8
-batch: 64
-lr_by_size: {tiny: 1.5e-3, small: 7.0e-4, base: 2.0e-4}
-warmup: 200
+epochs: 3
+batch: 128
 log_every: 20
-validate_every: 1000
+validate_every: 0.1
 save_every: 1000

@@ -3,10 +3,14 @@
 model:
   size: small
   form: paper
+  dropout: 0.1
+optimizer:
+  name: adamw
 epochs: 50
 batch: 32
 lr: 5.0e-5
 warmup: 5000
+decay: 1
 log_every: 50
 validate_every: 2000
 save_every: 2000

@@ -1,10 +1,8 @@
-# Weibo, 15.5 million samples, at the paper's size for it. A step is about 256 packs.
+# Weibo, 15.5 million samples, at the paper's size for it. A step is about 96 packs for each of eight GPUs.
 model:
   size: base
 epochs: 3
-batch: 8192
-lr_by_size: {tiny: 2.0e-3, small: 1.0e-3, base: 3.0e-4}
-warmup: 0.1
+batch: 24576
 log_every: 10
-validate_every: 500
-save_every: 500
+validate_every: 200
+save_every: 200

@@ -13,6 +13,7 @@ Fields = dict[str, Any]
 
 DATA_SET, ATTEMPT, CHECKPOINT, MODEL = "dbert data set", "dbert attempt", "dbert checkpoint", "dbert model"
 UNKNOWN = "unknown"  # what an earlier version did not record
+_BERTS_LAYERS = {"activation": "gelu", "qk_norm": False, "rotary": False, "zero_init": False, "ngram_rows": 0}
 
 
 def current_version(kind: str) -> int:
@@ -58,15 +59,38 @@ def _checkpoint_1(manifest: Fields) -> Fields:
     }
 
 
+def _checkpoint_2(manifest: Fields) -> Fields:
+    """AdamW trained BERT's layers, with no constant phase, and an epoch shuffled only the shards."""
+    model, counts = manifest["model"], dict(manifest["optimizer"])
+    settings = {
+        "decay": 1.0,
+        "shuffle_steps": 1,
+        "optimizer.name": "adamw",
+        "optimizer.ngram_rate": 0.0,
+        "optimizer.ngram_decay": 0.0,
+        "model.layers": model["num_hidden_layers"],
+        "model.width": model["hidden_size"],
+        "model.heads": model["num_attention_heads"],
+        "model.block": "bert",
+        **{f"model.{name}": value for name, value in _BERTS_LAYERS.items()},
+    }
+    counts["applied_steps"] = counts.pop("adam_steps")
+    return manifest | {"settings": manifest["settings"] | settings, "optimizer": counts}
+
+
 def _model_1(config: Fields) -> Fields:
     """The decoder saw turn vectors alone, and had embeddings of its own. There was one rate of dropout."""
     absent = {"context_layers": None, "token_turns": 0, "copying": False, "tie_word_embeddings": False}
     return absent | config | {"attention_dropout": config["dropout"]}
 
 
+def _model_2(config: Fields) -> Fields:
+    return config | _BERTS_LAYERS
+
+
 _STEPS: dict[str, list[Callable[[Fields], Fields]]] = {
     DATA_SET: [_data_set_1],
     ATTEMPT: [_attempt_1],
-    CHECKPOINT: [_checkpoint_1],
-    MODEL: [_model_1],
+    CHECKPOINT: [_checkpoint_1, _checkpoint_2],
+    MODEL: [_model_1, _model_2],
 }

@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from dbert.data.order import SampleOrder, part_of
+from dbert.data.order import Window, part_of
+from dbert.data.reader import PackReader
 from dbert.data.split import Split
 from dbert.model.config import DialogBertConfig
 from dbert.packing.batch import Batch
@@ -26,16 +27,17 @@ class Batches:
         seed: int = 0,
         capacities: Capacities | None = None,
         may_halve: bool = False,
+        window: Window | None = None,
     ) -> None:
         """A micro-batch that exceeds the capacities is left unpadded, or else halved until its parts fit."""
         self._split, self._model, self._seed = split, model, seed
         self._capacities, self._may_halve = capacities, may_halve
-        self._order = SampleOrder(split.manifest, seed)
+        self._reader = PackReader(split, seed, window)
         tokenizer = split.tokenizer
         self._mask_turn = [tokenizer.cls_id, tokenizer.mask_id, tokenizer.sep_id]
 
     def at(self, positions: range, micro_batches: int = 1) -> list[Batch]:
-        packs, batches = self._read(self._order, positions), []
+        packs, batches = self._reader.at(positions), []
         for part in filter(None, (part_of(range(len(packs)), index, micro_batches) for index in range(micro_batches))):
             batches += self._fitted(packs[part.start : part.stop], positions[part.start : part.stop])
         return batches
@@ -57,13 +59,10 @@ class Batches:
 
     def _sample(self, packs: int) -> Iterator[Callable[[Shapes], Batch]]:
         """From all over an epoch, and the same whatever the seed."""
-        order = SampleOrder(self._split.manifest, seed=0)
+        reader = PackReader(self._split, seed=0)
         stride = max(packs, self._split.manifest.totals.packs // _BATCHES_MEASURED)
         for positions in (range(number * stride, number * stride + packs) for number in range(_BATCHES_MEASURED)):
-            yield partial(self._collate, self._read(order, positions), positions)
-
-    def _read(self, order: SampleOrder, positions: range) -> list[Pack]:
-        return [pack for span in order.spans(positions) for pack in self._split.read(span)]
+            yield partial(self._collate, reader.at(positions), positions)
 
     def _fitted(self, packs: list[Pack], positions: range) -> list[Batch]:
         try:

@@ -38,7 +38,7 @@ class Loader:
     def batches(self, schedule: Schedule) -> Generator[StepBatch, None, None]:
         """The ranks add up a step's counts during the step before it, so none waits for the others here."""
         with ThreadPoolExecutor(_STEPS_AHEAD, "loader") as pool:
-            reads = (pool.submit(self.parcels, schedule.positions(step)) for step in schedule.steps)
+            reads = (pool.submit(self.parcels, schedule, step) for step in schedule.steps)
             ahead = deque(islice(reads, _STEPS_AHEAD))
             announced: deque[Callable[[], tuple[list[Parcel], Counts]]] = deque()
             for step in schedule.steps:
@@ -51,8 +51,10 @@ class Loader:
                     parcels, counts = announced.popleft()()
                 yield StepBatch(step, parcels, counts, seconds_waited)
 
-    def parcels(self, step_positions: range) -> list[Parcel]:
-        batches = self._batches.at(part_of(step_positions, self._ranks.index, self._ranks.count), self._micro_batches)
+    def parcels(self, schedule: Schedule, step: int) -> list[Parcel]:
+        """A rank keeps its places in a last step that is cut short, since it has read those packs already."""
+        mine = part_of(range(schedule.packs_a_step), self._ranks.index, self._ranks.count)
+        batches = self._batches.at(schedule.positions(step)[mine.start : mine.stop], self._micro_batches)
         if self._ranks.device.type != "cuda":
             return [Parcel.of(batch) for batch in batches]
         with torch.cuda.device(self._ranks.device):  # a new thread would otherwise start a context on the first GPU

@@ -121,7 +121,7 @@ def start(plan: Plan, attempt: Attempt, ranks: Ranks, heartbeat: Callable[[], No
 
     module = _initial_module(plan, history.is_empty, ranks)
     logger.info("Attempt %d; ops: %s", attempt.number, choose_kernels(ranks.device, plan.execution.dtype))
-    batches = Batches(plan.data, plan.model, settings.seed, parts.capacities, may_halve=plan.execution.is_flat)
+    batches = Batches(plan.data, plan.model, settings.seed, parts.capacities, plan.execution.is_flat, plan.window)
     engine = _start_engine(module, plan, batches, ranks)
     history = resume(history, engine.state, ranks)
     schedule = plan.schedule_from(next(iter(history.checkpoints), None))

@@ -17,6 +17,7 @@ from dbert.inference.loading import model_folder, read_config, read_weights, ref
 from dbert.model.bert import weights_from_bert
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
+from dbert.model.settings import BLOCKS
 from dbert.tokenizer.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -34,9 +35,12 @@ class Origin:
     settings: dict[str, Any]  # by flag name
 
     @classmethod
-    def of(cls, description: str, config: Any, **settings: Any) -> Self:
+    def of(cls, description: str, config: Any) -> Self:
+        """Only a dbert model has a form. A BERT's layers suit either."""
         shape = {name: getattr(config, name) for name in _SHAPE}
-        settings["size"] = DialogBertConfig(**shape).nearest_size
+        dimensions = DialogBertConfig(**shape).shape
+        chosen = config.chosen_settings if description == OF_DBERT else {"block": "bert", **BLOCKS["bert"]}
+        settings = {"size": dimensions.nearest_size, **dimensions._asdict(), **chosen}
         return cls(description, shape, {f"model.{name}": value for name, value in settings.items()})
 
 
@@ -65,7 +69,7 @@ class WarmStart:
     def _of_dbert(cls, folder: str) -> Self:
         model, missing = read_weights(DialogBert, folder)
         refuse_missing(missing)
-        origin = Origin.of(OF_DBERT, model.config, **model.config.chosen_settings)
+        origin = Origin.of(OF_DBERT, model.config)
         return cls(origin, model.state_dict(), is_bert=False)
 
     @classmethod

@@ -11,10 +11,13 @@ import torch
 import torch.distributed as dist
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.scaling import Cluster
+from benchmarks.scaling import Cluster, muon_flop
 from benchmarks.work import useful_flop_a_sample
 from dbert.packing.samples import Samples
+from dbert.training.settings.flags import OptimizerSettings
 from dbert.training.zero.engine import Engine
+from dbert.training.zero.muon import orthogonalise
+from dbert.training.zero.optimizer import parameter_groups
 from tests.harness import ds_config
 from tests.jobs import train
 from tests.model.toys import CONTEXT_TURNS, batch_of, pack_of, random_dialogue, toy_module
@@ -36,7 +39,10 @@ def count_traffic(file):
     moved, plain_step = Counter(), Engine.step
 
     def counted(kind, collective, *arguments, **options):
-        moved[kind] += max(value.nbytes for value in (*arguments, *options.values()) if torch.is_tensor(value))
+        if kind == "all_to_all_single":  # only what rank 0 sends to the other
+            moved[kind] += arguments[3][1] * arguments[1].itemsize
+        else:
+            moved[kind] += max(value.nbytes for value in (*arguments, *options.values()) if torch.is_tensor(value))
         return collective(*arguments, **options)
 
     def step(engine, work, lr):
@@ -48,7 +54,14 @@ def count_traffic(file):
         return outcome
 
     Engine.step = step
-    for name in ("all_reduce", "reduce", "reduce_scatter_tensor", "all_gather_into_tensor", "broadcast"):
+    for name in (
+        "all_reduce",
+        "reduce",
+        "reduce_scatter_tensor",
+        "all_gather_into_tensor",
+        "broadcast",
+        "all_to_all_single",
+    ):
         setattr(dist, name, partial(counted, name, getattr(dist, name)))
 
 
@@ -56,19 +69,36 @@ def test_a_step_moves_the_bytes_that_the_estimate_assumes_however_many_micro_bat
     config = ds_config(tmp_path, "zero2", bf16={"enabled": True}, train_micro_batch_size_per_gpu=80)
     fault = partial(count_traffic, tmp_path / "bytes.json")
     output = train(
-        2, fault=fault, narrow=True, data=toy_data, out=tmp_path / "run", ds_config=config, steps=1, batch=480
+        2,
+        fault=fault,
+        narrow=True,
+        model__ngram_rows=64,
+        data=toy_data,
+        out=tmp_path / "run",
+        ds_config=config,
+        steps=1,
+        batch=480,
     )
     assert "3 x 1 packs" in output
     a_parameter = json.loads((tmp_path / "bytes.json").read_text())
     assert a_parameter == pytest.approx(
-        {"reduce_scatter_tensor": 2, "all_reduce": 0, "all_gather_into_tensor": 2}, abs=0.1
+        {"reduce_scatter_tensor": 2, "all_reduce": 0, "all_gather_into_tensor": 2, "all_to_all_single": 0}, abs=0.1
     )
 
 
 def test_the_estimate_adds_the_device_the_host_and_the_network():
-    cluster = Cluster(1000, 0.2, 10**9, 8, bytes_per_second_in_node=1e11, bytes_per_second_between_nodes=1e10)
+    cluster = Cluster(1000, 0.2, 10**9, 2, 0, 8, bytes_per_second_in_node=1e11, bytes_per_second_between_nodes=1e10)
     assert cluster.step_seconds(1, 100) == pytest.approx(0.1 + 0.2)
     assert cluster.step_seconds(8, 8 * 400) == pytest.approx(0.4 + 0.2 + 2 * 7 / 8 * 0.01, rel=1e-3)
     assert cluster.step_seconds(16, 16 * 1000) == pytest.approx(1 + 0.2 + 2 * 15 / 16 * 0.1, rel=1e-3)
     assert (cluster.batch_needed(1), cluster.batch_needed(8), cluster.batch_needed(16)) == (1024, 8192, 32768)
     assert replace(cluster, bytes_per_second_between_nodes=1e11).batch_needed(16) == 16384
+    assert replace(cluster, muon_seconds=0.8).step_seconds(8, 800) == pytest.approx(cluster.step_seconds(8, 800) + 0.1)
+
+
+def test_muons_work_is_what_torch_counts():
+    groups = parameter_groups(toy_module(), OptimizerSettings(weight_decay=0, ngram_rate=1, ngram_decay=0))
+    with FlopCounterMode(display=False) as counter:
+        for matrix in groups[0].params:
+            orthogonalise(matrix.detach()[None], torch.float32)
+    assert muon_flop(groups) == counter.get_total_flops()

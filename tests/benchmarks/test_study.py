@@ -18,7 +18,7 @@ from tests.harness import ROOT, files_in, finish, the_error
 FLAGS = "--model.size tiny --steps 8 --batch 80 --ds_config fp32 --validate_packs 2"
 VARIANTS = {
     "ours": {"lr": [1e-3, 2e-3, 4e-3], "seeds": 2},
-    "shallow": {"flags": "--model.context_layers 1", "lr": "ours"},
+    "shallow": {"flags": "--model.layers 1", "lr": "ours"},
 }
 
 
@@ -36,10 +36,10 @@ def command(study, *more):
     return [f"--grid={grid_file(study.out.parent, VARIANTS)}", f"--data={study.data}", f"--out={study.out}", *more]
 
 
-def store(study, run, validation, test=None):
+def store(study, run, validation, test=None, context_gain=0.2):
     """A result that no training made."""
     scores = {
-        split: Scores(perplexity=value, perplexity_per_sample=value - 1, context_gain=0.2)
+        split: Scores(perplexity=value, perplexity_per_sample=value - 1, context_gain=context_gain)
         for split, value in (("validation", validation), ("test", test))
         if value
     }
@@ -60,6 +60,15 @@ def test_other_seeds_and_variants_wait_for_the_rate_that_is_best_on_validation(s
     for run, validation, test in zip(sweep, (31, 30, 32), (29, 33, 28), strict=True):
         store(study, run, validation, test)
     assert list(study.unfinished()) == [Run("ours", 2e-3, 1), Run("shallow", 2e-3, 0)]
+
+
+@pytest.mark.parametrize(("gains", "chosen"), [((0.1, 0.1, 0.0), 2e-3), ((0.0, 0.0, 0.0), 4e-3)])
+def test_a_rate_that_ignores_the_context_wins_only_if_all_do_and_is_then_reported(study, gains, chosen):
+    for run, perplexity, gain in zip(study.sweep("ours"), (32, 31, 30), gains, strict=True):
+        store(study, run, perplexity, context_gain=gain)
+    assert study.chosen_runs("shallow") == [Run("shallow", chosen, 0)]
+    main(command(study, "--report"))
+    assert ("Ignores the context: ours." in (study.out / "table.md").read_text()) == (not any(gains))
 
 
 def test_a_rate_that_diverged_loses_and_blocks_nothing(study):

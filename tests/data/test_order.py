@@ -2,10 +2,12 @@
 
 import gzip
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import pairwise
 
 import fsspec
+import numpy as np
 import pytest
 import torch
 from transformers import AutoTokenizer
@@ -13,7 +15,8 @@ from transformers import AutoTokenizer
 from benchmarks.work import DEFAULT_MODEL
 from dbert.checkpoint.format import Progress
 from dbert.corpus.synthetic import synthetic_dialogues
-from dbert.data.order import SampleOrder
+from dbert.data.order import SampleOrder, Window, part_of
+from dbert.data.reader import PackReader
 from dbert.data.split import Split
 from dbert.packing.pack import unpack_dialogues
 from dbert.prepare.overlap import overlaps
@@ -31,17 +34,26 @@ from tests.model.toys import lengths_in
 
 
 def packs_at(order, positions):
-    return [(span.shard.name, index) for span in order.spans(positions) for index in span.indices]
+    reads = (
+        ([(span.shard.name, index) for span in read.spans for index in span.indices], read.picks)
+        for read in order.reads(positions)
+    )
+    return [packs[pick] for packs, picks in reads for pick in picks]
 
 
-def test_epochs_lie_end_to_end_each_in_its_own_order(toy_data):
+@pytest.mark.parametrize("window", [Window(), Window(3, 1), Window(2, 3), Window(16, 6), Window(16, 50)], ids=str)
+def test_epochs_lie_end_to_end_each_in_its_own_order(toy_data, window):
     manifest = Split.open(Location(str(toy_data)), "train").manifest
-    order, packs = SampleOrder(manifest, seed=0), manifest.totals.packs
+    order, packs = SampleOrder(manifest, 0, window), manifest.totals.packs
     first, second = packs_at(order, range(packs)), packs_at(order, range(packs, 2 * packs))
     assert len(set(first)) == packs
     assert sorted(first) == sorted(second)
-    assert second != first != packs_at(SampleOrder(manifest, seed=1), range(packs))
+    assert second != first != packs_at(SampleOrder(manifest, 1, window), range(packs))
     assert packs_at(order, range(packs - 2, packs + 3)) == first[-2:] + second[:3]
+    for parts in (3, 7):
+        assert [
+            pack for part in range(parts) for pack in packs_at(order, part_of(range(2 * packs), part, parts))
+        ] == first + second
 
 
 @pytest.mark.parametrize(("ranks", "batch"), [(1, 10_000), (7, 10_000), (64, 10_000), (64, 4_000)])
@@ -52,9 +64,10 @@ def test_on_s3_a_rank_reads_little_more_than_its_share(bucket, proxy, tokenizer,
         proxy.bytes_sent = 0
         split = Split.open(Location(bucket), "train")
         schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=batch, lr=1.0), split.manifest.totals, Progress())
-        loader = Loader(Batches(split, DEFAULT_MODEL), 2, Ranks(rank, ranks, torch.device("cpu"), None))
+        batches = Batches(split, DEFAULT_MODEL, window=Window(16, schedule.packs_a_step))
+        loader = Loader(batches, 2, Ranks(rank, ranks, torch.device("cpu"), None))
         for step in schedule.steps:
-            [parcel.batch for parcel in loader.parcels(schedule.positions(step))]
+            [parcel.batch for parcel in loader.parcels(schedule, step)]
         share = sum(shard.size for shard in split.manifest.shards) / ranks
         assert 0 < proxy.bytes_sent <= 2 * share
 
@@ -93,12 +106,44 @@ def test_an_epoch_of_dailydialog_holds_each_sample_exactly_once(dailydialog, ran
     schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=430, lr=1.0), split.manifest.totals, Progress())
     seen = Counter()
     for rank in range(ranks):
-        loader = Loader(Batches(split, DEFAULT_MODEL), micro_batches, Ranks(rank, ranks, torch.device("cpu"), None))
+        batches = Batches(split, DEFAULT_MODEL, window=Window(16, schedule.packs_a_step))
+        loader = Loader(batches, micro_batches, Ranks(rank, ranks, torch.device("cpu"), None))
         for step in schedule.steps:
-            for parcel in loader.parcels(schedule.positions(step)):
+            for parcel in loader.parcels(schedule, step):
                 seen.update(samples_in(parcel.batch))
     assert seen.total() == 76_053
     assert seen == expected
+
+
+def test_few_packs_keep_their_neighbour_from_one_epoch_to_the_next(dailydialog):
+    manifest = dailydialog[0].manifest
+    packs = manifest.totals.packs
+
+    def kept(window):
+        order = SampleOrder(manifest, 0, window)
+        first, second = (set(pairwise(packs_at(order, range(start, start + packs)))) for start in (0, packs))
+        return len(first & second) / packs
+
+    assert kept(Window()) > 0.95
+    assert max(kept(Window(16, packs_a_step)) for packs_a_step in (1, 4, 32)) < 0.1
+
+
+@pytest.mark.parametrize(("ranks", "packs_a_step"), [(1, 1), (1, 4), (3, 29), (8, 256), (8, 900), (2, 5000)])
+def test_shuffling_at_most_doubles_a_ranks_requests_and_bytes(dailydialog, monkeypatch, ranks, packs_a_step):
+    split, spans = dailydialog[0], []
+    monkeypatch.setattr(Split, "read", lambda _, span: spans.append(span) or list(span.indices))
+
+    def cost(window, rank):
+        spans.clear()
+        starts = range(0, 4 * split.manifest.totals.packs, packs_a_step)
+        with ThreadPoolExecutor(4) as threads:  # as the loader has
+            reader = PackReader(split, 0, window)
+            for four in (starts[first : first + 4] for first in range(0, len(starts), 4)):
+                list(threads.map(reader.at, (part_of(range(at, at + packs_a_step), rank, ranks) for at in four)))
+        return np.array([len(spans), sum(len(span.indices) for span in spans)])
+
+    for rank in {0, ranks - 1}:
+        assert (cost(Window(16, packs_a_step), rank) <= 2 * cost(Window(), rank)).all()
 
 
 @pytest.mark.parametrize("token_turns", [0, 4])

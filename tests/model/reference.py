@@ -38,6 +38,8 @@ class Reference:
     def nug(self, sample):
         """Eq. 4 and 5, a term for each token."""
         inputs, length = self.embed("model.decoder", sample.reply[:-1])
+        if self.config.ngram_rows:
+            inputs = inputs + self.padded(self.ngrams(sample.reply[:-1]), len(inputs))
         h = self.context_states(sample.context)
         rows, tokens = list(h), [None] * len(h)
         for place in range(max(0, len(h) - self.config.token_turns), len(h)):
@@ -50,6 +52,13 @@ class Reference:
         if self.config.copying:
             p = torch.stack([self.mixture(p[t], states[t], sample.reply[t], rows, tokens) for t in range(length)])
         return -p[range(length), sample.reply[1:]].log()
+
+    def ngrams(self, tokens):
+        table, rows = self.weights["model.decoder.ngrams.weight"], []
+        for token, last, before in zip(tokens, [0, *tokens], [0, 0, *tokens], strict=False):
+            bigram, trigram = token * 36313 ^ last * 27191, token * 46337 ^ last * 57191 ^ before * 91121
+            rows.append(table[bigram % len(table)] + table[trigram % len(table)])
+        return torch.stack(rows)
 
     def mixture(self, written, state, last_token, rows, tokens):
         query = self.linear("model.decoder.pointer.query", state) / math.sqrt(len(state))
@@ -112,7 +121,7 @@ class Reference:
         layers = self.config.context_layers if network == "model.context_encoder" else None
         for index in range(layers or self.config.num_hidden_layers):
             layer = f"{name}.layers.{index}"
-            x = self.residual(f"{layer}.self_attention", self.self_attention, x, length, memory is not None)
+            x = self.residual(f"{layer}.self_attention", self.self_attention, x, length, memory is not None, positions)
             if memory is not None:
                 x = self.residual(f"{layer}.cross_attention", self.cross_attention, x, *memory)
             x = self.residual(f"{layer}.feed_forward", self.feed_forward, x)
@@ -123,24 +132,39 @@ class Reference:
             return x + branch(name, self.norm(f"{name}.norm", x), *rest)
         return self.norm(f"{name}.norm", x + branch(name, x, *rest))
 
-    def self_attention(self, name, x, length, causal):
+    def self_attention(self, name, x, length, causal, positions):
         allowed = (torch.arange(len(x)) < length).expand(len(x), -1)
         q, k, v = self.linear(f"{name}.query_key_value", x).chunk(3, -1)
-        return self.attention(name, q, k, v, allowed.tril() if causal else allowed)
+        return self.attention(name, q, k, v, allowed.tril() if causal else allowed, positions)
 
     def cross_attention(self, name, x, memory, length):
         k, v = self.linear(f"{name}.key_value", memory).chunk(2, -1)
         return self.attention(name, self.linear(f"{name}.query", x), k, v, torch.arange(len(memory)) < length)
 
-    def attention(self, name, q, k, v, allowed):
-        heads = zip(*(x.chunk(self.config.num_attention_heads, -1) for x in (q, k, v)), strict=True)
+    def attention(self, name, q, k, v, allowed, positions=None):
+        q, k, v = (x.chunk(self.config.num_attention_heads, -1) for x in (q, k, v))
+        if self.config.qk_norm:
+            q, k = ([self.standardised(head, 1e-5) for head in x] for x in (q, k))
+        if self.config.rotary and positions:
+            q, k = ([self.rotated(head, positions) for head in x] for x in (q, k))
+        heads = zip(q, k, v, strict=True)
         outputs = [
             (q @ k.T / math.sqrt(q.shape[-1])).masked_fill(~allowed, -math.inf).softmax(-1) @ v for q, k, v in heads
         ]
         return self.linear(f"{name}.output", torch.cat(outputs, -1))
 
+    def rotated(self, head, positions):
+        """As complex numbers, whose real parts are the head's first half."""
+        numbers = torch.complex(*head.chunk(2, -1))
+        speeds = [100 ** (-i / numbers.shape[1]) for i in range(numbers.shape[1])]
+        numbers = numbers * torch.tensor([[1j * at * speed for speed in speeds] for at in positions]).exp()
+        return torch.cat([numbers.real, numbers.imag], -1)
+
     def feed_forward(self, name, x):
-        return self.linear(f"{name}.narrow", F.gelu(self.linear(f"{name}.widen", x)))
+        wide = self.linear(f"{name}.widen", x)
+        return self.linear(
+            f"{name}.narrow", wide.clamp(min=0) ** 2 if self.config.activation == "relu2" else F.gelu(wide)
+        )
 
     def embed(self, network, tokens):
         padded = tokens + [0] * (self.config.max_turn_tokens - len(tokens))
@@ -157,5 +181,7 @@ class Reference:
         return x @ self.weights[f"{name}.weight"].T + self.weights[f"{name}.bias"]
 
     def norm(self, name, x):
-        x = (x - x.mean(-1, keepdim=True)) / (x.var(-1, correction=0, keepdim=True) + 1e-12).sqrt()
-        return x * self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
+        return self.standardised(x, 1e-12) * self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
+
+    def standardised(self, x, eps):
+        return (x - x.mean(-1, keepdim=True)) / (x.var(-1, correction=0, keepdim=True) + eps).sqrt()

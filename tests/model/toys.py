@@ -23,8 +23,9 @@ VARIANTS = {
     "improved": {},
     "few token turns": {"model": {"token_turns": 1}},
     "paper": {"form": "paper"},
+    "released": {"model": {"block": "bert", "ngram_rows": 0}},
     "rivals": {
-        "model": {"context_layers": 1, "token_turns": 2, "copying": False, "shared_embeddings": False},
+        "model": {"context_layers": 3, "token_turns": 2, "copying": False, "shared_embeddings": False},
         "mur_task": "retrieval",
         "duor_task": "classification",
     },
@@ -34,7 +35,9 @@ VARIANTS = {
 def toy_module(form="improved", dropout=0.0, width=20, model=None, **weights):
     objectives = ObjectiveSettings(**weights, form=form)
     config = DialogBertConfig.of(
-        ModelSettings("tiny", form, dropout=dropout, **model or {}),
+        ModelSettings(
+            "tiny", form, dropout=dropout, **({"ngram_rows": 97} if form == "improved" else {}) | (model or {})
+        ),
         **objectives.heads,
         vocab_size=VOCABULARY,
         max_turn_tokens=LONGEST_TURN,

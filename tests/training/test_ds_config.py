@@ -23,7 +23,8 @@ from dbert.training.settings.flags import ExecutionSettings
 from dbert.training.settings.micro_batches import plan_micro_batches
 from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import read_request
-from dbert.training.zero.ds_config import RecipeOwned, plan_execution
+from dbert.training.settings.tuning import tuned
+from dbert.training.zero.ds_config import RecipeOwned, implied_settings, plan_execution
 from tests.harness import ROOT, prepared
 
 
@@ -33,8 +34,10 @@ def plan(toy_data, tmp_path):
 
     def plan(written, *flags, device="cpu"):
         (tmp_path / "ds.json").write_text(written if isinstance(written, str) else json.dumps(written))
-        settings = read_request(["--ds_config", str(tmp_path / "ds.json"), "--batch", "800", *flags]).settings
         data = Split.open(Location(str(toy_data)), "train")
+        request = read_request(["--ds_config", str(tmp_path / "ds.json"), "--batch", "800", *flags])
+        implied = implied_settings(request.settings.ds_config, request.settings.execution)
+        settings = tuned(request.resolve({}, implied), data.manifest.totals)
         schedule = Schedule.plan(settings.schedule, data.manifest.totals, Progress())
         owned, ranks = RecipeOwned(800, schedule, settings.optimizer), Ranks(0, 2, torch.device(device), None)
         return plan_execution(
@@ -97,12 +100,14 @@ def test_the_estimate_of_activations_is_near_what_the_backward_pass_keeps(
     monkeypatch.setattr(dropout, "has_own_masks", lambda rows: False)
     monkeypatch.setattr(F, "dropout", lambda rows, rate: torch.native_dropout(rows, rate, True)[0])
     prepared(dialogues, Location(str(tmp_path)), tokenizer)
-    data, settings = Split.open(Location(str(tmp_path)), "train"), read_request([f"--model.form={form}"]).settings
+    data, settings = (
+        Split.open(Location(str(tmp_path)), "train"),
+        read_request([f"--model.form={form}", "--model.layers=12"]).settings,
+    )
     model = DialogBertConfig.of(
         settings.model,
         **settings.objectives.heads,
         vocab_size=tokenizer.vocab_size,
-        num_hidden_layers=12,
         dropout=0.1,
         attention_dropout=0.0,
     )
@@ -204,6 +209,7 @@ def test_a_file_in_the_style_of_transformers_works(plan):
         ({"train_batch_size": 32}, "the recipe owns that and makes it 800"),
         ({"optimizer": {"type": "AdamW", "params": {"lr": 0.5}}}, "optimizer.params.lr"),
         ({"optimizer": {"type": "Lamb"}}, "optimizer.type"),
+        ({"scheduler": {"type": "WarmupLR"}}, "scheduler.type"),
         ('{"bf16": {},}', "is not JSON"),
     ],
 )

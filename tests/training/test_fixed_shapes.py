@@ -44,7 +44,7 @@ def with_capacities_for(packs):
 
 def with_no_room():
     """For the run's batches, and not for those that it is planned on."""
-    run.Batches = lambda data, model, seed, _, may_halve: Batches(data, model, seed, {"turns.rows": 1}, may_halve)
+    run.Batches = lambda data, model, seed, _, *others: Batches(data, model, seed, {"turns.rows": 1}, *others)
 
 
 @pytest.mark.parametrize(

@@ -108,12 +108,12 @@ def upgrade(recipe):
 def test_a_run_resumes_as_it_began_whatever_its_recipe_has_become(toy_data, tmp_path, changed_recipe):
     flags = {"recipe": "dailydialog", "data": toy_data, "out": tmp_path / "run"}
     train(status=os.EX_TEMPFAIL, fault=partial(stop_at, 1), model__size="tiny", epochs=0.15, keep=7, **flags)
-    assert "so they are the run's: --batch 44" in train(fault=partial(upgrade, changed_recipe), **flags)
+    assert "so they are the run's: --batch 88" in train(fault=partial(upgrade, changed_recipe), **flags)
     last, *_, first = (checkpoint.manifest for checkpoint in saved(tmp_path / "run"))
     assert (last.settings, last.model, last.progress.step) == (first.settings, first.model, first.last_step)
     assert last.command.routine["keep"] == 7
-    assert "--batch was 44, now 999" in the_error(train(status=2, **flags | {"recipe": changed_recipe}))
-    assert "--batch was 44, now 8192" in the_error(train(status=2, **flags | {"recipe": "weibo"}))
+    assert "--batch was 88, now 999" in the_error(train(status=2, **flags | {"recipe": changed_recipe}))
+    assert "--batch was 88, now 24576" in the_error(train(status=2, **flags | {"recipe": "weibo"}))
 
 
 def released_manifest(folder, **changes):

@@ -33,8 +33,14 @@ def test_a_run_made_longer_skips_no_pack():
 
 @pytest.mark.parametrize("warmup", [2, 1 / 3])
 def test_the_learning_rate_rises_and_falls_linearly(warmup):
-    schedule = plan(steps=6, warmup=warmup)
+    schedule = plan(steps=6, warmup=warmup, decay=1)
     assert [schedule.lr(step) for step in schedule.steps] == [0.5, 1.0, 1.0, 0.75, 0.5, 0.25]
+
+
+@pytest.mark.parametrize(("decay", "end"), [(0.4, [0.75, 0.5, 0.25]), (0, [1.0] * 3)])
+def test_the_rate_is_constant_until_the_decay(decay, end):
+    schedule = plan(steps=10, warmup=2, decay=decay)
+    assert [schedule.lr(step) for step in schedule.steps] == [0.5, *[1.0] * 6, *end]
 
 
 def saved_at(schedule, step):

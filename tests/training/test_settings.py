@@ -1,6 +1,5 @@
 import pytest
 
-from dbert.recipes import RECIPES
 from dbert.training.settings.flags import training_parser
 from dbert.training.settings.settings import read_request
 from tests.harness import refusal
@@ -24,15 +23,6 @@ def test_without_flags_it_is_the_demo():
     assert (settings.recipe, settings.data, settings.out.url) == ("demo", None, "runs/demo")
 
 
-@pytest.mark.parametrize("recipe", [name for name in RECIPES if not name.startswith("paper-")])
-def test_each_recipe_lowers_the_learning_rate_as_the_model_grows(recipe):
-    tiny, small, base = (
-        read_request(["--recipe", recipe, "--data", "d", "--init", "none", "--model.size", size]).settings.schedule.lr
-        for size in ("tiny", "small", "base")
-    )
-    assert tiny > small > base
-
-
 def test_weibo_starts_from_random_weights_and_the_papers_recipe_from_bert():
     ours, papers = (read_request(["--recipe", name, "--data", "d"]).settings for name in ("weibo", "paper-weibo"))
     assert (ours.init, papers.init, papers.model.form) == (None, "bert-base-chinese", "paper")
@@ -54,6 +44,24 @@ def test_the_papers_recipes_have_its_form_and_settings(corpus):
         0.1,
     )
     assert (settings.schedule.lr, settings.schedule.warmup) == (5e-5, 5000)
+    assert (settings.optimizer.name, model.block, model.context_layers) == ("adamw", "bert", None)
+    assert (settings.schedule.decay, model.dropout) == (1, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "shape"),
+    [
+        ("--model.size large", (24, 1024, 16, 12)),
+        ("--model.size small --model.layers 5", (5, 256, 2, 3)),
+        ("--model.width 512", (2, 512, 8, 1)),
+        ("--model.width 200", (2, 200, 2, 1)),
+        ("--model.width 48 --model.block bert", (2, 48, 1, None)),
+        ("--model.size base --model.heads 6", (12, 768, 6, 6)),
+    ],
+)
+def test_any_part_of_the_shape_can_be_given_and_the_rest_follows(flags, shape):
+    model = read_request(flags.split()).settings.model
+    assert (model.layers, model.width, model.heads, model.context_layers) == shape
 
 
 def test_flags_override_the_recipe_and_leave_the_rest_of_it(tmp_path):
@@ -78,6 +86,13 @@ def test_flags_override_the_recipe_and_leave_the_rest_of_it(tmp_path):
         ("--lr nan", "--lr"),
         ("--save_every 0", "--save_every"),
         ("--warmup -1", "--warmup"),
+        ("--decay 100", "--decay 100 is not a share"),
+        ("--shuffle_steps 0", "--shuffle_steps"),
+        ("--optimizer.name sgd", "muon or adamw"),
+        ("--model.layers 0", "--model.layers must be above 0"),
+        ("--model.width 100 --model.heads 3", "cannot be split"),
+        ("--model.width 30 --model.heads 2", "heads of an even size"),
+        ("--model.ngram_rows -1", "--model.ngram_rows"),
         ("--seed -1", "--seed"),
         ("--model.dropout 1", "--model.dropout"),
         ("--model.attention_dropout 1", "--model.attention_dropout"),

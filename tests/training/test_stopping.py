@@ -108,7 +108,7 @@ def test_a_step_that_is_not_finite_on_one_rank_is_skipped_on_all(toy_data, tmp_p
     assert "step 3 is not finite, and was skipped" in output
     logged, counts = curves(tmp_path), saved(tmp_path)[0].manifest.optimizer
     assert list(logged["train/skipped_steps"].values()) == [1, 1, 2, 2, 2]
-    assert (counts.adam_steps, counts.skipped_steps, counts.skipped_in_a_row) == (3, 2, 0)
+    assert (counts.applied_steps, counts.skipped_steps, counts.skipped_in_a_row) == (3, 2, 0)
     first, second, third, fourth, fifth = logged["valid/perplexity"].values()
     assert first > second == third > fourth > fifth
 

@@ -65,7 +65,7 @@ def test_fine_tuning_starts_where_pretraining_ended(run, toy_data, tmp_path):
     dbert("consolidate", run, "--out", model)
     assert "Weights that are new: none" in train(init=model, data=toy_data, out=tuned, **STILL)
     assert curves(tuned)["valid/perplexity"][1] == pytest.approx(curves(run)["valid/perplexity"][3], rel=1e-5)
-    assert saved(tuned)[0].manifest.model == saved(run)[0].manifest.model | {"dropout": 0.1}
+    assert saved(tuned)[0].manifest.model == saved(run)[0].manifest.model
     assert "has finished" in train(data=toy_data, out=tuned, **STILL)
 
     output = train(status=2, init=model, data=toy_data, out=tmp_path / "other", model__size="base", **STILL)

@@ -1,10 +1,12 @@
-# Why the default is what it is: one change to it at a time, for one epoch. It never reads the test split.
-flags: --recipe dailydialog --model.size tiny --epochs 1 --ds_config fp32
+# Why the default is what it is: one change to it at a time, for half an epoch.
+flags: --recipe dailydialog --model.size tiny --epochs 0.5 --ds_config fp32
 variants:
   default: {lr: [2.0e-3]}
+  adamw: {flags: --optimizer.name adamw, lr: [2.0e-3]}
+  no-ngrams: {flags: --model.ngram_rows 0, lr: default}
+  gelu: {flags: --model.activation gelu, lr: default}
+  no-qk-norm: {flags: --model.qk_norm false, lr: default}
+  no-rotary: {flags: --model.rotary false, lr: default}
+  no-zero-init: {flags: --model.zero_init false, lr: default}
   no-copying: {flags: --model.copying false, lr: default}
-  token-turns-0: {flags: --model.token_turns 0, lr: default}
-  token-turns-2: {flags: --model.token_turns 2, lr: default}
-  two-tables: {flags: --model.shared_embeddings false, lr: default}
-  mur-0.1: {flags: --objectives.mur 0.1, lr: default}
-  batch-64: {flags: --batch 64, lr: default}
+  no-constant-phase: {flags: --decay 1, lr: default}

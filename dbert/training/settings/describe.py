@@ -6,12 +6,12 @@ import math
 
 import torch
 
-from dbert.checkpoint.format import ADAM_MOMENTS
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.settings.memory import WORKING_BYTES, activation_bytes, state_bytes
 from dbert.training.settings.plan import Plan
+from dbert.training.zero.optimizer import parameter_groups
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,11 @@ def describe_plan(plan: Plan, ranks: Ranks) -> None:
         f"Steps: {schedule.last_step:,}, of about {schedule.packs_a_step * totals.samples_a_pack:,.0f} samples "
         f"({schedule.packs_a_step} packs) each; {steps_an_epoch:,} steps an epoch"
     )
-    parts = execution.micro_batches
+    settings, parts = plan.settings, execution.micro_batches
+    logger.info(
+        f"Optimizer: {settings.optimizer.name}, peak --lr {schedule.peak_lr:g}, "
+        f"weight decay {settings.optimizer.weight_decay:g}, dropout {plan.model.dropout:g}"
+    )
     logger.info(
         f"Ranks: {ranks.count} on {ranks.device.type}, ZeRO-{execution.zero_stage}, {execution.precision}, "
         f"{parts.count} x {parts.packs} packs each a step"
@@ -49,14 +53,14 @@ def describe_plan(plan: Plan, ranks: Ranks) -> None:
 
 
 def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
-    settings, execution, parameters = plan.settings, plan.execution, list(_weightless_model(plan).parameters())
-    count = sum(parameter.numel() for parameter in parameters)
+    settings, execution, model = plan.settings, plan.execution, _weightless_model(plan)
+    count, groups = model.num_parameters(), parameter_groups(model, settings.optimizer)
+    kept = sum(len(group.state) * parameter.numel() for group in groups for parameter in group.params)
     state = state_bytes(
-        count, execution.dtype, execution.zero_stage, execution.offloads, execution.is_flat, ranks.count
+        count, kept / count, execution.dtype, execution.zero_stage, execution.offloads, execution.is_flat, ranks.count
     )
     parts = execution.micro_batches
     activations = parts.packs * activation_bytes(plan.model, execution.dtype, parts.rows, parts.checkpointing)
-    stored = sum(4 * parameter.numel() * (1 + len(ADAM_MOMENTS) * parameter.requires_grad) for parameter in parameters)
 
     print("Settings:")
     for flag, value in settings.by_flag().items():
@@ -67,7 +71,7 @@ def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
         f"Memory a GPU, estimated: {(state + activations + WORKING_BYTES) / 1e9:.1f} GB ({state / 1e9:.1f} of state, "
         f"{activations / 1e9:.1f} of activations, {WORKING_BYTES / 1e9:.1f} of working space)"
     )
-    print(f"Checkpoint size: {stored / 1e6:,.1f} MB")
+    print(f"Checkpoint size: {4 * (count + kept) / 1e6:,.1f} MB")
     print("The data opens, and --out can be written, listed, read and deleted. Nothing was trained.")
 
 

@@ -2,16 +2,14 @@
 
 import argparse
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from dbert.errors import UserError, require_positive
 from dbert.flags import Parser, Section
 from dbert.model.settings import ModelSettings, ObjectiveSettings, Size
 from dbert.recipes import RECIPES
-
-_LR_BY_SIZE: dict[Size, float] = {"tiny": 1.5e-3, "small": 7e-4, "base": 2e-4}
 
 
 @dataclass(frozen=True)
@@ -41,50 +39,64 @@ class ScheduleSettings:
         epochs: The length in passes over the data. A finished run goes on if this is raised.
         steps: The length in steps, instead.
         batch: The global batch size, in samples. It is rounded to whole packs.
-        lr: The peak learning rate. By default the recipe's, for the model's size.
-        lr_by_size: The rate for each size, where --lr is not given.
-        warmup: A share of the run (below 1), or steps. After it, the learning rate falls linearly to zero.
+        lr: The peak learning rate, on AdamW's scale. By default it follows from the model's width and the batch.
+        lr_by_size: A recipe's own rate for some sizes, where --lr is not given.
+        warmup: A share of the run (below 1), or steps.
+        decay: The last share of the run, over which the rate falls linearly to zero. With 1, it is never constant.
+        shuffle_steps: Each epoch shuffles the packs of so many steps at a time. With 1, it only shuffles the shards.
     """
 
     epochs: float | None = None
     steps: int | None = None
     batch: int = 64
     lr: float | None = None
-    lr_by_size: dict[Size, float] = field(default_factory=_LR_BY_SIZE.copy)
-    warmup: float = 0.1
+    lr_by_size: dict[Size, float] | None = None
+    warmup: float = 0.02
+    decay: float = 0.7
+    shuffle_steps: int = 16
 
     def __post_init__(self) -> None:
         require_positive(epochs=self.epochs, steps=self.steps, batch=self.batch, lr=self.lr)
+        require_positive(shuffle_steps=self.shuffle_steps)
         if self.epochs and self.steps:
             raise UserError("--epochs and --steps both set the run's length; give one")
         if not 0 <= self.warmup < math.inf:
             raise UserError(f"--warmup {self.warmup:g} is neither a share of the run nor a number of steps")
+        if not 0 <= self.decay <= 1:
+            raise UserError(f"--decay {self.decay:g} is not a share of the run, from 0 to 1")
 
     def resolved(self, size: Size) -> Self:
-        return replace(self, lr=self.lr or (_LR_BY_SIZE | self.lr_by_size)[size])
+        return replace(self, lr=self.lr or (self.lr_by_size or {}).get(size))
 
 
 @dataclass(frozen=True)
 class OptimizerSettings:
-    """AdamW.
+    """The optimizer.
 
     Args:
+        name: Muon for the hidden matrices and AdamW for the rest, or AdamW for all. The default is adamw with --apex,
+            and with a --ds_config that names it.
         betas: The decay rates of Adam's two moments.
         eps: Added to the root of the second moment.
-        weight_decay: On matrices; biases and LayerNorm have none.
+        weight_decay: On matrices and embeddings. By default 0.01 with adamw, and with muon it grows with the epochs.
+        ngram_rate: The n-gram table's rate, as a multiple of --lr. By default 5, and 0.5 after --init.
+        ngram_decay: Its weight decay. By default enough to forget a sample before it comes again; 0 after --init.
         clip: The largest gradient norm; 0 switches clipping off.
     """
 
+    name: Literal["muon", "adamw"] = "muon"
     betas: tuple[float, float] = (0.9, 0.98)
     eps: float = 1e-8
-    weight_decay: float = 0.01
+    weight_decay: float | None = None
+    ngram_rate: float | None = None
+    ngram_decay: float | None = None
     clip: float = 1.0
 
     def __post_init__(self) -> None:
         if not all(0 <= beta < 1 for beta in self.betas):
             raise UserError(f"--optimizer.betas {list(self.betas)} must each be from 0 to below 1")
-        for name in ("eps", "weight_decay", "clip"):
-            if not getattr(self, name) >= 0:
+        for name in ("eps", "weight_decay", "ngram_rate", "ngram_decay", "clip"):
+            if not (getattr(self, name) or 0) >= 0:
                 raise UserError(f"--optimizer.{name} must be 0 or more")
 
 
@@ -153,7 +165,7 @@ class ExecutionSettings:
         fixed_shapes: Pad each micro-batch to capacities worked out from the data. On by default on a GPU.
         cuda_graph: Replay forward and backward as a CUDA graph, on a GPU with fixed shapes.
         compile: Compile the layers with torch.compile, which makes the first step take minutes.
-        apex: Use NVIDIA apex's FusedAdam in place of torch's fused AdamW.
+        apex: Use NVIDIA apex's FusedAdam for --optimizer.name adamw.
     """
 
     activation_checkpointing: bool = False

@@ -18,7 +18,8 @@ from dbert.storage.migrations import UNKNOWN
 from dbert.training.settings.flags import ScheduleSettings
 from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import Request, Settings
-from dbert.training.warm_start import OF_DBERT, WarmStart
+from dbert.training.settings.tuning import tuned
+from dbert.training.warm_start import OF_DBERT, Origin, WarmStart
 
 logger = logging.getLogger(__name__)
 
@@ -43,10 +44,10 @@ def resumed_settings(request: Request, saved: CheckpointManifest, totals: Totals
         length = _length_of(saved, totals, is_in_epochs=not asked.schedule.steps)
     of_run = {key: value for key, value in saved.settings.items() if key in asked.learned()}
     of_run |= length | saved.command.routine
-    chosen = DialogBertConfig.from_dict(saved.model).chosen_settings if saved.origin == OF_DBERT else {}
-    of_init = {f"model.{name}": saved.settings[f"model.{name}"] for name in ("size", *chosen) if saved.origin}
-    settings = request.resolve(of_init, of_run, saved.command.recipe)
-    now, before = settings.by_flag(), asked.by_flag()
+    inherited = Origin.of(saved.origin, DialogBertConfig.from_dict(saved.model)).settings if saved.origin else {}
+    of_init = {flag: saved.settings[flag] for flag in inherited}
+    settings = tuned(request.resolve(of_init, of_run, saved.command.recipe), totals)
+    now, before = settings.by_flag(), tuned(asked, totals).by_flag()
     if taken := [f"--{key} {now[key]}" for key in of_run if key in now and now[key] != before.get(key)]:
         logger.info("The command leaves these open, so they are the run's: %s", " ".join(taken))
     return settings

@@ -58,5 +58,5 @@ def plan_micro_batches(
         checkpointing = "selective" if is_on_gpu and packs > room(rows) else "none"
     elif settings.selective_checkpointing:
         checkpointing = "selective"
-    padding = (rows.encoded + rows.decoded) / (unpadded.encoded + unpadded.decoded) - 1
+    padding = rows.times((1, 1, 0)) / unpadded.times((1, 1, 0)) - 1
     return MicroBatches(count, packs, capacities, rows, padding, checkpointing)

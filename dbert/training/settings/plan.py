@@ -7,6 +7,7 @@ from typing import Any
 from dbert.checkpoint.attempt import attempt_numbers, check_no_other_job
 from dbert.checkpoint.format import Checkpoint, CheckpointManifest, Command
 from dbert.console.credentials import without_credentials
+from dbert.data.order import Window
 from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
@@ -23,8 +24,9 @@ from dbert.training.settings.history import (
 )
 from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import Request, Settings
+from dbert.training.settings.tuning import tuned
 from dbert.training.warm_start import Origin, WarmStart
-from dbert.training.zero.ds_config import Execution, RecipeOwned, plan_execution
+from dbert.training.zero.ds_config import Execution, RecipeOwned, implied_settings, plan_execution
 from dbert.training.zero.optimizer import check_apex
 
 logger = logging.getLogger(__name__)
@@ -44,6 +46,10 @@ class Plan:
     origin: str | None  # the kind of model that the run started from
     is_new: bool  # whether the run has no checkpoint
     warm_start: WarmStart | None  # on the first rank, whose weights DeepSpeed gives to the others
+
+    @property
+    def window(self) -> Window:
+        return Window(self.settings.schedule.shuffle_steps, self.schedule.packs_a_step)
 
     def schedule_from(self, loaded: Checkpoint | None) -> Schedule:
         """It is planned anew only if the run has moved on, or has fallen back to an older checkpoint."""
@@ -86,7 +92,7 @@ def make_plan(request: Request, ranks: Ranks) -> Plan | None:
     )
     with ranks.together():
         if settings.execution.apex:
-            check_apex(ranks.device, execution.offloads)
+            check_apex(settings.optimizer, ranks.device, execution.offloads)
         if ranks.is_first:
             settings.out.probe()
             if history.is_empty:
@@ -133,10 +139,12 @@ def _new(request: Request, data: Split) -> _Start:
             "--recipe finetune needs --init, the --out of `dbert consolidate`; "
             "or, to compare, --init none with that model's --model.size and --model.form"
         )
+    implied, totals = implied_settings(settings.ds_config, settings.execution), data.manifest.totals
     if not (name := settings.init):
+        settings = tuned(request.resolve(of_init={}, of_run=implied), totals)
         return _Start(settings, _model_config(settings, data, None), None, None, None)
     warm_start = WarmStart.read(name, data)
-    settings = request.resolve(of_init=warm_start.origin.settings, of_run={})
+    settings = tuned(request.resolve(of_init=warm_start.origin.settings, of_run=implied), totals)
     model, kind = _model_config(settings, data, warm_start.origin), warm_start.origin.description
     return _Start(settings, model, without_credentials(name), checksum_of(warm_start), kind, warm_start)
 
@@ -165,6 +173,7 @@ def _model_config(settings: Settings, data: Split, origin: Origin | None) -> Dia
         **(origin.shape if origin else {}),
         **settings.objectives.heads,
         **data.manifest.limits.model_dump(),
+        ngram_rows=min(settings.model.ngram_rows or 0, data.tokenizer.vocab_size**2),  # a toy vocabulary has few
         vocab_size=data.tokenizer.vocab_size,
         pad_token_id=data.tokenizer.pad_id,
         decoder_start_token_id=data.tokenizer.cls_id,

@@ -18,18 +18,20 @@ class Schedule:
     peak_lr: float
     start: Progress
     end_position: int
+    decay: float = 1.0  # the share of the run over which the rate falls, if the warm-up leaves so much
     rewarmup: Rewarmup | None = None
 
     @classmethod
     def plan(cls, settings: ScheduleSettings, totals: Totals, start: Progress) -> Self:
-        assert settings.lr, "reading the settings resolves it"
+        assert settings.lr, "the plan resolves it"
         packs_a_step = totals.packs_for(settings.batch)
         if settings.steps:
             end_position = start.packs + (settings.steps - start.step) * packs_a_step
         else:
             end_position = math.ceil((settings.epochs or 1) * totals.packs)
         last_step = start.step + math.ceil((end_position - start.packs) / packs_a_step)
-        return cls(packs_a_step, last_step, _in_steps(settings.warmup, last_step), settings.lr, start, end_position)
+        warmup_steps = _in_steps(settings.warmup, last_step)
+        return cls(packs_a_step, last_step, warmup_steps, settings.lr, start, end_position, settings.decay)
 
     @classmethod
     def after(cls, saved: CheckpointManifest | None, settings: ScheduleSettings, totals: Totals) -> Self:
@@ -69,7 +71,8 @@ class Schedule:
     def _planned_lr(self, step: int) -> float:
         if step <= self.warmup_steps:
             return self.peak_lr * step / self.warmup_steps
-        return self.peak_lr * (self.last_step - step + 1) / (self.last_step - self.warmup_steps)
+        falling = min(self.last_step - self.warmup_steps, max(1, round(self.decay * self.last_step)))
+        return self.peak_lr * min(self.last_step - step + 1, falling) / falling
 
 
 def _in_steps(share_or_steps: float, last_step: int) -> int:

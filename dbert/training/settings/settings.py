@@ -17,12 +17,12 @@ from dbert.training.cluster.slurm import was_requeued
 from dbert.training.settings.flags import Paths, RunSettings, training_parser
 
 _LENGTH = {"epochs", "steps"}
-_LEARNED = ("seed", "batch", "lr", "warmup", "model", "objectives", "optimizer")
+_LEARNED = ("seed", "batch", "lr", "warmup", "decay", "shuffle_steps", "model", "objectives", "optimizer")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(RunSettings):
-    """With the `Paths` resolved, and each setting whose default follows from another."""
+    """With the `Paths` resolved, and each setting whose default follows from another. `tuned` does the last three."""
 
     recipe: str
     init: str | None
@@ -54,7 +54,10 @@ class Request:
         self.settings = self.resolve({}, {})  # before anything is known of the run or of --init
 
     def resolve(self, of_init: Values, of_run: Values, recipe_of_run: str | None = UNKNOWN) -> Settings:
-        """Both the model of --init and a stored run override a bundled recipe. A flag must not contradict the first."""
+        """Both the model of --init and a stored run override a bundled recipe. A flag must not contradict the first.
+
+        For a new run, `of_run` is what its way of running implies.
+        """
         flags = self._flags
         recipe = str(flags.get("recipe", recipe_of_run if recipe_of_run in RECIPES else self._recipe))
         written = self._written if recipe == self._recipe else _read_recipe(recipe)
@@ -92,7 +95,8 @@ class Request:
         settings = settings_from(values | resolved, Settings)
         model, objectives = settings.model.resolved(), settings.objectives
         objectives = replace(objectives, form=objectives.form or model.form)
-        return replace(settings, model=model, objectives=objectives, schedule=settings.schedule.resolved(model.size))
+        schedule = settings.schedule.resolved(model.shape.nearest_size)
+        return replace(settings, model=model, objectives=objectives, schedule=schedule)
 
 
 def read_request(arguments: list[str]) -> Request:

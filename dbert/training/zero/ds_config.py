@@ -16,7 +16,7 @@ from deepspeed.accelerator import get_accelerator
 
 from dbert.data.split import Split
 from dbert.errors import UserError, one_line
-from dbert.flags import flattened, suggestion
+from dbert.flags import Values, flattened, suggestion
 from dbert.model.config import DialogBertConfig
 from dbert.storage import Location
 from dbert.training.cluster.hardware import fastest_dtype
@@ -32,6 +32,7 @@ Json = dict[str, Any]
 
 _MICRO_BATCH = "train_micro_batch_size_per_gpu"
 _ACCUMULATION = "gradient_accumulation_steps"
+_ADAMW, _LINEAR_DECAY = ["AdamW", "adamw"], "WarmupDecayLR"
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _OWNED_BY_RECIPE = ("train_batch_size", _ACCUMULATION, "gradient_clipping", "optimizer", "scheduler")
 _SECTIONS = ("zero_optimization", *_HALF_TYPES, "torch_autocast", "data_types", "timers", "comms_logger")
@@ -83,6 +84,14 @@ class Execution:
     def precision(self) -> str:
         weights = {dtype: name for name, dtype in _HALF_TYPES.items()}.get(self.dtype, "fp32")
         return f"{weights} with autocast" if _autocasts(self.config) else weights
+
+
+def implied_settings(file: Location, settings: ExecutionSettings) -> Values:
+    """What a new run learns with because of how it runs, unless its command says otherwise."""
+    written = flattened(_read(file))
+    is_adamw = settings.apex or written.get("optimizer.type") in _ADAMW
+    has_no_constant_phase = written.get("scheduler.type") == _LINEAR_DECAY
+    return ({"optimizer.name": "adamw"} if is_adamw else {}) | ({"decay": 1} if has_no_constant_phase else {})
 
 
 def plan_execution(
@@ -183,12 +192,12 @@ def _check_against_recipe(file: Location, written: Json, owned: RecipeOwned, acc
         "train_batch_size": [owned.batch],
         _ACCUMULATION: sorted(accumulations),
         "gradient_clipping": [optimizer.clip],
-        "optimizer.type": ["AdamW", "adamw"],
+        "optimizer.type": _ADAMW if optimizer.name == "adamw" else ["Muon", "muon"],
         "optimizer.params.lr": [schedule.peak_lr],
         "optimizer.params.betas": [list(optimizer.betas)],
         "optimizer.params.eps": [optimizer.eps],
         "optimizer.params.weight_decay": [optimizer.weight_decay],
-        "scheduler.type": ["WarmupDecayLR"],
+        "scheduler.type": [_LINEAR_DECAY if schedule.decay == 1 else f"a --decay of {schedule.decay:g}"],
         "scheduler.params.warmup_type": ["linear"],
         "scheduler.params.warmup_min_lr": [0],
         "scheduler.params.warmup_max_lr": [schedule.peak_lr],
@@ -210,6 +219,11 @@ def _fill_in_defaults(file: Location, config: Json, dtype: torch.dtype, ranks: R
     if zero.setdefault("stage", 2) == 0:
         logger.warning("%s asks for ZeRO stage 0; it runs as stage 1, which learns the same and can be saved", file)
         zero["stage"] = 1
+    # It reorders the partitions but not DeepSpeed's map of them, so every checkpoint would be scrambled.
+    if zero.pop("round_robin_gradients", False):
+        logger.warning(
+            "%s asks for round_robin_gradients; it runs without, which learns the same and can be saved", file
+        )
     # For `HookedEngine`. It makes the host wait for the device after each backward pass,
     # and one rank has nothing to overlap.
     zero.setdefault("overlap_comm", ranks.device.type == "cuda" and ranks.count > 1)
@@ -218,4 +232,4 @@ def _fill_in_defaults(file: Location, config: Json, dtype: torch.dtype, ranks: R
     # Gradients would otherwise add up in half precision, where a small one is lost against the running sum.
     config.setdefault("data_types", {}).setdefault("grad_accum_dtype", "fp32")
     config.setdefault("timers", {"throughput": {"enabled": False}})  # it syncs the device twice a micro-batch
-    config["zero_force_ds_cpu_optimizer"] = False  # lets torch's AdamW be offloaded
+    config["zero_force_ds_cpu_optimizer"] = False  # lets any optimizer be offloaded

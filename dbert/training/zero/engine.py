@@ -14,6 +14,7 @@ from dbert.training.cluster.ranks import Ranks
 from dbert.training.loader import StepBatch
 from dbert.training.settings.flags import OptimizerSettings
 from dbert.training.zero.ds_config import Json
+from dbert.training.zero.optimizer import set_rate
 from dbert.training.zero.state import ZeroState
 
 logger = logging.getLogger(__name__)
@@ -58,8 +59,7 @@ class Engine(ABC):
     def step(self, batch: StepBatch, lr: float) -> Outcome:
         # Dropout follows from the step alone, so a resumed run needs no generator state.
         torch.manual_seed(np.random.SeedSequence([self._seed, batch.step, self._ranks.index]).generate_state(1)[0])
-        for group in self._optimizer.param_groups:
-            group["lr"] = lr
+        set_rate(self._optimizer, lr)
 
         may_overflow = self.state.can_lower_loss_scale
         losses = self._train(batch)

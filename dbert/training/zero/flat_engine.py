@@ -1,7 +1,7 @@
 """ZeRO-1 and ZeRO-2 with little work for the host.
 
 Each rank adds up its own micro-batches, and the ranks reduce-scatter once a step. DeepSpeed then updates its
-partition and gathers the weights. It sees two tensors, and its hooks never run.
+partition and gathers the weights. It sees a tensor for each of the optimizer's groups, and its hooks never run.
 """
 
 import math
@@ -21,7 +21,7 @@ from dbert.training.zero.ds_config import Execution
 from dbert.training.zero.engine import Engine, EngineSettings
 from dbert.training.zero.flat_parameters import ALIGNMENT, FlatParameters
 from dbert.training.zero.graph import Graph, checked_graph
-from dbert.training.zero.optimizer import adamw
+from dbert.training.zero.optimizer import optimizer_for, parameter_groups
 from dbert.training.zero.passes import Passes
 from dbert.training.zero.state import FlatState
 
@@ -33,11 +33,12 @@ class FlatEngine(Engine):
     state: FlatState
 
     def __init__(self, module: Pretraining, settings: EngineSettings, execution: Execution, ranks: Ranks) -> None:
-        flat = FlatParameters(module, ranks.count)
-        optimizer = adamw([[group] for group in flat.groups], settings.optimizer, settings.apex)
+        groups = parameter_groups(module, settings.optimizer)
+        flat = FlatParameters(module, groups, ranks.count)
+        optimizer = optimizer_for(flat.in_place_of(groups), settings.optimizer, execution.dtype, settings.apex)
         super().__init__(flat, optimizer, execution.config | _NO_REDUCTION_OF_ITS_OWN, settings, ranks)
         flat.link()
-        self.state = FlatState(self._deepspeed, optimizer, module.train(), flat.places)
+        self.state = FlatState(self._deepspeed, optimizer, module.train(), groups, flat.places)
         self._passes, self._loss_names = Passes(module, flat), ["loss", *module.weights]
         self._graph: Graph | None = None
 

@@ -12,7 +12,7 @@ from dbert.training.cluster.ranks import Ranks
 from dbert.training.loader import StepBatch
 from dbert.training.zero.ds_config import Execution
 from dbert.training.zero.engine import Engine, EngineSettings
-from dbert.training.zero.optimizer import adamw, decay_groups
+from dbert.training.zero.optimizer import optimizer_for, parameter_groups
 from dbert.training.zero.state import HookedState
 
 
@@ -20,9 +20,10 @@ class HookedEngine(Engine):
     def __init__(
         self, module: Pretraining, settings: EngineSettings, execution: Execution, filler: Parcel, ranks: Ranks
     ) -> None:
-        optimizer = adamw(decay_groups(module), settings.optimizer, settings.apex)
+        groups = parameter_groups(module, settings.optimizer)
+        optimizer = optimizer_for(groups, settings.optimizer, execution.dtype, settings.apex)
         super().__init__(module, optimizer, execution.config, settings, ranks)
-        self.state = HookedState(self._deepspeed, optimizer, module)
+        self.state = HookedState(self._deepspeed, optimizer, module, groups)
         self._micro_batches, self._filler = execution.micro_batches.count, filler
 
     def _train(self, batch: StepBatch) -> dict[str, Tensor]:

@@ -1,27 +1,80 @@
-"""AdamW, from torch or apex: an optimizer named in DeepSpeed's JSON would compile for a minute and a half."""
+"""Which optimizer each parameter gets, at which rate, and what state that keeps.
 
+All are torch's kind: an optimizer named in DeepSpeed's JSON would compile for a minute and a half.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
 
 from dbert.errors import UserError, one_line
+from dbert.model.ngrams import NgramEmbedding
 from dbert.training.settings.flags import OptimizerSettings
+from dbert.training.zero.muon import MUON_STATE, Muon
+
+_ADAM_STATE = ("exp_avg", "exp_avg_sq")
+_MATRIX_RATE, _EMBEDDING_RATE = 3.0, 5.0  # under Muon, in multiples of --lr
+_MOST_OBLONG = 8  # a matrix that is narrower gives a few scores, or one for each of many classes, and is not hidden
 
 
-def decay_groups(module: nn.Module) -> list[list[nn.Parameter]]:
-    """The trained parameters that have weight decay, and those that have none."""
+@dataclass(frozen=True)
+class Group:
+    """Parameters that are updated alike."""
+
+    params: list[nn.Parameter]
+    state: tuple[str, ...]  # what the optimizer keeps: fp32 tensors of each parameter's shape, which start at zero
+    weight_decay: float
+    lr_multiple: float = 1.0
+
+
+def parameter_groups(module: nn.Module, settings: OptimizerSettings) -> list[Group]:
+    """Of the parameters that are trained."""
+    decay, ngram_decay, ngram_rate = settings.weight_decay, settings.ngram_decay, settings.ngram_rate
+    assert decay is not None and ngram_decay is not None and ngram_rate is not None, "the plan resolves them"
     trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    return [[parameter for parameter in trained if (parameter.ndim > 1) == decays] for decays in (True, False)]
+    ngrams = _weights_of(module, NgramEmbedding)
+    matrices = [parameter for parameter in trained if parameter.ndim > 1 and parameter not in ngrams]
+    if settings.name == "adamw":
+        groups = [Group(matrices, _ADAM_STATE, decay)]
+    else:
+        tables = _weights_of(module, nn.Embedding)
+        hidden = [each for each in matrices if each not in tables and max(each.shape) <= _MOST_OBLONG * min(each.shape)]
+        groups = [
+            Group(sorted(hidden, key=lambda matrix: matrix.shape), MUON_STATE, decay, _MATRIX_RATE),  # for its batches
+            Group([each for each in matrices if each in tables], _ADAM_STATE, decay, _EMBEDDING_RATE),
+        ]
+    groups.append(Group([each for each in trained if each in ngrams], _ADAM_STATE, ngram_decay, ngram_rate))
+    grouped = {parameter for group in groups for parameter in group.params}
+    groups.append(Group([parameter for parameter in trained if parameter not in grouped], _ADAM_STATE, 0.0))
+    return [group for group in groups if group.params]
 
 
-def adamw(parameters: list[list[nn.Parameter]], settings: OptimizerSettings, use_apex: bool) -> torch.optim.Optimizer:
-    """Of `decay_groups`."""
-    decaying, others = parameters
-    groups = [{"params": decaying, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0.0}]
+def _weights_of(module: nn.Module, kind: type[nn.Embedding]) -> set[torch.Tensor]:
+    return {table.weight for table in module.modules() if isinstance(table, kind)}
+
+
+def optimizer_for(
+    groups: list[Group], settings: OptimizerSettings, dtype: torch.dtype, use_apex: bool
+) -> torch.optim.Optimizer:
+    fields = [dict(vars(group)) for group in groups]
+    if settings.name == "muon":
+        return Muon(fields, settings, dtype)
     if use_apex:
-        return apex_adam()(groups, betas=settings.betas, eps=settings.eps, adam_w_mode=True)
-    return torch.optim.AdamW(groups, betas=settings.betas, eps=settings.eps, fused=True)
+        return apex_adam()(fields, betas=settings.betas, eps=settings.eps, adam_w_mode=True)
+    return torch.optim.AdamW(fields, betas=settings.betas, eps=settings.eps, fused=True)
+
+
+def create_state(optimizer: torch.optim.Optimizer, partition: torch.Tensor, names: tuple[str, ...]) -> None:
+    """A first update would be too late to restore it, or to save after skipped steps."""
+    parts = {name: torch.zeros_like(partition) for name in names}
+    optimizer.state[partition] = {"step": torch.zeros((), device=partition.device), **parts}
+
+
+def set_rate(optimizer: torch.optim.Optimizer, lr: float) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] = lr * group["lr_multiple"]
 
 
 def apex_adam() -> Any:
@@ -36,7 +89,9 @@ def apex_adam() -> Any:
     return FusedAdam
 
 
-def check_apex(device: torch.device, offloads: bool) -> None:
+def check_apex(settings: OptimizerSettings, device: torch.device, offloads: bool) -> None:
+    if settings.name != "adamw":
+        raise UserError(f"--apex is an AdamW, and this run's --optimizer.name is {settings.name}; leave it out")
     apex_adam()
     if device.type != "cuda" or offloads:
         raise UserError("--apex runs on a GPU alone, and here the optimizer would run on the CPU; leave it out")

@@ -1,11 +1,13 @@
-"""Whole parameters and Adam state, out of ZeRO's partitions and back. The one module that knows DeepSpeed's insides.
+"""Whole parameters and optimizer state, out of ZeRO's partitions and back. It alone knows DeepSpeed's insides.
 
 DeepSpeed's own checkpoints are pickles that cannot go to a URL, change stage, or change world size without conversion.
 Every method here is a collective: all ranks call it, in the same order.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -13,20 +15,36 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from deepspeed import utils as fragments
 from deepspeed import zero
+from deepspeed.runtime.zero.utils import ZERO_SUPPORTED_OPTIMIZERS
 from torch import Tensor, nn
 
-from dbert.checkpoint.format import ADAM_MOMENTS, WEIGHT, OptimizerCounts, ParameterState
+from dbert.checkpoint.format import WEIGHT, OptimizerCounts, ParameterState
 from dbert.training.zero.flat_parameters import Place
+from dbert.training.zero.muon import MUON_STATE, Muon
+from dbert.training.zero.optimizer import Group, create_state
+from dbert.training.zero.whole_matrices import Fragment, WholeMatrices
 
 _LOSS_SCALER_STATE = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
 
+ZERO_SUPPORTED_OPTIMIZERS.append(Muon)  # or every rank would warn that nobody has tested it
+
+
+@dataclass(frozen=True)
+class Partition:
+    """This rank's part of some parameters of one group, which is what the optimizer updates."""
+
+    group: int
+    weights: Tensor  # flat, in fp32
+    fragments: dict[nn.Parameter, Fragment]  # in the same order on every rank
+
 
 class ZeroState(ABC):
-    def __init__(self, engine: Any, adam: torch.optim.Optimizer, module: nn.Module) -> None:
-        self._engine, self._adam = engine, adam
+    def __init__(self, engine: Any, optimizer: torch.optim.Optimizer, module: nn.Module, groups: list[Group]) -> None:
+        self._engine, self._optimizer, self._groups = engine, optimizer, groups
+        self._state_of = {parameter: group.state for group in groups for parameter in group.params}
         self._parameters: dict[str, Any] = dict(module.named_parameters())
         self._is_stage_3 = engine.zero_optimization_stage() == 3
-        self._create_adam_state()
+        self._create_optimizer_state()
         self.skipped_in_a_row = 0
         if self._loss_scaler:
             self._loss_scaler.raise_error_at_min_scale = False  # such steps count toward the streak instead
@@ -38,10 +56,10 @@ class ZeroState(ABC):
 
     @property
     def shapes(self) -> dict[str, torch.Size]:
-        return {name: getattr(parameter, "ds_shape", parameter.shape) for name, parameter in self._parameters.items()}
+        return {name: _shape(parameter) for name, parameter in self._parameters.items()}
 
     def parts(self, name: str) -> tuple[str, ...]:
-        return (WEIGHT, *ADAM_MOMENTS) if self._parameters[name].requires_grad else (WEIGHT,)
+        return WEIGHT, *self._state_of.get(self._parameters[name], ())
 
     def gather(self, name: str, part: str) -> Tensor:
         parameter = self._parameters[name]
@@ -62,24 +80,27 @@ class ZeroState(ABC):
             self._restore(parameter, state)
 
     def counts(self) -> OptimizerCounts:
-        scaler = self._loss_scaler
+        scaler, first_state = self._loss_scaler, next(iter(self._optimizer.state.values()))
         return OptimizerCounts(
-            adam_steps=int(self._adam.param_groups[0].get("step", next(iter(self._adam.state.values()))["step"])),
+            applied_steps=int(self._optimizer.param_groups[0].get("step", first_state["step"])),
             skipped_steps=self._engine.skipped_steps,
             skipped_in_a_row=self.skipped_in_a_row,
             loss_scaler={key: getattr(scaler, key) for key in _LOSS_SCALER_STATE} if scaler else None,
         )
 
     def restore_counts(self, counts: OptimizerCounts) -> None:
-        for state in self._adam.state.values():
-            state["step"].fill_(counts.adam_steps)
-        if not isinstance(self._adam, torch.optim.AdamW):  # apex counts by group
-            for group in self._adam.param_groups:
-                group["step"] = counts.adam_steps
+        for state in self._optimizer.state.values():
+            state["step"].fill_(counts.applied_steps)
+        if not isinstance(self._optimizer, torch.optim.AdamW | Muon):  # apex counts by group
+            for group in self._optimizer.param_groups:
+                group["step"] = counts.applied_steps
         self._engine.skipped_steps, self.skipped_in_a_row = counts.skipped_steps, counts.skipped_in_a_row
         if self._loss_scaler and counts.loss_scaler:
             for key in _LOSS_SCALER_STATE:
                 setattr(self._loss_scaler, key, counts.loss_scaler[key])
+
+    @abstractmethod
+    def _partitions(self) -> Iterator[Partition]: ...
 
     @abstractmethod
     def _gather(self, parameter: Any, part: str) -> Tensor: ...
@@ -92,25 +113,37 @@ class ZeroState(ABC):
         is_dynamic = self._engine.fp16_enabled() and self._engine.dynamic_loss_scale()
         return self._engine.optimizer.loss_scaler if is_dynamic else None
 
-    def _create_adam_state(self) -> None:
-        """Adam would create it at its first update. That is too late to restore it, or to save after skipped steps.
-
-        ZeRO 1 and 2 also link it to the parameters only once, when the first of our two groups has stepped.
-        """
-        zero_optimizer = self._engine.optimizer
-        if self._is_stage_3:
-            partitions = zero_optimizer.fp32_partitioned_groups_flat
-        else:
-            partitions = [partition for group in self._adam.param_groups for partition in group["params"]]
-        for partition in partitions:
-            moments = {moment: torch.zeros_like(partition) for moment in ADAM_MOMENTS}
-            self._adam.state[partition] = {"step": torch.zeros((), device=partition.device), **moments}
-        if not self._is_stage_3:
-            zero_optimizer._lazy_init_hp_params_optimizer_state()
+    def _create_optimizer_state(self) -> None:
+        for partition in self._partitions():
+            group = self._groups[partition.group]
+            create_state(self._optimizer, partition.weights, group.state)
+            if isinstance(self._optimizer, Muon) and group.state == MUON_STATE:
+                shapes, held = list(map(_shape, partition.fragments)), list(partition.fragments.values())
+                self._optimizer.matrices[partition.weights] = WholeMatrices(shapes, held, self._engine.device)
+        if not self._is_stage_3:  # it links the state to the parameters only once, when the first group has stepped
+            self._engine.optimizer._lazy_init_hp_params_optimizer_state()
 
 
 class HookedState(ZeroState):
     """DeepSpeed has the model's own parameters, and accessors for them."""
+
+    def _partitions(self) -> Iterator[Partition]:
+        zero_optimizer = self._engine.optimizer
+        if not self._is_stage_3:
+            for index, weights in enumerate(zero_optimizer.single_partition_of_fp32_groups):
+                yield Partition(index, weights, {each: _mapped_fragment(each) for each in self._groups[index].params})
+            return
+        for index, parameters in enumerate(zero_optimizer.fp16_groups):  # a large group is several of these
+            offsets = accumulate((each.partition_numel() for each in parameters), initial=0)
+            held = {each: self._local_fragment(each, at) for each, at in zip(parameters, offsets, strict=False)}
+            weights = zero_optimizer.fp32_partitioned_groups_flat[index]
+            yield Partition(zero_optimizer.sub_group_to_group_id[index], weights, held)
+
+    def _local_fragment(self, parameter: Any, offset: int) -> Fragment:
+        """ZeRO-3 pads each parameter, and gives each rank an equal part of it."""
+        size = parameter.partition_numel()
+        start = min(self._engine.global_rank * size, parameter.ds_numel)
+        return Fragment(min(size, parameter.ds_numel - start), start, offset)
 
     def _gather(self, parameter: Any, part: str) -> Tensor:
         if part == WEIGHT:
@@ -119,13 +152,13 @@ class HookedState(ZeroState):
 
     def _restore(self, parameter: Any, state: ParameterState) -> None:
         if self._is_stage_3:  # its whole-tensor setters raise where the world size does not divide the size
-            set_weight, set_moment = fragments.safe_set_local_fp32_param, fragments.safe_set_local_optimizer_state
+            set_weight, set_part = fragments.safe_set_local_fp32_param, fragments.safe_set_local_optimizer_state
             state = {part: self._local_slice(parameter, whole) for part, whole in state.items()}
         else:
-            set_weight, set_moment = fragments.safe_set_full_fp32_param, fragments.safe_set_full_optimizer_state
+            set_weight, set_part = fragments.safe_set_full_fp32_param, fragments.safe_set_full_optimizer_state
         set_weight(parameter, state[WEIGHT])
-        for moment in ADAM_MOMENTS:
-            set_moment(parameter, state[moment], moment)
+        for part in self._state_of[parameter]:
+            set_part(parameter, state[part], part)
 
     def _local_slice(self, parameter: Any, whole: Tensor) -> Tensor:
         size, rank, ranks = parameter.ds_tensor.ds_numel, self._engine.global_rank, self._engine.world_size
@@ -136,10 +169,15 @@ class FlatState(ZeroState):
     """DeepSpeed has `FlatParameters`, of which each rank's partition is an equal part."""
 
     def __init__(
-        self, engine: Any, adam: torch.optim.Optimizer, module: nn.Module, places: Mapping[nn.Parameter, Place]
+        self,
+        engine: Any,
+        optimizer: torch.optim.Optimizer,
+        module: nn.Module,
+        groups: list[Group],
+        places: Mapping[nn.Parameter, Place],
     ) -> None:
-        super().__init__(engine, adam, module)
         self._places = places
+        super().__init__(engine, optimizer, module, groups)
         # It would scan the gradients, and ask the other ranks. A norm that is not finite skips the step as well.
         engine.optimizer.check_overflow = lambda partition_gradients: None
 
@@ -156,6 +194,12 @@ class FlatState(ZeroState):
         # DeepSpeed's own would test the norm again for each group.
         optimizer.unscale_and_clip_grads = lambda gradients, _: gradients[0].div_(scale * clipping)
 
+    def _partitions(self) -> Iterator[Partition]:
+        rank = self._engine.global_rank
+        for index, weights in enumerate(self._engine.optimizer.single_partition_of_fp32_groups):
+            held = {each: self._places[each].fragment(rank, len(weights)) for each in self._groups[index].params}
+            yield Partition(index, weights, held)
+
     def _gather(self, parameter: Any, part: str) -> Tensor:
         whole = torch.zeros_like(parameter, dtype=torch.float32)
         mine, in_whole = self._my_slice(parameter, part)
@@ -171,9 +215,21 @@ class FlatState(ZeroState):
     def _my_slice(self, parameter: Any, part: str) -> tuple[Tensor, slice]:
         """What this rank's partition holds of it, and where that lies in the flattened parameter."""
         place = self._places[parameter]
-        (weights,) = self._adam.param_groups[place.group]["params"]
-        partition = weights.detach() if part == WEIGHT else self._adam.state[weights][part]
-        first = self._engine.global_rank * len(partition)
-        start = max(place.start, first)
-        stop = max(start, min(place.stop, first + len(partition)))
-        return partition[start - first : stop - first], slice(start - place.start, stop - place.start)
+        (weights,) = self._optimizer.param_groups[place.group]["params"]
+        partition = weights.detach() if part == WEIGHT else self._optimizer.state[weights][part]
+        held = place.fragment(self._engine.global_rank, len(partition))
+        return partition.narrow(0, held.in_partition, held.size), slice(
+            held.in_parameter, held.in_parameter + held.size
+        )
+
+
+def _shape(parameter: Any) -> torch.Size:
+    return getattr(parameter, "ds_shape", parameter.shape)
+
+
+def _mapped_fragment(parameter: Any) -> Fragment:
+    """Under ZeRO-1 and ZeRO-2."""
+    if (mapping := parameter._hp_mapping) is None:
+        return Fragment()
+    in_parameter, in_partition = mapping.lp_fragment_address, mapping.hp_fragment_address
+    return Fragment(in_parameter.numel, in_parameter.start, in_partition.start)

@@ -1,0 +1,24 @@
+"""Embeddings of the bigram and the trigram that end at each of the decoder's inputs, found by a hash.
+
+Most of a short reply is stock phrases. A table learns one from a few sightings, where attention needs many.
+"""
+
+from functools import reduce
+from operator import mul, xor
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_MULTIPLIERS = ((36313, 27191), (46337, 57191, 91121))  # for the latest token first. Stored models depend on them.
+
+
+class NgramEmbedding(nn.Embedding):
+    """N-grams that collide share a row."""
+
+    def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:  # type: ignore[override]
+        """Along the last dimension, whose end `positions` describe. Before a reply's start, tokens count as 0."""
+        length, padded = positions.shape[-1], F.pad(tokens, (2, 0))
+        earlier = [padded.narrow(-1, -length - back, length) * (positions >= back) for back in range(3)]
+        hashes = [reduce(xor, map(mul, earlier, multipliers)) for multipliers in _MULTIPLIERS]
+        return super().forward(torch.stack(hashes) % self.num_embeddings).sum(0)

@@ -1,0 +1,57 @@
+"""The rate and the regularisation of a run that does not choose its own. docs/optimizer.md has the evidence."""
+
+from dataclasses import replace
+
+from dbert.data.split import Totals
+from dbert.flags import filled
+from dbert.training.settings.flags import OptimizerSettings
+from dbert.training.settings.settings import Settings
+
+_LR, _AT_WIDTH, _AT_BATCH = 2e-3, 128, 88
+_BATCH_POWER, _MOST_GROWTH = 1 / 3, 4.0  # larger batches than the measured ones get little more
+_POST_LN_SHARE = 0.25  # at the whole rate, it learns to ignore the context
+
+_FEW_EPOCHS = 2.5
+_DROPOUT, _ADAMW_DECAY, _MUON_DECAY, _MUON_DECAY_ON_REPEATS = 0.1, 0.01, 0.1, 0.3
+
+_NGRAM_RATE, _TRAINED_NGRAM_RATE = 5.0, 0.5
+_NGRAM_EPOCHS, _FEWEST_NGRAM_STEPS = 0.25, 8  # in which the table decays by a factor of e
+
+
+def tuned(settings: Settings, totals: Totals) -> Settings:
+    """With a value for each setting that is still open."""
+    schedule, optimizer = settings.schedule, settings.optimizer
+    lr, steps_an_epoch = schedule.lr or _peak_lr(settings), totals.packs / totals.packs_for(schedule.batch)
+    repeats = (schedule.steps / steps_an_epoch if schedule.steps else schedule.epochs or 1) > _FEW_EPOCHS
+    muon_decay = _MUON_DECAY_ON_REPEATS if repeats else _MUON_DECAY
+    optimizer = filled(optimizer, weight_decay=muon_decay if optimizer.name == "muon" else _ADAMW_DECAY)
+    return replace(
+        settings,
+        schedule=replace(schedule, lr=lr),
+        model=filled(settings.model, dropout=_DROPOUT * repeats).resolved(),
+        optimizer=_with_ngrams(optimizer, lr, steps_an_epoch, is_trained=bool(settings.init)),
+    )
+
+
+def _with_ngrams(optimizer: OptimizerSettings, lr: float, steps_an_epoch: float, is_trained: bool) -> OptimizerSettings:
+    """A table that remembers a rare n-gram until its next epoch learns the replies by heart.
+
+    So it forgets, whatever the run's length, which may yet be raised. A pretrained one must not, and learns slowly.
+    """
+    if is_trained:
+        return filled(optimizer, ngram_rate=_TRAINED_NGRAM_RATE, ngram_decay=0.0)
+    steps = max(_NGRAM_EPOCHS * steps_an_epoch, _FEWEST_NGRAM_STEPS)
+    decay = 1 / (steps * lr * (optimizer.ngram_rate or _NGRAM_RATE))
+    return filled(optimizer, ngram_rate=_NGRAM_RATE, ngram_decay=_rounded(decay))
+
+
+def _peak_lr(settings: Settings) -> float:
+    """Only Muon on normalised attention is safe at the rate that a large batch asks for."""
+    model, growth = settings.model, (settings.schedule.batch / _AT_BATCH) ** _BATCH_POWER
+    is_stable = settings.optimizer.name == "muon" and model.qk_norm
+    lr = _LR * _AT_WIDTH / max(model.shape.width, _AT_WIDTH) * min(growth, _MOST_GROWTH if is_stable else 1)
+    return _rounded(lr * (_POST_LN_SHARE if model.form == "paper" else 1))
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")

@@ -1,0 +1,70 @@
+import shlex
+
+import pytest
+
+from dbert.data.split import Totals
+from dbert.recipes import RECIPES
+from dbert.training.settings.settings import read_request
+from dbert.training.settings.tuning import tuned
+
+TOTALS = Totals(dialogues=1, turns=1, tokens=1, samples=88_000, packs=4000)
+
+
+def chosen(flags, recipe="dailydialog"):
+    return tuned(read_request([f"--recipe={recipe}", "--data=d", *shlex.split(flags)]).settings, TOTALS)
+
+
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if not name.startswith("paper-")])
+def test_each_recipe_lowers_the_learning_rate_as_the_model_grows(recipe):
+    tiny, small, base, large = (
+        chosen(f"--model.size {size}", recipe).schedule.lr for size in ("tiny", "small", "base", "large")
+    )
+    assert tiny > small > base > large
+
+
+@pytest.mark.parametrize(
+    ("flags", "lr"),
+    [
+        ("", 1e-3),
+        ("--model.width 512", 5e-4),
+        ("--model.width 16", 2e-3),
+        ("--batch 11", 5e-4),
+        ("--batch 704", 2e-3),
+        ("--batch 70400", 4e-3),
+        ("--batch 704 --optimizer.name adamw", 1e-3),
+        ("--batch 704 --model.block bert", 1e-3),
+        ("--batch 704 --lr 0.3", 0.3),
+        ("--lr_by_size '{small: 0.3}'", 0.3),
+    ],
+)
+def test_the_rate_follows_the_width_and_the_batch_unless_it_is_given(flags, lr):
+    assert chosen(flags).schedule.lr == lr
+
+
+@pytest.mark.parametrize(
+    ("flags", "dropout", "decay"),
+    [
+        ("--epochs 1", 0, 0.1),
+        ("--steps 1000", 0, 0.1),
+        ("--epochs 4", 0.1, 0.3),
+        ("--steps 4000", 0.1, 0.3),
+        ("--epochs 4 --optimizer.name adamw", 0.1, 0.01),
+        ("--epochs 4 --model.dropout 0 --optimizer.weight_decay 0", 0, 0),
+    ],
+)
+def test_repeated_data_gets_more_regularisation_unless_that_is_given(flags, dropout, decay):
+    settings = chosen(flags)
+    assert (settings.model.dropout, settings.optimizer.weight_decay) == (dropout, decay)
+
+
+@pytest.mark.parametrize("flags", ["--epochs 1", "--epochs 9", "--batch 704", "--lr 1e-5", "--optimizer.ngram_rate 1"])
+def test_an_epoch_decays_the_ngram_table_alike_whatever_the_run(flags):
+    settings = chosen(flags)
+    a_step = settings.schedule.lr * settings.optimizer.ngram_rate * settings.optimizer.ngram_decay
+    assert a_step * TOTALS.samples / settings.schedule.batch == pytest.approx(4, rel=0.05)
+
+
+def test_a_step_never_wipes_the_ngram_table_and_a_pretrained_one_does_not_decay():
+    settings = chosen("--batch 1000000")
+    assert settings.schedule.lr * settings.optimizer.ngram_rate * settings.optimizer.ngram_decay < 0.2
+    assert chosen("--init model").optimizer.ngram_decay == 0
