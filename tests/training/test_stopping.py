@@ -136,7 +136,7 @@ def test_fp16s_search_for_its_scale_is_no_streak(toy_data, tmp_path):
 @pytest.fixture
 def small_disk(tmp_path):
     """Room for two checkpoints of the toy model, and not for three."""
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=40m", "tmpfs", tmp_path], check=False).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=30m", "tmpfs", tmp_path], check=False).returncode:
         pytest.skip("mounting a small disk needs root")
     yield tmp_path
     subprocess.run(["umount", tmp_path], check=True)
