@@ -22,8 +22,9 @@ class LoneOptimizer:
             whole.grad = torch.zeros_like(whole)
             create_state(self._optimizer, whole, group.state)
             if isinstance(self._optimizer, Muon) and group.state == MUON_STATE:
-                held = [(each.shape, flat.places[each].fragment(0, len(whole))) for each in group.params]
-                self._optimizer.matrices[whole] = WholeMatrices(*zip(*held, strict=True), like.device)
+                shapes = [each.shape for each in group.params]
+                fragments = [flat.places[each].fragment(0, len(whole)) for each in group.params]
+                self._optimizer.matrices[whole] = WholeMatrices(shapes, fragments, like.device)
         for parameter, gradient in zip(flat.places, flat.views(whole.grad for whole in self._flat), strict=True):
             parameter.grad = gradient
 

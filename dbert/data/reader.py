@@ -1,6 +1,7 @@
 """The packs at some positions of the sample order."""
 
 import threading
+from contextlib import AbstractContextManager
 from functools import lru_cache
 
 from dbert.data.order import SampleOrder, Window
@@ -15,7 +16,7 @@ class PackReader:
 
     def __init__(self, split: Split, seed: int, window: Window | None = None) -> None:
         self._split, self._order = split, SampleOrder(split.manifest, seed, window)
-        self._lock, self._shelf_for = threading.Lock(), lru_cache(_READS_KEPT)(lambda spans: (threading.Lock(), []))
+        self._lock, self._shelf_for = threading.Lock(), lru_cache(_READS_KEPT)(_empty_shelf)
 
     def at(self, positions: range) -> list[Pack]:
         reads = ((self._packs_in(read.spans), read.picks) for read in self._order.reads(positions))
@@ -29,3 +30,7 @@ class PackReader:
             if not packs:
                 packs += [pack for span in spans for pack in self._split.read(span)]
         return packs
+
+
+def _empty_shelf(_spans: tuple[Span, ...]) -> tuple[AbstractContextManager[bool], list[Pack]]:
+    return threading.Lock(), []

@@ -14,7 +14,7 @@ def empty_cache() -> EncoderDecoderCache:
 
 def tokens_so_far(cache: EncoderDecoderCache, newest: Tensor, layers: int) -> Tensor:
     """[sequences, length]. They are kept as the keys of one more layer, so that they follow their beams."""
-    kept = cache.self_attention_cache.layers
+    kept: list[Any] = cache.self_attention_cache.layers
     kept.extend(DynamicLayer() for _ in range(len(kept), layers + 1))
     as_keys = newest[:, None, :, None]
     return kept[layers].update(as_keys, as_keys)[0][:, 0, :, 0]

@@ -62,7 +62,8 @@ class DialogBertConfig(PreTrainedConfig):
     def of(cls, settings: ModelSettings, **set_by_run: Any) -> Self:
         chosen = {name: value for name, value in asdict(settings.resolved()).items() if value is not None}
         fields = {_FIELD_OF.get(name, name): value for name, value in chosen.items() if name not in _PRESETS}
-        return cls(**fields | {"intermediate_size": 4 * settings.shape.width} | _FORMS[settings.form] | set_by_run)
+        fields["intermediate_size"] = 4 * settings.shape.width
+        return cls(**fields | _FORMS[settings.form] | set_by_run)
 
     @classmethod
     def from_dict(cls, config_dict: dict[str, Any], **options: Any) -> Any:

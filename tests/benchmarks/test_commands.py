@@ -95,3 +95,19 @@ def test_the_gpu_check_keeps_each_result_when_a_later_part_runs_out_of_time():
 def test_a_step_takes_far_fewer_ops_than_at_the_release():
     output = benchmark("host", "--against", "e95b082", "--rounds", "1")
     assert float(re.search(r"^ops, without views +\S+ +\S+ +(\S+)", output, re.MULTILINE)[1]) <= 0.4
+
+
+@pytest.mark.long
+def test_time_to_quality_trains_both_trees_with_their_own_flags(tmp_path):
+    (corpus := tmp_path / "chats.txt").write_text("".join(f"room {n}?\tyes, room {n}\n" for n in range(400)))
+    output = benchmark(
+        "time_to_quality",
+        *("--against=e95b082", f"--prepare={corpus} --train_tokenizer 64 --holdout 20", "--recipe=demo"),
+        *("--theirs=--steps 8", "--ours=--steps 4", "--ds_config=fp32"),
+    )
+    theirs, ours = (
+        [float(cell.rstrip("%")) for cell in re.search(rf"^{name} +(\d+ .*)", output, re.MULTILINE)[1].split()]
+        for name in ("e95b082", "this tree, seed 0")
+    )
+    assert ours[0] < theirs[0]
+    assert ours[-2:] == pytest.approx([ours[1] / theirs[1], ours[3] / theirs[3]], rel=0.1)
