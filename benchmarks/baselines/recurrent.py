@@ -12,7 +12,6 @@ from benchmarks.baselines.training import Baseline
 from dbert.data.frequencies import reply_token_counts
 from dbert.data.split import Split
 from dbert.model.config import DialogBertConfig
-from dbert.model.initialisation import improve_first_weights
 from dbert.model.layout import Packed, Summed
 from dbert.model.memory import Memory
 from dbert.model.networks import Decoder
@@ -44,7 +43,8 @@ class ContextPretrain(Baseline):
         self.decoder = Decoder(replace(like, token_turns=0, copying=False))
         for matrix in (parameter for parameter in self.decoder.parameters() if parameter.ndim > 1):
             nn.init.normal_(matrix, std=like.initializer_range)
-        self.decoder.apply(lambda module: improve_first_weights(module, like.zero_init))
+        if self.decoder.ngrams:
+            nn.init.zeros_(self.decoder.ngrams.weight)
 
     def start_from(self, data: Split) -> None:
         self.decoder.start_from_frequencies(reply_token_counts(data))

@@ -45,7 +45,6 @@ class DialogBertConfig(PreTrainedConfig):
     activation: str = "gelu"
     qk_norm: bool = False
     rotary: bool = False
-    zero_init: bool = False
     ngram_rows: int = 0
     mur_head: Form | Literal["retrieval"] | None = None  # the form of the objective that trained it, if one did
     duor_head: Form | Literal["classification"] | None = None
@@ -60,7 +59,9 @@ class DialogBertConfig(PreTrainedConfig):
 
     @classmethod
     def of(cls, settings: ModelSettings, **set_by_run: Any) -> Self:
-        chosen = {name: value for name, value in asdict(settings.resolved()).items() if value is not None}
+        settings = settings.resolved()
+        settings.check_heads()
+        chosen = {name: value for name, value in asdict(settings).items() if value is not None}
         fields = {_FIELD_OF.get(name, name): value for name, value in chosen.items() if name not in _PRESETS}
         fields["intermediate_size"] = 4 * settings.shape.width
         return cls(**fields | _FORMS[settings.form] | set_by_run)

@@ -7,13 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import PreTrainedModel
+from transformers import initialization as init
 from transformers.utils import ModelOutput
 
 from dbert.model.config import DialogBertConfig
-from dbert.model.initialisation import improve_first_weights
 from dbert.model.layout import Layout, Padded, mean_of_each
 from dbert.model.memory import Memory
 from dbert.model.networks import ContextEncoder, UtteranceEncoder
+from dbert.model.ngrams import NgramEmbedding
 from dbert.packing.batch import NO_TOKEN
 
 
@@ -94,7 +95,8 @@ class Encoders(PreTrainedModel):
 
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
-        improve_first_weights(module, self.config.zero_init)
+        if isinstance(module, NgramEmbedding):
+            init.zeros_(module.weight)
 
     def _check_limits(self, input_ids: Tensor) -> None:
         """Past them lies an index error in a table of positions, which on a GPU ends the process."""

@@ -33,8 +33,8 @@ SIZES: dict[Size, Shape] = {
     "large": Shape(24, 1024, 16),
 }
 BLOCKS: dict[Block, dict[str, Any]] = {
-    "modern": {"activation": "relu2", "qk_norm": True, "rotary": True, "zero_init": True, "ngram_rows": 32768},
-    "bert": {"activation": "gelu", "qk_norm": False, "rotary": False, "zero_init": False, "ngram_rows": 0},
+    "modern": {"activation": "relu2", "qk_norm": True, "rotary": True, "ngram_rows": 32768},
+    "bert": {"activation": "gelu", "qk_norm": False, "rotary": False, "ngram_rows": 0},
 }
 
 
@@ -54,11 +54,10 @@ class ModelSettings:
             paper's form.
         copying: The decoder can copy those tokens. By default it can, if there are any.
         shared_embeddings: Tie the encoder's and the decoder's embeddings. On by default, except in the paper's form.
-        block: The defaults of the next five flags. By default modern, and bert in the paper's form.
+        block: The defaults of the next four flags. By default modern, and bert in the paper's form.
         activation: Squared ReLU, or BERT's GELU.
         qk_norm: Normalise each head's queries and keys.
         rotary: Rotary positions in self-attention, beside the learned ones.
-        zero_init: Each residual branch starts with an output of zero.
         ngram_rows: The size of the decoder's hashed table of bigrams and trigrams; 0 for none.
         dropout: On embeddings and each residual branch. By default it grows with the epochs.
         attention_dropout: On attention weights. By default 0, or --model.dropout in the paper's form.
@@ -77,7 +76,6 @@ class ModelSettings:
     activation: Activation | None = None
     qk_norm: bool | None = None
     rotary: bool | None = None
-    zero_init: bool | None = None
     ngram_rows: int | None = None
     dropout: float | None = None
     attention_dropout: float | None = None
@@ -92,6 +90,9 @@ class ModelSettings:
         for name in ("dropout", "attention_dropout"):
             if not 0 <= (rate := getattr(self, name) or 0) < 1:
                 raise UserError(f"--model.{name} {rate} is not a share from 0 to below 1")
+
+    def check_heads(self) -> None:
+        """Only once the shape is final, since --init may yet bring its own width."""
         _, width, heads = self.shape
         if width % heads:
             raise UserError(f"--model.width {width} cannot be split among --model.heads {heads}")

@@ -13,7 +13,7 @@ Fields = dict[str, Any]
 
 DATA_SET, ATTEMPT, CHECKPOINT, MODEL = "dbert data set", "dbert attempt", "dbert checkpoint", "dbert model"
 UNKNOWN = "unknown"  # what an earlier version did not record
-_BERTS_LAYERS = {"activation": "gelu", "qk_norm": False, "rotary": False, "zero_init": False, "ngram_rows": 0}
+_BERTS_LAYERS = {"activation": "gelu", "qk_norm": False, "rotary": False, "ngram_rows": 0}
 
 
 def current_version(kind: str) -> int:

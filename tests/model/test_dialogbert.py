@@ -112,3 +112,18 @@ def test_padding_gives_no_nan_in_training_even_where_it_is_a_whole_context(dtype
     padded = module.model(torch.tensor([[[2, 7, 3]], [[0, 0, 0]]]), labels=torch.tensor([[7, 3], [8, 3]]))
     (padded.loss + module(batch, batch.counts)["loss"]).backward()
     assert all(parameter.grad.isfinite().all() for parameter in module.parameters())
+
+
+@pytest.mark.parametrize(("width", "heads", "cause"), [(100, 3, "cannot be split"), (30, 2, "heads of an even size")])
+def test_heads_that_do_not_suit_the_width_are_refused_once_that_is_final(width, heads, cause):
+    settings = ModelSettings(width=width, heads=heads)
+    with pytest.raises(UserError, match=cause):
+        DialogBertConfig.of(settings)
+
+
+def test_the_ngram_table_starts_at_zero_and_a_stored_one_is_loaded(tmp_path):
+    model = DialogBert(toy_module().model.config)
+    assert not model.decoder.ngrams.weight.any()
+    torch.nn.init.ones_(model.decoder.ngrams.weight)
+    model.save_pretrained(tmp_path)
+    assert DialogBert.from_pretrained(tmp_path).decoder.ngrams.weight.all()

@@ -138,8 +138,9 @@ def test_a_released_run_gives_the_settings_and_the_length_that_it_did_not_record
     assert (settings.schedule.epochs, settings.schedule.batch, settings.optimizer.clip) == (2, 160, 1)
 
 
-def test_a_runs_first_model_still_overrides_the_users_own_recipe(tmp_path):
-    (tmp_path / "mine.yaml").write_text("{model: {size: base, token_turns: 2}, lr_by_size: {tiny: 0.003}}")
+@pytest.mark.parametrize("rates", ["{tiny: 0.003}", "{base: 0.5}"])
+def test_a_runs_first_model_still_overrides_the_users_own_recipe(tmp_path, rates):
+    (tmp_path / "mine.yaml").write_text(f"{{model: {{size: base, token_turns: 2}}, lr_by_size: {rates}}}")
     totals = Split.open(Location(str(RELEASED / "data")), "train").manifest.totals
     manifest, asked = released_manifest(tmp_path), read_request([f"--recipe={tmp_path}/mine.yaml", "--data=d"])
     assert resumed_settings(asked, manifest, totals).learned().items() <= manifest.settings.items()
@@ -159,5 +160,6 @@ def test_a_released_run_refuses_an_init_of_another_shape(tmp_path):
         read_request([f"--init={RELEASED}/model"]).settings,
     )
     check_same_init(settings, data, released_manifest(tmp_path))
+    check_same_init(settings, data, released_manifest(tmp_path, settings=lambda all_: all_ | {"model.size": "small"}))
     with pytest.raises(UserError, match="started from a dbert model"):
         check_same_init(settings, data, released_manifest(tmp_path, model=lambda model: model | {"hidden_size": 32}))

@@ -28,11 +28,13 @@ def stop_in_fp16(step):
     stop_at(step)
 
 
+AUTOCAST = {"torch_autocast": {"enabled": True, "dtype": "bfloat16"}}
 CONFIGS = [
     *((file.stem, {}) for file in sorted((ROOT / "ds_configs").glob("*.json"))),
     # Not every CPU picks it.
     *((name, {"bf16": {"enabled": True}, "train_micro_batch_size_per_gpu": 80}) for name in ("zero2", "zero3")),
-    ("fp32", {"torch_autocast": {"enabled": True, "dtype": "bfloat16"}}),
+    ("fp32", AUTOCAST),
+    ("zero1", AUTOCAST | {"bf16": {"enabled": True}}),  # DeepSpeed has another class for it
 ]
 
 
@@ -43,7 +45,8 @@ def test_every_config_trains_saves_and_resumes(toy_data, tmp_path, name, changes
     if name == "zero2_fp16":  # its first steps search for the loss scale
         flags |= {"steps": 8, "batch": 160}
     output = train(2, fault=allow_fp16, out=tmp_path / "unbroken", **flags)
-    assert not changes or (", bf16," if "bf16" in changes else ", fp32 with autocast,") in output
+    precision = ("bf16" if "bf16" in changes else "fp32") + " with autocast" * ("torch_autocast" in changes)
+    assert not changes or f", {precision}," in output
     train(2, os.EX_TEMPFAIL, fault=partial(stop_in_fp16, 3), out=tmp_path / "broken", **flags)
     assert "Resuming from" in train(2, fault=allow_fp16, out=tmp_path / "broken", **flags)
     assert_same_end(tmp_path / "broken", tmp_path / "unbroken")

@@ -90,8 +90,6 @@ def test_flags_override_the_recipe_and_leave_the_rest_of_it(tmp_path):
         ("--shuffle_steps 0", "--shuffle_steps"),
         ("--optimizer.name sgd", "muon or adamw"),
         ("--model.layers 0", "--model.layers must be above 0"),
-        ("--model.width 100 --model.heads 3", "cannot be split"),
-        ("--model.width 30 --model.heads 2", "heads of an even size"),
         ("--model.ngram_rows -1", "--model.ngram_rows"),
         ("--seed -1", "--seed"),
         ("--model.dropout 1", "--model.dropout"),

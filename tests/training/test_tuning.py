@@ -49,6 +49,7 @@ def test_the_rate_follows_the_width_and_the_batch_unless_it_is_given(flags, lr):
         ("--epochs 4", 0.1, 0.3),
         ("--steps 4000", 0.1, 0.3),
         ("--epochs 4 --optimizer.name adamw", 0.1, 0.01),
+        ("--epochs 4 --init model", 0.1, 0.01),
         ("--epochs 4 --model.dropout 0 --optimizer.weight_decay 0", 0, 0),
     ],
 )

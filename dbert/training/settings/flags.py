@@ -44,6 +44,7 @@ class ScheduleSettings:
         warmup: A share of the run (below 1), or steps.
         decay: The last share of the run, over which the rate falls linearly to zero. With 1, it is never constant.
         shuffle_steps: Each epoch shuffles the packs of so many steps at a time. With 1, it only shuffles the shards.
+            A rank keeps its part of a few such windows in memory.
     """
 
     epochs: float | None = None
@@ -78,7 +79,8 @@ class OptimizerSettings:
             and with a --ds_config that names it.
         betas: The decay rates of Adam's two moments.
         eps: Added to the root of the second moment.
-        weight_decay: On matrices and embeddings. By default 0.01 with adamw, and with muon it grows with the epochs.
+        weight_decay: On matrices and embeddings. By default 0.01 with adamw or --init, and otherwise it grows with the
+            epochs.
         ngram_rate: The n-gram table's rate, as a multiple of --lr. By default 5, and 0.5 after --init.
         ngram_decay: Its weight decay. By default enough to forget a sample before it comes again; 0 after --init.
         clip: The largest gradient norm; 0 switches clipping off.

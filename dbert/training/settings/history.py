@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from dbert.checkpoint.format import CheckpointManifest
 from dbert.console.credentials import without_credentials
 from dbert.data.split import Split, Totals
 from dbert.errors import UserError
+from dbert.flags import filled
 from dbert.inference.loading import NoModel
 from dbert.model.config import DialogBertConfig
 from dbert.storage import Location
@@ -46,7 +48,9 @@ def resumed_settings(request: Request, saved: CheckpointManifest, totals: Totals
     of_run |= length | saved.command.routine
     inherited = Origin.of(saved.origin, DialogBertConfig.from_dict(saved.model)).settings if saved.origin else {}
     of_init = {flag: saved.settings[flag] for flag in inherited}
-    settings = tuned(request.resolve(of_init, of_run, saved.command.recipe), totals)
+    settings = request.resolve(of_init, of_run, saved.command.recipe)
+    schedule = filled(settings.schedule, lr=saved.settings["lr"])  # a stated --lr_by_size may lack the run's size
+    settings = tuned(replace(settings, schedule=schedule), totals)
     now, before = settings.by_flag(), tuned(asked, totals).by_flag()
     if taken := [f"--{key} {now[key]}" for key in of_run if key in now and now[key] != before.get(key)]:
         logger.info("The command leaves these open, so they are the run's: %s", " ".join(taken))
@@ -92,7 +96,8 @@ def _is_its_start(name: str, data: Split, saved: CheckpointManifest) -> bool:
     if began != UNKNOWN:
         return checksum_of(warm_start) == saved.settings["init"]
     origin = warm_start.origin
-    is_alike = origin.shape.items() <= saved.model.items() and origin.settings.items() <= saved.settings.items()
+    stored = saved.settings | {"model.size": origin.settings["model.size"]}  # only a name for the shape
+    is_alike = origin.shape.items() <= saved.model.items() and origin.settings.items() <= stored.items()
     return is_alike and warm_start.is_bert == (saved.origin != OF_DBERT)
 
 

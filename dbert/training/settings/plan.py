@@ -137,7 +137,7 @@ def _new(request: Request, data: Split) -> _Start:
     if settings.recipe == "finetune" and "init" not in settings.stated:
         raise UserError(
             "--recipe finetune needs --init, the --out of `dbert consolidate`; "
-            "or, to compare, --init none with that model's --model.size and --model.form"
+            "or, to compare, --init none with the --model flags that made that model"
         )
     implied, totals = implied_settings(settings.ds_config, settings.execution), data.manifest.totals
     if not (name := settings.init):

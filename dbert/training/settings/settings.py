@@ -22,7 +22,7 @@ _LEARNED = ("seed", "batch", "lr", "warmup", "decay", "shuffle_steps", "model", 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(RunSettings):
-    """With the `Paths` resolved, and each setting whose default follows from another. `tuned` does the last three."""
+    """With the `Paths` resolved, and defaults that follow from other flags. `tuned` adds those that need the data."""
 
     recipe: str
     init: str | None

@@ -12,7 +12,7 @@ _BATCH_POWER, _MOST_GROWTH = 1 / 3, 4.0  # larger batches than the measured ones
 _POST_LN_SHARE = 0.25  # at the whole rate, it learns to ignore the context
 
 _FEW_EPOCHS = 2.5
-_DROPOUT, _ADAMW_DECAY, _MUON_DECAY, _MUON_DECAY_ON_REPEATS = 0.1, 0.01, 0.1, 0.3
+_DROPOUT, _LIGHT_DECAY, _MUON_DECAY, _MUON_DECAY_ON_REPEATS = 0.1, 0.01, 0.1, 0.3
 
 _NGRAM_RATE, _TRAINED_NGRAM_RATE = 5.0, 0.5
 _NGRAM_EPOCHS, _FEWEST_NGRAM_STEPS = 0.25, 8  # in which the table decays by a factor of e
@@ -24,7 +24,8 @@ def tuned(settings: Settings, totals: Totals) -> Settings:
     lr, steps_an_epoch = schedule.lr or _peak_lr(settings), totals.packs / totals.packs_for(schedule.batch)
     repeats = (schedule.steps / steps_an_epoch if schedule.steps else schedule.epochs or 1) > _FEW_EPOCHS
     muon_decay = _MUON_DECAY_ON_REPEATS if repeats else _MUON_DECAY
-    optimizer = filled(optimizer, weight_decay=muon_decay if optimizer.name == "muon" else _ADAMW_DECAY)
+    is_light = optimizer.name == "adamw" or settings.init  # more would wear pretrained weights away
+    optimizer = filled(optimizer, weight_decay=_LIGHT_DECAY if is_light else muon_decay)
     return replace(
         settings,
         schedule=replace(schedule, lr=lr),

@@ -113,6 +113,10 @@ class ZeroState(ABC):
         is_dynamic = self._engine.fp16_enabled() and self._engine.dynamic_loss_scale()
         return self._engine.optimizer.loss_scaler if is_dynamic else None
 
+    def _group_partitions(self) -> list[Tensor]:
+        """Under ZeRO-1 and ZeRO-2. They are asked of the optimizer, since DeepSpeed's classes name them differently."""
+        return [group["params"][0] for group in self._optimizer.param_groups]
+
     def _create_optimizer_state(self) -> None:
         for partition in self._partitions():
             group = self._groups[partition.group]
@@ -130,7 +134,7 @@ class HookedState(ZeroState):
     def _partitions(self) -> Iterator[Partition]:
         zero_optimizer = self._engine.optimizer
         if not self._is_stage_3:
-            for index, weights in enumerate(zero_optimizer.single_partition_of_fp32_groups):
+            for index, weights in enumerate(self._group_partitions()):
                 yield Partition(index, weights, {each: _mapped_fragment(each) for each in self._groups[index].params})
             return
         for index, parameters in enumerate(zero_optimizer.fp16_groups):  # a large group is several of these
@@ -196,7 +200,7 @@ class FlatState(ZeroState):
 
     def _partitions(self) -> Iterator[Partition]:
         rank = self._engine.global_rank
-        for index, weights in enumerate(self._engine.optimizer.single_partition_of_fp32_groups):
+        for index, weights in enumerate(self._group_partitions()):
             held = {each: self._places[each].fragment(rank, len(weights)) for each in self._groups[index].params}
             yield Partition(index, weights, held)
 
@@ -215,7 +219,7 @@ class FlatState(ZeroState):
     def _my_slice(self, parameter: Any, part: str) -> tuple[Tensor, slice]:
         """What this rank's partition holds of it, and where that lies in the flattened parameter."""
         place = self._places[parameter]
-        (weights,) = self._optimizer.param_groups[place.group]["params"]
+        weights = self._group_partitions()[place.group]
         partition = weights.detach() if part == WEIGHT else self._optimizer.state[weights][part]
         held = place.fragment(self._engine.global_rank, len(partition))
         return partition.narrow(0, held.in_partition, held.size), slice(
