@@ -7,5 +7,4 @@ variants:
   gelu: {flags: --model.activation gelu, lr: default}
   no-qk-norm: {flags: --model.qk_norm false, lr: default}
   no-rotary: {flags: --model.rotary false, lr: default}
-  no-copying: {flags: --model.copying false, lr: default}
   no-constant-phase: {flags: --decay 1, lr: default}

@@ -13,7 +13,6 @@ variants:
   nug: {flags: --objectives.mur 0 --objectives.duor 0, lr: default}
   nug-mur: {flags: --objectives.duor 0, lr: default}
   nug-duor: {flags: --objectives.mur 0, lr: default}
-  2-layers: {flags: --model.context_layers 2, lr: default}
   4-layers: {flags: --model.context_layers 4, lr: default}
   nug-retrieval: {flags: --objectives.duor 0 --objectives.mur_task retrieval, lr: default}
   nug-classification: {flags: --objectives.mur 0 --objectives.duor_task classification, lr: default}
@@ -22,7 +21,6 @@ variants:
   hierarchy-nug: {flags: --model.token_turns 0 --objectives.mur 0 --objectives.duor 0, lr: default}
   hierarchy-nug-mur: {flags: --model.token_turns 0 --objectives.duor 0, lr: default}
   hierarchy-nug-duor: {flags: --model.token_turns 0 --objectives.mur 0, lr: default}
-  hierarchy-2-layers: {flags: --model.token_turns 0 --model.context_layers 2, lr: default}
   hierarchy-4-layers: {flags: --model.token_turns 0 --model.context_layers 4, lr: default}
   hierarchy-nug-retrieval: {flags: --model.token_turns 0 --objectives.duor 0 --objectives.mur_task retrieval, lr: default}
   hierarchy-nug-classification: {flags: --model.token_turns 0 --objectives.mur 0 --objectives.duor_task classification, lr: default}
