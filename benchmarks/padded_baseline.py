@@ -49,11 +49,11 @@ class PlainDialogBert(nn.Module):
     def __init__(self, like: DialogBertConfig) -> None:
         super().__init__()
 
-        def config(vocab_size: int, is_decoder: bool = False) -> BertConfig:
+        def config(vocab_size: int, layers: int | None = None, is_decoder: bool = False) -> BertConfig:
             return BertConfig(
                 vocab_size=vocab_size,
                 hidden_size=like.hidden_size,
-                num_hidden_layers=like.num_hidden_layers,
+                num_hidden_layers=layers or like.num_hidden_layers,
                 num_attention_heads=like.num_attention_heads,
                 intermediate_size=like.intermediate_size,
                 hidden_dropout_prob=like.dropout,
@@ -64,7 +64,7 @@ class PlainDialogBert(nn.Module):
             )
 
         self.utterance_encoder = BertModel(config(like.vocab_size), add_pooling_layer=False)
-        self.context_encoder = BertModel(config(vocab_size=1), add_pooling_layer=False)  # it looks up no tokens
+        self.context_encoder = BertModel(config(1, like.context_layers), add_pooling_layer=False)  # it has no tokens
         self.decoder = BertLMHeadModel(config(like.vocab_size, is_decoder=True))
         self.decoder.loss_type = "ForCausalLM"  # its default, of which it would warn
 

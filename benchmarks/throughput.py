@@ -96,7 +96,7 @@ def report(laps: dict[str, list[Lap]], plan: Plan, ranks: Ranks) -> None:
     where = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
     each = f", for each of {ranks.count} ranks" if ranks.count > 1 else ""
     print(f"\nOn {where}{each}; medians of {len(rates['dbert'])} rounds\n")
-    print(tabulate(map(row, laps), "keys", floatfmt=("", ",.1f", ",.0f", ".2f", ".1%", ".1f")), end="\n\n")
+    print(tabulate(map(row, laps), "keys", floatfmt=("", ",.1f", ",.0f", ".3g", ".1%", ".1f")), end="\n\n")
     for dtype, (peak, source) in peaks.items():
         print(f"MFU in {dtype} is a share of {peak / 1e12:.3g} TFLOP/s, from {source}.")
     seconds_an_epoch = totals.samples / (ranks.count * statistics.median(rates["dbert"]))

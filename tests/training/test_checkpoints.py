@@ -95,5 +95,5 @@ def test_a_run_with_no_sound_checkpoint_stops_and_deletes_nothing(run, toy_data,
 
 def test_a_checkpoint_from_a_newer_dbert_is_refused_and_not_passed_over(run, toy_data):
     file = run / "checkpoints/step-3.attempt-1/manifest.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 3}))
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 99}))
     assert "upgrade dbert" in the_error(train(status=2, data=toy_data, out=run, **SHORT))

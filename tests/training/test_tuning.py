@@ -28,6 +28,7 @@ def test_each_recipe_lowers_the_learning_rate_as_the_model_grows(recipe):
         ("", 1e-3),
         ("--model.width 512", 5e-4),
         ("--model.width 16", 2e-3),
+        ("--model.form paper", 5e-4),
         ("--batch 11", 5e-4),
         ("--batch 704", 2e-3),
         ("--batch 70400", 4e-3),

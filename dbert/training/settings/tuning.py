@@ -9,7 +9,7 @@ from dbert.training.settings.settings import Settings
 
 _LR, _AT_WIDTH, _AT_BATCH = 2e-3, 128, 88
 _BATCH_POWER, _MOST_GROWTH = 1 / 3, 4.0  # larger batches than the measured ones get little more
-_POST_LN_SHARE = 0.25  # at the whole rate, it learns to ignore the context
+_POST_LN_SHARE = 0.5  # at high rates, post-LN layers may learn to ignore the context
 
 _FEW_EPOCHS = 2.5
 _DROPOUT, _LIGHT_DECAY, _MUON_DECAY, _MUON_DECAY_ON_REPEATS = 0.1, 0.01, 0.1, 0.3
