@@ -110,4 +110,6 @@ def test_time_to_quality_trains_both_trees_with_their_own_flags(tmp_path):
         for name in ("e95b082", "this tree, seed 0")
     )
     assert ours[0] < theirs[0]
-    assert ours[-2:] == pytest.approx([ours[1] / theirs[1], ours[3] / theirs[3]], rel=0.1)
+    seconds, perplexity_ratio, time_ratio = ours[-3:]  # from the end, since the context gain may be blank
+    assert perplexity_ratio == pytest.approx(ours[1] / theirs[1], rel=0.01)
+    assert (seconds - 0.5) / (theirs[-3] + 0.5) <= time_ratio <= (seconds + 0.5) / (theirs[-3] - 0.5)  # whole seconds
