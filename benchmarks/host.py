@@ -6,7 +6,7 @@ The model has the base depth and a width of 16, any table of n-grams is as small
 of the time is the host's. The whole trainer runs on the CPU, in bf16 under ZeRO-2. What a GPU would replay as a
 graph is timed apart.
 
-A CPU with no bf16 instructions is slow even at that width, which flatters the last row; --fp32 does not.
+A CPU with no bf16 instructions is slow even at that width, which inflates the times; --fp32 does not.
 """
 
 import json
