@@ -65,19 +65,20 @@ class File:
             yield copy
 
 
+def locations_in(source: Location) -> list[Location]:
+    try:
+        return [each for each in files_at(source) if each == source or not _PREPARED.search(str(each))]
+    except FileNotFoundError:
+        raise UserError(f"{source} does not exist") from None
+
+
 class Files:
     def __init__(self, pattern: str | None) -> None:
         self._pattern = pattern
 
     def of(self, source: Location) -> Iterator[File]:
         """Each is open until the next one is asked for."""
-        try:
-            locations = files_at(source)
-        except FileNotFoundError:
-            raise UserError(f"{source} does not exist") from None
-        for location in locations:
-            if location != source and _PREPARED.search(str(location)):
-                continue
+        for location in locations_in(source):
             with reporting_damage(name := str(location)), location.stream() as stream:
                 yield from self._unwrapped(File(name, stream, is_chosen=location == source))
 

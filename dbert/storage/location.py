@@ -28,11 +28,17 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _S3_SCHEMES = ("s3", "s3a")
+_VERSION_KEYS = ("ETag", "etag", "CRC", "mtime", "LastModified", "Last-Modified")  # fsspec's backends differ
 
 
 class Entry(NamedTuple):
     name: str
     is_folder: bool
+
+
+class Stat(NamedTuple):
+    size: int
+    version: str | None  # changes when the file is written; None if the store does not say
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,10 @@ class Location:
 
     def __repr__(self) -> str:
         return f"Location({str(self)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the file system, which another process opens with its own keys."""
+        return Location, (self.url, self.retry)
 
     @property
     def real_path(self) -> str:
@@ -71,6 +81,16 @@ class Location:
 
     def size(self) -> int:
         return self._persist("read", lambda: self._fs.size(self._path))
+
+    def stat(self) -> Stat | None:
+        """None for a pipe, or whatever else may not be the same when it is opened again."""
+        if self._is_local and self._path.startswith(("/dev/std", "/dev/fd/", "/proc/")):  # each process has its own
+            return None
+        path = self.real_path
+        info = self._persist("read", lambda: self._fs.info(path))
+        if info["type"] != "file" or info.get("size") is None:
+            return None
+        return Stat(info["size"], next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None))
 
     def stream(self) -> io.BufferedReader:
         return open_stream(self._fs, self._path, partial(self._persist, "read"))
