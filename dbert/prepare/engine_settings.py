@@ -1,0 +1,27 @@
+"""What users choose of where `prepare` does its work."""
+
+from dataclasses import dataclass
+
+from dbert.errors import require_positive
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    """Where the work is done. None of this changes the data set.
+
+    Args:
+        workers: Processes on this machine. By default, one for each core.
+        scratch: The folder for the tasks' files. By default in $TMPDIR, or beside a local --out if the tasks are spread
+            over nodes, which must all see it.
+    """
+
+    workers: int | None = None
+    scratch: str | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(workers=self.workers)
+
+    @property
+    def is_spread(self) -> bool:
+        """Tasks run on other nodes, so the scratch folder must be shared."""
+        return False

@@ -1,0 +1,70 @@
+"""What `prepare` relies on, whatever runs its tasks."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+from functools import partial
+
+import psutil
+import pytest
+
+from dbert.errors import UserError
+from dbert.prepare.engine_settings import EngineSettings
+from dbert.prepare.engines import started_engine
+from tests.cluster import tasks
+from tests.harness import ROOT, running, the_error, wait_for
+
+
+@pytest.fixture(params=[1, 2], ids=["one process", "pool"])
+def engine(request, tmp_path):
+    with started_engine(EngineSettings(workers=request.param), tmp_path) as engine:
+        yield engine
+
+
+def test_results_come_in_order_stage_after_stage(engine):
+    assert list(engine.map(tasks.slept, [0.3, 0, 0.1, 0])) == [0.3, 0, 0.1, 0]
+    assert list(engine.map(tasks.slept, [])) == []
+    assert list(engine.map(partial(pow, 2), range(500))) == [2**power for power in range(500)]
+
+
+def test_the_first_failure_in_order_is_raised_as_it_was_and_the_rest_are_cancelled(engine, tmp_path):
+    with pytest.raises(UserError, match=r"^task 0 is refused$"):
+        list(engine.map(partial(tasks.refuse_the_first_two, tmp_path), range(200)))
+    assert list(engine.map(abs, [-1])) == [1]
+    assert len(list(tmp_path.iterdir())) < 100
+
+
+def test_no_process_starts_before_the_first_task(tmp_path):
+    before = multiprocessing.active_children()
+    with started_engine(EngineSettings(workers=2), tmp_path):
+        assert multiprocessing.active_children() == before
+
+
+def test_workers_use_one_core_each_and_do_not_import_torch(tmp_path):
+    with started_engine(EngineSettings(workers=2), tmp_path) as engine:
+        assert list(engine.map(tasks.conditions, [0])) == [("false", 50_000, False)]
+
+
+@pytest.mark.parametrize(("victim", "status"), [("parent", -signal.SIGKILL), ("worker", 2), ("ctrl-c", 130)])
+def test_a_kill_ends_long_tasks_at_once_and_leaves_no_process(tmp_path, victim, status):
+    with running([sys.executable, "-m", tasks.__name__, tmp_path], cwd=ROOT, stderr=subprocess.PIPE) as job:
+        wait_for(lambda: len(list(tmp_path.iterdir())) == 2)
+        workers = [psutil.Process(int(file.name)) for file in tmp_path.iterdir()]
+        if victim == "ctrl-c":
+            os.killpg(job.pid, signal.SIGINT)
+        else:
+            (job if victim == "parent" else workers[0]).kill()
+        assert job.wait(20) == status
+        wait_for(lambda: all(map(has_ended, workers)), seconds=20)
+        if victim != "parent":
+            (line,) = job.stderr.read().splitlines()
+            assert ("interrupted" if victim == "ctrl-c" else "a worker was killed") in the_error(line)
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
