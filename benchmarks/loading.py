@@ -13,6 +13,7 @@ import torch
 import webdataset
 
 from benchmarks.work import DEFAULT_MODEL
+from dbert.data.mixture import Mixture
 from dbert.data.split import Split
 from dbert.errors import reporting_to_user, require_positive
 from dbert.flags import Parser
@@ -36,7 +37,7 @@ def main() -> None:
     torch.set_num_threads(1)
     split = Split.open(Location(flags.data), "train")
     totals, urls = split.manifest.totals, [(split.folder / shard.name).url for shard in split.manifest.shards]
-    batches = Batches(split, DEFAULT_MODEL)
+    batches = Batches(Mixture.of(split), DEFAULT_MODEL)
     epoch, size = range(totals.packs), totals.packs_for(flags.batch)
 
     def ours() -> float:

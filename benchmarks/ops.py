@@ -9,7 +9,7 @@ import torch
 from torch.utils.benchmark import Timer
 
 from benchmarks.work import DEFAULT_MODEL
-from dbert.data.split import Split
+from dbert.data.mixture import Mixture
 from dbert.errors import require_positive
 from dbert.flags import Parser
 from dbert.packing.batch import Batch
@@ -37,7 +37,7 @@ class Workload:
         flags = parser.parse_args()
         require_positive(packs=flags.packs, hidden=flags.hidden)
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        (batch,) = Batches(Split.open(Location(flags.data), "train"), DEFAULT_MODEL).at(range(flags.packs))
+        (batch,) = Batches(Mixture.open([Location(flags.data)]), DEFAULT_MODEL).at(range(flags.packs))
         return cls(batch.to(device), flags.packs, flags.hidden, device, fastest_dtype(device))
 
     def __str__(self) -> str:

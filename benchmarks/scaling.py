@@ -139,7 +139,7 @@ def main() -> None:
         flags.in_node * 1e9,
         flags.between_nodes * 1e9,
     )
-    report(cluster, batch, flags.epoch or plan.data.manifest.totals.samples)
+    report(cluster, batch, flags.epoch or plan.data.totals.samples)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,14 @@ from tabulate import tabulate
 
 from benchmarks.padded_baseline import PlainWay
 from benchmarks.racing import Lap, Rival, Runner, Steps, median_and_range, race
-from benchmarks.trainer import Trainer, bare_steps, lone_trainer_steps, parser_with_trainer_flags, plan_benchmark
+from benchmarks.trainer import (
+    Trainer,
+    bare_steps,
+    lone_trainer_steps,
+    only_corpus,
+    parser_with_trainer_flags,
+    plan_benchmark,
+)
 from benchmarks.work import peak_flops, useful_flop_a_sample
 from dbert.errors import UserError, reporting_to_user, require_positive
 from dbert.packing.samples import Samples
@@ -56,8 +63,8 @@ def rival_steps(
 
 
 def plain_steps(plan: Plan, flags: argparse.Namespace, ranks: Ranks) -> Callable[[], Steps]:
-    samples = max(1, round(plan.schedule.packs_a_step * plan.data.manifest.totals.samples_a_pack / ranks.count))
-    plain = PlainWay(plan.data, plan.model, samples, ranks.device, plain_dtype(plan, ranks))
+    samples = max(1, round(plan.schedule.packs_a_step * plan.data.totals.samples_a_pack / ranks.count))
+    plain = PlainWay(only_corpus(plan).train, plan.model, samples, ranks.device, plain_dtype(plan, ranks))
     candidates = flags.plain_micro_batches or _PLAIN_MICRO_BATCHES[ranks.device.type]
     if len(candidates) == 1:
         return partial(plain.steps, candidates[0])
@@ -72,8 +79,8 @@ def plain_dtype(plan: Plan, ranks: Ranks) -> torch.dtype:
 
 
 def report(laps: dict[str, list[Lap]], plan: Plan, ranks: Ranks) -> None:
-    totals, device = plan.data.manifest.totals, ranks.device
-    samples = Samples.of(list(plan.data.packs(range(_PACKS_COUNTED))), plan.model.context_turns)
+    totals, device = plan.data.totals, ranks.device
+    samples = Samples.of(list(only_corpus(plan).train.packs(range(_PACKS_COUNTED))), plan.model.context_turns)
     rates = {name: [lap.rate / (ranks.count if name == "dbert" else 1) for lap in own] for name, own in laps.items()}
     dtypes = {name: plain_dtype(plan, ranks) if name == "plain" else plan.execution.dtype for name in laps}
     peaks = {dtype: peak_flops(device, dtype) for dtype in set(dtypes.values())}

@@ -13,6 +13,7 @@ import torch
 from benchmarks.optimizer import LoneOptimizer
 from benchmarks.racing import Steps
 from dbert.checkpoint.attempt import Attempt
+from dbert.data.mixture import Corpus
 from dbert.errors import UserError
 from dbert.ops import choice
 from dbert.training.batches import Batches
@@ -52,6 +53,12 @@ def plan_benchmark(arguments: Sequence[str], ranks: Ranks) -> Plan:
     if ranks.is_first:
         describe_plan(plan, ranks)
     return plan
+
+
+def only_corpus(plan: Plan) -> Corpus:
+    if len(plan.data.corpora) > 1:
+        raise UserError("this benchmark takes one corpus as --data")
+    return plan.data.corpora[0]
 
 
 @dataclass(frozen=True)

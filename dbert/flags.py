@@ -86,8 +86,8 @@ class Parser(argparse.ArgumentParser):
             options |= {"nargs": "?", "const": True}
             opposite = {"const": False, "type": lambda word: not self._parse(f"--no_{name}", bool, word)}
             group.add_argument(f"--no_{name}", **options | opposite | {"dest": name, "help": argparse.SUPPRESS})
-        elif get_origin(kind) is list:
-            options |= {"nargs": "+", "type": partial(self._parse, f"--{name}", *get_args(kind))}
+        elif item := _item_of(kind):
+            options |= {"nargs": "+", "type": partial(self._parse, f"--{name}", item)}
         group.add_argument(f"--{name}", **options)
 
     def _options(self, flag: str, **options: Any) -> dict[str, Any]:
@@ -101,9 +101,8 @@ class Parser(argparse.ArgumentParser):
 
     def _parse(self, flag: str, kind: Any, written: Any) -> Any:
         """Values are read from their text, so that `true` is no number and `123` may be a folder."""
-        if get_origin(kind) is list:
-            items = written if isinstance(written, list) else [written]
-            return [self._parse(flag, get_args(kind)[0], item) for item in items]
+        if (item := _item_of(kind)) and written is not None:
+            return [self._parse(flag, item, each) for each in (written if isinstance(written, list) else [written])]
         value: Any = None if written is None else str(written)
         try:
             if value and _alternatives(kind) != [str]:  # text stays text, even "[a, b]" and "null"
@@ -168,6 +167,12 @@ def suggestion(misspelt: str, known: Iterable[str]) -> str:
 def _fields(settings: Any) -> Iterator[tuple[Field[Any], Section | None]]:
     for field in fields(settings):
         yield field, get_args(field.type)[1] if get_origin(field.type) is Annotated else None
+
+
+def _item_of(kind: Any) -> Any:
+    """`list[int] | None` -> int, and None for what is no list."""
+    alternatives = get_args(kind) if get_origin(kind) is UnionType else [kind]
+    return next((get_args(each)[0] for each in alternatives if get_origin(each) is list), None)
 
 
 def _alternatives(kind: Any) -> list[Any]:

@@ -14,7 +14,7 @@ from transformers import BartConfig, BartModel, GPT2Config, GPT2Model
 
 from benchmarks.baselines.training import Baseline
 from dbert.data.frequencies import reply_token_counts
-from dbert.data.split import Split
+from dbert.data.mixture import Mixture
 from dbert.model.config import DialogBertConfig
 from dbert.model.networks import log_frequencies
 from dbert.packing.batch import as_index
@@ -37,7 +37,7 @@ class Flat(Baseline):
         self.vocabulary_bias = nn.Parameter(torch.zeros(like.vocab_size))
 
     @torch.no_grad()
-    def start_from(self, data: Split) -> None:
+    def start_from(self, data: Mixture) -> None:
         self.vocabulary_bias.copy_(log_frequencies(reply_token_counts(data)))
 
     def padded(self, rows: np.ndarray, lengths: np.ndarray) -> Tensor:

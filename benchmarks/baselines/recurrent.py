@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from benchmarks.baselines.training import Baseline
 from dbert.data.frequencies import reply_token_counts
-from dbert.data.split import Split
+from dbert.data.mixture import Mixture
 from dbert.model.config import DialogBertConfig
 from dbert.model.layout import Packed, Summed
 from dbert.model.memory import Memory
@@ -46,7 +46,7 @@ class ContextPretrain(Baseline):
         if self.decoder.ngrams:
             nn.init.zeros_(self.decoder.ngrams.weight)
 
-    def start_from(self, data: Split) -> None:
+    def start_from(self, data: Mixture) -> None:
         self.decoder.start_from_frequencies(reply_token_counts(data))
 
     def reply_losses(self, samples: Samples) -> Tensor:

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from benchmarks.optimizer import LoneOptimizer
 from benchmarks.racing import Steps
+from dbert.data.mixture import Mixture
 from dbert.data.order import part_of
 from dbert.data.reader import PackReader
-from dbert.data.split import Split
 from dbert.model.config import DialogBertConfig
 from dbert.packing.samples import Samples
 from dbert.training.settings.plan import Plan
@@ -25,7 +25,7 @@ class Baseline(nn.Module, ABC):
         return next(self.parameters()).device
 
     @abstractmethod
-    def start_from(self, data: Split) -> None:
+    def start_from(self, data: Mixture) -> None:
         """Sets the first weights that depend on the data."""
 
     @abstractmethod

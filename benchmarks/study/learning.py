@@ -22,8 +22,9 @@ from benchmarks.baselines import BASELINES
 from benchmarks.baselines.training import baseline_steps
 from benchmarks.racing import Runner, Steps
 from benchmarks.study.results import CURVE_PACKS, Result, ScoredSplit, Scores, deciding, fingerprints
-from benchmarks.trainer import NEVER_SAVING, Trainer, parser_with_trainer_flags, plan_benchmark
+from benchmarks.trainer import NEVER_SAVING, Trainer, only_corpus, parser_with_trainer_flags, plan_benchmark
 from dbert.checkpoint.format import Progress
+from dbert.data.mixture import Mixture
 from dbert.data.order import part_of
 from dbert.data.split import Split
 from dbert.errors import reporting_to_user
@@ -52,7 +53,9 @@ class Learner:
 
 
 def dbert_learner(plan: Plan, ranks: Ranks) -> Learner:
-    trainer = Trainer.start(replace(plan, held_out=None), ranks)  # its own validation would count as training time
+    trainer = Trainer.start(
+        replace(plan, data=Mixture.of(only_corpus(plan).train)), ranks
+    )  # its own validation would count as training time
     state = trainer.loop.engine.state
     parameters = sum(shape.numel() for shape in state.shapes.values())
     return Learner(
@@ -91,7 +94,7 @@ def stretched(plan: Plan, steps: int) -> Plan:
     """The warm-up keeps its share."""
     warmup_steps = round(plan.schedule.warmup_steps * steps / plan.schedule.last_step)
     length = replace(plan.settings.schedule, epochs=None, steps=steps, warmup=warmup_steps)
-    return replace(plan, schedule=Schedule.plan(length, plan.data.manifest.totals, Progress()))
+    return replace(plan, schedule=Schedule.plan(length, plan.data.totals, Progress()))
 
 
 def score(learner: Learner, split: Split, packs: int, plan: Plan) -> Scores | None:
@@ -131,8 +134,8 @@ def learn(
 ) -> Result:
     with TemporaryDirectory() as scratch:
         plan = make_plan(read_request([*arguments, *NEVER_SAVING, _NEVER_GIVING_UP, f"--out={scratch}"]), ranks)
-        assert plan and plan.settings.data, "a new run has not finished, and a study has data"
-        splits = {name: Split.open(plan.settings.data, name) for name in {"validation", last_split}}
+        assert plan, "a new run has not finished"
+        splits = {name: Split.open(only_corpus(plan).url, name) for name in {"validation", last_split}}
         if baseline:
             steps = baseline_step_count or steps_in_equal_time(baseline, plan, arguments, ranks)
             learner = baseline_learner(baseline, stretched(plan, steps), ranks.device)
@@ -142,7 +145,7 @@ def learn(
     packs = plan.settings.validation.validate_packs
     scores = {name: found for name in sorted(splits) if (found := score(learner, splits[name], packs, plan))}
     return Result(
-        settings=deciding(plan.settings, baseline, fingerprints(plan.settings.data, last_split)),
+        settings=deciding(plan.settings, baseline, fingerprints(only_corpus(plan).url, last_split)),
         device=device_name(ranks.device),
         parameters=learner.parameters,
         steps=learner.step_count,

@@ -4,6 +4,7 @@ import math
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
+from dbert.data.mixture import Mixture
 from dbert.data.split import Split
 from dbert.storage import Location
 from dbert.storage.manifest import FrozenModel, Versioned
@@ -52,7 +53,7 @@ def fingerprints(data: Location, reported: ScoredSplit) -> dict[str, str]:
 def deciding(settings: Settings, baseline: str | None, data_fingerprints: dict[str, str]) -> dict[str, Any]:
     """All that decides a run's result."""
     assert settings.data, "a study has data"
-    settings = tuned(settings, Split.open(settings.data, "train").manifest.totals)
+    settings = tuned(settings, Mixture.open(settings.data))
     return {
         "baseline": baseline,
         **data_fingerprints,

@@ -23,15 +23,41 @@ WEIGHT = "weight"
 ParameterState = dict[str, Tensor]  # WEIGHT and, unless the parameter is frozen, the state that its optimizer declares
 
 
+class Drawn(FrozenModel):
+    """From one corpus."""
+
+    packs: int = 0
+    samples: int = 0
+
+    def __add__(self, other: "Drawn") -> "Drawn":
+        return Drawn(packs=self.packs + other.packs, samples=self.samples + other.samples)
+
+
 class Progress(FrozenModel):
     step: int = 0  # batches consumed, whether or not their update was skipped
     packs: int = 0  # the next position in the sample order
     samples: int = 0
+    corpora: dict[str, Drawn] = {}  # noqa: RUF012 - by fingerprint, with those that only a branch's parent had
+
+    def after(self, step: Mapping[str, Drawn]) -> "Progress":
+        whole = sum(step.values(), Drawn(packs=self.packs, samples=self.samples))
+        corpora = self.corpora | {key: self.corpora.get(key, Drawn()) + drawn for key, drawn in step.items()}
+        return Progress(step=self.step + 1, packs=whole.packs, samples=whole.samples, corpora=corpora)
+
+
+class Source(FrozenModel):
+    """One corpus of a run's mixture."""
+
+    name: str
+    url: str | None  # unless it has credentials, or the run made the data itself
+    fingerprint: str
+    share: float
 
 
 class Score(FrozenModel):
     perplexity: float
     context_gain: float | None  # a split of one pack has no wrong contexts to lend
+    corpora: dict[str, "Score"] = {}  # noqa: RUF012 - by name, those that it is the weighted whole of
 
 
 class Rewarmup(FrozenModel):
@@ -68,6 +94,7 @@ class CheckpointManifest(Manifest):
     progress: Progress
     last_step: int  # where the run was to end
     rewarmup: Rewarmup | None = None
+    corpora: list[Source]
     validation: str | None  # names the packs that the scores are of
     score: Score | None  # if this step was validated
     rescored: dict[str, Score] = {}  # noqa: RUF012 - by folder, of checkpoints that were first scored on other packs

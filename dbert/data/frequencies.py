@@ -3,14 +3,18 @@
 import torch
 from torch import Tensor
 
-from dbert.data.split import Split
+from dbert.data.mixture import Mixture
 from dbert.packing.samples import Samples
 
 _PACKS_COUNTED = 512  # `prepare` has shuffled the corpus, so its first packs are a fair sample
 
 
-def reply_token_counts(split: Split) -> Tensor:
-    """-> [vocabulary]"""
-    packs = list(split.packs(range(_PACKS_COUNTED)))
-    targets = Samples.of(packs, split.manifest.limits.context_turns).reply_targets
-    return torch.bincount(torch.from_numpy(targets).long(), minlength=split.tokenizer.vocab_size)
+def reply_token_counts(data: Mixture) -> Tensor:
+    """-> [vocabulary], as if the samples that were counted had come in the mixture's shares."""
+    counts_a_sample, counted = torch.zeros(data.tokenizer.vocab_size, dtype=torch.float64), 0
+    for corpus, share in data.trained.with_shares:
+        samples = Samples.of(list(corpus.train.packs(range(_PACKS_COUNTED))), data.limits.context_turns)
+        counts = torch.bincount(torch.from_numpy(samples.reply_targets).long(), minlength=len(counts_a_sample))
+        counts_a_sample += share * counts.double() / len(samples.replies)
+        counted += len(samples.replies)
+    return (counts_a_sample * counted).round().long()

@@ -78,6 +78,16 @@ def _checkpoint_2(manifest: Fields) -> Fields:
     return manifest | {"settings": manifest["settings"] | settings, "optimizer": counts}
 
 
+def _checkpoint_3(manifest: Fields) -> Fields:
+    """A run had one corpus."""
+    progress, fingerprint = manifest["progress"], manifest["settings"]["data"]
+    drawn = {"packs": progress["packs"], "samples": progress["samples"]}
+    return manifest | {
+        "progress": progress | {"corpora": {fingerprint: drawn}},
+        "corpora": [{"name": UNKNOWN, "url": None, "fingerprint": fingerprint, "share": 1.0}],
+    }
+
+
 def _model_1(config: Fields) -> Fields:
     """The decoder saw turn vectors alone, and had embeddings of its own. There was one rate of dropout."""
     absent = {"context_layers": None, "token_turns": 0, "copying": False, "tie_word_embeddings": False}
@@ -91,6 +101,6 @@ def _model_2(config: Fields) -> Fields:
 _STEPS: dict[str, list[Callable[[Fields], Fields]]] = {
     DATA_SET: [_data_set_1],
     ATTEMPT: [_attempt_1],
-    CHECKPOINT: [_checkpoint_1, _checkpoint_2],
+    CHECKPOINT: [_checkpoint_1, _checkpoint_2, _checkpoint_3],
     MODEL: [_model_1, _model_2],
 }

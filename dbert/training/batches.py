@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from dbert.checkpoint.format import Drawn
+from dbert.data.mixture import Mixture
 from dbert.data.order import Window, part_of
 from dbert.data.reader import PackReader
-from dbert.data.split import Split
 from dbert.model.config import DialogBertConfig
 from dbert.packing.batch import Batch
 from dbert.packing.collate import Views, collate, longest_sequences
@@ -22,7 +23,7 @@ _BATCHES_MEASURED = 64
 class Batches:
     def __init__(
         self,
-        split: Split,
+        data: Mixture,
         model: DialogBertConfig,
         seed: int = 0,
         capacities: Capacities | None = None,
@@ -30,17 +31,26 @@ class Batches:
         window: Window | None = None,
     ) -> None:
         """A micro-batch that exceeds the capacities is left unpadded, or else halved until its parts fit."""
-        self._split, self._model, self._seed = split, model, seed
+        self.data, self._model, self._seed = data.trained, model, seed
         self._capacities, self._may_halve = capacities, may_halve
-        self._reader = PackReader(split, seed, window)
-        tokenizer = split.tokenizer
+        self._reader = PackReader(self.data, seed, window)
+        tokenizer = data.tokenizer
         self._mask_turn = [tokenizer.cls_id, tokenizer.mask_id, tokenizer.sep_id]
 
     def at(self, positions: range, micro_batches: int = 1) -> list[Batch]:
+        return self.draw(positions, micro_batches)[0]
+
+    def draw(self, positions: range, micro_batches: int) -> tuple[list[Batch], list[Drawn]]:
+        """With what they take from each corpus."""
         packs, batches = self._reader.at(positions), []
         for part in filter(None, (part_of(range(len(packs)), index, micro_batches) for index in range(micro_batches))):
             batches += self._fitted(packs[part.start : part.stop], positions[part.start : part.stop])
-        return batches
+        corpora, samples = (
+            self._reader.order.corpora_at(positions),
+            np.array([pack.has(Flag.REPLY).sum() for pack in packs]),
+        )
+        drawn = (samples[corpora == corpus] for corpus in range(len(self.data.corpora)))
+        return batches, [Drawn(packs=len(each), samples=int(each.sum())) for each in drawn]
 
     def filler(self) -> Batch:
         """The least batch that runs every layer, for a rank that has no packs left in a step."""
@@ -50,7 +60,7 @@ class Batches:
 
     def capacities(self, packs: int) -> Capacities:
         """For micro-batches of so many packs."""
-        limits = longest_sequences(self._split.manifest.limits, self._model.token_turns)
+        limits = longest_sequences(self.data.limits, self._model.token_turns)
         return capacities_for(list(self._sample(packs)), limits)
 
     def examples(self, packs: int) -> Iterator[Batch]:
@@ -58,10 +68,12 @@ class Batches:
         return (collate_to(Shapes(self._capacities)) for collate_to in self._sample(packs))
 
     def _sample(self, packs: int) -> Iterator[Callable[[Shapes], Batch]]:
-        """From all over an epoch, and the same whatever the seed."""
-        reader = PackReader(self._split, seed=0)
-        stride = max(packs, self._split.manifest.totals.packs // _BATCHES_MEASURED)
-        for positions in (range(number * stride, number * stride + packs) for number in range(_BATCHES_MEASURED)):
+        """From all over an epoch, and the same whatever the seed. Each corpus, however rare, leads some of them."""
+        reader = PackReader(self.data, seed=0)
+        stride = max(packs, self.data.totals.packs // _BATCHES_MEASURED)
+        for number in range(_BATCHES_MEASURED):
+            start = reader.order.next_of(number % len(self.data.corpora), self.data.start + number * stride)
+            positions = range(start, start + packs)
             yield partial(self._collate, reader.at(positions), positions)
 
     def _fitted(self, packs: list[Pack], positions: range) -> list[Batch]:
@@ -74,7 +86,7 @@ class Batches:
             return [self._collate(packs, positions, Shapes())]
 
     def _collate(self, packs: list[Pack], positions: range, shapes: Shapes) -> Batch:
-        samples = Samples.of(packs, self._split.manifest.limits.context_turns)
+        samples = Samples.of(packs, self.data.limits.context_turns)
         corruption = Corruption.draw(samples, self._seed, positions)
         views = Views(corruption, self._mask_turn, bool(self._model.mur_head), bool(self._model.duor_head))
         return collate(samples, views, shapes, token_turns=self._model.token_turns)

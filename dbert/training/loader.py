@@ -10,6 +10,7 @@ from itertools import islice
 import torch
 from torch.profiler import record_function
 
+from dbert.checkpoint.format import Drawn
 from dbert.data.order import part_of
 from dbert.errors import UserError
 from dbert.packing.batch import Counts
@@ -28,7 +29,16 @@ class StepBatch:
     step: int
     parcels: list[Parcel]  # its micro-batches, of which it may have more or fewer than other ranks
     counts: Counts  # over all ranks
+    drawn: dict[str, Drawn]  # over all ranks, by the corpus's fingerprint
     seconds_waited: float
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one rank has read for a step."""
+
+    parcels: list[Parcel]
+    drawn: list[Drawn]  # from each corpus
 
 
 class Loader:
@@ -38,9 +48,9 @@ class Loader:
     def batches(self, schedule: Schedule) -> Generator[StepBatch, None, None]:
         """The ranks add up a step's counts during the step before it, so none waits for the others here."""
         with ThreadPoolExecutor(_STEPS_AHEAD, "loader") as pool:
-            reads = (pool.submit(self.parcels, schedule, step) for step in schedule.steps)
+            reads = (pool.submit(self.part, schedule, step) for step in schedule.steps)
             ahead = deque(islice(reads, _STEPS_AHEAD))
-            announced: deque[Callable[[], tuple[list[Parcel], Counts]]] = deque()
+            announced: deque[Callable[[int, float], StepBatch]] = deque()
             for step in schedule.steps:
                 with record_function("fetch"):
                     asked_at = time.perf_counter()
@@ -48,31 +58,34 @@ class Loader:
                         announced.append(self._announce(ahead.popleft()))
                         ahead.extend(islice(reads, 1))
                     seconds_waited = time.perf_counter() - asked_at
-                    parcels, counts = announced.popleft()()
-                yield StepBatch(step, parcels, counts, seconds_waited)
+                    batch = announced.popleft()(step, seconds_waited)
+                yield batch
 
-    def parcels(self, schedule: Schedule, step: int) -> list[Parcel]:
+    def part(self, schedule: Schedule, step: int) -> Part:
         """A rank keeps its places in a last step that is cut short, since it has read those packs already."""
         mine = part_of(range(schedule.packs_a_step), self._ranks.index, self._ranks.count)
-        batches = self._batches.at(schedule.positions(step)[mine.start : mine.stop], self._micro_batches)
+        batches, drawn = self._batches.draw(schedule.positions(step)[mine.start : mine.stop], self._micro_batches)
         if self._ranks.device.type != "cuda":
-            return [Parcel.of(batch) for batch in batches]
+            return Part([Parcel.of(batch) for batch in batches], drawn)
         with torch.cuda.device(self._ranks.device):  # a new thread would otherwise start a context on the first GPU
-            return [Parcel.of(batch, pinned=True) for batch in batches]
+            return Part([Parcel.of(batch, pinned=True) for batch in batches], drawn)
 
-    def _announce(self, read: Future[list[Parcel]]) -> Callable[[], tuple[list[Parcel], Counts]]:
+    def _announce(self, read: Future[Part]) -> Callable[[int, float], StepBatch]:
         """A read that failed on one rank fails on all, when its step has come."""
+        corpora = self._batches.data.corpora
         try:
-            parcels, failure = read.result(), None
+            part, failure = read.result(), None
         except UserError as error:
-            parcels, failure = [], error
-        mine = map(sum, zip(Counts(), *(parcel.batch.counts for parcel in parcels), strict=True))
-        totals = self._ranks.begin_adding_up([failure is not None, *mine])
+            part, failure = Part([], [Drawn()] * len(corpora)), error
+        counts = map(sum, zip(Counts(), *(parcel.batch.counts for parcel in part.parcels), strict=True))
+        by_corpus = (count for drawn in part.drawn for count in (drawn.packs, drawn.samples))
+        totals = self._ranks.begin_adding_up([failure is not None, *by_corpus, *counts])
 
-        def agreed() -> tuple[list[Parcel], Counts]:
-            failures, *counts = map(int, totals())
-            if failures:
+        def agreed(step: int, seconds_waited: float) -> StepBatch:
+            sums = map(int, totals())
+            if next(sums):
                 self._ranks.fail_together(failure)
-            return parcels, Counts(*counts)
+            drawn = {corpus.fingerprint: Drawn(packs=next(sums), samples=next(sums)) for corpus in corpora}
+            return StepBatch(step, part.parcels, Counts(*sums), drawn, seconds_waited)
 
         return agreed

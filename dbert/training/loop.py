@@ -36,10 +36,10 @@ class Loop:
             try:
                 for batch in fetched:
                     outcome = self.engine.step(batch, self.schedule.lr(batch.step))
-                    progress = self.schedule.progress(batch.step, progress.samples + batch.counts.samples)
+                    progress = progress.after(batch.drawn)
                     self.monitor.count(batch)
                     if self.schedule.is_due(batch.step, self.intervals.log_every):
-                        self.monitor.log_step(batch.step, outcome)
+                        self.monitor.log_step(progress, outcome)
                     must_stop = self._validate_and_save(progress, stop)
                     yield progress
                     if must_stop:

@@ -11,9 +11,11 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.events import HOURS_LEFT, EventLog
-from dbert.checkpoint.format import Score
+from dbert.checkpoint.format import Drawn, Progress, Score
+from dbert.data.mixture import Mixture
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.loader import StepBatch
+from dbert.training.settings.schedule import Schedule
 from dbert.training.zero.engine import Outcome
 
 logger = logging.getLogger(__name__)
@@ -34,9 +36,13 @@ class _Window:
 class Monitor(ExitStack):
     """Every rank calls every method; the first rank alone shows anything."""
 
-    def __init__(self, attempt: Attempt, steps: range, ranks: Ranks) -> None:
+    def __init__(self, attempt: Attempt, schedule: Schedule, data: Mixture, ranks: Ranks) -> None:
         super().__init__()
+        steps = schedule.steps
         self._steps, self._ranks = steps, ranks
+        names = {corpus.fingerprint: corpus.name for corpus in data.corpora}
+        is_mixed = len(names | schedule.start.corpora) > 1  # a branch may have dropped all corpora but one
+        self._names = names if is_mixed else {}  # of the corpora that have curves of their own
         self._events = self.enter_context(closing(EventLog(attempt, steps.start))) if ranks.is_first else None
         hidden = None if ranks.is_first else True  # None hides it unless stderr is a terminal
         self._bar = self.enter_context(tqdm(initial=steps.start - 1, total=steps.stop - 1, unit="step", disable=hidden))
@@ -50,7 +56,8 @@ class Monitor(ExitStack):
         self._window.seconds_waited += batch.seconds_waited
         self._bar.update()
 
-    def log_step(self, step: int, outcome: Outcome) -> None:
+    def log_step(self, progress: Progress, outcome: Outcome) -> None:
+        step, drawn = progress.step, progress.corpora
         *totals, seconds_waited = self._ranks.add_up(
             [*(loss.item() for loss in outcome.losses.values()), self._window.seconds_waited]
         )
@@ -60,6 +67,7 @@ class Monitor(ExitStack):
         self._add(
             step,
             {f"train/{name}": loss for name, loss in losses.items()}
+            | {f"mix/{name}": drawn.get(key, Drawn()).samples / progress.samples for key, name in self._names.items()}
             | {
                 "train/lr": outcome.lr,
                 "train/grad_norm": float(outcome.gradient_norm),
@@ -80,9 +88,11 @@ class Monitor(ExitStack):
             self._bar.set_postfix_str(summary)
 
     def log_score(self, step: int, score: Score) -> None:
-        self._add(step, {f"valid/{name}": value for name, value in score if value is not None})
-        gain = "needs two packs or more" if score.context_gain is None else f"{score.context_gain:.1%}"
-        logger.info(f"step {step}: validation perplexity {score.perplexity:.2f}, context gain {gain}")
+        self._add(step, _curves("valid", score))
+        logger.info(f"step {step}: validation {_in_words(score)}")
+        for name, part in score.corpora.items() if self._names else ():
+            self._add(step, _curves(f"valid/{name}", part))
+            logger.info(f"  {name}: {_in_words(part)}")
         has_had_time = step >= self._steps[-1] / 2
         is_negligible = score.context_gain is not None and score.context_gain < _NEGLIGIBLE_GAIN
         if is_negligible and has_had_time and self._ranks.is_first:
@@ -113,3 +123,12 @@ class Monitor(ExitStack):
     def _seconds_left(self, step: int) -> float:
         seconds_a_step = (time.perf_counter() - self._started_at) / (step - self._steps.start + 1)
         return seconds_a_step * (self._steps[-1] - step)
+
+
+def _curves(prefix: str, score: Score) -> dict[str, float]:
+    return {f"{prefix}/{name}": value for name, value in score if isinstance(value, float)}
+
+
+def _in_words(score: Score) -> str:
+    gain = "needs two packs or more" if score.context_gain is None else f"{score.context_gain:.1%}"
+    return f"perplexity {score.perplexity:.2f}, context gain {gain}"

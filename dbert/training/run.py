@@ -30,6 +30,7 @@ from dbert.training.monitor import Monitor
 from dbert.training.profiling import profiled
 from dbert.training.resuming import resume
 from dbert.training.saving import Saver
+from dbert.training.settings.corpora import sources_of
 from dbert.training.settings.describe import describe_dry_run, describe_plan
 from dbert.training.settings.history import check_resumable, read_history
 from dbert.training.settings.plan import Plan, make_plan
@@ -71,7 +72,7 @@ def _plan_and_train(request: Request, stop: StopRequest, watchdog: Watchdog, ran
             describe_dry_run(plan, ranks)
         return True
 
-    for url in (settings.out, plan.data.folder, *([plan.held_out.folder] if plan.held_out else [])):
+    for url in (settings.out, *(corpus.train.folder for corpus in plan.data.corpora)):
         url.retry.trust_all()
     with claimed(plan, ranks) as attempt:
         loop = start(plan, attempt, ranks, heartbeat=watchdog.reset)
@@ -112,8 +113,8 @@ def start(plan: Plan, attempt: Attempt, ranks: Ranks, heartbeat: Callable[[], No
     """
     settings, parts = plan.settings, plan.execution.micro_batches
     validator = None
-    if plan.held_out:
-        validator = Validator(plan.held_out, settings.validation, parts.packs, plan.model, ranks, heartbeat)
+    if any(corpus.validation for corpus in plan.data.corpora):
+        validator = Validator(plan.data, settings.validation, parts.packs, plan.model, ranks, heartbeat)
 
     # Again, since the job that was just superseded may have saved and pruned after the plan was made.
     history = ranks.ask_first(lambda: read_history(settings.out))
@@ -127,7 +128,7 @@ def start(plan: Plan, attempt: Attempt, ranks: Ranks, heartbeat: Callable[[], No
     schedule = plan.schedule_from(next(iter(history.checkpoints), None))
     scores = validator.past_scores(history.checkpoints) if validator else PastScores()
 
-    monitor = Monitor(attempt, schedule.steps, ranks)
+    monitor = Monitor(attempt, schedule, plan.data, ranks)
     timer = SaveTimer(settings.intervals, schedule.start.step, scores.best_perplexity)
     committer = Committer(attempt, plan.data.tokenizer, settings.safeguards.keep, frozenset(history.unreadable))
     saver = Saver(committer, engine.state, _manifest_of(plan, schedule, scores), monitor.flush, ranks)
@@ -181,6 +182,7 @@ def _manifest_of(plan: Plan, schedule: Schedule, scores: PastScores) -> Callable
         CheckpointManifest,
         last_step=schedule.last_step,
         rewarmup=schedule.rewarmup,
+        corpora=sources_of(plan.data, plan.settings),
         validation=scores.packs_name,
         rescored=scores.rescored,
         command=plan.command,

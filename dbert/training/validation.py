@@ -5,13 +5,15 @@ Never through the engine: at ZeRO-3 each forward pass is a collective, and ranks
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from itertools import islice
+from typing import Self
 
 from dbert.checkpoint.format import Checkpoint, Score
+from dbert.data.mixture import Mixture
 from dbert.data.order import part_of
 from dbert.data.split import Split
 from dbert.errors import DamagedError
@@ -41,25 +43,47 @@ class PastScores:
     best_perplexity: float = math.inf
 
 
+@dataclass(frozen=True)
+class _HeldOut:
+    """What is scored of one corpus."""
+
+    name: str  # of the packs, on all ranks together
+    packs: HeldOutPacks  # this rank's
+    has_wrong_contexts: bool
+
+    @classmethod
+    def read(cls, split: Split, most_packs: int, ranks: Ranks) -> Self:
+        scored = range(split.manifest.totals.packs)[:most_packs]
+        packs = HeldOutPacks.read(split, part_of(scored, ranks.index, ranks.count))
+        return cls(f"{split.manifest.fingerprint}[:{len(scored)}]", packs, split.manifest.totals.packs > 1)
+
+
 class Validator:
     def __init__(
         self,
-        split: Split,
+        data: Mixture,
         settings: ValidationSettings,
         packs_at_once: int,
         model: DialogBertConfig,
         ranks: Ranks,
         heartbeat: Callable[[], None],
     ) -> None:
-        self._split, self._packs_at_once, self._model, self._ranks = split, packs_at_once, model, ranks
-        self._heartbeat = heartbeat
-        scored = range(min(split.manifest.totals.packs, settings.validate_packs))
-        self.packs_name = f"{split.manifest.fingerprint}[:{len(scored)}]"
-        with ranks.together():
-            self._tokenizer = split.tokenizer  # now, since the split may be replaced while the run lasts
-            self._packs = HeldOutPacks.read(split, part_of(scored, ranks.index, ranks.count))
-            shows_samples = settings.sample_replies and ranks.is_first
-            self._samples = list(islice(split.dialogues(), _SAMPLE_DIALOGUES)) if shows_samples else []
+        """At least one of the corpora must have a validation split."""
+        self._packs_at_once, self._model, self._ranks, self._heartbeat = packs_at_once, model, ranks, heartbeat
+        splits = {corpus.name: corpus.validation for corpus in data.corpora if corpus.validation}
+        shares = {corpus.name: share for corpus, share in data.with_shares if corpus.validation}
+        self._weights = shares if any(shares.values()) else dict.fromkeys(shares, 1.0)
+        with ranks.together():  # now, since the splits may be replaced while the run lasts
+            self._tokenizer = data.tokenizer
+            self._held_out = {
+                name: _HeldOut.read(each, settings.validate_packs, ranks) for name, each in splits.items()
+            }
+            shown = math.ceil(_SAMPLE_DIALOGUES / len(splits)) if settings.sample_replies and ranks.is_first else 0
+            self._samples = [dialogue for split in splits.values() for dialogue in islice(split.dialogues(), shown)]
+        self.packs_name = " + ".join(
+            f"{self._weights[name]:g} x " * (len(splits) > 1) + held_out.name
+            for name, held_out in self._held_out.items()
+        )
 
     def validate(self, step: int, state: ZeroState, monitor: Monitor) -> Score | None:
         """None if the score is not finite."""
@@ -98,16 +122,33 @@ class Validator:
         return score
 
     def _score(self, model: DialogBert) -> Score:
+        return _whole({name: self._score_on(each, model) for name, each in self._held_out.items()}, self._weights)
+
+    def _score_on(self, held_out: _HeldOut, model: DialogBert) -> Score:
         with self._ranks.together(), explaining_failures():
-            own_sums = self._packs.losses(scorer(model), self._packs_at_once, on_batch=self._heartbeat).sums
+            own_sums = held_out.packs.losses(scorer(model), self._packs_at_once, on_batch=self._heartbeat).sums
         sums = LossSums(*self._ranks.add_up(astuple(own_sums)))
-        has_wrong_contexts = self._split.manifest.totals.packs > 1
-        return Score(perplexity=sums.perplexity, context_gain=sums.context_gain if has_wrong_contexts else None)
+        return Score(
+            perplexity=sums.perplexity, context_gain=sums.context_gain if held_out.has_wrong_contexts else None
+        )
 
     @cached_property
     def _processor(self) -> DialogBertProcessor:
         return DialogBertProcessor.of(self._tokenizer, self._model)
 
 
+def _whole(scores: dict[str, Score], weights: Mapping[str, float]) -> Score:
+    """Of the weighted mean of their losses, which is the geometric mean of their perplexities."""
+
+    def mean(values: Mapping[str, float]) -> float:
+        total = sum(weights[name] for name in values)
+        return math.prod(value ** (weights[name] / total) for name, value in values.items())
+
+    weighted = {name: score for name, score in scores.items() if weights[name]}
+    ratios = {name: 1 + score.context_gain for name, score in weighted.items() if score.context_gain is not None}
+    perplexity = mean({name: score.perplexity for name, score in weighted.items()})
+    return Score(perplexity=perplexity, context_gain=mean(ratios) - 1 if ratios else None, corpora=scores)
+
+
 def _is_finite(score: Score) -> bool:
-    return math.isfinite(score.perplexity + (score.context_gain or 0))
+    return all(math.isfinite(each.perplexity + (each.context_gain or 0)) for each in (score, *score.corpora.values()))

@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers import BertForMaskedLM
 
 from dbert.console.credentials import without_credentials
-from dbert.data.split import Split
+from dbert.data.mixture import Mixture
 from dbert.errors import UserError
 from dbert.inference.loading import model_folder, read_config, read_weights, refuse_missing
 from dbert.model.bert import weights_from_bert
@@ -51,7 +51,7 @@ class WarmStart:
     is_bert: bool
 
     @classmethod
-    def read(cls, name: str, data: Split) -> Self:
+    def read(cls, name: str, data: Mixture) -> Self:
         with model_folder(name) as folder:
             kind = read_config(folder)["model_type"]
             if kind not in (DialogBertConfig.model_type, "bert"):
@@ -61,7 +61,7 @@ class WarmStart:
                 return cls._of_bert(folder, name * is_on_hub) if kind == "bert" else cls._of_dbert(folder)
         shown = without_credentials(name)
         raise UserError(
-            f"{data.folder} was made with another tokenizer than that of --init {shown}; "
+            f"{data.corpora[0].train.folder} was made with another tokenizer than that of --init {shown}; "
             f"prepare the data with --tokenizer {shown}, or start from random weights with --init none"
         )
 

@@ -15,6 +15,7 @@ from transformers import AutoTokenizer
 from benchmarks.work import DEFAULT_MODEL
 from dbert.checkpoint.format import Progress
 from dbert.corpus.synthetic import synthetic_dialogues
+from dbert.data.mixture import Mixture
 from dbert.data.order import SampleOrder, Window, part_of
 from dbert.data.reader import PackReader
 from dbert.data.split import Split
@@ -34,21 +35,21 @@ from tests.model.toys import lengths_in
 
 
 def packs_at(order, positions):
-    reads = (
-        ([(span.shard.name, index) for span in read.spans for index in span.indices], read.picks)
-        for read in order.reads(positions)
-    )
-    return [packs[pick] for packs, picks in reads for pick in picks]
+    found = {}
+    for read in order.reads(positions):
+        packs = [(span.shard.name, index) for span in read.spans for index in span.indices]
+        found |= {position: packs[pick] for position, pick in zip(read.positions, read.picks, strict=True)}
+    return [found[position] for position in positions]
 
 
 @pytest.mark.parametrize("window", [Window(), Window(3, 1), Window(2, 3), Window(16, 6), Window(16, 50)], ids=str)
 def test_epochs_lie_end_to_end_each_in_its_own_order(toy_data, window):
-    manifest = Split.open(Location(str(toy_data)), "train").manifest
-    order, packs = SampleOrder(manifest, 0, window), manifest.totals.packs
+    data = Mixture.open([Location(str(toy_data))])
+    order, packs = SampleOrder(data, 0, window), data.totals.packs
     first, second = packs_at(order, range(packs)), packs_at(order, range(packs, 2 * packs))
     assert len(set(first)) == packs
     assert sorted(first) == sorted(second)
-    assert second != first != packs_at(SampleOrder(manifest, 1, window), range(packs))
+    assert second != first != packs_at(SampleOrder(data, 1, window), range(packs))
     assert packs_at(order, range(packs - 2, packs + 3)) == first[-2:] + second[:3]
     for parts in (3, 7):
         assert [
@@ -64,10 +65,10 @@ def test_on_s3_a_rank_reads_little_more_than_its_share(bucket, proxy, tokenizer,
         proxy.bytes_sent = 0
         split = Split.open(Location(bucket), "train")
         schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=batch, lr=1.0), split.manifest.totals, Progress())
-        batches = Batches(split, DEFAULT_MODEL, window=Window(16, schedule.packs_a_step))
+        batches = Batches(Mixture.of(split), DEFAULT_MODEL, window=Window(16, schedule.packs_a_step))
         loader = Loader(batches, 2, Ranks(rank, ranks, torch.device("cpu"), None))
         for step in schedule.steps:
-            [parcel.batch for parcel in loader.parcels(schedule, step)]
+            [parcel.batch for parcel in loader.part(schedule, step).parcels]
         share = sum(shard.size for shard in split.manifest.shards) / ranks
         assert 0 < proxy.bytes_sent <= 2 * share
 
@@ -106,21 +107,21 @@ def test_an_epoch_of_dailydialog_holds_each_sample_exactly_once(dailydialog, ran
     schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=430, lr=1.0), split.manifest.totals, Progress())
     seen = Counter()
     for rank in range(ranks):
-        batches = Batches(split, DEFAULT_MODEL, window=Window(16, schedule.packs_a_step))
+        batches = Batches(Mixture.of(split), DEFAULT_MODEL, window=Window(16, schedule.packs_a_step))
         loader = Loader(batches, micro_batches, Ranks(rank, ranks, torch.device("cpu"), None))
         for step in schedule.steps:
-            for parcel in loader.parcels(schedule, step):
+            for parcel in loader.part(schedule, step).parcels:
                 seen.update(samples_in(parcel.batch))
     assert seen.total() == 76_053
     assert seen == expected
 
 
 def test_few_packs_keep_their_neighbour_from_one_epoch_to_the_next(dailydialog):
-    manifest = dailydialog[0].manifest
-    packs = manifest.totals.packs
+    data = Mixture.of(dailydialog[0])
+    packs = data.totals.packs
 
     def kept(window):
-        order = SampleOrder(manifest, 0, window)
+        order = SampleOrder(data, 0, window)
         first, second = (set(pairwise(packs_at(order, range(start, start + packs)))) for start in (0, packs))
         return len(first & second) / packs
 
@@ -137,7 +138,7 @@ def test_shuffling_at_most_doubles_a_ranks_requests_and_bytes(dailydialog, monke
         spans.clear()
         starts = range(0, 4 * split.manifest.totals.packs, packs_a_step)
         with ThreadPoolExecutor(4) as threads:  # as the loader has
-            reader = PackReader(split, 0, window)
+            reader = PackReader(Mixture.of(split), 0, window)
             for four in (starts[first : first + 4] for first in range(0, len(starts), 4)):
                 list(threads.map(reader.at, (part_of(range(at, at + packs_a_step), rank, ranks) for at in four)))
         return np.array([len(spans), sum(len(span.indices) for span in spans)])
@@ -150,7 +151,7 @@ def test_shuffling_at_most_doubles_a_ranks_requests_and_bytes(dailydialog, monke
 @pytest.mark.parametrize(("batch", "most_shapes"), [(430, 20), (6300, 5)])
 def test_the_layers_get_nearly_full_blocks_in_few_shapes(dailydialog, batch, most_shapes, token_turns):
     split, model = dailydialog[0], replace(DEFAULT_MODEL, token_turns=token_turns)
-    source, packs = Batches(split, model), split.manifest.totals
+    source, packs = Batches(Mixture.of(split), model), split.manifest.totals
     size = packs.packs_for(batch)
     batches = [source.at(range(step * size, (step + 1) * size))[0] for step in range(packs.packs // size)]
     for stack in ("turns", "views", "replies"):

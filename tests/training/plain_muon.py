@@ -41,7 +41,7 @@ def train_plainly(data, settings, config):
         betas=settings.optimizer.betas,
         eps=settings.optimizer.eps,
     )
-    schedule = Schedule.plan(settings.schedule, data.manifest.totals, Progress())
+    schedule = Schedule.plan(settings.schedule, data.totals, Progress())
     batches = Batches(data, module.model.config, settings.seed, window=Window(16, schedule.packs_a_step))
     for step in schedule.steps:
         (batch,), lr = batches.at(schedule.positions(step)), schedule.lr(step)

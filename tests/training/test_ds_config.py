@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from dbert.checkpoint.format import Progress
+from dbert.data.mixture import Mixture
 from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.model import dropout
@@ -34,11 +35,11 @@ def plan(toy_data, tmp_path):
 
     def plan(written, *flags, device="cpu"):
         (tmp_path / "ds.json").write_text(written if isinstance(written, str) else json.dumps(written))
-        data = Split.open(Location(str(toy_data)), "train")
+        data = Mixture.open([Location(str(toy_data))])
         request = read_request(["--ds_config", str(tmp_path / "ds.json"), "--batch", "800", *flags])
         implied = implied_settings(request.settings.ds_config, request.settings.execution)
-        settings = tuned(request.resolve({}, implied), data.manifest.totals)
-        schedule = Schedule.plan(settings.schedule, data.manifest.totals, Progress())
+        settings = tuned(request.resolve({}, implied), data)
+        schedule = Schedule.plan(settings.schedule, data.totals, Progress())
         owned, ranks = RecipeOwned(800, schedule, settings.optimizer), Ranks(0, 2, torch.device(device), None)
         return plan_execution(
             settings.ds_config, settings.execution, owned, data, DialogBertConfig.of(settings.model), ranks
@@ -114,7 +115,7 @@ def test_the_estimate_of_activations_is_near_what_the_backward_pass_keeps(
     module, packs = Pretraining(DialogBert(model), settings.objectives), data.manifest.totals.packs
     if checkpointing == "selective":
         module.checkpoint_selectively()
-    (batch,) = Batches(data, model).at(range(packs))
+    (batch,) = Batches(Mixture.of(data), model).at(range(packs))
 
     with Allocations() as allocations:
         losses = module(batch, batch.counts)

@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.padding import flop
 from benchmarks.work import DEFAULT_MODEL
-from dbert.data.split import Split
+from dbert.data.mixture import Mixture
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
@@ -65,7 +65,7 @@ def test_two_ranks_that_accumulate_learn_what_one_does_without_padding(unpadded,
 
 
 def test_a_micro_batch_that_does_not_fit_is_halved_until_its_parts_do(toy_data):
-    data = Split.open(Location(str(toy_data)), "train")
+    data = Mixture.open([Location(str(toy_data))])
     exact = Batches(data, DEFAULT_MODEL)
     parts = Batches(data, DEFAULT_MODEL, capacities=exact.capacities(2), may_halve=True).at(range(7))
     assert [part.has_fixed_shapes for part in parts] == [True] * 4
@@ -91,7 +91,7 @@ def stop_with_graphs(step):
 def weibo(corpora, tmp_path_factory):
     folder = tmp_path_factory.mktemp("weibo")
     dbert("prepare", corpora / "weibo/train_1w.txt.gz", "--tokenizer", "bert-base-chinese", "--out", folder)
-    return Split.open(Location(str(folder)), "train")
+    return Mixture.open([Location(str(folder))])
 
 
 def module_for(data, **shape):
@@ -119,7 +119,7 @@ def test_all_steps_of_an_epoch_of_weibo_dispatch_one_sequence_of_ops_and_shapes(
         module = module_for(weibo, num_hidden_layers=1)
         passes = passes_of(module, "meta")
     source = Batches(weibo, module.model.config, 1, Batches(weibo, module.model.config).capacities(32))
-    epoch = range(weibo.manifest.totals.packs)
+    epoch = range(weibo.totals.packs)
     fitting = [b for start in epoch[::32] for b in source.at(epoch[start : start + 32]) if b.has_fixed_shapes]
     first, *others = (dispatched(passes, batch) for batch in fitting)
     assert len(others) >= 29

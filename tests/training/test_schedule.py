@@ -45,7 +45,9 @@ def test_the_rate_is_constant_until_the_decay(decay, end):
 
 def saved_at(schedule, step):
     return SimpleNamespace(
-        progress=schedule.progress(step, 0), last_step=schedule.last_step, rewarmup=schedule.rewarmup
+        progress=Progress(step=step, packs=schedule.positions(step).stop),
+        last_step=schedule.last_step,
+        rewarmup=schedule.rewarmup,
     )
 
 

@@ -20,7 +20,7 @@ def test_every_flag_that_was_offered_still_exists():
 
 def test_without_flags_it_is_the_demo():
     settings = read_request(["--local_rank=0"]).settings
-    assert (settings.recipe, settings.data, settings.out.url) == ("demo", None, "runs/demo")
+    assert (settings.recipe, settings.data, settings.out.url) == ("demo", [], "runs/demo")
 
 
 def test_weibo_starts_from_random_weights_and_the_papers_recipe_from_bert():

@@ -1,17 +1,25 @@
 import shlex
+from types import SimpleNamespace
 
 import pytest
 
+from dbert.data.mixture import Corpus, Mixture
 from dbert.data.split import Totals
 from dbert.recipes import RECIPES
 from dbert.training.settings.settings import read_request
 from dbert.training.settings.tuning import tuned
 
-TOTALS = Totals(dialogues=1, turns=1, tokens=1, samples=88_000, packs=4000)
+
+def corpus_of(packs):
+    totals = Totals(dialogues=1, turns=1, tokens=1, samples=22 * packs, packs=packs)
+    return Corpus(None, SimpleNamespace(manifest=SimpleNamespace(totals=totals)))
 
 
-def chosen(flags, recipe="dailydialog"):
-    return tuned(read_request([f"--recipe={recipe}", "--data=d", *shlex.split(flags)]).settings, TOTALS)
+DATA = Mixture([corpus_of(4000)], [1.0])
+
+
+def chosen(flags, recipe="dailydialog", data=DATA):
+    return tuned(read_request([f"--recipe={recipe}", "--data=d", *shlex.split(flags)]).settings, data)
 
 
 @pytest.mark.parametrize("recipe", [name for name in RECIPES if not name.startswith("paper-")])
@@ -63,7 +71,7 @@ def test_repeated_data_gets_more_regularisation_unless_that_is_given(flags, drop
 def test_an_epoch_decays_the_ngram_table_alike_whatever_the_run(flags):
     settings = chosen(flags)
     a_step = settings.schedule.lr * settings.optimizer.ngram_rate * settings.optimizer.ngram_decay
-    assert a_step * TOTALS.samples / settings.schedule.batch == pytest.approx(4, rel=0.05)
+    assert a_step * DATA.totals.samples / settings.schedule.batch == pytest.approx(4, rel=0.05)
 
 
 def test_a_step_never_wipes_the_ngram_table_and_a_pretrained_one_does_not_decay():

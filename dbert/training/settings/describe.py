@@ -20,7 +20,7 @@ _MUCH_PADDING = 0.5
 
 
 def describe_plan(plan: Plan, ranks: Ranks) -> None:
-    schedule, execution, totals = plan.schedule, plan.execution, plan.data.manifest.totals
+    schedule, execution, totals = plan.schedule, plan.execution, plan.data.totals
     model, objectives = _weightless_model(plan), " + ".join(plan.settings.objectives.weights).upper()
     millions = model.num_parameters() / 1e6
     logger.info(f"Model: {plan.model.shape_in_words}, {plan.model.form} form, {millions:.1f}M parameters, {objectives}")
@@ -31,6 +31,8 @@ def describe_plan(plan: Plan, ranks: Ranks) -> None:
         f"Steps: {schedule.last_step:,}, of about {schedule.packs_a_step * totals.samples_a_pack:,.0f} samples "
         f"({schedule.packs_a_step} packs) each; {steps_an_epoch:,} steps an epoch"
     )
+    if len(plan.data.corpora) > 1:
+        _describe_mix(plan)
     settings, parts = plan.settings, execution.micro_batches
     logger.info(
         f"Optimizer: {settings.optimizer.name}, peak --lr {schedule.peak_lr:g}, "
@@ -73,6 +75,18 @@ def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
     )
     print(f"Checkpoint size: {4 * (count + kept) / 1e6:,.1f} MB")
     print("The data opens, and --out can be written, listed, read and deleted. Nothing was trained.")
+
+
+def _describe_mix(plan: Plan) -> None:
+    data = plan.data
+    epochs = (plan.schedule.end_position - data.start) / data.totals.packs
+    logger.info(
+        f"Mix: an epoch is {sum(corpus.totals.samples for corpus in data.trained.corpora):,} samples, "
+        f"as many as the corpora hold together, and the run has {epochs:.3g}"
+    )
+    for (corpus, share), repeats in zip(data.with_shares, data.repeats, strict=True):
+        use = f"{share:.1%} of the samples; {epochs * repeats:,.2f} passes over its {corpus.totals.samples:,}"
+        logger.info(f"  {corpus.name}: {use if share else 'only validated'}")
 
 
 def _weightless_model(plan: Plan) -> DialogBert:

@@ -18,14 +18,17 @@ class Paths:
 
     Args:
         recipe: A bundled recipe's name, or a YAML file.
-        data: The --out of `dbert prepare`.
+        data: The --out of `dbert prepare`, or several to mix. Each is named by its folder.
+        mix: A weight for each of --data: its share of the samples. With 0, it is only validated. By default they count
+            by size.
         out: A path or URL for checkpoints and TensorBoard events. By default runs/RECIPE.
         init: A dbert model or a BERT to start from; none overrides the recipe's. A resumed run does not need it.
         ds_config: A DeepSpeed JSON: a file of yours, or the name of one in ds_configs/.
     """
 
     recipe: str = "demo"
-    data: str | None = None
+    data: list[str] | None = None
+    mix: list[float] | None = None
     out: str | None = None
     init: str | None = None
     ds_config: str = "zero2"
@@ -36,7 +39,8 @@ class ScheduleSettings:
     """The run's length, batch and learning rate.
 
     Args:
-        epochs: The length in passes over the data. A finished run goes on if this is raised.
+        epochs: The length in passes over the data, or in as many samples of a mix. A finished run goes on if this is
+            raised.
         steps: The length in steps, instead.
         batch: The global batch size, in samples. It is rounded to whole packs.
         lr: The peak learning rate, on AdamW's scale. By default it follows from the model's width and the batch.
@@ -127,7 +131,7 @@ class ValidationSettings:
     """Validation.
 
     Args:
-        validate_packs: The number of validation packs to score.
+        validate_packs: The number of validation packs to score, of each corpus.
         sample_replies: Show replies to a few validation dialogues in TensorBoard.
     """
 
@@ -209,7 +213,7 @@ class RunSettings:
 def training_parser() -> Parser:
     parser = Parser(
         prog="dbert train",
-        usage="%(prog)s [--recipe NAME|FILE] [--data URL] [--out URL] [FLAG ...]",
+        usage="%(prog)s [--recipe NAME|FILE] [--data URL ...] [--out URL] [FLAG ...]",
         description="Train DialogBERT. The same command again resumes the run. A flag overrides the recipe, which "
         f"overrides the defaults below. The bundled recipes are {', '.join(RECIPES)}.",
     )

@@ -10,7 +10,8 @@ from dbert.checkpoint.attempt import check_same_settings
 from dbert.checkpoint.catalog import Catalog
 from dbert.checkpoint.format import CheckpointManifest
 from dbert.console.credentials import without_credentials
-from dbert.data.split import Split, Totals
+from dbert.data.mixture import Mixture
+from dbert.data.split import Totals
 from dbert.errors import UserError
 from dbert.flags import filled
 from dbert.inference.loading import NoModel
@@ -38,20 +39,20 @@ def check_resumable(history: Catalog, learned: dict[str, Any]) -> None:
         check_same_settings(f"{history.run} holds a run", checkpoint.manifest.settings, learned)
 
 
-def resumed_settings(request: Request, saved: CheckpointManifest, totals: Totals) -> Settings:
+def resumed_settings(request: Request, saved: CheckpointManifest, data: Mixture) -> Settings:
     """What the command leaves open comes from the run, so a recipe whose defaults have changed changes nothing."""
     asked = request.settings
     length = {"epochs": saved.command.epochs, "steps": saved.command.steps}
     if not any(length.values()):
-        length = _length_of(saved, totals, is_in_epochs=not asked.schedule.steps)
+        length = _length_of(saved, data.totals, is_in_epochs=not asked.schedule.steps)
     of_run = {key: value for key, value in saved.settings.items() if key in asked.learned()}
     of_run |= length | saved.command.routine
     inherited = Origin.of(saved.origin, DialogBertConfig.from_dict(saved.model)).settings if saved.origin else {}
     of_init = {flag: saved.settings[flag] for flag in inherited}
     settings = request.resolve(of_init, of_run, saved.command.recipe)
     schedule = filled(settings.schedule, lr=saved.settings["lr"])  # a stated --lr_by_size may lack the run's size
-    settings = tuned(replace(settings, schedule=schedule), totals)
-    now, before = settings.by_flag(), tuned(asked, totals).by_flag()
+    settings = tuned(replace(settings, schedule=schedule), data)
+    now, before = settings.by_flag(), tuned(asked, data).by_flag()
     if taken := [f"--{key} {now[key]}" for key in of_run if key in now and now[key] != before.get(key)]:
         logger.info("The command leaves these open, so they are the run's: %s", " ".join(taken))
     return settings
@@ -73,7 +74,7 @@ def checksum_of(warm_start: WarmStart) -> str:
     return digest.hexdigest()[:16]
 
 
-def check_same_init(settings: Settings, data: Split, saved: CheckpointManifest) -> None:
+def check_same_init(settings: Settings, data: Mixture, saved: CheckpointManifest) -> None:
     name, began = settings.init, saved.command.init
     is_same = "init" not in settings.stated or (_is_its_start(name, data, saved) if name and began else name == began)
     if not is_same:
@@ -84,7 +85,7 @@ def check_same_init(settings: Settings, data: Split, saved: CheckpointManifest) 
         )
 
 
-def _is_its_start(name: str, data: Split, saved: CheckpointManifest) -> bool:
+def _is_its_start(name: str, data: Mixture, saved: CheckpointManifest) -> bool:
     """A model is known by its weights, and one that is gone by its name. A run that recorded neither has its shape."""
     began = saved.command.init or ""
     try:

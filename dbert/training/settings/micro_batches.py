@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from dbert.data.split import Split
+from dbert.data.mixture import Mixture
 from dbert.model.config import DialogBertConfig
 from dbert.packing.shapes import Capacities
 from dbert.training.batches import Batches
@@ -27,7 +27,7 @@ class MicroBatches:
 
 def plan_micro_batches(
     settings: ExecutionSettings,
-    data: Split,
+    data: Mixture,
     model: DialogBertConfig,
     device: torch.device,
     dtype: torch.dtype,
@@ -40,7 +40,7 @@ def plan_micro_batches(
     def room(rows: PackRows) -> int:
         return packs_that_fit(device, dtype, model, rows, "selective" if settings.selective_checkpointing else "none")
 
-    rows = unpadded = PackRows.of(batches.at(range(_PACKS_COUNTED))[0], _PACKS_COUNTED)
+    rows = unpadded = PackRows.of(batches.at(range(data.start, data.start + _PACKS_COUNTED))[0], _PACKS_COUNTED)
     most_packs, capacities = packs_asked_for or max(1, room(rows)), None
     while True:  # the padding depends on the size, and the size that fits on the padding
         count = math.ceil(packs_a_rank / most_packs)

@@ -7,13 +7,13 @@ from typing import Any
 from dbert.checkpoint.attempt import attempt_numbers, check_no_other_job
 from dbert.checkpoint.format import Checkpoint, CheckpointManifest, Command
 from dbert.console.credentials import without_credentials
+from dbert.data.mixture import Mixture
 from dbert.data.order import Window
-from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
-from dbert.prepare.demo import ensure_demo_data
 from dbert.recipes import RECIPES
 from dbert.training.cluster.ranks import Ranks
+from dbert.training.settings.corpora import open_data
 from dbert.training.settings.history import (
     check_resumable,
     check_same_init,
@@ -35,8 +35,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Plan:
     settings: Settings  # with what they inherit from --init, or from the stored run
-    data: Split
-    held_out: Split | None
+    data: Mixture
     model: DialogBertConfig
     learned: dict[str, Any]  # what a checkpoint must share with this run to be resumed
     schedule: Schedule
@@ -55,7 +54,7 @@ class Plan:
         """It is planned anew only if the run has moved on, or has fallen back to an older checkpoint."""
         if (loaded.name if loaded else None) == self.planned_from:
             return self.schedule
-        return Schedule.after(loaded.manifest if loaded else None, self.settings.schedule, self.data.manifest.totals)
+        return Schedule.after(loaded.manifest if loaded else None, self.settings.schedule, self.data.totals)
 
 
 @dataclass(frozen=True)
@@ -72,17 +71,18 @@ class _Start:
 
 def make_plan(request: Request, ranks: Ranks) -> Plan | None:
     """Gathers the facts (the data, the stored run, --init), and resolves the request. None if the run has finished."""
-    data, held_out = ranks.ask_first(lambda: _open_data(request.settings))
     history = ranks.ask_first(lambda: read_history(request.settings.out))
+    saved = next((checkpoint.manifest for checkpoint in history.checkpoints), None)
+    data = ranks.ask_first(lambda: open_data(request.settings, saved))
     with ranks.together():
         if ranks.is_first:
-            own = _new(request, data) if history.is_empty else _stored(request, data, history.checkpoints[0].manifest)
+            own = _stored(request, data, saved) if saved else _new(request, data)
     start = ranks.ask_first(lambda: replace(own, warm_start=None))
 
     settings = start.settings
-    learned = settings.learned() | {"data": data.manifest.fingerprint, "init": start.init_checksum}
+    learned = settings.learned() | data.learned | {"init": start.init_checksum}
     check_resumable(history, learned)
-    schedule, planned_from = ranks.ask_first(lambda: schedule_after(history, settings.schedule, data.manifest.totals))
+    schedule, planned_from = ranks.ask_first(lambda: schedule_after(history, settings.schedule, data.totals))
     if not schedule.steps:
         logger.info(f"{settings.out} has finished, at step {schedule.start.step}. To go on, raise --epochs or --steps.")
         return None
@@ -100,7 +100,6 @@ def make_plan(request: Request, ranks: Ranks) -> Plan | None:
     return Plan(
         settings=settings,
         data=data,
-        held_out=held_out,
         model=start.model,
         learned=learned,
         schedule=schedule,
@@ -113,44 +112,25 @@ def make_plan(request: Request, ranks: Ranks) -> Plan | None:
     )
 
 
-def _open_data(settings: Settings) -> tuple[Split, Split | None]:
-    url = settings.data or settings.out / "data"
-    if settings.data is None:
-        logger.info(
-            "This is the demo, on a synthetic corpus. For real data, run `dbert prepare FILE --out DATA`, "
-            "and then train with `--recipe weibo --data DATA`, or another recipe."
-        )
-        ensure_demo_data(url)
-    data, held_out = Split.open(url, "train"), Split.find(url, "validation")
-    data.check_shard_sizes()
-    if held_out is None:
-        logger.warning("%s has no validation split, so the run will not be scored; `prepare --holdout` makes one", url)
-    elif (held_out.manifest.tokenizer, held_out.manifest.limits) != (data.manifest.tokenizer, data.manifest.limits):
-        raise UserError(f"{held_out.folder} has another tokenizer or other limits than {data.folder}; prepare it again")
-    else:
-        held_out.check_drawn_with(data)
-    return data, held_out
-
-
-def _new(request: Request, data: Split) -> _Start:
+def _new(request: Request, data: Mixture) -> _Start:
     settings = request.settings
     if settings.recipe == "finetune" and "init" not in settings.stated:
         raise UserError(
             "--recipe finetune needs --init, the --out of `dbert consolidate`; "
             "or, to compare, --init none with the --model flags that made that model"
         )
-    implied, totals = implied_settings(settings.ds_config, settings.execution), data.manifest.totals
+    implied = implied_settings(settings.ds_config, settings.execution)
     if not (name := settings.init):
-        settings = tuned(request.resolve(of_init={}, of_run=implied), totals)
+        settings = tuned(request.resolve(of_init={}, of_run=implied), data)
         return _Start(settings, _model_config(settings, data, None), None, None, None)
     warm_start = WarmStart.read(name, data)
-    settings = tuned(request.resolve(of_init=warm_start.origin.settings, of_run=implied), totals)
+    settings = tuned(request.resolve(of_init=warm_start.origin.settings, of_run=implied), data)
     model, kind = _model_config(settings, data, warm_start.origin), warm_start.origin.description
     return _Start(settings, model, without_credentials(name), checksum_of(warm_start), kind, warm_start)
 
 
-def _stored(request: Request, data: Split, saved: CheckpointManifest) -> _Start:
-    settings = resumed_settings(request, saved, data.manifest.totals)
+def _stored(request: Request, data: Mixture, saved: CheckpointManifest) -> _Start:
+    settings = resumed_settings(request, saved, data)
     check_same_init(settings, data, saved)
     model = DialogBertConfig.from_dict(saved.model)
     return _Start(settings, model, saved.command.init, saved.settings["init"], saved.origin)
@@ -167,12 +147,12 @@ def _command(settings: Settings, init: str | None) -> Command:
     )
 
 
-def _model_config(settings: Settings, data: Split, origin: Origin | None) -> DialogBertConfig:
+def _model_config(settings: Settings, data: Mixture, origin: Origin | None) -> DialogBertConfig:
     return DialogBertConfig.of(
         settings.model,
         **(origin.shape if origin else {}),
         **settings.objectives.heads,
-        **data.manifest.limits.model_dump(),
+        **data.limits.model_dump(),
         ngram_rows=min(settings.model.ngram_rows or 0, data.tokenizer.vocab_size**2),  # a toy vocabulary has few
         vocab_size=data.tokenizer.vocab_size,
         pad_token_id=data.tokenizer.pad_id,

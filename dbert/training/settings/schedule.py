@@ -53,9 +53,6 @@ class Schedule:
         first = self.start.packs + (step - self.steps.start) * self.packs_a_step
         return range(first, min(first + self.packs_a_step, self.end_position))
 
-    def progress(self, step: int, samples: int) -> Progress:
-        return Progress(step=step, packs=self.positions(step).stop, samples=samples)
-
     def is_due(self, step: int, every: float) -> bool:
         return step % max(1, _in_steps(every, self.last_step)) == 0 or step == self.last_step
 

@@ -1,5 +1,6 @@
 """A run's settings. From weakest to strongest: the defaults, the recipe, the stored run, the flags, and --init."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
@@ -7,6 +8,7 @@ import yaml
 
 from dbert.bundled import bundled_folder
 from dbert.console.credentials import without_credentials
+from dbert.data.mixture import corpus_name
 from dbert.errors import UserError, one_line
 from dbert.flags import Values, settings_from, suggestion, values_of
 from dbert.recipes import RECIPES
@@ -26,7 +28,8 @@ class Settings(RunSettings):
 
     recipe: str
     init: str | None
-    data: Location | None  # none for the demo, which makes its own
+    data: list[Location]  # none for the demo, which makes its own
+    mix: list[float] | None
     out: Location
     ds_config: Location
     stated: frozenset[str]  # the flags that the command sets, itself or by a recipe of the user's own
@@ -34,6 +37,7 @@ class Settings(RunSettings):
     def by_flag(self) -> Values:
         values = values_of(self) | {"stated": None, "lr_by_size": None}
         values["init"] = self.init and without_credentials(self.init)
+        values |= {flag: " ".join(map(str, values[flag] or ())) or None for flag in ("data", "mix")}
         return {flag: values[flag] for flag in training_parser().settings if values[flag] is not None}
 
     def learned(self) -> Values:
@@ -48,8 +52,9 @@ class Request:
         self._flags, self._recipe = flags, flags.get("recipe", Paths.recipe)
         self._written = _read_recipe(self._recipe)
         paths = settings_from(self._written | flags, Paths)
-        # The facts are found by these two, so no fact changes them.
-        self._data = None if paths.data is None else _location(paths.data)
+        # The facts are found by these, so no fact changes them.
+        self._data = [_location(url) for url in paths.data or ()]
+        self._mix = _checked(paths.mix if "mix" in flags else _mix_of_recipe(self._written, self._data), self._data)
         self._out = _location(paths.out or f"runs/{PurePosixPath(str(Location(self._recipe))).stem}")
         self.settings = self.resolve({}, {})  # before anything is known of the run or of --init
 
@@ -79,7 +84,7 @@ class Request:
         paths = settings_from(values, Paths)
         if paths.init == "":
             raise UserError("--init is empty; name a model, or say --init none")
-        if self._data is None and recipe != "demo":
+        if not self._data and recipe != "demo":
             raise UserError(
                 f"--recipe {recipe} needs --data, the --out of `dbert prepare`; only demo has data of its own"
             )
@@ -88,6 +93,7 @@ class Request:
             "recipe": str(Location(recipe)),
             "init": None if str(paths.init).lower() == "none" else paths.init,
             "data": self._data,
+            "mix": self._mix,
             "out": self._out,
             "ds_config": _location(ds_configs.get(paths.ds_config, paths.ds_config)),
             "stated": stated,
@@ -105,6 +111,28 @@ def read_request(arguments: list[str]) -> Request:
 
 def _location(url: str) -> Location:
     return Location(url, RetryPolicy(trusts_all=was_requeued()))  # the same command has then worked before
+
+
+def _mix_of_recipe(written: Values, data: list[Location]) -> list[float] | None:
+    """A recipe that names its corpora gives its weights to those alone, wherever they now are."""
+    recipe = settings_from(written, Paths)
+    if not (recipe.data and recipe.mix):
+        return recipe.mix
+    urls = [Location(url) for url in recipe.data]
+    weights = dict(zip(map(corpus_name, urls), _checked(recipe.mix, urls) or (), strict=True))
+    names = list(map(corpus_name, data))
+    return [weights[name] for name in names] if weights.keys() == set(names) else None
+
+
+def _checked(mix: list[float] | None, data: list[Location]) -> list[float] | None:
+    if mix is None:
+        return None
+    shown, names = " ".join(f"{weight:g}" for weight in mix), ", ".join(map(corpus_name, data)) or "none"
+    if len(mix) != len(data):
+        raise UserError(f"--mix {shown} does not match the corpora of --data ({names}); give one weight for each")
+    if not any(mix) or not all(0 <= weight < math.inf for weight in mix):
+        raise UserError(f"--mix {shown}: the weights of {names} must be 0 or more, and one of them above 0")
+    return mix
 
 
 def _stated(values: Values) -> frozenset[str]:

@@ -1,8 +1,9 @@
 """The rate and the regularisation of a run that does not choose its own. docs/optimizer.md has the evidence."""
 
 from dataclasses import replace
+from itertools import accumulate
 
-from dbert.data.split import Totals
+from dbert.data.mixture import Mixture
 from dbert.flags import filled
 from dbert.training.settings.flags import OptimizerSettings
 from dbert.training.settings.settings import Settings
@@ -12,17 +13,19 @@ _BATCH_POWER, _MOST_GROWTH = 1 / 3, 4.0  # larger batches than the measured ones
 _POST_LN_SHARE = 0.5  # at high rates, post-LN layers may learn to ignore the context
 
 _FEW_EPOCHS = 2.5
+_NOTABLE_SHARE = 0.1  # of a mixture's samples
 _DROPOUT, _LIGHT_DECAY, _MUON_DECAY, _MUON_DECAY_ON_REPEATS = 0.1, 0.01, 0.1, 0.3
 
 _NGRAM_RATE, _TRAINED_NGRAM_RATE = 5.0, 0.5
 _NGRAM_EPOCHS, _FEWEST_NGRAM_STEPS = 0.25, 8  # in which the table decays by a factor of e
 
 
-def tuned(settings: Settings, totals: Totals) -> Settings:
+def tuned(settings: Settings, data: Mixture) -> Settings:
     """With a value for each setting that is still open."""
     schedule, optimizer = settings.schedule, settings.optimizer
-    lr, steps_an_epoch = schedule.lr or _peak_lr(settings), totals.packs / totals.packs_for(schedule.batch)
-    repeats = (schedule.steps / steps_an_epoch if schedule.steps else schedule.epochs or 1) > _FEW_EPOCHS
+    lr, pace = schedule.lr or _peak_lr(settings), _fastest_notable_repeats(data)
+    steps_an_epoch = data.totals.packs / data.totals.packs_for(schedule.batch) / pace
+    repeats = (schedule.steps / steps_an_epoch if schedule.steps else (schedule.epochs or 1) * pace) > _FEW_EPOCHS
     muon_decay = _MUON_DECAY_ON_REPEATS if repeats else _MUON_DECAY
     is_light = optimizer.name == "adamw" or settings.init  # more would wear pretrained weights away
     optimizer = filled(optimizer, weight_decay=_LIGHT_DECAY if is_light else muon_decay)
@@ -32,6 +35,12 @@ def tuned(settings: Settings, totals: Totals) -> Settings:
         model=filled(settings.model, dropout=_DROPOUT * repeats).resolved(),
         optimizer=_with_ngrams(optimizer, lr, steps_an_epoch, is_trained=bool(settings.init)),
     )
+
+
+def _fastest_notable_repeats(data: Mixture) -> float:
+    """The corpus that comes round most often is the first to be learned by heart, but a sliver must not rule all."""
+    repeats, shares = zip(*sorted(zip(data.repeats, data.shares, strict=True), reverse=True), strict=True)
+    return next(times for times, share in zip(repeats, accumulate(shares), strict=True) if share >= _NOTABLE_SHARE)
 
 
 def _with_ngrams(optimizer: OptimizerSettings, lr: float, steps_an_epoch: float, is_trained: bool) -> OptimizerSettings:

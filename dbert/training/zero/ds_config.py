@@ -14,7 +14,7 @@ import deepspeed
 import torch
 from deepspeed.accelerator import get_accelerator
 
-from dbert.data.split import Split
+from dbert.data.mixture import Mixture
 from dbert.errors import UserError, one_line
 from dbert.flags import Values, flattened, suggestion
 from dbert.model.config import DialogBertConfig
@@ -95,7 +95,12 @@ def implied_settings(file: Location, settings: ExecutionSettings) -> Values:
 
 
 def plan_execution(
-    file: Location, settings: ExecutionSettings, owned: RecipeOwned, data: Split, model: DialogBertConfig, ranks: Ranks
+    file: Location,
+    settings: ExecutionSettings,
+    owned: RecipeOwned,
+    data: Mixture,
+    model: DialogBertConfig,
+    ranks: Ranks,
 ) -> Execution:
     written = _read(file)
     config = _without_autos({key: value for key, value in written.items() if key not in _OWNED_BY_RECIPE})
@@ -105,7 +110,7 @@ def plan_execution(
     if micro_batch is not None and not (isinstance(micro_batch, int) and micro_batch > 0):
         raise UserError(f'{file}: {_MICRO_BATCH} must be a number of samples or "auto", not {json.dumps(micro_batch)}')
     packs_a_rank = math.ceil(owned.schedule.packs_a_step / ranks.count)
-    packs_asked_for = micro_batch and data.manifest.totals.packs_for(micro_batch)
+    packs_asked_for = micro_batch and data.totals.packs_for(micro_batch)
     parts = plan_micro_batches(settings, data, model, ranks.device, dtype, packs_a_rank, packs_asked_for)
 
     # The user's own arithmetic, in samples, may give another count than ours, in packs. Both mean the same batch.

@@ -1,0 +1,147 @@
+"""The corpora that a run learns from, each with its share of the samples. One corpus is a mixture of one."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from functools import cached_property
+from itertools import combinations
+from pathlib import PurePosixPath
+from typing import Self
+
+from dbert.console.credentials import links
+from dbert.data.split import COUNTED, Split, Totals
+from dbert.errors import UserError
+from dbert.packing.pack import Limits
+from dbert.storage import Location
+from dbert.tokenizer.tokenizer import Tokenizer
+
+_PARTS_OF_A_PACK = 1000  # in whole packs, the shares of small corpora would be far off
+
+
+def corpus_name(url: Location) -> str:
+    """That of its folder."""
+    return PurePosixPath(os.path.abspath(links(str(url))[0])).name  # noqa: PTH100 - a link keeps its own name
+
+
+@dataclass(frozen=True)
+class Corpus:
+    url: Location
+    train: Split
+    validation: Split | None = None
+
+    @classmethod
+    def open(cls, url: Location) -> Self:
+        train, validation = Split.open(url, "train"), Split.find(url, "validation")
+        train.check_shard_sizes()
+        if validation:
+            ours, theirs = validation.manifest, train.manifest
+            if (ours.tokenizer, ours.limits) != (theirs.tokenizer, theirs.limits):
+                raise UserError(
+                    f"{validation.folder} has another tokenizer or other limits than {train.folder}; prepare it again"
+                )
+            validation.check_drawn_with(train)
+        return cls(url, train, validation)
+
+    @property
+    def name(self) -> str:
+        return corpus_name(self.url)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.train.manifest.fingerprint
+
+    @property
+    def totals(self) -> Totals:
+        return self.train.manifest.totals
+
+    def check_made_like(self, tokenizer: Tokenizer, limits: Limits, other: object) -> None:
+        ours = self.train.tokenizer
+        if ours.vocab_size != tokenizer.vocab_size or not ours.encodes_like(tokenizer):
+            raise UserError(
+                f"{self.url} was made with another tokenizer than {other}; prepare it again with that --tokenizer"
+            )
+        own = self.train.manifest.limits
+        if differing := [(name, limit) for name, limit in limits if getattr(own, name) != limit]:
+            flags = " ".join(f"--{name} {limit}" for name, limit in differing)
+            raise UserError(f"{self.url} was made with other limits than {other}; prepare it again with {flags}")
+
+
+@dataclass(frozen=True)
+class Mixture:
+    corpora: list[Corpus]
+    shares: list[float]  # of the samples; a corpus with none is only validated
+    start: int = 0  # the position at which a run took this mixture up
+    places: Mapping[str, int] = field(default_factory=dict)  # by fingerprint, the packs that it had drawn until then
+
+    @classmethod
+    def open(cls, urls: Sequence[Location], weights: Sequence[float] | None = None) -> Self:
+        """Without weights, the corpora count by size."""
+        corpora = [Corpus.open(url) for url in urls]
+        for one, other in combinations(corpora, 2):
+            if one.fingerprint == other.fingerprint:
+                raise UserError(f"{one.url} and {other.url} hold the same data; give it once, and weigh it with --mix")
+            if one.name == other.name:
+                raise UserError(f"{one.url} and {other.url} are both named {one.name}; rename one of the folders")
+        first, *others = corpora
+        for other in others:
+            other.check_made_like(first.train.tokenizer, first.train.manifest.limits, first.url)
+        # As decimals, so that 50 30 20 and .5 .3 .2 give the very same shares.
+        exact = [Fraction(str(weight)) for weight in weights or (corpus.totals.samples for corpus in corpora)]
+        return cls(corpora, [float(weight / sum(exact)) for weight in exact])
+
+    @classmethod
+    def of(cls, split: Split) -> Self:
+        return cls([Corpus(split.folder, split)], [1.0])
+
+    def in_order_of(self, fingerprints: Sequence[str]) -> Self:
+        """Corpora that are not among them come last."""
+        ranks = {fingerprint: rank for rank, fingerprint in enumerate(fingerprints)}
+        pairs = sorted(self.with_shares, key=lambda pair: ranks.get(pair[0].fingerprint, len(ranks)))
+        return replace(self, corpora=[corpus for corpus, _ in pairs], shares=[share for _, share in pairs])
+
+    @property
+    def with_shares(self) -> list[tuple[Corpus, float]]:
+        return list(zip(self.corpora, self.shares, strict=True))
+
+    @property
+    def trained(self) -> "Mixture":
+        """Without the corpora that are only validated."""
+        corpora = [corpus for corpus, share in self.with_shares if share]
+        return replace(self, corpora=corpora, shares=list(filter(None, self.shares)))
+
+    @property
+    def learned(self) -> dict[str, object]:
+        """Its part of the settings that decide what a run learns."""
+        fingerprints = [corpus.fingerprint for corpus in self.trained.corpora]
+        return {"data": fingerprints, "mix": self.trained.shares} if fingerprints[1:] else {"data": fingerprints[0]}
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.corpora[0].train.tokenizer
+
+    @property
+    def limits(self) -> Limits:
+        return self.corpora[0].train.manifest.limits
+
+    @cached_property
+    def pack_weights(self) -> list[int]:
+        """What each corpus gives to an epoch, in parts of a pack. An epoch has as many samples as the corpora do."""
+        samples = sum(corpus.totals.samples for corpus in self.trained.corpora)
+        return [
+            max(1, round(_PARTS_OF_A_PACK * share * samples / corpus.totals.samples_a_pack)) if share else 0
+            for corpus, share in self.with_shares
+        ]
+
+    @property
+    def repeats(self) -> list[float]:
+        """How often an epoch of the mixture goes through each corpus."""
+        weighted = zip(self.pack_weights, self.corpora, strict=True)
+        return [weight / (_PARTS_OF_A_PACK * corpus.totals.packs) for weight, corpus in weighted]
+
+    @cached_property
+    def totals(self) -> Totals:
+        """Of an epoch."""
+        repeated = [(corpus.totals, times) for corpus, times in zip(self.corpora, self.repeats, strict=True) if times]
+        counts = {name: max(1, round(sum(each.counts[name] * times for each, times in repeated))) for name in COUNTED}
+        return Totals(**counts, fullest_pack=max(each.fullest_pack or 0 for each, _ in repeated) or None)
