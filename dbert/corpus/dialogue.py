@@ -17,6 +17,9 @@ class Transcript(NamedTuple):
     family: str | None = None
     is_lines: bool = False  # whether the turns are mere lines, of which one without a speaker goes on from the last
 
+    def characters(self) -> int:
+        return sum(map(len, self.turns))
+
 
 class Post(NamedTuple):
     """A turn in a tree of replies."""

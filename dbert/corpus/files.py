@@ -16,6 +16,7 @@ from fnmatch import fnmatchcase
 from tempfile import TemporaryFile
 from typing import IO, Any, cast
 
+from dbert.corpus.findings import encodable
 from dbert.corpus.readers.workbook import is_workbook, sheets
 from dbert.errors import UserError, one_line
 from dbert.storage import Location, files_at
@@ -72,15 +73,19 @@ def locations_in(source: Location) -> list[Location]:
         raise UserError(f"{source} does not exist") from None
 
 
+def is_wrapped(start: bytes) -> bool:
+    """Whether a file that starts so is compressed, or an archive."""
+    return any(re.match(magic, start) for magic in (*_DECOMPRESSORS, _ZIP, _TAR))
+
+
 class Files:
     def __init__(self, pattern: str | None) -> None:
         self._pattern = pattern
 
-    def of(self, source: Location) -> Iterator[File]:
-        """Each is open until the next one is asked for."""
-        for location in locations_in(source):
-            with reporting_damage(name := str(location)), location.stream() as stream:
-                yield from self._unwrapped(File(name, stream, is_chosen=location == source))
+    def at(self, location: Location, is_chosen: bool, block_bytes: int | None = None) -> Iterator[File]:
+        """The file, or those that it holds. Each is open until the next one is asked for."""
+        with reporting_damage(name := encodable(str(location))), location.stream(block_bytes) as stream:
+            yield from self._unwrapped(File(name, stream, is_chosen))
 
     def _unwrapped(self, file: File) -> Iterator[File]:
         if file.wrappings > _MOST_WRAPPINGS:
@@ -97,7 +102,7 @@ class Files:
                 return
         if file.starts_with(_ZIP) or file.starts_with(_TAR):
             for path, stream in _zip_members(file) if file.starts_with(_ZIP) else _tar_members(file):
-                name = f"{file.name}/{path}"
+                name = f"{file.name}/{encodable(path)}"
                 if not _HIDDEN.search(path):
                     with reporting_damage(name):
                         yield from self._unwrapped(replace(inner, name=name, stream=stream, is_chosen=False))

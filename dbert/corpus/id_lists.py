@@ -4,7 +4,7 @@ import logging
 import re
 from dataclasses import replace
 
-from dbert.corpus.files import Files
+from dbert.corpus.files import Files, locations_in
 from dbert.corpus.findings import Findings, Reading
 from dbert.corpus.readers.text import Text
 from dbert.corpus.settings import ReadSettings
@@ -24,20 +24,22 @@ class IdLists:
             for name in _ids_in(Location(source), settings) if source else ():
                 if self._splits.setdefault(name, split) != split:
                     raise UserError(f"the id {name} is in both --validation_ids and --test_ids")
-        self._unseen = dict(self._splits)
 
     def __bool__(self) -> bool:
         return bool(self._splits)
 
-    def split_of(self, dialogue_id: str) -> str | None:
-        self._unseen.pop(name := _plain_id(dialogue_id), None)
-        return self._splits.get(name)
+    def split_of(self, dialogue_id: str, seen: set[str]) -> str | None:
+        """Adds a listed id to `seen`."""
+        if split := self._splits.get(name := _plain_id(dialogue_id)):
+            seen.add(name)
+        return split
 
-    def report_unseen(self) -> None:
-        if self and len(self._unseen) == len(self._splits):
-            raise UserError(f"no dialogue has one of the listed ids, such as {next(iter(self._unseen))}")
+    def report_unseen(self, seen: set[str]) -> None:
+        if self and not seen:
+            raise UserError(f"no dialogue has one of the listed ids, such as {next(iter(self._splits))}")
         for split, source in self._sources.items():
-            if source and (unseen := [name for name, listed in self._unseen.items() if listed == split]):
+            unseen = [name for name, listed in self._splits.items() if listed == split and name not in seen]
+            if source and unseen:
                 logger.warning(f"no dialogue has {len(unseen):,} of the ids in {Location(source)}, such as {unseen[0]}")
 
 
@@ -46,7 +48,8 @@ def _ids_in(source: Location, settings: ReadSettings) -> list[str]:
     findings, strict = Findings(), replace(settings, skip_bad_records=False)
     ids = [
         _plain_id(name)
-        for file in Files(None).of(source)
+        for location in locations_in(source)
+        for file in Files(None).at(location, location == source)
         for _, line in Text(file.stream, Reading(file.name, strict, findings)).lines()
         for name in re.findall(r'[^\s,"\[\]](?:[^,"\[\]]*[^\s,"\[\]])?', line)
     ]

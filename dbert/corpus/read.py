@@ -1,31 +1,23 @@
 """Streams the dialogues of users' files, and keeps count of what it finds and what it leaves out."""
 
-import logging
-import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
-from functools import partial
+from contextlib import closing, contextmanager
 from itertools import chain
 
-from dbert.corpus import neighbours
+from dbert.corpus.account import Account, PieceTally
 from dbert.corpus.apply.marks import wanted
 from dbert.corpus.apply.posts import PostReader
 from dbert.corpus.apply.transcripts import transcripts_in
 from dbert.corpus.dialogue import Dialogue, Transcript
-from dbert.corpus.files import File, Files, reporting_damage
-from dbert.corpus.findings import Doubt, Findings, NoDialogues, Reading, Tally, head_of
+from dbert.corpus.files import File, Files, locations_in, reporting_damage
+from dbert.corpus.findings import Doubt, Findings, Inseparable, Reading, Tally, example_of, head_of
 from dbert.corpus.id_lists import IdLists
 from dbert.corpus.layout import Layout, listed
-from dbert.corpus.readers.containers import Container, container_of
+from dbert.corpus.opened import Opened
+from dbert.corpus.pieces import BLOCK_BYTES, Cut, Piece, allows_cuts
 from dbert.corpus.readers.tables import long_cells
 from dbert.corpus.records import Record
-from dbert.corpus.schema import names
-from dbert.corpus.schema.columns import Columns
-from dbert.corpus.schema.detection import Detected, detect, keys_may_come_later, records_of, refusal, tried
-from dbert.corpus.schema.late_keys import watching_keys
-from dbert.corpus.schema.locating import watching_asides
-from dbert.corpus.schema.negatives import LabelWatch, suspect_labels
+from dbert.corpus.schema.negatives import LabelWatch
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.speakers import Speakers
 from dbert.corpus.trees import Forest
@@ -33,154 +25,159 @@ from dbert.corpus.windows import Windows, are_windows
 from dbert.errors import UserError
 from dbert.storage import Location
 
-logger = logging.getLogger(__name__)
-
 _EXAMPLES = 3
 _DIALOGUES_TO_FIND_WINDOWS_IN = 20_000  # they may be shuffled
-_NAME_OF_SPLIT = re.compile(r"(?<![a-z])(train|val(?:id(?:ation)?)?|dev|test)(?![a-z])[^/]*$", re.IGNORECASE)
 
 
 class Corpus:
     """`as_contexts` keeps every dialogue, however few turns it has, so that replies line up with the input."""
 
     def __init__(self, sources: Sequence[Location], settings: ReadSettings, as_contexts: bool = False) -> None:
-        self._sources, self._settings, self._as_contexts = sources, settings, as_contexts
-        self.findings = Findings()
-        self._id_lists = IdLists(settings)
-        self._speakers: Counter[str] = Counter()
-        self._named_for_splits: dict[str, str] = {}
-        self._forest, self._windows = Forest(self.findings), Windows(self.findings)
-        self._of_forest: tuple[Layout, Tally, Reading] | None = None
-        self._labels = LabelWatch()
-        self._doubted: Callable[[Doubt], UserError]  # words a doubt about the last file that had such a label
+        self._sources, self._settings = sources, settings
+        self._reader = Reader(settings, as_contexts=as_contexts)
+        self.findings = self._reader.account.findings
 
     def dialogues(self) -> Iterator[Dialogue]:
-        has_dialogues = False
-        with closing(self._forest), closing(self._windows), closing(self._labels), long_cells():
-            for dialogue in chain(self._of_files(), self._put_aside()):
-                has_dialogues = True
+        reader = self._reader
+        with reader.running():
+            for dialogue in reader.of_corpus(self._pieces()):
+                reader.account.has_dialogues = True
                 yield dialogue
-        if not has_dialogues:
-            raise UserError(self._why_nothing_is_left())
-        self._id_lists.report_unseen()
-        if len(self._named_for_splits) > 1 and not self._id_lists and not self._as_contexts:
-            logger.warning(
-                "%s went into one split, since a file's name never chooses it; to keep them apart, prepare each with "
-                "its own --split (--files chooses among those in a folder or an archive)",
-                " and ".join(self._named_for_splits.values()),
-            )
+        reader.account.check_corpus(self._sources, self._settings, reader.id_lists)
 
-    def _of_files(self) -> Iterator[Dialogue]:
-        """Windows, and the two values of a label, may also be spread over several."""
-        dialogues: Iterator[Dialogue] = chain(*map(self._read_source, self._sources))
+    def _pieces(self) -> Iterator[Piece]:
+        for source in self._sources:
+            yield from (Piece(source, location, len(self._sources) > 1) for location in locations_in(source))
+            self._reader.account.check_source(source, self._settings)
+
+
+class Reader:
+    """One that reads only a part logs nothing, and raises `Inseparable` where it would need the other parts."""
+
+    def __init__(self, settings: ReadSettings, *, as_contexts: bool = False, is_part: bool = False) -> None:
+        self._settings, self._as_contexts, self._is_part = settings, as_contexts, is_part
+        self._findings = Findings(is_quiet=is_part)
+        self.account, self.id_lists, self.labels = Account(self._findings), IdLists(settings), LabelWatch()
+        self._forest, self._windows = Forest(self._findings), Windows(self._findings)
+        self._of_forest: tuple[Layout, Tally, Reading] | None = None
+        self._last_labelled: Opened
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with closing(self._forest), closing(self._windows), closing(self.labels), long_cells():
+            yield
+
+    def of_corpus(self, pieces: Iterable[Piece]) -> Iterator[Dialogue]:
+        """Trees, windows and the two values of a label may be spread over several files."""
+        dialogues: Iterator[Dialogue] = chain.from_iterable(map(self.of_piece, pieces))
         are_overlapping = False
         if self._settings.windows is None and not self._as_contexts:
             are_overlapping, dialogues = _are_windows(
-                dialogues, lambda: sum(each.files for each in self.findings.layouts.values()) > 1
+                dialogues, lambda: sum(each.files for each in self._findings.layouts.values()) > 1
             )
         if are_overlapping:
-            self._windows.add(dialogues)
-            self.findings.layouts = {
+            self._put_windows_aside(dialogues, "the corpus")
+            self._findings.layouts = {
                 flags + " --windows true" * ("--windows" not in flags): tally
-                for flags, tally in self.findings.layouts.items()
+                for flags, tally in self._findings.layouts.items()
             }
         else:
             yield from dialogues
         try:
-            self._labels.refuse_doubt()
+            self.labels.refuse_doubt()
         except Doubt as doubt:
-            raise self._doubted(doubt) from None
+            raise self._last_labelled.refusal(doubt) from None
+        if self._of_forest:
+            yield from self._spoken(self._forest.paths(), *self._of_forest)
+        yield from self._windows.dialogues()
 
-    def _read_source(self, source: Location) -> Iterator[Dialogue]:
-        files_read = 0
-        for file in Files(self._settings.files).of(source):
-            try:
-                with reporting_damage(file.name):
-                    yield from self._read_file(file)
-                files_read += 1
-            except NoDialogues as reason:
-                if file.is_chosen:
-                    raise
-                self.findings.leave_out("files without dialogues", str(reason))
-        if not files_read:
-            pattern = f" that matches --files {self._settings.files}" if self._settings.files else ""
-            raise UserError(f"{source} holds no file of dialogues{pattern}")
+    def of_piece(self, piece: Piece) -> Iterator[Dialogue]:
+        block_bytes = BLOCK_BYTES if self._is_part else None
+        for file in Files(self._settings.files).at(piece.location, piece.is_chosen, block_bytes):
+            with self.account.passing_over_other_files(file.is_chosen), reporting_damage(file.name):
+                opened = self.open(file, piece)
+                try:
+                    yield from self._of_opened(opened, piece)
+                except Doubt as doubt:
+                    raise opened.refusal(doubt) from None
 
-    def _read_file(self, file: File) -> Iterator[Dialogue]:
-        reading = Reading(file.name, self._settings, self.findings, self._as_contexts, is_chosen=file.is_chosen)
-        asked, is_found = self._settings.filled(), not (file.is_chosen or self._settings.files or self._settings.reader)
-        may_be_unreadable = is_found and neighbours.may_be_unreadable(file)
-        try:
-            container = container_of(file, reading)
-            found = self._detect(file, container, asked, reading)
-        except UserError:
-            if may_be_unreadable:
-                raise NoDialogues(f"{file.name} holds no dialogues that dbert can read") from None
-            raise
-        if is_found and not asked.format and neighbours.only_looks_like_dialogues(file, found.layout):
-            raise NoDialogues(f"{file.name} is prose, code or metadata, by its name; --files would choose it")
-        if named := _NAME_OF_SPLIT.search(file.name):
-            self._named_for_splits.setdefault(named[1].lower().replace("dev", "val")[:3], file.name)
-        try:
-            yield from self._apply(found, container, reading)
-        except Doubt as doubt:
-            raise refusal(doubt, container, asked, reading) from None
+    def open(self, file: File, piece: Piece) -> Opened:
+        reading = Reading(file.name, self._settings, self._findings, self._as_contexts, is_chosen=file.is_chosen)
+        opened = Opened(file, reading, piece.is_among_others)
+        if self._is_part and opened.ties:
+            raise Inseparable(f"{file.name} has {opened.ties}")
+        if not self._as_contexts:
+            self.account.note_name(file.name)
+        return opened
 
-    def _detect(self, file: File, container: Container, asked: Layout, reading: Reading) -> Detected:
-        try:
-            return detect(container, asked, reading)
-        except Doubt as doubt:
-            is_among_others = not file.is_chosen or len(self._sources) > 1
-            if is_among_others and neighbours.may_hold_roots(file):
-                with suppress(Doubt, UserError):
-                    roots = detect(container, asked.filled(parent_column="parent_id"), reading)
-                    if roots.layout.has_linked_rows and roots.layout.id_column in names.MESSAGE_ID:
-                        return roots
-            doubt.has_dialogues &= neighbours.has_data_name(file) or any(tried(doubt, container, asked, reading))
-            raise refusal(doubt, container, asked, reading) from None
+    def _of_opened(self, opened: Opened, piece: Piece) -> Iterator[Dialogue]:
+        if piece.count > 1 and allows_cuts(opened):
+            with piece.location.stream(BLOCK_BYTES) as stream:
+                cut = Cut(piece, opened, stream)
+                if (head := cut.head()) is not None:
+                    yield from self._of_cut(opened, piece, cut, head)
+                    return
+        if not piece.index:
+            yield from self._of_file(opened, piece)
 
-    def _apply(self, found: Detected, container: Container, reading: Reading) -> Iterator[Dialogue]:
-        """The sample may not show all that there is to know, so the rest is watched as it is read."""
-        layout = found.layout
-        records: Iterable[Record] = records_of(container, layout, reading, watching_asides(layout, reading))
-        columns = Columns([each.value for each in found.sample])
-        if keys_may_come_later(layout, found.sample) and not self._as_contexts and (columns.rows or layout.text_column):
-            records = watching_keys(records, found.sample, layout, reading)
-        if labels := not self._as_contexts and suspect_labels(columns, layout):
-            records = self._labels.over(records, labels, layout)
-            self._doubted = partial(refusal, container=container, asked=self._settings.filled(), reading=reading)
+    def _of_cut(self, opened: Opened, piece: Piece, cut: Cut, head: list[Transcript]) -> Iterator[Dialogue]:
+        layout, reading, tally = opened.layout, opened.reading, Tally(opened.reading.name)
+        speakers = self._speakers(head, layout, tally, reading)
+        if piece.index:
+            self._findings.notices.clear()  # the first piece tells of the head
+        else:
+            look_ahead([Piece(piece.source, piece.location, piece.is_among_others)], self._settings)
+        records = self._watching_labels(opened.watched(cut.records()), opened)
+        yield from self._spoken_by(speakers, transcripts_in(records, layout, reading), layout, tally, reading)
+        self.account.piece = PieceTally(layout, tally, cut.lines)
+
+    def _of_file(self, opened: Opened, piece: Piece) -> Iterator[Dialogue]:
+        layout, reading, tally = opened.layout, opened.reading, Tally(opened.reading.name)
+        records = self._watching_labels(opened.records(), opened)
         if layout.has_linked_rows:
             self._forest.add(PostReader(layout).of_rows(wanted(records, layout, reading), reading), reading)
-            self._count_file(layout, Tally(reading.name))
-            self._of_forest = self._of_forest or (layout, self.findings.layouts[str(layout)], reading)
+            self.account.count_file(piece.source, layout, tally)
+            self._of_forest = self._of_forest or (layout, self._findings.layouts[str(layout)], reading)
             return
-        tally = Tally(reading.name)
         dialogues = self._spoken(transcripts_in(records, layout, reading), layout, tally, reading)
         if layout.windows is None and not self._as_contexts:
             are_overlapping, dialogues = _are_windows(dialogues)
             layout = layout.filled(windows=are_overlapping or None)
         if layout.windows and not self._as_contexts:
-            self._windows.add(dialogues)
+            self._put_windows_aside(dialogues, reading.name)
         else:
             yield from dialogues
-        if tally.turns <= tally.dialogues * (not self._as_contexts) and not (layout.where or layout.weight_column):
-            raise NoDialogues(f"{reading.name}, read with {layout}, has no dialogue of two turns or more")
-        self._count_file(layout, tally)
+        tally.check(layout, self._as_contexts)
+        self.account.count_file(piece.source, layout, tally)
 
-    def _put_aside(self) -> Iterator[Dialogue]:
-        """Trees and windows, whose parts may lie in any of the files."""
-        if self._of_forest:
-            yield from self._spoken(self._forest.paths(), *self._of_forest)
-        yield from self._windows.dialogues()
+    def _put_windows_aside(self, dialogues: Iterator[Dialogue], name: str) -> None:
+        if self._is_part:
+            raise Inseparable(f"{name} has overlapping windows")
+        self._windows.add(dialogues)
+
+    def _watching_labels(self, records: Iterable[Record], opened: Opened) -> Iterable[Record]:
+        if not opened.labels:
+            return records
+        self._last_labelled = opened
+        return self.labels.over(records, opened.labels, opened.layout)
 
     def _spoken(
         self, transcripts: Iterator[Transcript], layout: Layout, tally: Tally, reading: Reading
     ) -> Iterator[Dialogue]:
-        head = head_of(transcripts, lambda transcript: sum(map(len, transcript.turns)))
-        speakers = Speakers(head, reading, self._speakers, bool(layout.speaker_labels))
-        tally.examples = [speakers.named(transcript) for transcript in head[:_EXAMPLES]]
+        head = head_of(transcripts, Transcript.characters)
+        speakers = self._speakers(head, layout, tally, reading)
+        return self._spoken_by(speakers, chain(head, transcripts), layout, tally, reading)
+
+    def _speakers(self, head: list[Transcript], layout: Layout, tally: Tally, reading: Reading) -> Speakers:
+        speakers = Speakers(head, reading, self.account.speakers, bool(layout.speaker_labels))
+        tally.examples = [example_of(speakers.named(transcript)) for transcript in head[:_EXAMPLES]]
+        return speakers
+
+    def _spoken_by(
+        self, speakers: Speakers, transcripts: Iterator[Transcript], layout: Layout, tally: Tally, reading: Reading
+    ) -> Iterator[Dialogue]:
         are_windows_by_id = layout.windows and listed(layout.dialogue_column)
-        for transcript in chain(head, transcripts):
+        for transcript in transcripts:
             tally.dialogues += 1
             tally.turns += len(transcript.turns)
             if self._as_contexts:
@@ -188,27 +185,19 @@ class Corpus:
             elif dialogue := speakers.dialogue(transcript, self._split_of(transcript, reading)):
                 yield dialogue._replace(family=transcript.id) if are_windows_by_id else dialogue
 
-    def _count_file(self, layout: Layout, own: Tally) -> None:
-        tally = self.findings.layouts.setdefault(str(layout), Tally(own.first_file, own.examples))
-        tally.files, tally.dialogues, tally.turns = (
-            tally.files + 1,
-            tally.dialogues + own.dialogues,
-            tally.turns + own.turns,
-        )
-
     def _split_of(self, transcript: Transcript, reading: Reading) -> str | None:
-        if not self._id_lists:
+        if not self.id_lists:
             return transcript.split
         if transcript.id is None:
             raise UserError(f"{reading.name} has dialogues with no id to find in the lists; --dialogue_column names it")
-        return self._id_lists.split_of(transcript.id) or transcript.split
+        return self.id_lists.split_of(transcript.id, self.account.listed_ids) or transcript.split
 
-    def _why_nothing_is_left(self) -> str:
-        if self._speakers:
-            speakers = ", ".join(speaker or "(no name)" for speaker, _ in self._speakers.most_common(8))
-            return f"no reply is by --reply_role {self._settings.reply_role}; the speakers are {speakers}"
-        dropped = ", ".join(f"{count:,} {what}" for what, count in self.findings.dropped.items() if count)
-        return f"{', '.join(map(str, self._sources))} has no dialogue of two turns or more, after dropping {dropped}"
+
+def look_ahead(files: Iterable[Piece], settings: ReadSettings) -> None:
+    """Reads as far as it takes to tell windows from dialogues. Raises `Inseparable`."""
+    reader = Reader(settings, is_part=True)
+    with reader.running():
+        next(reader.of_corpus(files), None)
 
 
 def _are_windows(

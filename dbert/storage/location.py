@@ -66,6 +66,11 @@ class Location:
     def real_path(self) -> str:
         return os.path.realpath(self._path) if self._is_local else self._path
 
+    @property
+    def serves_ranges(self) -> bool:
+        """Surely, and at no great cost: a web server may not, and a file in an archive is read from its start."""
+        return self._is_local or (self.url.partition("://")[0] in _S3_SCHEMES and "::" not in self.url)
+
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
         """The file, or what it has of a range. Raises `FileNotFoundError` if it is absent."""
 
@@ -87,13 +92,17 @@ class Location:
         if self._is_local and self._path.startswith(("/dev/std", "/dev/fd/", "/proc/")):  # each process has its own
             return None
         path = self.real_path
-        info = self._persist("read", lambda: self._fs.info(path))
+        try:
+            info = self._persist("read", lambda: self._fs.info(path))
+        except FileNotFoundError:  # a link to a pipe, or to nothing
+            return None
         if info["type"] != "file" or info.get("size") is None:
             return None
         return Stat(info["size"], next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None))
 
-    def stream(self) -> io.BufferedReader:
-        return open_stream(self._fs, self._path, partial(self._persist, "read"))
+    def stream(self, block_bytes: int | None = None) -> io.BufferedReader:
+        """`block_bytes` is how far a store is read ahead."""
+        return open_stream(self._fs, self._path, partial(self._persist, "read"), block_bytes)
 
     def is_folder(self) -> bool:
         """Raises `FileNotFoundError` if it is absent."""

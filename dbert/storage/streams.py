@@ -18,10 +18,10 @@ Persist = Callable[[Callable[[], Any]], Any]
 _BUFFER_BYTES = 2**20
 
 
-def open_stream(fs: AbstractFileSystem, path: str, persist: Persist) -> io.BufferedReader:
+def open_stream(fs: AbstractFileSystem, path: str, persist: Persist, block_bytes: int | None) -> io.BufferedReader:
     if isinstance(fs, LocalFileSystem) and Path(path).is_fifo():
         return io.BufferedReader(io.FileIO(path), _BUFFER_BYTES)
-    file = persist(lambda: fs.open(path, "rb"))
+    file = persist(lambda: fs.open(path, "rb", block_size=block_bytes))
     if isinstance(file, HTTPFile) and not persist(lambda: _serves_ranges(file)):
         file = persist(lambda: fs.open(path, "rb", block_size=0))
     return io.BufferedReader(_PersistentReader(file, persist), _BUFFER_BYTES)

@@ -21,8 +21,7 @@ from dbert.corpus.trees import paths_in
 def transcripts_in(records: Iterable[Record], layout: Layout, reading: Reading) -> Iterator[Transcript]:
     """Of any layout but linked rows, whose parents may lie in other files."""
     records = wanted(records, layout, reading)
-    joins_exchanges = layout.reply_column and listed(layout.dialogue_column) and not (layout.select or layout.windows)
-    if layout.has_a_turn_a_row or joins_exchanges:
+    if groups_rows(layout):
         yield from Grouping(layout, reading).transcripts(records)
         return
     read, split_key, ids = record_reader(layout), column(layout.split_column), listed(layout.dialogue_column)
@@ -37,6 +36,11 @@ def transcripts_in(records: Iterable[Record], layout: Layout, reading: Reading) 
             continue
         for transcript in found:
             yield transcript._replace(id=name, split=split) if name or split else transcript
+
+
+def groups_rows(layout: Layout) -> bool:
+    joins_exchanges = layout.reply_column and listed(layout.dialogue_column) and not (layout.select or layout.windows)
+    return bool(layout.has_a_turn_a_row or joins_exchanges)
 
 
 def record_reader(layout: Layout) -> Callable[[Any, object], list[Transcript]]:

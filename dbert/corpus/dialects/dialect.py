@@ -25,3 +25,4 @@ class RecordDialect:
     recognises: Callable[[list[dict[str, Any]]], bool]  # the first records
     records: Callable[[Iterable[Record], Reading], Iterator[Record]]  # it may change those that it is given
     layout: Mapping[str, Any] = field(default_factory=dict)
+    is_stateless: bool = False  # it reads each record without regard to the others, so a file may be cut

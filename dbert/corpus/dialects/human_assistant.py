@@ -63,4 +63,4 @@ def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
             reading.reject(record.line, "it has no one text of Human: and Assistant: turns, as the first records do")
 
 
-DIALECT = RecordDialect(_recognises, _records, {"select": _KEY})
+DIALECT = RecordDialect(_recognises, _records, {"select": _KEY}, is_stateless=True)

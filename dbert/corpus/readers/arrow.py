@@ -1,8 +1,11 @@
 """Parquet and Arrow to records, a row each. pyarrow takes a moment to import, and few files need it."""
 
 import io
+import math
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import accumulate, pairwise
 from typing import IO, Any
 
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
@@ -15,6 +18,7 @@ _PARQUET = rb"PAR1\x15"
 _ARROW_FILE = rb"ARROW1\0\0"
 _ARROW_STREAM = rb"(?s)\xff{4}...\0"  # a marker, and the length of the schema
 _ROWS_AT_ONCE = 64
+_MOST_PIECES_OF_GROUP = 16  # each decodes the rows before its own too
 _MOST_RECORD_BYTES = 4 * MAX_RECORD_CHARACTERS
 # A page of Parquet is inflated whole. Writers aim at 1 to 100 MB, and speech does not shrink to a tenth.
 _LARGE_PAGE_BYTES = 2**27
@@ -31,23 +35,19 @@ def is_arrow(file: File) -> bool:
     return file.starts_with(_ARROW_FILE) or file.starts_with(_ARROW_STREAM)
 
 
-def parquet_records(file: File, reading: Reading) -> Iterator[Record]:
+def parquet_records(file: File, reading: Reading, piece: int = 0, pieces: int = 1) -> Iterator[Record]:
     import pyarrow.parquet
 
     with _reading_as("Parquet", file), file.seekable() as stream:
-        table, first_row = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False), 1
-        for index in range(table.num_row_groups):
-            group = table.metadata.row_group(index)
-            for column in map(group.column, range(group.num_columns)):
-                if size := _oversized_page(column, stream):
-                    raise reading.error(
-                        first_row,
-                        f"in the group of rows that starts here, a page of {column.path_in_schema} inflates to "
-                        f"{size:,} bytes; drop any row past the limit of {MAX_RECORD_CHARACTERS:,} characters, "
-                        "or save the file with smaller row groups",
-                    )
-            yield from _rows(table.iter_batches(_ROWS_AT_ONCE, [index], use_threads=False), first_row, reading)
-            first_row += group.num_rows
+        table = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+        groups = list(map(table.metadata.row_group, range(table.num_row_groups)))
+        edges = [0, *accumulate(group.num_rows for group in groups)]
+        start, end = _cut_before(piece, pieces, edges), _cut_before(piece + 1, pieces, edges)
+        for index, (first, last) in enumerate(pairwise(edges)):
+            if own := range(max(start, first), min(end, last)):
+                _refuse_oversized_pages(groups[index], stream, first + 1, reading)
+                batches = table.iter_batches(_ROWS_AT_ONCE, [index], use_threads=False)
+                yield from _rows(_between(batches, own.start - first, own.stop - first), own.start + 1, reading)
 
 
 def arrow_records(file: File, reading: Reading) -> Iterator[Record]:
@@ -72,6 +72,26 @@ def _reading_as(format: str, file: File) -> Iterator[None]:
         raise UserError(f"cannot read {file.name} as {format}: {one_line(error)}") from error
 
 
+def _cut_before(piece: int, pieces: int, edges: list[int]) -> int:
+    """A row that starts a group, unless the group is as large as several pieces."""
+    if (row := edges[-1] * piece // pieces) == edges[-1]:
+        return row
+    group = bisect_right(edges, row) - 1
+    rows = edges[group + 1] - edges[group]
+    shares = max(1, min(rows * pieces // edges[-1], _MOST_PIECES_OF_GROUP))
+    step = math.ceil(rows / shares)
+    return row - (row - edges[group]) % step
+
+
+def _between(batches: Iterable[Any], start: int, end: int) -> Iterator[Any]:
+    for batch in batches:
+        if start < len(batch):
+            yield batch[max(0, start) : end]
+        start, end = start - len(batch), end - len(batch)
+        if end <= 0:
+            return
+
+
 def _rows(batches: Iterable[Any], number: int, reading: Reading) -> Iterator[Record]:
     for batch in batches:
         batch.validate(full=True)  # pyarrow trusts the offsets in a file, and damaged ones would crash it
@@ -89,6 +109,17 @@ def _rows(batches: Iterable[Any], number: int, reading: Reading) -> Iterator[Rec
 def _own_bytes(rows: Any) -> int:
     """Without the rest of a dictionary that they share with other rows."""
     return sum((cells.dictionary_decode() if hasattr(cells, "dictionary") else cells).nbytes for cells in rows.columns)
+
+
+def _refuse_oversized_pages(group: Any, stream: IO[bytes], first_row: int, reading: Reading) -> None:
+    for column in map(group.column, range(group.num_columns)):
+        if size := _oversized_page(column, stream):
+            raise reading.error(
+                first_row,
+                f"in the group of rows that starts here, a page of {column.path_in_schema} inflates to "
+                f"{size:,} bytes; drop any row past the limit of {MAX_RECORD_CHARACTERS:,} characters, "
+                "or save the file with smaller row groups",
+            )
 
 
 def _oversized_page(column: Any, stream: IO[bytes]) -> int | None:

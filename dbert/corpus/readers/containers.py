@@ -17,6 +17,8 @@ from dbert.corpus.readers.text import Line, Text
 from dbert.corpus.records import Aside, Record, steps_in, walk
 from dbert.errors import UserError
 
+LINE_FORMATS = ("jsonl", "eou", "tabs")
+
 
 class Container(Protocol):
     is_long: bool  # longer than its sample
@@ -38,7 +40,7 @@ def container_of(file: File, reading: Reading) -> Container:
         return _Rows(arrow.parquet_records(file, reading), reading, format="parquet")
     if asked.format == "arrow" or arrow.is_arrow(file):
         return _Rows(arrow.arrow_records(file, reading), reading, format="arrow")
-    return _TextFile(file, reading)
+    return TextFile(file, reading)
 
 
 class _Rows:
@@ -58,7 +60,7 @@ class _Rows:
         return chain(self._head, self._rest)
 
 
-class _TextFile:
+class TextFile:
     def __init__(self, file: File, reading: Reading) -> None:
         self._text, self._reading = Text(file.stream, reading), reading
         self.is_long = self._text.is_long
@@ -82,7 +84,7 @@ class _TextFile:
         if layout.format == "json":
             values, is_whole = document_start(self._text.start)
             tops = (Record(value, 1) for value in values)
-            records = _head_of(self._within(tops, layout, lambda *_: None))
+            records = _head_of(_within(tops, layout, lambda *_: None))
             head = records if is_whole or not layout.records else records[:-1]
         else:
             head = _head_of(_until_an_error(self._of_lines(self._text.start_lines(), layout, self._reading.trial())))
@@ -100,14 +102,7 @@ class _TextFile:
         if layout.format != "json":
             return self._of_lines(self._text.lines(), layout, self._reading, aside)
         records = document_records(self._text.chunks(), steps_in(layout.records), self._reading, aside)
-        return self._within(records, layout, aside) if layout.records == BY_COLUMN else records
-
-    def _within(self, tops: Iterator[Record], layout: Layout, aside: Aside) -> Iterator[Record]:
-        if layout.records == BY_COLUMN:
-            frames = ((top, rows_of_frame(top.value) or [top.value]) for top in tops)
-            return (Record(row, top.line, (number,)) for top, rows in frames for number, row in enumerate(rows))
-        steps = steps_in(layout.records)
-        return (record for top in tops for record in walk(top, steps, aside)) if steps else tops
+        return _within(records, layout, aside) if layout.records == BY_COLUMN else records
 
     def _of_lines(
         self, lines: Iterator[Line], layout: Layout, reading: Reading, aside: Aside = lambda *_: None
@@ -116,18 +111,29 @@ class _TextFile:
         match layout.format:
             case _ if layout.dialect in TEXT_DIALECTS:
                 return TEXT_DIALECTS[layout.dialect].records(lines, reading)
-            case "jsonl":
-                return self._within(jsonl_records(lines, reading), layout, aside)
+            case name if name in LINE_FORMATS:
+                return line_records(lines, layout, reading, aside)
             case "csv" | "tsv":
                 if not (table := formats.find_table(head, layout, reading)):
                     raise NoDialogues(f"{reading.name} has no columns as --format {layout.format}")
                 return table.records(lines, reading)
-            case "eou":
-                return plain.read_eou(lines)
-            case "tabs":
-                return plain.read_tabs(lines, reading)
         texts = plain.without_quoting(lines) if formats.is_named_as_table(reading.name) else lines
         return plain.read_blocks(texts if formats.has_gaps(head) else plain.with_rules_as_gaps(texts), reading)
+
+
+def line_records(lines: Iterator[Line], layout: Layout, reading: Reading, aside: Aside) -> Iterator[Record]:
+    """In one of the `LINE_FORMATS`, which need nothing from the head of their file."""
+    if layout.format == "jsonl":
+        return _within(jsonl_records(lines, reading), layout, aside)
+    return plain.read_eou(lines) if layout.format == "eou" else plain.read_tabs(lines, reading)
+
+
+def _within(tops: Iterator[Record], layout: Layout, aside: Aside) -> Iterator[Record]:
+    if layout.records == BY_COLUMN:
+        frames = ((top, rows_of_frame(top.value) or [top.value]) for top in tops)
+        return (Record(row, top.line, (number,)) for top, rows in frames for number, row in enumerate(rows))
+    steps = steps_in(layout.records)
+    return (record for top in tops for record in walk(top, steps, aside)) if steps else tops
 
 
 def rows_of_frame(frame: Any) -> list[dict[str, Any]]:

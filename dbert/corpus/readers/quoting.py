@@ -37,8 +37,10 @@ def whole_rows(lines: Iterable[Line], width: int | None = None, reading: Reading
                 if not (has_tab and _is_row(texts[0], width) and _is_row(text, width)):
                     number, text, held = held[0][0], "\n".join([*texts, text]), []
                 elif reading:
-                    problem = f"the quote that opens here and the one in line {number} are read as a speaker's own"
-                    reading.findings.warn("stray quotes", str(reading.error(held[0][0], problem)))
+                    quotes = held[0][0], ": the quote that opens here and the one in line ", number
+                    reading.findings.warn(
+                        "stray quotes", f"{reading.name}, line ", *quotes, " are read as a speaker's own"
+                    )
         yield from held
         if opens := '"' in text and _OPENS_CELL.match(text):
             held, opening, characters = [(number, text)], opens[1], len(text)
@@ -46,6 +48,19 @@ def whole_rows(lines: Iterable[Line], width: int | None = None, reading: Reading
             held = []
             yield number, text
     yield from held
+
+
+def lines_of_earlier_rows(lines: Iterable[Line]) -> int:
+    """How many lines, from anywhere in a file, `whole_rows` might join to those before them."""
+    count = characters = 0
+    for place, (_, text) in enumerate(lines, 1):
+        if (characters := characters + len(text) + 1) > MAX_RECORD_CHARACTERS:
+            break
+        if '"' in text and not _INSIDE_CELL.fullmatch(text):
+            if not _CLOSES_CELL.match(text):
+                break
+            count, characters = place, 0
+    return count
 
 
 def _is_row(text: str, width: int | None) -> bool:

@@ -3,7 +3,7 @@
 import codecs
 import io
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, repeat
 from typing import IO, cast
 
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
@@ -51,31 +51,45 @@ class Text:
         return chain([self.start], iter(lambda: _without_marks(self._file.read(_CHUNK_CHARACTERS)), ""))
 
     def lines(self) -> Iterator[Line]:
-        """A line with a `FLAW` has been rejected already, and its reader drops the record that it belongs to."""
-        number, unfinished, is_skipping = 1, "", False
-        for chunk in self.chunks():
-            if is_skipping:
-                if "\n" not in chunk:
-                    continue
-                chunk, is_skipping = chunk.partition("\n")[2], False
-            *texts, unfinished = (unfinished + chunk).split("\n")
-            if len(unfinished) > MAX_RECORD_CHARACTERS:
-                texts, unfinished, is_skipping = [*texts, unfinished], "", True
-            numbers = range(number, number + len(texts))
-            if texts and FLAW not in chunk and FLAW not in texts[0] and max(map(len, texts)) <= MAX_RECORD_CHARACTERS:
-                yield from zip(numbers, texts, strict=True)
-            else:
-                yield from map(self._checked, numbers, texts)
-            number += len(texts)
-        yield self._checked(number, unfinished)
+        return lines_in(self.chunks(), self._reading)
 
-    def _checked(self, number: int, text: str) -> Line:
-        if len(text) > MAX_RECORD_CHARACTERS:
-            self._reading.reject(number, TOO_LONG)
-            return number, FLAW
-        if FLAW in text:
-            self._reading.reject(number, wrong_encoding(self._reading))
-        return number, text
+
+def chunks_between(stream: IO[bytes], start: int, end: int) -> Iterator[str]:
+    """What `Text.chunks` gives of these bytes of UTF-8, if they are whole lines."""
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8")("dbert.nul"), translate=True)
+    for offset in range(start, end, _CHUNK_CHARACTERS):
+        stream.seek(offset)
+        size = min(_CHUNK_CHARACTERS, end - offset)
+        yield _without_marks(decoder.decode(stream.read(size), final=offset + size == end))
+
+
+def lines_in(chunks: Iterator[str], reading: Reading) -> Iterator[Line]:
+    """A line with a `FLAW` has been rejected already, and its reader drops the record that it belongs to."""
+    number, unfinished, is_skipping = 1, "", False
+    for chunk in chunks:
+        if is_skipping:
+            if "\n" not in chunk:
+                continue
+            chunk, is_skipping = chunk.partition("\n")[2], False
+        *texts, unfinished = (unfinished + chunk).split("\n")
+        if len(unfinished) > MAX_RECORD_CHARACTERS:
+            texts, unfinished, is_skipping = [*texts, unfinished], "", True
+        numbers = range(number, number + len(texts))
+        if texts and FLAW not in chunk and FLAW not in texts[0] and max(map(len, texts)) <= MAX_RECORD_CHARACTERS:
+            yield from zip(numbers, texts, strict=True)
+        else:
+            yield from map(_checked, numbers, texts, repeat(reading))
+        number += len(texts)
+    yield _checked(number, unfinished, reading)
+
+
+def _checked(number: int, text: str, reading: Reading) -> Line:
+    if len(text) > MAX_RECORD_CHARACTERS:
+        reading.reject(number, TOO_LONG)
+        return number, FLAW
+    if FLAW in text:
+        reading.reject(number, wrong_encoding(reading))
+    return number, text
 
 
 def _without_marks(text: str) -> str:

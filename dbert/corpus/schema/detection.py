@@ -78,7 +78,7 @@ def keys_may_come_later(layout: Layout, sample: list[Record]) -> bool:
 
 
 def records_of(container: Container, layout: Layout, reading: Reading, aside: Aside) -> Iterator[Record]:
-    return _in_dialect(container.records(layout, aside), layout, reading)
+    return in_dialect(container.records(layout, aside), layout, reading)
 
 
 def refusal(doubt: Doubt, container: Container, asked: Layout, reading: Reading) -> UserError:
@@ -130,7 +130,7 @@ def _sampled(container: Container, asked: Layout, reading: Reading) -> tuple[Lay
         names = (name for name, dialect in RECORD_DIALECTS.items() if dialect.recognises(rows))
         layout = layout.filled(dialect=next(names, None))
     if dialect := (TEXT_DIALECTS | RECORD_DIALECTS).get(layout.dialect or ""):
-        layout, sample = layout.filled(**dialect.layout), list(_in_dialect(iter(sample), layout, reading.trial()))
+        layout, sample = layout.filled(**dialect.layout), list(in_dialect(iter(sample), layout, reading.trial()))
     if not sample:
         raise NoDialogues(f"{reading.name} has no records")
     if layout.format in ("blocks", "eou", "tabs") and asked.says_where_turns_are and asked.select != "@":
@@ -147,7 +147,7 @@ def _sampled(container: Container, asked: Layout, reading: Reading) -> tuple[Lay
     return layout, [record for record in sample if meets(record.value)] or sample
 
 
-def _in_dialect(records: Iterator[Record], layout: Layout, reading: Reading) -> Iterator[Record]:
+def in_dialect(records: Iterator[Record], layout: Layout, reading: Reading) -> Iterator[Record]:
     dialect = RECORD_DIALECTS.get(layout.dialect or "")
     return dialect.records(records, reading) if dialect else records
 

@@ -16,13 +16,12 @@ def watching_keys(
     records: Iterable[Record], sample: list[Record], layout: Layout, reading: Reading
 ) -> Iterator[Record]:
     """Also refuses a flag that names a key which never comes."""
-    known = {key for record in sample for key, _ in _fields(record.value, set())}
-    if not layout.has_linked_rows:  # so far, they have all been empty
-        known -= {key for key in known if key in names.PARENT and not any(_has(each.value, key) for each in sample)}
+    known = _keys_in(sample, layout)
     for record in records:
         for key, value in _fields(record.value, known):
-            if value not in (None, "", []) and len(known) < _MOST_KEYS:
-                known.add(key)
+            if value not in (None, "", []):
+                if len(known) < _MOST_KEYS:
+                    known.add(key)
                 if flags := _flags_for(key, layout, reading.settings):
                     problem = (
                         f"it has a {key}, unlike the first records; say how to read that, as with {as_flags(flags)}"
@@ -32,6 +31,19 @@ def watching_keys(
     for flag, keys in stated_columns(layout, reading):
         if not known.intersection(keys):
             raise lacks(flag, sorted(known), reading)
+
+
+def awaits_keys(sample: list[Record], layout: Layout, reading: Reading) -> bool:
+    """Whether a flag names a key that is still to come."""
+    known = _keys_in(sample, layout)
+    return any(known.isdisjoint(keys) for _, keys in stated_columns(layout, reading))
+
+
+def _keys_in(sample: list[Record], layout: Layout) -> set[str]:
+    known = {key for record in sample for key, _ in _fields(record.value, set())}
+    if not layout.has_linked_rows:  # so far, they have all been empty
+        known -= {key for key in known if key in names.PARENT and not any(_has(each.value, key) for each in sample)}
+    return known
 
 
 def _has(value: Any, key: str) -> bool:

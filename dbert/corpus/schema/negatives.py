@@ -1,10 +1,11 @@
 """Proposes the columns that mark what is not for training: a split, a weight, or a label of negatives."""
 
+import hashlib
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from dbert.corpus.apply.expressions import fields_in, is_false, path_to
 from dbert.corpus.apply.transcripts import record_reader
@@ -18,6 +19,13 @@ from dbert.corpus.splits import split_spelt
 from dbert.storage.scratch import scratch_database
 
 _MOST = 0.5
+_CONTEXTS_SAMPLED = 1024
+# Those with the least hashes, so that the samples of a corpus's parts hold the sample of the whole.
+_CONTEXTS = """
+SELECT context, min(reply) AS least, max(reply) AS most, min(is_false) AS all_false, max(is_false) AS any_false
+FROM seen WHERE key = ? GROUP BY context ORDER BY context LIMIT ?
+"""
+_NO_LIMIT = -1
 _TRUE = re.compile(r"1(\.0*)?|true|yes|pos(itive)?|chosen|accepted|correct|good", re.IGNORECASE)
 _NUMBER = re.compile(r"-?\d*\.?\d+(e-?\d+)?")
 _MAY_BE_A_CLASS = re.compile(r"[-\d.]+|pos(itive)?|neg(ative)?", re.IGNORECASE)
@@ -53,7 +61,7 @@ def suspect_labels(records: Columns, layout: Layout) -> list[str]:
     return [
         key
         for key in keys
-        if _is_named(key) or (len(marks[key]) == 2 and not layout.has_linked_rows and key not in names.ID)
+        if is_named_label(key) or (len(marks[key]) == 2 and not layout.has_linked_rows and key not in names.ID)
     ]
 
 
@@ -64,6 +72,13 @@ def with_label(sample: list[Record], layout: Layout) -> Layout:
             return layout.filled(weight_column=key)
         watch.refuse_doubt()
     return layout
+
+
+@dataclass(frozen=True)
+class LabelSample:
+    key: str
+    values: list[str]
+    contexts: list[tuple[int, int, int, int, int]]
 
 
 class LabelWatch:
@@ -85,15 +100,34 @@ class LabelWatch:
                     with suppress(BadRecord, IndexError):
                         is_post = layout.has_linked_rows
                         turns = (
-                            [row.get(layout.parent_column) or id(row), repr(row)] if is_post else read(row, "")[0].turns
+                            [repr(row.get(layout.parent_column) or id(row)), repr(row)]
+                            if is_post
+                            else read(row, "")[0].turns
                         )
-                        seen = key, hash(tuple(turns[:-1])), hash(turns[-1]), is_false(mark)
+                        seen = key, _hash(turns[:-1]), _hash(turns[-1:]), is_false(mark)
                         self._database.execute("INSERT INTO seen VALUES (?, ?, ?, ?)", seen)
             yield record
 
+    def samples(self) -> list[LabelSample]:
+        return [
+            LabelSample(key, sorted(values), self._database.execute(_CONTEXTS, [key, _CONTEXTS_SAMPLED]).fetchall())
+            for key, values in self._values.items()
+        ]
+
+    def add(self, samples: Iterable[LabelSample]) -> None:
+        for sample in samples:
+            self._values[sample.key].update(sample.values)
+            for context, least, most, all_false, any_false in sample.contexts:
+                seen = [(sample.key, context, least, all_false), (sample.key, context, most, any_false)]
+                self._database.executemany("INSERT INTO seen VALUES (?, ?, ?, ?)", seen)
+
+    def suspects(self) -> list[str]:
+        """No other column can leave doubt, unless its name is that of a label."""
+        return [key for key in self._values if self._share_recurring(key, _CONTEXTS_SAMPLED) >= _MOST]
+
     def sure_label(self) -> str | None:
         """Replies to one post differ in their class too, and so may those to a greeting."""
-        keys = (key for key, layout in self._layouts.items() if _is_named(key) and not layout.has_linked_rows)
+        keys = (key for key, layout in self._layouts.items() if is_named_label(key) and not layout.has_linked_rows)
         return next((key for key in keys if self._share_recurring(key) >= _MOST), None)
 
     def refuse_doubt(self) -> None:
@@ -106,7 +140,7 @@ class LabelWatch:
                 or not all(map(_MAY_BE_A_CLASS.fullmatch, values))
             )
             is_verdict = is_verdict and len(values) <= 2 and any(map(is_false, values))
-            if recurring >= _MOST or (_is_named(key) and (recurring or is_verdict)):
+            if (recurring >= _MOST and key in self.suspects()) or (is_named_label(key) and (recurring or is_verdict)):
                 raise Doubt(
                     f"its {key} may mark wrong replies, or be a class", {"weight_column": key}, {"weight_column": NONE}
                 )
@@ -114,18 +148,22 @@ class LabelWatch:
     def close(self) -> None:
         self._database.close()
 
-    def _share_recurring(self, key: str) -> float:
+    def _share_recurring(self, key: str, contexts: int = _NO_LIMIT) -> float:
         """Of the contexts that have a false mark, those that also have another reply with a true one."""
         [[found]] = self._database.execute(
-            "SELECT avg(has_both) FROM (SELECT NOT min(is_false) AND min(reply) < max(reply) AS has_both "
-            "FROM seen WHERE key = ? GROUP BY context HAVING max(is_false))",
-            [key],
+            f"SELECT avg(NOT all_false AND least < most) FROM ({_CONTEXTS}) WHERE any_false", [key, contexts]
         )
         return found or 0 if len(self._values[key]) == 2 else 0
 
 
-def _is_named(key: str) -> bool:
+def is_named_label(key: str) -> bool:
     return key in names.LABEL or key in names.VERDICT
+
+
+def _hash(turns: list[str]) -> int:
+    """The same in every process, unlike Python's."""
+    text = "\0".join(turns).encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=7).digest())
 
 
 def _is_mark(value: str | None) -> bool:
