@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from dbert import cli
 from dbert.corpus.dialogue import Dialogue
+from dbert.flags import settings_from
 from dbert.prepare.prepare import prepare
 from dbert.prepare.settings import PrepareSettings
 
@@ -36,7 +37,7 @@ def dbert(*arguments):
 
 def prepared(dialogues, out, tokenizer, **settings):
     """Of lists of turns."""
-    return prepare(map(Dialogue, dialogues), out, tokenizer, PrepareSettings(**settings))
+    return prepare(map(Dialogue, dialogues), out, tokenizer, settings_from(settings, PrepareSettings))
 
 
 def printed(capsys, *arguments):

@@ -7,26 +7,34 @@ from argparse import Namespace
 from dataclasses import replace
 
 from dbert.console.terminal import printable
-from dbert.corpus.read import Corpus
 from dbert.corpus.settings import ReadSettings
+from dbert.data.split import splits_at
 from dbert.flags import settings_from
 from dbert.prepare.prepare import prepare
+from dbert.prepare.reading import Sources
 from dbert.prepare.settings import PrepareSettings
 from dbert.storage import Location
 from dbert.tokenizer.pretrained import tokenizer_and_limits
+from dbert.tokenizer.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 
 
 def main(flags: Namespace) -> None:
     settings = settings_from(vars(flags), PrepareSettings)
-    corpus = Corpus([Location(source) for source in flags.sources], settings_from(vars(flags), ReadSettings))
-    tokenizer, limits = tokenizer_and_limits(flags.tokenizer) if flags.tokenizer else (None, {})
+    sources = Sources([Location(source) for source in flags.sources], settings_from(vars(flags), ReadSettings))
+    tokenizer, limits = _tokenizer_and_limits(flags.tokenizer) if flags.tokenizer else (None, {})
     settings = replace(settings, **limits | settings.asked_limits)  # type: ignore[arg-type]
     # Searching millions of short-lived records for cycles, which they never have, would take a fifth of the time.
     gc.set_threshold(50_000)
-    report = prepare(corpus.dialogues(), Location(flags.out), tokenizer, settings)
-    for line in map(printable, report.lines(corpus.findings)):
+    report = prepare(sources, Location(flags.out), tokenizer, settings)
+    for line in map(printable, report.lines()):
         print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)
     for warning in report.warnings():
         logger.warning(warning)
+
+
+def _tokenizer_and_limits(name: str) -> tuple[Tokenizer, dict[str, int]]:
+    """Of a prepared data set, so that the two can be mixed, or else of a model."""
+    splits = splits_at(Location(name))
+    return (splits[0].tokenizer, splits[0].manifest.limits.model_dump()) if splits else tokenizer_and_limits(name)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -207,3 +208,19 @@ def find_splits(data: Location) -> dict[str, Split]:
     for split, other in permutations(splits.values(), 2):
         split.check_drawn_with(other)
     return splits
+
+
+def splits_at(url: Location) -> list[Split]:
+    """Those of a data set, or the one in a split's own folder. None, if the URL names anything else."""
+    try:
+        if not url.is_folder():
+            return []
+    except FileNotFoundError:
+        return []
+
+    def split_in(folder: Location) -> Split | None:
+        has_shards = any(re.fullmatch(r"shard-[0-9a-f]{16}\.tar", name) for name in folder.children())
+        return Split(folder, manifest) if has_shards and (manifest := SplitManifest.find(folder)) else None
+
+    folders = [url, *(url / name for name in SPLITS if (name, True) in url.entries())]
+    return list(filter(None, map(split_in, folders)))

@@ -96,7 +96,7 @@ def evaluate(exam: Exam, train: Split | None, answers: Answers | None, replies: 
             "baselines": {name: text.scores(list(compress(texts, chosen))) for name, texts in baselines.items()},
         }
 
-    is_unseen = ~overlaps(train.packs(), {"": exam.held_out.packs})[""].pairs if train else np.zeros(0, dtype=bool)
+    is_unseen = ~overlaps(train, {"": exam.held_out.packs})[""].pairs if train else np.zeros(0, dtype=bool)
     return scores_on(np.ones(len(references), dtype=bool)) | {
         "unseen": scores_on(is_unseen) if is_unseen.any() else None
     }

@@ -1,110 +1,161 @@
-"""A split that is tokenised and packed in temporary files, and not yet published."""
+"""A split that is packed in the scratch folder, and not yet published."""
 
-import os
-import re
-from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from operator import attrgetter
-from tempfile import TemporaryFile
+from pathlib import Path
+from typing import Self
 
-from dbert.data.shard import ShardFormat
+import pyarrow as pa
+
+from dbert.data.shard import Shard, ShardFormat
 from dbert.data.split import COUNTED, SplitManifest, Totals
-from dbert.packing.pack import Flag, Pack
-from dbert.prepare.encoder import Encoder, PackedChunk
-from dbert.storage import Location
+from dbert.packing.pack import Pack
+from dbert.prepare.encoder import Encoder
+from dbert.prepare.spilt import CHUNK_BYTES, chunk_ends, sizes_in
+from dbert.prepare.tables import Concatenation, Rows, write_table
+from dbert.prepare.tasks import Tasks
 from dbert.storage.manifest import StoredFile
 from dbert.tokenizer.vocabulary import Training
 
 _FEWEST_SHARDS = 32  # each epoch permutes the shards, so there must be enough of them to permute
 _MOST_BYTES_A_SHARD = 20 * 2**20
-_BYTES_A_FILE_OF_UNSEEN = 2**22
-_OWN_FILE = re.compile(r"(shard|tokenizer|text|unseen)-[0-9a-f]{16}\.\w+|\.[0-9a-f]{32}\.partial")
+_CHUNKS_A_SECTION = 16
+
+_Section = list[Concatenation]  # chunks whose unseen turns share a file
 
 
-class Draft(AbstractContextManager["Draft"]):
+@dataclass(frozen=True)
+class DraftFile:
+    name: str
+    size: int
+    path: Path
+
+    def content(self) -> bytes:
+        return self.path.read_bytes()
+
+
+@dataclass(frozen=True)
+class DraftShard:
+    shard: Shard
+    packs: Concatenation
+    form: ShardFormat
+
+    @property
+    def name(self) -> str:
+        return self.shard.name
+
+    @property
+    def size(self) -> int:
+        return self.shard.size
+
+    def content(self) -> bytes:
+        return self.form.tar(self.shard, _records_and_rooms(self.packs.read())[0])
+
+
+@dataclass(frozen=True)
+class Draft:
     """Its manifest is known before a byte is uploaded, so `prepare` can tell the same input from another."""
 
-    def __init__(self, parts: Iterable[PackedChunk], encoder: Encoder, training: Training | None) -> None:
-        self._tokenizer, self._format = encoder.tokenizer, ShardFormat(encoder.tokenizer.vocab_size)
-        self._rooms = array("i")
-        self._records, self._text, self._unseen = (TemporaryFile() for _ in range(3))  # noqa: SIM115 - closed on leaving
-        self.counts: Counter[str] = Counter()
-        references = []
-        for part in parts:
-            self._records.write(part.records)
-            self._rooms.extend(part.rooms)
-            self._text.write(part.references)
-            self._unseen.write(part.unseen)
-            self.counts += part.counts
-            if part.references:
-                references.append(StoredFile.of("text-{digest}.jsonl", part.references))
-        samples = (int(pack.has(Flag.REPLY).sum()) for pack in self.packs())
-        fullest = max(samples) if encoder.limits.allow_large_packs else None
-        self.manifest = SplitManifest(
-            totals=Totals(**{field: self.counts[field] for field in COUNTED}, fullest_pack=fullest),
-            limits=encoder.limits,
-            tokenizer=StoredFile.of("tokenizer-{digest}.json", self._tokenizer.definition),
-            references=references,
-            shards=[self._format.describe(*shard) for shard in self._shards()],
-            tokenizer_training=training,
-            unseen=[StoredFile.of("unseen-{digest}.jsonl", content) for content in self._files_of_unseen()],
-        )
+    manifest: SplitManifest
+    counts: Counter[str]
+    beside: list[DraftFile]  # all but the shards and the manifest
+    packed: Concatenation
+    form: ShardFormat
 
-    def __exit__(self, *_: object) -> None:
-        self._records.close()
-        self._text.close()
-        self._unseen.close()
-
-    def mark_held_out(self, source: str, rest: "Draft") -> None:
+    def held_out(self, source: str, rest: "Draft") -> Self:
         origin = {"held_out_from": source, "held_out_beside": rest.manifest.fingerprint}
-        self.manifest = self.manifest.model_copy(update=origin)
+        return replace(self, manifest=self.manifest.model_copy(update=origin))
 
     def has_the_dialogues_of(self, stored: SplitManifest) -> bool:
         """Wherever they were drawn from."""
         dialogues_of = attrgetter("fingerprint", "references", "unseen")
         return dialogues_of(stored) == dialogues_of(self.manifest)
 
-    def packs(self) -> Iterator[Pack]:
-        for records, rooms in self._shards():
-            yield from self._format.decode(records, rooms)
+    def packs(self, numbers: range | None = None) -> Iterator[Pack]:
+        wanted = self.packed if numbers is None else self.packed.between(numbers.start, numbers.stop)
+        for table in wanted.tables():
+            for batch in table.to_batches():
+                yield from self.form.decode(*_records_and_rooms(batch))
 
-    def files(self) -> Iterator[tuple[str, bytes]]:
-        """All but the manifest."""
-        yield self.manifest.tokenizer.name, self._tokenizer.definition
-        self._text.seek(0)
-        for file in self.manifest.references:
-            yield file.name, self._text.read(file.size)
-        yield from zip((file.name for file in self.manifest.unseen), self._files_of_unseen(), strict=True)
-        for shard, (records, _) in zip(self.manifest.shards, self._shards(), strict=True):
-            yield shard.name, self._format.tar(shard, records)
+    def files(self) -> list[DraftFile | DraftShard]:
+        shards = zip(self.manifest.shards, self.packed.cut_evenly(len(self.manifest.shards)), strict=True)
+        return [*self.beside, *(DraftShard(shard, packs, self.form) for shard, packs in shards)]
 
-    def is_whole_in(self, folder: Location) -> bool:
-        try:
-            return all((folder / name).read() == content for name, content in self.files())
-        except FileNotFoundError:
-            return False
 
-    def clear_older_files(self, folder: Location) -> None:
-        """By the form of their names, since the manifest that listed them may be damaged, or was never written."""
-        for name in set(folder.children()) - self.manifest.file_names:
-            if _OWN_FILE.fullmatch(name):
-                (folder / name).delete()
+@dataclass
+class _Packed:
+    counts: Counter[str] = field(default_factory=Counter)
+    tar_bytes: int = 0
+    fullest_pack: int = 0
+    references: list[StoredFile] = field(default_factory=list)
+    unseen: list[StoredFile] = field(default_factory=list)
 
-    def _files_of_unseen(self) -> Iterator[bytes]:
-        """None, if every dialogue's line is empty."""
-        has_any = self._unseen.seek(0, os.SEEK_END) > self.counts["dialogues"]
-        self._unseen.seek(0)
-        while has_any and (content := self._unseen.read(_BYTES_A_FILE_OF_UNSEEN) + self._unseen.readline()):
-            yield content
 
-    def _shards(self) -> Iterator[tuple[bytes, Sequence[int]]]:
-        """The records of each, and their rooms."""
-        packs, mean_size = len(self._rooms), self._format.tar_bytes(self._rooms) // len(self._rooms)
-        shards = min(packs, max(_FEWEST_SHARDS, -(-packs // max(1, _MOST_BYTES_A_SHARD // mean_size))))
-        self._records.seek(0)
-        for start, stop in pairwise(number * packs // shards for number in range(shards + 1)):
-            rooms = self._rooms[start:stop]
-            yield self._records.read(sum(self._format.member(room).record.itemsize for room in rooms)), rooms
+def draft_split(
+    name: str, tokenised: Concatenation, encoder: Encoder, training: Training | None, tasks: Tasks
+) -> Draft:
+    chunks = [tokenised.between(*ends) for ends in pairwise([0, *chunk_ends(map(sizes_in, tokenised.tables()))])]
+    sections = [chunks[first : first + _CHUNKS_A_SECTION] for first in range(0, len(chunks), _CHUNKS_A_SECTION)]
+    items = tasks.grouped(sections, len(chunks) * CHUNK_BYTES)
+    stage = tasks.run(f"packing {name}", partial(_pack, encoder, name != "train"), items)
+    counts = sum((each.counts for each in stage.results), Counter[str]())
+    packed = Concatenation(Rows(folder / "packs.arrow", 0, each.counts["packs"]) for folder, each in stage)
+
+    form, size = ShardFormat(encoder.tokenizer.vocab_size), sum(each.tar_bytes for each in stage.results)
+    fewest = -(-len(packed) // max(1, _MOST_BYTES_A_SHARD // (size // len(packed))))
+    shards = packed.cut_evenly(min(len(packed), max(_FEWEST_SHARDS, fewest)))
+    named = tasks.run(f"sharding {name}", partial(_describe, form), tasks.grouped(shards, size, is_light=True))
+
+    references = [(file, folder) for folder, each in stage for file in each.references]
+    unseen = [(file, folder) for folder, each in stage for file in each.unseen]
+    if sum(file.size for file, _ in unseen) == counts["dialogues"]:  # every line is empty
+        unseen = []
+    tokenizer = StoredFile.of(encoder.tokenizer_file.name, encoder.tokenizer.definition)
+    fullest = max(each.fullest_pack for each in stage.results) or None
+    manifest = SplitManifest(
+        totals=Totals(**{column: counts[column] for column in COUNTED}, fullest_pack=fullest),
+        limits=encoder.limits,
+        tokenizer=tokenizer,
+        references=[file for file, _ in references],
+        shards=[shard for some in named.results for shard in some],
+        tokenizer_training=training,
+        unseen=[file for file, _ in unseen],
+    )
+    files = [(tokenizer, encoder.tokenizer_file.parent), *references, *unseen]
+    beside = [DraftFile(file.name, file.size, folder / file.name) for file, folder in files]
+    return Draft(manifest, counts, beside, packed, form)
+
+
+def _pack(encoder: Encoder, keeps_text: bool, sections: list[_Section], folder: Path) -> _Packed:
+    result, form = _Packed(), ShardFormat(encoder.tokenizer.vocab_size)
+
+    def stored(name: str, content: bytes) -> StoredFile:
+        file = StoredFile.of(name, content)
+        (folder / file.name).write_bytes(content)
+        return file
+
+    def packs() -> Iterator[pa.Table]:
+        for section in sections:
+            parts = [encoder.pack(chunk.read(), keeps_text) for chunk in section]
+            result.unseen.append(stored("unseen-{digest}.jsonl", b"".join(part.unseen for part in parts)))
+            for part in parts:
+                result.counts += part.counts
+                result.tar_bytes += form.tar_bytes(part.packs["room"].to_pylist())
+                result.fullest_pack = max(result.fullest_pack, part.fullest_pack)
+                result.references += [stored("text-{digest}.jsonl", part.references)] if keeps_text else []
+                yield part.packs
+
+    write_table(folder / "packs.arrow", packs())
+    return result
+
+
+def _describe(form: ShardFormat, shards: list[Concatenation], folder: Path) -> list[Shard]:
+    return [form.describe(*_records_and_rooms(packs.read())) for packs in shards]
+
+
+def _records_and_rooms(packs: pa.Table | pa.RecordBatch) -> tuple[bytes, list[int]]:
+    return b"".join(packs["record"].to_pylist()), packs["room"].to_pylist()

@@ -1,51 +1,58 @@
-"""A chunk of dialogues to packs, in a worker process or in this one."""
+"""A chunk of dialogues to tokens, and then to packs. Between the two, a holdout may be drawn by their tokens."""
 
-import multiprocessing
-import os
-import signal
-import threading
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
-from typing import TypeVar
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from pydantic_core import to_json
 
 from dbert.data.shard import ShardFormat, room_for
-from dbert.errors import UserError
 from dbert.packing.indices import lengths_of, offsets_of
-from dbert.packing.pack import Flag, Limits, pack_dialogues
-from dbert.prepare.shuffle import Chunk, Spilt, dialogues_in
-from dbert.prepare.tokenised import Tokenised
+from dbert.packing.pack import Flag, Limits, Pack, pack_dialogues
+from dbert.prepare.overlap import dialogue_hashes
+from dbert.prepare.spilt import Spilt, dialogues_in
+from dbert.storage.manifest import StoredFile
 from dbert.tokenizer.framing import frame_turns
 from dbert.tokenizer.tokenizer import Tokenizer
-
-T = TypeVar("T")
-
-_FEWEST_CHUNKS_FOR_WORKERS = 12  # starting one takes about as long as these do
 
 
 @dataclass(frozen=True)
 class PackedChunk:
-    records: bytes  # of packs
-    rooms: list[int]  # the tokens that each record has room for
+    packs: pa.Table  # each one's `record`, and the `room` for tokens in it
     references: bytes  # the raw text, a JSON list of turns a line
-    unseen: bytes  # a line for each dialogue, as `Tokenised` has it
+    unseen: bytes  # a line for each dialogue: a path's turns that no reply sees, with their places; mostly empty
     counts: Counter[str]
+    fullest_pack: int  # in samples; 0 at limits under which packs differ little
 
 
+@dataclass(frozen=True)
 class Encoder:
-    def __init__(self, tokenizer: Tokenizer, limits: Limits) -> None:
-        self.tokenizer, self.limits = tokenizer, limits
+    """It names its tokenizer's file, so that it is cheap to send with every task."""
 
-    def encode(self, chunk: Chunk, keeps_text: bool) -> PackedChunk:
-        return self.pack(self.tokenise(chunk), keeps_text)
+    tokenizer_file: Path
+    limits: Limits
 
-    def tokenise(self, chunk: Chunk) -> Tokenised:
-        dialogues, unseen, dropped = dialogues_in(chunk), [b""] * len(chunk), [0] * len(chunk)
+    @classmethod
+    def of(cls, tokenizer: Tokenizer, limits: Limits, folder: Path) -> "Encoder":
+        file = folder / StoredFile.of("tokenizer-{digest}.json", tokenizer.definition).name
+        file.write_bytes(tokenizer.definition)
+        return cls(file, limits)
+
+    @property
+    def name(self) -> str:
+        return f"{self.tokenizer_file.stem}-{self.limits.max_turn_tokens}-{self.limits.context_turns}"
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return _tokenizer_in(self.tokenizer_file)
+
+    def tokenise(self, chunk: pa.Table) -> pa.Table:
+        """Adds columns for the turns that some reply sees, and for the others."""
+        dialogues, unseen, dropped = list(dialogues_in(chunk)), [b""] * len(chunk), np.zeros(len(chunk), np.int32)
         for number, whole in enumerate(dialogues):
             if whole.context_only and (places := _unseen_in(whole, self.limits.context_turns)):
                 dialogues[number] = _without(places, whole)
@@ -54,50 +61,55 @@ class Encoder:
                 else:
                     dropped[number] = len(places)
         turns = frame_turns([text for dialogue in dialogues for text in dialogue.turns], self.tokenizer, self.limits)
+        turns = replace(turns, turn_flags=turns.turn_flags | _roles_of_turns(dialogues))
+        firsts = offsets_of(lengths_of([dialogue.turns for dialogue in dialogues]))
         tokens = turns.tokens.astype(np.min_scalar_type(self.tokenizer.vocab_size))
-        turns = replace(turns, tokens=tokens, turn_flags=turns.turn_flags | _roles_of_turns(dialogues))
-        return Tokenised(chunk, turns, unseen, dropped)
+        columns = {
+            "tokens": pa.LargeListArray.from_arrays(offsets_of(turns.turn_lengths)[firsts], tokens),
+            "turn_lengths": pa.LargeListArray.from_arrays(firsts, turns.turn_lengths.astype(np.uint16)),
+            "turn_flags": pa.LargeListArray.from_arrays(firsts, turns.turn_flags.astype(np.uint8)),
+            "tokens_hash": dialogue_hashes(turns),
+            "unseen": pa.array(unseen, pa.large_binary()),
+            "dropped": dropped,
+        }
+        return pa.table({"dialogue": chunk["dialogue"], "hash": chunk["hash"], **columns})
 
-    def pack(self, part: Tokenised, keeps_text: bool) -> PackedChunk:
-        turns = part.turns
+    def pack(self, chunk: pa.Table, keeps_text: bool) -> PackedChunk:
+        tokens, lengths, flags = (
+            chunk[name].combine_chunks().flatten().to_numpy() for name in ("tokens", "turn_lengths", "turn_flags")
+        )
+        turns, form = Pack(tokens, lengths.astype(np.int64), flags), ShardFormat(self.tokenizer.vocab_size)
         packs = list(pack_dialogues(turns, self.limits))
         counts = {
-            "dialogues": len(part.chunk),
-            "turns": len(turns.turn_lengths),
+            "dialogues": len(chunk),
+            "turns": len(lengths),
             "samples": int(turns.has(Flag.REPLY).sum()),
-            "tokens": len(turns.tokens),
+            "tokens": len(tokens),
             "packs": len(packs),
             "cut turns": int(turns.has(Flag.CUT).sum()),
-            "unknown tokens": int((turns.tokens == self.tokenizer.unk_id).sum()),
-            "unseen turns": sum(part.dropped),
+            "unknown tokens": int((tokens == self.tokenizer.unk_id).sum()),
+            "unseen turns": int(chunk["dropped"].to_numpy().sum()),
         }
         references = b"".join(
             to_json(_without(_unseen_in(whole, self.limits.context_turns), whole).turns) + b"\n"
-            for whole in dialogues_in(part.chunk if keeps_text else [])
+            for whole in (dialogues_in(chunk) if keeps_text else [])
         )
-        records = ShardFormat(self.tokenizer.vocab_size).encode(packs)
+        rooms = list(map(room_for, packs))
+        ends = offsets_of(np.array([form.member(room).record.itemsize for room in rooms]))
+        buffers = [None, pa.py_buffer(ends), pa.py_buffer(form.encode(packs))]
         return PackedChunk(
-            records, list(map(room_for, packs)), references, b"\n".join([*part.unseen, b""]), Counter(counts)
+            packs=pa.table({"record": pa.Array.from_buffers(pa.large_binary(), len(packs), buffers), "room": rooms}),
+            references=references,
+            unseen=b"\n".join([*chunk["unseen"].to_pylist(), b""]),
+            counts=Counter(counts),
+            fullest_pack=max(int(pack.has(Flag.REPLY).sum()) for pack in packs) if self.limits.allow_large_packs else 0,
         )
 
-    def map(self, method: Callable[["Encoder", Chunk], T], chunks: Iterable[Chunk], workers: int) -> Iterator[T]:
-        """In order, and with few chunks in memory."""
-        remaining = iter(chunks)
-        first = list(islice(remaining, _FEWEST_CHUNKS_FOR_WORKERS))
-        if workers == 1 or len(first) < _FEWEST_CHUNKS_FOR_WORKERS:
-            yield from (method(self, chunk) for chunk in chain(first, remaining))
-            return
-        # Spawned, since the threads of fsspec and of tokenizers do not survive a fork.
-        spawning, arguments = multiprocessing.get_context("spawn"), (self.tokenizer.definition, self.limits)
-        with ProcessPoolExecutor(workers, spawning, _start_worker, arguments) as pool:
-            jobs = (_submit(pool, method, chunk) for chunk in chain(first, remaining))
-            try:
-                ahead = deque(islice(jobs, 4 * workers))
-                while ahead:
-                    yield ahead.popleft().result()
-                    ahead.extend(islice(jobs, 1))
-            except BrokenExecutor as error:
-                raise UserError("a worker was killed, perhaps for lack of memory; try fewer --workers") from error
+
+@lru_cache(maxsize=1)
+def _tokenizer_in(file: Path) -> Tokenizer:
+    """A worker keeps it, with the words that it has learnt, from one task to the next."""
+    return Tokenizer(file.read_bytes())
 
 
 def _unseen_in(dialogue: Spilt, context_turns: int) -> Sequence[int]:
@@ -124,33 +136,3 @@ def _roles_of_turns(dialogues: list[Spilt]) -> np.ndarray:
     flags[firsts] = Flag.FIRST
     flags[[first + index for first, own in zip(firsts, dialogues, strict=True) for index in own.context_only]] = 0
     return flags
-
-
-def _submit(pool: ProcessPoolExecutor, method: Callable[[Encoder, Chunk], T], chunk: Chunk) -> Future[T]:
-    """Ctrl-C is for the parent. A worker that starts here inherits the mask, and so is deaf to it from birth."""
-    usual = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        return pool.submit(_call_in_worker, method, chunk)
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
-
-
-_worker_encoder: Encoder
-
-
-def _start_worker(tokenizer_definition: bytes, limits: Limits) -> None:
-    global _worker_encoder
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    _worker_encoder = Encoder(Tokenizer(tokenizer_definition), limits)
-
-
-def _exit_with_parent() -> None:
-    """The pool's workers would wait for ever on a parent that was killed."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _call_in_worker(method: Callable[[Encoder, Chunk], T], chunk: Chunk) -> T:
-    return method(_worker_encoder, chunk)

@@ -1,70 +1,102 @@
-"""Which dialogues `--holdout` takes. A family falls on one side, as do those that the model sees as the same."""
+"""Which dialogues `--holdout` takes. A family falls on one side, as do those that the model sees as the same.
+
+Links join a dialogue's tokens to its text, and a text to its families. The candidates are the first dialogues, which
+are a random sample, and all that is linked to them.
+"""
 
 from collections.abc import Iterable
-from contextlib import closing
-from itertools import count, groupby, repeat
-from operator import itemgetter
-from sqlite3 import Connection
+from functools import partial
+from pathlib import Path
+
+import numpy as np
 
 from dbert.errors import UserError
-from dbert.storage.scratch import DisjointSets, scratch_database
+from dbert.prepare.hashing import found_in
+from dbert.prepare.tables import Concatenation, Rows, read_table, write_table
+from dbert.prepare.tasks import Tasks
+from dbert.storage.scratch import DisjointSets
+
+_CANDIDATES_EACH, _MORE_CANDIDATES = 4, 2**14  # so that small groups are left to make an exact fit
+_LINKS_A_TASK = 2**23
+
+_Links = tuple[Path, int | None]  # a table, and the place of its first dialogue; none for one of texts and families
 
 
-def draw_holdout(
-    hashes: Iterable[int], size: int, families: Iterable[int] = repeat(0), kin: Iterable[tuple[int, int]] = ()
-) -> set[int]:
-    """Places among shuffled dialogues, given the hash and family of each. Fewer than `size`, if there is no exact fit.
+def hold_out(tokenised: Concatenation, kin: list[Path], size: int, tasks: Tasks) -> tuple[Concatenation, Concatenation]:
+    """The rest, and the holdout."""
+    held = draw_holdout(*_candidates(tokenised, kin, size, tasks), size)
+    by_part = np.split(held, held.searchsorted(tokenised.offsets[1:-1]))
+    items = [
+        (rows, places - first)
+        for rows, first, places in zip(tokenised.parts, tokenised.offsets, by_part, strict=False)
+        if len(places)
+    ]
+    rest, holdout = {rows: rows for rows in tokenised.parts}, []
+    for (rows, places), (folder, _) in zip(items, tasks.run("holding out", _separate, items), strict=True):
+        rest[rows] = Rows(folder / "rest.arrow", 0, len(rows) - len(places))
+        holdout.append(Rows(folder / "held.arrow", 0, len(places)))
+    return Concatenation(rest.values()), Concatenation(holdout)
 
-    `kin` has the hash and family of dialogues that are left out, and yet bind their families.
-    """
-    with closing(scratch_database()) as database:
-        database.execute("CREATE TABLE dialogues (place INTEGER PRIMARY KEY, hash INTEGER, family INTEGER)")
-        database.execute("CREATE TABLE taken (family INTEGER PRIMARY KEY)")
-        rows = zip(count(), hashes, families)
-        total = database.executemany("INSERT INTO dialogues VALUES (?1, ?2, iif(?3, ?3, ?2))", rows).rowcount
-        if database.execute("SELECT 1 FROM dialogues WHERE family != hash").fetchone():
-            _join_families(database, kin)
-        # The first of n copies comes n times as early, and validation would fill with what is repeated most.
-        groups = database.execute(
-            "SELECT family, count(*) FROM dialogues GROUP BY family ORDER BY (min(place) + 1) * count(*), min(place)"
+
+def draw_holdout(places: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
+    """Of dialogues at rising places, with the group of each. Fewer than `size`, if there is no exact fit."""
+    names, firsts, copies = np.unique(groups, return_index=True, return_counts=True)
+    if len(names) == 1:
+        raise UserError(
+            f"all {len(places):,} dialogues are the same to the model, or of one tree or thread, so none can be held "
+            "out; drop --holdout"
         )
-        taken = _filling(groups, size, total)
-        database.executemany("INSERT INTO taken VALUES (?)", zip(taken))
-        return {place for (place,) in database.execute("SELECT place FROM dialogues WHERE family IN taken")}
+    # The first of n copies comes n times as early, and validation would fill with what is repeated most.
+    order = np.lexsort((firsts, (places[firsts] + 1) * copies))
+    taken = _filling(zip(order.tolist(), copies[order].tolist(), strict=True), size) or [order[copies[order].argmin()]]
+    return places[np.isin(groups, names[taken])]
 
 
-def _join_families(database: Connection, kin: Iterable[tuple[int, int]]) -> None:
-    """Those that share a dialogue become one."""
-    database.execute(
-        "CREATE TABLE shared AS SELECT hash, family FROM dialogues "
-        "WHERE hash IN (SELECT hash FROM dialogues GROUP BY hash HAVING min(family) < max(family))"
-    )
-    database.executemany("INSERT INTO shared VALUES (?, ?)", kin)
-    database.execute("CREATE TABLE bound (number INTEGER PRIMARY KEY, family INTEGER UNIQUE)")
-    bound = database.execute("INSERT INTO bound (family) SELECT DISTINCT family FROM shared ORDER BY family").rowcount
-    joined = DisjointSets(bound)
-    members = database.execute("SELECT hash, number FROM shared JOIN bound USING (family) ORDER BY hash")
-    for _, group in groupby(members, itemgetter(0)):
-        joined.join_all(map(itemgetter(1), group))
-    database.create_function("least", 1, joined.find)
-    database.execute(
-        "UPDATE dialogues SET family = (SELECT family FROM bound WHERE number = least(own.number)) "
-        "FROM bound AS own WHERE own.family = dialogues.family"
-    )
-
-
-def _filling(groups: Iterable[tuple[int, int]], room: int, total: int) -> list[int]:
-    """The groups that fit, in their order, or else the smallest."""
-    taken, smallest = [], (total, 0)
+def _filling(groups: Iterable[tuple[int, int]], room: int) -> list[int]:
+    """The groups that fit, in their order."""
+    taken = []
     for group, copies in groups:
-        smallest = min(smallest, (copies, group))
         if copies <= room:
             taken.append(group)
-            if not (room := room - copies):
-                break
-    if not taken and smallest[0] == total:
-        raise UserError(
-            f"all {total:,} dialogues are the same to the model, or of one tree or thread, so none can be held out; "
-            "drop --holdout"
-        )
-    return taken or [smallest[1]]
+            room -= copies
+    return taken
+
+
+def _candidates(tokenised: Concatenation, kin: list[Path], size: int, tasks: Tasks) -> tuple[np.ndarray, np.ndarray]:
+    """Their places, and their groups."""
+    files: list[_Links] = [(rows.file, first) for rows, first in zip(tokenised.parts, tokenised.offsets, strict=False)]
+    files += [(file, None) for file in kin]
+    shares = min(len(files), -(-len(tokenised) // _LINKS_A_TASK))
+    items = [files[share::shares] for share in range(shares)]
+    first = tokenised.between(0, _CANDIDATES_EACH * size + _MORE_CANDIDATES).read()
+    reached = np.union1d(first["tokens_hash"].to_numpy(), first["hash"].to_numpy())
+    while True:
+        found = list(tasks.map("drawing the holdout", partial(_links_to, reached), items))
+        places, links = (np.concatenate(column) for column in zip(*found, strict=True))
+        if len(further := np.unique(links)) == len(reached):
+            break
+        reached = further
+    ends, joined = reached.searchsorted(links) + 1, DisjointSets(len(reached))
+    for one, other in np.unique(ends, axis=0).tolist():
+        joined.join(one, other)
+    dialogues = np.argsort(places)[(places < 0).sum() :]
+    return places[dialogues], np.array([joined.find(end) for end in ends[dialogues, 0].tolist()])
+
+
+def _links_to(reached: np.ndarray, files: list[_Links]) -> tuple[np.ndarray, np.ndarray]:
+    """[links]: the place of its dialogue, or -1. And [links, 2]."""
+    places, links = [], []
+    for file, first in files:
+        table = read_table(file).select(["hash", "family" if first is None else "tokens_hash"])
+        ones, others = (column.to_numpy() for column in table.columns)
+        rows = np.flatnonzero(found_in(reached, ones) | found_in(reached, others))
+        places.append(np.full(len(rows), -1) if first is None else first + rows)
+        links.append(np.stack([ones[rows], others[rows]], axis=1))
+    return np.concatenate(places), np.concatenate(links)
+
+
+def _separate(item: tuple[Rows, np.ndarray], folder: Path) -> None:
+    rows, held = item
+    table, is_held = rows.read(), np.isin(np.arange(len(rows)), held)
+    write_table(folder / "held.arrow", [table.filter(is_held)])
+    write_table(folder / "rest.arrow", [table.filter(~is_held)])

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -12,53 +12,52 @@ from dbert.corpus.splits import SPLITS
 from dbert.data.split import COUNTED, Split
 from dbert.errors import DamagedError
 from dbert.prepare.draft import Draft
-from dbert.prepare.overlap import Overlap, overlaps
-from dbert.prepare.shuffle import Chunk, Spilt, dialogues_in
+from dbert.prepare.overlap import Overlap, Packed, overlaps
+from dbert.prepare.spilt import dialogues_in
+from dbert.prepare.tables import Concatenation
+from dbert.prepare.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 
 _WORRYING_CUT_SHARE = 0.10
 _WORRYING_UNKNOWN_SHARE = 0.05
 _WORRYING_OVERLAP = 0.10
-_CHUNKS_TO_COUNT_REPLIES_IN = 32  # `prepare` has shuffled them, so the first are a fair sample
+_DIALOGUES_TO_COUNT_REPLIES_IN = 50_000  # `prepare` has shuffled them, so the first are a fair sample
 _REPLIES_SHOWN = 5
 _TURNS_SHOWN = 4
 
 
 @dataclass
 class Report:
+    findings: Findings = field(default_factory=Findings)
     dropped: Counter[str] = field(default_factory=Counter)
     repeats_kept: int = 0
     counts: dict[str, Counter[str]] = field(default_factory=dict)  # by split, as are the next two
     replies: dict[str, Counter[str]] = field(default_factory=dict)
     overlaps: dict[str, Overlap] = field(default_factory=dict)
-    _chunks: Counter[str] = field(default_factory=Counter)
 
-    def count_repeats(self, repeats: int, are_dropped: bool) -> None:
-        if are_dropped:
-            self.dropped["repeated dialogues"] = repeats
-        else:
-            self.repeats_kept = repeats
+    def count_dropped(self, by_task: Iterable[Counter[str]]) -> None:
+        """In an order that the number of tasks does not change."""
+        self.dropped.update(dict(sorted(sum(by_task, Counter[str]()).items())))
 
-    def tally_replies(self, split: str, chunk: Chunk) -> Chunk:
-        """Passes the chunk on."""
-        self._chunks[split] += 1
-        if self._chunks[split] <= _CHUNKS_TO_COUNT_REPLIES_IN:
-            self.replies.setdefault(split, Counter()).update(chain.from_iterable(map(_replies_in, dialogues_in(chunk))))
-        return chunk
+    def tally_replies(self, split: str, dialogues: Concatenation) -> None:
+        first = dialogues.between(0, _DIALOGUES_TO_COUNT_REPLIES_IN).tables()
+        replies = (dialogue.replies.values() for table in first for dialogue in dialogues_in(table))
+        self.replies[split] = Counter(chain.from_iterable(replies))
 
-    def describe(self, drafts: dict[str, Draft], stored: dict[str, Split]) -> None:
+    def describe(self, drafts: dict[str, Draft], stored: dict[str, Split], tasks: Tasks) -> None:
         self.counts = {name: drafts[name].counts for name in SPLITS if name in drafts}
         self.dropped["turns that no reply sees"] = sum(counts["unseen turns"] for counts in self.counts.values())
-        splits: dict[str, Draft | Split] = {**stored, **drafts}
+        splits: dict[str, Packed] = {**stored, **drafts}
         others = [name for name in SPLITS[1:] if name in splits and ("train" in drafts or name in drafts)]
         try:
             if "train" in splits and others:
-                self.overlaps = overlaps(splits["train"].packs(), {name: splits[name].packs() for name in others})
+                self.overlaps = overlaps(splits["train"], {name: splits[name].packs() for name in others}, tasks)
         except DamagedError as damage:
             logger.warning("the overlap between splits is unknown, since %s", damage)
 
-    def lines(self, findings: Findings) -> Iterator[str]:
+    def lines(self) -> Iterator[str]:
+        findings = self.findings
         for description, layout in findings.layouts.items():
             more = f" and {layout.files - 1:,} more files" if layout.files > 1 else ""
             yield f"Read {layout.first_file}{more}: {layout.dialogues:,} dialogues, {layout.turns:,} turns"
@@ -86,11 +85,6 @@ class Report:
         for name, overlap in self.overlaps.items():
             if (shared := overlap.dialogues.mean()) > _WORRYING_OVERLAP:
                 yield f"{shared:.0%} of the {name} dialogues are in train too, so their scores will flatter the model"
-
-
-def _replies_in(dialogue: Spilt) -> list[str]:
-    skipped = {0, *dialogue.context_only}
-    return [text for index, text in enumerate(dialogue.turns) if index not in skipped]
 
 
 def _commonest(replies: Counter[str], samples: int) -> str:

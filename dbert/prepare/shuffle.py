@@ -1,98 +1,93 @@
-"""Shuffles a whole corpus in bounded memory. Corpora come sorted by topic, and training only permutes shards."""
+"""Shuffles a whole corpus in bounded memory. Corpora come sorted by topic, and training only permutes shards.
 
-import hashlib
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
-from itertools import starmap
-from operator import itemgetter
-from typing import NamedTuple
+A dialogue's place is a hash of its number in the input. Each bucket takes a range of places and sorts it, so the order
+does not depend on how many there are. A family's paths are scattered too.
+"""
 
-from pydantic_core import from_json, to_json
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
 
-from dbert.corpus.dialogue import Dialogue
+import numpy as np
+import pyarrow as pa
+
 from dbert.corpus.splits import SPLITS
-from dbert.storage.scratch import scratch_database
+from dbert.packing.indices import offsets_of
+from dbert.prepare.cleaning.filters import Filters
+from dbert.prepare.reading import Blocks
+from dbert.prepare.report import Report
+from dbert.prepare.spilt import dialogues_in, digests, sizes_in
+from dbert.prepare.tables import Concatenation, Exchange, Rows, read_table, write_table
+from dbert.prepare.tasks import Stage, Tasks
 
-Chunk = list[bytes]  # dialogues as they were spilt, which a worker can be sent at little cost
-
-_CHUNK_BYTES = 2**18  # small enough for what a worker makes of it to stay in the cache
-
-
-class Spilt(NamedTuple):
-    turns: list[str]
-    context_only: list[int]
-    is_path: bool = False  # of a tree; said only where some turns are context only
+_BUCKET, _KIN = "bucket.arrow", "kin"
 
 
-class Shuffle:
-    """Each split's order depends on its dialogues' places in the input alone. A family's paths are scattered too.
-
-    A repeat has the same turns and trains the same of them, so dropping it leaves no turn untrained.
-    """
-
-    def __init__(self, dialogues: Iterable[Dialogue], default_split: str, dedupe: bool) -> None:
-        self._database, self._dedupe = scratch_database(), dedupe
-        self._database.execute("CREATE TABLE dialogues (split, place, family, hash, dialogue)")
-        self._database.executemany("INSERT INTO dialogues VALUES (?, ?, ?, ?, ?)", _rows(dialogues, default_split))
-        counts = self._database.execute(
-            "SELECT split, count(*), sum(copies) FROM "
-            "(SELECT split, count(*) AS copies FROM dialogues GROUP BY hash, split) GROUP BY split"
-        ).fetchall()
-        self.sizes = {SPLITS[split]: distinct if dedupe else total for split, distinct, total in counts}
-        self.repeats = sum(total - distinct for _, distinct, total in counts)
-
-    def of(self, split: str) -> Iterator[bytes]:
-        yield from map(itemgetter(0), self.with_families(split))
-
-    def with_families(self, split: str) -> Iterator[tuple[bytes, int]]:
-        """A family goes by a number, which is 0 for none."""
-        order = "GROUP BY dialogue ORDER BY min(place), dialogue" if self._dedupe else "ORDER BY place, rowid"
-        family = "max(family)" if self._dedupe else "family"
-        query = f"SELECT dialogue, {family} FROM dialogues WHERE split = ? {order}"
-        return self._database.execute(query, [SPLITS.index(split)])
-
-    def kin(self, split: str) -> Iterator[tuple[int, int]]:
-        """Each family that had a copy of a dialogue of which only one is kept, after a number for that dialogue."""
-        if self._dedupe:
-            yield from self._database.execute(
-                "WITH paths AS (SELECT hash, family FROM dialogues WHERE split = ? AND family) SELECT * FROM paths "
-                "WHERE hash IN (SELECT hash FROM paths GROUP BY hash HAVING min(family) < max(family))",
-                [SPLITS.index(split)],
-            )
-
-    def close(self) -> None:
-        self._database.close()
+@dataclass(frozen=True)
+class Extent:
+    rows: int
+    size: int
 
 
-def chunks_of(dialogues: Iterable[bytes]) -> Iterator[Chunk]:
-    """Cut by size alone, so that the number of workers changes nothing."""
-    chunk, size = [], 0
-    for dialogue in dialogues:
-        chunk.append(dialogue)
-        if (size := size + len(dialogue)) >= _CHUNK_BYTES:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
+@dataclass(frozen=True)
+class Buckets:
+    """The shuffled corpus, split after split. The columns are `dialogue`, its `hash`, and its `family`."""
+
+    stage: Stage[Extent]
+    splits: list[str]  # of each bucket
+    kin: list[Path]  # tables that link the hash of each path to its family, even if the path is dropped
+
+    @staticmethod
+    def write(table: pa.Table, folder: Path) -> Extent:
+        write_table(folder / _BUCKET, [table])
+        return Extent(len(table), int(sizes_in(table).sum()))
+
+    @property
+    def rows(self) -> list[Rows]:
+        return [Rows(folder / _BUCKET, 0, extent.rows) for folder, extent in self.stage]
+
+    def of(self, split: str) -> Concatenation:
+        return Concatenation(rows for rows, name in zip(self.rows, self.splits, strict=True) if name == split)
+
+    def size_of(self, split: str) -> int:
+        return sum(extent.size for extent, name in zip(self.stage.results, self.splits, strict=True) if name == split)
 
 
-def dialogues_in(chunk: Chunk) -> list[Spilt]:
-    return list(starmap(Spilt, from_json(b"[%b]" % b",".join(chunk), cache_strings=False)))
+def shuffle(blocks: Blocks, filters: Filters, tasks: Tasks, report: Report) -> Buckets:
+    counts = [-(-size // tasks.task_bytes) for size in blocks.sizes]
+    splits = [name for name, count in zip(SPLITS, counts, strict=True) for _ in range(count)]
+    numbered = list(zip(accumulate(map(len, blocks.rows), initial=0), blocks.rows, strict=False))
+    scattered = tasks.run("shuffling", partial(_scatter, np.array(counts), filters), numbered)
+    blocks.stage.discard()
+    report.count_dropped(scattered.results)
+    stage = tasks.run("sorting", partial(_sort, scattered.sent), range(len(splits)))
+    scattered.discard()
+    return Buckets(stage, splits, [folder / _KIN for folder, _ in stage])
 
 
-def _rows(dialogues: Iterable[Dialogue], default_split: str) -> Iterator[tuple[int, int, int, int, bytearray]]:
-    numbers = {name: number for number, name in enumerate(SPLITS)}
-    for index, (turns, context_only, split, family) in enumerate(dialogues):
-        spilt = to_json((turns, context_only, True) if family and context_only else (turns, context_only))
-        place = _digest(index.to_bytes(8)) - 2**63
-        # sqlite3 binds a bytearray at once, and looks for an adapter for bytes.
-        yield numbers[split or default_split], place, _number_of(family) if family else 0, hash(spilt), bytearray(spilt)
+def _scatter(buckets_of_split: np.ndarray, filters: Filters, numbered: tuple[int, Rows], folder: Path) -> Counter[str]:
+    """Returns what the filters dropped."""
+    first, rows = numbered
+    block = read_table(rows.file)
+    block = block.append_column("place", [_places(range(first, first + len(block)))])
+    faults = [filters.fault_of(dialogue.turns) for dialogue in dialogues_in(block)] if filters else []
+    if faults:
+        block = block.filter([not fault for fault in faults])
+    splits, tops = block["split"].to_numpy(), (block["place"].to_numpy() >> 32).astype(np.int64)
+    receivers = offsets_of(buckets_of_split)[splits] + (tops * buckets_of_split[splits] >> 32)
+    Exchange.send(block.drop_columns("split"), receivers, buckets_of_split.sum(), folder)
+    return Counter(filter(None, faults))
 
 
-@lru_cache(maxsize=1)
-def _number_of(family: str) -> int:
-    return _digest(family.encode()) >> 1 | 1
+def _places(numbers: range) -> np.ndarray:
+    return digests(number.to_bytes(8) for number in numbers)
 
 
-def _digest(content: bytes) -> int:
-    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+def _sort(scattered: Exchange, number: int, folder: Path) -> Extent:
+    bucket = scattered.receive(number)
+    bucket = bucket.drop_columns("place").take(np.argsort(bucket["place"].to_numpy(), kind="stable"))
+    bucket = bucket.append_column("hash", [digests(bucket["dialogue"].to_pylist())])
+    write_table(folder / _KIN, [bucket.select(["hash", "family"]).filter(bucket["family"].to_numpy() != 0)])
+    return Buckets.write(bucket, folder)

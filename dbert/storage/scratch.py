@@ -60,5 +60,5 @@ def reporting_a_full_disk() -> Iterator[None]:
     except (OSError, sqlite3.OperationalError) as error:
         raise UserError(
             f"cannot write temporary files: {one_line(error)}; "
-            "set $TMPDIR to a folder with room for three times the text, and for the shards"
+            "set $TMPDIR or --scratch to a folder with room for twice the text and twice the shards"
         ) from error

@@ -166,7 +166,7 @@ def test_the_overlap_with_train_is_what_a_plain_comparison_of_tokens_finds(daily
     test = Split.open(Location(str(tmp_path)), "test")
     known, asked = ([tuple(map(tuple, d)) for d in unpack_dialogues(split.packs())] for split in (train, test))
     dialogues, pairs = set(known), {pair for dialogue in known for pair in pairwise(dialogue)}
-    overlap = overlaps(train.packs(), {"test": test.packs()})["test"]
+    overlap = overlaps(train, {"test": test.packs()})["test"]
     assert overlap.pairs.tolist() == [pair in pairs for dialogue in asked for pair in pairwise(dialogue)]
     assert overlap.dialogues.tolist() == [dialogue in dialogues for dialogue in asked]
     assert overlap.dialogues.sum() >= 112  # so many are the same word for word

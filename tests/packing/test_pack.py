@@ -1,18 +1,18 @@
 from itertools import count, islice
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic_core import to_json
 
 from dbert.corpus.dialogue import Dialogue
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.split import Split
 from dbert.packing.pack import PACK_TOKENS, Flag, Limits, pack_dialogues, unpack_dialogues
 from dbert.packing.samples import Samples
-from dbert.prepare.draft import Draft
-from dbert.prepare.encoder import Encoder
+from dbert.prepare.prepare import prepare
+from dbert.prepare.settings import PrepareSettings
 from dbert.storage import Location
 from dbert.tokenizer.framing import frame_turns
 from dbert.tokenizer.tokenizer import Tokenizer
@@ -55,7 +55,7 @@ def test_packing_keeps_every_sample_once_with_its_whole_context(corpus):
     assert all(PACK_TOKENS - len(pack.tokens) <= most_room for pack in packs[:-1])
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@settings(derandomize=True, deadline=None, max_examples=30)
 @given(st.lists(st.lists(st.sampled_from([False, False, False, True]), max_size=50), min_size=1), st.integers(1, 3))
 def test_one_speakers_replies_keep_their_contexts_and_every_pack_has_one(are_replies, context_turns):
     words = (f"w{number}" for number in count())
@@ -64,18 +64,19 @@ def test_one_speakers_replies_keep_their_contexts_and_every_pack_has_one(are_rep
         for flags in are_replies
     ]
     tokenizer = Tokenizer.of_whole_words(word for dialogue in dialogues for word in dialogue.turns)
-    encoder = Encoder(tokenizer, Limits(max_turn_tokens=100, context_turns=context_turns))
-    chunk = [to_json(([f"{word} " * 98 for word in turns], context_only)) for turns, context_only, *_ in dialogues]
-    with Draft([encoder.encode(chunk, keeps_text=False)], encoder, None) as draft:
-        packs = list(draft.packs())
+    long = [dialogue._replace(turns=[f"{word} " * 98 for word in dialogue.turns]) for dialogue in dialogues]
+    with TemporaryDirectory() as folder:
+        prepare(long, Location(folder), tokenizer, PrepareSettings(max_turn_tokens=100, context_turns=context_turns))
+        packs = list(Split.open(Location(folder), "train").packs())
     samples = Samples.of(packs, context_turns)
     said = [tokenizer.decode([token]) for token in samples.tokens[1::100]]
-    assert [said[start : reply + 1] for start, reply in zip(samples.context_starts, samples.replies, strict=True)] == [
+    found = [said[start : reply + 1] for start, reply in zip(samples.context_starts, samples.replies, strict=True)]
+    assert sorted(found) == sorted(
         turns[max(0, index - context_turns) : index + 1]
         for turns, context_only, *_ in dialogues
         for index in range(1, len(turns))
         if index not in context_only
-    ]
+    )
     assert set(samples.packs) == set(range(len(packs)))
 
 

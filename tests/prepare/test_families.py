@@ -4,6 +4,7 @@ import json
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from dbert.corpus.dialogue import Dialogue, Post
@@ -11,7 +12,7 @@ from dbert.corpus.trees import paths_in
 from dbert.data.split import find_splits
 from dbert.data.texts import text_samples
 from dbert.errors import DamagedError, UserError
-from dbert.prepare.holdout import draw_holdout
+from dbert.flags import settings_from
 from dbert.prepare.prepare import prepare
 from dbert.prepare.settings import PrepareSettings
 from dbert.storage import Location
@@ -31,7 +32,7 @@ def forest(trees, seed=0):
 
 def splits_of(paths, folder, **settings):
     tokenizer = Tokenizer.of_whole_words(turn for path in paths for turn in path.turns)
-    prepare(paths, Location(str(folder)), tokenizer, PrepareSettings(**settings))
+    prepare(paths, Location(str(folder)), tokenizer, settings_from(settings, PrepareSettings))
     return find_splits(Location(str(folder)))
 
 
@@ -39,8 +40,8 @@ def splits_of(paths, folder, **settings):
 def test_trees_are_held_out_whole_and_printed_whole_and_each_reply_is_one_sample(
     tmp_path, capsys, monkeypatch, context_turns
 ):
-    monkeypatch.setattr("dbert.prepare.shuffle._CHUNK_BYTES", 300)
-    monkeypatch.setattr("dbert.prepare.draft._BYTES_A_FILE_OF_UNSEEN", 300)
+    monkeypatch.setattr("dbert.prepare.spilt.CHUNK_BYTES", 300)
+    monkeypatch.setattr("dbert.prepare.draft._CHUNKS_A_SECTION", 2)
     paths = [path._replace(turns=[turn.upper() for turn in path.turns]) for path in forest(30)]
     splits = splits_of(paths, tmp_path, holdout=20, context_turns=context_turns, workers=1)
     train, validation = (
@@ -61,19 +62,18 @@ def test_trees_are_held_out_whole_and_printed_whole_and_each_reply_is_one_sample
     assert sum(split.manifest.totals.turns for split in splits.values()) == sum(map(len, seen))
 
 
-def test_families_that_share_a_dialogue_fall_on_one_side():
-    for seed in range(200):
-        rng = random.Random(seed)
-        rows = [(rng.randrange(60), rng.choice([0, rng.randrange(100, 115)])) for _ in range(30)]
-        hashes, families = zip(*rows, strict=True)
-        held = draw_holdout(hashes, rng.randint(1, 15), families)
-        inside, outside = (
-            {key for place, row in enumerate(rows) if (place in held) == side for key in row if key}
-            for side in (True, False)
-        )
-        assert inside
-        assert outside
-        assert not inside & outside
+@pytest.mark.parametrize("seed", range(12))
+def test_families_that_share_a_dialogue_fall_on_one_side_however_far_apart_they_lie(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("dbert.prepare.holdout._MORE_CANDIDATES", 0)
+    monkeypatch.setattr("dbert.prepare.holdout._LINKS_A_TASK", 100)
+    rng = random.Random(seed)
+    rows = [(f"d{rng.randrange(400)}", rng.choice([None, f"f{rng.randrange(100)}"])) for _ in range(300)]
+    paths = [Dialogue([rng.choice([text, text.upper()]), "yes"], family=family) for text, family in rows]
+    splits = splits_of(paths, tmp_path, holdout=12, dedupe=seed % 2 == 0, workers=1, task_megabytes=0.004)
+    texts = [{turns[0].lower() for turns in split.dialogues()} for split in splits.values()]
+    inside, outside = ({key for row in rows if row[0] in side for key in row if key} for side in texts)
+    assert splits["validation"].manifest.totals.dialogues == 12
+    assert not inside & outside
 
 
 def test_dedupe_keeps_a_path_for_each_reply_and_its_families_on_one_side(tmp_path):
@@ -109,9 +109,9 @@ def test_the_turns_beside_the_shards_are_checked_repaired_and_cleared(tmp_path):
 
 
 def test_a_holdout_leaves_the_bytes_that_the_rest_would_make_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr("dbert.prepare.shuffle._CHUNK_BYTES", 300)
-    monkeypatch.setattr("dbert.prepare.shuffle._digest", lambda content: int.from_bytes(content[-7:]))  # no shuffle
+    monkeypatch.setattr("dbert.prepare.spilt.CHUNK_BYTES", 300)
+    monkeypatch.setattr("dbert.prepare.shuffle._places", lambda numbers: np.array(numbers, np.uint64))  # no shuffle
     paths = [path._replace(family=None) for path in forest(30)]
     rest = splits_of(paths, tmp_path / "a", split="test", holdout=20, workers=1)["test"]
-    prepare(paths[20:], Location(f"{tmp_path}/b"), rest.tokenizer, PrepareSettings(split="test", workers=1))
+    prepare(paths[20:], Location(f"{tmp_path}/b"), rest.tokenizer, PrepareSettings(split="test"))
     assert files_in(tmp_path / "a/test") == files_in(tmp_path / "b/test")

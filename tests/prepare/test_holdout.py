@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 
+import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -27,7 +28,7 @@ def as_tokens(split):
 @given(st.lists(st.integers(-9, 9), min_size=2), st.integers(1, 20))
 def test_copies_fall_on_one_side_and_neither_side_is_empty(hashes, size):
     assume(size < len(hashes) and len(set(hashes)) > 1)
-    held = draw_holdout(hashes, size)
+    held = set(draw_holdout(np.arange(len(hashes)), np.array(hashes), size))
     inside, outside = {hashes[place] for place in held}, Counter(h for p, h in enumerate(hashes) if p not in held)
     assert inside
     assert outside

@@ -146,11 +146,13 @@ def test_a_write_that_fails_before_the_manifests_leaves_every_old_split_as_it_wa
         publish(file, content)
 
     monkeypatch.setattr(Location, "publish", publish_while_allowed)
-    for writes in range(7):  # of each split: the tokenizer, the text and one shard
+    for writes in range(5):  # of each split: the text and one shard
         allowed[:] = range(writes)
         with pytest.raises(UserError, match="no more writes"):
             prepared(DIALOGUES[2:5], out, tokenizer, **settings)
         assert before.items() <= files_in(tmp_path).items()
+        for name in files_in(tmp_path).keys() - before.keys():
+            (tmp_path / name).unlink()
 
 
 DAMAGES = {
@@ -237,8 +239,17 @@ def test_another_tokenizer_is_refused(data, source, tmp_path, tokenizer_folder, 
     Tokenizer.of_whole_words(["other words"]).for_transformers().save_pretrained(tmp_path / "other")
     command = ["prepare", source, "--split", "test", "--out", data, "--tokenizer"]
     assert "another tokenizer" in refusal(capsys, *command, tmp_path / "other")
-    assert f"the tokenizer {data} has no vocabulary" in refusal(capsys, *command, data)
+    (tmp_path / "empty").mkdir()
+    assert f"the tokenizer {tmp_path}/empty has no vocabulary" in refusal(capsys, *command, tmp_path / "empty")
     dbert(*command, tokenizer_folder)
+
+
+@pytest.mark.parametrize("suffix", ["", "/train"])
+def test_a_data_set_lends_its_tokenizer_and_limits(folder, source, tmp_path, suffix):
+    dbert("prepare", source, "--train_tokenizer", 400, "--context_turns", 3, "--out", folder.url)
+    dbert("prepare", source, "--tokenizer", folder.url + suffix, "--out", tmp_path / "second")
+    first, second = (Split.open(data, "train").manifest for data in (folder, Location(f"{tmp_path}/second")))
+    assert second.fingerprint == first.fingerprint
 
 
 def test_wrong_urls_are_named(s3_server, source, tokenizer_folder, capsys):

@@ -1,0 +1,52 @@
+"""The dialogues that `--exclude` names: in users' files, a prepared data set, or one split of it."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from dbert.corpus.read import Corpus
+from dbert.corpus.settings import ReadSettings
+from dbert.data.split import Split, splits_at
+from dbert.errors import UserError
+from dbert.storage import Location
+
+logger = logging.getLogger(__name__)
+
+
+def excluded_dialogues(sources: Sequence[str], settings: ReadSettings, replaced: Sequence[Location]) -> list[list[str]]:
+    """`replaced` are the splits that are being written, which may hold this very input."""
+    dialogues = []
+    for source in map(Location, sources):
+        try:
+            splits = splits_at(source)
+            own = list(_of_splits(splits, replaced) if splits else _of_files(source, settings))
+        except UserError as error:
+            raise type(error)(f"in --exclude: {error}") from error
+        logger.info(f"Excluding {len(own):,} dialogues of {source}")
+        dialogues += own
+    return dialogues
+
+
+def _of_splits(splits: list[Split], replaced: Sequence[Location]) -> Iterator[list[str]]:
+    others = [split for split in splits if split.folder.real_path not in {folder.real_path for folder in replaced}]
+    if not others:
+        raise UserError(f"{splits[0].folder} is what this command writes; name the test data")
+    for split in others:
+        yield from split.whole_dialogues()
+
+
+def _of_files(source: Location, settings: ReadSettings) -> list[list[str]]:
+    """The flags describe the input, and test data may or may not look like it. So it is read in both ways."""
+    like_input = replace(settings, where=None, files=None, reply_role=None, validation_ids=None, test_ids=None)
+    dialogues: dict[tuple[str, ...], list[str]] = {}
+    errors = []
+    for attempt in dict.fromkeys([ReadSettings(), like_input]):
+        corpus = Corpus([source], attempt)
+        corpus.findings.is_quiet = True
+        try:
+            dialogues |= {tuple(dialogue.turns): dialogue.turns for dialogue in corpus.dialogues()}
+        except UserError as error:
+            errors.append(error)
+    if not dialogues:
+        raise errors[0]
+    return list(dialogues.values())

@@ -1,0 +1,86 @@
+"""The filters that judge each dialogue alone, after DialoGPT's and LCCC's."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from dbert.corpus.findings import glimpse
+from dbert.errors import UserError
+from dbert.prepare.cleaning.settings import CleaningSettings
+from dbert.prepare.cleaning.words import words_and_signs_in, words_in
+from dbert.storage import Location
+
+_URL = re.compile(r"(?i)(https?|ftp) ?: ?/ ?/|(?<![a-z])www ?\. ?[a-z0-9-]+ ?\. ?[a-z]|\w\.(com|net|org|cn)/")
+_LONGEST_REPEATED = 40  # characters
+_SEPARATORS = ",;\t，；、"
+
+
+@dataclass(frozen=True)
+class Filters:
+    drop_urls: bool
+    max_repetition: int | None
+    blocked: tuple[tuple[str, ...], ...]
+
+    @classmethod
+    def of(cls, settings: CleaningSettings) -> Self:
+        blocked = () if settings.block_list is None else _read_block_list(Location(settings.block_list))
+        return cls(settings.drop_urls, settings.max_repetition, blocked)
+
+    def __bool__(self) -> bool:
+        return bool(self.drop_urls or self.max_repetition or self.blocked)
+
+    def fault_of(self, turns: list[str]) -> str | None:
+        """As the report words it."""
+        if self.drop_urls and any(map(_URL.search, turns)):
+            return "dialogues with a URL"
+        if self.blocked and any(map(self._is_blocked, turns)):
+            return "dialogues with a word of the block list"
+        if self.max_repetition and any(self._repetition.search(" ".join([*words_in(turn), ""])) for turn in turns):
+            return "dialogues with long repetition"
+        return None
+
+    def _is_blocked(self, turn: str) -> bool:
+        words, lengths = tuple(words_and_signs_in(turn)), self._lengths_by_first_word
+        return any(
+            words[start : start + length] in self._phrases
+            for start, word in enumerate(words)
+            for length in lengths.get(word, ())
+        )
+
+    @cached_property
+    def _phrases(self) -> frozenset[tuple[str, ...]]:
+        return frozenset(self.blocked)
+
+    @cached_property
+    def _lengths_by_first_word(self) -> dict[str, set[int]]:
+        lengths: dict[str, set[int]] = {}
+        for phrase in self.blocked:
+            lengths.setdefault(phrase[0], set()).add(len(phrase))
+        return lengths
+
+    @cached_property
+    def _repetition(self) -> re.Pattern[str]:
+        """What repeats starts with no digit, so 1000000 is none."""
+        return re.compile(rf"([^\d ].{{0,{_LONGEST_REPEATED - 1}}}?)\1{{{self.max_repetition}}}")
+
+
+def _read_block_list(file: Location) -> tuple[tuple[str, ...], ...]:
+    try:
+        lines = file.read().decode("utf-8-sig").splitlines()
+    except FileNotFoundError:
+        raise UserError(f"--block_list {file} does not exist") from None
+    except UnicodeDecodeError:
+        raise UserError(f"--block_list {file} is not UTF-8 text; save it as that") from None
+    phrases = set()
+    for number, line in enumerate(lines, 1):
+        phrase = line.strip(f' "{_SEPARATORS}')
+        if set(phrase) & {*_SEPARATORS, "\0"}:
+            raise UserError(
+                f"--block_list {file}, line {number}: {glimpse(line)} may be several entries; "
+                "save UTF-8 text with one word or phrase a line, and no comma, semicolon or tab"
+            )
+        phrases.add(tuple(words_and_signs_in(phrase)))
+    if not (phrases := phrases - {()}):
+        raise UserError(f"--block_list {file} is empty")
+    return tuple(sorted(phrases))

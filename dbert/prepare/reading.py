@@ -1,0 +1,113 @@
+"""The first stage: the input, part by part, to blocks of dialogues that a task can hold in memory."""
+
+import multiprocessing
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from tqdm import tqdm
+
+from dbert.corpus.dialogue import Dialogue
+from dbert.corpus.parts import Part, PartFindings, merged, plan_parts, read_part
+from dbert.corpus.settings import ReadSettings
+from dbert.corpus.splits import SPLITS
+from dbert.prepare.report import Report
+from dbert.prepare.settings import PrepareSettings
+from dbert.prepare.spilt import digests, spill
+from dbert.prepare.tables import Rows, write_table
+from dbert.prepare.tasks import Stage, Tasks
+from dbert.storage import Location
+
+
+@dataclass(frozen=True)
+class Sources:
+    locations: Sequence[Location]
+    settings: ReadSettings
+
+
+@dataclass
+class _Read:
+    rows: list[int] = field(default_factory=list)  # of each block
+    sizes: Counter[str] = field(default_factory=Counter)  # bytes, by split
+    dropped: Counter[str] = field(default_factory=Counter)
+    findings: PartFindings | None = None
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Their columns are `dialogue`, `split` and `family`, which is 0 for none."""
+
+    stage: Stage[_Read]
+
+    @property
+    def rows(self) -> list[Rows]:
+        """In the order of the input."""
+        return [
+            Rows(folder / f"{number}.arrow", 0, rows)
+            for folder, read in self.stage
+            for number, rows in enumerate(read.rows)
+        ]
+
+    @property
+    def sizes(self) -> list[int]:
+        """The bytes of each of `SPLITS`."""
+        return [sum(read.sizes[name] for read in self.stage.results) for name in SPLITS]
+
+
+def read(source: Sources | Iterable[Dialogue], settings: PrepareSettings, tasks: Tasks, report: Report) -> Blocks:
+    if isinstance(source, Sources):
+        parts = plan_parts(source.locations, source.settings, tasks.task_bytes)
+        stage = tasks.run("reading", partial(_read_part, settings), parts)
+        report.findings = merged(parts, [each.findings for each in stage.results if each.findings])
+    else:
+        stage = tasks.run("reading", partial(_write_blocks, settings), [source])
+    report.count_dropped(each.dropped for each in stage.results)
+    return Blocks(stage)
+
+
+def _read_part(settings: PrepareSettings, part: Part, folder: Path) -> _Read:
+    findings = []
+
+    def dialogues() -> Iterator[Dialogue]:
+        findings.append((yield from read_part(part)))
+
+    result = _write_blocks(settings, dialogues(), folder)
+    [result.findings] = findings
+    return result
+
+
+def _write_blocks(settings: PrepareSettings, dialogues: Iterable[Dialogue], folder: Path) -> _Read:
+    result, default, most_bytes = _Read(), settings.default_split, settings.task_bytes
+    is_hidden = True if multiprocessing.parent_process() else None
+    remaining = iter(tqdm(dialogues, "reading", unit=" dialogues", leave=False, disable=is_hidden, delay=1))
+    while True:
+        contents, splits, families, size = [], [], [], 0
+        for turns, context_only, split, family in remaining:
+            if split not in (None, default) and settings.split:
+                result.dropped[f"dialogues of the input's own {split} split"] += 1
+                continue
+            contents.append(content := spill(turns, context_only, family))
+            splits.append(SPLITS.index(split or default))
+            families.append(_number_of(family) if family else 0)
+            if (size := size + len(content)) >= most_bytes:
+                break
+        if not contents:
+            return result
+        block = {
+            "dialogue": pa.array(contents, pa.large_binary()),
+            "split": np.array(splits, np.uint8),
+            "family": np.array(families, np.uint64),
+        }
+        write_table(folder / f"{len(result.rows)}.arrow", [pa.table(block)])
+        result.rows.append(len(contents))
+        sizes = np.bincount(block["split"], list(map(len, contents)), len(SPLITS))
+        result.sizes.update(dict(zip(SPLITS, map(int, sizes), strict=True)))
+
+
+@lru_cache(maxsize=1)
+def _number_of(family: str) -> int:
+    return int(digests([family.encode()])[0]) | 1

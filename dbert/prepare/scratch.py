@@ -1,0 +1,61 @@
+"""The folder in which tasks keep their files. It outlasts a kill, so that the same command goes on from there."""
+
+import hashlib
+import logging
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import filelock
+
+from dbert.errors import UserError
+from dbert.prepare.engine_settings import EngineSettings
+from dbert.storage import Location
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def scratch_folder(out: Location, split: str, settings: EngineSettings, work: str | None) -> Iterator[Path]:
+    """One for each split of a data set. `work` tells this command and its input from others, where that is known."""
+    home = _parent(out, settings) / f".dbert-prepare-{_digest(os.getuid(), out.real_path, split)}"
+    home.mkdir(0o700, parents=True, exist_ok=True)
+    if home.lstat().st_uid != os.getuid():
+        raise UserError(f"{home} belongs to another user; choose another --scratch")
+    try:
+        lock = filelock.FileLock(home / "lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(f"another `dbert prepare` is writing {out / split}; wait for it, or change --out") from None
+    with lock:
+        folder = home / (_digest(version("dbert"), work) if work else uuid.uuid4().hex)
+        for other in home.iterdir():
+            if other.is_dir() and other != folder:
+                shutil.rmtree(other, ignore_errors=True)
+        folder.mkdir(0o700, exist_ok=True)
+        is_kept = False
+        try:
+            yield folder
+        except (KeyboardInterrupt, UserError):
+            has_many_tasks = any(folder.glob("*/1")) or any(folder.glob("*/*/1"))
+            if is_kept := bool(work) and has_many_tasks:
+                logger.info("Finished tasks are kept in %s, and the same command goes on from them", home)
+            raise
+        finally:
+            if not is_kept:
+                shutil.rmtree(home, ignore_errors=True)
+
+
+def _parent(out: Location, settings: EngineSettings) -> Path:
+    if "://" in (settings.scratch or "") or (settings.is_spread and not settings.scratch and "://" in out.url):
+        raise UserError("--scratch must name a folder on a disk, which with Slurm all nodes share")
+    default = out.real_path if settings.is_spread else tempfile.gettempdir()
+    return Path(settings.scratch or default).expanduser().resolve()
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -1,0 +1,61 @@
+"""A dialogue as tasks hand it on: JSON in a table's `dialogue` column, which moves without being parsed."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from itertools import starmap
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute
+from pydantic_core import from_json, to_json
+
+CHUNK_BYTES = 2**18  # small enough for what a task makes of it to stay in the cache
+
+
+class Spilt(NamedTuple):
+    turns: list[str]
+    context_only: list[int]
+    is_path: bool = False  # of a tree; said only where some turns are context only
+
+    @property
+    def replies(self) -> dict[int, str]:
+        skipped = {0, *self.context_only}
+        return {place: text for place, text in enumerate(self.turns) if place not in skipped}
+
+
+def spill(turns: list[str], context_only: Iterable[int], has_family: object) -> bytes:
+    return to_json((turns, context_only, True) if has_family and context_only else (turns, context_only))
+
+
+def dialogues_in(table: pa.Table) -> Iterator[Spilt]:
+    for chunk in chunks_of(table):
+        yield from starmap(Spilt, from_json(b"[%b]" % b",".join(chunk["dialogue"].to_pylist()), cache_strings=False))
+
+
+def sizes_in(table: pa.Table) -> np.ndarray:
+    """[dialogues], in bytes"""
+    return pyarrow.compute.binary_length(table["dialogue"]).to_numpy()
+
+
+def chunks_of(table: pa.Table) -> Iterator[pa.Table]:
+    start = 0
+    for stop in chunk_ends([sizes_in(table)]):
+        yield table[start : (start := stop)]
+
+
+def chunk_ends(sizes: Iterable[np.ndarray]) -> list[int]:
+    """Among dialogues of these sizes, end to end. Only the sizes decide, so the number of tasks changes nothing."""
+    ends, passed, room = [0], 0, CHUNK_BYTES
+    for totals in map(np.cumsum, filter(len, sizes)):
+        while (last := int(totals.searchsorted(room))) < len(totals):
+            ends.append(passed + last + 1)
+            room = totals[last] + CHUNK_BYTES
+        passed, room = passed + len(totals), room - totals[-1]
+    return ends[1:] + [passed] * (passed > ends[-1])
+
+
+def digests(contents: Iterable[bytes]) -> np.ndarray:
+    """[contents] uint64. Among a billion, the odds that any two collide are 3%."""
+    joined = b"".join([hashlib.blake2b(content, digest_size=8).digest() for content in contents])
+    return np.frombuffer(joined, ">u8").astype(np.uint64)

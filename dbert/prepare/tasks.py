@@ -1,0 +1,115 @@
+"""Runs the stages of `prepare` as tasks, and keeps what each task made, so that none is done twice.
+
+A task is a plain function of an item and an empty folder. Its folder takes its final name once all is in it.
+"""
+
+import logging
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Generic, TypeVar, get_type_hints
+
+from pydantic import TypeAdapter
+from tqdm import tqdm
+
+from dbert.prepare.engines import Engine
+from dbert.prepare.tables import Exchange
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_RESULT = "result.json"
+_FEWEST_FOR_THE_ENGINE = 2
+_SMALLEST_SHARE = 1 / 8  # of `task_bytes`
+_ENOUGH_TASKS = 4096
+
+
+@dataclass(frozen=True)
+class Stage(Generic[R]):
+    folder: Path
+    results: list[R]
+
+    def __iter__(self) -> Iterator[tuple[Path, R]]:
+        return ((self.folder / str(number), result) for number, result in enumerate(self.results))
+
+    @property
+    def sent(self) -> Exchange:
+        return Exchange(self.folder, len(self.results))
+
+    def discard(self) -> None:
+        """Frees the disk, once the stage that reads these tables is done. The tasks still count as done."""
+        for file in self.folder.glob("[0-9]*/*.arrow"):
+            file.unlink()
+
+
+@dataclass(frozen=True)
+class Tasks:
+    folder: Path
+    engine: Engine
+    task_bytes: int  # of text that one holds in memory
+
+    def under(self, name: str) -> "Tasks":
+        return replace(self, folder=self.folder / name)
+
+    def count_for(self, size: int, is_light: bool = False) -> int:
+        """Of tasks for so many bytes. Heavy work is cut finer than memory asks, to keep more cores busy."""
+        finest = 1 if is_light else min(int(size / (self.task_bytes * _SMALLEST_SHARE)), _ENOUGH_TASKS)
+        return max(-(-size // self.task_bytes), finest, 1)
+
+    def grouped(self, items: list[T], size: int, is_light: bool = False) -> list[list[T]]:
+        """Into tasks, given the bytes of all the items."""
+        count = min(len(items), self.count_for(size, is_light))
+        return [items[index * len(items) // count : (index + 1) * len(items) // count] for index in range(count)]
+
+    def run(self, name: str, task: Callable[[T, Path], R], items: Sequence[T]) -> Stage[R]:
+        """The same name must mean the same work. Results are stored as JSON, by the task's return type."""
+        folder = self.folder / name.replace(" ", "-")
+        folder.mkdir(parents=True, exist_ok=True)
+        results = {int(done.name): (done / _RESULT).read_bytes() for done in folder.glob("[0-9]*")}
+        if results:
+            logger.info(f"{name}: {len(results):,} of {len(items):,} tasks were done already")
+        left = {number: item for number, item in enumerate(items) if number not in results}
+        results |= zip(left, self.map(name, partial(_run_in, folder, task), list(left.items())), strict=True)
+        parse = _result_type(task).validate_json
+        return Stage(folder, [parse(results[number]) for number in range(len(items))])
+
+    def map(self, name: str, task: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+        """For work that leaves nothing to keep. A lone task runs in this process, so it may read a pipe."""
+        if len(items) < _FEWEST_FOR_THE_ENGINE:
+            return map(task, items)
+        is_watched = os.isatty(2)
+        if not is_watched:
+            logger.info(f"{name}: {len(items):,} tasks")
+        results = self.engine.map(task, items)
+        return iter(tqdm(results, name, len(items), leave=False, unit=" tasks", disable=not is_watched, delay=1))
+
+
+def _run_in(stage: Path, task: Callable[[T, Path], Any], numbered: tuple[int, T]) -> bytes:
+    number, item = numbered
+    folder, draft = stage / str(number), stage / f".{uuid.uuid4().hex}"
+    draft.mkdir()
+    result = _result_type(task).dump_json(task(item, draft))
+    (draft / _RESULT).write_bytes(result)
+    for path in draft.iterdir():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())  # or a node that fails could leave a finished task with empty files
+    try:
+        draft.rename(folder)
+    except OSError:
+        if not folder.exists():
+            raise
+        shutil.rmtree(draft)  # the engine thought this task lost, and ran it twice
+    return result
+
+
+def _result_type(task: Callable[..., R]) -> TypeAdapter[R]:
+    return _adapter(get_type_hints(task.func if isinstance(task, partial) else task)["return"])
+
+
+_adapter = cache(TypeAdapter)

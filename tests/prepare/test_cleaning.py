@@ -1,0 +1,228 @@
+"""What `prepare` drops when asked, and what it must leave."""
+
+import json
+import random
+import re
+from collections import Counter
+
+import pytest
+
+from dbert.corpus.dialogue import Dialogue
+from dbert.data.split import Split
+from dbert.data.texts import text_samples
+from dbert.flags import settings_from
+from dbert.prepare.cleaning.filters import Filters
+from dbert.prepare.cleaning.settings import CleaningSettings
+from dbert.prepare.prepare import prepare
+from dbert.prepare.settings import PrepareSettings
+from dbert.storage import Location
+from dbert.tokenizer.tokenizer import Tokenizer
+from tests.corpus.layouts import corpus_of, jsonl, turns_in
+from tests.harness import dbert, prepared, printed, refusal
+
+WORDS = [one + other for one in ("ada", "ben", "tea", "red", "go", "sun") for other in "bcdfghklmnprstvz"]
+IDEOGRAPHS = list(map(chr, range(0x4E00, 0x4F00)))
+GREETING = "thank you for calling the help desk of the city library , how may we help you on this fine day ?"
+
+
+def chatter(count, seed=0, turns=4, words=10, vocabulary=WORDS, space=" "):
+    """Dialogues that share no stretch."""
+    rng = random.Random(seed)
+    return [[space.join(rng.choices(vocabulary, k=words)) for _ in range(turns)] for _ in range(count)]
+
+
+@pytest.fixture
+def cleaned(tmp_path, tokenizer):
+    """-> the split, which keeps its text, and what was dropped. In several buckets, unless there are few dialogues."""
+
+    def run(dialogues, excluded=None, **settings):
+        if excluded:
+            (tmp_path / "excluded.jsonl").write_text(jsonl(excluded))
+            settings["exclude"] = [f"{tmp_path}/excluded.jsonl"]
+        settings |= {"split": "test", "overwrite": True, "workers": 1, "task_megabytes": 0.01}
+        source = [each if isinstance(each, Dialogue) else Dialogue(each) for each in dialogues]
+        report = prepare(
+            source, out := Location(f"{tmp_path}/data"), tokenizer, settings_from(settings, PrepareSettings)
+        )
+        return Split.open(out, "test"), +report.dropped
+
+    return run
+
+
+@pytest.mark.parametrize(("language", "stretch"), [({}, 13), ({"vocabulary": IDEOGRAPHS, "space": ""}, 20)])
+def test_exclude_drops_copies_and_long_stretches_however_they_are_typed(cleaned, language, stretch):
+    space = language.get("space", " ")
+    test, others = [*chatter(5, 1, **language), ["Is it far?", "No, it isn't."]], chatter(100, 2, **language)
+
+    def quoting(number, length):
+        words = re.findall("[a-z]+|[^ ]", " ".join(test[number]))
+        return [*others.pop(), space.join(["-", *words[5 : 5 + length]])]
+
+    overlapping = [
+        test[0],
+        [
+            " ".join(turn.upper().replace(" ", "  ,")) if not space else turn.upper().replace(" ", " ,")
+            for turn in test[1]
+        ],
+        [turn[: len(turn) // 2] if place == 1 else turn for place, turn in enumerate(test[2])],
+        quoting(3, stretch),
+        ["is it far ？", "no , it isn ' t"],
+    ]
+    innocent = [quoting(4, stretch - 1), ["Is it far?", "Yes."]]
+    split, dropped = cleaned(overlapping + innocent + others, test)
+    assert sorted(split.dialogues()) == sorted(innocent + others)
+    assert dropped == {"dialogues that overlap with --exclude": 5}
+
+
+def test_a_stock_phrase_is_no_overlap_but_a_test_dialogue_is_one_however_often_it_comes(cleaned):
+    test = [[GREETING, *turns] for turns in chatter(3, 1)]
+    innocent = [[GREETING, *turns] for turns in chatter(30, 2)]
+    variants = [[*test[0], word] for word in WORDS[:30]]
+    copies_of_a_quote = [[*test[1][1:3], *chatter(1, 3)[0]]] * 30
+    paths_of_a_quote = [Dialogue([*test[2][1:3], *turns], family="tree") for turns in chatter(30, 4)]
+    split, _ = cleaned(innocent + variants + copies_of_a_quote + paths_of_a_quote, test)
+    assert sorted(split.dialogues()) == sorted(innocent)
+
+
+def test_dailydialog_loses_its_test_dialogues_and_keeps_95_percent(corpora, tmp_path, tokenizer):
+    train, test = (
+        turns_in(corpus_of(next(corpora.glob(f"dailydialog/dialogues_{name}.*")))) for name in ("train", "test")
+    )
+    settings = {"split": "test", "workers": 1, "exclude": [f"{corpora}/dailydialog/dialogues_test.txt"]}
+    prepare(map(Dialogue, train), Location(str(tmp_path)), tokenizer, settings_from(settings, PrepareSettings))
+    kept = list(Split.open(Location(str(tmp_path)), "test").dialogues())
+
+    def stretches(turns):
+        words = re.findall("[a-z0-9]+", " ".join(turns).lower())
+        return {tuple(words[start : start + 15]) for start in range(max(1, len(words) - 14))}
+
+    in_test = set().union(*map(stretches, test))
+    assert sum(not in_test.isdisjoint(stretches(turns)) for turns in train) > 200
+    assert all(in_test.isdisjoint(stretches(turns)) for turns in kept)
+    assert len(kept) >= 0.95 * len(train)
+
+
+def test_exclude_takes_data_sets_and_spares_the_splits_that_are_the_test_data(tmp_path, capsys):
+    train, test = chatter(20), chatter(3, 1)
+    (source := tmp_path / "all.json").write_text(json.dumps({"train": train + test[:2], "test": test}))
+    (tmp_path / "test.jsonl").write_text(jsonl(test))
+    prepared(test, Location(f"{tmp_path}/words"), Tokenizer.of_whole_words(WORDS))
+
+    def counts(out, *excluded):
+        dbert("prepare", source, "--tokenizer", tmp_path / "words", "--out", tmp_path / out, "--exclude", *excluded)
+        return [
+            split["dialogues"]
+            for split in json.loads(printed(capsys, "inspect", tmp_path / out, "--json"))["splits"].values()
+        ]
+
+    assert counts("a", tmp_path / "test.jsonl") == [20, 3]
+    assert counts("a", tmp_path / "a") == counts("b", tmp_path / "a/test") == [20, 3]
+    assert counts("c", tmp_path / "a/train") == [2, 3]
+    command = ["prepare", source, "--out", tmp_path / "d", "--exclude"]
+    assert "no dialogue is left for train, after dropping 22 dialogues that overlap" in refusal(
+        capsys, *command, tmp_path / "a"
+    )
+    assert f"in --exclude: {tmp_path}/tset.jsonl does not exist" in refusal(capsys, *command, tmp_path / "tset.jsonl")
+
+
+def test_test_data_is_read_with_the_inputs_flags_or_without(tmp_path, tokenizer_folder, capsys):
+    train = chatter(20, turns=2)
+    for name, dialogues in (("train", train), ("alike", train[:2])):
+        (tmp_path / f"{name}.csv").write_text(
+            "".join(",".join(row) + "\n" for row in [["zig", "zag"], *dialogues]), "utf-16"
+        )
+    (tmp_path / "unlike.jsonl").write_text(jsonl(train[2:5]))
+    flags = [
+        "--context_column",
+        "zig",
+        "--reply_column",
+        "zag",
+        "--encoding",
+        "utf-16",
+        "--tokenizer",
+        tokenizer_folder,
+    ]
+    excluded = ["--exclude", tmp_path / "alike.csv", tmp_path / "unlike.jsonl"]
+    report = printed(capsys, "prepare", tmp_path / "train.csv", *flags, *excluded, "--out", tmp_path / "data")
+    assert "Dropped: 5 dialogues that overlap with --exclude" in report
+
+
+def test_near_duplicates_go_and_other_answers_to_one_post_stay(cleaned):
+    originals, [[post]] = chatter(50, words=40), chatter(1, 1, turns=1, words=200)
+    edited = [[*turns[:-1], turns[-1].upper() + " indeed"] for turns in originals]
+    answers = [[post, *turns] for turns in chatter(20, 2, turns=1, words=20)]
+    short = [["Coming?", "Yes."], ["Ready?", "Yes."], ["coming", "YES!"]]
+    split, dropped = cleaned(originals + edited + answers + short + short[:1], similarity=0.8)
+    assert Counter(turns[0].lower().strip("?") for turns in split.dialogues()) == Counter(
+        [*(turns[0] for turns in originals + answers), "coming", "ready"]
+    )
+    assert dropped == {"repeated dialogues": 1, "near-duplicates": 51}
+
+
+def test_a_bland_reply_is_trained_up_to_the_cap_and_stays_as_context(cleaned):
+    longer = [
+        [first, ("Me too.", "me too", "ME TOO!")[n % 3], last] for n, (first, last) in enumerate(chatter(90, turns=2))
+    ]
+    pairs = [[first, "哈哈"] for [first] in chatter(20, 1, turns=1)]
+    split, dropped = cleaned(longer + pairs + longer[:1] * 9, max_same_reply=5, dedupe=True)
+    samples = list(text_samples(split, split.packs()))
+    replies = Counter(sample.reply.lower().strip(".!") for sample in samples)
+    assert (replies["me too"], replies["哈哈"]) == (5, 5)
+    assert sorted([*context, reply] for context, reply in samples if len(context) == 2) == sorted(longer)
+    assert dropped == {
+        "repeated dialogues": 9,
+        "replies over --max_same_reply": 100,
+        "dialogues with no other reply": 15,
+    }
+
+
+@pytest.mark.parametrize(
+    ("turn", "fault"),
+    [
+        *(
+            (turn, "URL")
+            for turn in ("see HTTPS://a.example", "看http://t.example/x", "www . example . org", "a.com/b")
+        ),
+        *(
+            (turn, "repetition")
+            for turn in ("no no, no NO no", "哈哈哈哈哈", "hahahahaha", "好的好的好的好的好的", "😂" * 5)
+        ),
+        *((turn, "block") for turn in ("DARN!", "well  hang it", "真是笨蛋啊", "笨 蛋", "what an a$$", "ｄａｒｎ")),
+        *(
+            (turn, None)
+            for turn in ("no no no no", "10000000 yuan", "wait......", "awww. So cute. Yes", "darning socks")
+        ),
+        *((turn, None) for turn in ("hang on, it is", "a cat", "笨拙的蛋")),
+    ],
+)
+def test_each_filter_catches_its_own_and_no_more(tmp_path, turn, fault):
+    (tmp_path / "list.txt").write_bytes('\ufeffDarn\r\n\r\n "hang it",\r\n笨蛋\r\na$$'.encode())
+    filters = Filters.of(CleaningSettings(drop_urls=True, max_repetition=4, block_list=f"{tmp_path}/list.txt"))
+    found = filters.fault_of(["hello", turn])
+    assert fault in found if fault else found is None
+
+
+def test_filters_are_counted_and_off_by_default(cleaned, tmp_path):
+    (tmp_path / "list.txt").write_text("darn")
+    good, bad = chatter(5), [["hi", "darn"], ["darn", "hi"], ["hi", "http://a.example"], ["hi", "ha " * 9]]
+    assert cleaned(good + bad)[1] == {}
+    split, dropped = cleaned(good + bad, drop_urls=True, max_repetition=4, block_list=f"{tmp_path}/list.txt")
+    assert sorted(split.dialogues()) == sorted(good)
+    assert sorted(dropped.values()) == [1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"\n \n", "is empty"),
+        ("笨蛋".encode("gb18030"), "not UTF-8"),
+        (b"ok\ndarn, heck", "line 2"),
+        (None, "not exist"),
+    ],
+)
+def test_a_block_list_that_would_block_the_wrong_things_is_refused(tmp_path, capsys, content, cause):
+    if content:
+        (tmp_path / "list.txt").write_bytes(content)
+    assert cause in refusal(
+        capsys, "prepare", "any.txt", "--block_list", tmp_path / "list.txt", "--out", tmp_path / "data"
+    )
