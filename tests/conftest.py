@@ -93,3 +93,13 @@ def toy_data(tokenizer, tmp_path_factory):
     folder = tmp_path_factory.mktemp("toy_data")
     prepared(synthetic_dialogues(400), Location(str(folder)), tokenizer, holdout=40)
     return folder
+
+
+@pytest.fixture(scope="session")
+def toy_corpora(tokenizer, tmp_path_factory):
+    """Three that differ in size and in samples a pack. `odds` has no validation split. Tests leave them as they are."""
+    folder, dialogues = tmp_path_factory.mktemp("toy_corpora"), list(synthetic_dialogues(1000))
+    prepared(dialogues[:400], Location(str(folder / "chats")), tokenizer, holdout=30)
+    prepared([turns[:2] for turns in dialogues[400:900]], Location(str(folder / "pairs")), tokenizer, holdout=80)
+    prepared(dialogues[900:], Location(str(folder / "odds")), tokenizer)
+    return tuple(folder / name for name in ("chats", "pairs", "odds"))

@@ -111,8 +111,12 @@ def finish(command, status=0, **options):
 
 
 def as_arguments(flags):
-    """`model__size` stands for `--model.size`."""
-    return [f"--{name.replace('__', '.')}={value}" for name, value in flags.items()]
+    """`model__size` stands for `--model.size`, and a tuple for several values."""
+    arguments = []
+    for name, value in flags.items():
+        flag = f"--{name.replace('__', '.')}"
+        arguments += [flag, *map(str, value)] if isinstance(value, tuple) else [f"{flag}={value}"]
+    return arguments
 
 
 def deepspeed(ranks, **flags):

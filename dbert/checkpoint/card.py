@@ -30,7 +30,7 @@ print(Responder.from_pretrained(".").reply(["the first turn", "the second turn"]
 
 ## Training settings
 
-`data` is a checksum of the training split, and `init` one of the weights that the run started from.
+`data` is a checksum of each training split, and `init` one of the weights that the run started from.
 
 {settings}
 """
@@ -47,6 +47,8 @@ def model_card(manifest: CheckpointManifest, parameters: int, precision: str) ->
         "samples seen": f"{progress.samples:,}",
         "validation perplexity, per token": f"{score.perplexity:.2f}" if score else "not measured at this step",
     }
+    if manifest.branch:
+        facts["branched"] = f"at step {manifest.branch.step:,}, from a run whose settings may differ"
     if score and score.context_gain is not None:
         facts["validation context gain"] = f"{score.context_gain:.1%}"
     settings = {f"`{name}`": str(value) for name, value in manifest.settings.items()}

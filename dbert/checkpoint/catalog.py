@@ -4,15 +4,16 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.format import Checkpoint, CheckpointManifest
-from dbert.errors import DamagedError, is_first_rank
+from dbert.errors import DamagedError, UserError, is_first_rank
 from dbert.storage import Location
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
+Step = int | Literal["best", "latest"]
 
 _FOLDER_NAME = re.compile(r"step-(\d+)\.attempt-(\d+)")
 
@@ -59,6 +60,23 @@ class Catalog:
             except DamagedError as damage:
                 checked.unreadable[checkpoint.folder] = str(damage)
         return checked
+
+    def candidates(self, step: Step, flag: str) -> list[Checkpoint]:
+        """Those that a user may mean by this value of the flag, the likeliest first."""
+        run, saved = self.run, self.checkpoints
+        if self.is_empty:
+            raise UserError(f"{run} has no checkpoint; name the --out of a training run that has saved one")
+        if step == "latest" or not saved:
+            return saved
+        if step == "best":
+            if scored := best_first(saved):
+                return scored
+            raise UserError(f"no checkpoint of {run} has a validation score, so none is best; name a {flag}")
+        if of_step := [checkpoint for checkpoint in saved if checkpoint.manifest.progress.step == step]:
+            return of_step
+        steps = sorted({checkpoint.manifest.progress.step for checkpoint in saved})
+        problem = f"{run} has no checkpoint of step {step}; it has {', '.join(map(str, steps))}"
+        raise UserError("; ".join([problem, *self.unreadable.values()]))
 
     def load_first_sound(
         self, candidates: Sequence[Checkpoint], load: Callable[[Checkpoint], T]

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_NAME
 
 from dbert.checkpoint.card import model_card
-from dbert.checkpoint.catalog import Catalog, best_first
+from dbert.checkpoint.catalog import Catalog, Step
 from dbert.checkpoint.format import Checkpoint
 from dbert.errors import DamagedError, UserError, one_line
 from dbert.inference.processor import DialogBertProcessor
@@ -27,7 +27,6 @@ from dbert.storage.staging import are_equal, replace_files, undo_unfinished
 
 logger = logging.getLogger(__name__)
 
-Step = int | Literal["best", "latest"]
 Precision = Literal["fp32", "bf16"]
 
 _DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
@@ -55,7 +54,7 @@ def _assemble(run: Location, step: Step, folder: Path, precision: Precision, tri
 
     catalog = Catalog.read(run)
     try:
-        return catalog.load_first_sound(_candidates(catalog, step), write)[0]
+        return catalog.load_first_sound(catalog.candidates(step, "--step"), write)[0]
     except _Pruned as pruned:
         if isinstance(step, int) or tries == 1:
             raise UserError(f"{pruned}; take another --step, or train with a higher --keep") from None
@@ -74,23 +73,6 @@ def _telling_pruned_from_damaged(checkpoint: Checkpoint) -> Iterator[None]:
         if isinstance(error, DamagedError):
             raise
         raise DamagedError(f"{checkpoint.folder} is damaged: it lost a file while it was being read") from error
-
-
-def _candidates(catalog: Catalog, step: Step) -> list[Checkpoint]:
-    run, saved = catalog.run, catalog.checkpoints
-    if catalog.is_empty:
-        raise UserError(f"{run} has no checkpoint; RUN is the --out of a training run that has saved one")
-    if step == "latest" or not saved:
-        return saved
-    if step == "best":
-        if scored := best_first(saved):
-            return scored
-        raise UserError(f"no checkpoint of {run} has a validation score, so none is best; name a --step")
-    if of_step := [checkpoint for checkpoint in saved if checkpoint.manifest.progress.step == step]:
-        return of_step
-    steps = sorted({checkpoint.manifest.progress.step for checkpoint in saved})
-    problem = f"{run} has no checkpoint of step {step}; it has {', '.join(map(str, steps))}"
-    raise UserError("; ".join([problem, *catalog.unreadable.values()]))
 
 
 def _write(checkpoint: Checkpoint, folder: Path, precision: Precision) -> None:

@@ -61,10 +61,17 @@ class Score(FrozenModel):
 
 
 class Rewarmup(FrozenModel):
-    """Where the learning rate stood when the run was made longer."""
+    """Where the learning rate stood when the run was made longer, or branched."""
 
     step: int
     lr: float
+    peak: float | None = None  # a branch's own, from which the rate falls within the branch's steps
+
+
+class Branch(FrozenModel):
+    parent: str  # without credentials
+    step: int
+    mix_start: Progress  # where its mixture was taken up: here, or as early as its parent took the same one up
 
 
 class Command(FrozenModel):
@@ -75,6 +82,7 @@ class Command(FrozenModel):
     epochs: float | None
     steps: int | None
     routine: dict[str, Any]  # by flag, what a later command may also change
+    chosen: list[str] = []  # noqa: RUF012 - the regularisation that was not left to dbert
 
 
 class OptimizerCounts(FrozenModel):
@@ -94,6 +102,7 @@ class CheckpointManifest(Manifest):
     progress: Progress
     last_step: int  # where the run was to end
     rewarmup: Rewarmup | None = None
+    branch: Branch | None = None
     corpora: list[Source]
     validation: str | None  # names the packs that the scores are of
     score: Score | None  # if this step was validated
@@ -105,6 +114,10 @@ class CheckpointManifest(Manifest):
     optimizer: OptimizerCounts
     tokenizer: StoredFile
     files: list[RankFile]
+
+    @property
+    def mix_start(self) -> Progress:
+        return self.branch.mix_start if self.branch else Progress()
 
     @property
     def all_files(self) -> list[StoredFile]:

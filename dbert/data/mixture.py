@@ -1,6 +1,6 @@
 """The corpora that a run learns from, each with its share of the samples. One corpus is a mixture of one."""
 
-import os
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -21,7 +21,15 @@ _PARTS_OF_A_PACK = 1000  # in whole packs, the shares of small corpora would be 
 
 def corpus_name(url: Location) -> str:
     """That of its folder."""
-    return PurePosixPath(os.path.abspath(links(str(url))[0])).name  # noqa: PTH100 - a link keeps its own name
+    return PurePosixPath(links(str(url.absolute()))[0]).name
+
+
+def check_weights(weights: Sequence[float], urls: Sequence[Location]) -> None:
+    shown, names = " ".join(f"{weight:g}" for weight in weights), ", ".join(map(corpus_name, urls))
+    if len(weights) != len(urls):
+        raise UserError(f"--mix {shown} does not match the corpora of --data ({names}); give one weight for each")
+    if not any(weights) or not all(0 <= weight < math.inf for weight in weights):
+        raise UserError(f"--mix {shown}: the weights of {names} must be 0 or more, and one of them above 0")
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ class Corpus:
             validation.check_drawn_with(train)
         return cls(url, train, validation)
 
-    @property
+    @cached_property
     def name(self) -> str:
         return corpus_name(self.url)
 
@@ -68,15 +76,28 @@ class Corpus:
 
 
 @dataclass(frozen=True)
+class Start:
+    """Where a run stood when it took a mixture up. Only a branch does so later than at its beginning."""
+
+    step: int = 0
+    position: int = 0
+    places: Mapping[str, int] = field(default_factory=dict)  # by fingerprint, the packs drawn until then
+
+    def place_of(self, corpus: Corpus) -> int:
+        return self.places.get(corpus.fingerprint, 0)
+
+
+@dataclass(frozen=True)
 class Mixture:
     corpora: list[Corpus]
     shares: list[float]  # of the samples; a corpus with none is only validated
-    start: int = 0  # the position at which a run took this mixture up
-    places: Mapping[str, int] = field(default_factory=dict)  # by fingerprint, the packs that it had drawn until then
+    start: Start = field(default_factory=Start)
 
     @classmethod
     def open(cls, urls: Sequence[Location], weights: Sequence[float] | None = None) -> Self:
         """Without weights, the corpora count by size."""
+        if weights:
+            check_weights(weights, urls)
         corpora = [Corpus.open(url) for url in urls]
         for one, other in combinations(corpora, 2):
             if one.fingerprint == other.fingerprint:
@@ -138,6 +159,11 @@ class Mixture:
         """How often an epoch of the mixture goes through each corpus."""
         weighted = zip(self.pack_weights, self.corpora, strict=True)
         return [weight / (_PARTS_OF_A_PACK * corpus.totals.packs) for weight, corpus in weighted]
+
+    def passes(self, epochs: float) -> list[float]:
+        """How often a run will have gone through each corpus after so many epochs, with the passes before them."""
+        paces = zip(self.corpora, self.repeats, strict=True)
+        return [self.start.place_of(corpus) / corpus.totals.packs + epochs * repeats for corpus, repeats in paces]
 
     @cached_property
     def totals(self) -> Totals:

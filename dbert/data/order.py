@@ -59,7 +59,7 @@ class SampleOrder:
 
     def __init__(self, data: Mixture, seed: int, window: Window | None = None) -> None:
         self._data, self._seed, self._window = data, seed, window or Window()
-        self._interleaving = Interleaving(data.pack_weights)
+        self._first, self._interleaving = data.start.position, Interleaving(data.pack_weights)
         self._shards_in = lru_cache(maxsize=2 * len(data.corpora))(self._permuted_shards)
         self._grid_at = lru_cache(maxsize=2)(self._shuffled_grid)
 
@@ -84,16 +84,16 @@ class SampleOrder:
 
     def next_of(self, corpus: int, position: int) -> int:
         """The corpus's first position from this one on."""
-        return self._data.start + self._interleaving.next_of(corpus, position - self._data.start)
+        return self._first + self._interleaving.next_of(corpus, position - self._first)
 
     def _since_start(self, positions: range) -> range:
-        return range(positions.start - self._data.start, positions.stop - self._data.start)
+        return range(positions.start - self._first, positions.stop - self._first)
 
     def _windows(self, positions: range) -> Iterator[tuple[range, range]]:
         """Each window's positions, and which of its cells are asked for. An epoch's last window may be short."""
         size, packs = self._window.steps * self._window.packs_a_step, self._data.totals.packs
         for epoch, places in _cut(self._since_start(positions), packs):
-            start = self._data.start + epoch * packs
+            start = self._first + epoch * packs
             for number, cells in _cut(places, size):
                 yield range(start, start + packs)[number * size : (number + 1) * size], cells
 
@@ -101,7 +101,7 @@ class SampleOrder:
         owners, counts = self.corpora_at(positions), self._interleaving.counts(self._since_start(positions).start)
         for index, (corpus, count) in enumerate(zip(self._data.corpora, counts, strict=True)):
             left = positions.start + np.flatnonzero(owners == index)
-            place = self._data.places.get(corpus.fingerprint, 0) + count
+            place = self._data.start.place_of(corpus) + count
             for epoch, stored in _cut(range(place, place + len(left)), corpus.totals.packs):
                 yield _Stretch(index, epoch, stored, left[: len(stored)])
                 left = left[len(stored) :]

@@ -71,6 +71,11 @@ class Location:
         """Surely, and at no great cost: a web server may not, and a file in an archive is read from its start."""
         return self._is_local or (self.url.partition("://")[0] in _S3_SCHEMES and "::" not in self.url)
 
+    def absolute(self) -> "Location":
+        """The same place from any working folder. Links are not followed."""
+        url = os.path.normpath(self._path) if self._is_local else self.url.removesuffix("/")
+        return Location(url, self.retry)
+
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
         """The file, or what it has of a range. Raises `FileNotFoundError` if it is absent."""
 

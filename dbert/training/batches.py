@@ -72,7 +72,7 @@ class Batches:
         reader = PackReader(self.data, seed=0)
         stride = max(packs, self.data.totals.packs // _BATCHES_MEASURED)
         for number in range(_BATCHES_MEASURED):
-            start = reader.order.next_of(number % len(self.data.corpora), self.data.start + number * stride)
+            start = reader.order.next_of(number % len(self.data.corpora), self.data.start.position + number * stride)
             positions = range(start, start + packs)
             yield partial(self._collate, reader.at(positions), positions)
 

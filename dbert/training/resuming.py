@@ -27,6 +27,16 @@ def resume(history: Catalog, state: ZeroState, ranks: Ranks) -> Catalog:
     return replace(history, checkpoints=checkpoints[place:], unreadable=history.unreadable | damaged)
 
 
+def take_over(parent: Checkpoint, state: ZeroState, ranks: Ranks) -> None:
+    """A branch has planned from this very checkpoint, so no other can stand in."""
+    try:
+        _restore(parent, state, ranks)
+    except DamagedError as damage:
+        raise DamagedError(
+            f"{damage}; give another --branch_step, or try again if the parent has just pruned it"
+        ) from damage
+
+
 def _restore(checkpoint: Checkpoint, state: ZeroState, ranks: Ranks) -> None:
     """Each file is read by one rank, which passes its tensors on, so storage serves each byte once."""
     files, shapes = checkpoint.manifest.files, state.shapes

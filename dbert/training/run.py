@@ -28,7 +28,7 @@ from dbert.training.loader import Loader
 from dbert.training.loop import Loop
 from dbert.training.monitor import Monitor
 from dbert.training.profiling import profiled
-from dbert.training.resuming import resume
+from dbert.training.resuming import resume, take_over
 from dbert.training.saving import Saver
 from dbert.training.settings.corpora import sources_of
 from dbert.training.settings.describe import describe_dry_run, describe_plan
@@ -119,11 +119,16 @@ def start(plan: Plan, attempt: Attempt, ranks: Ranks, heartbeat: Callable[[], No
     # Again, since the job that was just superseded may have saved and pruned after the plan was made.
     history = ranks.ask_first(lambda: read_history(settings.out))
     check_resumable(history, plan.learned)
+    if any(checkpoint.manifest.branch != plan.branch for checkpoint in history.checkpoints):
+        raise UserError(f"another job has just begun {settings.out} from elsewhere; change --out")
+    parent = plan.parent if history.is_empty else None
 
-    module = _initial_module(plan, history.is_empty, ranks)
+    module = _initial_module(plan, history.is_empty and not parent, ranks)
     logger.info("Attempt %d; ops: %s", attempt.number, choose_kernels(ranks.device, plan.execution.dtype))
     batches = Batches(plan.data, plan.model, settings.seed, parts.capacities, plan.execution.is_flat, plan.window)
     engine = _start_engine(module, plan, batches, ranks)
+    if parent:
+        take_over(parent, engine.state, ranks)
     history = resume(history, engine.state, ranks)
     schedule = plan.schedule_from(next(iter(history.checkpoints), None))
     scores = validator.past_scores(history.checkpoints) if validator else PastScores()
@@ -132,6 +137,9 @@ def start(plan: Plan, attempt: Attempt, ranks: Ranks, heartbeat: Callable[[], No
     timer = SaveTimer(settings.intervals, schedule.start.step, scores.best_perplexity)
     committer = Committer(attempt, plan.data.tokenizer, settings.safeguards.keep, frozenset(history.unreadable))
     saver = Saver(committer, engine.state, _manifest_of(plan, schedule, scores), monitor.flush, ranks)
+    if parent:  # from here on, the branch needs it no more
+        saver.begin(schedule.start, None)
+        saver.finish()
     loader = Loader(batches, parts.count, ranks)
     return Loop(schedule, settings.intervals, loader, engine, monitor, validator, timer, saver, ranks)
 
@@ -182,6 +190,7 @@ def _manifest_of(plan: Plan, schedule: Schedule, scores: PastScores) -> Callable
         CheckpointManifest,
         last_step=schedule.last_step,
         rewarmup=schedule.rewarmup,
+        branch=plan.branch,
         corpora=sources_of(plan.data, plan.settings),
         validation=scores.packs_name,
         rescored=scores.rescored,

@@ -161,7 +161,7 @@ def test_an_auto_micro_batch_fits_with_its_padding(tokenizer, tmp_path, gpu_of):
     """One turn is long, so fixed shapes make every block wide."""
     dialogues = [["ada " * (250 if number == 0 else 5), "hello ben"] for number in range(9000)]
     prepared(dialogues, Location(str(tmp_path)), tokenizer, max_turn_tokens=256, context_turns=1)
-    data, device = Split.open(Location(str(tmp_path)), "train"), torch.device(gpu_of(18))
+    data, device = Mixture.open([Location(str(tmp_path))]), torch.device(gpu_of(18))
     settings = read_request(["--model.size=base"]).settings
     model = DialogBertConfig.of(
         settings.model, **settings.objectives.heads, vocab_size=tokenizer.vocab_size, max_turn_tokens=256

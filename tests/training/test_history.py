@@ -14,6 +14,7 @@ from dbert import recipes
 from dbert.checkpoint import liveness
 from dbert.checkpoint.attempt import Attempt, attempt_numbers
 from dbert.checkpoint.format import CheckpointManifest
+from dbert.data.mixture import Mixture
 from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.storage import Location
@@ -82,7 +83,7 @@ def test_another_init_is_refused_and_the_same_or_a_missing_one_is_not(run, toy_d
 
     def check(init, of=tuned):
         settings = read_request([f"--init={init}"] if init else []).settings
-        check_same_init(settings, Split.open(Location(str(toy_data)), "train"), saved(of)[0].manifest)
+        check_same_init(settings, Mixture.open([Location(str(toy_data))]), saved(of)[0].manifest)
 
     shutil.rmtree(model)
     for init in (None, copy, model):
@@ -116,6 +117,10 @@ def test_a_run_resumes_as_it_began_whatever_its_recipe_has_become(toy_data, tmp_
     assert "--batch was 88, now 24576" in the_error(train(status=2, **flags | {"recipe": "weibo"}))
 
 
+def released_data():
+    return Mixture.open([Location(str(RELEASED / "data"))])
+
+
 def released_manifest(folder, **changes):
     stored = json.loads((RELEASED / "run/checkpoints/step-4.attempt-1/manifest.json").read_text())
     (folder / "manifest.json").write_text(
@@ -126,14 +131,14 @@ def released_manifest(folder, **changes):
 
 def test_a_released_run_gives_the_settings_and_the_length_that_it_did_not_record(tmp_path, changed_recipe, monkeypatch):
     monkeypatch.setitem(recipes.RECIPES, "dailydialog", changed_recipe)
-    totals = Split.open(Location(str(RELEASED / "data")), "train").manifest.totals.model_copy(
-        update={"packs": 23, "samples": 920}
-    )
+    split = released_data().corpora[0].train
+    totals = split.manifest.totals.model_copy(update={"packs": 23, "samples": 920})
+    data = Mixture.of(Split(split.folder, split.manifest.model_copy(update={"totals": totals})))
     later = ("model.token_turns", "model.copying", "model.shared_embeddings", "model.attention_dropout")
     manifest = released_manifest(
         tmp_path, settings=lambda all_: {key: all_[key] for key in all_ if key not in later} | {"model.dropout": 0.1}
     )
-    settings = resumed_settings(read_request(["--recipe=dailydialog", "--data=d"]), manifest, totals)
+    settings = resumed_settings(read_request(["--recipe=dailydialog", "--data=d"]), manifest, data)
     assert [settings.learned()[key] for key in later] == [0, False, False, 0.1]
     assert (settings.schedule.epochs, settings.schedule.batch, settings.optimizer.clip) == (2, 160, 1)
 
@@ -141,22 +146,22 @@ def test_a_released_run_gives_the_settings_and_the_length_that_it_did_not_record
 @pytest.mark.parametrize("rates", ["{tiny: 0.003}", "{base: 0.5}"])
 def test_a_runs_first_model_still_overrides_the_users_own_recipe(tmp_path, rates):
     (tmp_path / "mine.yaml").write_text(f"{{model: {{size: base, token_turns: 2}}, lr_by_size: {rates}}}")
-    totals = Split.open(Location(str(RELEASED / "data")), "train").manifest.totals
+    data = released_data()
     manifest, asked = released_manifest(tmp_path), read_request([f"--recipe={tmp_path}/mine.yaml", "--data=d"])
-    assert resumed_settings(asked, manifest, totals).learned().items() <= manifest.settings.items()
+    assert resumed_settings(asked, manifest, data).learned().items() <= manifest.settings.items()
 
 
 def test_a_run_that_gives_its_recipe_stays_in_the_folder_that_it_was_found_in(tmp_path):
-    totals = Split.open(Location(str(RELEASED / "data")), "train").manifest.totals
+    data = released_data()
     manifest = released_manifest(tmp_path)
     manifest = manifest.model_copy(update={"command": manifest.command.model_copy(update={"recipe": "weibo"})})
-    settings = resumed_settings(read_request(["--data=d"]), manifest, totals)
+    settings = resumed_settings(read_request(["--data=d"]), manifest, data)
     assert (settings.recipe, settings.out.url) == ("weibo", "runs/demo")
 
 
 def test_a_released_run_refuses_an_init_of_another_shape(tmp_path):
     data, settings = (
-        Split.open(Location(str(RELEASED / "data")), "train"),
+        released_data(),
         read_request([f"--init={RELEASED}/model"]).settings,
     )
     check_same_init(settings, data, released_manifest(tmp_path))

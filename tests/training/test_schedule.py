@@ -48,6 +48,8 @@ def saved_at(schedule, step):
         progress=Progress(step=step, packs=schedule.positions(step).stop),
         last_step=schedule.last_step,
         rewarmup=schedule.rewarmup,
+        mix_start=Progress(),
+        settings={"lr": schedule.peak_lr, "warmup": schedule.warmup_steps, "decay": schedule.decay},
     )
 
 

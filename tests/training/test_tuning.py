@@ -12,7 +12,7 @@ from dbert.training.settings.tuning import tuned
 
 def corpus_of(packs):
     totals = Totals(dialogues=1, turns=1, tokens=1, samples=22 * packs, packs=packs)
-    return Corpus(None, SimpleNamespace(manifest=SimpleNamespace(totals=totals)))
+    return Corpus(None, SimpleNamespace(manifest=SimpleNamespace(totals=totals, fingerprint=str(packs))))
 
 
 DATA = Mixture([corpus_of(4000)], [1.0])

@@ -9,6 +9,7 @@ from transformers import BertConfig, BertForMaskedLM, BertModel, GPT2Config
 
 from dbert import DialogBert, DialogBertProcessor
 from dbert.corpus.synthetic import synthetic_dialogues
+from dbert.data.mixture import Mixture
 from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
@@ -90,7 +91,7 @@ def test_prepare_takes_the_limits_of_a_model_and_longer_ones_get_new_positions(r
 
 
 def test_what_cannot_start_a_run_is_refused(toy_data, tokenizer, tmp_path):
-    data = Split.open(Location(str(toy_data)), "train")
+    data = Mixture.open([Location(str(toy_data))])
     with pytest.raises(UserError, match=r"another tokenizer .* prepare the data with --tokenizer"):
         WarmStart.read(str(toy_bert(tmp_path / "other", Tokenizer.of_whole_words(["tea"]))), data)
     GPT2Config().save_pretrained(tmp_path / "gpt2")
@@ -102,12 +103,12 @@ def test_data_goes_with_its_bert_with_or_without_the_symbol_rule(tokenizer, tmp_
     bert = toy_bert(tmp_path / "bert", tokenizer)
     for name, stored in {"released": tokenizer, "new": Tokenizer.from_pretrained(str(bert))}.items():
         prepared(synthetic_dialogues(2), data := Location(str(tmp_path / name)), stored)
-        assert WarmStart.read(str(bert), Split.open(data, "train")).is_bert
+        assert WarmStart.read(str(bert), Mixture.open([data])).is_bert
 
 
 def test_a_bert_without_its_head_gives_the_rest(toy_data, tokenizer, tmp_path):
     bert = toy_bert(tmp_path, tokenizer, BertModel)
-    weights = WarmStart.read(str(bert), Split.open(Location(str(toy_data)), "train")).weights
+    weights = WarmStart.read(str(bert), Mixture.open([Location(str(toy_data))])).weights
     assert "bert.embeddings.word_embeddings.weight" in weights
     assert "cls.predictions.transform.dense.weight" not in weights
 

@@ -2,10 +2,11 @@
 
 import logging
 from dataclasses import replace
-from pathlib import Path
 
-from dbert.checkpoint.format import CheckpointManifest, Source
-from dbert.data.mixture import Mixture
+from dbert.checkpoint.format import CheckpointManifest, Progress, Source
+from dbert.data.mixture import Mixture, Start
+from dbert.data.split import Split
+from dbert.errors import UserError
 from dbert.prepare.demo import ensure_demo_data
 from dbert.storage import Location
 from dbert.training.settings.settings import Settings
@@ -14,7 +15,11 @@ logger = logging.getLogger(__name__)
 
 
 def open_data(settings: Settings, saved: CheckpointManifest | None) -> Mixture:
-    data = Mixture.open(settings.data or [_demo_data(settings.out)], settings.mix)
+    """`saved` is the run's newest checkpoint, or for a new branch its parent's."""
+    if saved and settings.branch and not settings.data:
+        data = _reopened(saved, settings)
+    else:
+        data = Mixture.open(settings.data or [_demo_data(settings.out)], settings.mix)
     if saved:
         data = _like_the_runs(data, saved.corpora, has_weights=bool(settings.mix))
     unscored = [corpus.url for corpus in data.corpora if not corpus.validation]
@@ -24,11 +29,16 @@ def open_data(settings: Settings, saved: CheckpointManifest | None) -> Mixture:
     return data
 
 
+def taken_up_at(progress: Progress, data: Mixture) -> Mixture:
+    places = {fingerprint: drawn.packs for fingerprint, drawn in progress.corpora.items()}
+    return replace(data, start=Start(progress.step, progress.packs, places))
+
+
 def sources_of(data: Mixture, settings: Settings) -> list[Source]:
     return [
         Source(
             name=corpus.name,
-            url=_lasting(corpus.url) if settings.data else None,
+            url=_lasting(corpus.url, settings),
             fingerprint=corpus.fingerprint,
             share=share,
         )
@@ -55,8 +65,20 @@ def _like_the_runs(data: Mixture, sources: list[Source], has_weights: bool) -> M
     return replace(data, shares=[shares[fingerprint] for fingerprint in given])
 
 
-def _lasting(url: Location) -> str | None:
-    """As a later command can open it from any folder, if that takes no credentials."""
-    if str(url) != url.url:
-        return None
-    return url.url if "://" in url.url else str(Path(url.url).expanduser().absolute())
+def _reopened(saved: CheckpointManifest, settings: Settings) -> Mixture:
+    urls = [Location(source.url, settings.out.retry) for source in saved.corpora if source.url]
+    if not urls and saved.command.recipe == "demo":
+        urls = [_demo_data(settings.out)]
+    if len(urls) == len(saved.corpora) and all(Split.find(url, "train") for url in urls):
+        data = Mixture.open(urls, settings.mix)
+        if [corpus.fingerprint for corpus in data.corpora] == [source.fingerprint for source in saved.corpora]:
+            return data
+    recorded = [source.url for source in saved.corpora if source.url]
+    problem = f"is no longer at {', '.join(recorded)}" if len(recorded) == len(saved.corpora) else "has no recorded URL"
+    raise UserError(f"the data that {settings.branch} was trained on {problem}; give --data")
+
+
+def _lasting(url: Location, settings: Settings) -> str | None:
+    """As a branch can open it: from any folder, without credentials, and after the run is gone."""
+    is_the_demos = not settings.data and url == settings.out / "data"
+    return None if is_the_demos or str(url) != url.url else url.absolute().url

@@ -6,11 +6,13 @@ import math
 
 import torch
 
+from dbert.checkpoint.format import Branch
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.settings.memory import WORKING_BYTES, activation_bytes, state_bytes
 from dbert.training.settings.plan import Plan
+from dbert.training.settings.schedule import Schedule
 from dbert.training.zero.optimizer import parameter_groups
 
 logger = logging.getLogger(__name__)
@@ -31,7 +33,9 @@ def describe_plan(plan: Plan, ranks: Ranks) -> None:
         f"Steps: {schedule.last_step:,}, of about {schedule.packs_a_step * totals.samples_a_pack:,.0f} samples "
         f"({schedule.packs_a_step} packs) each; {steps_an_epoch:,} steps an epoch"
     )
-    if len(plan.data.corpora) > 1:
+    if plan.branch:
+        _describe_branch(plan.branch, schedule)
+    if len(plan.data.corpora) > 1 or plan.data.start.step:
         _describe_mix(plan)
     settings, parts = plan.settings, execution.micro_batches
     logger.info(
@@ -77,16 +81,24 @@ def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
     print("The data opens, and --out can be written, listed, read and deleted. Nothing was trained.")
 
 
+def _describe_branch(branch: Branch, schedule: Schedule) -> None:
+    rates = list(map(schedule.lr, schedule.steps))
+    logger.info(
+        f"Branch: from step {branch.step:,} of {branch.parent}, for {schedule.last_step - branch.step:,} steps; "
+        f"the rate is now {rates[0]:.2e}, at most {max(rates):.2e}, and at the end {rates[-1]:.2e}"
+    )
+
+
 def _describe_mix(plan: Plan) -> None:
     data = plan.data
-    epochs = (plan.schedule.end_position - data.start) / data.totals.packs
+    epochs = (plan.schedule.end_position - data.start.position) / data.totals.packs
     logger.info(
-        f"Mix: an epoch is {sum(corpus.totals.samples for corpus in data.trained.corpora):,} samples, "
-        f"as many as the corpora hold together, and the run has {epochs:.3g}"
+        f"Data: an epoch is {sum(corpus.totals.samples for corpus in data.trained.corpora):,} samples, as many as the "
+        f"corpora hold together; the run has {epochs:.2f}" + f" from step {data.start.step:,}" * bool(data.start.step)
     )
-    for (corpus, share), repeats in zip(data.with_shares, data.repeats, strict=True):
-        use = f"{share:.1%} of the samples; {epochs * repeats:,.2f} passes over its {corpus.totals.samples:,}"
-        logger.info(f"  {corpus.name}: {use if share else 'only validated'}")
+    for (corpus, share), before, passes in zip(data.with_shares, data.passes(0), data.passes(epochs), strict=True):
+        use = f"{share:.1%} of the samples, in {passes - before:,.2f} passes over its {corpus.totals.samples:,}"
+        logger.info(f"  {corpus.name}: {use if share else 'only validated'}" + f", after {before:,.2f}" * bool(before))
 
 
 def _weightless_model(plan: Plan) -> DialogBert:

@@ -23,6 +23,9 @@ class Paths:
             by size.
         out: A path or URL for checkpoints and TensorBoard events. By default runs/RECIPE.
         init: A dbert model or a BERT to start from; none overrides the recipe's. A resumed run does not need it.
+        branch: A run to go on from in a new --out, with its optimizer state, its step and its place in the data.
+            Whatever the command leaves open comes from that run.
+        branch_step: The step of its checkpoint to start from.
         ds_config: A DeepSpeed JSON: a file of yours, or the name of one in ds_configs/.
     """
 
@@ -31,6 +34,8 @@ class Paths:
     mix: list[float] | None = None
     out: str | None = None
     init: str | None = None
+    branch: str | None = None
+    branch_step: int | Literal["best", "latest"] = "latest"
     ds_config: str = "zero2"
 
 
@@ -42,6 +47,7 @@ class ScheduleSettings:
         epochs: The length in passes over the data, or in as many samples of a mix. A finished run goes on if this is
             raised.
         steps: The length in steps, instead.
+        more_steps: A branch's length in steps after its start, instead.
         batch: The global batch size, in samples. It is rounded to whole packs.
         lr: The peak learning rate, on AdamW's scale. By default it follows from the model's width and the batch.
         lr_by_size: A recipe's own rate for some sizes, where --lr is not given.
@@ -53,6 +59,7 @@ class ScheduleSettings:
 
     epochs: float | None = None
     steps: int | None = None
+    more_steps: int | None = None
     batch: int = 64
     lr: float | None = None
     lr_by_size: dict[Size, float] | None = None
@@ -62,7 +69,7 @@ class ScheduleSettings:
 
     def __post_init__(self) -> None:
         require_positive(epochs=self.epochs, steps=self.steps, batch=self.batch, lr=self.lr)
-        require_positive(shuffle_steps=self.shuffle_steps)
+        require_positive(more_steps=self.more_steps, shuffle_steps=self.shuffle_steps)
         if self.epochs and self.steps:
             raise UserError("--epochs and --steps both set the run's length; give one")
         if not 0 <= self.warmup < math.inf:

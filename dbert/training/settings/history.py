@@ -13,7 +13,7 @@ from dbert.console.credentials import without_credentials
 from dbert.data.mixture import Mixture
 from dbert.data.split import Totals
 from dbert.errors import UserError
-from dbert.flags import filled
+from dbert.flags import Values, filled
 from dbert.inference.loading import NoModel
 from dbert.model.config import DialogBertConfig
 from dbert.storage import Location
@@ -39,9 +39,14 @@ def check_resumable(history: Catalog, learned: dict[str, Any]) -> None:
         check_same_settings(f"{history.run} holds a run", checkpoint.manifest.settings, learned)
 
 
-def resumed_settings(request: Request, saved: CheckpointManifest, data: Mixture) -> Settings:
-    """What the command leaves open comes from the run, so a recipe whose defaults have changed changes nothing."""
-    asked = request.settings
+def resumed_settings(
+    request: Request, saved: CheckpointManifest, data: Mixture, instead: Values | None = None
+) -> Settings:
+    """What the command leaves open comes from the run, so a recipe whose defaults have changed changes nothing.
+
+    A branch may have some values `instead` of the run's.
+    """
+    asked, instead = request.settings, instead or {}
     length = {"epochs": saved.command.epochs, "steps": saved.command.steps}
     if not any(length.values()):
         length = _length_of(saved, data.totals, is_in_epochs=not asked.schedule.steps)
@@ -49,11 +54,13 @@ def resumed_settings(request: Request, saved: CheckpointManifest, data: Mixture)
     of_run |= length | saved.command.routine
     inherited = Origin.of(saved.origin, DialogBertConfig.from_dict(saved.model)).settings if saved.origin else {}
     of_init = {flag: saved.settings[flag] for flag in inherited}
-    settings = request.resolve(of_init, of_run, saved.command.recipe)
+    settings = request.resolve(of_init, of_run | instead, saved.command.recipe)
     schedule = filled(settings.schedule, lr=saved.settings["lr"])  # a stated --lr_by_size may lack the run's size
-    settings = tuned(replace(settings, schedule=schedule), data)
+    settings = tuned(replace(settings, schedule=schedule), data, is_pretrained=bool(saved.command.init))
     now, before = settings.by_flag(), tuned(asked, data).by_flag()
-    if taken := [f"--{key} {now[key]}" for key in of_run if key in now and now[key] != before.get(key)]:
+    if taken := [
+        f"--{key} {now[key]}" for key in of_run if key not in instead and key in now and now[key] != before.get(key)
+    ]:
         logger.info("The command leaves these open, so they are the run's: %s", " ".join(taken))
     return settings
 
@@ -80,8 +87,9 @@ def check_same_init(settings: Settings, data: Mixture, saved: CheckpointManifest
     if not is_same:
         start = (saved.origin if began == UNKNOWN else began) or "random weights"
         raise UserError(
-            f"{settings.out} holds a run that started from {start}, and --init {without_credentials(name or 'none')} "
-            "does not give those weights; change --out, or drop --init to go on with that run"
+            f"{settings.branch or settings.out} holds a run that started from {start}, and --init "
+            f"{without_credentials(name or 'none')} does not give those weights; "
+            "change --out, or drop --init to go on with that run"
         )
 
 

@@ -40,7 +40,8 @@ def plan_micro_batches(
     def room(rows: PackRows) -> int:
         return packs_that_fit(device, dtype, model, rows, "selective" if settings.selective_checkpointing else "none")
 
-    rows = unpadded = PackRows.of(batches.at(range(data.start, data.start + _PACKS_COUNTED))[0], _PACKS_COUNTED)
+    first = data.start.position
+    rows = unpadded = PackRows.of(batches.at(range(first, first + _PACKS_COUNTED))[0], _PACKS_COUNTED)
     most_packs, capacities = packs_asked_for or max(1, room(rows)), None
     while True:  # the padding depends on the size, and the size that fits on the padding
         count = math.ceil(packs_a_rank / most_packs)

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from dbert.checkpoint.attempt import attempt_numbers, check_no_other_job
-from dbert.checkpoint.format import Checkpoint, CheckpointManifest, Command
+from dbert.checkpoint.format import Branch, Checkpoint, CheckpointManifest, Command
 from dbert.console.credentials import without_credentials
 from dbert.data.mixture import Mixture
 from dbert.data.order import Window
@@ -13,7 +13,8 @@ from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
 from dbert.recipes import RECIPES
 from dbert.training.cluster.ranks import Ranks
-from dbert.training.settings.corpora import open_data
+from dbert.training.settings.branching import branch_from, branch_model, branch_schedule, branch_settings, find_parent
+from dbert.training.settings.corpora import open_data, taken_up_at
 from dbert.training.settings.history import (
     check_resumable,
     check_same_init,
@@ -24,7 +25,7 @@ from dbert.training.settings.history import (
 )
 from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import Request, Settings
-from dbert.training.settings.tuning import tuned
+from dbert.training.settings.tuning import REGULARISATION, tuned
 from dbert.training.warm_start import Origin, WarmStart
 from dbert.training.zero.ds_config import Execution, RecipeOwned, implied_settings, plan_execution
 from dbert.training.zero.optimizer import check_apex
@@ -43,6 +44,8 @@ class Plan:
     execution: Execution
     command: Command
     origin: str | None  # the kind of model that the run started from
+    branch: Branch | None
+    parent: Checkpoint | None  # what a branch starts from, while it has no checkpoint of its own
     is_new: bool  # whether the run has no checkpoint
     warm_start: WarmStart | None  # on the first rank, whose weights DeepSpeed gives to the others
 
@@ -59,30 +62,38 @@ class Plan:
 
 @dataclass(frozen=True)
 class _Start:
-    """What a new run takes from --init, and a stored one from its checkpoint."""
+    """What a new run takes from --init, a branch from its parent, and a stored run from its checkpoint."""
 
     settings: Settings
     model: DialogBertConfig
     init: str | None
     init_checksum: str | None
     origin: str | None
+    chosen: list[str]
     warm_start: WarmStart | None = None
 
 
 def make_plan(request: Request, ranks: Ranks) -> Plan | None:
-    """Gathers the facts (the data, the stored run, --init), and resolves the request. None if the run has finished."""
+    """Gathers the facts (the run, its parent, the data, --init), and resolves the request. None if it has finished."""
     history = ranks.ask_first(lambda: read_history(request.settings.out))
     saved = next((checkpoint.manifest for checkpoint in history.checkpoints), None)
-    data = ranks.ask_first(lambda: open_data(request.settings, saved))
+    parent = ranks.ask_first(lambda: find_parent(request.settings, saved))
+    data, branch = ranks.ask_first(lambda: _data_and_branch(request.settings, saved, parent))
+    request = ranks.ask_first(lambda: request.for_branch_at(branch.step if branch else None))
     with ranks.together():
-        if ranks.is_first:
+        if ranks.is_first and parent:
+            own = _branched(request, data, parent.manifest)
+        elif ranks.is_first:
             own = _stored(request, data, saved) if saved else _new(request, data)
     start = ranks.ask_first(lambda: replace(own, warm_start=None))
 
     settings = start.settings
     learned = settings.learned() | data.learned | {"init": start.init_checksum}
     check_resumable(history, learned)
-    schedule, planned_from = ranks.ask_first(lambda: schedule_after(history, settings.schedule, data.totals))
+    if parent:
+        schedule, planned_from = branch_schedule(parent.manifest, settings, data), None
+    else:
+        schedule, planned_from = ranks.ask_first(lambda: schedule_after(history, settings.schedule, data.totals))
     if not schedule.steps:
         logger.info(f"{settings.out} has finished, at step {schedule.start.step}. To go on, raise --epochs or --steps.")
         return None
@@ -105,11 +116,22 @@ def make_plan(request: Request, ranks: Ranks) -> Plan | None:
         schedule=schedule,
         planned_from=planned_from,
         execution=execution,
-        command=_command(settings, start.init),
+        command=_command(start),
         origin=start.origin,
+        branch=branch,
+        parent=parent,
         is_new=history.is_empty,
         warm_start=own.warm_start if ranks.is_first else None,
     )
+
+
+def _data_and_branch(
+    settings: Settings, saved: CheckpointManifest | None, parent: Checkpoint | None
+) -> tuple[Mixture, Branch | None]:
+    data, branch = open_data(settings, parent.manifest if parent else saved), saved.branch if saved else None
+    if parent and settings.branch:
+        branch = branch_from(settings.branch, parent, data)
+    return taken_up_at(branch.mix_start, data) if branch else data, branch
 
 
 def _new(request: Request, data: Mixture) -> _Start:
@@ -121,29 +143,44 @@ def _new(request: Request, data: Mixture) -> _Start:
         )
     implied = implied_settings(settings.ds_config, settings.execution)
     if not (name := settings.init):
-        settings = tuned(request.resolve(of_init={}, of_run=implied), data)
-        return _Start(settings, _model_config(settings, data, None), None, None, None)
+        asked = request.resolve(of_init={}, of_run=implied)
+        settings = tuned(asked, data)
+        return _Start(settings, _model_config(settings, data, None), None, None, None, _chosen(asked))
     warm_start = WarmStart.read(name, data)
-    settings = tuned(request.resolve(of_init=warm_start.origin.settings, of_run=implied), data)
+    asked = request.resolve(of_init=warm_start.origin.settings, of_run=implied)
+    settings = tuned(asked, data)
     model, kind = _model_config(settings, data, warm_start.origin), warm_start.origin.description
-    return _Start(settings, model, without_credentials(name), checksum_of(warm_start), kind, warm_start)
+    return _Start(settings, model, without_credentials(name), checksum_of(warm_start), kind, _chosen(asked), warm_start)
 
 
 def _stored(request: Request, data: Mixture, saved: CheckpointManifest) -> _Start:
     settings = resumed_settings(request, saved, data)
     check_same_init(settings, data, saved)
     model = DialogBertConfig.from_dict(saved.model)
-    return _Start(settings, model, saved.command.init, saved.settings["init"], saved.origin)
+    return _Start(settings, model, saved.command.init, saved.settings["init"], saved.origin, saved.command.chosen)
 
 
-def _command(settings: Settings, init: str | None) -> Command:
-    length, packs = settings.schedule, settings.validation.validate_packs
+def _branched(request: Request, data: Mixture, parent: CheckpointManifest) -> _Start:
+    settings = branch_settings(request, parent, data)
+    check_same_init(settings, data, parent)
+    model = branch_model(parent, settings)
+    chosen = [flag for flag in REGULARISATION if flag in parent.command.chosen or flag in settings.stated]
+    return _Start(settings, model, parent.command.init, parent.settings["init"], parent.origin, chosen)
+
+
+def _chosen(untuned: Settings) -> list[str]:
+    return [flag for flag in REGULARISATION if flag in untuned.by_flag()]
+
+
+def _command(start: _Start) -> Command:
+    settings, length = start.settings, start.settings.schedule
     return Command(
         recipe=settings.recipe if settings.recipe in RECIPES else None,
-        init=init,
+        init=start.init,
         epochs=None if length.steps else length.epochs or 1,
         steps=length.steps,
-        routine=asdict(settings.intervals) | asdict(settings.safeguards) | {"validate_packs": packs},
+        routine=asdict(settings.intervals) | asdict(settings.safeguards) | asdict(settings.validation),
+        chosen=start.chosen,
     )
 
 

@@ -22,13 +22,14 @@ class Schedule:
     rewarmup: Rewarmup | None = None
 
     @classmethod
-    def plan(cls, settings: ScheduleSettings, totals: Totals, start: Progress) -> Self:
+    def plan(cls, settings: ScheduleSettings, totals: Totals, start: Progress, mix_start: int = 0) -> Self:
+        """Epochs count from the position at which the data was taken up."""
         assert settings.lr, "the plan resolves it"
         packs_a_step = totals.packs_for(settings.batch)
         if settings.steps:
             end_position = start.packs + (settings.steps - start.step) * packs_a_step
         else:
-            end_position = math.ceil((settings.epochs or 1) * totals.packs)
+            end_position = mix_start + math.ceil((settings.epochs or 1) * totals.packs)
         last_step = start.step + math.ceil((end_position - start.packs) / packs_a_step)
         warmup_steps = _in_steps(settings.warmup, last_step)
         return cls(packs_a_step, last_step, warmup_steps, settings.lr, start, end_position, settings.decay)
@@ -37,11 +38,29 @@ class Schedule:
     def after(cls, saved: CheckpointManifest | None, settings: ScheduleSettings, totals: Totals) -> Self:
         if not saved:
             return cls.plan(settings, totals, Progress())
-        schedule = replace(cls.plan(settings, totals, saved.progress), rewarmup=saved.rewarmup)
+        schedule = replace(cls.plan(settings, totals, saved.progress, saved.mix_start.packs), rewarmup=saved.rewarmup)
         if schedule.last_step <= saved.last_step:
             return schedule
         before = replace(schedule, last_step=saved.last_step, warmup_steps=_in_steps(settings.warmup, saved.last_step))
-        return replace(schedule, rewarmup=Rewarmup(step=saved.progress.step, lr=before.lr(saved.progress.step)))
+        step, peak = saved.progress.step, saved.rewarmup.peak if saved.rewarmup else None
+        return replace(schedule, rewarmup=Rewarmup(step=step, lr=before.lr(step), peak=peak))
+
+    @classmethod
+    def branching(cls, parent: CheckpointManifest, settings: ScheduleSettings, totals: Totals, mix_start: int) -> Self:
+        """The rate goes on from the parent's. It rises to a higher one by a warm-up, and drops only to another --lr."""
+        own, step = cls.plan(settings, totals, parent.progress, mix_start), parent.progress.step
+        parents = replace(
+            own,
+            last_step=parent.last_step,
+            warmup_steps=_in_steps(parent.settings["warmup"], parent.last_step),
+            peak_lr=parent.settings["lr"],
+            decay=parent.settings["decay"],
+        )
+        if parents == own or not own.steps:
+            return replace(own, rewarmup=parent.rewarmup)
+        lr = replace(parents, rewarmup=parent.rewarmup).lr(step)
+        peak = own.peak_lr if own.peak_lr != parents.peak_lr else lr if lr > own.lr(step) else None
+        return replace(own, rewarmup=Rewarmup(step=step, lr=lr, peak=peak))
 
     @property
     def steps(self) -> range:
@@ -66,10 +85,13 @@ class Schedule:
         return self._planned_lr(step)
 
     def _planned_lr(self, step: int) -> float:
-        if step <= self.warmup_steps:
-            return self.peak_lr * step / self.warmup_steps
-        falling = min(self.last_step - self.warmup_steps, max(1, round(self.decay * self.last_step)))
-        return self.peak_lr * min(self.last_step - step + 1, falling) / falling
+        peak, level_from = self.peak_lr, self.warmup_steps
+        if self.rewarmup and self.rewarmup.peak:
+            peak, level_from = self.rewarmup.peak, self.rewarmup.step
+        elif step <= self.warmup_steps:
+            return peak * step / self.warmup_steps
+        falling = min(self.last_step - level_from, max(1, round(self.decay * self.last_step)))
+        return peak * min(self.last_step - step + 1, falling) / falling
 
 
 def _in_steps(share_or_steps: float, last_step: int) -> int:

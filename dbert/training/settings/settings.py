@@ -1,14 +1,14 @@
 """A run's settings. From weakest to strongest: the defaults, the recipe, the stored run, the flags, and --init."""
 
-import math
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
+from typing import Literal
 
 import yaml
 
 from dbert.bundled import bundled_folder
 from dbert.console.credentials import without_credentials
-from dbert.data.mixture import corpus_name
+from dbert.data.mixture import check_weights, corpus_name
 from dbert.errors import UserError, one_line
 from dbert.flags import Values, settings_from, suggestion, values_of
 from dbert.recipes import RECIPES
@@ -28,14 +28,17 @@ class Settings(RunSettings):
 
     recipe: str
     init: str | None
-    data: list[Location]  # none for the demo, which makes its own
+    data: list[Location]  # none for the demo, which makes its own, and for a branch that takes its parent's
     mix: list[float] | None
     out: Location
+    branch: Location | None
+    branch_step: int | Literal["best", "latest"]
     ds_config: Location
     stated: frozenset[str]  # the flags that the command sets, itself or by a recipe of the user's own
 
     def by_flag(self) -> Values:
         values = values_of(self) | {"stated": None, "lr_by_size": None}
+        values["branch_step"] = self.branch and self.branch_step
         values["init"] = self.init and without_credentials(self.init)
         values |= {flag: " ".join(map(str, values[flag] or ())) or None for flag in ("data", "mix")}
         return {flag: values[flag] for flag in training_parser().settings if values[flag] is not None}
@@ -54,9 +57,21 @@ class Request:
         paths = settings_from(self._written | flags, Paths)
         # The facts are found by these, so no fact changes them.
         self._data = [_location(url) for url in paths.data or ()]
-        self._mix = _checked(paths.mix if "mix" in flags else _mix_of_recipe(self._written, self._data), self._data)
+        self._mix = paths.mix if "mix" in flags else _mix_of_recipe(self._written, self._data)
         self._out = _location(paths.out or f"runs/{PurePosixPath(str(Location(self._recipe))).stem}")
         self.settings = self.resolve({}, {})  # before anything is known of the run or of --init
+
+    def for_branch_at(self, step: int | None) -> "Request":
+        """With --more_steps as the --steps that it comes to. A run that is no branch has no such step."""
+        if not (more := self.settings.schedule.more_steps):
+            return self
+        if step is None:
+            raise UserError("--more_steps counts from the start of a --branch; for any other run, give --steps")
+        if _LENGTH.isdisjoint(self._flags):
+            return Request(self._flags | {"steps": step + more})
+        if "more_steps" in self._flags:
+            raise UserError("--more_steps sets the branch's length, as --epochs and --steps do; give one")
+        return self
 
     def resolve(self, of_init: Values, of_run: Values, recipe_of_run: str | None = UNKNOWN) -> Settings:
         """Both the model of --init and a stored run override a bundled recipe. A flag must not contradict the first.
@@ -84,7 +99,9 @@ class Request:
         paths = settings_from(values, Paths)
         if paths.init == "":
             raise UserError("--init is empty; name a model, or say --init none")
-        if not self._data and recipe != "demo":
+        if paths.branch == "":
+            raise UserError("--branch is empty; name the --out of a run")
+        if not (self._data or paths.branch) and recipe != "demo":
             raise UserError(
                 f"--recipe {recipe} needs --data, the --out of `dbert prepare`; only demo has data of its own"
             )
@@ -95,6 +112,8 @@ class Request:
             "data": self._data,
             "mix": self._mix,
             "out": self._out,
+            "branch": paths.branch and _location(paths.branch),
+            "branch_step": paths.branch_step,
             "ds_config": _location(ds_configs.get(paths.ds_config, paths.ds_config)),
             "stated": stated,
         }
@@ -119,20 +138,10 @@ def _mix_of_recipe(written: Values, data: list[Location]) -> list[float] | None:
     if not (recipe.data and recipe.mix):
         return recipe.mix
     urls = [Location(url) for url in recipe.data]
-    weights = dict(zip(map(corpus_name, urls), _checked(recipe.mix, urls) or (), strict=True))
+    check_weights(recipe.mix, urls)
+    weights = dict(zip(map(corpus_name, urls), recipe.mix, strict=True))
     names = list(map(corpus_name, data))
     return [weights[name] for name in names] if weights.keys() == set(names) else None
-
-
-def _checked(mix: list[float] | None, data: list[Location]) -> list[float] | None:
-    if mix is None:
-        return None
-    shown, names = " ".join(f"{weight:g}" for weight in mix), ", ".join(map(corpus_name, data)) or "none"
-    if len(mix) != len(data):
-        raise UserError(f"--mix {shown} does not match the corpora of --data ({names}); give one weight for each")
-    if not any(mix) or not all(0 <= weight < math.inf for weight in mix):
-        raise UserError(f"--mix {shown}: the weights of {names} must be 0 or more, and one of them above 0")
-    return mix
 
 
 def _stated(values: Values) -> frozenset[str]:

@@ -8,6 +8,8 @@ from dbert.flags import filled
 from dbert.training.settings.flags import OptimizerSettings
 from dbert.training.settings.settings import Settings
 
+REGULARISATION = ("model.dropout", "model.attention_dropout", "optimizer.weight_decay", "optimizer.ngram_decay")
+
 _LR, _AT_WIDTH, _AT_BATCH = 2e-3, 128, 88
 _BATCH_POWER, _MOST_GROWTH = 1 / 3, 4.0  # larger batches than the measured ones get little more
 _POST_LN_SHARE = 0.5  # at high rates, post-LN layers may learn to ignore the context
@@ -20,27 +22,28 @@ _NGRAM_RATE, _TRAINED_NGRAM_RATE = 5.0, 0.5
 _NGRAM_EPOCHS, _FEWEST_NGRAM_STEPS = 0.25, 8  # in which the table decays by a factor of e
 
 
-def tuned(settings: Settings, data: Mixture) -> Settings:
+def tuned(settings: Settings, data: Mixture, is_pretrained: bool = False) -> Settings:
     """With a value for each setting that is still open."""
     schedule, optimizer = settings.schedule, settings.optimizer
-    lr, pace = schedule.lr or _peak_lr(settings), _fastest_notable_repeats(data)
-    steps_an_epoch = data.totals.packs / data.totals.packs_for(schedule.batch) / pace
-    repeats = (schedule.steps / steps_an_epoch if schedule.steps else (schedule.epochs or 1) * pace) > _FEW_EPOCHS
+    is_pretrained = is_pretrained or bool(settings.init)
+    lr, steps_an_epoch = schedule.lr or _peak_lr(settings), data.totals.packs / data.totals.packs_for(schedule.batch)
+    epochs = (schedule.steps - data.start.step) / steps_an_epoch if schedule.steps else schedule.epochs or 1
+    repeats = _notable_most(data.passes(epochs), data) > _FEW_EPOCHS
     muon_decay = _MUON_DECAY_ON_REPEATS if repeats else _MUON_DECAY
-    is_light = optimizer.name == "adamw" or settings.init  # more would wear pretrained weights away
+    is_light = optimizer.name == "adamw" or is_pretrained  # more would wear pretrained weights away
     optimizer = filled(optimizer, weight_decay=_LIGHT_DECAY if is_light else muon_decay)
     return replace(
         settings,
         schedule=replace(schedule, lr=lr),
         model=filled(settings.model, dropout=_DROPOUT * repeats).resolved(),
-        optimizer=_with_ngrams(optimizer, lr, steps_an_epoch, is_trained=bool(settings.init)),
+        optimizer=_with_ngrams(optimizer, lr, steps_an_epoch / _notable_most(data.repeats, data), is_pretrained),
     )
 
 
-def _fastest_notable_repeats(data: Mixture) -> float:
+def _notable_most(repeats: list[float], data: Mixture) -> float:
     """The corpus that comes round most often is the first to be learned by heart, but a sliver must not rule all."""
-    repeats, shares = zip(*sorted(zip(data.repeats, data.shares, strict=True), reverse=True), strict=True)
-    return next(times for times, share in zip(repeats, accumulate(shares), strict=True) if share >= _NOTABLE_SHARE)
+    falling, shares = zip(*sorted(zip(repeats, data.shares, strict=True), reverse=True), strict=True)
+    return next(times for times, share in zip(falling, accumulate(shares), strict=True) if share >= _NOTABLE_SHARE)
 
 
 def _with_ngrams(optimizer: OptimizerSettings, lr: float, steps_an_epoch: float, is_trained: bool) -> OptimizerSettings:

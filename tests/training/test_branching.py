@@ -1,0 +1,167 @@
+"""A branch goes on from its parent's checkpoint, never writes to the parent, and outlives it."""
+
+import os
+import shutil
+import signal
+from itertools import pairwise
+
+import pytest
+
+from dbert.checkpoint.card import model_card
+from dbert.corpus.synthetic import synthetic_dialogues
+from dbert.data.order import SampleOrder, Window
+from dbert.errors import UserError
+from dbert.storage import Location
+from dbert.tokenizer.tokenizer import Tokenizer
+from dbert.training.loop import Loop
+from tests.data.test_order import packs_at
+from tests.harness import files_in, learning_curves, prepared
+from tests.jobs import saved, saved_steps, train
+from tests.released.test_released import EXPECTED, RELEASED
+from tests.training.conftest import MIXED
+
+
+def die_before_the_first_step():
+    Loop.steps = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+
+
+def at_step(run, step):
+    return next(each.manifest for each in saved(run) if each.manifest.progress.step == step)
+
+
+def test_a_branch_reproduces_its_parent_even_if_it_is_killed_at_once_and_the_parent_deleted(mixed_run, tmp_path):
+    parent, branch = shutil.copytree(mixed_run, tmp_path / "parent"), tmp_path / "branch"
+    flags = {"branch": parent, "branch_step": 3, "out": branch, "ds_config": "fp32"}
+    train(status=-signal.SIGKILL, fault=die_before_the_first_step, **flags)
+    assert files_in(parent) == files_in(mixed_run)
+    shutil.rmtree(parent)
+
+    assert "from step 3 of" in train(**flags)
+    last = saved(branch)[0].manifest
+    assert last.model_copy(update={"branch": None}) == saved(mixed_run)[0].manifest  # with each file's SHA-256
+    assert learning_curves(branch) == {
+        tag: {step: value for step, value in curve.items() if step > 3}
+        for tag, curve in learning_curves(mixed_run).items()
+    }
+    assert "parent" not in model_card(last, 1, "fp32")
+
+
+@pytest.fixture(scope="module")
+def finishing(mixed_run, toy_corpora, tmp_path_factory):
+    """Two epochs of one corpus, on other ranks and with another batch, after the parent's end."""
+    folder = tmp_path_factory.mktemp("finishing")
+    flags = {"data": toy_corpora[1], "epochs": 2, "batch": 120, "model__dropout": 0.2, "ds_config": "zero3"}
+    train(2, branch=mixed_run, out=folder, **flags)
+    return folder
+
+
+def test_a_branch_finishes_on_other_data_and_is_scored_on_that_alone(finishing, mixed_run, planned, toy_corpora):
+    first, last = at_step(finishing, 8), saved(finishing)[0].manifest
+    (corpus,) = planned(data=toy_corpora[1]).data.corpora
+    assert first.progress == at_step(mixed_run, 8).progress
+    assert first.score is None
+    assert last.progress.samples - first.progress.samples == 2 * corpus.totals.samples
+    assert (last.model["dropout"], list(last.score.corpora)) == (0.2, ["pairs"])
+    share = last.progress.corpora[corpus.fingerprint].samples / last.progress.samples
+    assert learning_curves(finishing)["mix/pairs"][last.progress.step] == pytest.approx(share)
+
+
+def test_a_branch_goes_on_by_its_own_command_and_by_no_other_branch(finishing, mixed_run, planned, toy_corpora):
+    assert planned(branch=mixed_run, out=finishing, epochs=2) is None
+    longer = planned(branch=mixed_run, out=finishing, epochs=3)
+    assert longer.schedule.end_position - saved(finishing)[0].manifest.progress.packs == longer.data.totals.packs
+    for other in ({"branch": mixed_run, "branch_step": 4}, {"branch": RELEASED / "run"}):
+        with pytest.raises(UserError, match=f"holds a branch of {mixed_run} at step 8"):
+            planned(out=finishing, **other)
+    with pytest.raises(UserError, match="holds a run that is no branch"):
+        planned(branch=finishing, out=mixed_run)
+
+
+def test_the_parents_whole_command_plans_the_parents_steps(mixed_run, planned, toy_corpora):
+    flags = MIXED | {"data": toy_corpora, "mix": (0.5, 0.3, 0.2)}
+    parent, branch = planned(**flags), planned(branch=mixed_run, branch_step=4, **flags)
+    assert (branch.learned, branch.data.start.position) == (parent.learned, 0)
+    assert [(branch.schedule.lr(step), branch.schedule.positions(step)) for step in branch.schedule.steps] == [
+        (parent.schedule.lr(step), parent.schedule.positions(step)) for step in range(5, 9)
+    ]
+
+
+def test_a_known_corpus_goes_on_from_its_place_and_a_new_one_starts_at_its_beginning(
+    mixed_run, planned, toy_corpora, toy_data
+):
+    plan = planned(branch=mixed_run, data=(toy_data, toy_corpora[0]), more_steps=5)
+    order, start = SampleOrder(plan.data, 0), plan.schedule.start.packs
+    places = {
+        toy_data: 0,
+        toy_corpora[0]: at_step(mixed_run, 8).progress.corpora[plan.data.corpora[0].fingerprint].packs,
+    }
+    assert places[toy_corpora[0]] > 0
+    for index, folder in enumerate([toy_corpora[0], toy_data]):
+        first = order.next_of(index, start)
+        alone = SampleOrder(planned(data=folder).data, 0, Window())
+        assert packs_at(order, range(first, first + 1)) == packs_at(alone, range(places[folder], places[folder] + 1))
+
+
+def test_a_branch_decays_now_from_the_rate_that_its_parent_had(mixed_run, planned):
+    schedule, before = planned(branch=mixed_run, branch_step=4, more_steps=2).schedule, learning_curves(mixed_run)
+    rates = [before["train/lr"][4], *map(schedule.lr, schedule.steps)]
+    assert (schedule.last_step, rates) == (6, pytest.approx([rates[0], rates[0], rates[0] / 2]))
+    assert all(earlier * 1.001 > later for earlier, later in pairwise(rates))
+
+
+def test_on_other_data_only_the_regularisation_that_nobody_chose_is_chosen_anew(mixed_run, planned, toy_corpora):
+    parents = saved(mixed_run)[0].manifest.settings
+    flags = {"branch": mixed_run, "epochs": 5, "lr": 2e-3}
+    same, other = planned(**flags).learned, planned(data=toy_corpora[0], **flags).learned
+    for flag in ("optimizer.weight_decay", "optimizer.ngram_decay"):
+        assert same[flag] == parents[flag] != other[flag]
+    assert other["model.dropout"] == 0  # the demo recipe's
+
+
+def test_a_released_run_branches_with_the_curve_that_it_would_have_had(planned, tmp_path):
+    with pytest.raises(UserError, match="has no recorded URL; give --data"):
+        planned(branch=RELEASED / "run")
+    train(branch=RELEASED / "run", data=RELEASED / "data", out=tmp_path, ds_config="fp32", log_every=1)
+    expected = {int(step): loss for step, loss in EXPECTED["curves"]["train/loss"].items() if int(step) > 4}
+    assert learning_curves(tmp_path)["train/loss"] == pytest.approx(expected, abs=1e-4)
+    assert saved_steps(tmp_path) == [4, 12]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ({}, "starts at step 8, and would end there or before; give --more_steps"),
+        ({"branch_step": 5}, "no checkpoint of step 5; it has 3, 4, 6, 8"),
+        ({"more_steps": 1, "steps": 20}, "--more_steps sets the branch's length"),
+        ({"model__layers": 3}, "--model.layers was 2, now 3"),
+        ({"objectives__mur": 0}, "--objectives.mur was 1.0, now 0.0"),
+        ({"optimizer__name": "adamw"}, "--optimizer.name was muon, now adamw"),
+        ({"mix": (1, 1)}, r"does not match the corpora of --data \(chats, pairs, odds\)"),
+    ],
+)
+def test_what_a_branch_cannot_do_is_refused_by_name(mixed_run, planned, flags, cause):
+    with pytest.raises(UserError, match=cause):
+        planned(branch=mixed_run, **flags)
+
+
+def test_a_branch_keeps_its_parents_tokenizer_and_limits(mixed_run, planned, tokenizer, tmp_path):
+    prepared(synthetic_dialogues(20), Location(str(tmp_path / "words")), Tokenizer.of_whole_words(["tea"]))
+    prepared(synthetic_dialogues(20), Location(str(tmp_path / "short")), tokenizer, context_turns=2)
+    for name, cause in [("words", "another tokenizer than --branch"), ("short", "again with --context_turns 7")]:
+        with pytest.raises(UserError, match=cause):
+            planned(branch=mixed_run, data=tmp_path / name, epochs=1)
+
+
+def test_an_out_in_the_parent_is_refused_before_anything_is_written(mixed_run, planned, tmp_path):
+    before = files_in(mixed_run)
+    (tmp_path / "link").symlink_to(mixed_run)
+    for out in (mixed_run, mixed_run / "branch", tmp_path / "link/branch"):
+        with pytest.raises(UserError, match="never writes to its parent"):
+            planned(branch=mixed_run, out=out, more_steps=1)
+    assert files_in(mixed_run) == before
+
+
+@pytest.mark.parametrize("flag", ["branch_step", "more_steps"])
+def test_a_flag_for_a_branch_is_refused_without_one(planned, toy_data, flag):
+    with pytest.raises(UserError, match=f"--{flag} .* --branch"):
+        planned(data=toy_data, **{flag: 3})
