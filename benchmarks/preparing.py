@@ -50,6 +50,10 @@ def write_corpus(file: Path, count: int, alphabet: list[str]) -> None:
         text.writelines(chain(['{"train": ['], records, ["]}"]))
 
 
+def ideographs_of(tokenizer: tokenizers.Tokenizer) -> list[str]:
+    return sorted(token for token in tokenizer.get_vocab() if len(token) == 1 and "\u4e00" <= token <= "\u9fff")
+
+
 def bare_seconds(definition: str, turns: list[str], with_threads: bool) -> float:
     os.environ["TOKENIZERS_PARALLELISM"] = str(with_threads).lower()
     gc.disable()  # or it would search the lists of ids again and again
@@ -90,7 +94,7 @@ def main() -> None:
     flags = parser.parse_args()
 
     stock, cores = tokenizers.Tokenizer.from_pretrained(TOKENIZER), len(os.sched_getaffinity(0))
-    alphabet = sorted(token for token in stock.get_vocab() if len(token) == 1 and "\u4e00" <= token <= "\u9fff")
+    alphabet = ideographs_of(stock)
     turns = list(chain.from_iterable(weibo_like(_BARE_DIALOGUES, alphabet)))
     unit, turns_in_one = ("comments", 1) if flags.layout == "tree" else ("dialogues", len(turns) / _BARE_DIALOGUES)
     print(f"On {cores} cores. Rates are in {unit} a second.")

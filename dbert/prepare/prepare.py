@@ -52,8 +52,10 @@ def prepare(
         scratch_folder(out, split, settings.engine, _work(source, settings, filters, excluded)) as scratch,
         started_engine(settings.engine, scratch) as engine,
     ):
-        tasks = Tasks(scratch, engine, settings.task_bytes)
-        buckets = shuffle(read(source, settings, tasks, report), filters, tasks, report)
+        all_workers = Tasks(scratch, engine, settings.task_bytes)
+        blocks = read(source, settings, all_workers, report)
+        tasks = all_workers.for_corpus_of(sum(blocks.sizes))
+        buckets = shuffle(blocks, filters, tasks, report)
         exclusion = None if excluded is None else Exclusion.of(excluded, split, scratch)
         buckets = clean(buckets, exclusion, settings.cleaning, tasks, report)
         stored = Stored(out, _names_of_splits(buckets, settings, report), settings.overwrite)
@@ -67,7 +69,7 @@ def prepare(
         tasks = tasks.under(encoder.name)
         drafts = _drafts(buckets, encoder, training, settings, tasks, report)
         publish(drafts, out, stored, settings.overwrite, tasks)
-        report.describe(drafts, stored.splits, tasks)
+        report.describe(drafts, stored.splits, all_workers)
     return report
 
 

@@ -25,7 +25,6 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _RESULT = "result.json"
-_FEWEST_FOR_THE_ENGINE = 2
 _SMALLEST_SHARE = 1 / 8  # of `task_bytes`
 _ENOUGH_TASKS = 4096
 
@@ -51,11 +50,15 @@ class Stage(Generic[R]):
 @dataclass(frozen=True)
 class Tasks:
     folder: Path
-    engine: Engine
+    engine: Engine | None
     task_bytes: int  # of text that one holds in memory
 
     def under(self, name: str) -> "Tasks":
         return replace(self, folder=self.folder / name)
+
+    def for_corpus_of(self, size: int) -> "Tasks":
+        """A small one is done here in less time than a worker takes to start."""
+        return self if self.count_for(size) > 1 else replace(self, engine=None)
 
     def count_for(self, size: int, is_light: bool = False) -> int:
         """Of tasks for so many bytes. Heavy work is cut finer than memory asks, to keep more cores busy."""
@@ -81,7 +84,7 @@ class Tasks:
 
     def map(self, name: str, task: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         """For work that leaves nothing to keep. A lone task runs in this process, so it may read a pipe."""
-        if len(items) < _FEWEST_FOR_THE_ENGINE:
+        if len(items) < 2 or not self.engine:
             return map(task, items)
         is_watched = os.isatty(2)
         if not is_watched:
