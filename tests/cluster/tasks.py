@@ -1,7 +1,11 @@
-"""Tasks for the tests of engines, in a module that workers import quickly. As a script, it runs endless ones."""
+"""Tasks for the tests of engines, in a module that workers import quickly.
+
+As a script, it coordinates: SCENE FOLDER SETTING=N...
+"""
 
 import gc
 import os
+import signal
 import sys
 import time
 from functools import partial
@@ -30,11 +34,47 @@ def conditions(_):
 
 
 def hang(folder, _):
-    (folder / str(os.getpid())).touch()
+    (folder / f"{os.getpid()}.pid").touch()
     time.sleep(600)
 
 
+def meet(folder, count, _):
+    """Ends once so many workers are at it."""
+    (folder / f"{os.getpid()}.pid").touch()
+    while len(list(folder.glob("*.pid"))) < count:
+        time.sleep(0.05)
+    return os.environ["SLURMD_NODENAME"]
+
+
+def die(_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def endless(engine, folder):
+    (folder / "coordinator").write_text(str(os.getpid()))
+    list(engine.map(partial(hang, folder), range(100)))
+
+
+def hasty(engine, _):
+    next(engine.map(bytes, [30_000_000] * 100))
+
+
+def deadly(engine, _):
+    list(engine.map(die, [0]))
+
+
+def stages(engine, folder):
+    print("nodes", *sorted(engine.map(partial(meet, folder, 4), range(4))))
+    print("conditions", *engine.map(conditions, [0]))
+    print("order", *engine.map(slept, [0.3, 0, 0.1]), *engine.map(slept, []))
+    try:
+        list(engine.map(partial(refuse_the_first_two, folder), range(200)))
+    finally:
+        print("later", *engine.map(slept, [0.5] * 8))
+
+
 if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    with reporting_to_user(), started_engine(EngineSettings(workers=2), folder) as engine:
-        list(engine.map(partial(hang, folder), range(100)))
+    scene, folder, *flags = sys.argv[1:]
+    settings = EngineSettings(**{name: int(value) for name, value in (flag.split("=") for flag in flags)})
+    with reporting_to_user(), started_engine(settings, Path(folder)) as engine:
+        globals()[scene](engine, Path(folder))

@@ -7,26 +7,11 @@ from collections import Counter
 
 import pytest
 
-from tests.cluster.slurm import Slurm
-from tests.conftest import S3_PORT
 from tests.harness import ROOT, as_arguments, curves, the_error, wait_for
 
 SCRIPT = ROOT / "slurm/pretrain_weibo.sh"
 NO_GPUS = "--gpus-per-node=0"
 ENDLESS = 1_000_000
-
-
-@pytest.fixture(scope="module")
-def _slurm(tmp_path_factory):
-    with Slurm(tmp_path_factory.mktemp("slurm")) as slurm:
-        slurm.serve(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", S3_PORT)
-        yield slurm
-
-
-@pytest.fixture
-def slurm(_slurm):
-    yield _slurm
-    _slurm.clear()
 
 
 @pytest.fixture

@@ -36,6 +36,11 @@ def test_the_first_failure_in_order_is_raised_as_it_was_and_the_rest_are_cancell
     assert len(list(tmp_path.iterdir())) < 100
 
 
+def test_leaving_while_large_results_are_on_their_way_does_not_hang(tmp_path):
+    with running([sys.executable, "-m", tasks.__name__, "hasty", tmp_path, "workers=2"], cwd=ROOT) as job:
+        assert job.wait(60) == 0
+
+
 def test_no_process_starts_before_the_first_task(tmp_path):
     before = multiprocessing.active_children()
     with started_engine(EngineSettings(workers=2), tmp_path):
@@ -49,9 +54,10 @@ def test_workers_use_one_core_each_and_do_not_import_torch(tmp_path):
 
 @pytest.mark.parametrize(("victim", "status"), [("parent", -signal.SIGKILL), ("worker", 2), ("ctrl-c", 130)])
 def test_a_kill_ends_long_tasks_at_once_and_leaves_no_process(tmp_path, victim, status):
-    with running([sys.executable, "-m", tasks.__name__, tmp_path], cwd=ROOT, stderr=subprocess.PIPE) as job:
-        wait_for(lambda: len(list(tmp_path.iterdir())) == 2)
-        workers = [psutil.Process(int(file.name)) for file in tmp_path.iterdir()]
+    command = [sys.executable, "-m", tasks.__name__, "endless", tmp_path, "workers=2"]
+    with running(command, cwd=ROOT, stderr=subprocess.PIPE) as job:
+        wait_for(lambda: len(list(tmp_path.glob("*.pid"))) == 2)
+        workers = [psutil.Process(int(file.stem)) for file in tmp_path.glob("*.pid")]
         if victim == "ctrl-c":
             os.killpg(job.pid, signal.SIGINT)
         else:
@@ -61,6 +67,14 @@ def test_a_kill_ends_long_tasks_at_once_and_leaves_no_process(tmp_path, victim, 
         if victim != "parent":
             (line,) = job.stderr.read().splitlines()
             assert ("interrupted" if victim == "ctrl-c" else "a worker was killed") in the_error(line)
+
+
+@pytest.mark.parametrize(("missing", "advice"), [("distributed", r"pip install .*cluster"), ("srun", "not on PATH")])
+def test_spreading_without_what_it_needs_is_refused_before_any_work(tmp_path, monkeypatch, missing, advice):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(UserError, match=advice), started_engine(EngineSettings(slurm_nodes=2), tmp_path):
+        pass
 
 
 def has_ended(process):
