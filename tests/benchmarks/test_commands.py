@@ -34,6 +34,14 @@ def test_the_benchmark_reports_on_dbert_and_the_plain_way(toy_data, tmp_path):
 
 
 @pytest.mark.long
+def test_the_spreading_benchmark_tells_tasks_from_serial_work():
+    output = benchmark("spreading", "--dialogues=10000", "--task_megabytes=1")
+    small, large = (float(share) for share in re.findall(r"\(([\d.]+)%\)", output))
+    assert 0 < large < small < 100
+    assert "An estimate for 1,000,000,000 dialogues" in output
+
+
+@pytest.mark.long
 def test_the_benchmark_runs_on_several_ranks(toy_data, tmp_path):
     launcher = [BIN / "torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     flags = [*QUICK, "--profile", "--data", toy_data, "--out", tmp_path]
