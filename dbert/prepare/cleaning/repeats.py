@@ -13,6 +13,7 @@ from dbert.prepare.hashing import hash_runs
 from dbert.prepare.spilt import Spilt, dialogues_in, digests, spill
 
 _PERMUTATIONS = 128
+_ERROR_COSTS = (0.2, 0.8)  # of dropping a dialogue that is less similar, and of keeping one that is more
 _SHINGLE_WORDS = 3
 _FEWEST_SHINGLES = 12  # shorter replies are alike by chance
 
@@ -40,7 +41,7 @@ class NearDuplicates(Census):
     def _bands(self, dialogues: Iterator[Spilt]) -> Iterator[np.ndarray]:
         from datasketch import MinHash, MinHashLSH  # it imports SciPy, which takes a moment
 
-        index, sketch = MinHashLSH(self.similarity, _PERMUTATIONS), MinHash(_PERMUTATIONS, hashfunc=int)
+        index, sketch = MinHashLSH(self.similarity, _PERMUTATIONS, _ERROR_COSTS), MinHash(_PERMUTATIONS, hashfunc=int)
         for dialogue in dialogues:
             shingles = stretches_in(words_in(" ".join(dialogue.replies.values())), _SHINGLE_WORDS)
             if len(shingles) < _FEWEST_SHINGLES:
