@@ -15,6 +15,7 @@ from typing import Any
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator, ScalarEvent
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -30,7 +31,7 @@ HOURS_LEFT = "perf/hours_left"
 
 class EventLog:
     def __init__(self, attempt: Attempt, first_step: int) -> None:
-        self._file = _event_file(attempt.run, attempt.number)
+        self._run, self._file = attempt.run, _event_file(attempt.run, attempt.number)
         self._content = io.BytesIO()
         self._uploading, self._closed = threading.Lock(), threading.Event()
         self._append(file_version="brain.Event:2")
@@ -46,6 +47,10 @@ class EventLog:
         """TensorBoard renders text as Markdown, in which an indented block alone stays as it was written."""
         block = "".join(f"    {' '.join(line.split())}\n" for line in lines)
         self._append(step=step, summary=text_pb(tag, block))
+
+    def add_hparams(self, hparams: Mapping[str, Any]) -> None:
+        """The trial is named, or TensorBoard would show runs of the same settings as one."""
+        self._append(summary=hparams_pb(hparams, trial_id=str(self._run.absolute())))
 
     def upload(self) -> None:
         with self._uploading:

@@ -38,6 +38,10 @@ class RunStatus:
     def is_finished(self) -> bool:
         return any(checkpoint.manifest.progress.step == self.last_step for checkpoint in self.catalog.checkpoints)
 
+    @property
+    def time_left(self) -> timedelta | None:
+        return None if self.hours_left is None else timedelta(seconds=round(3600 * self.hours_left))
+
     def as_json(self) -> dict[str, Any]:
         return {
             "step": self.step,
@@ -71,7 +75,7 @@ class RunStatus:
             return "finished"
         if self.hours_left is None:
             return "the time left is not known until the last attempt has logged a step"
-        return f"{timedelta(seconds=round(3600 * self.hours_left))} left, as of {self.logged_at}"
+        return f"{self.time_left} left, as of {self.logged_at}"
 
 
 def _summary(checkpoint: Checkpoint) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Show what a prepared data set holds, or where a training run stands."""
+"""Show what a prepared data set holds, where a run stands, or how runs compare."""
 
 import json
 from argparse import Namespace
@@ -16,7 +16,12 @@ def main(flags: Namespace) -> None:
     if flags.contexts and not flags.split:
         raise UserError("--contexts needs the --split that will be evaluated; see `dbert inspect --help`")
 
-    url = Location(flags.url)
+    url, *others = map(Location, flags.urls)
+    if others:
+        if flags.split or flags.dialogues:
+            raise UserError("--split, --dialogues and --contexts are for one data set; give one URL")
+        _print_comparison([url, *others], flags.json)
+        return
     splits = _open_splits(url, flags.split)
     if not splits:
         _print_run(url, flags.json, flags.dialogues or flags.contexts)
@@ -49,6 +54,19 @@ def _print_run(run: Location, as_json: bool, wants_dialogues: bool) -> None:
     if wants_dialogues:
         raise UserError(f"{run} is a run, and only a data set has dialogues")
     print_lines([json.dumps(status.as_json())] if as_json else str(status).split("\n"))
+
+
+def _print_comparison(runs: list[Location], as_json: bool) -> None:
+    from dbert.checkpoint.comparison import Comparison
+    from dbert.checkpoint.status import RunStatus
+
+    statuses = []
+    for run in runs:
+        if not (status := RunStatus.read(run)):
+            raise UserError(f"{run} holds no run, and only runs can be compared; check the URL, or inspect it alone")
+        statuses.append(status)
+    comparison = Comparison(statuses)
+    print_lines([json.dumps(comparison.as_json())] if as_json else str(comparison).split("\n"))
 
 
 def _print_table(splits: dict[str, Split]) -> None:

@@ -30,8 +30,8 @@ def prepare() -> Parser:
 
 
 def inspect() -> Parser:
-    parser = _parser("inspect", "Show what a prepared data set holds, or where a training run stands.")
-    parser.add_argument("url", metavar="URL", help="The --out of `dbert prepare` or of a training run.")
+    parser = _parser("inspect", "Show what a prepared data set holds, where a run stands, or how runs compare.")
+    parser.add_argument("urls", nargs="+", metavar="URL", help="The --out of `dbert prepare`, or of one run or more.")
     parser.add_argument(
         "--split", metavar="NAME", help="By default all of them; for --dialogues, train. --contexts needs one."
     )

@@ -13,6 +13,7 @@ from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.events import HOURS_LEFT, EventLog
 from dbert.checkpoint.format import Drawn, Progress, Score
 from dbert.data.mixture import Mixture
+from dbert.flags import Values
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.loader import StepBatch
 from dbert.training.settings.schedule import Schedule
@@ -49,6 +50,10 @@ class Monitor(ExitStack):
         if not self._bar.disable:
             self.enter_context(logging_redirect_tqdm([logging.getLogger("dbert")]))
         self._started_at, self._window = time.perf_counter(), _Window()
+
+    def log_settings(self, hparams: Values) -> None:
+        if self._events:
+            self._events.add_hparams(hparams)
 
     def count(self, batch: StepBatch) -> None:
         self._window.samples += batch.counts.samples

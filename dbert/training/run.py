@@ -12,6 +12,7 @@ import torch
 from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.commit import Committer
 from dbert.checkpoint.format import CheckpointManifest, Progress
+from dbert.checkpoint.hparams import hparams_of
 from dbert.data.frequencies import reply_token_counts
 from dbert.errors import Outage, UserError
 from dbert.model.dialogbert import DialogBert
@@ -30,7 +31,6 @@ from dbert.training.monitor import Monitor
 from dbert.training.profiling import profiled
 from dbert.training.resuming import resume, take_over
 from dbert.training.saving import Saver
-from dbert.training.settings.corpora import sources_of
 from dbert.training.settings.describe import describe_dry_run, describe_plan
 from dbert.training.settings.history import check_resumable, read_history
 from dbert.training.settings.plan import Plan, make_plan
@@ -134,6 +134,7 @@ def start(plan: Plan, attempt: Attempt, ranks: Ranks, heartbeat: Callable[[], No
     scores = validator.past_scores(history.checkpoints) if validator else PastScores()
 
     monitor = Monitor(attempt, schedule, plan.data, ranks)
+    monitor.log_settings(hparams_of(plan.learned, plan.sources, plan.branch, schedule.last_step))
     timer = SaveTimer(settings.intervals, schedule.start.step, scores.best_perplexity)
     committer = Committer(attempt, plan.data.tokenizer, settings.safeguards.keep, frozenset(history.unreadable))
     saver = Saver(committer, engine.state, _manifest_of(plan, schedule, scores), monitor.flush, ranks)
@@ -191,7 +192,7 @@ def _manifest_of(plan: Plan, schedule: Schedule, scores: PastScores) -> Callable
         last_step=schedule.last_step,
         rewarmup=schedule.rewarmup,
         branch=plan.branch,
-        corpora=sources_of(plan.data, plan.settings),
+        corpora=plan.sources,
         validation=scores.packs_name,
         rescored=scores.rescored,
         command=plan.command,

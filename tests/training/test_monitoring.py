@@ -5,7 +5,9 @@ import html
 import json
 import os
 import re
+import shutil
 from functools import partial
+from urllib.request import Request, urlopen
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -15,13 +17,14 @@ from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.events import EventLog
 from dbert.storage import Location
 from tests.faults import stop_at
-from tests.harness import curves, printed, refusal
-from tests.jobs import train
+from tests.harness import BIN, curves, free_port, printed, refusal, serving, wait_for
+from tests.jobs import saved, train
+from tests.released.test_released import RELEASED
 
 
 def texts(run):
     events = EventAccumulator(f"{run}/tensorboard").Reload()
-    points = [point for tag in events.Tags()["tensors"] for point in events.Tensors(tag)]
+    points = [point for tag in events.Tags()["tensors"] if "replies" in tag for point in events.Tensors(tag)]
     return {point.step: point.tensor_proto.string_val[0].decode() for point in points}
 
 
@@ -56,6 +59,43 @@ def test_inspect_tells_where_a_run_stands(toy_data, folder, capsys):
     assert [attempt["ranks"] for attempt in status["attempts"]] == [2, 1]
     assert [checkpoint["step"] for checkpoint in status["checkpoints"]] == [3, 4, 6]
     assert status["best"]["perplexity"] == pytest.approx(min(curves(folder.url)["valid/perplexity"].values()))
+
+
+def test_inspect_compares_runs_by_their_scores_and_the_settings_that_differ(run, mixed_run, toy_data, capsys):
+    runs = (run, mixed_run, RELEASED / "run")
+    lines = printed(capsys, "inspect", *runs).splitlines()
+    rows = {name: cells for name, *cells in (re.split(r"  +", line) for line in lines)}
+    score = saved(mixed_run)[0].manifest.score
+    assert rows["step"] == ["3 of 3", "8 of 8", "4 of 12"]
+    assert rows["pairs: perplexity"] == ["-", f"{score.corpora['pairs'].perplexity:.2f}", "-"]
+    assert (rows["--mix"], rows["--batch"]) == (["-", "0.5 0.3 0.2", "-"], ["64", "240", "160"])
+    assert "--seed" not in rows
+    assert "validated on different data" in lines[-1]
+
+    _, mixed, _ = json.loads(printed(capsys, "inspect", *runs, "--json"))["runs"]
+    assert (mixed["score"], mixed["settings"]["batch"]) == ({"step": 8, **score.model_dump()}, 240)
+    assert f"{toy_data} holds no run" in refusal(capsys, "inspect", run, toy_data)
+
+
+def test_tensorboard_lists_each_run_with_its_settings_and_its_scores(run, mixed_run):
+    shutil.copytree(mixed_run, run.parent / "mixed")
+    port, query = free_port(), {"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 9}
+
+    def trials():
+        url = f"http://127.0.0.1:{port}/data/plugin/hparams/session_groups"
+        with urlopen(Request(url, json.dumps(query).encode(), {"Content-Type": "application/json"})) as answer:
+            groups = json.load(answer).get("sessionGroups", [])
+        metrics = [{each["name"]["tag"]: each["value"] for each in group["metricValues"]} for group in groups]
+        found = {
+            group["hparams"]["batch"]: (group["hparams"], each) for group, each in zip(groups, metrics, strict=True)
+        }
+        return len(found) == 2 and found[240][1].get("valid/perplexity") == pytest.approx(score.perplexity) and found
+
+    score = saved(mixed_run)[0].manifest.score
+    with serving([BIN / "tensorboard", "--logdir", run.parent, "--host=127.0.0.1", f"--port={port}"], port):
+        hparams, metrics = wait_for(trials, seconds=60, pause=0.2)[240]
+    assert (hparams["mix"], hparams["steps"], hparams["optimizer.name"]) == ("0.5 0.3 0.2", 8, "muon")
+    assert metrics["valid/chats/perplexity"] == pytest.approx(score.corpora["chats"].perplexity)
 
 
 def test_a_profile_has_a_trace_and_a_table_and_no_pass_in_it_reads_a_value(toy_data, bucket):

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from dbert.checkpoint.attempt import attempt_numbers, check_no_other_job
-from dbert.checkpoint.format import Branch, Checkpoint, CheckpointManifest, Command
+from dbert.checkpoint.format import Branch, Checkpoint, CheckpointManifest, Command, Source
 from dbert.console.credentials import without_credentials
 from dbert.data.mixture import Mixture
 from dbert.data.order import Window
@@ -14,7 +14,7 @@ from dbert.model.config import DialogBertConfig
 from dbert.recipes import RECIPES
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.settings.branching import branch_from, branch_model, branch_schedule, branch_settings, find_parent
-from dbert.training.settings.corpora import open_data, taken_up_at
+from dbert.training.settings.corpora import open_data, sources_of, taken_up_at
 from dbert.training.settings.history import (
     check_resumable,
     check_same_init,
@@ -52,6 +52,10 @@ class Plan:
     @property
     def window(self) -> Window:
         return Window(self.settings.schedule.shuffle_steps, self.schedule.packs_a_step)
+
+    @property
+    def sources(self) -> list[Source]:
+        return sources_of(self.data, self.settings)
 
     def schedule_from(self, loaded: Checkpoint | None) -> Schedule:
         """It is planned anew only if the run has moved on, or has fallen back to an older checkpoint."""

@@ -1,0 +1,94 @@
+"""Several runs side by side: how far each is, its latest scores, and the settings in which they differ."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tabulate import tabulate
+
+from dbert.checkpoint.catalog import best_first
+from dbert.checkpoint.format import CheckpointManifest, Score
+from dbert.checkpoint.hparams import hparams_of
+from dbert.checkpoint.status import RunStatus
+from dbert.flags import Values
+
+
+@dataclass(frozen=True)
+class Comparison:
+    runs: list[RunStatus]
+
+    def as_json(self) -> dict[str, Any]:
+        runs = []
+        for run, settings in zip(self.runs, self._differing_settings(), strict=True):
+            scored = _latest_scored(run)
+            score = scored and scored.score and {"step": scored.progress.step, **scored.score.model_dump()}
+            runs.append({"run": str(run.catalog.run), **run.as_json(), "score": score, "settings": settings})
+        return {"runs": runs, "same_validation": self._have_same_validation()}
+
+    def __str__(self) -> str:
+        scored = list(map(_latest_scored, self.runs))
+        by_corpus = len({name for each in scored if each and each.score for name in each.score.corpora}) > 1
+        results = [_progress(run) | _scores(each, by_corpus) for run, each in zip(self.runs, scored, strict=True)]
+        settings = [{f"--{flag}": value for flag, value in each.items()} for each in self._differing_settings()]
+        table = tabulate(
+            [*_rows(results), *_rows(settings)],
+            headers=["", *(str(run.catalog.run) for run in self.runs)],
+            missingval="-",
+            disable_numparse=True,
+        )
+        caveat = "\n\nThese runs are validated on different data, so compare them corpus by corpus."
+        return table + caveat * (not self._have_same_validation())
+
+    def _differing_settings(self) -> list[Values]:
+        """A run that has recorded none makes no difference."""
+        settings = list(map(_settings, self.runs))
+        known = list(filter(None, settings))
+        flags = [flag for flag in _keys(known) if any(each.get(flag) != known[0].get(flag) for each in known)]
+        return [{flag: each.get(flag) for flag in flags} for each in settings]
+
+    def _have_same_validation(self) -> bool:
+        return len({manifest.validation for manifest in map(_latest_scored, self.runs) if manifest}) <= 1
+
+
+def _latest_scored(run: RunStatus) -> CheckpointManifest | None:
+    return next((each.manifest for each in run.catalog.checkpoints if each.manifest.score), None)
+
+
+def _settings(run: RunStatus) -> Values:
+    for checkpoint in run.catalog.checkpoints[:1]:
+        saved = checkpoint.manifest
+        return hparams_of(saved.settings, saved.corpora, saved.branch, run.last_step or saved.last_step)
+    return {}
+
+
+def _progress(run: RunStatus) -> Values:
+    newest = next((each.manifest for each in run.catalog.checkpoints), None)
+    best = next((each.manifest for each in best_first(run.catalog.checkpoints)), None)
+    return {
+        "step": f"{run.step:,}" + (f" of {run.last_step:,}" if run.last_step else ""),
+        "time left": "finished" if run.is_finished else run.time_left,
+        "samples, as saved": newest and f"{newest.progress.samples:,}",
+        "best perplexity": best and best.score and f"{best.score.perplexity:.2f} at step {best.progress.step:,}",
+    }
+
+
+def _scores(scored: CheckpointManifest | None, by_corpus: bool) -> Values:
+    if not (scored and scored.score):
+        return {}
+    rows = {"scored at step": f"{scored.progress.step:,}"} | _in_words("", scored.score)
+    for name, score in scored.score.corpora.items() if by_corpus else ():
+        rows |= _in_words(f"{name}: ", score)
+    return rows
+
+
+def _in_words(prefix: str, score: Score) -> Values:
+    gain = None if score.context_gain is None else f"{score.context_gain:.1%}"
+    return {f"{prefix}perplexity": f"{score.perplexity:.2f}", f"{prefix}context gain": gain}
+
+
+def _keys(columns: Sequence[Values]) -> list[str]:
+    return list(dict.fromkeys(key for column in columns for key in column))
+
+
+def _rows(columns: Sequence[Values]) -> list[list[Any]]:
+    return [[key, *(column.get(key) for column in columns)] for key in _keys(columns)]
