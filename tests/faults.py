@@ -40,6 +40,10 @@ def stop_at(stopping_step):
         Engine.step = step
 
 
+def killed(_loss):
+    signal.raise_signal(signal.SIGKILL)
+
+
 def ctrl_c_in_a_pipeline(loss):
     """The reader of the output has had it too."""
     reader, writer = os.pipe()

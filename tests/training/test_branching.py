@@ -1,9 +1,8 @@
 """A branch goes on from its parent's checkpoint, never writes to the parent, and outlives it."""
 
-import os
 import shutil
 import signal
-from itertools import pairwise
+from functools import partial
 
 import pytest
 
@@ -13,16 +12,12 @@ from dbert.data.order import SampleOrder, Window
 from dbert.errors import UserError
 from dbert.storage import Location
 from dbert.tokenizer.tokenizer import Tokenizer
-from dbert.training.loop import Loop
 from tests.data.test_order import packs_at
+from tests.faults import at_steps, killed
 from tests.harness import files_in, learning_curves, prepared
 from tests.jobs import saved, saved_steps, train
 from tests.released.test_released import EXPECTED, RELEASED
 from tests.training.conftest import MIXED
-
-
-def die_before_the_first_step():
-    Loop.steps = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 
 
 def at_step(run, step):
@@ -32,7 +27,7 @@ def at_step(run, step):
 def test_a_branch_reproduces_its_parent_even_if_it_is_killed_at_once_and_the_parent_deleted(mixed_run, tmp_path):
     parent, branch = shutil.copytree(mixed_run, tmp_path / "parent"), tmp_path / "branch"
     flags = {"branch": parent, "branch_step": 3, "out": branch, "ds_config": "fp32"}
-    train(status=-signal.SIGKILL, fault=die_before_the_first_step, **flags)
+    train(status=-signal.SIGKILL, fault=partial(at_steps, {4}, 0, killed), **flags)
     assert files_in(parent) == files_in(mixed_run)
     shutil.rmtree(parent)
 
@@ -106,7 +101,6 @@ def test_a_branch_decays_now_from_the_rate_that_its_parent_had(mixed_run, planne
     schedule, before = planned(branch=mixed_run, branch_step=4, more_steps=2).schedule, learning_curves(mixed_run)
     rates = [before["train/lr"][4], *map(schedule.lr, schedule.steps)]
     assert (schedule.last_step, rates) == (6, pytest.approx([rates[0], rates[0], rates[0] / 2]))
-    assert all(earlier * 1.001 > later for earlier, later in pairwise(rates))
 
 
 def test_on_other_data_only_the_regularisation_that_nobody_chose_is_chosen_anew(mixed_run, planned, toy_corpora):

@@ -108,7 +108,7 @@ def test_a_run_behind_a_flaky_store(toy_data, bucket, proxy, tmp_path, steps, st
     for file in filter(lambda path: path.is_file(), toy_data.rglob("*")):
         Location(f"{bucket}/data/{file.relative_to(toy_data)}").publish(file.read_bytes())
     flags = RUN | {"ds_config": "fp32", "steps": steps, "save_every": 2, "keep": 2}
-    train(2, data=toy_data, out=tmp_path, **flags)
+    train(2, data=f"{bucket}/data", out=tmp_path, **flags)
 
     chance, proxy.stall_seconds = random.Random(0), stall  # 20 s outlasts the client's patience
     proxy.choose = lambda *_: chance.choice(FAULTS) if chance.random() < 0.15 else None

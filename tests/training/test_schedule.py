@@ -66,6 +66,29 @@ def test_a_run_made_longer_warms_up_again_and_resumes_on_the_same_rates(warmup, 
     assert list(map(again.lr, again.steps)) == rates[3:]
 
 
+@pytest.mark.parametrize(
+    ("step", "changes", "highest"),
+    [
+        (20, {"steps": 40}, 1.0),  # in the constant phase, and shorter
+        (65, {"steps": 80}, 36 / 70),  # in the decay, and shorter
+        (100, {"steps": 130}, 21 / 91),  # finished, and longer
+        (100, {"steps": 130, "lr": 0.5}, 0.5 * 21 / 30),
+        (20, {"lr": 2.0}, 2.0),
+        (5, {"steps": 50}, 1.0),  # in the warm-up
+    ],
+)
+def test_a_branchs_rate_goes_on_from_its_parents_and_falls_to_zero(step, changes, highest):
+    parent = plan(steps=100, warmup=10)
+    settings = ScheduleSettings(**{"steps": 100, "batch": 42, "lr": 1.0, "warmup": 10} | changes)
+    branch = Schedule.branching(saved_at(parent, step), settings, TOTALS, 0)
+    rates = [parent.lr(step), *map(branch.lr, branch.steps)]
+    assert max(np.abs(np.diff(rates))) <= 0.1001
+    assert max(rates) == pytest.approx(highest)
+    assert rates[-1] <= 0.05
+    again = Schedule.after(saved_at(branch, step + 2), settings, TOTALS)
+    assert list(map(again.lr, again.steps)) == rates[3:]
+
+
 @pytest.mark.parametrize(("every", "steps"), [(4, [4, 8, 10]), (0.3, [3, 6, 9, 10]), (0.01, list(range(1, 11)))])
 def test_an_interval_is_in_steps_or_a_share_of_the_run(every, steps):
     schedule = Schedule(packs_a_step=1, last_step=10, warmup_steps=0, peak_lr=1, start=Progress(), end_position=10)

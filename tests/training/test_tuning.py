@@ -78,3 +78,12 @@ def test_a_step_never_wipes_the_ngram_table_and_a_pretrained_one_does_not_decay(
     settings = chosen("--batch 1000000")
     assert settings.schedule.lr * settings.optimizer.ngram_rate * settings.optimizer.ngram_decay < 0.2
     assert chosen("--init model").optimizer.ngram_decay == 0
+
+
+@pytest.mark.parametrize(("share", "dropout"), [(0.3, 0.1), (0.05, 0)])
+def test_a_mix_is_regularised_for_its_most_repeated_corpus_unless_that_is_a_sliver(share, dropout):
+    data = Mixture([corpus_of(4000), corpus_of(40)], [1 - share, share])
+    mixed, alone = chosen("--epochs 1", data=data), chosen("--epochs 1")
+    assert data.repeats[1] > 5
+    assert mixed.model.dropout == dropout
+    assert (mixed.optimizer.ngram_decay > 10 * alone.optimizer.ngram_decay) == bool(dropout)
