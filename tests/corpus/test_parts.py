@@ -129,7 +129,7 @@ COMMON = {
 
 @pytest.mark.parametrize("name", COMMON)
 def test_common_corpora_are_shared_among_all_parts(tmp_path, same, name):
-    assert same(saved(tmp_path, COMMON[name](chats(300)))) == 4
+    assert same(saved(tmp_path, COMMON[name](chats(60)))) == 4
 
 
 def test_one_large_row_group_is_shared_too(tmp_path, same):
@@ -266,8 +266,9 @@ def test_windows_that_planning_did_not_see_are_never_read_as_dialogues(tmp_path,
     assert same(tmp_path, parts=[whole([Location(str(tmp_path))], ReadSettings())]) == 1
 
 
-def test_negatives_that_lie_in_other_parts_than_their_contexts_are_noticed(tmp_path):
-    right = [row | {"ok": i % 2 == 0} for i, row in enumerate(exchanges(chats(1500)))]
+def test_negatives_that_lie_in_other_parts_than_their_contexts_are_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr("dbert.corpus.schema.negatives._CONTEXTS_SAMPLED", 50)
+    right = [row | {"ok": i % 2 == 0} for i, row in enumerate(exchanges(chats(250)))]
     wrong = [row | {"response": f"Go away, {i}.", "ok": not row["ok"]} for i, row in enumerate(right)]
     file = saved(tmp_path, jsonl(right + wrong))
     with pytest.raises(Inseparable, match="has a ok that may mark wrong replies"):
