@@ -27,6 +27,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from tenacity import retry, stop_after_attempt
+from tqdm import tqdm
 
 from dbert.errors import Outage, UserError, one_line
 from dbert.prepare.engine_settings import EngineSettings
@@ -154,6 +155,7 @@ def _tune_worker() -> None:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     # Searching millions of short-lived records for cycles, which they never have, would take a fifth of the time.
     gc.set_threshold(50_000)
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed worker leaks with a warning
 
 
 class _Cluster:
@@ -282,6 +284,7 @@ def _serve_on_node(scheduler: str, folder: Path, workers: int) -> None:
     # Not `asyncio.run`, which would let the tasks finish. The workers are daemons, and end with this process.
     loop = asyncio.new_event_loop()
     loop.add_reader(sys.stdin, _leave_node)
+    loop.add_signal_handler(signal.SIGTERM, _leave_node)
     kept = [loop.create_task(_keep_a_worker(scheduler, folder)) for _ in range(workers)]
     for failure in loop.run_until_complete(asyncio.gather(*kept, return_exceptions=True)):
         if failure:
