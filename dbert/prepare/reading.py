@@ -1,5 +1,6 @@
 """The first stage: the input, part by part, to blocks of dialogues that a task can hold in memory."""
 
+import logging
 import multiprocessing
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +13,8 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from dbert.corpus.dialogue import Dialogue
-from dbert.corpus.parts import Part, PartFindings, merged, plan_parts, read_part
+from dbert.corpus.findings import Findings
+from dbert.corpus.parts import Inseparable, Part, PartFindings, merged, plan_parts, read_part, whole
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.splits import SPLITS
 from dbert.prepare.report import Report
@@ -21,6 +23,8 @@ from dbert.prepare.spilt import digests, spill
 from dbert.prepare.tables import Rows, write_table
 from dbert.prepare.tasks import Stage, Tasks
 from dbert.storage import Location
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,13 +64,28 @@ class Blocks:
 
 def read(source: Sources | Iterable[Dialogue], settings: PrepareSettings, tasks: Tasks, report: Report) -> Blocks:
     if isinstance(source, Sources):
-        parts = plan_parts(source.locations, source.settings, tasks.task_bytes)
-        stage = tasks.run("reading", partial(_read_part, settings), parts)
-        report.findings = merged(parts, [each.findings for each in stage.results if each.findings])
+        stage, report.findings = _read_files(source, settings, tasks)
     else:
         stage = tasks.run("reading", partial(_write_blocks, settings), [source])
     report.count_dropped(each.dropped for each in stage.results)
     return Blocks(stage)
+
+
+def _read_files(source: Sources, settings: PrepareSettings, tasks: Tasks) -> tuple[Stage[_Read], Findings]:
+    task, parts = partial(_read_part, settings), plan_parts(source.locations, source.settings, tasks.task_bytes)
+    stage = tasks.run("reading", task, parts)
+    try:
+        return stage, _findings_of(parts, stage)
+    except Inseparable as reason:
+        logger.info("Reading again: %s", reason)
+        stage.discard()
+    parts = [whole(source.locations, source.settings)]
+    stage = tasks.run("reading again", task, parts)
+    return stage, _findings_of(parts, stage)
+
+
+def _findings_of(parts: list[Part], stage: Stage[_Read]) -> Findings:
+    return merged(parts, [each.findings for each in stage.results if each.findings])
 
 
 def _read_part(settings: PrepareSettings, part: Part, folder: Path) -> _Read:
