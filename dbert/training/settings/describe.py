@@ -98,7 +98,8 @@ def _describe_mix(plan: Plan) -> None:
     )
     for (corpus, share), before, passes in zip(data.with_shares, data.passes(0), data.passes(epochs), strict=True):
         use = f"{share:.1%} of the samples, in {passes - before:,.2f} passes over its {corpus.totals.samples:,}"
-        logger.info(f"  {corpus.name}: {use if share else 'only validated'}" + f", after {before:,.2f}" * bool(before))
+        earlier = f" ({before:,.2f} passes before the branch)" if before else ""
+        logger.info(f"  {corpus.name}: {use if share else 'only validated'}{earlier}")
 
 
 def _weightless_model(plan: Plan) -> DialogBert:
