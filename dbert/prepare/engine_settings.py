@@ -13,7 +13,7 @@ class EngineSettings:
         workers: Processes on this machine, or on each node. By default, one for each core.
         slurm_nodes: Spread the tasks over this many Slurm nodes: the job's own inside a job, or else whole nodes that
             srun asks for. Needs the `cluster` extra.
-        scratch: The folder for the tasks' files. By default in $TMPDIR, or beside a local --out if the tasks are spread
+        scratch: The folder for the tasks' files. By default in $TMPDIR, or in a local --out if the tasks are spread
             over nodes, which must all see it.
     """
 
