@@ -1,9 +1,11 @@
 """What can be checked of the manual without running it; `test_wheel.py` runs it."""
 
 import re
+import shlex
 
 import pytest
 
+from dbert.commands import parsers
 from dbert.recipes import RECIPES
 from dbert.training.settings.flags import training_parser
 from tests.harness import PAGES, ROOT
@@ -28,3 +30,11 @@ def test_the_settings_page_names_every_recipe_and_flag():
     flags = training_parser().settings.keys()
     assert flags - set(re.findall(r"`--(\w+(?:\.\w+)?)", text)) == set()
     assert [recipe for recipe in RECIPES if f"| `{recipe}`" not in text] == []
+
+
+def test_the_commands_of_the_page_on_mixtures_have_real_flags():
+    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/mixtures.md").read_text(), re.DOTALL | re.MULTILINE)
+    commands = [shlex.split(line) for block in blocks for line in block.splitlines()]
+    assert len(commands) > 5
+    for _, name, *arguments in commands:
+        getattr(parsers, name)().read_flags(arguments)
