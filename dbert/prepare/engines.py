@@ -19,7 +19,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent import futures
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
@@ -68,11 +68,14 @@ class Engine(Protocol):
 def started_engine(settings: EngineSettings, scratch: Path) -> Iterator[Engine]:
     """Workers start with the first task. On leaving, they end without finishing their tasks."""
     workers = settings.workers or len(os.sched_getaffinity(0))
-    with ExitStack() as cleanup:
-        if settings.is_spread:
-            yield _Cluster(settings, scratch, cleanup)
-        else:
-            yield _Pool(workers, cleanup) if workers > 1 else _ThisProcess()
+    if settings.is_spread:
+        with closing(_Cluster(settings, scratch)) as cluster:
+            yield cluster
+    elif workers > 1:
+        with closing(_Pool(workers)) as pool:
+            yield pool
+    else:
+        yield _ThisProcess()
 
 
 class _ThisProcess:
@@ -81,8 +84,8 @@ class _ThisProcess:
 
 
 class _Pool:
-    def __init__(self, workers: int, cleanup: ExitStack) -> None:
-        self._workers, self._cleanup = workers, cleanup
+    def __init__(self, workers: int) -> None:
+        self._workers, self._cleanup = workers, ExitStack()
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         try:
@@ -90,6 +93,9 @@ class _Pool:
                 yield result.result()
         except futures.BrokenExecutor as error:
             raise UserError(f"a worker was killed, {_OUT_OF_MEMORY}") from error
+
+    def close(self) -> None:
+        self._cleanup.close()
 
     def _submitted(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[futures.Future[R]]:
         """A few at a time. Python 3.11's executor prints a traceback if it breaks as tasks are added or cancelled."""
@@ -161,14 +167,14 @@ def _tune_worker() -> None:
 class _Cluster:
     """Dask's scheduler runs in this process, and its workers in one Slurm step. Each takes tasks once it is up."""
 
-    def __init__(self, settings: EngineSettings, scratch: Path, cleanup: ExitStack) -> None:
+    def __init__(self, settings: EngineSettings, scratch: Path) -> None:
         if not (find_spec("distributed") and find_spec("cryptography")):
             raise UserError(
                 "spreading over Slurm needs Dask; in dbert's clone, run `pip install -c constraints.txt '.[cluster]'`"
             )
         if not shutil.which("srun"):
             raise UserError("--slurm_nodes needs Slurm's srun, which is not on PATH")
-        self._settings, self._scratch, self._cleanup = settings, scratch, cleanup
+        self._settings, self._scratch, self._cleanup = settings, scratch, ExitStack()
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         from distributed import KilledWorker
@@ -190,6 +196,9 @@ class _Cluster:
         finally:
             for result in results:
                 result.cancel()
+
+    def close(self) -> None:
+        self._cleanup.close()
 
     @cached_property
     def _started(self) -> tuple["Client", futures.Future[int]]:
