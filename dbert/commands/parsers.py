@@ -20,8 +20,9 @@ def prepare() -> Parser:
     parser.add_argument("--out", required=True, metavar="URL", help="The data set's folder.")
     parser.add_argument(
         "--tokenizer",
-        metavar="NAME|MODEL",
-        help=f"A BERT-style tokenizer, or a model to fine-tune. By default the data set's own, or {DEFAULT_TOKENIZER}.",
+        metavar="NAME|MODEL|DATA",
+        help="A BERT-style tokenizer, a model to fine-tune, or a prepared data set to mix with. "
+        f"By default the data set's own, or {DEFAULT_TOKENIZER}.",
     )
     parser.add_settings(PrepareSettings)
     parser.add_settings(Layout)
