@@ -31,11 +31,14 @@ from benchmarks.weibo_like import weibo_like
 from dbert import cli
 from dbert.errors import UserError, reporting_to_user
 from dbert.flags import Parser
-from dbert.prepare import engines
+from dbert.prepare.engines.choice import Engine
+from dbert.prepare.engines.pool import Pool
 from dbert.prepare.settings import PrepareSettings
 from dbert.prepare.tables import Exchange
 
 _EXCHANGES = 3  # the shuffle, and the keys and verdicts of the repeats
+_TASKS_A_BUCKET = 12  # over all stages, once tasks are full; shards are larger than their text
+_SCHEDULER_SECONDS_A_TASK = 0.004  # see docs/cluster.md
 
 
 @dataclass
@@ -52,7 +55,7 @@ class Measures:
 
 @dataclass
 class _TimingEngine:
-    worker: engines.Engine
+    worker: Engine
     measures: Measures
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
@@ -74,7 +77,7 @@ def _peak_bytes() -> int:
 
 def _measured(arguments: list[str]) -> Measures:
     measures, started_at = Measures(), time.perf_counter()
-    with closing(engines._Pool(1)) as worker, redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")):
+    with closing(Pool(1)) as worker, redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")):
         engine = nullcontext(_TimingEngine(worker, measures))
         with patch("dbert.prepare.prepare.started_engine", return_value=engine):
             cli.main(["prepare", *arguments])
@@ -130,9 +133,11 @@ def main() -> None:
     (few, small), (many, large) = runs.items()
     growth = max(0.0, large.serial_seconds - small.serial_seconds) / (many - few)
     buckets = int(flags.estimate_for * size / PrepareSettings().task_bytes) + 1
+    tasks = buckets * _TASKS_A_BUCKET
     minutes = {
         "tasks": sum(large.task_seconds) / many * flags.estimate_for / flags.cores / 60,
         "exchanges": _EXCHANGES * buckets**2 * seconds_a_pair(buckets) / flags.cores / 60,
+        "Dask": tasks * _SCHEDULER_SECONDS_A_TASK / 60,
         "serial": (large.serial_seconds + growth * (flags.estimate_for - many)) / 60,
     }
     print(

@@ -8,6 +8,7 @@ LONGEST_FIRST = [
     "test_resume.py",
     "test_slurm.py",
     "test_end_to_end.py",
+    "test_spread_prepare.py",
     "test_stopping.py",
     "test_launchers.py",
     "test_sanitizers.py",

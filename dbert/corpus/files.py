@@ -75,7 +75,7 @@ def locations_in(source: Location) -> list[Location]:
 
 def is_wrapped(start: bytes) -> bool:
     """Whether a file that starts so is compressed, or an archive."""
-    return any(re.match(magic, start) for magic in (*_DECOMPRESSORS, _ZIP, _TAR))
+    return any(re.match(magic, start) for magic in _DECOMPRESSORS) or bool(_ZIP.match(start) or _TAR.match(start))
 
 
 class Files:

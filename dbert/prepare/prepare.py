@@ -22,7 +22,7 @@ from dbert.prepare.cleaning.exclusion import Exclusion, index_of
 from dbert.prepare.cleaning.filters import Filters
 from dbert.prepare.draft import Draft, draft_split
 from dbert.prepare.encoder import Encoder
-from dbert.prepare.engines import started_engine
+from dbert.prepare.engines.choice import started_engine
 from dbert.prepare.holdout import hold_out
 from dbert.prepare.publishing import publish
 from dbert.prepare.reading import Sources, read

@@ -101,9 +101,8 @@ def _read_part(settings: PrepareSettings, part: Part, folder: Path) -> _Read:
 
 def _write_blocks(settings: PrepareSettings, dialogues: Iterable[Dialogue], folder: Path) -> _Read:
     result, default, most_bytes = _Read(), settings.default_split, settings.task_bytes
-    if not multiprocessing.parent_process():
-        dialogues = tqdm(dialogues, "reading", unit=" dialogues", leave=False, disable=None, delay=1)
-    remaining = iter(dialogues)
+    is_hidden = True if multiprocessing.parent_process() else None  # None hides it unless stderr is a terminal
+    remaining = iter(tqdm(dialogues, "reading", unit=" dialogues", leave=False, disable=is_hidden, delay=1))
     while True:
         contents, splits, families, size = [], [], [], 0
         for turns, context_only, split, family in remaining:

@@ -14,7 +14,7 @@ from pathlib import Path
 import filelock
 
 from dbert.errors import UserError
-from dbert.prepare.engine_settings import EngineSettings
+from dbert.prepare.engines.settings import EngineSettings
 from dbert.storage import Location
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from dbert.corpus.splits import split_name
 from dbert.errors import UserError, require_positive
 from dbert.flags import Section
 from dbert.prepare.cleaning.settings import CleaningSettings
-from dbert.prepare.engine_settings import EngineSettings
+from dbert.prepare.engines.settings import EngineSettings
 
 DEFAULT_TOKENIZER = "bert-base-uncased"
 

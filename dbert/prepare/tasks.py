@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar, get_type_hints
 from pydantic import TypeAdapter
 from tqdm import tqdm
 
-from dbert.prepare.engines import Engine
+from dbert.prepare.engines.choice import Engine
 from dbert.prepare.tables import Exchange
 
 logger = logging.getLogger(__name__)

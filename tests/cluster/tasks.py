@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 
 from dbert.errors import UserError, reporting_to_user
-from dbert.prepare.engine_settings import EngineSettings
-from dbert.prepare.engines import started_engine
+from dbert.prepare.engines.choice import started_engine
+from dbert.prepare.engines.settings import EngineSettings
 
 
 def slept(seconds):

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from dbert.errors import UserError
-from dbert.prepare.engine_settings import EngineSettings
-from dbert.prepare.engines import started_engine
+from dbert.prepare.engines.choice import started_engine
+from dbert.prepare.engines.settings import EngineSettings
 from tests.cluster import tasks
 from tests.harness import ROOT, running, the_error, wait_for
 

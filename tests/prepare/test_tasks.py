@@ -14,7 +14,7 @@ from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.errors import UserError
 from dbert.flags import settings_from
 from dbert.prepare import tasks
-from dbert.prepare.engine_settings import EngineSettings
+from dbert.prepare.engines.settings import EngineSettings
 from dbert.prepare.prepare import prepare
 from dbert.prepare.reading import Sources
 from dbert.prepare.scratch import scratch_folder

@@ -1,0 +1,93 @@
+"""Workers on this machine."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from multiprocessing.connection import Connection
+from typing import TypeVar
+
+from dbert.errors import UserError
+from dbert.prepare.engines.workers import OUT_OF_MEMORY, tune_worker
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Pool:
+    def __init__(self, workers: int) -> None:
+        self._workers, self._cleanup = workers, ExitStack()
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+        try:
+            for result in self._submitted(function, items):
+                yield result.result()
+        except futures.BrokenExecutor as error:
+            raise UserError(f"a worker was killed, {OUT_OF_MEMORY}") from error
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _submitted(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[futures.Future[R]]:
+        """A few at a time. Python 3.11's executor prints a traceback if it breaks as tasks are added or cancelled."""
+        executor = self._executor
+        results: deque[futures.Future[R]] = deque()
+        unfinished: set[futures.Future[R]] = set()
+        for item in items:
+            with _holding_ctrl_c():
+                results.append(executor.submit(_call_in_pool, function, item))
+            unfinished.add(results[-1])
+            if len(unfinished) == 2 * self._workers:
+                _, unfinished = futures.wait(unfinished, return_when=futures.FIRST_COMPLETED)
+            while results and results[0].done():
+                yield results.popleft()
+        yield from results
+
+    @cached_property
+    def _executor(self) -> futures.Executor:
+        # Spawned, since the threads of fsspec and of tokenizers do not survive a fork.
+        spawning = multiprocessing.get_context("spawn")
+        workers_end, lifeline = spawning.Pipe(duplex=False)
+        executor = futures.ProcessPoolExecutor(self._workers, spawning, _start_in_pool, (workers_end,))
+        self._cleanup.callback(executor.shutdown, cancel_futures=True)
+        self._cleanup.callback(lifeline.close)
+        return executor
+
+
+@contextmanager
+def _holding_ctrl_c() -> Iterator[None]:
+    """Ctrl-C is for the parent. A worker that starts here inherits the mask, and so is deaf to it from birth."""
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+
+
+_in_task = threading.Semaphore(0)  # a worker that ended while sending a result would leave the executor waiting
+
+
+def _start_in_pool(lifeline: Connection) -> None:
+    def exit_when_closed() -> None:
+        """The executor cannot stop a task, and its workers would wait for ever on a parent that was killed."""
+        lifeline.poll(None)
+        parent = multiprocessing.parent_process()
+        while parent and parent.is_alive() and not _in_task.acquire(timeout=0.1):
+            pass
+        os._exit(1)
+
+    tune_worker()
+    threading.Thread(target=exit_when_closed, daemon=True).start()
+
+
+def _call_in_pool(function: Callable[[T], R], item: T) -> R:
+    _in_task.release()
+    try:
+        return function(item)
+    finally:
+        _in_task.acquire()
