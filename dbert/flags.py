@@ -1,6 +1,7 @@
 """Makes flags, YAML keys and `--help` of settings dataclasses.
 
 A field is a flag. Its type says what it takes, and its line under `Args:` in the docstring is its help.
+Its metadata goes to `add_argument`.
 """
 
 import argparse
@@ -88,7 +89,7 @@ class Parser(argparse.ArgumentParser):
             group.add_argument(f"--no_{name}", **options | opposite | {"dest": name, "help": argparse.SUPPRESS})
         elif item := _item_of(kind):
             options |= {"nargs": "+", "type": partial(self._parse, f"--{name}", item)}
-        group.add_argument(f"--{name}", **options)
+        group.add_argument(f"--{name}", **options | dict(field.metadata))
 
     def _options(self, flag: str, **options: Any) -> dict[str, Any]:
         if kind := options.get("type"):

@@ -1,7 +1,5 @@
 """Hashes of arrays, at NumPy's speed."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from dbert.packing.indices import offsets_of, positions_in
@@ -9,13 +7,8 @@ from dbert.packing.indices import offsets_of, positions_in
 
 def hash_runs(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """[runs] uint64, of runs that lie end to end."""
-    return mixed(np.add.reduceat(values * weights(lengths.max())[positions_in(lengths)], offsets_of(lengths)[:-1]))
-
-
-@lru_cache(maxsize=8)
-def weights(count: int) -> np.ndarray:
-    """[count] uint64: an odd multiplier for each place in a run."""
-    return mixed(np.arange(1, count + 1, dtype=np.uint64)) | np.uint64(1)
+    weights = mixed(np.arange(1, lengths.max() + 1, dtype=np.uint64)) | np.uint64(1)
+    return mixed(np.add.reduceat(values * weights[positions_in(lengths)], offsets_of(lengths)[:-1]))
 
 
 def mixed(values: np.ndarray) -> np.ndarray:

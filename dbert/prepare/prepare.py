@@ -46,7 +46,7 @@ def prepare(
     _check(settings, tokenizer)
     out.children()  # a wrong URL or key should show before the corpus is read
     report, split = Report(), settings.default_split
-    filters, excluded = Filters.of(settings.cleaning), _excluded(source, out, settings)
+    filters, excluded = Filters.of(settings.cleaning, split), _excluded(source, out, settings)
     with (
         reporting_a_full_disk(),
         scratch_folder(out, split, settings.engine, _work(source, settings, filters, excluded)) as scratch,
@@ -56,8 +56,8 @@ def prepare(
         blocks = read(source, settings, all_workers, report)
         tasks = all_workers.for_corpus_of(sum(blocks.sizes))
         buckets = shuffle(blocks, filters, tasks, report)
-        exclusion = None if excluded is None else Exclusion.of(excluded, split, scratch)
-        buckets = clean(buckets, exclusion, settings.cleaning, tasks, report)
+        exclusion = None if excluded is None else Exclusion.of(excluded, scratch)
+        buckets = clean(buckets, exclusion, settings, tasks, report)
         stored = Stored(out, _names_of_splits(buckets, settings, report), settings.overwrite)
         limits = stored.limits(settings.asked_limits)
         tokenizer, training = (

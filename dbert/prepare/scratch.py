@@ -7,11 +7,11 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.metadata import version
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
+from fsspec.implementations.local import make_path_posix
 
 from dbert.errors import UserError
 from dbert.prepare.engines.settings import EngineSettings
@@ -32,29 +32,41 @@ def scratch_folder(out: Location, split: str, settings: EngineSettings, work: st
     except filelock.Timeout:
         raise UserError(f"another `dbert prepare` is writing {out / split}; wait for it, or change --out") from None
     with lock:
-        folder = home / (_digest(version("dbert"), work) if work else uuid.uuid4().hex)
+        folder = home / (_digest(_code(), work) if work else uuid.uuid4().hex)
         for other in home.iterdir():
             if other.is_dir() and other != folder:
-                shutil.rmtree(other, ignore_errors=True)
+                _delete(other)
         folder.mkdir(0o700, exist_ok=True)
         is_kept = False
         try:
             yield folder
-        except (KeyboardInterrupt, UserError):
+        except (KeyboardInterrupt, OSError, UserError):
             has_many_tasks = any(folder.glob("*/1")) or any(folder.glob("*/*/1"))
             if is_kept := bool(work) and has_many_tasks:
                 logger.info("Finished tasks are kept in %s, and the same command goes on from them", home)
             raise
         finally:
             if not is_kept:
-                shutil.rmtree(home, ignore_errors=True)
+                _delete(home)
 
 
 def _parent(out: Location, settings: EngineSettings) -> Path:
     if "://" in (settings.scratch or "") or (settings.is_spread and not settings.scratch and "://" in out.url):
         raise UserError("--scratch must name a folder on a disk, which with Slurm all nodes share")
     default = out.real_path if settings.is_spread else tempfile.gettempdir()
-    return Path(settings.scratch or default).expanduser().resolve()
+    return Path(make_path_posix(settings.scratch or default)).resolve()
+
+
+def _delete(folder: Path) -> None:
+    """Renamed first, so that a part of it is never taken for finished tasks."""
+    shutil.rmtree(doomed := folder.with_name(f"{folder.name}.deleted"), ignore_errors=True)
+    with suppress(OSError):
+        shutil.rmtree(folder.rename(doomed), ignore_errors=True)
+
+
+def _code() -> list[bytes]:
+    """Another dbert may do a task otherwise, whatever its version number."""
+    return [file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
 
 
 def _digest(*parts: object) -> str:

@@ -72,8 +72,11 @@ def _scatter(buckets_of_split: np.ndarray, filters: Filters, numbered: tuple[int
     first, rows = numbered
     block = read_table(rows.file)
     block = block.append_column("place", [_places(range(first, first + len(block)))])
-    faults = [filters.fault_of(dialogue.turns) for dialogue in dialogues_in(block)] if filters else []
-    if faults:
+    faults = []
+    if filters:
+        are_judged = block["split"].to_numpy() == SPLITS.index(filters.split)
+        judged = zip(dialogues_in(block), are_judged.tolist(), strict=True)
+        faults = [filters.fault_of(dialogue.turns) if is_judged else None for dialogue, is_judged in judged]
         block = block.filter([not fault for fault in faults])
     splits, tops = block["split"].to_numpy(), (block["place"].to_numpy() >> 32).astype(np.int64)
     receivers = offsets_of(buckets_of_split)[splits] + (tops * buckets_of_split[splits] >> 32)

@@ -17,7 +17,7 @@ from dbert.prepare.prepare import prepare
 from dbert.prepare.settings import PrepareSettings
 from dbert.storage import Location
 from dbert.tokenizer.tokenizer import Tokenizer
-from tests.corpus.layouts import corpus_of, jsonl, turns_in
+from tests.corpus.layouts import corpus_of, jsonl, saved, turns_in
 from tests.harness import dbert, prepared, printed, refusal
 
 WORDS = [one + other for one in ("ada", "ben", "tea", "red", "go", "sun") for other in "bcdfghklmnprstvz"]
@@ -82,6 +82,32 @@ def test_a_stock_phrase_is_no_overlap_but_a_test_dialogue_is_one_however_often_i
     paths_of_a_quote = [Dialogue([*test[2][1:3], *turns], family="tree") for turns in chatter(30, 4)]
     split, _ = cleaned(innocent + variants + copies_of_a_quote + paths_of_a_quote, test)
     assert sorted(split.dialogues()) == sorted(innocent)
+
+
+def test_short_chats_that_share_only_a_long_greeting_stay(cleaned):
+    test, *innocent = [[GREETING, GREETING.title(), *turns] for turns in chatter(31, turns=2, words=4)]
+    assert sorted(cleaned(innocent, [test])[0].dialogues()) == sorted(innocent)
+
+
+def test_a_test_dialogue_is_found_within_another(cleaned):
+    [long], [chinese] = chatter(1, 1), chatter(1, 1, turns=1, words=40, vocabulary=IDEOGRAPHS, space="")
+    short, thanks = ["今天吃什么", "我想吃火锅"], ["Thanks.", "Not at all."]
+    going_on = [[*long, *more] for more in chatter(11, 2, turns=8)]
+    quoting = [["在吗", *short, "好"], [f"A: {short[0]}", f"B： {short[1]}"], [*chatter(1, 3)[0], chinese[0][5:30]]]
+    innocent = [[*turns, *thanks] for turns in chatter(2, 4)]
+    split, _ = cleaned(going_on + quoting + innocent, [long, short, thanks, [*chinese, "好"]])
+    assert sorted(split.dialogues()) == sorted(innocent)
+
+
+def test_exclude_adds_up_when_repeated_and_no_filter_touches_the_inputs_test_split(tmp_path, tokenizer_folder, capsys):
+    train, test = chatter(20), [[*turns, "http://a.example", "me too"] for turns in chatter(4, 1)]
+    (source := tmp_path / "all.json").write_text(json.dumps({"train": train, "test": test}))
+    flags = ["--drop_urls", "--max_same_reply", 1, "--tokenizer", tokenizer_folder, "--out", tmp_path / "data"]
+    for number in range(2):
+        flags += ["--exclude", saved(tmp_path, jsonl([train[number]]), f"{number}.jsonl")]
+    report = printed(capsys, "prepare", source, *flags)
+    assert "Dropped: 2 dialogues that overlap with --exclude\n" in report
+    assert "test: 4 dialogues, 24 turns, 20 samples" in report
 
 
 def test_dailydialog_loses_its_test_dialogues_and_keeps_95_percent(corpora, tmp_path, tokenizer):
@@ -192,12 +218,14 @@ def test_a_bland_reply_is_trained_up_to_the_cap_and_stays_as_context(cleaned):
             (turn, None)
             for turn in ("no no no no", "10000000 yuan", "wait......", "awww. So cute. Yes", "darning socks")
         ),
-        *((turn, None) for turn in ("hang on, it is", "a cat", "笨拙的蛋")),
+        *((turn, "URL") for turn in ("ｈｔｔｐ：／／ｔ．ｃｎ", "t . cn / abc", "bit.ly/abc", "at example.com.")),
+        ("".join(IDEOGRAPHS[:26]) * 5, "repetition"),
+        *((turn, None) for turn in ("OK . Come in", "hang on, it is", "a cat", "笨拙的蛋")),
     ],
 )
 def test_each_filter_catches_its_own_and_no_more(tmp_path, turn, fault):
     (tmp_path / "list.txt").write_bytes('\ufeffDarn\r\n\r\n "hang it",\r\n笨蛋\r\na$$'.encode())
-    filters = Filters.of(CleaningSettings(drop_urls=True, max_repetition=4, block_list=f"{tmp_path}/list.txt"))
+    filters = Filters.of(CleaningSettings(drop_urls=True, max_repetition=4, block_list=f"{tmp_path}/list.txt"), "train")
     found = filters.fault_of(["hello", turn])
     assert fault in found if fault else found is None
 

@@ -1,5 +1,6 @@
 """`prepare` as many tasks: in worker processes, and stopped on the way."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -113,6 +114,26 @@ def test_tasks_of_another_command_are_not_used(job, monkeypatch, change):
     if change == "input":
         job.source.write_text(job.source.read_text().replace("ada", "ben"))
     assert job("stopped", **more) == job("fresh", **more) != files_in(job.source.parent / "counted")
+
+
+@pytest.mark.parametrize("where", ["publishing", "clearing up"])
+def test_a_disk_error_keeps_the_tasks_and_a_stop_while_clearing_up_spoils_none(job, monkeypatch, where):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def stop_midway(folder, **_):
+        if results := list(folder.rglob("result.json")):
+            results[0].unlink()
+            raise KeyboardInterrupt
+
+    whole, fault = job("whole"), {"publishing": ("dbert.prepare.prepare.publish", fail)}
+    with monkeypatch.context() as patch, pytest.raises((UserError, KeyboardInterrupt)):
+        patch.setattr(*fault.get(where, ("shutil.rmtree", stop_midway)))
+        job("stopped")
+    watch = Interrupting(monkeypatch)
+    assert job("stopped") == whole
+    assert bool(watch.ran) == (where == "clearing up")
+    assert not list((job.source.parent / "scratch").iterdir())
 
 
 def test_two_commands_do_not_write_one_split_at_once(job, tmp_path):

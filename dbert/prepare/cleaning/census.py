@@ -4,7 +4,7 @@ Each bucket sends out keys, all copies of a key meet in one task, and its verdic
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -44,7 +44,7 @@ class Census(ABC):
     NAME: ClassVar[str]  # of what it finds, in the report
 
     @abstractmethod
-    def keys(self, bucket: pa.Table, split: str) -> Keys: ...
+    def keys(self, bucket: pa.Table) -> Keys: ...
 
     def verdicts(self, copies: np.ndarray, notes: np.ndarray) -> np.ndarray:
         """[keys] bool: which to act on. `copies` counts those of each key, which lie together in shuffled order."""
@@ -80,18 +80,22 @@ class Tally:
         return replace(self.buckets, stage=stage)
 
 
-def take_census(census: Census, buckets: Buckets, tasks: Tasks) -> Tally:
+def take_census(census: Census, buckets: Buckets, splits: Container[str], tasks: Tasks) -> Tally:
+    """Of these splits."""
     count, items = len(buckets.splits), list(enumerate(buckets.rows))
-    keyed = tasks.run(f"hashing for {census.NAME}", partial(_send_keys, census, buckets.splits), items)
+    keyed = tasks.run(f"hashing for {census.NAME}", partial(_send_keys, census, splits, buckets.splits), items)
     judged = tasks.run(f"finding {census.NAME}", partial(_judge, census, keyed.sent), range(count))
     keyed.discard()
     return Tally(census, buckets, judged)
 
 
-def _send_keys(census: Census, splits: list[str], item: tuple[int, Rows], folder: Path) -> None:
+def _send_keys(
+    census: Census, counted: Container[str], splits: list[str], item: tuple[int, Rows], folder: Path
+) -> None:
     """Each split has judges of its own, so it is compared with itself alone."""
     number, bucket = item
-    rows, keys, notes = census.keys(bucket.read(), split := splits[number])
+    split, table = splits[number], bucket.read()
+    rows, keys, notes = census.keys(table if split in counted else table[:0])
     judges = splits.index(split) + (keys % splits.count(split)).astype(np.int64)
     columns = {"row": rows.astype(np.int32), "key": keys, "note": notes, "bucket": np.full(len(keys), number, np.int32)}
     Exchange.send(pa.table(columns), judges, len(splits), folder)

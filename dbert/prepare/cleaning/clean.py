@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator
 
+from dbert.corpus.splits import SPLITS
 from dbert.prepare.cleaning.census import Census, take_census
 from dbert.prepare.cleaning.exclusion import Exclusion
 from dbert.prepare.cleaning.repeats import BlandReplies, NearDuplicates, Repeats
 from dbert.prepare.cleaning.settings import CleaningSettings
 from dbert.prepare.report import Report
+from dbert.prepare.settings import PrepareSettings
 from dbert.prepare.shuffle import Buckets
 from dbert.prepare.tasks import Tasks
 
 
 def clean(
-    buckets: Buckets, exclusion: Exclusion | None, settings: CleaningSettings, tasks: Tasks, report: Report
+    buckets: Buckets, exclusion: Exclusion | None, settings: PrepareSettings, tasks: Tasks, report: Report
 ) -> Buckets:
-    for census in _censuses(exclusion, settings):
-        tally = take_census(census, buckets, tasks)
-        if isinstance(census, Repeats) and not settings.drops_repeats:
+    """The input's other splits may be the test data, so they lose nothing but exact repeats."""
+    for census in _censuses(exclusion, settings.cleaning):
+        tally = take_census(census, buckets, SPLITS if isinstance(census, Repeats) else [settings.default_split], tasks)
+        if isinstance(census, Repeats) and not settings.cleaning.drops_repeats:
             report.repeats_kept = tally.verdicts
             continue
         before, buckets = buckets, tally.cleaned(tasks)

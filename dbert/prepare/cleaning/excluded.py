@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from dbert.corpus.parts import stamp
 from dbert.corpus.read import Corpus
 from dbert.corpus.settings import ReadSettings
 from dbert.data.split import Split, splits_at
@@ -38,13 +39,15 @@ def _of_splits(splits: list[Split], replaced: Sequence[Location]) -> Iterator[li
 def _of_files(source: Location, settings: ReadSettings) -> list[list[str]]:
     """The flags describe the input, and test data may or may not look like it. So it is read in both ways."""
     like_input = replace(settings, where=None, files=None, reply_role=None, validation_ids=None, test_ids=None)
+    is_pipe = not stamp([source], like_input)
     dialogues: dict[tuple[str, ...], list[str]] = {}
     errors = []
-    for attempt in dict.fromkeys([ReadSettings(), like_input]):
+    for attempt in dict.fromkeys([like_input] if is_pipe else [like_input, ReadSettings()]):
         corpus = Corpus([source], attempt)
         corpus.findings.is_quiet = True
         try:
             dialogues |= {tuple(dialogue.turns): dialogue.turns for dialogue in corpus.dialogues()}
+            logger.info("Read %s with %s", source, "; ".join(corpus.findings.layouts))
         except UserError as error:
             errors.append(error)
     if not dialogues:

@@ -8,10 +8,14 @@ from typing import Self
 from dbert.corpus.findings import glimpse
 from dbert.errors import UserError
 from dbert.prepare.cleaning.settings import CleaningSettings
-from dbert.prepare.cleaning.words import words_and_signs_in, words_in
+from dbert.prepare.cleaning.words import folded, plain, words_and_signs_in
 from dbert.storage import Location
 
-_URL = re.compile(r"(?i)(https?|ftp) ?: ?/ ?/|(?<![a-z])www ?\. ?[a-z0-9-]+ ?\. ?[a-z]|\w\.(com|net|org|cn)/")
+_DOT = r"(?:\.| \. )"  # as tokenised corpora have it, too
+_URL = re.compile(
+    rf"(?:https?|ftp) ?: ?/ ?/|(?<![a-z])www{_DOT}[a-z0-9-]+{_DOT}[a-z]"
+    rf"|[a-z0-9]{_DOT}(?:(?:com|org|edu|gov)(?![a-z])|(?:net|cn|co|io|ly|be|gl|me|tv|uk|de|ru) ?/ ?[a-z0-9])"
+)
 _LONGEST_REPEATED = 40  # characters
 _SEPARATORS = ",;\t，；、"
 
@@ -21,22 +25,23 @@ class Filters:
     drop_urls: bool
     max_repetition: int | None
     blocked: tuple[tuple[str, ...], ...]
+    split: str  # the input's other splits may be the test data
 
     @classmethod
-    def of(cls, settings: CleaningSettings) -> Self:
+    def of(cls, settings: CleaningSettings, split: str) -> Self:
         blocked = () if settings.block_list is None else _read_block_list(Location(settings.block_list))
-        return cls(settings.drop_urls, settings.max_repetition, blocked)
+        return cls(settings.drop_urls, settings.max_repetition, blocked, split)
 
     def __bool__(self) -> bool:
         return bool(self.drop_urls or self.max_repetition or self.blocked)
 
     def fault_of(self, turns: list[str]) -> str | None:
         """As the report words it."""
-        if self.drop_urls and any(map(_URL.search, turns)):
+        if self.drop_urls and any(_URL.search(folded(turn)) for turn in turns):
             return "dialogues with a URL"
         if self.blocked and any(map(self._is_blocked, turns)):
             return "dialogues with a word of the block list"
-        if self.max_repetition and any(self._repetition.search(" ".join([*words_in(turn), ""])) for turn in turns):
+        if self.max_repetition and any(self._repetition.search(plain(turn)) for turn in turns):
             return "dialogues with long repetition"
         return None
 

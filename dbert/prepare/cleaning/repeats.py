@@ -23,7 +23,7 @@ class Repeats(Census):
 
     NAME = "repeated dialogues"
 
-    def keys(self, bucket: pa.Table, split: str) -> Keys:
+    def keys(self, bucket: pa.Table) -> Keys:
         return Keys(np.arange(len(bucket)), bucket["hash"].to_numpy(), np.zeros(len(bucket), np.uint64))
 
 
@@ -35,7 +35,7 @@ class NearDuplicates(Census):
 
     similarity: float
 
-    def keys(self, bucket: pa.Table, split: str) -> Keys:
+    def keys(self, bucket: pa.Table) -> Keys:
         return Keys.of_each(self._bands(dialogues_in(bucket)))
 
     def _bands(self, dialogues: Iterator[Spilt]) -> Iterator[np.ndarray]:
@@ -43,7 +43,7 @@ class NearDuplicates(Census):
 
         index, sketch = MinHashLSH(self.similarity, _PERMUTATIONS, _ERROR_COSTS), MinHash(_PERMUTATIONS, hashfunc=int)
         for dialogue in dialogues:
-            shingles = stretches_in(words_in(" ".join(dialogue.replies.values())), _SHINGLE_WORDS)
+            shingles = stretches_in(words_in(" ".join(dialogue.replies.values())), _SHINGLE_WORDS).hashes
             if len(shingles) < _FEWEST_SHINGLES:
                 yield digests([letters_in(" ".join(dialogue.turns)) + repr(dialogue.context_only).encode()])
                 continue
@@ -60,7 +60,7 @@ class BlandReplies(Census):
 
     cap: int
 
-    def keys(self, bucket: pa.Table, split: str) -> Keys:
+    def keys(self, bucket: pa.Table) -> Keys:
         keys, places = [], list[int]()
         for dialogue in dialogues_in(bucket):
             keys.append(digests(map(letters_in, dialogue.replies.values())))

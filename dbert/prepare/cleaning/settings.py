@@ -19,7 +19,7 @@ class CleaningSettings:
         block_list: A file with a word or phrase a line. Drop dialogues that have any.
     """
 
-    exclude: list[str] = field(default_factory=list)
+    exclude: list[str] = field(default_factory=list, metadata={"action": "extend"})
     dedupe: bool = False
     similarity: float | None = None
     max_same_reply: int | None = None
