@@ -72,6 +72,14 @@ def test_a_branch_goes_on_by_its_own_command_and_by_no_other_branch(finishing, m
         planned(branch=finishing, out=mixed_run)
 
 
+def test_another_mix_drops_the_weights_aloud_and_keeps_the_typed_order(mixed_run, planned, toy_corpora, caplog):
+    flags = {"branch": mixed_run, "data": (toy_corpora[2], toy_corpora[0]), "more_steps": 2}
+    planned(**flags)
+    assert "these corpora count by size" in caplog.text
+    stored = [(source.name, source.share) for source in planned(**flags, mix=(7, 3)).sources]
+    assert stored == [(toy_corpora[2].name, 0.7), (toy_corpora[0].name, 0.3)]
+
+
 def test_the_parents_whole_command_plans_the_parents_steps(mixed_run, planned, toy_corpora):
     flags = MIXED | {"data": toy_corpora, "mix": (0.5, 0.3, 0.2)}
     parent, branch = planned(**flags), planned(branch=mixed_run, branch_step=4, **flags)

@@ -44,7 +44,7 @@ def _check_same_branch(settings: Settings, parent: Location, branch: Branch | No
     step = settings.branch_step
     if not branch or branch.parent != str(parent.absolute()) or (isinstance(step, int) and step != branch.step):
         held = f"a branch of {branch.parent} at step {branch.step}" if branch else "a run that is no branch"
-        raise UserError(f"{settings.out} holds {held}; change --out, or drop --branch to go on with that run")
+        raise UserError(f"{settings.out} holds {held}; change --out, or go on with the command that began that run")
 
 
 def branch_from(run: Location, parent: Checkpoint, data: Mixture) -> Branch:

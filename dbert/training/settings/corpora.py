@@ -9,6 +9,7 @@ from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.prepare.demo import ensure_demo_data
 from dbert.storage import Location
+from dbert.storage.migrations import UNKNOWN
 from dbert.training.settings.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -18,10 +19,12 @@ def open_data(settings: Settings, saved: CheckpointManifest | None) -> Mixture:
     """`saved` is the run's newest checkpoint, or for a new branch its parent's."""
     if saved and settings.branch and not settings.data:
         data = _reopened(saved, settings)
+    elif saved and not settings.data and saved.command.recipe not in ("demo", UNKNOWN, None):
+        raise UserError(f"{settings.out} holds a run that is not the demo; give the --data or --branch that began it")
     else:
         data = Mixture.open(settings.data or [_demo_data(settings.out)], settings.mix)
     if saved:
-        data = _like_the_runs(data, saved.corpora, has_weights=bool(settings.mix))
+        data = _like_the_runs(data, saved.corpora, settings)
     unscored = [corpus.url for corpus in data.corpora if not corpus.validation]
     outcome = "the run will not be scored" if len(unscored) == len(data.corpora) else "the score leaves it out"
     for url in unscored:
@@ -55,14 +58,19 @@ def _demo_data(out: Location) -> Location:
     return out / "data"
 
 
-def _like_the_runs(data: Mixture, sources: list[Source], has_weights: bool) -> Mixture:
+def _like_the_runs(data: Mixture, sources: list[Source], settings: Settings) -> Mixture:
     """Corpora are known by their content, in any folder and order. Shares belong to the corpora that they were for."""
     shares = {source.fingerprint: source.share for source in sources}
-    data = data.in_order_of(list(shares))
+    trained = {fingerprint: share for fingerprint, share in shares.items() if share}
     given = [corpus.fingerprint for corpus in data.corpora]
-    if has_weights or not set(filter(shares.get, shares)) <= set(given) <= set(shares):
-        return data
-    return replace(data, shares=[shares[fingerprint] for fingerprint in given])
+    if not settings.mix and trained.keys() <= set(given) <= shares.keys():
+        data = replace(data, shares=[shares[fingerprint] for fingerprint in given])
+    elif not settings.mix and settings.branch and given[1:] and sources[1:]:
+        names = ", ".join(source.name for source in sources)
+        logger.warning("the parent's weights are for %s, so without --mix these corpora count by size", names)
+    # The order is part of a mix. Another mix keeps the order that was typed, to which a later --mix refers.
+    is_same = {corpus.fingerprint: share for corpus, share in data.trained.with_shares} == trained
+    return data.in_order_of(list(shares)) if is_same else data
 
 
 def _reopened(saved: CheckpointManifest, settings: Settings) -> Mixture:

@@ -1,5 +1,6 @@
 """A run's settings. From weakest to strongest: the defaults, the recipe, the stored run, the flags, and --init."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Literal
@@ -9,7 +10,7 @@ import yaml
 from dbert.bundled import bundled_folder
 from dbert.console.credentials import without_credentials
 from dbert.data.mixture import check_weights, corpus_name
-from dbert.errors import UserError, one_line
+from dbert.errors import UserError, is_first_rank, one_line
 from dbert.flags import Values, settings_from, suggestion, values_of
 from dbert.recipes import RECIPES
 from dbert.storage import Location
@@ -17,6 +18,8 @@ from dbert.storage.migrations import UNKNOWN
 from dbert.storage.retry import RetryPolicy
 from dbert.training.cluster.slurm import was_requeued
 from dbert.training.settings.flags import Paths, RunSettings, training_parser
+
+logger = logging.getLogger(__name__)
 
 _LENGTH = {"epochs", "steps"}
 _LEARNED = ("seed", "batch", "lr", "warmup", "decay", "shuffle_steps", "model", "objectives", "optimizer")
@@ -55,6 +58,8 @@ class Request:
         self._flags, self._recipe = flags, flags.get("recipe", Paths.recipe)
         self._written = _read_recipe(self._recipe)
         paths = settings_from(self._written | flags, Paths)
+        if paths.branch and not paths.out:
+            raise UserError("--branch needs --out, a folder for the new run")
         # The facts are found by these, so no fact changes them.
         self._data = [_location(url) for url in paths.data or ()]
         self._mix = paths.mix if "mix" in flags else _mix_of_recipe(self._written, self._data)
@@ -141,7 +146,11 @@ def _mix_of_recipe(written: Values, data: list[Location]) -> list[float] | None:
     check_weights(recipe.mix, urls)
     weights = dict(zip(map(corpus_name, urls), recipe.mix, strict=True))
     names = list(map(corpus_name, data))
-    return [weights[name] for name in names] if weights.keys() == set(names) else None
+    if weights.keys() == set(names):
+        return [weights[name] for name in names]
+    if names[1:] and is_first_rank():
+        logger.warning("the recipe's weights are for %s, and so do not apply; --mix gives others", ", ".join(weights))
+    return None
 
 
 def _stated(values: Values) -> frozenset[str]:
