@@ -49,7 +49,7 @@ def prepare(
     filters, excluded = Filters.of(settings.cleaning, split), _excluded(source, out, settings)
     with (
         reporting_a_full_disk(),
-        scratch_folder(out, split, settings.engine, _work(source, settings, filters, excluded)) as scratch,
+        scratch_folder(out, settings, _work(source, settings, filters, excluded)) as scratch,
         started_engine(settings.engine, scratch) as engine,
     ):
         all_workers = Tasks(scratch, engine, settings.task_bytes)

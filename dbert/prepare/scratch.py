@@ -8,6 +8,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 
 import filelock
@@ -15,15 +16,19 @@ from fsspec.implementations.local import make_path_posix
 
 from dbert.errors import UserError
 from dbert.prepare.engines.settings import EngineSettings
+from dbert.prepare.settings import PrepareSettings
 from dbert.storage import Location
 
 logger = logging.getLogger(__name__)
 
+_SHARE_WORTH_KEEPING = 1 / 4  # of one task's text. Less is redone in seconds, and users' text should not lie about
+
 
 @contextmanager
-def scratch_folder(out: Location, split: str, settings: EngineSettings, work: str | None) -> Iterator[Path]:
+def scratch_folder(out: Location, settings: PrepareSettings, work: str | None) -> Iterator[Path]:
     """One for each split of a data set. `work` tells this command and its input from others, where that is known."""
-    home = _parent(out, settings) / f".dbert-prepare-{_digest(os.getuid(), out.real_path, split)}"
+    split = settings.default_split
+    home = _parent(out, settings.engine) / f".dbert-prepare-{_digest(os.getuid(), out.real_path, split)}"
     home.mkdir(0o700, parents=True, exist_ok=True)
     if home.lstat().st_uid != os.getuid():
         raise UserError(f"{home} belongs to another user; choose another --scratch")
@@ -41,8 +46,10 @@ def scratch_folder(out: Location, split: str, settings: EngineSettings, work: st
         try:
             yield folder
         except (KeyboardInterrupt, OSError, UserError):
-            has_many_tasks = any(folder.glob("*/1")) or any(folder.glob("*/*/1"))
-            if is_kept := bool(work) and has_many_tasks:
+            sizes = accumulate(file.stat().st_size for file in folder.rglob("*.arrow"))
+            with suppress(FileNotFoundError):
+                is_kept = bool(work) and any(size > settings.task_bytes * _SHARE_WORTH_KEEPING for size in sizes)
+            if is_kept:
                 logger.info("Finished tasks are kept in %s, and the same command goes on from them", home)
             raise
         finally:

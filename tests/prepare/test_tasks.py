@@ -136,9 +136,15 @@ def test_a_disk_error_keeps_the_tasks_and_a_stop_while_clearing_up_spoils_none(j
     assert not list((job.source.parent / "scratch").iterdir())
 
 
+def test_a_small_command_that_is_refused_leaves_no_text_behind(job, tmp_path):
+    with pytest.raises(UserError, match="would take all"):
+        job("out", holdout=999, task_megabytes=32)
+    assert not list((tmp_path / "scratch").iterdir())
+
+
 def test_two_commands_do_not_write_one_split_at_once(job, tmp_path):
-    settings = EngineSettings(scratch=f"{tmp_path}/scratch")
-    with scratch_folder(Location(f"{tmp_path}/out"), "train", settings, None) as folder:
+    settings = PrepareSettings(engine=EngineSettings(scratch=f"{tmp_path}/scratch"))
+    with scratch_folder(Location(f"{tmp_path}/out"), settings, None) as folder:
         with pytest.raises(UserError, match="another `dbert prepare` is writing"):
             job("out")
         assert folder.parent.stat().st_mode & 0o777 == 0o700
