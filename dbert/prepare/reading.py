@@ -1,5 +1,6 @@
 """The first stage: the input, part by part, to blocks of dialogues that a task can hold in memory."""
 
+import gc
 import logging
 import multiprocessing
 from collections import Counter
@@ -25,6 +26,8 @@ from dbert.prepare.tasks import Stage, Tasks
 from dbert.storage import Location
 
 logger = logging.getLogger(__name__)
+
+_BYTES_WORTH_A_COLLECTION = 2**20
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,8 @@ def _read_part(settings: PrepareSettings, part: Part, folder: Path) -> _Read:
 
     result = _write_blocks(settings, dialogues(), folder)
     [result.findings] = findings
+    if result.sizes.total() > _BYTES_WORTH_A_COLLECTION:
+        gc.collect()  # a reader leaves its sample in cycles, which would pile up from part to part
     return result
 
 

@@ -13,6 +13,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar, get_type_hints
 
+import pyarrow as pa
 from pydantic import TypeAdapter
 from tqdm import tqdm
 
@@ -98,6 +99,7 @@ def _run_in(stage: Path, task: Callable[[T, Path], Any], numbered: tuple[int, T]
     folder, draft = stage / str(number), stage / f".{uuid.uuid4().hex}"
     draft.mkdir()
     result = _result_type(task).dump_json(task(item, draft))
+    pa.default_memory_pool().release_unused()  # or it would lie beside the memory of the next stage
     (draft / _RESULT).write_bytes(result)
     for path in draft.iterdir():
         with path.open("rb") as file:
