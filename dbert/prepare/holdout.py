@@ -17,7 +17,7 @@ from dbert.prepare.tasks import Tasks
 from dbert.storage.scratch import DisjointSets
 
 _CANDIDATES_EACH, _MORE_CANDIDATES = 4, 2**14  # so that small groups are left to make an exact fit
-_LINKS_A_TASK = 2**23
+_LINKS_A_TASK, _MOST_TASKS = 2**18, 256
 
 _Links = tuple[Path, int | None]  # a table, and the place of its first dialogue; none for one of texts and families
 
@@ -66,7 +66,7 @@ def _candidates(tokenised: Concatenation, kin: list[Path], size: int, tasks: Tas
     """Their places, and their groups."""
     files: list[_Links] = [(rows.file, first) for rows, first in zip(tokenised.parts, tokenised.offsets, strict=False)]
     files += [(file, None) for file in kin]
-    shares = min(len(files), -(-len(tokenised) // _LINKS_A_TASK))
+    shares = min(len(files), -(-len(tokenised) // _LINKS_A_TASK), _MOST_TASKS)
     items = [files[share::shares] for share in range(shares)]
     first = tokenised.between(0, _CANDIDATES_EACH * size + _MORE_CANDIDATES).read()
     reached = np.union1d(first["tokens_hash"].to_numpy(), first["hash"].to_numpy())

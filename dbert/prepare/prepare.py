@@ -52,7 +52,7 @@ def prepare(
         scratch_folder(out, settings, _work(source, settings, filters, excluded)) as scratch,
         started_engine(settings.engine, scratch) as engine,
     ):
-        all_workers = Tasks(scratch, engine, settings.task_bytes)
+        all_workers = Tasks(scratch / "tasks", engine, settings.task_bytes)
         blocks = read(source, settings, all_workers, report)
         tasks = all_workers.for_corpus_of(sum(blocks.sizes))
         buckets = shuffle(blocks, filters, tasks, report)
@@ -66,10 +66,10 @@ def prepare(
             else stored.tokenizer(tokenizer)
         )
         encoder = Encoder.of(tokenizer, limits, scratch)
-        tasks = tasks.under(encoder.name)
-        drafts = _drafts(buckets, encoder, training, settings, tasks, report)
+        drafts = _drafts(buckets, encoder, training, settings, tasks.under(encoder.name), report)
         publish(drafts, out, stored, settings.overwrite, tasks)
         report.describe(drafts, stored.splits, all_workers)
+        tasks.clear()
     return report
 
 

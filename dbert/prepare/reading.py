@@ -81,7 +81,7 @@ def _read_files(source: Sources, settings: PrepareSettings, tasks: Tasks) -> tup
         return stage, _findings_of(parts, stage)
     except Inseparable as reason:
         logger.info("Reading again: %s", reason)
-        stage.discard()
+        tasks.discard(stage)
     parts = [whole(source.locations, source.settings)]
     stage = tasks.run("reading again", task, parts)
     return stage, _findings_of(parts, stage)

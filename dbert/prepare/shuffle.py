@@ -60,10 +60,10 @@ def shuffle(blocks: Blocks, filters: Filters, tasks: Tasks, report: Report) -> B
     splits = [name for name, count in zip(SPLITS, counts, strict=True) for _ in range(count)]
     numbered = list(zip(accumulate(map(len, blocks.rows), initial=0), blocks.rows, strict=False))
     scattered = tasks.run("shuffling", partial(_scatter, np.array(counts), filters), numbered)
-    blocks.stage.discard()
+    tasks.discard(blocks.stage)
     report.count_dropped(scattered.results)
     stage = tasks.run("sorting", partial(_sort, scattered.sent), range(len(splits)))
-    scattered.discard()
+    tasks.discard(scattered)
     return Buckets(stage, splits, [folder / _KIN for folder, _ in stage])
 
 

@@ -28,6 +28,7 @@ R = TypeVar("R")
 _RESULT = "result.json"
 _SMALLEST_SHARE = 1 / 8  # of `task_bytes`
 _ENOUGH_TASKS = 4096
+_MOST_DELETING = 256
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,6 @@ class Stage(Generic[R]):
     @property
     def sent(self) -> Exchange:
         return Exchange(self.folder, len(self.results))
-
-    def discard(self) -> None:
-        """Frees the disk, once the stage that reads these tables is done. The tasks still count as done."""
-        for file in self.folder.glob("[0-9]*/*.arrow"):
-            file.unlink()
 
 
 @dataclass(frozen=True)
@@ -83,6 +79,21 @@ class Tasks:
         parse = _result_type(task).validate_json
         return Stage(folder, [parse(results[number]) for number in range(len(items))])
 
+    def discard(self, stage: Stage[Any]) -> None:
+        """Frees the disk, once the stage that reads its tables is done. Its tasks still count as done."""
+        self._delete([folder for folder, _ in stage], "*.arrow")
+
+    def clear(self) -> None:
+        """Renamed first, so that what a kill leaves is never taken for finished tasks."""
+        doomed = self.folder.rename(self.folder.with_name(uuid.uuid4().hex))
+        self._delete([*doomed.glob("*/[0-9]*"), *doomed.glob("tokenizer-*/*/[0-9]*")], "*")
+
+    def _delete(self, folders: list[Path], pattern: str) -> None:
+        """As tasks, since the time that it takes grows with the bytes."""
+        shares = min(_MOST_DELETING, len(folders) // 2 or 1)
+        groups = [folders[share::shares] for share in range(shares)]
+        list((self.engine.map if self.engine else map)(partial(_delete_files, pattern), groups))
+
     def map(self, name: str, task: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         """For work that leaves nothing to keep. A lone task runs in this process, so it may read a pipe."""
         if len(items) < 2 or not self.engine:
@@ -111,6 +122,12 @@ def _run_in(stage: Path, task: Callable[[T, Path], Any], numbered: tuple[int, T]
             raise
         shutil.rmtree(draft)  # the engine thought this task lost, and ran it twice
     return result
+
+
+def _delete_files(pattern: str, folders: list[Path]) -> None:
+    for folder in folders:
+        for file in folder.glob(pattern):
+            file.unlink(missing_ok=True)
 
 
 def _result_type(task: Callable[..., R]) -> TypeAdapter[R]:

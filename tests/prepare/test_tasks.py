@@ -121,14 +121,15 @@ def test_a_disk_error_keeps_the_tasks_and_a_stop_while_clearing_up_spoils_none(j
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    def stop_midway(folder, **_):
-        if results := list(folder.rglob("result.json")):
-            results[0].unlink()
-            raise KeyboardInterrupt
+    def stop_midway(pattern, folders):
+        if pattern != "*":
+            return
+        next(folders[0].glob("*")).unlink()
+        raise KeyboardInterrupt
 
     whole, fault = job("whole"), {"publishing": ("dbert.prepare.prepare.publish", fail)}
     with monkeypatch.context() as patch, pytest.raises((UserError, KeyboardInterrupt)):
-        patch.setattr(*fault.get(where, ("shutil.rmtree", stop_midway)))
+        patch.setattr(*fault.get(where, ("dbert.prepare.tasks._delete_files", stop_midway)))
         job("stopped")
     watch = Interrupting(monkeypatch)
     assert job("stopped") == whole

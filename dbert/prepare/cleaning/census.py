@@ -75,8 +75,8 @@ class Tally:
             return self.buckets
         clean = partial(_clean, self.census, self.judged.sent)
         stage = tasks.run(f"dropping {self.census.NAME}", clean, list(enumerate(self.buckets.rows)))
-        self.judged.discard()
-        self.buckets.stage.discard()
+        tasks.discard(self.judged)
+        tasks.discard(self.buckets.stage)
         return replace(self.buckets, stage=stage)
 
 
@@ -85,7 +85,7 @@ def take_census(census: Census, buckets: Buckets, splits: Container[str], tasks:
     count, items = len(buckets.splits), list(enumerate(buckets.rows))
     keyed = tasks.run(f"hashing for {census.NAME}", partial(_send_keys, census, splits, buckets.splits), items)
     judged = tasks.run(f"finding {census.NAME}", partial(_judge, census, keyed.sent), range(count))
-    keyed.discard()
+    tasks.discard(keyed)
     return Tally(census, buckets, judged)
 
 
