@@ -86,7 +86,7 @@ def test_no_failure_shows_a_credential(url, port, tokenizer_folder, tmp_path, mo
 
 
 def test_a_url_in_the_wrong_place_is_shown_without_its_credentials(capsys):
-    assert "http://127.0.0.1/file" in refusal(capsys, "inspect", "a", f"http://{SECRET}@127.0.0.1/file")
+    assert "http://127.0.0.1/file" in refusal(capsys, "doctor", "a", f"http://{SECRET}@127.0.0.1/file")
 
 
 def test_a_recipes_credentials_reach_no_setting_that_is_shown(monkeypatch):
