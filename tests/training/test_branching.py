@@ -96,7 +96,7 @@ def test_a_known_corpus_goes_on_from_its_place_and_a_new_one_starts_at_its_begin
     order, start = SampleOrder(plan.data, 0), plan.schedule.start.packs
     places = {
         toy_data: 0,
-        toy_corpora[0]: at_step(mixed_run, 8).progress.corpora[plan.data.corpora[0].fingerprint].packs,
+        toy_corpora[0]: at_step(mixed_run, 8).progress.corpora[plan.data.corpora[1].fingerprint].packs,
     }
     assert places[toy_corpora[0]] > 0
     for index, folder in enumerate([toy_corpora[0], toy_data]):
