@@ -99,7 +99,7 @@ def test_a_known_corpus_goes_on_from_its_place_and_a_new_one_starts_at_its_begin
         toy_corpora[0]: at_step(mixed_run, 8).progress.corpora[plan.data.corpora[1].fingerprint].packs,
     }
     assert places[toy_corpora[0]] > 0
-    for index, folder in enumerate([toy_corpora[0], toy_data]):
+    for index, folder in enumerate(places):
         first = order.next_of(index, start)
         alone = SampleOrder(planned(data=folder).data, 0, Window())
         assert packs_at(order, range(first, first + 1)) == packs_at(alone, range(places[folder], places[folder] + 1))
