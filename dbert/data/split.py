@@ -222,5 +222,6 @@ def splits_at(url: Location) -> list[Split]:
         has_shards = any(re.fullmatch(r"shard-[0-9a-f]{16}\.tar", name) for name in folder.children())
         return Split(folder, manifest) if has_shards and (manifest := SplitManifest.find(folder)) else None
 
-    folders = [url, *(url / name for name in SPLITS if (name, True) in url.entries())]
+    entries = url.entries()
+    folders = [url, *(url / name for name in SPLITS if (name, True) in entries)]
     return list(filter(None, map(split_in, folders)))

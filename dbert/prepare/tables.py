@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from dbert.data.order import part_of
 from dbert.packing.indices import offsets_of
 
 
@@ -58,7 +59,8 @@ class Concatenation:
         )
 
     def cut_evenly(self, count: int) -> list["Concatenation"]:
-        return [self.between(*ends) for ends in pairwise(number * len(self) // count for number in range(count + 1))]
+        parts = (part_of(range(len(self)), index, count) for index in range(count))
+        return [self.between(part.start, part.stop) for part in parts]
 
     def tables(self) -> Iterator[pa.Table]:
         return map(Rows.read, self.parts)

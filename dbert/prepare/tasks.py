@@ -17,6 +17,7 @@ import pyarrow as pa
 from pydantic import TypeAdapter
 from tqdm import tqdm
 
+from dbert.data.order import part_of
 from dbert.prepare.engines.choice import Engine
 from dbert.prepare.tables import Exchange
 
@@ -65,7 +66,8 @@ class Tasks:
     def grouped(self, items: list[T], size: int, is_light: bool = False) -> list[list[T]]:
         """Into tasks, given the bytes of all the items."""
         count = min(len(items), self.count_for(size, is_light))
-        return [items[index * len(items) // count : (index + 1) * len(items) // count] for index in range(count)]
+        parts = (part_of(range(len(items)), index, count) for index in range(count))
+        return [items[part.start : part.stop] for part in parts]
 
     def run(self, name: str, task: Callable[[T, Path], R], items: Sequence[T]) -> Stage[R]:
         """The same name must mean the same work. Results are stored as JSON, by the task's return type."""
