@@ -78,9 +78,12 @@ class Account:
         id_lists.report_unseen(self.listed_ids)
         if len(self.named_for_splits) > 1 and not id_lists:
             logger.warning(
-                "%s went into one split, since a file's name never chooses it; to keep them apart, prepare each with "
-                "its own --split (--files chooses among those in a folder or an archive)",
+                "%s went into one split, since a file's name never chooses it; to keep them apart, %s (--files chooses "
+                "among those in a folder or an archive)",
                 " and ".join(self.named_for_splits.values()),
+                "give --validation and --test their own"
+                if settings.label_column
+                else "prepare each with its own --split",
             )
 
     def _why_nothing_is_left(self, sources: Sequence[Location], settings: ReadSettings) -> str:

@@ -99,6 +99,7 @@ class Reading:
     settings: ReadSettings
     findings: Findings
     as_contexts: bool = False  # to be answered, so they need no reply
+    needs_labels: bool = False  # otherwise, a label column is only kept from being taken for anything else
     unit: str = "line"
     is_chosen: bool = True  # by the user, and not just found in a folder or an archive
     lines_before: Callable[[], int] = lambda: 0  # in a piece of a file; it takes a pass, so only an error asks

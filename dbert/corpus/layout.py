@@ -43,6 +43,7 @@ class Layout:
         windows: Whether records are overlapping windows of longer dialogues.
         weight_column: The column that is 0 or false for a record or a turn that must not be trained; or none.
         split_column: The column that says train, validation or test; or none.
+        label_column: The column with the labels.
     """
 
     format: Format | None = None
@@ -69,6 +70,7 @@ class Layout:
     windows: bool | None = None
     weight_column: str | None = None
     split_column: str | None = None
+    label_column: str | None = None
 
     def __str__(self) -> str:
         return as_flags({field.name: getattr(self, field.name) for field in fields(Layout)})

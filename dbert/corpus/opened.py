@@ -7,6 +7,7 @@ from dbert.corpus import neighbours
 from dbert.corpus.files import File
 from dbert.corpus.findings import Doubt, NoDialogues, Reading
 from dbert.corpus.readers.containers import container_of
+from dbert.corpus.readers.label_files import with_label_file
 from dbert.corpus.records import Record
 from dbert.corpus.schema import names
 from dbert.corpus.schema.columns import Columns
@@ -15,17 +16,18 @@ from dbert.corpus.schema.late_keys import awaits_keys, watching_keys
 from dbert.corpus.schema.locating import watching_asides
 from dbert.corpus.schema.negatives import is_named_label, suspect_labels
 from dbert.errors import UserError
+from dbert.storage import Location
 
 
 class Opened:
     """Raises `NoDialogues` for a file that holds something else."""
 
-    def __init__(self, file: File, reading: Reading, is_among_others: bool) -> None:
+    def __init__(self, file: File, reading: Reading, location: Location, is_among_others: bool) -> None:
         self.file, self.reading, self._asked = file, reading, reading.settings.filled()
         is_found = not (file.is_chosen or reading.settings.files or reading.settings.reader)
         may_be_unreadable = is_found and neighbours.may_be_unreadable(file)
         try:
-            self.container = container_of(file, reading)
+            self.container = with_label_file(container_of(file, reading), location, reading)
             detected = self._detect(is_among_others)
         except UserError:
             if may_be_unreadable:

@@ -48,7 +48,7 @@ class Overlaps:
 
     def add(self, dialogues: Iterable[Dialogue]) -> None:
         rows = (
-            (row, hash((dialogue.split, dialogue.family, *dialogue.turns)), to_json(tuple(dialogue)))
+            (row, hash((dialogue.split, dialogue.family, *dialogue.turns)), to_json(dialogue[:4]))
             for row, dialogue in enumerate(dialogues, self.rows + 1)
         )
         added = self._database.executemany("INSERT INTO spilt VALUES (?, ?, ?)", rows).rowcount
@@ -145,12 +145,12 @@ def _endings(window: Window) -> Iterator[int]:
 def strides_in(dialogues: Sequence[Dialogue]) -> Counter[tuple[int, int]]:
     """How many go on from another, by overlap and stride. A quick count, in memory, that tries few for each."""
     by_end = defaultdict[tuple, list[list[str]]](list)
-    for turns, _, split, family in dialogues:
+    for turns, _, split, family, _ in dialogues:
         by_end[split, family, *turns[-2:]].append(turns)
         if family is not None:
             by_end[split, family, *turns[-1:]].append(turns)
     found = Counter[tuple[int, int]]()
-    for row, (turns, _, split, family) in enumerate(dialogues):
+    for row, (turns, _, split, family, _) in enumerate(dialogues):
         adjacent = [other.turns for other in dialogues[max(0, row - 1) : row + 2] if other[2:] == (split, family)]
         for overlap in range(len(turns) - 1, 0, -1):
             others = by_end.get((split, family, *turns[max(0, overlap - 2) : overlap]), [])[:8]

@@ -15,6 +15,7 @@ from dbert.corpus.id_lists import IdLists
 from dbert.corpus.layout import Layout, listed
 from dbert.corpus.opened import Opened
 from dbert.corpus.pieces import BLOCK_BYTES, Cut, Piece, allows_cuts
+from dbert.corpus.readers.label_files import is_label_file
 from dbert.corpus.readers.tables import long_cells
 from dbert.corpus.records import Record
 from dbert.corpus.schema.negatives import LabelWatch
@@ -30,11 +31,13 @@ _DIALOGUES_TO_FIND_WINDOWS_IN = 20_000  # they may be shuffled
 
 
 class Corpus:
-    """`as_contexts` keeps every dialogue, however few turns it has, so that replies line up with the input."""
+    """`as_contexts` keeps every dialogue and every turn's place, so that replies and labels line up with the input."""
 
-    def __init__(self, sources: Sequence[Location], settings: ReadSettings, as_contexts: bool = False) -> None:
+    def __init__(
+        self, sources: Sequence[Location], settings: ReadSettings, as_contexts: bool = False, needs_labels: bool = False
+    ) -> None:
         self._sources, self._settings = sources, settings
-        self._reader = Reader(settings, as_contexts=as_contexts)
+        self._reader = Reader(settings, as_contexts=as_contexts, needs_labels=needs_labels)
         self.findings = self._reader.account.findings
 
     def dialogues(self) -> Iterator[Dialogue]:
@@ -54,8 +57,11 @@ class Corpus:
 class Reader:
     """One that reads only a part logs nothing, and raises `Inseparable` where it would need the other parts."""
 
-    def __init__(self, settings: ReadSettings, *, as_contexts: bool = False, is_part: bool = False) -> None:
-        self._settings, self._as_contexts, self._is_part = settings, as_contexts, is_part
+    def __init__(
+        self, settings: ReadSettings, *, as_contexts: bool = False, needs_labels: bool = False, is_part: bool = False
+    ) -> None:
+        self._settings, self._is_part = settings, is_part
+        self._as_contexts, self._needs_labels = as_contexts, needs_labels
         self._findings = Findings(is_quiet=is_part)
         self.account, self.id_lists, self.labels = Account(self._findings), IdLists(settings), LabelWatch()
         self._forest, self._windows = Forest(self._findings), Windows(self._findings)
@@ -94,6 +100,8 @@ class Reader:
     def of_piece(self, piece: Piece) -> Iterator[Dialogue]:
         block_bytes = BLOCK_BYTES if self._is_part else None
         for file in Files(self._settings.files).at(piece.location, piece.is_chosen, block_bytes):
+            if self._settings.label_column and is_label_file(file):
+                continue
             with self.account.passing_over_other_files(file.is_chosen), reporting_damage(file.name):
                 opened = self.open(file, piece)
                 try:
@@ -102,11 +110,13 @@ class Reader:
                     raise opened.refusal(doubt) from None
 
     def open(self, file: File, piece: Piece) -> Opened:
-        reading = Reading(file.name, self._settings, self._findings, self._as_contexts, is_chosen=file.is_chosen)
-        opened = Opened(file, reading, piece.is_among_others)
+        reading = Reading(
+            file.name, self._settings, self._findings, self._as_contexts, self._needs_labels, is_chosen=file.is_chosen
+        )
+        opened = Opened(file, reading, piece.location, piece.is_among_others)
         if self._is_part and opened.ties:
             raise Inseparable(f"{file.name} has {opened.ties}")
-        if not self._as_contexts:
+        if self._needs_labels or not self._as_contexts:
             self.account.note_name(file.name)
         return opened
 
@@ -181,7 +191,7 @@ class Reader:
             tally.dialogues += 1
             tally.turns += len(transcript.turns)
             if self._as_contexts:
-                yield Dialogue([turn.text for turn in speakers.speech(speakers.named(transcript))])
+                yield speakers.context(transcript, self._split_of(transcript, reading))
             elif dialogue := speakers.dialogue(transcript, self._split_of(transcript, reading)):
                 yield dialogue._replace(family=transcript.id) if are_windows_by_id else dialogue
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dbert.corpus.dialogue import Dialogue, Transcript
 from dbert.corpus.findings import Reading
+from dbert.corpus.roles import are_speakers, system_answers
 from dbert.corpus.schema import names
 from dbert.corpus.schema.values import share
 
@@ -20,6 +21,7 @@ class Spoken(NamedTuple):
     speaker: str
     text: str
     is_trained: bool
+    place: int  # in its transcript
 
 
 def unnamed_turns(transcripts: Sequence[Transcript]) -> list[str]:
@@ -29,8 +31,8 @@ def unnamed_turns(transcripts: Sequence[Transcript]) -> list[str]:
 def are_labelled(lines: Sequence[str]) -> bool:
     """Lines start like "A: hello": nearly all, with labels that come again; or many, with roles such as Human."""
     labels = [label[1] for line in lines if (label := _LABEL.match(line))]
-    are_speakers = len(set(labels)) > 1 and (all(map(names.is_role, labels)) or len(set(labels)) <= 0.7 * len(labels))
-    return (are_speakers and len(labels) >= 0.8 * len(lines)) or _have_roles(lines)
+    come_again = len(set(labels)) > 1 and (all(map(names.is_role, labels)) or len(set(labels)) <= 0.7 * len(labels))
+    return (come_again and len(labels) >= 0.8 * len(lines)) or _have_roles(lines)
 
 
 def _have_roles(lines: Sequence[str]) -> bool:
@@ -50,14 +52,14 @@ class Speakers:
         if self._settings.join_turns and not casts:
             reading.findings.warn("no speakers", f"{reading.name} names no speakers, so --join_turns joins nothing")
         with_system = [speakers for speakers in casts if any(speaker in names.SYSTEM_ROLE for speaker in speakers)]
-        self._system_speaks = share(_system_answers, with_system) > 0.5
+        self._system_speaks = share(system_answers, with_system) > 0.5
 
     def named(self, transcript: Transcript) -> Transcript:
         """Among mere lines, one with no label goes on from the one before, or else is a heading."""
         if transcript.speakers or not self._are_in_text:
             return transcript
-        speakers, turns = list[str](), list[list[str]]()
-        for line in transcript.turns:
+        speakers, turns, labels = list[str](), list[list[str]](), dict[int, str]()
+        for line, its_label in zip(transcript.turns, transcript.each_label(), strict=True):
             if (label := _LABEL.match(line)) and (not self._are_roles or names.is_role(label[1])):
                 speakers.append(label[1])
                 turns.append([line[label.end() :]])
@@ -66,21 +68,30 @@ class Speakers:
             else:
                 speakers.append(_HEADING if transcript.is_lines else "")
                 turns.append([line])
+            if its_label:
+                labels.setdefault(len(turns) - 1, its_label)
         if set(speakers) <= {"", _HEADING}:
             return transcript
-        return transcript._replace(turns=["\n".join(lines) for lines in turns], speakers=speakers)
+        texts, own_labels = list(map("\n".join, turns)), tuple(map(labels.get, range(len(turns)))) if labels else ()
+        return transcript._replace(turns=texts, speakers=speakers, labels=own_labels)
+
+    def context(self, transcript: Transcript, split: str | None) -> Dialogue:
+        named = self.named(transcript)
+        texts = {turn.place: turn.text for turn in self._speech(named)}
+        turns = [texts.get(place, "") for place in range(len(named.turns))]
+        return Dialogue(turns, (), split, named.family or named.id, named.labels)
 
     def dialogue(self, transcript: Transcript, split: str | None) -> Dialogue | None:
         """None if no reply is left."""
         transcript = self.named(transcript)
-        texts, speakers, _, _, context_only, family, _ = transcript
+        texts, speakers, _, _, context_only, family, _, _ = transcript
         if self._keeps_all and not (
             speakers and (speakers[0] == _HEADING or names.DROPPED_ROLE.occur_in(" ".join(speakers)))
         ):
             turns = list(map(str.strip, texts))  # as in most corpora, and the largest
             if all(turns) and len(context_only) < len(turns) - 1:
                 return Dialogue(turns, context_only and tuple(filter(None, context_only)), split, family)
-        spoken = self.speech(transcript)
+        spoken = self._speech(transcript)
         turns = [turn.text for turn in spoken]
         if not self._is_long_enough(turns):
             return None
@@ -91,18 +102,18 @@ class Speakers:
             return None
         return Dialogue(turns, context_only, split, family)
 
-    def speech(self, named: Transcript) -> list[Spoken]:
+    def _speech(self, named: Transcript) -> list[Spoken]:
         """The turns that are kept."""
         speakers = named.speakers or [_UNNAMED[index % 2] for index in range(len(named.turns))]
-        system_speaks = _system_answers(speakers) or (self._system_speaks and _has_room_for_system(speakers))
+        do_speak = are_speakers(speakers, self._system_speaks)
         spoken, context_only = [], set(named.context_only)
         for index, (speaker, text) in enumerate(zip(speakers, named.turns, strict=True)):
-            if speaker in names.NO_SPEAKER_ROLE or (speaker in names.SYSTEM_ROLE and not system_speaks):
+            if not do_speak[index]:
                 self._dropped["system prompts and tool turns"] += 1
             elif speaker == _HEADING:
                 self._dropped["lines before the first speaker"] += 1
             elif text.strip():
-                spoken.append(Spoken(speaker, text.strip(), index not in context_only))
+                spoken.append(Spoken(speaker, text.strip(), index not in context_only, index))
             else:
                 self._dropped["empty turns"] += 1
         return self._joined(spoken) if self._settings.join_turns and named.speakers else spoken
@@ -131,15 +142,3 @@ class Speakers:
 
 def _plain(speaker: str) -> str:
     return names.plain(speaker) or speaker
-
-
-def _has_room_for_system(speakers: list[str]) -> bool:
-    others = {speaker.lower() for speaker in speakers if speaker not in names.SYSTEM_ROLE}
-    people = [speaker for speaker in others if speaker not in names.NO_SPEAKER_ROLE]
-    return len(people) <= 1 and not any(speaker in names.ASSISTANT_ROLE for speaker in people)
-
-
-def _system_answers(speakers: list[str]) -> bool:
-    """As in MultiWOZ 2.2, where SYSTEM alternates with USER."""
-    runs = [is_system for is_system, _ in groupby(speaker in names.SYSTEM_ROLE for speaker in speakers)]
-    return True in runs[1:] and _has_room_for_system(speakers)

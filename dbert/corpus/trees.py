@@ -30,7 +30,7 @@ WITH RECURSIVE below (scope, id, top) AS (
 INSERT INTO tops SELECT * FROM below ORDER BY scope, id;
 """
 _BY_FAMILY = """
-SELECT id, parent, text, speaker, is_trained, thread, split, line, file,
+SELECT id, parent, text, speaker, is_trained, thread, split, label, line, file,
     scope || ':' || coalesce(thread, (SELECT top FROM tops WHERE scope = posts.scope AND id = posts.id)) AS family
 FROM posts ORDER BY family, rowid
 """
@@ -58,7 +58,7 @@ class Forest:
     def add(self, posts: Iterable[Post], reading: Reading) -> None:
         self._readings.append(reading)
         self._database.executemany(
-            f"INSERT INTO posts VALUES (?, ?, ?, ?, ?, ?, ?, ?, {len(self._readings) - 1}, 0)", posts
+            f"INSERT INTO posts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, {len(self._readings) - 1}, 0)", posts
         )
 
     def paths(self) -> Iterator[Transcript]:
@@ -165,9 +165,10 @@ class _Family:
 
 def _transcript(path: list[Post], shared: int, name: str, family: str) -> Transcript:
     start = max(0, shared - MOST_CONTEXT_TURNS)
-    _, _, texts, speakers, are_trained, _, splits, _ = zip(*path[start:], strict=True)
+    _, _, texts, speakers, are_trained, _, splits, labels, _ = zip(*path[start:], strict=True)
     context_only = tuple(range(1, shared - start))
     if not all(are_trained):
         context_only += tuple(turn for turn in range(max(1, shared - start), len(texts)) if not are_trained[turn])
     named = list(speakers) if all(speakers) else [speaker or "" for speaker in speakers] if any(speakers) else None
-    return Transcript(list(texts), named, name, splits[-1], context_only, family)
+    labels = (None,) * (shared - start) + labels[shared - start :] if any(labels) else ()
+    return Transcript(list(texts), named, name, splits[-1], context_only, family, labels=labels)

@@ -1,15 +1,14 @@
 """What a caller may give as a context: a list of turns, each a string or a chat message."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, TypeVar
 
-from dbert.corpus.apply.turns import text_of
-from dbert.corpus.dialogue import Transcript
-from dbert.corpus.findings import BadRecord, Findings, Reading
-from dbert.corpus.settings import ReadSettings
-from dbert.corpus.speakers import Speakers
+from dbert.corpus.apply.content import text_of
+from dbert.corpus.findings import BadRecord
+from dbert.corpus.roles import are_speakers
 
+T = TypeVar("T")
 Turn = str | Mapping[str, Any]
 Turns = Sequence[Turn]
 
@@ -31,8 +30,7 @@ def speech_in(context: Any) -> list[str]:
     if all(isinstance(turn, str) for turn in context):
         return list(filter(None, texts))
     roles = [str(turn.get("role", "")) if isinstance(turn, Mapping) else "" for turn in context]
-    speakers = Speakers([], Reading("a context", ReadSettings(), Findings(), as_contexts=True), Counter())
-    return [turn.text for turn in speakers.speech(Transcript(texts, roles))]
+    return [text for text, speaks in zip(texts, are_speakers(roles), strict=True) if text and speaks]
 
 
 def text_in(turn: Any) -> str:
@@ -50,3 +48,8 @@ def require_list(turns: Any) -> None:
     """An array or a table's column will do. A dict would give its keys, and a set has no order."""
     if isinstance(turns, str | bytes | Mapping) or not (hasattr(turns, "__len__") and hasattr(turns, "__getitem__")):
         raise TypeError(f"a context is a list of strings, or of messages such as {_MESSAGE}, and not {turns!r:.80}")
+
+
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])

@@ -110,7 +110,7 @@ def _write_blocks(settings: PrepareSettings, dialogues: Iterable[Dialogue], fold
     remaining = iter(tqdm(dialogues, "reading", unit=" dialogues", leave=False, disable=is_hidden, delay=1))
     while True:
         contents, splits, families, size = [], [], [], 0
-        for turns, context_only, split, family in remaining:
+        for turns, context_only, split, family, _ in remaining:
             if split not in (None, default) and settings.split:
                 result.dropped[f"dialogues of the input's own {split} split"] += 1
                 continue

@@ -52,6 +52,10 @@ class Location:
         path, chained, outer = self.url.partition("::")  # zip://folder::s3://bucket/all.zip
         return Location(f"{path.removesuffix('/')}/{name}{chained}{outer}", self.retry)
 
+    def beside(self, name: str) -> "Location":
+        """In the same folder."""
+        return Location("".join(self.url.rpartition("/")[:2]) + name, self.retry)
+
     def __str__(self) -> str:
         return without_credentials(self.url, self.url)
 
@@ -136,9 +140,9 @@ class Location:
 
     def claim(self, content: bytes) -> bool:
         """Publishes the file unless it exists, and says whether it did. Rivals must differ in their content."""
-        if self._is_local or self._beside(uuid.uuid4().hex)._has_conditional_writes():
+        if self._is_local or self._hidden_beside(uuid.uuid4().hex)._has_conditional_writes():
             return self._create(content)
-        return create_by_election(self, self._beside("votes"), content)
+        return create_by_election(self, self._hidden_beside("votes"), content)
 
     def grow(self, content: bytes) -> None:
         """Brings a log up to `content`, which extends what was given before. Tries once."""
@@ -191,10 +195,8 @@ class Location:
             return False
         return True
 
-    def _beside(self, suffix: str) -> "Location":
-        """A hidden name in the same folder."""
-        folder, _, name = self.url.rpartition("/")
-        return Location(f"{folder}/.{name}.{suffix}", self.retry)
+    def _hidden_beside(self, suffix: str) -> "Location":
+        return self.beside(f".{self.url.rpartition('/')[2]}.{suffix}")
 
     def copy_to(self, target: "Location") -> None:
         """Publishes the file under another name in the same store. On a disk that is a hard link, and needs no room."""

@@ -3,7 +3,9 @@
 from typing import Any
 
 from dbert.corpus.apply.cells import is_marked_dialogue, turns_in_cells, without_eou
-from dbert.corpus.apply.turns import TurnReader, text_of
+from dbert.corpus.apply.content import text_of
+from dbert.corpus.apply.labels import with_labels_of
+from dbert.corpus.apply.turns import TurnReader
 from dbert.corpus.dialogue import Transcript
 from dbert.corpus.findings import BadRecord, glimpse
 from dbert.corpus.layout import Layout, column, listed
@@ -14,9 +16,12 @@ class ExchangeReader:
     def __init__(self, layout: Layout) -> None:
         self._contexts = [listed(turn, "+") for turn in listed(layout.context_column)]
         self._separator = (column(layout.context_separator) or "").replace("\\n", "\n").replace("\\t", "\t")
-        self._reply, self._turns = layout.reply_column, TurnReader(layout)
+        self._reply, self._label, self._turns = layout.reply_column, layout.label_column, TurnReader(layout)
 
     def read(self, row: Any) -> Transcript:
+        return with_labels_of(row, self._label, self._transcript(row))
+
+    def _transcript(self, row: Any) -> Transcript:
         parts, asker = [], ""
         for first, *rest in self._contexts:
             is_needed = first == self._contexts[-1][0] and first not in names.HISTORY  # a first reply has no history
@@ -36,6 +41,7 @@ class ExchangeReader:
             before.turns + after.turns,
             before.speakers and before.speakers + (after.speakers or [""] * len(after.turns)),
             context_only=before.context_only + tuple(len(before.turns) + index for index in after.context_only),
+            labels=before.each_label() + after.each_label() if before.labels or after.labels else (),
         )
 
     def _read_reply(self, key: str, reply: Any, before: Transcript, asker: str) -> Transcript:

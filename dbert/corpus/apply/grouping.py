@@ -32,7 +32,8 @@ class Grouping:
         self._ids, self._split = listed(layout.dialogue_column), column(layout.split_column)
         self._text = next(iter(listed(layout.text_column)), "")
         self._turns, self._exchanges = TurnReader(layout), None if layout.has_a_turn_a_row else ExchangeReader(layout)
-        self._is_bare = not (self._exchanges or column(layout.speaker_column) or column(layout.weight_column))
+        beside_text = layout.speaker_column, layout.weight_column, layout.label_column
+        self._is_bare = not (self._exchanges or any(map(column, beside_text)))
 
     def transcripts(self, records: Iterable[Record]) -> Iterator[Transcript]:
         with closing(scratch_database()) as database:
@@ -107,7 +108,7 @@ class Grouping:
                 if has_id:
                     sound.append(record)
                     rows.append(turns)
-                elif any(text.strip() for _, text, _ in turns):  # and not a line of totals under a table
+                elif any(text.strip() for _, text, *_ in turns):  # and not a line of totals under a table
                     raise BadRecord(f"it has no {' or '.join(self._ids)}")
             except BadRecord as problem:
                 self._reading.reject(record.line, problem)
@@ -115,8 +116,9 @@ class Grouping:
 
     def _turns_of(self, row: Any) -> list[Turn]:
         if self._exchanges:
-            texts, speakers, *_ = self._exchanges.read(row)
-            return [(speaker, text, True) for speaker, text in zip_longest(speakers or (), texts)]
+            read = self._exchanges.read(row)
+            turns = zip_longest(read.speakers or (), read.turns, read.labels)
+            return [(speaker, text, True, label) for speaker, text, label in turns]
         field(row, self._text)
         return [self._turns.turn(row)]
 
@@ -137,10 +139,10 @@ class Grouping:
             return None
         if set(map(type, rows)) == {str}:
             return Transcript(rows, None, name, split)
-        turns = [turn for row in rows for turn in ([(None, row, True)] if isinstance(row, str) else row)]
+        turns = [turn for row in rows for turn in ([(None, row, True, None)] if isinstance(row, str) else row)]
         return transcript_of(turns)._replace(id=name, split=split)
 
 
 def _characters_in(rows: list[Any]) -> int:
-    texts = rows if isinstance(rows[0], str) else (text for row in rows for _, text, _ in row)
+    texts = rows if isinstance(rows[0], str) else (text for row in rows for _, text, _, _ in row)
     return sum(map(len, texts)) + _ROW_OVERHEAD * len(rows)

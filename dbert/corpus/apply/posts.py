@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
+from dbert.corpus.apply.content import text_of
 from dbert.corpus.apply.exchanges import field
 from dbert.corpus.apply.marks import split_of
-from dbert.corpus.apply.turns import TurnReader, text_of
+from dbert.corpus.apply.turns import TurnReader
 from dbert.corpus.dialogue import Post
 from dbert.corpus.findings import BadRecord, Reading, glimpse
 from dbert.corpus.layout import Layout, column, listed
@@ -33,10 +34,11 @@ class PostReader:
     def linked(self, row: Any, split: str | None = None, line: int = 0) -> Post:
         if not (own := label_of(field(row, self._id))):
             raise BadRecord(f"it has no {self._id}")
-        speaker, text, is_trained = self._turns.turn(row)
+        speaker, text, is_trained, label = self._turns.turn(row)
         parent = label_of(row.get(self._parent))
         thread = ",".join([label_of(row.get(key)) or "" for key in self._threads]) or None
-        return Post(own, None if parent in self._no_parent else parent, text, speaker, is_trained, thread, split, line)
+        parent = None if parent in self._no_parent else parent
+        return Post(own, parent, text, speaker, is_trained, thread, split, label, line)
 
     def nested(self, roots: Any) -> list[Post]:
         keys, numbers, posts = listed(self._layout.replies_column), map(str, count()), []
@@ -46,9 +48,9 @@ class PostReader:
             if not isinstance(nodes, list | dict):
                 raise BadRecord(f"{glimpse(nodes)} is not a list of replies")
             for node in nodes if isinstance(nodes, list) else [nodes]:
-                speaker, text, is_trained = (
-                    self._turns.turn(node) if isinstance(node, dict) else (None, text_of(node), True)
+                speaker, text, is_trained, label = (
+                    self._turns.turn(node) if isinstance(node, dict) else (None, text_of(node), True, None)
                 )
-                posts.append(Post(next(numbers), parent, text, speaker, is_trained))
+                posts.append(Post(next(numbers), parent, text, speaker, is_trained, label=label))
                 waiting += [(posts[-1].id, node[key]) for key in keys if isinstance(node, dict) and node.get(key)]
         return posts

@@ -6,6 +6,7 @@ from typing import Any
 from dbert.corpus.apply.exchanges import ExchangeReader
 from dbert.corpus.apply.expressions import selection
 from dbert.corpus.apply.grouping import Grouping
+from dbert.corpus.apply.labels import with_labels_of
 from dbert.corpus.apply.marks import split_of, wanted
 from dbert.corpus.apply.posts import PostReader
 from dbert.corpus.apply.turns import TurnReader, items_in
@@ -66,7 +67,7 @@ def record_reader(layout: Layout) -> Callable[[Any, object], list[Transcript]]:
         beside = record.get(speakers) if speakers and isinstance(record, dict) else None
         if isinstance(beside, list) and len(beside) == len(transcript.turns) and not transcript.speakers:
             transcript = transcript._replace(speakers=[label_of(speaker) or "" for speaker in beside])
-        return [transcript]
+        return [with_labels_of(record, layout.label_column, transcript)]
 
     return read
 

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from dbert.corpus.apply.cells import is_marked_dialogue, turns_in_cell
+from dbert.corpus.apply.content import text_of
 from dbert.corpus.apply.expressions import is_false
+from dbert.corpus.apply.labels import label_in
 from dbert.corpus.apply.ordering import Order, place_of
 from dbert.corpus.dialogue import Transcript
 from dbert.corpus.findings import BadRecord, glimpse
@@ -12,7 +14,7 @@ from dbert.corpus.layout import Layout, column, listed
 from dbert.corpus.schema import names
 from dbert.corpus.schema.values import is_label, label_of
 
-Turn = tuple[str | None, str, bool]  # its speaker, its text, and whether it may be trained
+Turn = tuple[str | None, str, bool, str | None]  # its speaker, its text, whether it may be trained, and its label
 
 
 class TurnReader:
@@ -22,14 +24,15 @@ class TurnReader:
         self._texts = [(key, more) for key, *more in (listed(text, "+") for text in listed(layout.text_column))]
         self._order = Order.of(layout)
         self._speakers, self._weight = listed(layout.speaker_column), column(layout.weight_column)
-        self._exchange = [*listed(layout.context_column), layout.reply_column] if layout.select else [None]
+        self._exchange: list[Any] = [*listed(layout.context_column), layout.reply_column] if layout.select else [None]
+        self._label = layout.label_column
 
     def read(self, value: Any) -> Transcript:
         items = items_in(value)
         if set(map(type, items)) <= {str}:
             return Transcript(items, is_lines=isinstance(value, str) and not is_marked_dialogue(value))
         if are_labelled_pairs(items):
-            return transcript_of([(label_of(speaker), text_of(text), True) for speaker, text in items])
+            return transcript_of([(label_of(speaker), text_of(text), True, None) for speaker, text in items])
         if self._order and isinstance(items[0], dict) and place_of(items[0].get(self._order.key)):
             places = [item.get(self._order.key) if isinstance(item, dict) else None for item in items]
             items = [items[index] for index in self._order.indices(places) or range(len(items))]
@@ -45,13 +48,14 @@ class TurnReader:
         else:
             text = ""
             if record.get("tool_calls") or record.get("function_call"):
-                return "tool_call", text, False
+                return "tool_call", text, False, None
             if not any(part in record for key, more in self._texts for part in (key, *more)):
                 raise BadRecord(f"no key holds the text of the turn {glimpse(record)}; --text_column names one")
+        label = self._label and label_in(record, self._label)
         for key in self._speakers:
             if key in record:
-                return label_of(record[key]), text, is_trained
-        return None, text, is_trained
+                return label_of(record[key]), text, is_trained, label
+        return None, text, is_trained, label
 
     def _turns_of(self, item: Any) -> list[Turn]:
         if isinstance(item, list) and not all(isinstance(part, dict) and "type" in part for part in item):
@@ -59,11 +63,12 @@ class TurnReader:
                 raise BadRecord(f"a turn is the list {glimpse(item)}; --select can pick its text, as in '[][0]'")
             return [turn for part in item for turn in self._turns_of(part)]
         if not isinstance(item, dict):
-            return [(None, text_of(item), True)]
+            return [(None, text_of(item), True, None)]
         if self._exchange[-1] and any(key in item for key in self._exchange):
-            return [(key, text_of(item.get(key)), True) for key in self._exchange]
+            label, last = label_in(item, self._label), self._exchange[-1]
+            return [(key, text_of(item.get(key)), True, label if key == last else None) for key in self._exchange]
         if len(item) == 1 and not self._texts:  # {"Ann": "Tea?"}
-            return [(speaker, text_of(text), True) for speaker, text in item.items()]
+            return [(speaker, text_of(text), True, None) for speaker, text in item.items()]
         return [self.turn(item)]
 
 
@@ -77,27 +82,13 @@ def items_in(value: Any) -> list[Any]:
 
 
 def transcript_of(turns: Sequence[Turn]) -> Transcript:
-    has_speakers = any(speaker is not None for speaker, _, _ in turns)
+    speakers, texts, are_trained, labels = zip(*turns, strict=True) if turns else [()] * 4
     return Transcript(
-        [text for _, text, _ in turns],
-        [speaker or "" for speaker, _, _ in turns] if has_speakers else None,
-        context_only=tuple(index for index, (_, _, is_trained) in enumerate(turns) if not is_trained),
+        list(texts),
+        [speaker or "" for speaker in speakers] if speakers.count(None) < len(speakers) else None,
+        context_only=tuple(index for index, is_trained in enumerate(are_trained) if not is_trained),
+        labels=labels if any(labels) else (),
     )
-
-
-def text_of(content: Any) -> str:
-    """A string, or the parts of a message that are text."""
-    if isinstance(content, str) or content is None:
-        return content or ""
-    if isinstance(content, list):
-        is_marked_up = len({type(part) for part in content}) > 1  # ["See ", {"type": "bold", "text": "this"}]
-        return ("" if is_marked_up else " ").join(text for part in content if (text := text_of(part)))
-    if not isinstance(content, dict):
-        raise BadRecord(f"a turn is {glimpse(content)}, which is not text")
-    if content.get("type") in names.NO_TEXT:
-        return ""
-    keys = names.TEXT.among(key for key, value in content.items() if value is not None)
-    return text_of(content[keys[0]]) if keys else ""
 
 
 def are_labelled_pairs(items: list[Any]) -> bool:

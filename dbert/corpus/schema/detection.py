@@ -17,10 +17,11 @@ from dbert.corpus.readers.containers import Container
 from dbert.corpus.records import Aside, Record
 from dbert.corpus.schema.columns import Columns
 from dbert.corpus.schema.dialogues import with_dialogues_of_exchanges, with_dialogues_of_turns, with_separator
+from dbert.corpus.schema.labels import apart_from_labels
 from dbert.corpus.schema.leftovers import refuse_unread_speech
 from dbert.corpus.schema.links import refuse_linked_exchanges, with_links, with_nesting
 from dbert.corpus.schema.locating import with_records
-from dbert.corpus.schema.negatives import with_label, with_marks
+from dbert.corpus.schema.negatives import with_label, with_splits, with_weights
 from dbert.corpus.schema.speech import with_speech
 from dbert.corpus.schema.spelling import check_columns, with_keys_as_spelt
 from dbert.corpus.schema.turn_keys import turn_records, with_turn_keys
@@ -42,7 +43,7 @@ class Detected:
 
 def detect(container: Container, asked: Layout, reading: Reading) -> Detected:
     """Raises `Doubt`."""
-    layout, sample = _sampled(container, asked, reading)
+    layout, sample = apart_from_labels(*_sampled(container, asked, reading), reading)
     values = [record.value for record in sample]
     records = Columns(values)
     layout = with_keys_as_spelt(layout, records)
@@ -51,10 +52,12 @@ def detect(container: Container, asked: Layout, reading: Reading) -> Detected:
     turns = Columns([]) if column(layout.replies_column) else turn_records(values, layout)
     layout = with_keys_as_spelt(layout, turns)
     check_columns(layout, records.keys + turns.keys, keys_may_come_later(layout, sample), reading)
+    if reading.needs_labels or not reading.as_contexts:
+        layout = with_splits(records, layout)
     if not reading.as_contexts:  # each context gets its line
-        layout = with_marks(records, turns, layout)
+        layout = with_weights(records, turns, layout)
     if layout.has_a_turn_a_row:
-        layout = _of_turns_in_rows(records, sample, layout)
+        layout = _of_turns_in_rows(records, sample, layout, reading.as_contexts)
     elif not column(layout.replies_column):
         layout = with_turn_keys(records, turns, with_links(turns, layout) if layout.select else layout)
     if not reading.as_contexts:
@@ -152,12 +155,12 @@ def in_dialect(records: Iterator[Record], layout: Layout, reading: Reading) -> I
     return dialect.records(records, reading) if dialect else records
 
 
-def _of_turns_in_rows(rows: Columns, sample: list[Record], layout: Layout) -> Layout:
+def _of_turns_in_rows(rows: Columns, sample: list[Record], layout: Layout, as_contexts: bool) -> Layout:
     taken = [*listed(layout.text_column), layout.weight_column or "", layout.split_column or ""]
     speakers = rows.speakers(beside=taken) or [key for key in rows.keys if key not in taken and rows.alternates(key)]
     layout = with_links(rows, layout.filled(speaker_column=joined(speakers[:1]) or None))
     has_empty_rows = layout.is_delimited and len({record.path for record in sample}) > 1
-    return layout if layout.has_linked_rows else with_dialogues_of_turns(rows, layout, has_empty_rows)
+    return layout if layout.has_linked_rows else with_dialogues_of_turns(rows, layout, has_empty_rows, as_contexts)
 
 
 def _read_one(row: Any, layout: Layout) -> Transcript:

@@ -13,7 +13,7 @@ from dbert.corpus.schema.turn_keys import with_order
 from dbert.corpus.schema.values import are_ids, filled, share
 
 
-def with_dialogues_of_turns(columns: Columns, layout: Layout, has_empty_rows: bool) -> Layout:
+def with_dialogues_of_turns(columns: Columns, layout: Layout, has_empty_rows: bool, as_contexts: bool) -> Layout:
     if layout.dialogue_column:
         return _with_order(columns, layout)
     text, speaker = listed(layout.text_column)[0], next(iter(listed(layout.speaker_column)), None)
@@ -40,6 +40,7 @@ def with_dialogues_of_turns(columns: Columns, layout: Layout, has_empty_rows: bo
     is_chat_log = speaker and (text in names.TEXT or not columns.is_unique(speaker))
     if is_chat_log and not options and layout.format in ("json", "jsonl"):
         return whole
+    options += [{"context_column": joined([text])}] * as_contexts  # a dialogue a row
     problem = f"nothing says where a dialogue ends in its column {text}, and --dialogue_column names no ids"
     raise Doubt(problem, *options, {"dialogue_column": NONE} if speaker else {}, has_dialogues=bool(options or speaker))
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from dbert.corpus.apply.content import text_of
 from dbert.corpus.apply.expressions import fields_in, path_to, selection
-from dbert.corpus.apply.turns import text_of
 from dbert.corpus.findings import BadRecord, Doubt
 from dbert.corpus.layout import Layout, joined, keys_in, listed
 from dbert.corpus.schema import names

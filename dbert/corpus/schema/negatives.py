@@ -31,8 +31,12 @@ _NUMBER = re.compile(r"-?\d*\.?\d+(e-?\d+)?")
 _MAY_BE_A_CLASS = re.compile(r"[-\d.]+|pos(itive)?|neg(ative)?", re.IGNORECASE)
 
 
-def with_marks(records: Columns, turns: Columns, layout: Layout) -> Layout:
-    splits = [key for key in records.keys if _names_splits(key, filled(records[key]))]
+def with_splits(records: Columns, layout: Layout) -> Layout:
+    splits = (key for key in records.keys if _names_splits(key, filled(records[key])))
+    return layout.filled(split_column=next(splits, None))
+
+
+def with_weights(records: Columns, turns: Columns, layout: Layout) -> Layout:
     weights = [
         key
         for columns in (records, turns)
@@ -42,7 +46,7 @@ def with_marks(records: Columns, turns: Columns, layout: Layout) -> Layout:
     for key in records.keys:
         if key in names.REJECTED and key not in fields_in(layout.where) and share(_is_mark, filled(records[key])) == 1:
             layout = replace(layout, where=f"({layout.where}) && " * bool(layout.where) + f"!{path_to(key)}")
-    return layout.filled(split_column=next(iter(splits), None), weight_column=next(iter(weights), None))
+    return layout.filled(weight_column=next(iter(weights), None))
 
 
 def _names_splits(key: str, values: list[str]) -> bool:
