@@ -7,9 +7,15 @@ else is internal. Importing any of these names registers the model with the `Aut
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dbert.inference.auto import DialogBert, DialogBertModel, DialogBertProcessor, Responder
+    from dbert.inference.auto import (
+        DialogBert,
+        DialogBertForSequenceClassification,
+        DialogBertModel,
+        DialogBertProcessor,
+        Responder,
+    )
 
-__all__ = ["DialogBert", "DialogBertModel", "DialogBertProcessor", "Responder"]
+__all__ = ["DialogBert", "DialogBertForSequenceClassification", "DialogBertModel", "DialogBertProcessor", "Responder"]
 
 
 def __getattr__(name: str) -> Any:

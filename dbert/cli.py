@@ -14,10 +14,12 @@ COMMANDS = {
     "evaluate": "score a model, or another system's replies",
     "generate": "write a reply to each dialogue in some files",
     "chat": "talk to a model",
+    "finetune-labels": "fine-tune a model to label turns or dialogues",
+    "label": "label each dialogue in some files",
     "demo": "train on a small synthetic corpus, and print replies",
     "doctor": "check versions, GPUs, kernels and storage",
 }
-USAGE = "usage: dbert COMMAND [--help]\n\n" + "\n".join(f"  {name:13}{job}" for name, job in COMMANDS.items())
+USAGE = "usage: dbert COMMAND [--help]\n\n" + "\n".join(f"  {name:17}{job}" for name, job in COMMANDS.items())
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -26,7 +28,8 @@ def main(arguments: list[str] | None = None) -> None:
         if command in ("-h", "--help"):
             print(USAGE)
         elif command in COMMANDS:
-            flags = getattr(parsers, command)().read_flags(rest)
-            importlib.import_module(f"dbert.commands.{command}").main(flags)
+            name = command.replace("-", "_")
+            flags = getattr(parsers, name)().read_flags(rest)
+            importlib.import_module(f"dbert.commands.{name}").main(flags)
         else:
             raise UserError(f"{command!r} is not a command; they are {', '.join(COMMANDS)}")

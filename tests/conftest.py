@@ -103,3 +103,19 @@ def toy_corpora(tokenizer, tmp_path_factory):
     prepared([turns[:2] for turns in dialogues[400:900]], Location(str(folder / "pairs")), tokenizer, holdout=80)
     prepared(dialogues[900:], Location(str(folder / "odds")), tokenizer)
     return tuple(folder / name for name in ("chats", "pairs", "odds"))
+
+
+@pytest.fixture(scope="session")
+def responder():
+    from tests.inference.toys import toy_responder  # once the environment above is set
+
+    return toy_responder()
+
+
+@pytest.fixture(scope="session")
+def model_folder(responder, tmp_path_factory):
+    """Tests leave it as it is."""
+    folder = tmp_path_factory.mktemp("model")
+    responder.model.save_pretrained(folder)
+    responder.processor.save_pretrained(folder)
+    return folder

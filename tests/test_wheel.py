@@ -12,6 +12,7 @@ import pytest
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.ops.build import BuildError, find_nvcc
 from tests.harness import PAGES, ROOT, curves, finish, free_port, printed
+from tests.portable.colleague import run_without_dbert
 
 WHEEL_BIN = ROOT / ".venv-wheel/bin"
 
@@ -84,6 +85,28 @@ def test_a_csv_becomes_a_model_that_chats_and_only_training_imports_deepspeed(ho
         outputs[command[1]] = re.sub(r"import time:.*\n", "", output)
     assert "Weights that are new: none" in outputs["train"]
     assert outputs["chat"].splitlines() == ["lovely ada", "one soup", "you ordered soup"]
+
+
+def test_a_csv_with_labels_becomes_a_tagger_that_a_colleague_loads_without_dbert(home, demo):
+    page = ROOT / "docs/labels.md"
+    acts = {"i ": "tell", "what": "ask", "where": "ask"}
+    with (home / "acts.csv").open("w") as file:
+        file.write(examples(page, "csv")[0])
+        for number, turns in enumerate(synthetic_dialogues(100), start=100):
+            for place, turn in enumerate(turns):
+                usual = ("order" if turn.endswith("please") else "tell", "answer")[place % 2]
+                act = next((act for start, act in acts.items() if turn.startswith(start)), usual)
+                csv.writer(file).writerow((number, turn, act))
+    (home / "new.jsonl").write_text(examples(page, "json")[0])
+
+    report, labels = (run(home, *shlex.split(line)) for line in examples(page, "sh")[0].splitlines())
+    assert re.search(r"^model +100.0%", report, re.MULTILINE)
+    assert labels == examples(page, "json")[1]
+    [script] = examples(page, "py")
+    assert run_without_dbert(home, script).splitlines()[-1] == script.rpartition("# ")[2].strip()
+    for folder, promised in {"tagger": r"\['\w+', '\w+'\]", "model": r"[\w ]+"}.items():
+        card = examples(home / folder / "README.md", "python")[0]
+        assert re.fullmatch(promised, run_without_dbert(home, card, cwd=home / folder).splitlines()[-1])
 
 
 def test_the_kernels_build(home):

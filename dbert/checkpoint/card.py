@@ -20,7 +20,18 @@ A hierarchical dialogue model ([Gu, Yoo and Ha, AAAI 2021](https://arxiv.org/abs
 
 ## Use
 
-With dbert installed, in this folder:
+With only torch and transformers installed, in this folder. This runs the code in `modeling_dialogbert.py`.
+
+```python
+from transformers import AutoModelForSeq2SeqLM, AutoProcessor
+
+model = AutoModelForSeq2SeqLM.from_pretrained(".", trust_remote_code=True)
+processor = AutoProcessor.from_pretrained(".", trust_remote_code=True)
+print(processor.decode(model.generate(**processor(["the first turn", "the second turn"]))[0]))
+```
+
+`AutoModel` gives the turns' vectors, and `AutoModelForSequenceClassification` a classifier to fine-tune. With dbert,
+which never runs a folder's code:
 
 ```python
 from dbert import Responder

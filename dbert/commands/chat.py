@@ -26,6 +26,9 @@ def _replies(responder: Responder, decoding: Decoding) -> Iterator[str]:
             history.clear()
             continue
         history.append(line)
+        responder.processor.warns_of_next_cut = True
+        responder.processor.frame([line])
+        responder.processor.warns_of_next_cut = False  # of each line once, and not while it stays in the context
         history.append(next(responder.replies([history], decoding, first_number=number)))
         yield history[-1]
 

@@ -6,10 +6,12 @@ from dbert.corpus.layout import Layout
 from dbert.corpus.settings import ReadSettings
 from dbert.flags import Parser
 from dbert.inference.settings import BATCH, Decoding
+from dbert.labelling.settings import LabelSettings
 from dbert.prepare.settings import DEFAULT_TOKENIZER, PrepareSettings
 from dbert.training.settings.flags import training_parser
 
 MOST_PACKS = 32_768  # about a million samples, whose text `evaluate` has all in memory
+_FOR_TRAINING = ["label_column", "reply_role", "validation_ids", "test_ids"]
 
 train = training_parser
 
@@ -25,8 +27,7 @@ def prepare() -> Parser:
         f"By default the data set's own, or {DEFAULT_TOKENIZER}.",
     )
     parser.add_settings(PrepareSettings)
-    parser.add_settings(Layout)
-    parser.add_settings(ReadSettings)
+    _add_reading(parser, without=["label_column"])
     return parser
 
 
@@ -67,6 +68,7 @@ def evaluate() -> Parser:
     parser.add_argument("--split", metavar="NAME", help="By default test or, if there is none, validation.")
     parser.add_argument("--replies", metavar="FILE", help="A reply for each line of `dbert inspect --contexts`.")
     parser.add_argument("--packs", type=int, default=MOST_PACKS, help="Score only the split's first N packs.")
+    parser.add_argument("--candidates", type=int, help="Also rank each reply among so many, drawn from the others.")
     parser.add_argument("--batch", type=int, default=BATCH, help="Samples at a time.")
     parser.add_argument("--json", action="store_true", help="Print JSON in place of the table.")
     parser.add_settings(Decoding)
@@ -79,8 +81,7 @@ def generate() -> Parser:
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help="Anything that `dbert prepare` reads.")
     parser.add_argument("--batch", type=int, default=BATCH, help="Dialogues at a time.")
     parser.add_settings(Decoding)
-    parser.add_settings(Layout)
-    parser.add_settings(ReadSettings, without=("reply_role", "validation_ids", "test_ids"))
+    _add_reading(parser, without=_FOR_TRAINING)
     return parser
 
 
@@ -88,6 +89,36 @@ def chat() -> Parser:
     parser = _parser("chat", "Talk to a model. /reset starts a new dialogue, and /quit or Ctrl-D ends.")
     parser.add_argument("model", metavar="MODEL", help="The --out of `dbert consolidate`.")
     parser.add_settings(Decoding)
+    return parser
+
+
+def finetune_labels() -> Parser:
+    parser = _parser("finetune-labels", "Fine-tune a model to label turns or dialogues, and report how well it does.")
+    parser.add_argument("model", metavar="MODEL", help="The --out of `dbert consolidate`.")
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="Anything that `dbert prepare` reads.")
+    parser.add_argument(
+        "--label_column",
+        required=True,
+        metavar="NAME",
+        help="The column with a turn's or a dialogue's label, or with a list of labels; or a JMESPath expression "
+        "that gives them. For DailyDialog's own files: act, emotion or topic.",
+    )
+    parser.add_argument("--out", required=True, metavar="URL", help="The classifier's folder.")
+    parser.add_argument("--validation", nargs="+", metavar="SOURCE", help="Choose the best step on these.")
+    parser.add_argument("--test", nargs="+", metavar="SOURCE", help="Also score that step on these.")
+    parser.add_argument("--overwrite", action="store_true", help="Replace another classifier in --out.")
+    parser.add_argument("--json", action="store_true", help="Print JSON in place of the tables.")
+    parser.add_settings(LabelSettings)
+    _add_reading(parser, without=["label_column", "reply_role", "join_turns"])
+    return parser
+
+
+def label() -> Parser:
+    parser = _parser("label", "Label each dialogue in some files: a JSON list each, in order.")
+    parser.add_argument("model", metavar="FOLDER", help="The --out of `dbert finetune-labels`.")
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="Anything that `dbert prepare` reads.")
+    parser.add_argument("--batch", type=int, default=BATCH, help="Labels at a time.")
+    _add_reading(parser, without=[*_FOR_TRAINING, "join_turns"])
     return parser
 
 
@@ -101,6 +132,11 @@ def doctor() -> Parser:
     parser = _parser("doctor", "Check this machine, and optionally a folder or bucket, before a run needs them.")
     parser.add_argument("url", nargs="?", metavar="URL", help="A folder to write, list, read and delete a file in.")
     return parser
+
+
+def _add_reading(parser: Parser, without: list[str]) -> None:
+    parser.add_settings(Layout, without=without)
+    parser.add_settings(ReadSettings, without=without)
 
 
 def _parser(command: str, description: str) -> Parser:

@@ -185,7 +185,7 @@ class Split:
             yield turns
 
     def _decoded(self, texts: Sequence[str]) -> list[str]:
-        framed = frame_turns(texts, self.tokenizer, self.manifest.limits)
+        framed = frame_turns(texts, self.tokenizer, self.manifest.limits.max_turn_tokens)
         return [self.tokenizer.decode(turn.tolist()) for turn in framed.turns()]
 
     def _lines_of(self, files: list[StoredFile]) -> Iterator[bytes]:

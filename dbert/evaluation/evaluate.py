@@ -14,6 +14,7 @@ from dbert.errors import UserError
 from dbert.evaluation.baselines import commonest_reply
 from dbert.evaluation.ordering import Ordering
 from dbert.evaluation.perplexity import HeldOutPacks, SampleLosses, scorer
+from dbert.evaluation.ranking import SCORES, Ranking, draw_candidates
 from dbert.evaluation.text import TextScorer
 from dbert.inference.responder import Responder
 from dbert.inference.settings import Decoding
@@ -49,20 +50,23 @@ class Answers:
     losses: SampleLosses
     has_wrong_contexts: bool
     ordering: Ordering | None
+    ranking: Ranking | None
     replies: list[str]
 
     @classmethod
-    def of(cls, responder: Responder, exam: Exam, decoding: Decoding) -> Self:
+    def of(cls, responder: Responder, exam: Exam, decoding: Decoding, candidates: int | None = None) -> Self:
         _check_fit(responder, exam.split)
+        drawn = draw_candidates(exam.samples, candidates, responder.processor) if candidates else None
         model, packs, totals = responder.model, exam.held_out.packs, exam.split.manifest.totals
         at_once = totals.packs_for(responder.batch)
         batches = len(range(0, len(packs), at_once)) * (2 if model.dorn else 1)
         with tqdm(desc="scoring", total=batches, leave=False, disable=None) as bar:
             losses = exam.held_out.losses(scorer(model), at_once, bar.update)
             ordering = Ordering.measure(model, packs, at_once, bar.update) if model.dorn else None
+        ranking = Ranking.measure(responder, exam.samples, drawn) if drawn else None
         replies = responder.replies((sample.context for sample in exam.samples), decoding)
         counted = tqdm(replies, "replying", len(exam.samples), leave=False, disable=None)
-        return cls(losses, totals.packs > 1, ordering, list(counted))
+        return cls(losses, totals.packs > 1, ordering, ranking, list(counted))
 
     def scores(self, chosen: np.ndarray, text: TextScorer) -> dict[str, float | None]:
         losses = self.losses.of(chosen)
@@ -73,6 +77,7 @@ class Answers:
             "ordering_accuracy": None,
             "ordering_exact": None,
             **(self.ordering.of(chosen).scores() if self.ordering else {}),
+            **(self.ranking.of(chosen).scores() if self.ranking else dict.fromkeys(SCORES)),
             **text.scores(list(compress(self.replies, chosen))),
         }
 

@@ -11,16 +11,21 @@ _COLUMNS = {
     "context_gain": ("context\ngain", ".1%"),
     "ordering_accuracy": ("ordered\npairs", ".1%"),
     "ordering_exact": ("\ncontexts", ".1%"),
+    "recall_at_1": ("recall\nat 1", ".1%"),
+    "recall_at_10": ("\nat 10", ".1%"),
+    "mrr": ("\nMRR", ".3f"),
     "bleu": ("\nBLEU", ".2f"),
     "nist": ("\nNIST", ".3f"),
     "distinct_1": ("distinct\n1", ".2%"),
     "distinct_2": ("\n2", ".2%"),
+    "looping": ("\nlooping", ".1%"),
     "reply_length": ("\nlength", ".1f"),
 }
 
 
 def table_lines(scores: dict[str, Any]) -> Iterator[str]:
-    yield f"All {scores['samples']:,} samples of {scores['split']}\n"
+    among = f", with {scores['candidates']:,} candidates each" if scores["candidates"] else ""
+    yield f"All {scores['samples']:,} samples of {scores['split']}{among}\n"
     yield _table(scores)
     if unseen := scores["unseen"]:
         yield f"\nThe {unseen['samples']:,} whose reply does not occur in train after the same turn\n"

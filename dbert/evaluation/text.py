@@ -29,6 +29,7 @@ class TextScorer:
             "nist": corpus_nist(self._references, words, longest) if longest else 0.0,
             "distinct_1": _distinct(words, 1),
             "distinct_2": _distinct(words, 2),
+            "looping": sum(_distinct([own], 3) < 1 for own in words if len(own) > 3) / len(words),
             "reply_length": sum(map(len, words)) / len(words),
         }
 

@@ -1,17 +1,27 @@
 """Greedy, sampled and beam replies to encoded contexts."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import LogitsProcessorList, TopKLogitsWarper, TopPLogitsWarper
+from transformers import (
+    LogitsProcessor,
+    LogitsProcessorList,
+    MinLengthLogitsProcessor,
+    NoRepeatNGramLogitsProcessor,
+    RepetitionPenaltyLogitsProcessor,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
 
 from dbert.inference.characters import WholeCharacters
 from dbert.inference.settings import Decoding
 from dbert.inference.spelling import Bans
 from dbert.model.cache import empty_cache
+from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert, shifted
 from dbert.model.dialogbert_model import Encoding
 from dbert.tokenizer.tokenizer import Tokenizer
@@ -34,13 +44,14 @@ def decode(
     model: DialogBert, contexts: Encoding, numbers: range, decoding: Decoding, constraints: Constraints
 ) -> Tensor:
     """-> [contexts, tokens], padded. A context's number, and not its place in the batch, decides its random draws."""
-    bans, processors = constraints.bans, constraints.processors
+    bans, processors = constraints.bans, LogitsProcessorList([*constraints.processors, *_asked(decoding, model.config)])
     if decoding.num_beams > 1:
         return model.generate(
             encoder_outputs=contexts,
             num_beams=decoding.num_beams,
             do_sample=False,
             logits_processor=processors,
+            no_repeat_ngram_size=0,  # the folder's own would override the one that was asked for
             **vars(bans),
         )
 
@@ -54,8 +65,9 @@ def decode(
     for place in range(config.longest_reply):
         logits = model.decoder.next_logits(tokens[:, None], memory, cache)[:, 0]
         logits.index_fill_(1, never if place else torch.cat([never, not_first]), -torch.inf)
+        so_far = shifted(replies[unfinished, : place + 1], config.decoder_start_token_id)
         for processor in processors:
-            logits = processor(shifted(replies[unfinished, : place + 1], config.decoder_start_token_id), logits)
+            logits = processor(so_far, logits)
         tokens = logits.argmax(-1) if draws is None else _sample(logits, draws[unfinished, place], decoding)
         replies[unfinished, place] = tokens
         going_on = (tokens != config.eos_token_id).nonzero()[:, 0]
@@ -66,6 +78,15 @@ def decode(
             memory = memory.of(going_on)
             cache.batch_select_indices(going_on)
     return replies
+
+
+def _asked(decoding: Decoding, config: DialogBertConfig) -> Iterator[LogitsProcessor]:
+    if decoding.repetition_penalty != 1:
+        yield RepetitionPenaltyLogitsProcessor(float(decoding.repetition_penalty))
+    if decoding.no_repeat_ngram_size:
+        yield NoRepeatNGramLogitsProcessor(decoding.no_repeat_ngram_size)
+    if decoding.min_tokens > 1:
+        yield MinLengthLogitsProcessor(1 + decoding.min_tokens, config.eos_token_id)  # it counts `[CLS]`
 
 
 def _draws(seed: int, numbers: range, tokens: int) -> Tensor:

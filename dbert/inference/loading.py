@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import transformers
@@ -12,8 +12,10 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from dbert.console.credentials import without_credentials
 from dbert.errors import UserError, one_line
+from dbert.inference.processor import DialogBertProcessor
+from dbert.model.config import DialogBertConfig
 from dbert.storage.fetch import on_disk
-from dbert.tokenizer.pretrained import quiet_transformers
+from dbert.tokenizer.pretrained import quiet_transformers, read_tokenizer
 
 Model = TypeVar("Model", bound=PreTrainedModel)
 
@@ -33,6 +35,23 @@ def model_folder(name: str) -> Iterator[str]:
             raise NoModel(without_credentials(f"cannot load the model {name}: {problem}")) from error
 
 
+def load(kind: type[Model], name: str, new_head: str = "", **config: Any) -> tuple[Model, DialogBertProcessor]:
+    """A dbert model, which may lack only the weights of `new_head`."""
+    with model_folder(name) as folder:
+        if (found := read_config(folder)["model_type"]) != DialogBertConfig.model_type:
+            raise UserError(f"it is a {found} model, and not one that `dbert consolidate` wrote")
+        model, missing = read_weights(kind, folder, **config)
+        refuse_missing({name for name in missing if name.partition(".")[0] != new_head})
+        tokenizer = read_tokenizer(folder, as_it_is=True)
+        if tokenizer.vocab_size != model.config.vocab_size:
+            raise UserError(f"it has {model.config.vocab_size} tokens, and its tokenizer {tokenizer.vocab_size}")
+    return model, DialogBertProcessor.of(tokenizer, cast(DialogBertConfig, model.config))
+
+
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 def read_config(folder: str) -> dict[str, Any]:
     if Path(folder, "checkpoints").is_dir() and not Path(folder, transformers.CONFIG_NAME).exists():
         raise UserError("it is a training run; make a model of it with `dbert consolidate`")
@@ -49,14 +68,16 @@ def read_config(folder: str) -> dict[str, Any]:
     return config
 
 
-def read_weights(kind: type[Model], folder: str) -> tuple[Model, set[str]]:
-    """The model in fp32, and the names of the weights that the folder lacks. Pickles are never opened."""
+def read_weights(kind: type[Model], folder: str, **config: Any) -> tuple[Model, set[str]]:
+    """The model in fp32, and the names of the weights that the folder lacks. It opens no pickle and runs no code."""
     loaded: Any = kind.from_pretrained(
         folder,
         dtype=torch.float32,
         use_safetensors=True,
+        trust_remote_code=False,
         output_loading_info=True,
         ignore_mismatched_sizes=True,
+        **config,
     )
     model, report = loaded
     return model, {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
@@ -64,5 +85,9 @@ def read_weights(kind: type[Model], folder: str) -> tuple[Model, set[str]]:
 
 def refuse_missing(names: set[str]) -> None:
     """transformers would fill them with random numbers."""
+    if names >= {"decoder.vocabulary_bias", "decoder.head.0.weight"} and not any("encoder" in name for name in names):
+        raise UserError("it has no decoder, so it cannot reply; a classifier is for `dbert label`")
+    if names == {"classifier.weight", "classifier.bias"}:
+        raise UserError("it is no classifier; make one of it with `dbert finetune-labels`")
     if names:
         raise UserError(f"{len(names)} weights are missing or do not fit its config, such as {min(names)}")

@@ -1,25 +1,34 @@
 """Lists of turns to the padded tensors that the model takes, and its tokens back to text."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 from transformers import BatchFeature, ProcessorMixin
 
+from dbert.corpus.findings import glimpse
 from dbert.inference.contexts import Turn, Turns, is_one_context, speech_in, text_in
 from dbert.inference.spelling import spelt
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL, shifted
 from dbert.packing.indices import lengths_of, mask_of
-from dbert.packing.pack import Flag, Limits, Pack
+from dbert.packing.pack import Flag, Pack
+from dbert.portable.saving import SavedWithCode
 from dbert.tokenizer.framing import frame_turns
 from dbert.tokenizer.tokenizer import Tokenizer
 
+logger = logging.getLogger(__name__)
 
-class DialogBertProcessor(ProcessorMixin):
+
+class DialogBertProcessor(SavedWithCode, ProcessorMixin):
     """Frames, cuts and drops turns as `dbert prepare` does."""
+
+    auto_classes: ClassVar = {"AutoProcessor": "DialogBertProcessor"}
+    warns_of_next_cut = True
 
     def __init__(self, tokenizer: Any, max_turn_tokens: int = 30, context_turns: int = 7) -> None:
         self.max_turn_tokens, self.context_turns = max_turn_tokens, context_turns
@@ -66,9 +75,18 @@ class DialogBertProcessor(ProcessorMixin):
         if any(isinstance(sample, Mapping | str) for sample in samples):
             raise TypeError("a sample is a list of turns; of a table, give the column that has those")
         inputs = self([sample[:-1] for sample in samples], [sample[-1] for sample in samples])
-        inputs["decoder_input_ids"] = shifted(
-            inputs["labels"], self.stored_tokenizer.cls_id
-        )  # label smoothing hides labels
+        # Label smoothing hides the labels from the model.
+        inputs["decoder_input_ids"] = shifted(inputs["labels"], self.stored_tokenizer.cls_id)
+        return inputs
+
+    def collate_labelled(self, samples: Sequence[tuple[Turns, Any]]) -> BatchFeature:
+        """A classifier's `data_collator`. A sample is a pair of a context and its label's number."""
+        if any(
+            isinstance(sample, Mapping | str) or len(sample) != 2 or isinstance(sample[1], str) for sample in samples
+        ):
+            raise TypeError("a sample is a pair: a list of turns, and the number of its label")
+        inputs = self([[context] if isinstance(context, str) else context for context, _ in samples])
+        inputs["labels"] = torch.tensor([label for _, label in samples])
         return inputs
 
     def decode(self, ids: Any, **for_tokenizers: Any) -> Any:
@@ -90,8 +108,12 @@ class DialogBertProcessor(ProcessorMixin):
         return turns[-self.context_turns :]
 
     def frame(self, turns: Sequence[str]) -> Pack:
-        limits = Limits(max_turn_tokens=self.max_turn_tokens, context_turns=self.context_turns)
-        return frame_turns(turns, self.stored_tokenizer, limits)
+        framed = frame_turns(turns, self.stored_tokenizer, self.max_turn_tokens)
+        if self.warns_of_next_cut and (are_cut := framed.has(Flag.CUT)).any():
+            self.warns_of_next_cut = False
+            message = "turns are cut to the %d tokens that this model reads, such as %s"
+            logger.warning(message, self.max_turn_tokens - 2, glimpse(turns[int(are_cut.argmax())]))
+        return framed
 
     def frame_replies(self, replies: Iterable[Turn]) -> Pack:
         if not all(texts := list(map(text_in, replies))):

@@ -1,35 +1,37 @@
 """The string API."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
-from dbert.errors import UserError, require_positive
-from dbert.inference.contexts import Turn, Turns, is_one_context
+from dbert.corpus.findings import glimpse
+from dbert.errors import require_positive
+from dbert.inference.contexts import Turn, Turns, batches, is_one_context, text_in
 from dbert.inference.decoding import Constraints, decode
-from dbert.inference.loading import model_folder, read_config, read_weights, refuse_missing
+from dbert.inference.loading import default_device, load
 from dbert.inference.processor import DialogBertProcessor
+from dbert.inference.scoring import log_probabilities, target_counts
 from dbert.inference.settings import BATCH, Decoding
 from dbert.inference.spelling import on_one_line
-from dbert.model.config import DialogBertConfig
-from dbert.model.dialogbert import IGNORED_LABEL, DialogBert, shifted
+from dbert.model.dialogbert import DialogBert
 from dbert.model.dialogbert_model import Encoding
 from dbert.model.layout import Packed, Padded
+from dbert.model.memory import Memory
 from dbert.packing.batch import Ragged, as_index
 from dbert.packing.indices import lengths_of, mask_of
-from dbert.packing.pack import Flag
-from dbert.tokenizer.tokenizer import Tokenizer
+from dbert.packing.pack import Flag, Pack
+from dbert.tokenizer.framing import frame_turns
 
-T = TypeVar("T")
+logger = logging.getLogger(__name__)
+
 SomeTurn = TypeVar("SomeTurn", bound=Turn)
-
-_TOKENS_SCORED_AT_ONCE = 1024  # with padding; each has a row of logits
+Messages = Sequence[Mapping[str, Any]]
+Contexts = Sequence[list[str] | Messages]
 
 
 class Responder:
@@ -43,59 +45,64 @@ class Responder:
         require_positive(batch=batch)
         self.model, self.processor, self.batch = model, processor, batch
         self._constraints = Constraints.of(processor.stored_tokenizer, model.config.longest_reply)
+        self._warns_of_next_cut_reply = True
 
     @classmethod
     def from_pretrained(
         cls, name: str | os.PathLike[str], device: str | torch.device | None = None, batch: int = BATCH
     ) -> Self:
         """From a folder, a URL or the hub, in fp32; by default on a GPU if there is one."""
-        with model_folder(os.fspath(name)) as folder:
-            if (kind := read_config(folder)["model_type"]) != DialogBertConfig.model_type:
-                raise UserError(f"it is a {kind} model, and not one that `dbert consolidate` wrote")
-            model, missing = read_weights(DialogBert, folder)
-            refuse_missing(missing)
-            tokenizer = Tokenizer.from_pretrained(folder, as_it_is=True)
-            if tokenizer.vocab_size != model.config.vocab_size:
-                raise UserError(f"it has {model.config.vocab_size} tokens, and its tokenizer {tokenizer.vocab_size}")
-        processor = DialogBertProcessor.of(tokenizer, model.config)
-        return cls(model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")), processor, batch)
+        model, processor = load(DialogBert, os.fspath(name))
+        return cls(model.to(device or default_device()), processor, batch)
 
     @overload
-    def reply(self, contexts: str | list[str] | Sequence[Mapping[str, Any]], **decoding: Any) -> str: ...
+    def reply(self, contexts: str | list[str] | Messages, **decoding: Any) -> str: ...
     @overload
-    def reply(self, contexts: Sequence[list[str] | Sequence[Mapping[str, Any]]], **decoding: Any) -> list[str]: ...
+    def reply(self, contexts: Contexts, **decoding: Any) -> list[str]: ...
     def reply(self, contexts: Any, **decoding: Any) -> str | list[str]:
-        """To one context, or to each of several. `decoding` is num_beams, or top_k, top_p, temperature and seed."""
+        """To one context, or to each of several. `decoding` has the fields of `Decoding`."""
         replies = list(self.replies(_as_several(contexts), Decoding(**decoding)))
         return replies[0] if is_one_context(contexts) else replies
 
-    def score(self, context: Turns, candidates: Iterable[Turn], *, truncate: bool = False) -> list[float]:
+    @overload
+    def score(
+        self, context: str | list[str] | Messages, candidates: Iterable[Turn], *, truncate: bool = ..., pmi: bool = ...
+    ) -> list[float]: ...
+    @overload
+    def score(
+        self, context: Contexts, candidates: Iterable[Turn] | Iterable[Turns], *, truncate: bool = ..., pmi: bool = ...
+    ) -> list[list[float]]: ...
+    def score(self, context: Any, candidates: Any, *, truncate: bool = False, pmi: bool = False) -> Any:
         """Each candidate reply's log-probability per token, its end included. Higher is likelier.
 
         Args:
+            context: One, or a list of them, which gives a list of scores for each.
+            candidates: A list of replies; for several contexts, that or a list for each.
             truncate: Score only the start of a candidate that is longer than the model's limit, and do not refuse it.
+            pmi: Give instead how much the context raises the log-probability of the whole reply. That ranks better.
         """
-        if isinstance(candidates, str | Mapping):
-            raise TypeError("candidates are a list of replies, and not one reply")
-        replies = list(candidates)
-        turns = self.processor.frame_replies(replies)
-        if turns.has(Flag.CUT).any() and not truncate:
-            raise ValueError(
-                f"candidates[{turns.has(Flag.CUT).argmax()}] is longer than the {self.model.config.longest_reply} "
-                "tokens that this model reads; shorten it, or give truncate=True to score its start alone"
-            )
-        scores = np.empty(len(replies))
+        contexts = _as_several(context)
+        texts, numbers = _numbered(candidates, len(contexts))
+        replies = self._frame_candidates(texts, numbers, truncate)
+        scores: list[np.ndarray] = []
         with self._inferring():
-            encoding = self._encode([[context] if isinstance(context, str) else context])
-            for chosen in _batches_by_length(turns.turn_lengths, self.batch):
-                scores[chosen] = self._score(encoding, [replies[index] for index in chosen])
-        return scores.tolist()
+            for batch in batches(zip(contexts, numbers, strict=True), self.batch):
+                memory, own = self._encode([each for each, _ in batch]).memory, [each for _, each in batch]
+                sums = log_probabilities(self.model, memory, replies, own)
+                scores += np.split(sums, np.cumsum(lengths_of(own))[:-1])
+            if pmi:
+                priors = log_probabilities(self.model, self._no_context(), replies, [np.arange(len(texts))])
+                scores = [sums - priors[own] for sums, own in zip(scores, numbers, strict=True)]
+            else:
+                counts = target_counts(replies)
+                scores = [sums / counts[own] for sums, own in zip(scores, numbers, strict=True)]
+        return scores[0].tolist() if is_one_context(context) else [each.tolist() for each in scores]
 
     def embed(self, contexts: Sequence[Turns] | Turns) -> np.ndarray:
         """[hidden] for one context, and [contexts, hidden] for several: the mean of its turns' states."""
         vectors = [torch.empty(0, self.model.config.hidden_size)]
         with self._inferring():
-            for batch in _batches(_as_several(contexts), self.batch):
+            for batch in batches(_as_several(contexts), self.batch):
                 vectors.append(self._encode(batch)["pooler_output"].float().cpu())
         return torch.cat(vectors).numpy()[0 if is_one_context(contexts) else slice(None)]
 
@@ -116,19 +123,34 @@ class Responder:
     def replies(self, contexts: Iterable[Turns], decoding: Decoding, first_number: int = 0) -> Iterator[str]:
         """In order, with one batch in memory."""
         numbers = range(first_number, first_number)
-        for batch in _batches(contexts, max(1, self.batch // decoding.num_beams)):
+        for batch in batches(contexts, max(1, self.batch // decoding.num_beams)):
             numbers = range(numbers.stop, numbers.stop + len(batch))
             with self._inferring():
                 tokens = decode(self.model, self._encode(batch), numbers, decoding, self._constraints)
+            if self._warns_of_next_cut_reply and (tokens != self.model.config.eos_token_id).all(1).any():
+                self._warns_of_next_cut_reply = False
+                logger.warning(
+                    "replies are cut at the %d tokens that this model writes", self.model.config.longest_reply
+                )
             yield from map(on_one_line, self.processor.batch_decode(tokens))
 
-    def _score(self, context: Encoding, replies: Turns) -> list[float]:
-        labels = torch.from_numpy(self.processor.labels(replies)).to(self.model.device)
-        repeated = Encoding(**{name: part[[0] * len(replies)] for name, part in context.items()})
-        inputs = shifted(labels, self.model.config.decoder_start_token_id)
-        logits = self.model(encoder_outputs=repeated, decoder_input_ids=inputs).logits
-        losses = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="none")
-        return (-losses.view_as(labels).sum(1) / (labels != IGNORED_LABEL).sum(1)).tolist()
+    def _frame_candidates(self, texts: list[str], numbers: list[np.ndarray], truncate: bool) -> Pack:
+        if not all(texts):
+            raise ValueError("a reply is empty")
+        replies = frame_turns(texts, self.processor.stored_tokenizer, self.processor.max_turn_tokens)
+        if (are_cut := replies.has(Flag.CUT)).any() and not truncate:
+            own = next(own for own in numbers if are_cut[own].any())
+            raise ValueError(
+                f"candidates[{are_cut[own].argmax()}] is longer than the {self.model.config.longest_reply} tokens that "
+                f"this model reads; shorten it, or give truncate=True to score its start alone: "
+                + glimpse(texts[are_cut.argmax()])
+            )
+        return replies
+
+    def _no_context(self) -> Memory:
+        tokenizer = self.processor.stored_tokenizer
+        turn = [tokenizer.cls_id, tokenizer.mask_id, tokenizer.sep_id]
+        return self.model.encode(torch.tensor([[turn]], device=self.model.device)).memory
 
     def _encode(self, contexts: Sequence[Turns]) -> Encoding:
         """As `model.encode`, but with no padding in the utterance encoder, and once for a turn that contexts share."""
@@ -136,7 +158,7 @@ class Responder:
         seen = [self.processor.seen_turns(context) for context in contexts]
         rows = [numbers.setdefault(turn, len(numbers)) for context in seen for turn in context]
         turns, device = self.processor.frame(list(numbers)), self.model.device
-        layout = Packed(Ragged.of(turns.turn_lengths).to(device))
+        layout = Packed(Ragged.of_turns(turns.turn_lengths).to(device))
         tokens, turn_mask = as_index(turns.tokens).to(device), torch.from_numpy(mask_of(lengths_of(seen))).to(device)
         return self.model.encode_turns(tokens, layout, torch.tensor(rows, device=device), turn_mask)
 
@@ -158,14 +180,18 @@ def _as_several(contexts: Any) -> Sequence[Turns]:
     return [contexts] if is_one_context(contexts) else contexts
 
 
-def _batches_by_length(lengths: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    """Indices, the longest first, so that a long reply pads few others."""
-    remaining = np.argsort(-lengths, kind="stable")
-    while len(remaining):
-        batch, remaining = np.split(remaining, [min(size, _TOKENS_SCORED_AT_ONCE // lengths[remaining[0]])])
-        yield batch
+def _numbered(candidates: Any, contexts: int) -> tuple[list[str], list[np.ndarray]]:
+    """The distinct candidates, and the numbers of each context's."""
+    if isinstance(candidates, str | Mapping):
+        raise TypeError("candidates are a list of replies, and not one reply")
+    numbers: dict[str, int] = {}
 
+    def numbers_of(replies: Iterable[Turn]) -> np.ndarray:
+        return np.array([numbers.setdefault(text_in(reply), len(numbers)) for reply in replies], dtype=np.int64)
 
-def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, size)), [])
+    given = list(candidates)
+    if not given or not all(isinstance(each, list | tuple | np.ndarray) for each in given):
+        own = [numbers_of(given)] * contexts
+    elif len(own := list(map(numbers_of, given))) != contexts:
+        raise ValueError(f"there are {contexts} contexts, and {len(own)} lists of candidates")
+    return list(numbers), own

@@ -10,7 +10,7 @@ _MOST_BEAMS = 256
 
 @dataclass(frozen=True)
 class Decoding:
-    """How replies are chosen, which by default is greedily.
+    """How replies are chosen, which by default is greedily, and without loops.
 
     Args:
         num_beams: Search with so many beams.
@@ -18,6 +18,9 @@ class Decoding:
         top_p: Sample from the likeliest tokens that together have this probability.
         temperature: Sample with the logits divided by this.
         seed: For sampling. The same seed gives the same replies.
+        no_repeat_ngram_size: No run of so many tokens comes twice in a reply; 0 allows any.
+        repetition_penalty: Above 1, a token is less likely once the reply has it.
+        min_tokens: A reply has at least so many tokens, or as many as the model allows.
     """
 
     num_beams: int = 1
@@ -25,15 +28,20 @@ class Decoding:
     top_p: float | None = None
     temperature: float | None = None
     seed: int = 0
+    no_repeat_ngram_size: int = 3
+    repetition_penalty: float = 1.0
+    min_tokens: int = 1
 
     def __post_init__(self) -> None:
         require_positive(top_k=self.top_k, temperature=self.temperature)
+        require_positive(repetition_penalty=self.repetition_penalty, min_tokens=self.min_tokens)
         if not 1 <= self.num_beams <= _MOST_BEAMS:
             raise UserError(f"--num_beams {self.num_beams} is not from 1 to {_MOST_BEAMS}")
         if self.top_p is not None and not 0 < self.top_p <= 1:
             raise UserError(f"--top_p {self.top_p:g} is not a probability above 0, such as 0.9")
-        if self.seed < 0:
-            raise UserError(f"--seed {self.seed} is below 0")
+        for name in ("seed", "no_repeat_ngram_size"):
+            if getattr(self, name) < 0:
+                raise UserError(f"--{name} {getattr(self, name)} is below 0")
         if self.samples and self.num_beams > 1:
             raise UserError("--num_beams searches, and --top_k, --top_p and --temperature sample; choose one way")
 

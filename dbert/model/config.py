@@ -1,12 +1,13 @@
 """The model's shape, as `config.json` holds it."""
 
 from dataclasses import asdict
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from transformers import PreTrainedConfig
 
 from dbert.errors import UserError
 from dbert.model.settings import BLOCKS, SIZES, TOKEN_TURNS, Form, ModelSettings, Shape
+from dbert.portable.saving import SavedWithCode
 from dbert.storage.migrations import MODEL, current_version, migrated
 
 _FORMS: dict[Form, dict[str, Any]] = {
@@ -23,8 +24,14 @@ _FIELD_OF = {
 _MOST_CLASSIFIED_TURNS = 8  # 46,233 classes
 
 
-class DialogBertConfig(PreTrainedConfig):
+class DialogBertConfig(SavedWithCode, PreTrainedConfig):
     model_type = "dialogbert"
+    auto_classes: ClassVar = {
+        "AutoConfig": "DialogBertConfig",
+        "AutoModel": "DialogBertModel",
+        "AutoModelForSeq2SeqLM": "DialogBert",
+        "AutoModelForSequenceClassification": "DialogBertForSequenceClassification",
+    }
     keys_to_ignore_at_inference = ["encoder_last_hidden_state", "turn_vectors", "turn_mask"]  # noqa: RUF012
 
     format_version: int = current_version(MODEL)

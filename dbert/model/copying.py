@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dbert.model.layout import Padding, visibility
+from dbert.model.layout import Padding
 from dbert.model.memory import Memory
 from dbert.packing.batch import NO_TOKEN
 
@@ -50,9 +50,10 @@ class Pointer(nn.Module):
         """
         assert memory.tokens is not None
         tokens = memory.tokens[:, None]
+        states, inputs = memory.by_context(states), memory.by_context(blocks.pad_indices(inputs)[..., None])
         scores = (self.query(states) * states.shape[-1] ** -0.5 @ memory.in_blocks().mT).float()
         to_write, to_go_on = (self.bonuses(states).float() + _HEAD_START).chunk(2, dim=-1)
-        follows_input = F.pad(tokens[..., :-1], (1, 0), value=NO_TOKEN) == blocks.pad_indices(inputs)[..., None]
+        follows_input = F.pad(tokens[..., :-1], (1, 0), value=NO_TOKEN) == inputs
         scores = scores + torch.where(tokens == NO_TOKEN, to_write, to_go_on * follows_input)
-        visible = visibility(blocks, memory.layout)[:, 0]
+        visible = memory.visible_to(blocks)[:, 0]
         return Pointing(scores.masked_fill(~visible, torch.finfo(scores.dtype).min).softmax(-1), tokens)

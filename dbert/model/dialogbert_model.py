@@ -11,11 +11,11 @@ from transformers import initialization as init
 from transformers.utils import ModelOutput
 
 from dbert.model.config import DialogBertConfig
-from dbert.model.layout import Layout, Padded, mean_of_each
+from dbert.model.layout import Layout, Packed, Padded, mean_of_each
 from dbert.model.memory import Memory
 from dbert.model.networks import ContextEncoder, UtteranceEncoder
 from dbert.model.ngrams import NgramEmbedding
-from dbert.packing.batch import NO_TOKEN
+from dbert.packing.batch import NO_TOKEN, Ragged
 
 
 @dataclass
@@ -57,33 +57,37 @@ class Encoders(PreTrainedModel):
             input_ids: [batch, turns, tokens], oldest turn first. Each turn is `[CLS] ... [SEP]`, padded on the right.
             attention_mask: The same shape, 0 on padding; by default, on `[PAD]`. A turn of padding alone is no turn.
         """
-        self._check_limits(input_ids)
-        token_mask = input_ids != self.config.pad_token_id if attention_mask is None else attention_mask.bool()
+        token_mask = self._token_mask(input_ids, attention_mask)
         is_turn = token_mask.any(-1)
         tokens = input_ids[is_turn]
         numbers = torch.arange(len(tokens), device=tokens.device)
         return self.encode_turns(tokens, Padded(token_mask[is_turn]), numbers, is_turn)
 
-    def encode_turns(self, tokens: Tensor, turns: Layout, numbers: Tensor, turn_mask: Tensor) -> Encoding:
+    def encode_distinct(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Encoding:
+        """The same without the decoder's tokens, packed, and with a turn encoded once for all contexts that have it."""
+        token_mask = self._token_mask(input_ids, attention_mask)
+        is_turn = token_mask.any(-1)
+        distinct, numbers = input_ids.masked_fill(~token_mask, NO_TOKEN)[is_turn].unique(dim=0, return_inverse=True)
+        is_token = distinct != NO_TOKEN
+        turns = Packed(Ragged.of_turns(is_token.sum(1).cpu().numpy()).to(input_ids.device))
+        vectors, _ = self.utterance_encoder(distinct[is_token], turns)
+        return self._in_context(vectors.index_select(0, numbers), is_turn)
+
+    def encode_turns(self, tokens: Tensor, layout: Layout, numbers: Tensor, turn_mask: Tensor) -> Encoding:
         """`numbers` say which of the turns stands at each place where the [batch, turns] mask is true."""
-        vectors, token_states = self.utterance_encoder(tokens, turns)
-        contexts = Padded(turn_mask)
-        windows = vectors.new_zeros(*turn_mask.shape, vectors.shape[-1]).index_put((turn_mask,), vectors[numbers])
-        states = contexts.pad(self.context_encoder(windows, contexts))
-        encoding = Encoding(states, mean_of_each(states, contexts), windows, turn_mask)
+        vectors, token_states = self.utterance_encoder(tokens, layout)
+        encoding = self._in_context(vectors[numbers], turn_mask)
         if not self.config.token_turns:
             return encoding
         # Each context's latest turns, as counted among the turns of all contexts. A short one has fewer.
-        counts, back = (
-            turn_mask.sum(1, keepdim=True),
-            torch.arange(min(self.config.token_turns, turn_mask.shape[1]), device=numbers.device),
-        )
+        counts = turn_mask.sum(1, keepdim=True)
+        back = torch.arange(min(self.config.token_turns, turn_mask.shape[1]), device=numbers.device)
         latest = (counts.cumsum(0) - 1 - back).clamp(min=0)  # [batch, token turns]
-        read = numbers[latest]
+        turns, read, states = layout.one_each, numbers[latest], encoding["last_hidden_state"][turn_mask]
         is_token = turns.mask[read] & (back < counts)[..., None]
         return Encoding(
             **encoding,
-            token_states=(turns.pad(token_states)[read] + states[turn_mask][latest][:, :, None]).flatten(1, 2),
+            token_states=(turns.pad(token_states)[read] + states[latest][:, :, None]).flatten(1, 2),
             tokens=turns.pad_indices(tokens)[read].masked_fill(~is_token, NO_TOKEN).flatten(1),
         )
 
@@ -98,20 +102,27 @@ class Encoders(PreTrainedModel):
         if isinstance(module, NgramEmbedding):
             init.zeros_(module.weight)
 
-    def _check_limits(self, input_ids: Tensor) -> None:
-        """Past them lies an index error in a table of positions, which on a GPU ends the process."""
+    def _in_context(self, vectors: Tensor, turn_mask: Tensor) -> Encoding:
+        contexts = Padded(turn_mask)
+        windows = vectors.new_zeros(*turn_mask.shape, vectors.shape[-1]).index_put((turn_mask,), vectors)
+        states = contexts.pad(self.context_encoder(windows, contexts))
+        return Encoding(states, mean_of_each(states, contexts), windows, turn_mask)
+
+    def _token_mask(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
+        """Past the limits lies an index error in a table of positions, which on a GPU ends the process."""
         turns, tokens = self.config.context_turns, self.config.max_turn_tokens
         if input_ids.ndim != 3 or input_ids.shape[1] > turns or input_ids.shape[2] > tokens:
             raise ValueError(
                 f"this model takes input_ids of [batch, up to {turns} turns, up to {tokens} tokens], as its processor "
                 f"makes them, and was given {list(input_ids.shape)}"
             )
+        return input_ids != self.config.pad_token_id if attention_mask is None else attention_mask.bool()
 
 
 class DialogBertModel(Encoders):
     """What `AutoModel` loads: DialogBERT without its decoder."""
 
-    _keys_to_ignore_on_load_unexpected = [r"^(decoder|mur|duor)\."]  # noqa: RUF012
+    _keys_to_ignore_on_load_unexpected = [r"^(decoder|mur|duor|classifier)\."]  # noqa: RUF012
 
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)

@@ -144,7 +144,7 @@ class CrossAttention(Attention):
             return self.for_matching(keys), values
 
         keys, values = kv_cache.context(of_context) if kv_cache else of_context()
-        return self.attend(self.for_matching(queries), keys, values, visible)
+        return self.attend(memory.by_context(self.for_matching(queries)), keys, values, visible).view_as(queries)
 
 
 class Layer(nn.Module):
@@ -190,7 +190,7 @@ class Transformer(nn.Module):
         if memory:
             cached = 0 if cache is None else cache.get_seq_length()
             up_to_itself = F.pad(attended.own_rows, (cached, 0), value=True).tril(cached)
-            attended = AttentionInputs(up_to_itself, rotation, memory, visibility(blocks, memory.layout))
+            attended = AttentionInputs(up_to_itself, rotation, memory, memory.visible_to(blocks))
         for index, layer in enumerate(self.layers):
             if self.gradient_checkpointing and cache is None:
                 rows = checkpoint(layer, rows, attended, use_reentrant=False)

@@ -6,6 +6,7 @@ The layers work on blocks of rows, and on which rows see which, so both faces of
 from dataclasses import dataclass
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from dbert.ops import gather_rows, sum_rows
@@ -34,13 +35,21 @@ class Gathered:
         return gather_rows(blocks.flatten(0, 1), self._blocks.to_rows)
 
 
-class Packed(Gathered):
-    """It pads to a block for each sequence. The layers take fuller blocks, which sequences share."""
+class Packed:
+    """The layers take nearly full blocks, which sequences share."""
 
     def __init__(self, ragged: Ragged) -> None:
-        super().__init__(ragged.one_each)
-        self.for_layers = Gathered(ragged.shared)
+        self._ragged, self.for_layers = ragged, Gathered(ragged.shared)
         self.positions, self.positions_from_end = ragged.positions, ragged.positions_from_end
+
+    @property
+    def one_each(self) -> Gathered:
+        assert self._ragged.one_each
+        return Gathered(self._ragged.one_each)
+
+    def sum_of_each(self, values: Tensor) -> Tensor:
+        """[rows] -> [sequences], where no row is padding."""
+        return torch.segment_reduce(values, "sum", lengths=self.positions_from_end[self.positions == 0] + 1)
 
 
 class Summed:
@@ -62,6 +71,10 @@ class Padded:
 
     @property
     def for_layers(self) -> Self:
+        return self
+
+    @property
+    def one_each(self) -> Self:
         return self
 
     @property

@@ -28,7 +28,8 @@ class UtteranceEncoder(nn.Module):
     def forward(self, tokens: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
         """Each turn's vector, and each token's state."""
         states = layout.for_layers.unpad(self.transformer(self.tokens(tokens), layout.positions, layout))
-        return mean_of_each(states, layout) if self.pooling == "mean" else layout.pad(states)[:, 0], states
+        turns = layout.one_each
+        return mean_of_each(states, turns) if self.pooling == "mean" else turns.pad(states)[:, 0], states
 
 
 class ContextEncoder(nn.Module):
@@ -99,8 +100,9 @@ class Decoder(nn.Module):
             log_written = torch.zeros_like(targets, dtype=torch.float32)
             return head_states, log_written - torch.inf, log_written
         pointing = self.pointer(states, tokens, blocks, memory)
-        shares = [pointing.log_share(token) for token in (blocks.pad_indices(targets)[..., None], NO_TOKEN)]
-        log_copied, log_written = blocks.unpad(torch.stack(shares, dim=-1)).unbind(-1)
+        wanted = memory.by_context(blocks.pad_indices(targets)[..., None])
+        shares = torch.stack([pointing.log_share(token) for token in (wanted, NO_TOKEN)], dim=-1)
+        log_copied, log_written = blocks.unpad(shares.view(*blocks.owners.shape, 2)).unbind(-1)
         return head_states, log_copied - log_written, log_written
 
 

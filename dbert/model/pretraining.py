@@ -96,9 +96,9 @@ def encode(model: DialogBert, batch: Batch) -> Encoded:
 
 
 def reply_losses(model: DialogBert, batch: Batch) -> Tensor:
-    """Eq. 5 for each reply."""
+    """Eq. 5 for each reply of a batch that has no fixed shapes."""
     losses = model.decoder.token_losses(*_replies(model, batch, encode(model, batch)))
-    return Packed(batch.replies).pad(losses[:, None]).sum((1, 2))
+    return Packed(batch.replies).sum_of_each(losses)
 
 
 def _replies(model: DialogBert, batch: Batch, encoded: Encoded) -> tuple[Tensor, Packed, Memory, Tensor]:

@@ -12,10 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dbert.packing.batch import NO_TOKEN
+from dbert.packing.shapes import aligned
 
 # A CPU's chunk is the least on which its products are at full speed; a GPU's is large enough to hide the launches.
 _LOGITS_A_CHUNK = {"cpu": 16_000_000, "cuda": 250_000_000}
 _CPU_COLUMNS_A_PRODUCT = 1024  # MKL's float32 product is a third slower on all of them at once
+_CPU_COLUMNS_IN_CACHE = 256
 _ALIGNMENT = 64  # of the vocabulary: tensor cores are slow on rows of logits that are not aligned
 
 
@@ -29,9 +31,17 @@ def summed_cross_entropy(states: Tensor, weight: Tensor, bias: Tensor, targets: 
 
 @torch.no_grad()
 def cross_entropies(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, copy_odds: Tensor) -> Tensor:
-    """The terms of that sum, where no gradient is wanted."""
+    """The terms of that sum. With no gradient to keep, they take the vocabulary a few columns at a time."""
     states, weight, bias = _aligned(*_as_autocast_would(states, weight, bias))
-    return -torch.logaddexp(-torch.cat([losses for _, losses, _ in _chunks(states, weight, bias, targets)]), copy_odds)
+    columns = _CPU_COLUMNS_IN_CACHE if weight.is_cpu else aligned(_LOGITS_A_CHUNK["cuda"] // len(states), _ALIGNMENT)
+    wanted, log_sums = torch.zeros_like(copy_odds), []
+    for start in range(0, len(weight), columns):
+        logits = F.linear(states, weight[start : start + columns], bias[start : start + columns]).float()
+        places = (targets - start).clamp(0, logits.shape[1] - 1)
+        wanted = torch.where(targets >= start, logits.gather(1, places[:, None])[:, 0], wanted)
+        peaks = logits.amax(1)
+        log_sums.append(logits.sub_(peaks[:, None]).exp_().sum(1).log() + peaks)
+    return -torch.logaddexp(wanted - torch.stack(log_sums).logsumexp(0), copy_odds)
 
 
 def _as_autocast_would(*tensors: Tensor) -> list[Tensor]:

@@ -103,9 +103,9 @@ class Ragged(Tensors):
     """Sequences of unequal length whose rows lie end to end."""
 
     shared: Blocks  # nearly full, for the layers
-    one_each: Blocks  # for sums over each sequence
     positions: Tensor  # [rows]: counted from the start of the row's sequence
     positions_from_end: Tensor  # [rows]
+    one_each: Blocks | None = None  # for turns alone, whose vectors are sums over each
 
     @classmethod
     def of(
@@ -113,16 +113,23 @@ class Ragged(Tensors):
     ) -> Self:
         """`stack` names its dimensions. `chosen` is each sequence's block, if they are chosen already."""
         shapes = shapes or Shapes()
-        rows, count = shapes.size(f"{stack}.rows", lengths.sum()), shapes.size(f"{stack}.count", len(lengths))
-        longest = shapes.size(f"{stack}.longest", lengths.max())
-        width, positions = block_width(longest), positions_in(lengths)
+        rows = shapes.size(f"{stack}.rows", lengths.sum())
+        width = block_width(shapes.size(f"{stack}.longest", lengths.max()))
         chosen = choose_blocks(lengths, width) if chosen is None else chosen
-        return cls(
-            Blocks.of(lengths, chosen, (shapes.blocks(stack, int(chosen.max()) + 1), width), rows),
-            Blocks.of(lengths, np.arange(len(lengths)), (count, longest), rows),
-            as_index(positions, rows),
-            as_index(np.repeat(lengths, lengths) - 1 - positions, rows),
-        )
+        shape = shapes.blocks(stack, int(chosen.max()) + 1), width
+        return cls.in_blocks(lengths, Blocks.of(lengths, chosen, shape, rows))
+
+    @classmethod
+    def of_turns(cls, lengths: np.ndarray, shapes: Shapes | None = None) -> Self:
+        shapes = shapes or Shapes()
+        ragged = cls.of(lengths, shapes, "turns")
+        shape = shapes.size("turns.count", len(lengths)), shapes.size("turns.longest", lengths.max())
+        return replace(ragged, one_each=Blocks.of(lengths, np.arange(len(lengths)), shape, ragged.rows))
+
+    @classmethod
+    def in_blocks(cls, lengths: np.ndarray, blocks: Blocks) -> Self:
+        rows, positions = len(blocks.to_rows.sources), positions_in(lengths)
+        return cls(blocks, as_index(positions, rows), as_index(np.repeat(lengths, lengths) - 1 - positions, rows))
 
     @property
     def rows(self) -> int:
@@ -130,6 +137,7 @@ class Ragged(Tensors):
 
     @property
     def count(self) -> int:
+        assert self.one_each
         return len(self.one_each.owners)
 
 

@@ -61,7 +61,7 @@ def collate(samples: Samples, views: Views | None = None, shapes: Shapes | None 
         view_turns.append(np.repeat(starts, lengths) + views.corruption.shuffled_places)
     windows = turns.vectors_of(np.concatenate(view_turns))
 
-    encoded = Ragged.of(turns.lengths, shapes, "turns")
+    encoded = Ragged.of_turns(turns.lengths, shapes)
     contexts = Ragged.of(np.concatenate([samples.context_lengths, *[lengths] * (len(view_turns) - 1)]), shapes, "views")
     replies, memories = _replies(samples, turns, token_turns, encoded.rows, contexts.rows, shapes)
     masked = shuffled = None

@@ -60,7 +60,8 @@ class Encoder:
                     unseen[number] = to_json([(place, whole.turns[place]) for place in places])
                 else:
                     dropped[number] = len(places)
-        turns = frame_turns([text for dialogue in dialogues for text in dialogue.turns], self.tokenizer, self.limits)
+        texts = [text for dialogue in dialogues for text in dialogue.turns]
+        turns = frame_turns(texts, self.tokenizer, self.limits.max_turn_tokens)
         turns = replace(turns, turn_flags=turns.turn_flags | _roles_of_turns(dialogues))
         firsts = offsets_of(lengths_of([dialogue.turns for dialogue in dialogues]))
         tokens = turns.tokens.astype(np.min_scalar_type(self.tokenizer.vocab_size))

@@ -12,6 +12,7 @@ from dbert.packing.pack import Limits
 from dbert.prepare.settings import DEFAULT_TOKENIZER
 from dbert.storage import Location
 from dbert.storage.manifest import MANIFEST
+from dbert.tokenizer.pretrained import read_tokenizer
 from dbert.tokenizer.tokenizer import Tokenizer
 from dbert.tokenizer.vocabulary import Training, train_tokenizer
 
@@ -60,7 +61,7 @@ class Stored:
             )
         if not asked:
             logger.info("No --tokenizer was given, so it is %s", DEFAULT_TOKENIZER)
-        tokenizer = asked or Tokenizer.from_pretrained(DEFAULT_TOKENIZER)
+        tokenizer = asked or read_tokenizer(DEFAULT_TOKENIZER)
         if not self._all:
             return tokenizer, None
         for form in (tokenizer, tokenizer.without_symbol_rule()):  # as data sets of version 1 stored it

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from dbert.packing.indices import lengths_of, offsets_of, ranges
-from dbert.packing.pack import SHORTEST_TURN, Flag, Limits, Pack
+from dbert.packing.pack import SHORTEST_TURN, Flag, Pack
 from dbert.tokenizer.tokenizer import Tokenizer
 
 _LONGEST_TOKEN = 100  # characters; WordPiece gives up on a longer word
 
 
-def frame_turns(texts: Sequence[str], tokenizer: Tokenizer, limits: Limits) -> Pack:
+def frame_turns(texts: Sequence[str], tokenizer: Tokenizer, max_turn_tokens: int) -> Pack:
     """Tokenised, cut at the limit, and with no other flag than that."""
-    room = limits.max_turn_tokens - 2
-    most_characters = limits.max_turn_tokens * _LONGEST_TOKEN  # what lies beyond is not worth tokenising
+    room = max_turn_tokens - 2
+    most_characters = max_turn_tokens * _LONGEST_TOKEN  # what lies beyond is not worth tokenising
     ids, counts = tokenizer.encode([text[:most_characters] for text in texts])
     kept = np.minimum(counts, room)
     lengths = np.maximum(kept + 2, SHORTEST_TURN)

@@ -1,11 +1,36 @@
-"""What `prepare --tokenizer` takes from a model. transformers takes seconds to import, and few commands need it."""
+"""The tokenizer of a model or of a name on the hub. transformers takes seconds to import, and few commands need it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
+from dbert.errors import UserError, one_line
 from dbert.packing.pack import Limits
 from dbert.storage.fetch import on_disk
-from dbert.tokenizer.tokenizer import Tokenizer
+from dbert.tokenizer.tokenizer import SPECIAL_TOKENS, Tokenizer
+
+
+def read_tokenizer(name_or_folder: str, as_it_is: bool = False) -> Tokenizer:
+    """It gains rules for what its vocabulary lacks, unless it is taken `as_it_is`, as a dbert model's must be."""
+    from transformers import AutoTokenizer
+
+    no_vocabulary = UserError(f"the tokenizer {name_or_folder} has no vocabulary, in tokenizer.json or vocab.txt")
+    folder = Path(name_or_folder)
+    if folder.is_dir() and not any((folder / name).exists() for name in ("tokenizer.json", "vocab.txt")):
+        raise no_vocabulary  # transformers would ask for sentencepiece
+    try:
+        pretrained = AutoTokenizer.from_pretrained(name_or_folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"cannot load the tokenizer {name_or_folder}, as a folder or from the model hub: {one_line(error)}"
+        ) from error
+    vocabulary = pretrained.get_vocab()
+    if missing := [token for token in SPECIAL_TOKENS.values() if token not in vocabulary]:
+        raise UserError(f"the tokenizer {name_or_folder} lacks {', '.join(missing)}; use a BERT-style tokenizer")
+    if len(vocabulary) == len(SPECIAL_TOKENS):
+        raise no_vocabulary
+    tokenizer = Tokenizer(pretrained.backend_tokenizer.to_str().encode())
+    return tokenizer if as_it_is else tokenizer.with_added_rules()
 
 
 def tokenizer_and_limits(name: str) -> tuple[Tokenizer, dict[str, int]]:
@@ -13,7 +38,7 @@ def tokenizer_and_limits(name: str) -> tuple[Tokenizer, dict[str, int]]:
     from transformers import PreTrainedConfig
 
     with on_disk(name, (".json", ".txt")) as folder, quiet_transformers():
-        tokenizer = Tokenizer.from_pretrained(folder, as_it_is=True)  # first, for its words on a wrong name
+        tokenizer = read_tokenizer(folder, as_it_is=True)  # first, for its words on a wrong name
         config, _ = PreTrainedConfig.get_config_dict(folder)
     limits = {limit: config[limit] for limit in Limits.model_fields if limit in config}
     return (tokenizer if limits else tokenizer.with_added_rules()), limits

@@ -4,13 +4,11 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import tokenizers
 
-from dbert.errors import UserError, one_line
 from dbert.packing.indices import lengths_of
 from dbert.tokenizer.lossless import bytes_of, is_lossless
 from dbert.tokenizer.normalising import SPACED_OUT, closes_up, fitted, without_symbol_rule, works_word_by_word
@@ -49,29 +47,6 @@ class Tokenizer:
         by_word = only_special and (self.is_lossless or works_word_by_word(parts))
         self._words = WordCache(self._encode_whole) if by_word else None
         self._closes_up = closes_up(parts)
-
-    @classmethod
-    def from_pretrained(cls, name_or_folder: str, as_it_is: bool = False) -> Self:
-        """It gains rules for what its vocabulary lacks, unless it is taken `as_it_is`, as a dbert model's must be."""
-        from transformers import AutoTokenizer  # takes seconds to import, and few commands need it
-
-        no_vocabulary = UserError(f"the tokenizer {name_or_folder} has no vocabulary, in tokenizer.json or vocab.txt")
-        folder = Path(name_or_folder)
-        if folder.is_dir() and not any((folder / name).exists() for name in ("tokenizer.json", "vocab.txt")):
-            raise no_vocabulary  # transformers would ask for sentencepiece
-        try:
-            pretrained = AutoTokenizer.from_pretrained(name_or_folder, trust_remote_code=False)
-        except (OSError, ValueError) as error:
-            raise UserError(
-                f"cannot load the tokenizer {name_or_folder}, as a folder or from the model hub: {one_line(error)}"
-            ) from error
-        vocabulary = pretrained.get_vocab()
-        if missing := [token for token in SPECIAL_TOKENS.values() if token not in vocabulary]:
-            raise UserError(f"the tokenizer {name_or_folder} lacks {', '.join(missing)}; use a BERT-style tokenizer")
-        if len(vocabulary) == len(SPECIAL_TOKENS):
-            raise no_vocabulary
-        tokenizer = cls(pretrained.backend_tokenizer.to_str().encode())
-        return tokenizer if as_it_is else tokenizer.with_added_rules()
 
     @classmethod
     def of_whole_words(cls, texts: Iterable[str]) -> Self:

@@ -18,7 +18,7 @@ from dbert.model.bert import weights_from_bert
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
 from dbert.model.settings import BLOCKS
-from dbert.tokenizer.tokenizer import Tokenizer
+from dbert.tokenizer.pretrained import read_tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class WarmStart:
             kind = read_config(folder)["model_type"]
             if kind not in (DialogBertConfig.model_type, "bert"):
                 raise UserError(f"it is a {kind} model, and --init takes a dbert model or a BERT")
-            if Tokenizer.from_pretrained(folder, as_it_is=kind != "bert").encodes_like(data.tokenizer):
+            if read_tokenizer(folder, as_it_is=kind != "bert").encodes_like(data.tokenizer):
                 is_on_hub = not Path(folder).exists()
                 return cls._of_bert(folder, name * is_on_hub) if kind == "bert" else cls._of_dbert(folder)
         shown = without_credentials(name)

@@ -1,12 +1,15 @@
 import json
 import math
 
+import numpy as np
 import pytest
 import sacrebleu
 import torch
 
 from dbert.data.split import Split
+from dbert.data.texts import TextSample
 from dbert.evaluation.ordering import Ordering
+from dbert.evaluation.ranking import Ranking, draw_candidates
 from dbert.evaluation.text import TextScorer
 from dbert.storage import Location
 from tests.harness import dbert, prepared, printed, refusal
@@ -65,6 +68,31 @@ def test_scores_equal_those_worked_out_a_sample_at_a_time(model, data, capsys):
     check(scores["unseen"], SAMPLES[1:])
     table = printed(capsys, "evaluate", model, "--data", data)
     assert all(text in table for text in (f"{scores['perplexity']:.2f}", "commonest reply", "The 6 whose", "tok:13a"))
+
+
+def test_with_all_replies_as_candidates_ranks_equal_those_worked_out_one_by_one(model, data, capsys):
+    scores, responder = (
+        json.loads(printed(capsys, "evaluate", model, "--data", data, "--json", "--candidates", 7)),
+        toy_responder(),
+    )
+    replies, ranks = [reply for _, reply in SAMPLES], []
+    for place, (context, _) in enumerate(SAMPLES):
+        own = responder.score(context, replies, truncate=True, pmi=True)
+        ranks.append(sorted(own, reverse=True).index(own[place]) + 1)
+    assert len(set(ranks)) > 2
+    for found, expected in [(scores, ranks), (scores["unseen"], ranks[1:])]:
+        assert found["mrr"] == pytest.approx(sum(1 / rank for rank in expected) / len(expected))
+        assert (found["recall_at_1"], found["recall_at_10"]) == (expected.count(1) / len(expected), 1)
+    assert "MRR" in printed(capsys, "evaluate", model, "--data", data, "--candidates", 2)
+    assert "the 7 different replies" in refusal(capsys, "evaluate", model, "--data", data, "--candidates", 8)
+    assert "from 2 to" in refusal(capsys, "evaluate", model, "--data", data, "--candidates", 1)
+
+
+def test_no_candidate_is_the_true_reply_again_and_a_tie_is_lost(responder):
+    samples = [TextSample(["tea"], reply) for reply in ("yes", "YES", "no", "soup", "yes", "rice")]
+    for sample, own in zip(samples, draw_candidates(samples, 3, responder.processor), strict=True):
+        assert (own[0], len(set(map(str.lower, own)))) == (sample.reply, 3)
+    assert Ranking.of_scores(np.array([[1, 1, 0], [2, 1, 0], [np.nan, 1, 0]])).ranks.tolist() == [2, 1, 3]
 
 
 def test_generated_replies_score_as_the_model_does(model, data, tmp_path, capsys):
@@ -134,8 +162,10 @@ def test_text_scores_count_words_or_chinese_characters():
         "nist": 0,
         "distinct_1": 3 / 6,
         "distinct_2": 3 / 4,
+        "looping": 0,
         "reply_length": 3,
     }
+    assert english.scores(["a b c, A b c", "a b a b"])["looping"] == 0.5
     # Of four words, a is worth 1 bit, and b and c 2 each; after a, b and c are worth 1 each.
     assert english.scores(["a b", "a c"])["nist"] == pytest.approx((1 + 2 + 1 + 2) / 4 + (1 + 1) / 2)
     assert set(english.scores(["", ""]).values()) == {0}

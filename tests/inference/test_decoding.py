@@ -6,6 +6,7 @@ import torch
 
 from dbert import Responder
 from dbert.errors import UserError
+from dbert.evaluation.text import TextScorer
 from dbert.inference.spelling import spelt
 from dbert.tokenizer.lossless import BYTE_TOKENS, bytes_of
 from dbert.tokenizer.tokenizer import Tokenizer
@@ -44,6 +45,28 @@ def test_beams_count_towards_the_batch(responder):
     with responder.model.decoder.tokens.register_forward_hook(lambda _, inputs, __: rows.append(len(inputs[0]))):
         Responder(responder.model, responder.processor, batch=10).reply(CONTEXTS, num_beams=4)
     assert max(rows) == 8
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+@pytest.mark.parametrize(
+    "way", [{"no_repeat_ngram_size": 0}, {"no_repeat_ngram_size": 1}, {"repetition_penalty": 2.0}, {"min_tokens": 4}]
+)
+def test_repeats_and_lengths_are_limited_as_transformers_would(responder, way, beams):
+    theirs = {name.replace("min_", "min_new_"): value for name, value in way.items()}
+    tokens = responder.model.generate(**responder.processor(CONTEXTS), num_beams=beams, **theirs)
+    replies = responder.reply(CONTEXTS, num_beams=beams, **way)
+    assert replies == responder.processor.batch_decode(tokens) != responder.reply(CONTEXTS, num_beams=beams)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("word", ["tea", "好"])
+def test_a_model_that_loves_one_word_does_not_loop_on_it(way, word):
+    responder = toy_responder()
+    with torch.no_grad():
+        responder.model.decoder.vocabulary_bias[TOKENS.index(word)] += 20
+    text = TextScorer([word] * len(CONTEXTS), is_chinese=word == "好")
+    assert text.scores(responder.reply(CONTEXTS, no_repeat_ngram_size=0, **way))["looping"] > 0.2
+    assert text.scores(responder.reply(CONTEXTS, **way))["looping"] == 0
 
 
 def test_a_seed_decides_sampled_replies(responder):
@@ -147,6 +170,9 @@ def test_a_model_that_loves_blanks_and_controls_writes_a_line_of_text(way, limit
         ({"top_k": 0}, "top_k"),
         ({"temperature": 0}, "temperature"),
         ({"seed": -1}, "seed"),
+        ({"no_repeat_ngram_size": -1}, "no_repeat_ngram_size"),
+        ({"repetition_penalty": 0}, "repetition_penalty"),
+        ({"min_tokens": 0}, "min_tokens"),
     ],
 )
 def test_a_senseless_way_of_decoding_is_refused(responder, way, cause):

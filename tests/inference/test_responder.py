@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+import torch
 
+from dbert import Responder
 from tests.inference.toys import lossless_responder, random_contexts, toy_responder
+from tests.model.toys import MASK_TOKENS
 
 CONTEXTS = random_contexts(5)
 
@@ -68,14 +71,55 @@ def test_a_candidate_past_the_limit_is_refused_unless_it_may_be_truncated(respon
     assert yes == pytest.approx(no) != whole == pytest.approx(responder.score(["tea"], [longest])[0])
 
 
-def test_a_long_candidate_pads_few_others_and_each_keeps_its_score():
-    responder, rows = lossless_responder(max_turn_tokens=512), []
+@pytest.mark.parametrize("form", ["improved", "paper"])
+@pytest.mark.parametrize("pmi", [False, True])
+def test_many_contexts_get_the_scores_of_the_padded_model_one_pair_at_a_time(form, pmi):
+    responder = toy_responder(form)
+    model, processor = responder.model, responder.processor
+    pool = [turn for context in random_contexts(110, seed=1) for turn in context]
+    candidates = [pool, pool[:3], [], pool[:1] * 2, pool[5:40]]  # the first take several passes
+    scores = Responder(model, processor, batch=3).score(CONTEXTS, candidates, truncate=True, pmi=pmi)
+
+    @torch.no_grad()
+    def plain(context, reply):
+        inputs = processor(context, reply)
+        loss, nothing = model(**inputs).loss, torch.tensor([[MASK_TOKENS]])
+        return float((model(nothing, labels=inputs.labels).loss - loss) * (inputs.labels >= 0).sum() if pmi else -loss)
+
+    assert list(map(len, scores)) == list(map(len, candidates))
+    for context, own, found in zip(CONTEXTS, candidates, scores, strict=True):
+        assert found[::-9] == pytest.approx([plain(context, reply) for reply in own[::-9]], abs=1e-4)
+
+
+def test_contexts_may_share_their_candidates_and_each_is_encoded_once(responder):
+    calls = []
+    with responder.model.context_encoder.register_forward_hook(lambda *call: calls.append(len(call[2]))):
+        shared = responder.score(CONTEXTS, ["tea", "no thanks"])
+    assert calls == [len(CONTEXTS)]
+    assert shared == responder.score(CONTEXTS, [["tea", "no thanks"]] * len(CONTEXTS))
+    assert responder.score([], ["tea"]) == responder.score(["tea"], [], pmi=True) == []
+    with pytest.raises(ValueError, match="5 contexts, and 1 lists"):
+        responder.score(CONTEXTS, [["tea"]])
+
+
+def test_a_long_candidate_among_short_ones_keeps_its_score_and_so_do_they():
+    responder = lossless_responder(max_turn_tokens=512)
     candidates = [str(number) for number in range(255)]
     candidates.insert(100, "x" * 500)
-    with responder.model.decoder.head.register_forward_hook(lambda *call: rows.append(call[2].shape[:2].numel())):
-        scores = responder.score(["tea"], candidates)
-    assert max(rows) <= 1024
+    scores = responder.score(["tea"], candidates)
     assert scores[::20] == pytest.approx([responder.score(["tea"], [one])[0] for one in candidates[::20]], abs=1e-5)
+
+
+def test_the_first_cut_turn_and_the_first_cut_reply_are_told_of(caplog):
+    responder = toy_responder()
+    responder.embed(["tea " * 6])
+    assert not caplog.messages
+    for _ in range(2):
+        responder.reply(["soup " * 7], min_tokens=99)
+    assert caplog.messages == [
+        'turns are cut to the 6 tokens that this model reads, such as "soup soup soup soup soup soup soup"',
+        "replies are cut at the 6 tokens that this model writes",
+    ]
 
 
 def test_a_model_in_training_answers_without_dropout_and_stays_in_training():

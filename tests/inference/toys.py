@@ -28,7 +28,7 @@ def toy_responder(form="improved", **weights):
             elif name.endswith(("tokens.weight", "cross_attention.output.weight", "query_key_value.weight")):
                 parameter *= 3
         model.decoder.vocabulary_bias[SEP] += 2  # so that replies end at various lengths
-    model.generation_config.update(**vars(Bans.of(TOKENIZER)))
+    model.generation_config.update(**vars(Bans.of(TOKENIZER)), no_repeat_ngram_size=3)
     return Responder(model, DialogBertProcessor.of(TOKENIZER, model.config))
 
 

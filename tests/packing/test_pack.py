@@ -83,7 +83,7 @@ def test_one_speakers_replies_keep_their_contexts_and_every_pack_has_one(are_rep
 def test_the_limit_counts_cls_and_sep(tokenizer):
     cls, sep, (hello, ada) = tokenizer.cls_id, tokenizer.sep_id, tokenizer.encode(["hello ada"])[0]
     texts = ["hello ada", "hello ada hello", "\N{ZERO WIDTH JOINER}", "hello" + " " * 400 + "ada"]
-    framed = frame_turns(texts, tokenizer, Limits(max_turn_tokens=4))
+    framed = frame_turns(texts, tokenizer, max_turn_tokens=4)
     assert [turn.tolist() for turn in framed.turns()] == [
         [cls, hello, ada, sep],
         [cls, hello, ada, sep],

@@ -12,6 +12,7 @@ from transformers import AutoTokenizer
 
 from dbert.data.split import Split
 from dbert.storage import Location
+from dbert.tokenizer.pretrained import read_tokenizer
 from dbert.tokenizer.tokenizer import Tokenizer
 from dbert.tokenizer.vocabulary import train_tokenizer
 from tests.corpus.layouts import corpus_of, turns_in
@@ -35,7 +36,7 @@ RELEASED = ROOT / "tests/released/e95b082"
 
 @pytest.fixture(scope="module")
 def chinese(corpora):
-    return Tokenizer.from_pretrained("bert-base-chinese")
+    return read_tokenizer("bert-base-chinese")
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +79,7 @@ def test_no_id_changes(chinese, weibo):
 
 
 def test_english_keeps_its_own_marks_and_its_spaces(corpora):
-    assert tokens(Tokenizer.from_pretrained("bert-base-uncased"), "“ 1 2 … ”") == ["“", "1", "2", "…", "”"]
+    assert tokens(read_tokenizer("bert-base-uncased"), "“ 1 2 … ”") == ["“", "1", "2", "…", "”"]
 
 
 def test_spaces_between_characters_change_no_token(chinese, corpora):
@@ -183,7 +184,7 @@ def test_the_rules_travel_with_a_saved_tokenizer(chinese, tmp_path):
     assert AutoTokenizer.from_pretrained(tmp_path)(texts, add_special_tokens=False)["input_ids"] == ids_of(
         chinese, texts
     )
-    assert Tokenizer.from_pretrained(str(tmp_path)).encodes_like(chinese)
+    assert read_tokenizer(str(tmp_path)).encodes_like(chinese)
 
 
 @pytest.mark.parametrize("size", [500, 4000])
@@ -192,7 +193,7 @@ def test_a_trained_vocabulary_has_the_size_asked_for_even_where_the_alphabet_is_
     assert 0.95 * size <= trained.vocab_size <= size
     assert tokens(trained, "你好是") == ["你", "好", "是"]
     trained.for_transformers().save_pretrained(tmp_path)
-    assert Tokenizer.from_pretrained(str(tmp_path)).encodes_like(trained)
+    assert read_tokenizer(str(tmp_path)).encodes_like(trained)
 
 
 def test_the_same_texts_always_give_the_same_vocabulary():

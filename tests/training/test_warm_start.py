@@ -15,6 +15,7 @@ from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
 from dbert.model.settings import ModelSettings
 from dbert.storage import Location
+from dbert.tokenizer.pretrained import read_tokenizer
 from dbert.tokenizer.tokenizer import Tokenizer
 from dbert.training.warm_start import Origin, WarmStart
 from tests.harness import curves, dbert, ds_config, prepared, the_error
@@ -101,7 +102,7 @@ def test_what_cannot_start_a_run_is_refused(toy_data, tokenizer, tmp_path):
 
 def test_data_goes_with_its_bert_with_or_without_the_symbol_rule(tokenizer, tmp_path):
     bert = toy_bert(tmp_path / "bert", tokenizer)
-    for name, stored in {"released": tokenizer, "new": Tokenizer.from_pretrained(str(bert))}.items():
+    for name, stored in {"released": tokenizer, "new": read_tokenizer(str(bert))}.items():
         prepared(synthetic_dialogues(2), data := Location(str(tmp_path / name)), stored)
         assert WarmStart.read(str(bert), Mixture.open([data])).is_bert
 

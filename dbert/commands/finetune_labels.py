@@ -1,0 +1,56 @@
+"""Fine-tune a model to label turns or dialogues, and report how well it does."""
+
+import json
+import logging
+from argparse import Namespace
+from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from dbert.checkpoint.folder import check_room_for_classifier, publish_model, write_model
+from dbert.commands.output import print_lines
+from dbert.corpus.findings import glimpse
+from dbert.corpus.settings import ReadSettings
+from dbert.flags import settings_from
+from dbert.labelling.card import classifier_card
+from dbert.labelling.finetune import finetune, untrained_labeller
+from dbert.labelling.scores import report_lines
+from dbert.labelling.settings import LabelSettings
+from dbert.labelling.task import Task, read_labelled
+from dbert.storage import Location
+
+logger = logging.getLogger(__name__)
+
+_MOST_NAMED = 12
+
+
+def main(flags: Namespace) -> None:
+    settings, reading = settings_from(vars(flags), LabelSettings), settings_from(vars(flags), ReadSettings)
+    check_room_for_classifier(out := Location(flags.out), flags.overwrite)
+    sources = {"train": flags.sources, "validation": flags.validation or [], "test": flags.test or []}
+    task = Task.of(
+        read_labelled({name: list(map(Location, urls)) for name, urls in sources.items()}, reading), settings
+    )
+    _describe(task)
+
+    labeller = untrained_labeller(flags.model, task, settings)
+    report = finetune(labeller, task, settings.schedule)
+    labeller.model.config.label_column = reading.label_column
+    with TemporaryDirectory() as scratch:
+        write_model(labeller.model, labeller.processor, classifier_card(labeller.model.config, report), Path(scratch))
+        publish_model(Path(scratch), out, flags.overwrite)
+    print_lines([json.dumps(report)] if flags.json else "\n".join(report_lines(report)).split("\n"))
+    logger.info("Wrote the classifier to %s", out)
+
+
+def _describe(task: Task) -> None:
+    logger.info(f"A label for each {task.level}, of {len(task.classes):,} classes")
+    for name, dialogues in task.splits.items():
+        logger.info(f"  {name}: {len(task.labels(name)):,} labels in {len(dialogues):,} dialogues")
+    counts = Counter(task.classes[label] for label in task.labels("train"))
+    shown = [f"{name} ({count:,})" for name, count in counts.most_common(_MOST_NAMED)]
+    logger.info("  in train: %s", ", ".join(shown + ["..."] * (len(counts) > _MOST_NAMED)))
+    [first] = next(task.examples("train", 3))[-1:]
+    logger.info("  such as: %s -> %s", glimpse(first.context), task.classes[first.label])
+    if unseen := [name for name in task.classes if name not in counts]:
+        logger.warning("no label of train is %s, so the model cannot learn that", glimpse(unseen))

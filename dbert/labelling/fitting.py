@@ -1,0 +1,106 @@
+"""Runs the stock `Trainer`, and leaves the model at its best step."""
+
+import logging
+import math
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerState, TrainingArguments
+
+from dbert.labelling.settings import Schedule
+from dbert.tokenizer.pretrained import quiet_transformers
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_USUAL_EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 3, 20, 2000
+_VALIDATIONS = 10
+_GROUPS_A_BATCH = 4
+_VALIDATION_BATCH = 128
+
+
+class Metric(NamedTuple):
+    name: str
+    of: Callable[[np.ndarray, np.ndarray], float]  # logits and labels; higher is better
+
+
+class Fitted(NamedTuple):
+    best_step: int
+    steps: int
+    lr: float
+
+
+def default_lr(width: int) -> float:
+    return 3e-4 * 128 / max(width, 128)  # which is the usual 5e-5 at the width of BERT-base
+
+
+def fit(
+    model: Any,
+    collate: Callable[[list[T]], Any],
+    train: Sequence[list[T]],
+    validation: Sequence[T],
+    schedule: Schedule,
+    metric: Metric,
+) -> Fitted:
+    """`train` has the examples of each dialogue. Neighbours stay in one batch, where the turns they share cost once."""
+    size = math.ceil(schedule.batch / _GROUPS_A_BATCH)
+    groups = [own[start : start + size] for own in train for start in range(0, len(own), size)]
+    batch = max(1, round(schedule.batch * len(groups) / sum(map(len, groups))))
+    an_epoch = math.ceil(len(groups) / batch)
+    steps = math.ceil(an_epoch * (schedule.epochs or min(_MOST_EPOCHS, max(_USUAL_EPOCHS, _FEWEST_STEPS / an_epoch))))
+    lr, every = schedule.lr or default_lr(model.config.hidden_size), math.ceil(steps / _VALIDATIONS)
+    logger.info(f"Steps: {steps:,}, which is {steps / an_epoch:.3g} epochs, at a peak --lr of {lr:.2g}")
+
+    # Libraries that the Trainer imports log to stdout, which is for the result.
+    with TemporaryDirectory() as scratch, quiet_transformers(), redirect_stdout(sys.stderr):
+        arguments = TrainingArguments(
+            scratch,
+            max_steps=steps,
+            per_device_train_batch_size=batch,
+            per_device_eval_batch_size=_VALIDATION_BATCH,
+            learning_rate=lr,
+            warmup_steps=0.06,
+            weight_decay=0.01,
+            seed=schedule.seed,
+            eval_strategy="steps",
+            eval_steps=every,
+            save_steps=every,
+            save_only_model=True,
+            save_total_limit=1,
+            load_best_model_at_end=True,
+            metric_for_best_model="score",
+            logging_strategy="no",
+            disable_tqdm=True,
+            dataloader_pin_memory=False,
+            report_to="none",
+        )
+        arguments._n_gpu = min(arguments.n_gpu, 1)  # or DataParallel would multiply the batch
+        trainer = Trainer(
+            model,
+            arguments,
+            data_collator=lambda chosen: collate([example for group in chosen for example in group]),
+            train_dataset=groups,
+            eval_dataset=[[example] for example in validation],  # a last batch is cut to as many rows as items
+            compute_metrics=lambda found: {"score": metric.of(found.predictions, found.label_ids)},  # type: ignore[arg-type]
+            callbacks=[_Progress(metric.name)],
+        )
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+    model.eval()
+    return Fitted(trainer.state.best_global_step or steps, steps, lr)
+
+
+class _Progress(TrainerCallback):
+    def __init__(self, metric: str) -> None:
+        self._metric = metric
+
+    def on_evaluate(self, args: Any, state: TrainerState, control: Any, **others: Any) -> None:
+        loss, score = others["metrics"]["eval_loss"], others["metrics"]["eval_score"]
+        logger.info(
+            f"step {state.global_step}/{state.max_steps}: validation loss {loss:.4f}, {self._metric} {score:.1%}"
+        )

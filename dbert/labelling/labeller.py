@@ -1,0 +1,63 @@
+"""Labels for contexts and for whole dialogues, from a classifier."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import tee
+from typing import Self
+
+import torch
+
+from dbert.errors import UserError, require_positive
+from dbert.inference.contexts import batches
+from dbert.inference.loading import default_device, load
+from dbert.inference.processor import DialogBertProcessor
+from dbert.inference.settings import BATCH
+from dbert.model.classifier import DialogBertForSequenceClassification
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Labeller:
+    model: DialogBertForSequenceClassification
+    processor: DialogBertProcessor
+    batch: int = BATCH
+    _has_warned: bool = False
+
+    @classmethod
+    def from_pretrained(cls, name: str, batch: int) -> Self:
+        require_positive(batch=batch)
+        model, processor = load(DialogBertForSequenceClassification, name)
+        if model.config.problem_type not in (None, "single_label_classification"):
+            raise UserError(f"{name} is for {model.config.problem_type}, and `dbert label` gives one class")
+        return cls(model.to(default_device()), processor, batch)
+
+    def classes(self, contexts: Iterable[list[str]]) -> Iterator[int]:
+        for batch in batches(contexts, self.batch):
+            with torch.inference_mode():
+                logits = self.model(**self.processor(batch).to(self.model.device)).logits
+            yield from logits.argmax(1).tolist()
+
+    def labels(self, dialogues: Iterable[list[str]]) -> Iterator[list[str | None]]:
+        """One for each turn, or if the model labels dialogues, one in all. What has no text gets None."""
+        each_dialogue, ahead = tee(map(self._contexts, dialogues))
+        classes, names = (
+            self.classes(context for own in ahead for context in own if context),
+            self.model.config.id2label,
+        )
+        assert names
+        for contexts in each_dialogue:
+            yield [names[next(classes)] if context else None for context in contexts]  # type: ignore[index]
+
+    def _contexts(self, turns: list[str]) -> list[list[str]]:
+        limit, contexts, latest = self.processor.context_turns, [], list[str]()
+        if getattr(self.model.config, "label_level", "turn") == "dialogue":
+            if len(speech := list(filter(None, turns))) > limit and not self._has_warned:
+                self._has_warned = True
+                logger.warning("dialogues are cut to the last %d turns that this model reads", limit)
+            return [speech]
+        for turn in turns:
+            latest = [*latest, turn][-limit:] if turn else latest
+            contexts.append(latest if turn else [])
+        return contexts

@@ -1,0 +1,53 @@
+"""The two encoders with a head that labels a context: its latest turn, or the whole of it."""
+
+from typing import Any, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers.modeling_outputs import SequenceClassifierOutput
+
+from dbert.model.config import DialogBertConfig
+from dbert.model.dialogbert_model import Encoders
+
+
+class DialogBertForSequenceClassification(Encoders):
+    """The head sees the latest turn by itself, the same in its context, and the mean of all turns."""
+
+    _keys_to_ignore_on_load_unexpected = [r"^(decoder|mur|duor)\."]  # noqa: RUF012
+
+    def __init__(self, config: DialogBertConfig) -> None:
+        super().__init__(config)
+        self.classifier = nn.Linear(3 * config.hidden_size, cast(int, config.num_labels))
+        self.post_init()
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        return_dict: bool = True,
+    ) -> Any:
+        """[batch, labels] logits and, given `labels`, the loss of `config.problem_type`."""
+        features = self.features(input_ids, attention_mask)
+        logits = self.classifier(F.dropout(features, self.config.dropout, self.training))
+        loss = None if labels is None else self.loss_function(labels=labels, pooled_logits=logits, config=self.config)
+        output = SequenceClassifierOutput(loss=loss, logits=logits)
+        return output if return_dict else output.to_tuple()
+
+    def features(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        encoding = self.encode_distinct(input_ids, attention_mask)
+        latest = torch.arange(len(input_ids)), encoding["turn_mask"].cumsum(1).argmax(1)
+        parts = encoding["turn_vectors"][latest], encoding["last_hidden_state"][latest], encoding["pooler_output"]
+        return torch.cat(parts, dim=-1)
+
+    def set_limits(self, max_turn_tokens: int, context_turns: int) -> None:
+        """Each new position starts as a copy of the last. The processor needs the same limits."""
+        self.config.max_turn_tokens, self.config.context_turns = max_turn_tokens, context_turns
+        _resize(self.utterance_encoder.transformer.positions, max_turn_tokens)
+        _resize(self.context_encoder.transformer.positions, context_turns)
+
+
+def _resize(table: nn.Embedding, rows: int) -> None:
+    kept = torch.arange(rows).clamp(max=table.num_embeddings - 1)
+    table.weight, table.num_embeddings = nn.Parameter(table.weight.detach()[kept]), rows
