@@ -9,22 +9,17 @@ graph is timed apart.
 A CPU with no bf16 instructions is slow even at that width, which inflates the times; --fp32 does not.
 """
 
-import json
-import os
 import statistics
-import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from tabulate import tabulate
 
-from benchmarks.commits import ROOT, tree_of
+from benchmarks.commits import ROOT, answers_of, tree_of
 from benchmarks.racing import median_and_range
-from dbert.errors import UserError, reporting_to_user, require_positive
+from dbert.errors import reporting_to_user, require_positive
 from dbert.flags import Parser
 
 
@@ -38,22 +33,8 @@ class HostLap:
 @contextmanager
 def host_laps(tree: Path = ROOT, *arguments: str) -> Iterator[Iterator[HostLap]]:
     """Of the trainer in that tree, which waits between them."""
-    with TemporaryDirectory() as scratch:
-        environment = os.environ | {"PYTHONPATH": str(tree), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-        command = [sys.executable, "-P", str(ROOT / "benchmarks/host_worker.py"), *arguments]
-        pipe = subprocess.PIPE
-        with subprocess.Popen(command, cwd=scratch, env=environment, stdin=pipe, stdout=pipe, text=True) as worker:
-
-            def laps() -> Iterator[HostLap]:
-                assert worker.stdout
-                print(file=worker.stdin, flush=True)
-                for line in worker.stdout:
-                    if line.startswith("{"):
-                        yield HostLap(**json.loads(line))
-                        print(file=worker.stdin, flush=True)
-                raise UserError(f"the trainer in {tree} has ended; its output says why")
-
-            yield laps()
+    with answers_of(tree, "host_worker.py", *arguments) as answers:
+        yield (HostLap(**answer) for answer in answers)
 
 
 def host_seconds(rounds: int = 5) -> float:

@@ -2,12 +2,13 @@ import re
 import sys
 import time
 from functools import partial
+from zipfile import ZipFile
 
 import pytest
 import torch
 
 from benchmarks import gpu_check
-from tests.harness import BIN, ROOT, finish, free_port, the_error
+from tests.harness import BIN, ROOT, dbert, finish, free_port, the_error
 
 QUICK = ["--rounds=2", "--seconds=0.01", "--batch=160", "--ds_config=fp32"]
 
@@ -63,6 +64,25 @@ def test_the_gpu_check_can_be_rehearsed(tmp_path):
 def test_growth_is_measured_for_shards_and_for_steps():
     output = benchmark("growth", "--steps=2", "--rounds=1")
     assert re.findall(r"^ +(\d+) +(\d+) ", output, re.MULTILINE) == [("60", "2"), ("600", "2"), ("60", "20")]
+
+
+@pytest.mark.long
+def test_ranking_gives_the_scores_of_the_release(corpora, tmp_path):
+    dbert("prepare", corpora / "dailydialog/validation.zip", "--tokenizer=bert-base-uncased", "--out", tmp_path)
+    output = benchmark("ranking", "--data", tmp_path, "--split=train", "--contexts=2", "--rounds=1")
+    assert float(output.split()[-1]) < 1e-4
+
+
+@pytest.mark.long
+def test_the_downstream_benchmark_goes_from_the_corpus_to_its_table(corpora, tmp_path):
+    for split, count in {"train": 100, "validation": 10, "test": 25}.items():
+        with ZipFile(corpora / f"dailydialog/{split}.zip") as whole, ZipFile(tmp_path / f"{split}.zip", "w") as part:
+            for name in whole.namelist():
+                part.writestr(name, b"".join(whole.read(name).splitlines(keepends=True)[:count]))
+    flags = ["--out", tmp_path / "out", "--pretrain=--model.size tiny --steps 4", "--seeds=2"]
+    output = benchmark("downstream", tmp_path, *flags)
+    assert len(re.findall(r"^\| (tenth|all) +\| \w+ +(\| [\d.e± -]+){5}\|$", output, re.MULTILINE)) == 8
+    assert "Run " not in benchmark("downstream", tmp_path, *flags)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")

@@ -1,0 +1,75 @@
+"""Fine-tunes four encoders of one size on DailyDialog's acts, emotions and reply selection, and prints their scores.
+
+    python -m benchmarks.downstream CORPUS --out FOLDER
+
+CORPUS holds DailyDialog's train.zip, validation.zip and test.zip. The encoders are dbert's from random weights, after
+NUG alone and after all three objectives, and a public BERT on the flattened context. Each gets the learning rate that
+does best on validation, for acts with a tenth of the labels. Finished runs are kept, and several copies of the command
+share the work.
+"""
+
+import json
+import statistics
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+from tabulate import tabulate
+
+from benchmarks.downstream.bench import ENCODERS, PRETRAINED, SHARES, TASKS, Bench, Run
+from dbert.errors import reporting_to_user, require_positive
+from dbert.flags import Parser
+
+_COLUMNS = {
+    "acts, weighted F1": ("act", "weighted_f1"),
+    "emotions, weighted F1": ("emotion", "weighted_f1"),
+    "emotions, macro F1": ("emotion", "macro_f1"),
+    "replies, recall at 1": ("reply", "recall_at_1"),
+}
+
+
+def runs_of(bench: Bench, seeds: dict[str, int]) -> Iterator[Run]:
+    """Beyond acts, more seeds go only to the two pretrained models, whose gap is small."""
+    for task, share, encoder in product(TASKS, SHARES, ENCODERS):
+        count = seeds[share] if task == "act" or encoder in PRETRAINED else 1
+        yield from (Run(encoder, task, share, seed, bench.best_lr(encoder)) for seed in range(count))
+
+
+def table(bench: Bench, runs: list[Run]) -> str:
+    def cell(encoder: str, share: str, task: str, score: str) -> str:
+        own = [run for run in runs if (run.encoder, run.share, run.task) == (encoder, share, task)]
+        values = [100 * bench.result(run)["test"][score] for run in own]
+        return f"{statistics.mean(values):.1f}" + (f" ± {statistics.stdev(values):.1f}" if values[1:] else "")
+
+    rows = [
+        [share, encoder, f"{bench.best_lr(encoder):g}", *(cell(encoder, share, *each) for each in _COLUMNS.values())]
+        for share in SHARES
+        for encoder in ENCODERS
+    ]
+    return tabulate(rows, ["labels", "encoder", "rate", *_COLUMNS], "github", disable_numparse=True)
+
+
+def main() -> None:
+    parser = Parser(prog="python -m benchmarks.downstream", description=__doc__)
+    parser.add_argument("corpus", metavar="CORPUS")
+    parser.add_argument("--out", required=True, metavar="FOLDER", help="For the data, the models and the results.")
+    parser.add_argument("--tokenizer", help="For dbert's models. By default one of 2,048 tokens is trained.")
+    parser.add_argument("--pretrain", default="--model.size tiny --epochs 4", help="Flags for `dbert train`.")
+    parser.add_argument("--bert", default="google/bert_uncased_L-2_H-128_A-2", help="One of the same size.")
+    parser.add_argument("--seeds", type=int, default=3, help="With a tenth of the labels.")
+    parser.add_argument("--seeds_with_all", type=int, default=1, help="With all of them.")
+    flags = parser.parse_args()
+    require_positive(seeds=flags.seeds, seeds_with_all=flags.seeds_with_all)
+
+    bench = Bench(Path(flags.corpus), Path(flags.out), flags.bert)
+    bench.pretrain(flags.tokenizer, flags.pretrain)
+    bench.take(bench.trials())
+    bench.take(runs := list(runs_of(bench, {"tenth": flags.seeds, "all": flags.seeds_with_all})))
+    print(table(bench, runs))
+    for encoder in PRETRAINED:
+        print(f"Reply selection with no fine-tuning, {encoder}: {json.dumps(bench.zero_shot(encoder))}")
+
+
+if __name__ == "__main__":
+    with reporting_to_user():
+        main()

@@ -1,0 +1,83 @@
+"""Reply selection by a dual encoder, which any of the encoders can be: the batch's other replies are its negatives."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from benchmarks.downstream.flat import FlatEncoder
+from dbert.data.texts import TextSample
+from dbert.evaluation.ranking import Ranking
+from dbert.inference.contexts import batches
+from dbert.labelling.fitting import Metric, fit
+from dbert.labelling.labeller import Labeller
+from dbert.labelling.settings import Schedule
+from dbert.labelling.task import Task
+
+_TURNS, _BATCH, _SCALE = 7, 64, 20
+
+
+class HierarchicalEncoder(nn.Module):
+    """It gives what a classifier's head would see."""
+
+    def __init__(self, labeller: Labeller) -> None:
+        super().__init__()
+        self.model, self.inputs, self.config = labeller.model, labeller.processor, labeller.model.config
+        self.width = self.model.classifier.in_features
+
+    def forward(self, contexts: Sequence[list[str]]) -> Tensor:
+        return self.model.features(**self.inputs(contexts).to(self.model.device))
+
+
+class DualEncoder(nn.Module):
+    def __init__(self, encoder: HierarchicalEncoder | FlatEncoder) -> None:
+        super().__init__()
+        self.encoder, self.config = encoder, encoder.config
+        self.heads = nn.ModuleList(nn.Linear(encoder.width, self.config.hidden_size) for _ in ("context", "reply"))
+
+    def vectors(self, contexts: Sequence[list[str]], are_replies: bool) -> Tensor:
+        return F.normalize(self.heads[are_replies](self.encoder(contexts)), dim=-1)
+
+    def forward(self, samples: list[TextSample], labels: Tensor) -> dict[str, Tensor]:
+        contexts = self.vectors([sample.context for sample in samples], are_replies=False)
+        replies = self.vectors([[sample.reply] for sample in samples], are_replies=True)
+        loss = F.cross_entropy(_SCALE * contexts @ replies.T, labels)
+        return {"loss": loss, "logits": torch.stack([contexts, replies], dim=1)}
+
+
+def finetune(
+    encoder: HierarchicalEncoder | FlatEncoder,
+    task: Task,
+    schedule: Schedule,
+    test: list[TextSample],
+    candidates: list[list[str]],
+) -> dict[str, Any]:
+    """Of `task`, it takes only the dialogues."""
+    train, validation = ([_samples_of(each.turns) for each in task.splits[name]] for name in ("train", "validation"))
+    model, metric = DualEncoder(encoder), Metric("MRR among all replies", _mrr)
+    fitted = fit(model, _collate, train, sum(validation, []), replace(schedule, batch=_BATCH), metric)  # noqa: RUF017
+
+    @torch.inference_mode()
+    def vectors(contexts: list[list[str]], are_replies: bool) -> np.ndarray:
+        return torch.cat([model.vectors(batch, are_replies) for batch in batches(contexts, 128)]).cpu().numpy()
+
+    texts, numbers = np.unique(np.array(candidates, dtype=object), return_inverse=True)
+    contexts, replies = vectors([sample.context for sample in test], False), vectors([[text] for text in texts], True)
+    return fitted._asdict() | {"test": Ranking.of_scores(np.einsum("ch,cnh->cn", contexts, replies[numbers])).scores()}
+
+
+def _samples_of(turns: list[str]) -> list[TextSample]:
+    return [TextSample(turns[max(0, end - _TURNS) : end], turns[end]) for end in range(1, len(turns))]
+
+
+def _collate(samples: list[TextSample]) -> dict[str, Any]:
+    return {"samples": samples, "labels": torch.arange(len(samples))}
+
+
+def _mrr(vectors: np.ndarray, _: np.ndarray) -> float:
+    scores = vectors[:, 0] @ vectors[:, 1].T
+    return float((1 / (scores >= scores.diagonal()[:, None]).sum(1)).mean())
