@@ -1,4 +1,4 @@
-"""Fine-tunes four encoders of one size on DailyDialog's acts, emotions and reply selection, and prints their scores.
+"""Fine-tunes four encoders of one width on DailyDialog's acts, emotions and reply selection, and prints their scores.
 
     python -m benchmarks.downstream CORPUS --out FOLDER
 

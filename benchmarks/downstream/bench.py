@@ -41,7 +41,7 @@ TASKS = ("act", "emotion", "reply")
 SHARES = {"tenth": 0.1, "all": 1.0}
 
 _OBJECTIVES = {"all": "", "nug": "--objectives.mur 0 --objectives.duor 0"}
-_RATES = (1e-4, 3e-4, 1e-3)
+_RATES = dict.fromkeys(ENCODERS, (1e-4, 3e-4, 1e-3)) | {"bert": (1e-4, 3e-4)}  # its authors go no higher
 _EPOCHS = {"tenth": 4, "all": 1}  # and twice as many from random weights
 _VALIDATION_DIALOGUES = 250
 _RANKED_SAMPLES, _CANDIDATES = 2000, 100
@@ -82,7 +82,7 @@ class Bench:
                     _dbert("consolidate", run, "--out", self._model(name))
 
     def trials(self) -> list[Run]:
-        return [Run(encoder, "act", "tenth", 0, lr) for encoder in ENCODERS for lr in _RATES]
+        return [Run(encoder, "act", "tenth", 0, lr) for encoder in ENCODERS for lr in _RATES[encoder]]
 
     def best_lr(self, encoder: str) -> float:
         own = (run for run in self.trials() if run.encoder == encoder)
@@ -120,7 +120,7 @@ class Bench:
         if run.encoder == "bert" and run.task != "reply":
             return flat.finetune(self.bert, task, schedule)
         if run.encoder == "bert":
-            return selection.finetune(flat.FlatEncoder(self.bert), task, schedule, *self._ranked)
+            return selection.finetune(flat.FlatEncoder(self.bert, "mean"), task, schedule, *self._ranked)
         folder = self._random_model(run.seed) if run.encoder == "random" else self._model(run.encoder)
         labeller = untrained_labeller(str(folder), task, LabelSettings(schedule))
         if run.task != "reply":

@@ -1,11 +1,12 @@
 """A stock BERT on the flattened context."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, BatchEncoding
+from transformers import AutoModel, AutoTokenizer
 
 from dbert.inference.contexts import batches
 from dbert.labelling.finetune import WEIGHTED_F1, report_of
@@ -14,47 +15,60 @@ from dbert.labelling.settings import Schedule
 from dbert.labelling.task import Example, Task
 from dbert.tokenizer.pretrained import quiet_transformers
 
-_TURNS, _TOKENS = 7, 64
-_AS_DBERT: dict[str, Any] = {"attention_probs_dropout_prob": 0.0}
-
-
-class Flattener:
-    """The latest turn comes first, in a segment of its own, so that it is always found in one place and is cut last."""
-
-    def __init__(self, name: str) -> None:
-        self._tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-
-    def __call__(self, contexts: Sequence[list[str]]) -> BatchEncoding:
-        latest, earlier = [turns[-1] for turns in contexts], [" [SEP] ".join(turns[-2::-1]) for turns in contexts]
-        inputs = self._tokenizer(latest, earlier, padding=True, return_tensors="pt")
-        return BatchEncoding({name: values[:, :_TOKENS] for name, values in inputs.items()})
+_TURNS, _TOKENS = 7, 128
+_PARTS_A_BATCH = 4
 
 
 class FlatEncoder(nn.Module):
-    def __init__(self, name: str) -> None:
+    """The latest turn comes first, in a segment of its own, so that it is always found in one place and is cut last."""
+
+    def __init__(self, name: str, pooling: Literal["cls", "mean"]) -> None:
         super().__init__()
         with quiet_transformers():
-            self.bert, self.inputs = AutoModel.from_pretrained(name, **_AS_DBERT), Flattener(name)
-        self.config, self.width = self.bert.config, self.bert.config.hidden_size
+            self.bert = AutoModel.from_pretrained(name, attention_probs_dropout_prob=0.0)  # as dbert has none
+        self.config, self.width, self._pooling = self.bert.config, self.bert.config.hidden_size, pooling
+        self._tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
 
     def forward(self, contexts: Sequence[list[str]]) -> Tensor:
-        inputs = self.inputs(contexts).to(self.bert.device)
-        mask = inputs["attention_mask"][..., None]
-        return (self.bert(**inputs).last_hidden_state * mask).sum(1) / mask.sum(1)
+        """A batch is run in parts of like length, which spares most of the padding."""
+        latest, earlier = [turns[-1] for turns in contexts], [" [SEP] ".join(turns[-2::-1]) for turns in contexts]
+        inputs = self._tokenizer(latest, earlier, padding=True, return_tensors="pt").to(self.bert.device)
+        lengths, order = inputs["attention_mask"].sum(1).clamp(max=_TOKENS).sort()
+        parts = zip(order.chunk(_PARTS_A_BATCH), lengths.chunk(_PARTS_A_BATCH), strict=True)
+        vectors = [self._pooled({name: each[rows, : own[-1]] for name, each in inputs.items()}) for rows, own in parts]
+        return torch.cat(vectors)[order.argsort()]
+
+    def _pooled(self, inputs: dict[str, Tensor]) -> Tensor:
+        output, mask = self.bert(**inputs), inputs["attention_mask"][..., None]
+        return (
+            output.pooler_output if self._pooling == "cls" else (output.last_hidden_state * mask).sum(1) / mask.sum(1)
+        )
+
+
+class FlatClassifier(nn.Module):
+    """BERT's usual head."""
+
+    def __init__(self, name: str, classes: int) -> None:
+        super().__init__()
+        self.encoder = FlatEncoder(name, "cls")
+        self.config = self.encoder.config
+        self.head = nn.Sequential(nn.Dropout(self.config.hidden_dropout_prob), nn.Linear(self.encoder.width, classes))
+
+    def forward(self, contexts: Sequence[list[str]], labels: Tensor | None = None) -> dict[str, Tensor]:
+        logits = self.head(self.encoder(contexts))
+        return {"logits": logits} if labels is None else {"loss": F.cross_entropy(logits, labels), "logits": logits}
 
 
 def finetune(name: str, task: Task, schedule: Schedule) -> dict[str, Any]:
-    with quiet_transformers():
-        model = AutoModelForSequenceClassification.from_pretrained(name, num_labels=len(task.classes), **_AS_DBERT)
-    flatten = Flattener(name)
+    model = FlatClassifier(name, len(task.classes))
 
-    def collate(examples: list[Example]) -> dict[str, Tensor]:
+    def collate(examples: list[Example]) -> dict[str, Any]:
         contexts, labels = zip(*examples, strict=True)
-        return {**flatten(contexts), "labels": torch.tensor(labels)}
+        return {"contexts": contexts, "labels": torch.tensor(labels)}
 
     @torch.inference_mode()
     def classes(contexts: list[list[str]]) -> list[int]:
-        logits = [model(**flatten(batch).to(model.device)).logits for batch in batches(contexts, 128)]
+        logits = [model(batch)["logits"] for batch in batches(contexts, 128)]
         return torch.cat(logits).argmax(1).tolist()
 
     # It gains nothing from a dialogue's turns side by side, so it gets them shuffled.

@@ -42,11 +42,10 @@ class DualEncoder(nn.Module):
     def vectors(self, contexts: Sequence[list[str]], are_replies: bool) -> Tensor:
         return F.normalize(self.heads[are_replies](self.encoder(contexts)), dim=-1)
 
-    def forward(self, samples: list[TextSample], labels: Tensor) -> dict[str, Tensor]:
-        contexts = self.vectors([sample.context for sample in samples], are_replies=False)
-        replies = self.vectors([[sample.reply] for sample in samples], are_replies=True)
-        loss = F.cross_entropy(_SCALE * contexts @ replies.T, labels)
-        return {"loss": loss, "logits": torch.stack([contexts, replies], dim=1)}
+    def forward(self, contexts: list[list[str]], replies: list[list[str]], labels: Tensor) -> dict[str, Tensor]:
+        queries, keys = self.vectors(contexts, are_replies=False), self.vectors(replies, are_replies=True)
+        loss = F.cross_entropy(_SCALE * queries @ keys.T, labels)
+        return {"loss": loss, "logits": torch.stack([queries, keys], dim=1)}
 
 
 def finetune(
@@ -75,7 +74,8 @@ def _samples_of(turns: list[str]) -> list[TextSample]:
 
 
 def _collate(samples: list[TextSample]) -> dict[str, Any]:
-    return {"samples": samples, "labels": torch.arange(len(samples))}
+    contexts, replies = [sample.context for sample in samples], [[sample.reply] for sample in samples]
+    return {"contexts": contexts, "replies": replies, "labels": torch.arange(len(samples))}
 
 
 def _mrr(vectors: np.ndarray, _: np.ndarray) -> float:

@@ -52,7 +52,7 @@ def model_card(manifest: CheckpointManifest, parameters: int, precision: str) ->
     facts = {
         "model": f"{config.shape_in_words}, {config.form} form, {parameters / 1e6:.1f}M parameters in {precision}",
         "vocabulary": f"{config.vocab_size:,} tokens",
-        "context": f"up to {config.context_turns} turns of {config.max_turn_tokens} tokens",
+        "context": f"up to {config.context_turns} turns of {config.max_turn_tokens} tokens, with [CLS] and [SEP]",
         "started from": manifest.origin or "random weights",
         "steps": f"{progress.step:,} of {manifest.last_step:,}",
         "samples seen": f"{progress.samples:,}",

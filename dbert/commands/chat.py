@@ -19,6 +19,7 @@ def main(flags: Namespace) -> None:
 
 def _replies(responder: Responder, decoding: Decoding) -> Iterator[str]:
     history: list[str] = []
+    responder.processor.warns_of_next_cut = False  # each line is checked as it is typed
     for number, line in enumerate(_typed_lines()):
         if line.lower() == "/quit":
             return
@@ -26,9 +27,7 @@ def _replies(responder: Responder, decoding: Decoding) -> Iterator[str]:
             history.clear()
             continue
         history.append(line)
-        responder.processor.warns_of_next_cut = True
-        responder.processor.frame([line])
-        responder.processor.warns_of_next_cut = False  # of each line once, and not while it stays in the context
+        responder.processor.warn_if_cut(line)
         history.append(next(responder.replies([history], decoding, first_number=number)))
         yield history[-1]
 

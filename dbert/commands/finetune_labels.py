@@ -2,15 +2,17 @@
 
 import json
 import logging
+import shutil
 from argparse import Namespace
 from collections import Counter
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 
 from dbert.checkpoint.folder import check_room_for_classifier, publish_model, write_model
 from dbert.commands.output import print_lines
 from dbert.corpus.findings import glimpse
 from dbert.corpus.settings import ReadSettings
+from dbert.errors import UserError
 from dbert.flags import settings_from
 from dbert.labelling.card import classifier_card
 from dbert.labelling.finetune import finetune, untrained_labeller
@@ -27,18 +29,21 @@ _MOST_NAMED = 12
 def main(flags: Namespace) -> None:
     settings, reading = settings_from(vars(flags), LabelSettings), settings_from(vars(flags), ReadSettings)
     check_room_for_classifier(out := Location(flags.out), flags.overwrite)
-    sources = {"train": flags.sources, "validation": flags.validation or [], "test": flags.test or []}
-    task = Task.of(
-        read_labelled({name: list(map(Location, urls)) for name, urls in sources.items()}, reading), settings
-    )
+    urls = {"train": flags.sources, "validation": flags.validation, "test": flags.test}
+    sources = {name: list(map(Location, own)) for name, own in urls.items() if own}
+    task = Task.of(read_labelled(sources, reading), settings)
     _describe(task)
 
     labeller = untrained_labeller(flags.model, task, settings)
     report = finetune(labeller, task, settings.schedule)
     labeller.model.config.label_column = reading.label_column
-    with TemporaryDirectory() as scratch:
-        write_model(labeller.model, labeller.processor, classifier_card(labeller.model.config, report), Path(scratch))
-        publish_model(Path(scratch), out, flags.overwrite)
+    scratch = Path(mkdtemp(prefix="dbert-classifier-"))
+    write_model(labeller.model, labeller.processor, classifier_card(labeller.model.config, report), scratch)
+    try:
+        publish_model(scratch, out, flags.overwrite)
+    except UserError as error:
+        raise UserError(f"{error}; the classifier is kept in {scratch}") from error
+    shutil.rmtree(scratch)
     print_lines([json.dumps(report)] if flags.json else "\n".join(report_lines(report)).split("\n"))
     logger.info("Wrote the classifier to %s", out)
 

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 def main(flags: Namespace) -> None:
     decoding, reading = settings_from(vars(flags), Decoding), settings_from(vars(flags), ReadSettings)
     corpus = Corpus([Location(source) for source in flags.sources], reading, as_contexts=True)
-    contexts, ahead = tee(list(filter(None, dialogue.turns)) for dialogue in corpus.dialogues())
+    contexts, ahead = tee(dialogue.turns for dialogue in corpus.dialogues())
     replies = Responder.from_pretrained(flags.model, batch=flags.batch).replies(filter(None, ahead), decoding)
     print_lines(_a_line_each(contexts, replies))
 

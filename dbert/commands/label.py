@@ -18,5 +18,5 @@ def main(flags: Namespace) -> None:
     label_column = getattr(labeller.model.config, "label_column", None)
     reading = replace(settings_from(vars(flags), ReadSettings), label_column=label_column)
     corpus = Corpus([Location(source) for source in flags.sources], reading, as_contexts=True)
-    labels = labeller.labels(dialogue.turns for dialogue in corpus.dialogues())
+    labels = labeller.labels(dialogue.given for dialogue in corpus.dialogues() if dialogue.given)
     print_lines(json.dumps(own, ensure_ascii=False) for own in labels)

@@ -19,6 +19,7 @@ class Transcript(NamedTuple):
     family: str | None = None
     is_lines: bool = False  # whether the turns are mere lines, of which one without a speaker goes on from the last
     labels: Labels = ()
+    places: tuple[int, ...] = ()  # of the turns in the file, if that has them in another order
 
     def characters(self) -> int:
         return sum(map(len, self.turns))
@@ -42,13 +43,10 @@ class Post(NamedTuple):
 
 
 class Dialogue(NamedTuple):
-    """For training, it has two turns or more, none is empty, and one at least is a reply.
-
-    As a context, it keeps each turn's place, and one that is no speech is empty.
-    """
+    """No turn is empty. For training there are two or more, and one at least is a reply."""
 
     turns: list[str]
     context_only: tuple[int, ...] = ()  # the turns after the first that are no replies
     split: str | None = None  # where the file or a list of ids puts it
     family: str | None = None  # shared by the paths of one tree, or the windows of one dialogue
-    labels: Labels = ()
+    given: Transcript | None = None  # of a context: with all its turns, of which any that is no speech is empty

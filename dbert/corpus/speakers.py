@@ -78,13 +78,13 @@ class Speakers:
     def context(self, transcript: Transcript, split: str | None) -> Dialogue:
         named = self.named(transcript)
         texts = {turn.place: turn.text for turn in self._speech(named)}
-        turns = [texts.get(place, "") for place in range(len(named.turns))]
-        return Dialogue(turns, (), split, named.family or named.id, named.labels)
+        given = named._replace(turns=[texts.get(place, "") for place in range(len(named.turns))])
+        return Dialogue(list(texts.values()), (), split, named.family or named.id, given)
 
     def dialogue(self, transcript: Transcript, split: str | None) -> Dialogue | None:
         """None if no reply is left."""
         transcript = self.named(transcript)
-        texts, speakers, _, _, context_only, family, _, _ = transcript
+        texts, speakers, _, _, context_only, family, *_ = transcript
         if self._keeps_all and not (
             speakers and (speakers[0] == _HEADING or names.DROPPED_ROLE.occur_in(" ".join(speakers)))
         ):

@@ -44,6 +44,12 @@ def text_in(turn: Any) -> str:
         raise TypeError(f"a message's content is a string or a list of parts, and not so in {turn!r:.80}") from None
 
 
+def reply_in(turn: Any) -> str:
+    if not (text := text_in(turn)):
+        raise ValueError("a reply is empty")
+    return text
+
+
 def require_list(turns: Any) -> None:
     """An array or a table's column will do. A dict would give its keys, and a set has no order."""
     if isinstance(turns, str | bytes | Mapping) or not (hasattr(turns, "__len__") and hasattr(turns, "__getitem__")):

@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers import BatchFeature, ProcessorMixin
 
 from dbert.corpus.findings import glimpse
-from dbert.inference.contexts import Turn, Turns, is_one_context, speech_in, text_in
+from dbert.inference.contexts import Turn, Turns, is_one_context, reply_in, speech_in
 from dbert.inference.spelling import spelt
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL, shifted
@@ -111,18 +111,17 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
         framed = frame_turns(turns, self.stored_tokenizer, self.max_turn_tokens)
         if self.warns_of_next_cut and (are_cut := framed.has(Flag.CUT)).any():
             self.warns_of_next_cut = False
-            message = "turns are cut to the %d tokens that this model reads, such as %s"
-            logger.warning(message, self.max_turn_tokens - 2, glimpse(turns[int(are_cut.argmax())]))
+            self.warn_if_cut(turns[int(are_cut.argmax())])
         return framed
 
-    def frame_replies(self, replies: Iterable[Turn]) -> Pack:
-        if not all(texts := list(map(text_in, replies))):
-            raise ValueError("a reply is empty")
-        return self.frame(texts)
+    def warn_if_cut(self, turn: str) -> None:
+        if frame_turns([turn], self.stored_tokenizer, self.max_turn_tokens).has(Flag.CUT)[0]:
+            message = "turns are cut to the %d tokens that this model reads, such as %s"
+            logger.warning(message, self.max_turn_tokens - 2, glimpse(turn))
 
     def labels(self, replies: Turns) -> np.ndarray:
         """Without `[CLS]`; and without `[SEP]` where a reply was cut, since its speaker did not stop there."""
-        turns = self.frame_replies(replies)
+        turns = self.frame(list(map(reply_in, replies)))
         is_token = mask_of(turns.turn_lengths)
         labels = np.full(is_token.shape, IGNORED_LABEL)
         labels[is_token] = turns.tokens

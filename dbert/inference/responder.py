@@ -11,7 +11,7 @@ import torch
 
 from dbert.corpus.findings import glimpse
 from dbert.errors import require_positive
-from dbert.inference.contexts import Turn, Turns, batches, is_one_context, text_in
+from dbert.inference.contexts import Turn, Turns, batches, is_one_context, reply_in
 from dbert.inference.decoding import Constraints, decode
 from dbert.inference.loading import default_device, load
 from dbert.inference.processor import DialogBertProcessor
@@ -82,7 +82,7 @@ class Responder:
             pmi: Give instead how much the context raises the log-probability of the whole reply. That ranks better.
         """
         contexts = _as_several(context)
-        texts, numbers = _numbered(candidates, len(contexts))
+        texts, numbers = _numbered(candidates, len(contexts), may_be_lists=not is_one_context(context))
         replies = self._frame_candidates(texts, numbers, truncate)
         scores: list[np.ndarray] = []
         with self._inferring():
@@ -135,8 +135,6 @@ class Responder:
             yield from map(on_one_line, self.processor.batch_decode(tokens))
 
     def _frame_candidates(self, texts: list[str], numbers: list[np.ndarray], truncate: bool) -> Pack:
-        if not all(texts):
-            raise ValueError("a reply is empty")
         replies = frame_turns(texts, self.processor.stored_tokenizer, self.processor.max_turn_tokens)
         if (are_cut := replies.has(Flag.CUT)).any() and not truncate:
             own = next(own for own in numbers if are_cut[own].any())
@@ -180,17 +178,17 @@ def _as_several(contexts: Any) -> Sequence[Turns]:
     return [contexts] if is_one_context(contexts) else contexts
 
 
-def _numbered(candidates: Any, contexts: int) -> tuple[list[str], list[np.ndarray]]:
+def _numbered(candidates: Any, contexts: int, may_be_lists: bool) -> tuple[list[str], list[np.ndarray]]:
     """The distinct candidates, and the numbers of each context's."""
     if isinstance(candidates, str | Mapping):
         raise TypeError("candidates are a list of replies, and not one reply")
     numbers: dict[str, int] = {}
 
     def numbers_of(replies: Iterable[Turn]) -> np.ndarray:
-        return np.array([numbers.setdefault(text_in(reply), len(numbers)) for reply in replies], dtype=np.int64)
+        return np.array([numbers.setdefault(reply_in(reply), len(numbers)) for reply in replies], dtype=np.int64)
 
     given = list(candidates)
-    if not given or not all(isinstance(each, list | tuple | np.ndarray) for each in given):
+    if not (may_be_lists and given and all(isinstance(each, list | tuple | np.ndarray) for each in given)):
         own = [numbers_of(given)] * contexts
     elif len(own := list(map(numbers_of, given))) != contexts:
         raise ValueError(f"there are {contexts} contexts, and {len(own)} lists of candidates")

@@ -15,7 +15,7 @@ tags: [dbert, dialogbert, text-classification]
 # DialogBERT classifier
 
 It gives each {level} one of {classes} labels, which `config.json` lists.
-It reads up to {config.context_turns} turns of {config.max_turn_tokens} tokens.
+It reads up to {config.context_turns} turns of {config.longest_reply} tokens.
 It was fine-tuned by dbert {version}, and kept at step {best_step:,} of {steps:,}.
 
 On the {labels:,} labels of {split}:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerState, TrainingArguments
 
+from dbert.errors import UserError
 from dbert.labelling.settings import Schedule
 from dbert.tokenizer.pretrained import quiet_transformers
 
@@ -27,6 +28,11 @@ _VALIDATION_BATCH = 128
 class Metric(NamedTuple):
     name: str
     of: Callable[[np.ndarray, np.ndarray], float]  # logits and labels; higher is better
+
+    def for_trainer(self, found: Any) -> dict[str, float]:
+        return {
+            "score": self.of(found.predictions, found.label_ids) if np.isfinite(found.predictions).all() else -np.inf
+        }
 
 
 class Fitted(NamedTuple):
@@ -86,11 +92,13 @@ def fit(
             data_collator=lambda chosen: collate([example for group in chosen for example in group]),
             train_dataset=groups,
             eval_dataset=[[example] for example in validation],  # a last batch is cut to as many rows as items
-            compute_metrics=lambda found: {"score": metric.of(found.predictions, found.label_ids)},  # type: ignore[arg-type]
+            compute_metrics=metric.for_trainer,
             callbacks=[_Progress(metric.name)],
         )
         trainer.remove_callback(PrinterCallback)
         trainer.train()
+    if trainer.state.best_metric in (None, -np.inf):
+        raise UserError(f"training diverged at --lr {lr:g}; lower it")
     model.eval()
     return Fitted(trainer.state.best_global_step or steps, steps, lr)
 
@@ -104,3 +112,6 @@ class _Progress(TrainerCallback):
         logger.info(
             f"step {state.global_step}/{state.max_steps}: validation loss {loss:.4f}, {self._metric} {score:.1%}"
         )
+        if score == -np.inf:
+            logger.warning("the model's output is no longer finite, so training stops")
+            control.should_training_stop = True

@@ -4,10 +4,11 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import tee
-from typing import Self
+from typing import Any, Self
 
 import torch
 
+from dbert.corpus.dialogue import Transcript
 from dbert.errors import UserError, require_positive
 from dbert.inference.contexts import batches
 from dbert.inference.loading import default_device, load
@@ -39,25 +40,23 @@ class Labeller:
                 logits = self.model(**self.processor(batch).to(self.model.device)).logits
             yield from logits.argmax(1).tolist()
 
-    def labels(self, dialogues: Iterable[list[str]]) -> Iterator[list[str | None]]:
-        """One for each turn, or if the model labels dialogues, one in all. What has no text gets None."""
+    def labels(self, dialogues: Iterable[Transcript]) -> Iterator[list[str | None]]:
+        """One for each turn as the file has them, or if the model labels dialogues, one in all. No text gets None."""
         each_dialogue, ahead = tee(map(self._contexts, dialogues))
-        classes, names = (
-            self.classes(context for own in ahead for context in own if context),
-            self.model.config.id2label,
-        )
-        assert names
+        classes = self.classes(context for own in ahead for context in own if context)
+        names: Any = self.model.config.id2label
         for contexts in each_dialogue:
-            yield [names[next(classes)] if context else None for context in contexts]  # type: ignore[index]
+            yield [names[next(classes)] if context else None for context in contexts]
 
-    def _contexts(self, turns: list[str]) -> list[list[str]]:
-        limit, contexts, latest = self.processor.context_turns, [], list[str]()
+    def _contexts(self, dialogue: Transcript) -> list[list[str]]:
+        limit, latest = self.processor.context_turns, list[str]()
         if getattr(self.model.config, "label_level", "turn") == "dialogue":
-            if len(speech := list(filter(None, turns))) > limit and not self._has_warned:
+            if len(speech := list(filter(None, dialogue.turns))) > limit and not self._has_warned:
                 self._has_warned = True
                 logger.warning("dialogues are cut to the last %d turns that this model reads", limit)
             return [speech]
-        for turn in turns:
-            latest = [*latest, turn][-limit:] if turn else latest
-            contexts.append(latest if turn else [])
+        contexts = [list[str]() for _ in dialogue.turns]
+        for place, turn in zip(dialogue.places or range(len(contexts)), dialogue.turns, strict=True):
+            if turn:
+                contexts[place] = latest = [*latest, turn][-limit:]
         return contexts

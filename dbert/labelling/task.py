@@ -5,7 +5,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple, Self
 
 from dbert.corpus.dialogue import Dialogue
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 _MOST_CLASSES = 1000
 _MOST_HELD_OUT = 1000  # by default
+_NO_TURN = -1  # for a lone label on an empty turn or a system prompt, which can still be its dialogue's
 
 
 class Labelled(NamedTuple):
@@ -41,23 +42,25 @@ def read_labelled(sources: Mapping[str, Sequence[Location]], reading: ReadSettin
     """By split. Among the sources for train, a file may mark dialogues for the others."""
     splits: dict[str, list[Labelled]] = {name: [] for name in SPLITS}
     for name, locations in sources.items():
-        found = 0
-        for dialogue in (
-            Corpus(locations, reading, as_contexts=True, needs_labels=True).dialogues() if locations else ()
-        ):
-            if (labelled := _speech_of(dialogue)).labels:
-                splits[dialogue.split or name if name == "train" else name].append(labelled)
-                found += 1
-        if locations and not found:
+        corpus = Corpus(locations, reading, as_contexts=True, needs_labels=True)
+        dialogues = [(dialogue.split, _labelled(dialogue)) for dialogue in corpus.dialogues()]
+        if (unlabelled := sum(not dialogue.labels for _, dialogue in dialogues)) == len(dialogues):
             names = ", ".join(map(str, locations))
             raise UserError(f"no turn of {names} has a label in --label_column {reading.label_column}")
+        if unlabelled:
+            logger.info(f"Left out of {name}: {unlabelled:,} dialogues with no label or no speech")
+        for marked, dialogue in dialogues:
+            splits[(name == "train" and marked) or name] += [dialogue] * bool(dialogue.labels)
     return splits
 
 
-def _speech_of(dialogue: Dialogue) -> Labelled:
-    spoken = [place for place, text in enumerate(dialogue.turns) if text]
-    labels = {turn: label for turn, place in enumerate(spoken) if dialogue.labels and (label := dialogue.labels[place])}
-    return Labelled([dialogue.turns[place] for place in spoken], labels, dialogue.family)
+def _labelled(dialogue: Dialogue) -> Labelled:
+    assert dialogue.given
+    each_label = dialogue.given.each_label()
+    labels = {turn: label for turn, label in enumerate(compress(each_label, dialogue.given.turns)) if label}
+    if dialogue.turns and not labels and any(each_label):
+        labels[_NO_TURN] = next(filter(None, each_label))
+    return Labelled(dialogue.turns, labels, dialogue.family)
 
 
 @dataclass(frozen=True)
@@ -68,13 +71,16 @@ class Task:
 
     @classmethod
     def of(cls, given: Mapping[str, list[Labelled]], settings: LabelSettings) -> Self:
-        splits = _with_validation(given, settings.holdout, settings.schedule.seed)
-        everything = [dialogue for split in splits.values() for dialogue in split]
+        everything = list(chain.from_iterable(given.values()))
         mixed = next((each for each in everything if len(set(map(_folded, each.labels.values()))) > 1), None)
         if mixed and settings.level == "dialogue":
             raise UserError(f"--level dialogue needs one label for each, and {glimpse(mixed.turns)} has several")
         level = settings.level or ("turn" if mixed or not all(map(_may_label_whole, everything)) else "dialogue")
-        return cls(level, _classes_in(everything), splits)
+        if level == "turn" and (unusable := sum(_NO_TURN in each.labels for each in everything)):
+            logger.info(f"Left out: {unusable:,} dialogues whose labels are all on turns that are no speech")
+            given = {name: [each for each in split if _NO_TURN not in each.labels] for name, split in given.items()}
+        splits = _with_validation(given, settings.holdout, settings.schedule.seed)
+        return cls(level, _classes_in(chain.from_iterable(splits.values())), splits)
 
     def examples(self, split: str, context_turns: int) -> Iterator[list[Example]]:
         """Those of each dialogue. A turn's context ends in that turn."""
@@ -94,8 +100,9 @@ class Task:
 
 
 def _may_label_whole(dialogue: Labelled) -> bool:
-    """A table repeats a dialogue's label on each row, or has it on the first or the last."""
-    return len(dialogue.labels) == len(dialogue.turns) or list(dialogue.labels) in ([0], [len(dialogue.turns) - 1])
+    """A table repeats a dialogue's label on each row, or has it on the first or the last. A path, on its own end."""
+    ending = range(len(dialogue.turns))[-len(dialogue.labels) :]
+    return list(dialogue.labels) in ([0], [_NO_TURN], list(ending))
 
 
 def _folded(label: str) -> str:
@@ -123,27 +130,38 @@ def _with_validation(given: Mapping[str, list[Labelled]], holdout: int | None, s
     if len(kept) < len(train):
         logger.info(f"Left out of train: {len(train) - len(kept):,} dialogues that are also in validation or test")
     if not validation:
-        wanted, validation = holdout or min(_MOST_HELD_OUT, max(1, len(kept) // 10)), []
-        groups, kept = _groups(kept), []
-        random.Random(seed).shuffle(groups)
-        groups.sort(key=lambda group: len(group) > wanted)  # one that is too large comes last
-        for group in groups:
-            (validation if len(validation) < wanted else kept).extend(group)
+        kept, validation = _held_out(kept, holdout or min(_MOST_HELD_OUT, max(1, len(kept) // 10)), seed)
     if not kept:
-        raise UserError(f"no dialogue is left to train on, beside the {len(validation) + len(test):,} held out")
+        raise UserError(
+            f"no dialogue is left to train on, beside the {len(validation) + len(test):,} held out, where those that "
+            "share an id or a context count as one; give more, a lower --holdout, or other files as --validation"
+        )
     return {name: split for name, split in zip(SPLITS, (kept, validation, test), strict=True) if split}
 
 
+def _held_out(dialogues: list[Labelled], wanted: int, seed: int) -> tuple[list[Labelled], list[Labelled]]:
+    """Train and validation. A group that is larger than all of validation should be stays in train, if it can."""
+    groups = _groups(dialogues)
+    random.Random(seed).shuffle(groups)
+    groups.sort(key=lambda group: max(len(group), wanted))
+    train, validation = list[Labelled](), list[Labelled]()
+    for group in groups:
+        is_held_out = not validation or (len(validation) < wanted and len(group) <= wanted)
+        (validation if is_held_out else train).extend(group)
+    return train, validation
+
+
 def _groups(dialogues: list[Labelled]) -> list[list[Labelled]]:
-    """Those that share a family or an id, are copies, or go on from one another by a turn or two."""
+    """Those that share a family or an id, differ in their last turn at most, or go on from one another by two turns."""
     kin = DisjointSets(len(dialogues))
     first_of: dict[object, int] = {}
     for number, (turns, _, family) in enumerate(dialogues, 1):
-        for key in filter(None, (tuple(turns), family)):
+        for key in filter(None, (family, tuple(turns), tuple(turns[:-1]))):
             kin.join(number, first_of.setdefault(key, number))
+    wholes = {tuple(dialogue.turns) for dialogue in dialogues}
     for number, (turns, _, _) in enumerate(dialogues, 1):
-        for start in (tuple(turns[:-1]), tuple(turns[:-2])):
-            kin.join(number, first_of.get(start, number))
+        if (start := tuple(turns[:-2])) in wholes:
+            kin.join(number, first_of[start])
     groups = defaultdict[int, list[Labelled]](list)
     for number, dialogue in enumerate(dialogues, 1):
         groups[kin.find(number)].append(dialogue)

@@ -16,13 +16,14 @@ ACTS = ["ask", "tell", "order"]
 PAIRS = list(zip(TURNS, ACTS, strict=True))
 LAST = [(TURNS[0], None), (TURNS[1], None), (TURNS[2], "order")]
 ROWS = [{"text": text, "act": act} for text, act in PAIRS]
+SHUFFLED = [{"turn": number, "text": TURNS[number]} for number in (2, 0, 1)]
 TAGGED = [{"text": text, "tags": [{"act": act}]} for text, act in PAIRS]
 
 
 def read(*files, label_column="act", needs_labels=True, **flags):
     settings = ReadSettings(label_column=label_column, **flags)
     corpus = Corpus([Location(str(file)) for file in files], settings, as_contexts=True, needs_labels=needs_labels)
-    return [list(zip(each.turns, each.labels or [None] * len(each.turns), strict=True)) for each in corpus.dialogues()]
+    return [list(zip(each.given.turns, each.given.each_label(), strict=True)) for each in corpus.dialogues()]
 
 
 def written(folder, name, content):
@@ -46,7 +47,13 @@ def table(header, *rows):
         ("a.csv", table("dialog,act", (str(TURNS), "[3 4 2]")), {}, list(zip(TURNS, "342", strict=True))),
         ("a.csv", table("context,reply,act", (TURNS[1], *PAIRS[2])), {}, LAST[1:]),
         ("a.csv", table("text,act", PAIRS[0]), {"context_column": "text"}, PAIRS[:1]),
+        ("a.csv", table("dialog,act", (" __eou__ ".join(TURNS), "3 4 2 ")), {}, list(zip(TURNS, "342", strict=True))),
+        ("a.csv", table("dialog,act", (str(TURNS), "[None, NA, order]")), {}, LAST),
+        ("a.csv", table("dialog,act", (str(TURNS[1:]), "[no act]")), {}, [LAST[1], (TURNS[2], "[no act]")]),
         ("a.jsonl", [{"turns": ROWS}], {}, PAIRS),
+        ("a.jsonl", [{"turns": SHUFFLED, "act": ["order", *ACTS[:2]]}], {}, PAIRS),
+        ("a.jsonl", [{"turns": [{"text": TURNS[0], "act": ["b", "a"]}]}], {}, [(TURNS[0], "a, b")]),
+        ("a.jsonl", [{"turns": [{"text": t, "a": {"text": a}} for t, a in PAIRS]}], {"label_column": "a.text"}, PAIRS),
         ("a.jsonl", [{"turns": TURNS, "act": ACTS}], {}, PAIRS),
         ("a.jsonl", [{"turns": TURNS, "act": "order"}], {}, LAST),
         ("a.jsonl", [{"turns": TURNS, "act": [1.0, "2 ", 3]}], {}, list(zip(TURNS, "123", strict=True))),

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import sys
 
@@ -73,6 +74,12 @@ def test_chat_answers_the_whole_history_until_it_is_reset(responder, model_folde
     first, second, afresh = lines_of(capsys, "chat", model_folder)
     assert [first, second, afresh] == responder.reply([["tea please"], ["tea please", first, "天气"], ["天气"]])
     assert second != afresh
+
+
+def test_chat_tells_of_each_long_line_once(model_folder, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"%b\nyes\n%b\n" % (b"tea " * 7, b"soup " * 7))))
+    dbert("chat", model_folder)
+    assert re.findall(r'turns are cut .* "(\w+)', capsys.readouterr().err) == ["tea", "soup"]
 
 
 @pytest.fixture(params=["chat", "generate"])

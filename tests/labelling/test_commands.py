@@ -75,6 +75,17 @@ def test_nothing_shifts_a_label(tagger, tmp_path, capsys):
     assert labels(capsys, tagger, file) == [["ask", None, None, "答"], [], acts_of(long), [None], [None, "tell"]]
 
 
+def test_labels_come_in_the_files_order_where_numbers_put_the_turns_in_another(tagger, tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("dialogue_id,turn,text\n1,2,rice .\n1,0,tea ?\n1,1,soup .\n")
+    assert labels(capsys, tagger, tmp_path / "a.csv") == [["tell", "ask", "答"]]
+
+
+def test_a_run_that_diverges_writes_nothing(model_folder, acts, tmp_path, capsys):
+    flags = ["--label_column", "act", "--out", tmp_path / "out", "--lr", 1e30]
+    assert "diverged" in refusal(capsys, "finetune-labels", model_folder, acts, *flags, "--epochs", 1)
+    assert not files_in(tmp_path)
+
+
 def test_the_file_that_trained_it_is_labelled_row_for_row(tagger, acts, capsys):
     with acts.open() as rows:
         assert sum(labels(capsys, tagger, acts), []) == [row["act"] for row in csv.DictReader(rows)]  # noqa: RUF017

@@ -1,9 +1,13 @@
+import json
+
 import pytest
 
+from dbert.corpus.settings import ReadSettings
 from dbert.errors import UserError
 from dbert.labelling.scores import report_lines, split_scores
 from dbert.labelling.settings import LabelSettings, Schedule
-from dbert.labelling.task import Labelled, Task
+from dbert.labelling.task import Labelled, Task, read_labelled
+from dbert.storage import Location
 
 
 def dialogue(name, labels, family=None):
@@ -43,11 +47,27 @@ def test_no_dialogue_is_on_both_sides_as_a_copy_a_window_or_a_path(seed):
     copies = [dialogue(f"copy{n}", "ab") for n in range(10) for _ in range(2)]
     windows = [dialogue(f"window{n}", "." * turns + "a") for n in range(10) for turns in (0, 2, 3)]
     paths = [dialogue(f"tree{n} {leaf}", "ab", family=str(n)) for n in range(10) for leaf in range(2)]
-    task = Task.of({"train": copies + windows + paths}, LabelSettings(Schedule(seed=seed), holdout=30))
+    pairs = [Labelled([f"pair{n}", reply], {1: reply}, None) for n in range(10) for reply in "ab"]
+    task = Task.of({"train": copies + windows + paths + pairs}, LabelSettings(Schedule(seed=seed), holdout=30))
     train, validation = ({each.turns[0].split()[0] for each in split} for split in task.splits.values())
     assert not train & validation
     assert 30 <= len(task.splits["validation"]) < 33
-    assert sum(map(len, task.splits.values())) == 70
+    assert sum(map(len, task.splits.values())) == 90
+
+
+def test_a_group_too_large_for_validation_stays_in_train():
+    greetings = [Labelled(["hello", str(n)], {1: "a"}, None) for n in range(95)]
+    others = [dialogue(n, "bb") for n in range(5)]
+    assert Task.of({"train": greetings + others}, LabelSettings()).splits["train"] == greetings
+
+
+def test_a_dialogue_keeps_a_label_that_lies_on_no_speech(tmp_path):
+    records = [{"turns": [f"tea for {n}?", "Yes.", *[""] * (n % 2)], "topic": n % 3} for n in range(20)]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    given = read_labelled({"train": [Location(str(tmp_path))]}, ReadSettings(label_column="topic"))
+    whole, by_turn = (Task.of(given, LabelSettings(level=level)) for level in (None, "turn"))
+    assert sorted(whole.labels("train") + whole.labels("validation")) == sorted(each["topic"] for each in records)
+    assert len(by_turn.labels("train") + by_turn.labels("validation")) == 10
 
 
 def test_a_given_split_stays_whole_and_its_copies_leave_train():

@@ -42,6 +42,7 @@ class ExchangeReader:
             before.speakers and before.speakers + (after.speakers or [""] * len(after.turns)),
             context_only=before.context_only + tuple(len(before.turns) + index for index in after.context_only),
             labels=before.each_label() + after.each_label() if before.labels or after.labels else (),
+            places=before.places and (*before.places, *range(len(before.turns), len(before.turns + after.turns))),
         )
 
     def _read_reply(self, key: str, reply: Any, before: Transcript, asker: str) -> Transcript:

@@ -10,7 +10,7 @@ from typing import Any
 from dbert.corpus.apply.exchanges import ExchangeReader, field
 from dbert.corpus.apply.marks import split_of
 from dbert.corpus.apply.ordering import Order, place_of
-from dbert.corpus.apply.turns import Turn, TurnReader, transcript_of
+from dbert.corpus.apply.turns import Turn, TurnReader, in_order
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG, Transcript
 from dbert.corpus.findings import BadRecord, Reading
 from dbert.corpus.layout import Layout, column, listed
@@ -132,15 +132,14 @@ class Grouping:
                 characters += _characters_in(more[3])
             if characters > MAX_RECORD_CHARACTERS:
                 raise BadRecord(f"the dialogue that starts here has too many rows: {TOO_LONG}")
-            if self._order and (indices := self._order.indices(places)):
-                rows = [rows[index] for index in indices]
+            indices = self._order.indices(places) if self._order else None
         except BadRecord as problem:
             self._reading.reject(line, problem)
             return None
-        if set(map(type, rows)) == {str}:
+        if set(map(type, rows)) == {str} and not indices:
             return Transcript(rows, None, name, split)
-        turns = [turn for row in rows for turn in ([(None, row, True, None)] if isinstance(row, str) else row)]
-        return transcript_of(turns)._replace(id=name, split=split)
+        items = [[(None, row, True, None)] if isinstance(row, str) else row for row in rows]
+        return in_order(items, indices)._replace(id=name, split=split)
 
 
 def _characters_in(rows: list[Any]) -> int:

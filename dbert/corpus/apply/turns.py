@@ -1,6 +1,7 @@
 """A list of turns in any of its forms, to text and speakers."""
 
 from collections.abc import Sequence
+from itertools import accumulate, chain
 from typing import Any
 
 from dbert.corpus.apply.cells import is_marked_dialogue, turns_in_cell
@@ -33,10 +34,11 @@ class TurnReader:
             return Transcript(items, is_lines=isinstance(value, str) and not is_marked_dialogue(value))
         if are_labelled_pairs(items):
             return transcript_of([(label_of(speaker), text_of(text), True, None) for speaker, text in items])
+        indices = None
         if self._order and isinstance(items[0], dict) and place_of(items[0].get(self._order.key)):
             places = [item.get(self._order.key) if isinstance(item, dict) else None for item in items]
-            items = [items[index] for index in self._order.indices(places) or range(len(items))]
-        return transcript_of([turn for item in items for turn in self._turns_of(item)])
+            indices = self._order.indices(places)
+        return in_order(list(map(self._turns_of, items)), indices)
 
     def turn(self, record: dict[str, Any]) -> Turn:
         is_trained = not (self._weight and is_false(record.get(self._weight)))
@@ -79,6 +81,16 @@ def items_in(value: Any) -> list[Any]:
     if not isinstance(items, list):
         raise BadRecord(f"{glimpse(value)} is not a list of turns")
     return items
+
+
+def in_order(items: Sequence[Sequence[Turn]], indices: list[int] | None) -> Transcript:
+    """Of items that each have a turn or two, and go in the order of `indices` if there are any."""
+    turns = list(chain.from_iterable(items))
+    if not indices:
+        return transcript_of(turns)
+    starts = [0, *accumulate(map(len, items))]
+    places = tuple(place for index in indices for place in range(starts[index], starts[index + 1]))
+    return transcript_of([turns[place] for place in places])._replace(places=places)
 
 
 def transcript_of(turns: Sequence[Turn]) -> Transcript:

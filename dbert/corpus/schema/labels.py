@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from dbert.corpus.apply.expressions import fields_in
 from dbert.corpus.apply.labels import value_in
 from dbert.corpus.findings import Reading
 from dbert.corpus.layout import Layout
@@ -23,19 +22,12 @@ def apart_from_labels(layout: Layout, sample: list[Record], reading: Reading) ->
     keys = list(dict.fromkeys([*Columns(values).keys, *Columns(records).keys]))
     is_path = asked not in keys and any(mark in asked for mark in ".[") and not asked.isdigit()
     if is_path and any(value_in(value, asked) not in (None, []) for value in (*values, *records)):
-        key, hidden = asked, _last_field_of(asked)
-    elif spelt := key_named(asked.strip(), keys):
-        key = hidden = spelt
+        key: str | None = asked
+    elif key := key_named(asked.strip(), keys):
+        sample = [record._replace(value=_without(record.value, key)) for record in sample]
     elif reading.needs_labels:
         raise lacks("label_column", keys, reading)
-    else:
-        return replace(layout, label_column=None), sample
-    without = [record._replace(value=_without(record.value, hidden)) for record in sample]
-    return replace(layout, label_column=key if reading.needs_labels else None), without
-
-
-def _last_field_of(path: str) -> str:
-    return max(fields_in(path), key=path.rfind, default="")
+    return replace(layout, label_column=key if reading.needs_labels else None), sample
 
 
 def _records_within(value: Any) -> Iterator[dict[str, Any]]:
