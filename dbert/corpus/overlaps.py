@@ -151,7 +151,8 @@ def strides_in(dialogues: Sequence[Dialogue]) -> Counter[tuple[int, int]]:
             by_end[split, family, *turns[-1:]].append(turns)
     found = Counter[tuple[int, int]]()
     for row, (turns, _, split, family, _) in enumerate(dialogues):
-        adjacent = [other.turns for other in dialogues[max(0, row - 1) : row + 2] if other[2:] == (split, family)]
+        nearby = dialogues[max(0, row - 1) : row + 2]
+        adjacent = [other.turns for other in nearby if (other.split, other.family) == (split, family)]
         for overlap in range(len(turns) - 1, 0, -1):
             others = by_end.get((split, family, *turns[max(0, overlap - 2) : overlap]), [])[:8]
             others += adjacent * (overlap == 1)
