@@ -79,6 +79,7 @@ class Parser(argparse.ArgumentParser):
     def _add_field(self, group: Any, name: str, field: Field[Any], text: str | None) -> None:
         kind = self.settings[name] = field.type
         default = field.default if field.default_factory is MISSING else field.default_factory()
+        text = (text or "").replace("%", "%%")  # argparse takes help as a format
         options = self._options(f"--{name}", type=kind, default=default, help=text) | {"default": argparse.SUPPRESS}
         has_positionals = not all(action.option_strings for action in self._actions)
         if kind is bool and has_positionals:  # a switch that could take a value would swallow the file after it

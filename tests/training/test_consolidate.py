@@ -9,7 +9,8 @@ import torch
 
 from benchmarks import decoding
 from dbert import Responder
-from dbert.checkpoint import consolidate, format
+from dbert.checkpoint import folder as model_folder
+from dbert.checkpoint import format
 from dbert.storage import Location
 from dbert.storage.manifest import MANIFEST
 from tests.harness import curves, dbert, files_in, printed, refusal
@@ -80,9 +81,9 @@ def test_a_full_disk_leaves_the_model_that_was_there(run, capsys, monkeypatch, f
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
     dbert("consolidate", run, "--out", run / "model")
-    before, plain_replace = files_in(run / "model"), consolidate.replace_files
+    before, plain_replace = files_in(run / "model"), model_folder.replace_files
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    monkeypatch.setattr(consolidate, "replace_files", replace_files)
+    monkeypatch.setattr(model_folder, "replace_files", replace_files)
     monkeypatch.setenv("DBERT_RETRY_SECONDS", "0")
     dbert("consolidate", run, "--out", run / "model")
     with pytest.raises(SystemExit, match="74"):
