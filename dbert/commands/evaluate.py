@@ -36,10 +36,8 @@ def main(flags: Namespace) -> None:
     replies = read_replies(Location(flags.replies), samples)[: len(exam.samples)] if flags.replies else None
     answers = None
     if flags.model:
-        answers = Answers.of(
-            Responder.from_pretrained(flags.model, batch=flags.batch), exam, decoding, flags.candidates
-        )
-    scores = {"split": name, "candidates": flags.candidates} | evaluate(
-        exam, Split.find(data, "train"), answers, replies
-    )
+        responder = Responder.from_pretrained(flags.model, batch=flags.batch)
+        answers = Answers.of(responder, exam, decoding, flags.candidates)
+    scores = {"split": name, "candidates": flags.candidates}
+    scores |= evaluate(exam, Split.find(data, "train"), answers, replies)
     print_lines([json.dumps(scores)] if flags.json else "\n".join(table_lines(scores)).split("\n"))

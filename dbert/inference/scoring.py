@@ -14,7 +14,7 @@ from dbert.model.layout import Packed, Padded
 from dbert.model.memory import Memory
 from dbert.packing.batch import Blocks, Ragged, as_index
 from dbert.packing.blocks import choose_blocks
-from dbert.packing.indices import offsets_of, ranges
+from dbert.packing.indices import lengths_of, offsets_of, ranges
 from dbert.packing.pack import Flag, Pack
 from dbert.packing.shapes import block_width
 
@@ -42,7 +42,7 @@ def log_probabilities(model: DialogBert, memory: Memory, replies: Pack, candidat
     width, sums = block_width(int(lengths.max(initial=0))), np.empty(len(numbers))
     most_blocks = max(1, _ROWS_AT_ONCE["cpu" if model.device.type == "cpu" else "cuda"] // width)
     memory_lengths = memory.layout.mask.sum(1).tolist()
-    runs = _runs(offsets_of(np.array(list(map(len, candidates)))), lengths, width, most_blocks)
+    runs = _runs(offsets_of(lengths_of(candidates)), lengths, width, most_blocks)
     waiting = sorted(runs, key=lambda run: (run.blocks.max(), memory_lengths[run.context]))
     while waiting:
         each = int(waiting[-1].blocks.max()) + 1

@@ -50,7 +50,8 @@ def read_labelled(sources: Mapping[str, Sequence[Location]], reading: ReadSettin
         if unlabelled:
             logger.info(f"Left out of {name}: {unlabelled:,} dialogues with no label or no speech")
         for marked, dialogue in dialogues:
-            splits[(name == "train" and marked) or name] += [dialogue] * bool(dialogue.labels)
+            if dialogue.labels:
+                splits[marked if marked and name == "train" else name].append(dialogue)
     return splits
 
 
