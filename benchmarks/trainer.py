@@ -25,6 +25,7 @@ from dbert.training.run import pretraining_module, start
 from dbert.training.settings.describe import describe_plan
 from dbert.training.settings.plan import Plan, make_plan
 from dbert.training.settings.settings import read_request
+from dbert.training.zero.compiling import compile_checked
 
 # No benchmark takes a million steps, so the loop never validates or saves on the way.
 NEVER_SAVING = [f"--{flag}=1000000" for flag in ("validate_every", "save_every", "save_minutes")]
@@ -97,6 +98,8 @@ def bare_steps(plan: Plan, device: torch.device) -> Steps:
     ]
     hardware.set_up(device, is_fp32=execution.precision == "fp32")
     module = pretraining_module(plan).to(device, execution.dtype).train()
+    if execution.compiles:
+        compile_checked(module, ready[0][0])
     optimizer = LoneOptimizer(module, plan)
     for step, batches in enumerate(cycle(ready), 1):
         for batch in batches:

@@ -3,7 +3,6 @@
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from dbert.model import dropout, layers
 from dbert.training.zero import graph
 from dbert.training.zero.flat_parameters import FlatParameters
 from dbert.training.zero.optimizer import Group
@@ -15,11 +14,8 @@ def traced(function):
 
 
 def capture_on_the_cpu(patch=setattr, capture=traced):
-    """With a GPU's dropout, since the CPU's masks come from NumPy."""
     patch(graph, "GRAPH_DEVICE_TYPE", "cpu")
     patch(graph, "capture", capture)
-    for module in (dropout, layers):
-        patch(module, "has_own_masks", lambda rows: False)
 
 
 def passes_of(module, device="cpu", dtype=torch.float32):

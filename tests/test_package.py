@@ -13,7 +13,7 @@ from tests.harness import BIN, ROOT, finish
 PACKAGE = ROOT / "dbert"
 # A part imports only those before it.
 LAYERS = """
-    bundled console errors flags storage packing corpus tokenizer data prepare ops portable model inference checkpoint
+    bundled caches console errors flags storage packing corpus tokenizer data prepare ops portable model inference checkpoint
     evaluation labelling recipes training commands cli train
 """
 

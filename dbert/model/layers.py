@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 from transformers import EncoderDecoderCache
 
@@ -19,6 +20,9 @@ from dbert.model.dropout import dropout, has_own_masks
 from dbert.model.layout import Layout, visibility
 from dbert.model.memory import Memory, MemoryProjection
 from dbert.model.rotary import Rotation
+
+# An H100 would prefer cuDNN's, which plans each new shape for a second, and is reported to give NaN under some masks.
+_ATTENTION_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,7 @@ class Attention(Branch):
         self.heads, self.head_size, self.qk_norm = config.num_attention_heads, config.head_size, config.qk_norm
         self._weights_dropout = config.attention_dropout
         self.output = nn.Linear(config.hidden_size, config.hidden_size)
+        self.fused: Callable[..., Tensor] | None = None  # `fused_attention`, where the trainer has compiled the layers
 
     @property
     def is_random(self) -> bool:
@@ -108,8 +113,15 @@ class Attention(Branch):
             scores = torch.where(visible, queries @ keys.mT * queries.shape[-1] ** -0.5, torch.finfo(keys.dtype).min)
             attended = dropout(scores.softmax(-1), rate) @ values
         else:
-            attended = F.scaled_dot_product_attention(queries, keys, values, visible, rate)
+            with sdpa_kernel(_ATTENTION_BACKENDS):
+                attended = F.scaled_dot_product_attention(queries, keys, values, visible, rate)
         return self.output(attended.transpose(1, 2).flatten(2))
+
+    def attend_fused(self, projections: list[Tensor], visible: Tensor, rotation: Rotation | None = None) -> Tensor:
+        """Does the work of `for_matching` and `attend`."""
+        assert self.fused
+        angles = (rotation.cosines, rotation.sines) if rotation else ()
+        return self.output(self.fused(projections, visible, self.heads, self.qk_norm, *angles))
 
 
 class SelfAttention(Attention):
@@ -121,6 +133,8 @@ class SelfAttention(Attention):
         return self.query_key_value(rows)
 
     def transform(self, projected: Tensor, inputs: AttentionInputs, kv_cache: KVCache | None) -> Tensor:
+        if self.fused:
+            return self.attend_fused([projected], inputs.own_rows, inputs.rotation)
         queries, keys, values = projected.chunk(3, dim=-1)
         queries, keys = self.for_matching(queries, inputs.rotation), self.for_matching(keys, inputs.rotation)
         if kv_cache:
@@ -138,6 +152,10 @@ class CrossAttention(Attention):
         return self.query(rows)
 
     def transform(self, queries: Tensor, memory: Memory, visible: Tensor, kv_cache: KVCache | None) -> Tensor:
+        if self.fused:
+            keys_and_values = memory.layout.pad(self.key_value(memory.states, memory.token_states))
+            return self.attend_fused([queries, keys_and_values], visible)
+
         def of_context() -> tuple[Tensor, ...]:
             # Parted before they are padded, so that their gradients are joined where they are small.
             keys, values = map(memory.layout.pad, self.key_value(memory.states, memory.token_states).chunk(2, dim=-1))

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.fx.experimental import _config as shapes_config
 
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
-from dbert.model.layers import Branch, Layer, Transformer
+from dbert.model.layers import Branch, Transformer
 from dbert.model.layout import Packed, Summed
 from dbert.model.memory import Memory
 from dbert.model.settings import ObjectiveSettings
@@ -38,14 +37,6 @@ class Pretraining(nn.Module):
         for module in self.modules():
             if isinstance(module, Branch):
                 module.selective_checkpointing = True
-
-    def compile_layers(self, backend: str = "inductor") -> None:
-        """One graph then serves all encoder layers, and another the decoder's, for any number of blocks."""
-        # Or it would compile again when two sizes that were equal by chance differ, and once more for the dropout rate.
-        shapes_config.use_duck_shape, torch._dynamo.config.specialize_float = False, True
-        for module in self.modules():
-            if isinstance(module, Layer):
-                module.compile(backend=backend, dynamic=True)
 
     def forward(self, batch: Batch, step_counts: Counts | Tensor) -> dict[str, Tensor]:
         """This batch's part of each mean loss of its step, and of their weighted sum, `loss` (Eq. 12).

@@ -1,5 +1,5 @@
-"""The ops that have CUDA kernels. docs/kernels.md is their manual."""
+"""The ops that dbert computes its own way. docs/kernels.md is their manual."""
 
-from dbert.ops.choice import choose_kernels, dorn_loss, gather_rows, sum_rows
+from dbert.ops.choice import choose_kernels, dorn_loss, dropout_mask, gather_rows, sum_rows
 
-__all__ = ["choose_kernels", "dorn_loss", "gather_rows", "sum_rows"]
+__all__ = ["choose_kernels", "dorn_loss", "dropout_mask", "gather_rows", "sum_rows"]

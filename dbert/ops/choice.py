@@ -17,6 +17,10 @@ logger = logging.getLogger(__name__)
 
 KERNEL_DEVICE_TYPE = "cuda"
 
+# An op, so that compiled layers call NumPy as eager ones do, and draw the same masks.
+dropout_mask = torch.library.custom_op("dbert::dropout_mask", reference.dropout_mask, mutates_args=())
+dropout_mask.register_fake(lambda seed, size, rate: seed.new_empty(size, dtype=torch.float32))
+
 
 def gather_rows(source: Tensor, rows: RowMap) -> Tensor:
     """[source rows, width] -> [outputs, width]. An output row whose source is -1 is zero."""

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from dbert.packing.batch import RowMap, RowSums
+
+_DROPOUT_LEVELS = 1 << 16  # so a rate is met to within 0.00001
 
 
 def gather_rows(source: Tensor, rows: RowMap) -> Tensor:
@@ -61,3 +64,10 @@ def dorn_loss(projected: Tensor, states: Tensor, gold_scores: Tensor, offsets: T
     scores = scale * (projected.float() * spread(mean_state)).sum(-1)  # Eq. 8
     log_predicted, log_gold = log_softmax(scores), log_softmax(gold_scores.float())  # Eq. 9 and 10
     return total(log_predicted.exp() * (log_predicted - log_gold))  # Eq. 11
+
+
+def dropout_mask(seed: Tensor, size: int, rate: float) -> Tensor:
+    """Returns `size` factors on the CPU, of which a share of `rate` are zero, and whose mean is one."""
+    bits = np.random.SFC64(int(seed)).random_raw(-(-size // 4))
+    is_kept = bits.view(np.uint16)[:size] >= round(rate * _DROPOUT_LEVELS)
+    return torch.from_numpy(is_kept.view(np.uint8)).float().mul_(1 / (1 - rate))

@@ -38,6 +38,7 @@ from dbert.training.settings.schedule import SaveTimer, Schedule
 from dbert.training.settings.settings import Request
 from dbert.training.validation import PastScores, Validator
 from dbert.training.zero import graph
+from dbert.training.zero.compiling import compile_checked
 from dbert.training.zero.engine import Engine, EngineSettings
 from dbert.training.zero.flat_engine import FlatEngine
 from dbert.training.zero.hooked_engine import HookedEngine
@@ -151,8 +152,6 @@ def pretraining_module(plan: Plan) -> Pretraining:
         module.checkpoint_activations()
     if plan.execution.micro_batches.checkpointing == "selective":
         module.checkpoint_selectively()
-    if plan.settings.execution.compile:
-        module.compile_layers()
     return module
 
 
@@ -171,17 +170,24 @@ def _start_engine(module: Pretraining, plan: Plan, batches: Batches, ranks: Rank
     settings, execution, parts = plan.settings, plan.execution, plan.execution.micro_batches
     switches = settings.execution
     own = EngineSettings(settings.optimizer, switches.apex, settings.seed, settings.safeguards.max_skipped_steps)
+    engine = (
+        FlatEngine(module, own, execution, ranks)
+        if execution.is_flat
+        else HookedEngine(module, own, execution, Parcel.of(batches.filler()), ranks)
+    )
     wants_graph = switches.cuda_graph and parts.capacities and ranks.device.type == graph.GRAPH_DEVICE_TYPE
-    if not execution.is_flat:
-        if wants_graph:
-            logger.info("No CUDA graph: ZeRO-3, offloading, autocast and a lack of memory each need DeepSpeed's hooks")
-        return HookedEngine(module, own, execution, Parcel.of(batches.filler()), ranks)
-    engine = FlatEngine(module, own, execution, ranks)
-    if wants_graph:  # now, before the loader's threads begin to pin memory
-        with ranks.together():
-            examples = [Parcel.of(batch) for batch in islice(batches.examples(parts.packs), 2)]
-        if engine.capture(*examples):
-            logger.info("Forward and backward are a CUDA graph, whose first replay equals an eager pass")
+    if not (wants_graph or execution.compiles):
+        return engine
+
+    with ranks.together():
+        examples = [Parcel.of(batch) for batch in islice(batches.examples(parts.packs), 2)]
+    if execution.compiles:
+        compile_checked(module, examples[0].to(ranks.device).batch, engine.autocast_dtype)
+    if wants_graph and not isinstance(engine, FlatEngine):
+        logger.info("No CUDA graph: ZeRO-3, offloading, autocast and a lack of memory each need DeepSpeed's hooks")
+    # Now, before the loader's threads begin to pin memory.
+    if wants_graph and isinstance(engine, FlatEngine) and engine.capture(*examples):
+        logger.info("Forward and backward are a CUDA graph, whose first replay equals an eager pass")
     return engine
 
 

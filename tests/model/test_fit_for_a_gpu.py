@@ -3,7 +3,6 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.profiler import profile
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -23,18 +22,6 @@ def test_no_pass_reads_a_value_from_the_device(variant):
     batch = batch_with(5, like=module).to(torch.device("meta"))
     module(batch, batch.counts)["loss"].backward()
     assert all(parameter.grad is not None for parameter in module.parameters())
-
-
-def test_two_unbroken_graphs_serve_all_layers_and_batches_and_change_no_result():
-    eager, compiled, compiler = toy_module(), toy_module(), CompileCounterWithBackend("eager")
-    compiled.compile_layers(compiler)
-    for batch in map(batch_with, (9, 14, 31, 20)):
-        results = [module(batch, batch.counts) for module in (eager, compiled)]
-        for losses in results:
-            losses["loss"].backward()
-        torch.testing.assert_close(*results)
-    torch.testing.assert_close(*([weight.grad for weight in module.parameters()] for module in (eager, compiled)))
-    assert compiler.frame_count == 2  # each break or recompilation would add one
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)

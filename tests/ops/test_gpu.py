@@ -2,11 +2,14 @@
 
 import pytest
 import torch
+from torch.profiler import profile
 
+from dbert.model.layers import Attention
 from dbert.model.pretraining import Pretraining
 from dbert.ops import choose_kernels, cuda, dorn_loss, gather_rows
 from dbert.ops.self_check import output_and_grads
 from dbert.packing.parcel import Parcel
+from dbert.training.zero.compiling import compile_checked
 from dbert.training.zero.graph import checked_graph
 from tests.graphs import passes_of
 from tests.model.toys import (
@@ -63,7 +66,7 @@ def test_kernels_run_on_a_device_that_is_not_the_current_one(gpu, name):
 
 @pytest.mark.parametrize("form", ["improved", "paper"])
 def test_the_model_learns_the_same_as_on_a_cpu_and_never_waits_for_the_gpu(gpu, form):
-    batch = batch_of([pack_of(random_dialogue(3 + seed % 5, seed)) for seed in range(20)])
+    batch = batch_of([pack_of(random_dialogue(3 + seed % 5, seed)) for seed in range(20)], like=toy_module(form))
 
     def losses_and_gradients(module, batch):
         losses = module(batch, batch.counts)
@@ -98,13 +101,46 @@ def test_a_cuda_graph_holds_checkpointing(gpu, checkpoint):
     assert checked_graph(passes_of(module, gpu, torch.bfloat16), *map(Parcel.of, fixed_batches(module)[:2]), gpu)
 
 
-def test_eager_passes_work_after_a_capture_has_failed(gpu):
+@pytest.mark.parametrize(
+    ("variant", "dtype", "checkpoint", "fuses"),
+    [
+        ("improved", torch.bfloat16, None, True),
+        ("improved", torch.float16, Pretraining.checkpoint_selectively, True),
+        ("released", torch.bfloat16, Pretraining.checkpoint_activations, True),
+        ("paper", torch.bfloat16, None, False),  # it has dropout on attention's weights
+        ("improved", torch.float32, None, False),
+    ],
+    ids=["bf16", "fp16, selective", "bert, checkpointed", "paper", "fp32"],
+)
+def test_a_cuda_graph_holds_compiled_layers_that_equal_eager_ones(gpu, variant, dtype, checkpoint, fuses):
+    torch.compiler.reset()
+    module = toy_module(**VARIANTS[variant], dropout=0.1, width=128)
+    if checkpoint:
+        checkpoint(module)
+    passes, (first, second) = passes_of(module, gpu, dtype), map(Parcel.of, fixed_batches(module)[:2])
+    assert compile_checked(module, first.to(gpu).batch)
+    assert {bool(part.fused) for part in module.modules() if isinstance(part, Attention)} == {fuses}
+    assert checked_graph(passes, first, second, gpu)
+
+
+def test_a_users_own_training_gets_no_attention_from_cudnn(gpu):
+    model = toy_module(width=128).model.to(gpu, torch.bfloat16)
+    tokens = torch.full((2, 3, 8), 7, device=gpu)
+    with profile() as profiler:
+        model(tokens, labels=tokens[:, 0]).loss.backward()
+    ops = {event.name for event in profiler.events()}
+    assert "aten::_scaled_dot_product_efficient_attention" in ops
+    assert not any("cudnn" in name for name in ops)
+
+
+def test_eager_passes_work_after_a_capture_has_failed(gpu, caplog):
     module = toy_module(dropout=0.1)
     module.register_forward_hook(
         lambda _, __, losses: (torch.zeros(2**30, device=gpu)[0] + losses["loss"]).item() and None
     )
     passes, (first, second) = passes_of(module, gpu), map(Parcel.of, fixed_batches(module)[:2])
     assert checked_graph(passes, first, second, gpu) is None
+    assert "not permitted when stream is capturing" in caplog.text  # the first cause, and not the capture's last words
     torch.cuda.empty_cache()
     assert torch.cuda.memory_reserved() < 2**32  # what the capture took is free again
     torch.manual_seed(0)

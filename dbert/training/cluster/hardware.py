@@ -19,8 +19,6 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
 def set_up(device: torch.device, is_fp32: bool) -> None:
     """Before the first op."""
     if device.type == "cuda":
-        # An H100 would prefer it. It plans each new shape for a second, and is reported to give NaN under some masks.
-        torch.backends.cuda.enable_cudnn_sdp(False)
         return
     _keep_freed_memory()
     if is_fp32:

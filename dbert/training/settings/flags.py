@@ -177,7 +177,7 @@ class ExecutionSettings:
         selective_checkpointing: Recompute only cheap activations, for half the memory. On by default if needed.
         fixed_shapes: Pad each micro-batch to capacities worked out from the data. On by default on a GPU.
         cuda_graph: Replay forward and backward as a CUDA graph, on a GPU with fixed shapes.
-        compile: Compile the layers with torch.compile, which makes the first step take minutes.
+        compile: Compile the layers with torch.compile. On by default on a GPU, except under ZeRO-3.
         apex: Use NVIDIA apex's FusedAdam for --optimizer.name adamw.
     """
 
@@ -185,7 +185,7 @@ class ExecutionSettings:
     selective_checkpointing: bool | None = None
     fixed_shapes: bool | None = None
     cuda_graph: bool = True
-    compile: bool = False
+    compile: bool | None = None
     apex: bool = False
 
 

@@ -71,6 +71,7 @@ class Execution:
     dtype: torch.dtype
     micro_batches: MicroBatches
     is_flat: bool  # whether `FlatEngine` runs it
+    compiles: bool
 
     @property
     def zero_stage(self) -> int:
@@ -123,10 +124,12 @@ def plan_execution(
         deepspeed.DeepSpeedConfig(config)
     except (ValueError, TypeError, AssertionError) as error:
         raise UserError(f"{file}: DeepSpeed refuses it: {one_line(error)}") from error
-    if settings.compile and config["zero_optimization"]["stage"] == 3:
+    is_stage_3 = config["zero_optimization"]["stage"] == 3
+    if settings.compile and is_stage_3:
         raise UserError(f"{file} asks for ZeRO-3, whose hooks break each compiled layer apart; drop --compile")
     has_room = has_room_for_whole_gradients(ranks.device, dtype, model)
-    return Execution(config, dtype, parts, is_flat=_can_be_flat(config, has_room))
+    compiles = ranks.device.type == "cuda" and not is_stage_3 if settings.compile is None else settings.compile
+    return Execution(config, dtype, parts, _can_be_flat(config, has_room), compiles)
 
 
 def _offloads(config: Json) -> bool:

@@ -56,6 +56,13 @@ class Engine(ABC):
         """Weights that give nothing finite must not push the last sound ones out of those that are kept."""
         return not self.state.skipped_in_a_row
 
+    @property
+    def autocast_dtype(self) -> torch.dtype | None:
+        """What DeepSpeed's forward pass casts to, if anything."""
+        if not self._deepspeed.torch_autocast_enabled():
+            return None
+        return self._deepspeed.torch_autocast_dtype() or torch.get_autocast_dtype(self._ranks.device.type)
+
     def step(self, batch: StepBatch, lr: float) -> Outcome:
         # Dropout follows from the step alone, so a resumed run needs no generator state.
         torch.manual_seed(np.random.SeedSequence([self._seed, batch.step, self._ranks.index]).generate_state(1)[0])

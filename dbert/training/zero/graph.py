@@ -1,5 +1,6 @@
 """The passes as a CUDA graph: the host launches it in one call, where it would launch thousands of kernels."""
 
+import gc
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +12,7 @@ from torch.profiler import record_function
 
 from dbert.errors import one_line
 from dbert.packing.parcel import Parcel
+from dbert.training.zero.agreement import check_agreement
 from dbert.training.zero.passes import Passes
 
 logger = logging.getLogger(__name__)
@@ -34,18 +36,23 @@ class Graph:
 def checked_graph(passes: Passes, first: Parcel, second: Parcel, device: torch.device) -> Graph | None:
     """Captures on one batch, and replays on another beside an eager pass, so that a value frozen in would show."""
 
-    def results_of(run: Callable[[Parcel], Tensor]) -> list[Tensor]:
+    def results_of(run: Callable[[Parcel], Tensor]) -> dict[str, Tensor]:
         torch.manual_seed(0)  # for dropout
         passes.begin_step(second.batch.counts, loss_scale=2)
         torch._foreach_zero_(passes.gradients)
-        return [result.to("cpu", copy=True) for result in (*run(second), *passes.gradients)]
+        results = {f"loss {index}": loss for index, loss in enumerate(run(second))}
+        results |= {f"the gradient of group {index}": gradient for index, gradient in enumerate(passes.gradients)}
+        return {name: result.to("cpu", copy=True) for name, result in results.items()}
 
     expected = results_of(lambda parcel: passes(parcel.to(device).batch))
     try:
         passes.begin_step(first.batch.counts, loss_scale=1)
         graph = Graph(passes, first, device)
-        _compare(results_of(graph), expected, passes.gradients[0].dtype)
-    except Exception as cause:  # whatever went wrong, eager passes can still train
+        # Both run the same kernels, but some of those add in no fixed order.
+        tolerance = max(2 * torch.finfo(passes.gradients[0].dtype).eps, _LEAST_TOLERANCE)
+        check_agreement(results_of(graph), expected, tolerance)
+    except Exception as failure:  # whatever went wrong, eager passes can still train
+        cause = _first_cause(failure)
         message = "Falling back to eager passes, which are slower: the CUDA graph is unusable on %s. %s: %s"
         logger.warning(message, device, type(cause).__name__, one_line(cause))
         return None
@@ -56,11 +63,12 @@ def capture(function: Callable[[], Tensor]) -> Callable[[], Tensor]:
     graph, stream, pool = torch.cuda.CUDAGraph(), torch.cuda.Stream(), torch.cuda.graph_pool_handle()
     generator = torch.cuda.default_generators[device := torch.cuda.current_device()]
     untouched = generator.clone_state()
-    torch.cuda.synchronize()
+    _release_memory()
     # A capture that fails leaves its stream the current one, the generator unusable, and its memory taken.
     try:
         with torch.cuda.stream(stream):
             function()  # libraries set themselves up for each stream
+            _release_memory()
             with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):  # NCCL has threads too
                 result = function()
     except Exception:
@@ -77,11 +85,13 @@ def capture(function: Callable[[], Tensor]) -> Callable[[], Tensor]:
     return replay
 
 
-def _compare(actual: list[Tensor], expected: list[Tensor], dtype: torch.dtype) -> None:
-    """Both run the same kernels, but attention's adds its gradients in no fixed order."""
-    tolerance = max(2 * torch.finfo(dtype).eps, _LEAST_TOLERANCE)
-    for ours, theirs in zip(actual, expected, strict=True):
-        error, size = (torch.linalg.vector_norm(tensor, dtype=torch.float32) for tensor in (ours - theirs, theirs))
-        if not error <= tolerance * size:
-            what = "a gradient" if ours.ndim else "a loss"
-            raise ArithmeticError(f"{what} of its first replay differs from an eager pass's by {error / size:.2%}")
+def _release_memory() -> None:
+    """Neither another stream nor a graph can use what earlier passes have left in the cache, or in garbage."""
+    torch.cuda.synchronize()
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """Ending a capture that has failed raises an error of its own, which says only that there was an earlier one."""
+    return _first_cause(error.__context__) if error.__context__ and not error.__suppress_context__ else error

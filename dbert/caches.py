@@ -1,0 +1,8 @@
+"""Where dbert keeps what it has compiled."""
+
+import os
+from pathlib import Path
+
+
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dbert", name)

@@ -1,0 +1,133 @@
+"""Attention in short blocks as one torch custom op, which compiled layers use on a GPU. Importing it needs Triton."""
+
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+from dbert.ops import attention_kernels as kernels
+
+_MOST_QUERIES = 64  # of a block, which must fit a program's registers
+_HEAD_SIZES = (32, 64, 128)
+_LEAST_TILE = 32
+_LAUNCH = {"KEYS": 32, "num_warps": 2, "num_stages": 1}
+
+
+def can_fuse(head_size: int, longest_sequence: int, dtype: torch.dtype) -> bool:
+    """In float32, tensor cores would round the products to TF32."""
+    return head_size in _HEAD_SIZES and longest_sequence <= _MOST_QUERIES and dtype != torch.float32
+
+
+def fused_attention(
+    projections: list[Tensor],
+    visible: Tensor,
+    heads: int,
+    normalises: bool,
+    cosines: Tensor | None = None,
+    sines: Tensor | None = None,
+) -> Tensor:
+    """Returns the attended values, as [blocks, queries, hidden].
+
+    Args:
+        projections: [blocks, width, ...] tensors that hold the queries, keys and values side by side: all three in one,
+            or the queries in one and the rest in another. Their gradients then need no joining.
+        visible: [blocks, 1, queries, keys]. Each query must see some key.
+        normalises: Whether to apply QK-norm.
+        cosines, sines: Those of a `Rotation`, for self-attention.
+    """
+    return attend_forward(projections, visible, cosines, sines, heads, normalises)[0]
+
+
+@torch.library.custom_op("dbert::attend_forward", mutates_args=())
+def attend_forward(
+    projections: list[Tensor],
+    visible: Tensor,
+    cosines: Tensor | None,
+    sines: Tensor | None,
+    heads: int,
+    normalises: bool,
+) -> tuple[Tensor, Tensor]:
+    """Also returns the logarithm of each softmax's sum, for the backward pass."""
+    outputs = _allocate_outputs(projections, visible, cosines, sines, heads, normalises)
+    _launch(kernels.attend_forward, projections, [visible, cosines, sines, *outputs], heads, normalises)
+    return outputs
+
+
+@torch.library.custom_op("dbert::attend_backward", mutates_args=())
+def attend_backward(
+    projections: list[Tensor],
+    visible: Tensor,
+    cosines: Tensor | None,
+    sines: Tensor | None,
+    output: Tensor,
+    log_sums: Tensor,
+    output_grad: Tensor,
+    heads: int,
+    normalises: bool,
+) -> list[Tensor]:
+    grads = _allocate_grads(projections)
+    others = [visible, cosines, sines, output, log_sums, output_grad]
+    _launch(kernels.attend_backward, projections, others, heads, normalises, grads)
+    return grads
+
+
+def _launch(
+    kernel: Any,
+    projections: list[Tensor],
+    others: list[Tensor | None],
+    heads: int,
+    normalises: bool,
+    grads: list[Tensor] | None = None,
+) -> None:
+    queries, keys, values = _three_parts([each.contiguous() for each in projections])
+    blocks, query_width, hidden = queries.shape
+    with torch.cuda.device_of(queries):
+        kernel[(blocks * heads,)](
+            *(queries, keys, values),
+            *(each if each is None else each.contiguous() for each in others),
+            *_three_parts(grads or []),
+            *(query_width, keys.shape[1], queries.stride(1), keys.stride(1)),
+            HEADS=heads,
+            HEAD=hidden // heads,
+            QUERIES=max(_LEAST_TILE, triton.next_power_of_2(query_width)),
+            NORMALISES=normalises,
+            **_LAUNCH,
+        )
+
+
+def _hidden_size(projections: list[Tensor]) -> int:
+    return sum(each.shape[-1] for each in projections) // 3
+
+
+def _three_parts(projections: list[Tensor]) -> list[Tensor]:
+    return [part for each in projections for part in each.split(_hidden_size(projections), dim=-1)]
+
+
+def _allocate_outputs(
+    projections: list[Tensor], visible: Tensor, cosines: Tensor | None, sines: Tensor | None, heads: int, _: bool
+) -> tuple[Tensor, Tensor]:
+    first, (blocks, width, _columns) = projections[0], projections[0].shape
+    output = first.new_empty(blocks, width, _hidden_size(projections))
+    return output, first.new_empty(blocks, heads, width, dtype=torch.float32)
+
+
+def _allocate_grads(projections: list[Tensor], *_: Any) -> list[Tensor]:
+    return [each.new_empty(each.shape) for each in projections]
+
+
+def _save_inputs_and_outputs(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    projections, visible, cosines, sines, ctx.heads, ctx.normalises = inputs
+    ctx.mark_non_differentiable(output[1])
+    ctx.save_for_backward(*projections, visible, cosines, sines, *output)
+
+
+def _differentiate(ctx: Any, output_grad: Tensor, _: Tensor) -> tuple[Any, ...]:
+    *projections, visible, cosines, sines, output, log_sums = ctx.saved_tensors
+    saved = projections, visible, cosines, sines, output, log_sums
+    return attend_backward(*saved, output_grad, ctx.heads, ctx.normalises), *[None] * 5
+
+
+attend_forward.register_fake(_allocate_outputs)
+attend_backward.register_fake(_allocate_grads)
+attend_forward.register_autograd(_differentiate, setup_context=_save_inputs_and_outputs)
