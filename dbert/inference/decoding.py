@@ -21,7 +21,6 @@ from dbert.inference.characters import WholeCharacters
 from dbert.inference.settings import Decoding
 from dbert.inference.spelling import Bans
 from dbert.model.cache import empty_cache
-from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert, shifted
 from dbert.model.dialogbert_model import Encoding
 from dbert.tokenizer.tokenizer import Tokenizer
@@ -44,7 +43,7 @@ def decode(
     model: DialogBert, contexts: Encoding, numbers: range, decoding: Decoding, constraints: Constraints
 ) -> Tensor:
     """-> [contexts, tokens], padded. A context's number, and not its place in the batch, decides its random draws."""
-    bans, processors = constraints.bans, LogitsProcessorList([*constraints.processors, *_asked(decoding, model.config)])
+    bans, processors = constraints.bans, LogitsProcessorList([*constraints.processors, *_asked(decoding, model)])
     if decoding.num_beams > 1:
         return model.generate(
             encoder_outputs=contexts,
@@ -80,13 +79,14 @@ def decode(
     return replies
 
 
-def _asked(decoding: Decoding, config: DialogBertConfig) -> Iterator[LogitsProcessor]:
+def _asked(decoding: Decoding, model: DialogBert) -> Iterator[LogitsProcessor]:
     if decoding.repetition_penalty != 1:
         yield RepetitionPenaltyLogitsProcessor(float(decoding.repetition_penalty))
     if decoding.no_repeat_ngram_size:
         yield NoRepeatNGramLogitsProcessor(decoding.no_repeat_ngram_size)
     if decoding.min_tokens > 1:
-        yield MinLengthLogitsProcessor(1 + decoding.min_tokens, config.eos_token_id)  # it counts `[CLS]`
+        end = torch.tensor([model.config.eos_token_id], device=model.device)
+        yield MinLengthLogitsProcessor(1 + decoding.min_tokens, end)  # it counts `[CLS]`
 
 
 def _draws(seed: int, numbers: range, tokens: int) -> Tensor:
