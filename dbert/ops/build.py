@@ -26,21 +26,24 @@ class BuildError(RuntimeError):
 
 
 def built_library(architecture: str) -> Path:
-    """The library for an architecture such as "sm_90": from the cache, or else built now."""
-    nvcc, sources = find_nvcc(), bundled_folder("kernels")
-    flags = [*NVCC_FLAGS, f"--gpu-architecture={architecture}"]
-    library = _cache_folder() / f"{architecture}-{_fingerprint(nvcc, flags, sources)}.so"
-    if library.exists():
-        return library
+    """Returns the library for an architecture such as "sm_90", and builds it unless the cache has it.
 
-    library.parent.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as held:
-        # Some cluster file systems have no locks, or are slow to free a dead machine's. Build without one then.
-        with suppress(OSError, NotImplementedError):
-            held.enter_context(FileLock(library.with_suffix(".lock"), timeout=LOCK_WAIT_SECONDS))
+    A machine that cannot build takes the newest library that any nvcc has made of the same sources.
+    """
+    sources, flags = bundled_folder("kernels"), [*NVCC_FLAGS, f"--gpu-architecture={architecture}"]
+    host = (platform.machine(), platform.libc_ver())  # unlike machines may share a home folder
+    contents = [(path.name, path.read_bytes()) for path in sorted(sources.glob("*.cu*"))]
+    prefix = f"{architecture}-{_fingerprint(flags, host, contents)}"
+    try:
+        nvcc = find_nvcc()
+        library = _cache_folder() / f"{prefix}-{_fingerprint(_run(nvcc, '--version'))}.so"
         if not library.exists():
-            _compile(nvcc, flags, sources, library)
-    return library
+            _compile_once(nvcc, flags, sources, library)
+        return library
+    except (BuildError, OSError):
+        if cached := list(_cache_folder().glob(f"{prefix}-*.so")):
+            return max(cached, key=os.path.getmtime)
+        raise
 
 
 def find_nvcc() -> Path:
@@ -59,10 +62,18 @@ def _cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dbert", "kernels")
 
 
-def _fingerprint(nvcc: Path, flags: list[str], sources: Path) -> str:
-    host = (platform.machine(), platform.libc_ver())  # unlike machines may share a home folder
-    contents = [(path.name, path.read_bytes()) for path in sorted(sources.glob("*.cu*"))]
-    return hashlib.sha256(repr((_run(nvcc, "--version"), flags, host, contents)).encode()).hexdigest()[:16]
+def _fingerprint(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def _compile_once(nvcc: Path, flags: list[str], sources: Path, library: Path) -> None:
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as held:
+        # Some cluster file systems have no locks, or are slow to free a dead machine's. Build without one then.
+        with suppress(OSError, NotImplementedError):
+            held.enter_context(FileLock(library.with_suffix(".lock"), timeout=LOCK_WAIT_SECONDS))
+        if not library.exists():
+            _compile(nvcc, flags, sources, library)
 
 
 def _compile(nvcc: Path, flags: list[str], sources: Path, library: Path) -> None:

@@ -2,6 +2,7 @@
 
 import ctypes
 import multiprocessing
+import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ def test_nvcc_builds_a_library_that_loads(nvcc, cache_folder, architecture):
     assert path.parent == cache_folder
     assert [name for name in ENTRY_POINTS if hasattr(library, name)] == ENTRY_POINTS
     assert f"-arch {architecture}".encode() in path.read_bytes()  # the device code records ptxas's options
+    assert b"libcudart.so" not in path.read_bytes()  # it must load on a node that has no toolkit
 
 
 def test_the_kernels_folder_holds_no_python():
@@ -54,6 +56,31 @@ def test_whatever_changes_the_library_changes_its_name(fake_nvcc, tmp_path, monk
         change()
         libraries.append(built_library("sm_90"))
     assert len(set(libraries)) == len(libraries)
+
+
+def test_a_machine_without_nvcc_takes_the_newest_library_of_the_same_sources(fake_nvcc, tmp_path, monkeypatch):
+    sources = shutil.copytree(bundled_folder("kernels"), tmp_path / "kernels")
+    monkeypatch.setattr(build, "bundled_folder", lambda name: sources)
+    fake_nvcc(version="12.8")
+    os.utime(built_library("sm_90"), (0, 0))
+    fake_nvcc(version="13.0")
+    newest = built_library("sm_90")
+
+    monkeypatch.delenv("CUDA_HOME")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert built_library("sm_90") == newest
+    with pytest.raises(BuildError, match="nvcc is neither"):
+        built_library("sm_80")
+    (sources / "dorn_loss.cu").write_text("another source")
+    with pytest.raises(BuildError, match="nvcc is neither"):
+        built_library("sm_90")
+
+
+def test_a_machine_whose_nvcc_cannot_build_takes_the_library_of_another(fake_nvcc):
+    fake_nvcc()
+    library = built_library("sm_90")
+    fake_nvcc('echo "Unsupported gpu architecture" >&2; exit 1', version="11.5")
+    assert built_library("sm_90") == library
 
 
 def test_ranks_that_start_together_build_once(fake_nvcc, tmp_path):

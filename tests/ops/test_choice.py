@@ -104,7 +104,7 @@ def test_the_check_leaves_the_global_generators_alone(emulated, cpu_as_gpu):
     assert states() == before
 
 
-def test_no_nvcc_gives_a_loud_fallback(cpu_as_gpu, caplog, monkeypatch, tmp_path):
+def test_no_nvcc_gives_a_loud_fallback(cpu_as_gpu, caplog, monkeypatch, tmp_path, cache_folder):
     monkeypatch.delenv("CUDA_HOME", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert_falls_back(caplog, "nvcc is neither under CUDA_HOME nor on PATH")
