@@ -1,18 +1,22 @@
-"""All that only a GPU can show, in nine minutes and with no network. `make gpu-check` runs it.
+"""All that only a GPU can show, in twenty minutes and with no network. `make gpu-check` runs it.
 
     python -m benchmarks.gpu_check [--out FOLDER] [--parts NAME...] [--minutes X] [--rehearse]
 
 The most valuable parts come first, and FOLDER/report.md is written after each. It exits with 1 unless every part has
-passed. A benchmark passes by running to its end with no fallback, whatever its figures.
+passed. A benchmark passes by running to its end with no fallback, whatever its figures. The short training runs and
+`speed` use every visible GPU, and the other parts the first.
 """
 
+import json
 import os
 import re
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 import time
+from base64 import urlsafe_b64encode
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
@@ -26,9 +30,12 @@ import torch
 from dbert.errors import UserError, one_line, reporting_to_user, require_positive
 from dbert.flags import Parser
 from dbert.ops.build import find_nvcc
+from dbert.training.cluster.slurm import LOOPBACK
 
 _ROOT = Path(__file__).parent.parent
-_MINUTES = 8.75  # with its own start and end, that leaves one of ten for installing
+_MINUTES = 20
+_LEAST_STAGE_SECONDS = 360  # a first compilation of the layers may take two minutes, and a race may need two
+_REHEARSAL_RANKS = 2
 _NOT_RUN = "not run"
 _LINES_SHOWN = 70
 # The tests' top conftest.py is left out, since it needs an S3 client.
@@ -62,6 +69,20 @@ class Shell:
             raise Failed("time ran out" if is_late else f"exit status {process.returncode}")
         return output
 
+    def on_ranks(self, devices: list[str], arguments: str) -> str:
+        """Runs a module as one rank on each device, and fails unless all of them took part.
+
+        This is the launcher that the `deepspeed` command starts on each machine. Unlike that command it reads no
+        hostfile and passes signals on, and unlike torchrun it opens no port to the network.
+        """
+        world = urlsafe_b64encode(json.dumps({"localhost": devices}).encode()).decode()
+        with socket.create_server((LOOPBACK, 0)) as unused:
+            port = unused.getsockname()[1]
+        launcher = f"-m deepspeed.launcher.launch --world_info={world} --master_addr={LOOPBACK} --master_port={port}"
+        output = self.python(f"{launcher} --quiet --no_local_rank --module {arguments}", "env NCCL_SOCKET_IFNAME=lo")
+        require_words(output, f"Ranks: {len(devices)} on")
+        return output
+
 
 Part = Callable[[Shell], object]
 
@@ -72,6 +93,17 @@ class PartResult:
     verdict: str = _NOT_RUN
     seconds: float = 0
     transcript: str = ""
+
+
+def require_words(output: str, *expected: str) -> None:
+    for words in expected:
+        if words not in output:
+            raise Failed(f"the run did not say {words!r}")
+
+
+def refuse_fallback(output: str) -> None:
+    if fallback := re.search("Falling back.*", output):
+        raise Failed(fallback[0])
 
 
 def tests(shell: Shell, selection: str, under: str = "") -> None:
@@ -89,24 +121,32 @@ def sanitized_tests(shell: Shell, tool: str) -> None:
     tests(shell, "tests/ops/test_custom_ops.py -k 'gpu and equal_the_torch_forms'", under)
 
 
-def train_and_resume(shell: Shell, flags: str, expected: list[str]) -> None:
-    train = f"-m dbert.train {flags} --model.dropout 0.1 --warmup 10 --log_every 20"
-    first, second = (shell.python(f"{train} --steps {steps}") for steps in (40, 80))
+def train_and_resume(shell: Shell, devices: list[str], flags: str, expected: list[str]) -> None:
+    batch = 100 * len(devices)  # a pack of the demo's for each rank
+    train = f"dbert.train {flags} --batch {batch} --model.dropout 0.1 --warmup 10 --log_every 20"
+    first, second = (shell.on_ranks(devices, f"{train} --steps {steps}") for steps in (40, 80))
     before, after = (float(re.findall(r"validation perplexity (\S+),", output)[-1]) for output in (first, second))
-    for words in (*expected, "Resuming from"):
-        if words not in second:
-            raise Failed(f"the run did not say {words!r}")
-    if not after < before:
+    refuse_fallback(first + second)
+    require_words(second, *expected, "Resuming from")
+    losses = [float(loss) for loss in re.findall(r"step \d+/\d+ +loss (\S+)", first + second)]
+    if not losses[-1] < losses[0]:
+        raise Failed(f"the loss went from {losses[0]} to {losses[-1]}")
+    if not after < 1.05 * before:  # on many GPUs, the first run has already learned all that the demo's replies hold
         raise Failed(f"the perplexity went from {before} to {after}")
 
 
 def benchmark(shell: Shell, arguments: str) -> None:
-    if fallback := re.search("Falling back.*", shell.python(f"-m benchmarks.{arguments}")):
-        raise Failed(fallback[0])
+    refuse_fallback(shell.python(f"-m benchmarks.{arguments}"))
 
 
-def stages(scratch: str, out: str, is_rehearsal: bool) -> list[dict[str, Part]]:
-    """In the order of their value. The parts of a stage share the GPU, so one that is timed is alone."""
+def visible_gpus() -> list[str]:
+    """Names the GPUs that torch sees as CUDA_VISIBLE_DEVICES must, since the launcher overwrites it."""
+    count, chosen = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return chosen.split(",")[:count] if chosen else list(map(str, range(count)))
+
+
+def stages(scratch: str, out: str, devices: list[str], is_rehearsal: bool) -> list[dict[str, Part]]:
+    """In the order of their value. The parts of a stage share the GPUs, so one that is timed is alone."""
 
     def timed(name: str, arguments: str) -> dict[str, Part]:
         return {name: partial(benchmark, arguments=arguments)}
@@ -118,7 +158,7 @@ def stages(scratch: str, out: str, is_rehearsal: bool) -> list[dict[str, Part]]:
     def resume(config: str, precision: str) -> Part:
         expected = ["ops: torch forms"] if is_rehearsal else ["ops: CUDA kernels", "are a CUDA graph"]
         flags = f"--ds_config {config} --fixed_shapes true --out {scratch}/{config}"
-        return partial(train_and_resume, flags=flags, expected=[f", {precision},", *expected])
+        return partial(train_and_resume, devices=devices, flags=flags, expected=[f", {precision},", *expected])
 
     first = timed("data", f"weibo_like --out {scratch}/data --dialogues {2000 if is_rehearsal else 100_000}")
     weibo, laps, rows = f"--recipe weibo --data {scratch}/data --fixed_shapes true", "--rounds 3 --seconds 2", ""
@@ -132,20 +172,21 @@ def stages(scratch: str, out: str, is_rehearsal: bool) -> list[dict[str, Part]]:
         first |= {"tests": partial(tests, selection="tests/ops -k gpu"), "bf16_run": resume("zero2", "bf16")}
         slow_checks = {"fp16_run": resume("zero2_fp16", "fp16")}
         slow_checks |= {tool: partial(sanitized_tests, tool=tool) for tool in ("memcheck", "racecheck")}
-    alone = f"throughput {weibo} {laps} --batch {whole} --against none"
+    alone = f"throughput {weibo} {laps} --against none"
+    speed = f"benchmarks.{alone} --batch {whole * len(devices)} --profile --out {out}/run"
     return [
         first,
-        timed("speed", f"{alone} --profile --out {out}/run"),
+        {"speed": lambda shell: refuse_fallback(shell.on_ranks(devices, speed))},
+        race("compile", "--compile=false"),
         race("eager", "--cuda_graph=false"),
         timed("attention", f"attention --data {scratch}/data {rows}"),
         timed("scaling", f"scaling {weibo} --micro_batch {share} --epoch 15500000 --out {scratch}/scaling"),
-        race("compile", "--compile"),
         slow_checks,
         race("zero1", "--ds_config=zero1"),
         race("plain", "plain"),
         timed("kernels", f"kernels --data {scratch}/data {rows}"),
         race("torch_forms", "torch_forms"),
-        timed("at_once", f"{alone} --selective_checkpointing --out {scratch}/at_once"),
+        timed("at_once", f"{alone} --batch {whole} --selective_checkpointing --out {scratch}/at_once"),
     ]
 
 
@@ -156,7 +197,8 @@ def run_stages(
     results = {name: PartResult(name) for stage in chosen for name in stage}
     publish(results.values())
     # One stage must not take the time of all the others.
-    seconds_a_stage = (deadline - time.monotonic()) / (3 if sum(map(bool, chosen)) > 3 else 1)
+    share = (deadline - time.monotonic()) / (3 if sum(map(bool, chosen)) > 3 else 1)
+    seconds_a_stage = max(share, _LEAST_STAGE_SECONDS)
     with ThreadPoolExecutor() as pool:
         for stage in chosen:
             if (now := time.monotonic()) >= deadline:
@@ -194,7 +236,9 @@ def main() -> None:
     parser = Parser(prog="python -m benchmarks.gpu_check", description=__doc__)
     parser.add_argument("--out", default=time.strftime("runs/gpu-check-%Y%m%d-%H%M%S"), metavar="FOLDER")
     parser.add_argument("--parts", nargs="+", metavar="NAME", help="Only these, as the report names them.")
-    parser.add_argument("--rehearse", action="store_true", help="Try the check itself on the CPU, at a tiny size.")
+    parser.add_argument(
+        "--rehearse", action="store_true", help="Try the check itself on two CPU ranks, at a tiny size."
+    )
     parser.add_argument("--minutes", type=float, default=_MINUTES, help="For all parts together.")
     flags = parser.parse_args()
     require_positive(minutes=flags.minutes)
@@ -202,13 +246,17 @@ def main() -> None:
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"{out} is not an empty folder; choose another --out")
     if flags.rehearse:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    elif not torch.cuda.is_available():
+        os.environ |= {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
+        devices = ["-1"] * _REHEARSAL_RANKS  # no GPU has this number
+        device = "the CPU: a rehearsal, which shows nothing of a GPU"
+    elif torch.cuda.is_available():
+        devices = visible_gpus()
+        device = f"{len(devices)} x {torch.cuda.get_device_name()}"
+    else:
         raise UserError("torch sees no CUDA GPU; --rehearse tries the check itself on the CPU")
-    device = "the CPU: a rehearsal, which shows nothing of a GPU" if flags.rehearse else torch.cuda.get_device_name()
 
     with TemporaryDirectory() as scratch:
-        every = stages(shlex.quote(scratch), shlex.quote(str(out)), flags.rehearse)
+        every = stages(shlex.quote(scratch), shlex.quote(str(out)), devices, flags.rehearse)
         names = [name for stage in every for name in stage]
         if unknown := set(flags.parts or []) - set(names):
             raise UserError(f"--parts {min(unknown)} is none of {', '.join(names)}")

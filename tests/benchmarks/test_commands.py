@@ -1,6 +1,8 @@
+import json
 import re
 import sys
 import time
+from base64 import urlsafe_b64decode
 from functools import partial
 from zipfile import ZipFile
 
@@ -58,6 +60,7 @@ def test_the_gpu_check_can_be_rehearsed(tmp_path):
     report = (tmp_path / "report.md").read_text()
     assert report.count("| passed |") == 13
     assert "a rehearsal" in report
+    assert "for each of 2 ranks" in report
 
 
 @pytest.mark.long
@@ -100,6 +103,25 @@ def test_the_gpu_check_cannot_pass_without_a_gpu(tmp_path):
 )
 def test_a_part_of_the_gpu_check_fails_unless_it_has_run_to_its_end(part, seconds, cause):
     assert gpu_check.run("part", part, time.monotonic() + seconds).verdict == f"FAILED: {cause}"
+
+
+@pytest.mark.parametrize(("chosen", "gpus"), [("", ["0", "1", "2"]), ("4,5,GPU-6f", ["4", "5", "GPU-6f"])])
+@pytest.mark.parametrize("name", ["bf16_run", "fp16_run", "speed"])
+def test_the_gpu_check_trains_on_every_visible_gpu(monkeypatch, name, chosen, gpus):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", chosen)
+    commands = []
+    monkeypatch.setattr(gpu_check.Shell, "python", lambda _, command, under: commands.append(command) or "Ranks: 1 on")
+    stages = gpu_check.stages("scratch", "out", gpu_check.visible_gpus(), is_rehearsal=False)
+    (part,) = (stage[name] for stage in stages if name in stage)
+    assert gpu_check.run(name, part, deadline=0).verdict == "FAILED: the run did not say 'Ranks: 3 on'"
+    assert json.loads(urlsafe_b64decode(re.search(r"--world_info=(\S+)", commands[0])[1])) == {"localhost": gpus}
+
+
+def test_the_gpu_check_races_compiling_right_after_speed():
+    _, speed, race, *_ = gpu_check.stages("scratch", "out", ["0"], is_rehearsal=False)
+    assert list(speed) == ["speed"]
+    assert "--against=--compile=false " in race["compile"].keywords["arguments"]
 
 
 def test_the_gpu_check_keeps_each_result_when_a_later_part_runs_out_of_time():
