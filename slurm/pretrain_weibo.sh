@@ -41,6 +41,7 @@ shares=$(srun --gpu-bind=none sh -c 'echo "${SLURM_GPUS_ON_NODE:-0} $SLURM_CPUS_
 read -r gpus cpus < <(sort -k1,1n -k2,2n <<<"$shares")
 grep -qv "^$gpus " <<<"$shares" && refuse "the nodes got unequal numbers of GPUs; ask with --gpus-per-node alone"
 ((SLURM_GPUS_ON_NODE > gpus)) && echo "Using $gpus of $SLURM_GPUS_ON_NODE GPUs a node; raise --gpus-per-node for more."
+((gpus > 0)) || export DS_ACCELERATOR=cpu # as asked, though the node or an exclusive job may have GPUs
 tasks_a_node=$((gpus > 0 ? gpus : ${SLURM_NTASKS_PER_NODE:-1}))
 cpus_a_task=$((cpus > tasks_a_node ? cpus / tasks_a_node : 1))
 

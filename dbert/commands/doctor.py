@@ -13,6 +13,7 @@ from dbert.errors import UserError, one_line
 from dbert.ops.build import BuildError, built_library, find_nvcc, nvcc_release
 from dbert.ops.self_check import check_kernels
 from dbert.storage import Location
+from dbert.training.cluster.gpus import require_usable_gpus
 from dbert.training.cluster.hardware import fastest_dtype
 from dbert.training.zero.optimizer import apex_adam
 
@@ -57,6 +58,7 @@ def _versions() -> str:
 
 
 def _gpus() -> str:
+    require_usable_gpus()
     if not torch.cuda.is_available():
         cause = "torch sees none" if torch.version.cuda else "this torch is built without CUDA"
         raise _Absent(f"{cause}; training would run on the CPU")

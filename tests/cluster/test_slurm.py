@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 
 import pytest
+import torch
 
 from tests.harness import ROOT, as_arguments, curves, the_error, wait_for
 
@@ -42,7 +43,7 @@ def test_a_signalled_job_requeues_itself_and_finishes(slurm, submit):
 
 
 def test_a_preempted_job_resumes_on_the_gpus_that_are_left_and_a_cancelled_one_stays_cancelled(slurm, submit, tmp_path):
-    job = submit("--nodes=1-2", "--gpus-per-node=1", steps=ENDLESS)
+    job = submit("--nodes=1-2", "--gpus-per-node=1", env={"DS_ACCELERATOR": "cpu"}, steps=ENDLESS)
     job.wait_to_see("step 1/")
     slurm.submit("--partition=urgent", "--exclusive", "--wrap=sleep 600", folder=tmp_path)
     job.hurry()
@@ -56,6 +57,15 @@ def test_a_preempted_job_resumes_on_the_gpus_that_are_left_and_a_cancelled_one_s
     assert len(status["checkpoints"]) == 2
     assert list(curves(tmp_path / "run")["train/loss"]) == list(range(1, last + 1))
     assert job.fact("Restarts") == "1"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_a_job_whose_gpus_torch_cannot_use_is_refused_for_good(submit, tmp_path):
+    job = submit("--nodes=1", "--gpus-per-node=1", steps=1)
+    job.wait_to_be("FAILED")
+    assert "cannot use this Slurm job's GPUs" in the_error(job.output)
+    assert (job.fact("ExitCode"), job.fact("Restarts")) == ("2:0", "0")
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_crash_requeues_only_while_checkpoints_advance(slurm, submit):
@@ -76,7 +86,7 @@ def test_a_crash_requeues_only_while_checkpoints_advance(slurm, submit):
 def rehearse(slurm, tmp_path):
     """Runs the script to its end, with a trainer that only says what it was given."""
     report = 'echo "task $SLURMD_NODENAME cpus=$SLURM_CPUS_PER_TASK gpus=$CUDA_VISIBLE_DEVICES"'
-    (tmp_path / "dbert").write_text(f'#!/bin/sh\n{report}\necho "dbert $*"\nexit $STATUS\n')
+    (tmp_path / "dbert").write_text(f'#!/bin/sh\n{report}\necho "dbert $*"\necho "on $DS_ACCELERATOR"\nexit $STATUS\n')
     (tmp_path / "dbert").chmod(0o755)
 
     def rehearse(flags="", ending="COMPLETED", status=0):
@@ -109,6 +119,7 @@ def tasks(output):
 def test_each_gpu_that_was_asked_for_gets_a_task_that_sees_them_all(rehearse, flags, nodes, gpus, cpus):
     output, visible = rehearse(flags), ",".join(map(str, range(gpus)))
     assert tasks(output) == {f"n{node + 1} cpus={cpus} gpus={visible}": gpus for node in range(nodes)}
+    assert "on cpu" not in output
     assert (f"Using {gpus} of 8 GPUs a node" in output) == ("--exclusive" in flags)
 
 
@@ -119,6 +130,10 @@ def test_tasks_see_no_gpu_of_another_job_and_are_not_bound_to_one(slurm, rehears
 
 def test_a_job_without_gpus_shares_its_cpus_between_the_tasks_that_were_asked_for(rehearse):
     assert tasks(rehearse("--gpus-per-node=0 --ntasks-per-node=2")) == {"n1 cpus=8 gpus=": 2, "n2 cpus=8 gpus=": 2}
+
+
+def test_a_job_that_asks_for_no_gpus_is_sent_to_the_cpu_even_if_it_holds_some(rehearse):
+    assert "on cpu" in rehearse(f"{NO_GPUS} --exclusive")
 
 
 def test_unequal_numbers_of_gpus_are_refused(rehearse):

@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 
 from dbert.errors import UserError
+from dbert.training.cluster.gpus import require_usable_gpus
 from dbert.training.cluster.signals import stop_signals_held
 from dbert.training.cluster.slurm import LOOPBACK
 from dbert.training.zero.backend import get_accelerator, start_deepspeed
@@ -83,6 +84,7 @@ class Ranks:
 @contextmanager
 def joined_ranks(timeout: timedelta = dist.default_pg_timeout) -> Iterator[Ranks]:
     """Joins the launcher's other processes, or makes a world of one without a launcher."""
+    require_usable_gpus()
     accelerator = get_accelerator()
     backend = accelerator.communication_backend_name()
     device = _take_device(accelerator)

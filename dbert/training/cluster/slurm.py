@@ -24,6 +24,12 @@ def adopt_srun_environment() -> None:
         environment["MASTER_ADDR"] = LOOPBACK if environment["SLURM_STEP_NUM_NODES"] == "1" else _first_node()
 
 
+def holds_gpus() -> bool:
+    """Tells whether Slurm has given this process GPUs. Older versions list them, and do not count them."""
+    listed = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS")
+    return bool(listed) or os.environ.get("SLURM_GPUS_ON_NODE", "0") != "0"
+
+
 def was_requeued() -> bool:
     return int(os.environ.get("SLURM_RESTART_COUNT", "0")) > 0
 
