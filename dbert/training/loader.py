@@ -17,6 +17,7 @@ from dbert.packing.batch import Counts
 from dbert.packing.parcel import Parcel
 from dbert.training.batches import Batches
 from dbert.training.cluster.ranks import Ranks
+from dbert.training.cluster.threads import start_no_team
 from dbert.training.settings.schedule import Schedule
 
 _STEPS_AHEAD = 4
@@ -47,7 +48,7 @@ class Loader:
 
     def batches(self, schedule: Schedule) -> Generator[StepBatch, None, None]:
         """The ranks add up a step's counts during the step before it, so none waits for the others here."""
-        with ThreadPoolExecutor(_STEPS_AHEAD, "loader") as pool:
+        with ThreadPoolExecutor(_STEPS_AHEAD, "loader", initializer=start_no_team) as pool:
             reads = (pool.submit(self.part, schedule, step) for step in schedule.steps)
             ahead = deque(islice(reads, _STEPS_AHEAD))
             announced: deque[Callable[[int, float], StepBatch]] = deque()

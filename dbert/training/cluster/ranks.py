@@ -16,6 +16,7 @@ from dbert.errors import UserError
 from dbert.training.cluster.gpus import require_usable_gpus
 from dbert.training.cluster.signals import stop_signals_held
 from dbert.training.cluster.slurm import LOOPBACK
+from dbert.training.cluster.threads import share_cores
 from dbert.training.zero.backend import get_accelerator, start_deepspeed
 
 logger = logging.getLogger(__name__)
@@ -105,8 +106,8 @@ def joined_ranks(timeout: timedelta = dist.default_pg_timeout) -> Iterator[Ranks
 
 def _take_device(accelerator: Any) -> torch.device:
     local_rank = int(os.environ.setdefault("LOCAL_RANK", "0"))
+    share_cores()
     if accelerator.device_name() == "cpu":
-        _share_cores()
         return torch.device("cpu")
     visible = accelerator.device_count()
     if local_rank >= visible:
@@ -136,9 +137,3 @@ def _join(backend: str, timeout: timedelta) -> None:
             raise UserError(f"cannot listen on port {port} ({error.strerror}); give the launcher another") from error
         store = dist.TCPStore(LOOPBACK, port, ranks, is_master=rank == 0, master_listen_fd=listener, timeout=timeout)
     dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=timeout)
-
-
-def _share_cores() -> None:
-    """Each rank would otherwise start a thread for every core."""
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(1, torch.get_num_threads() // int(os.environ.get("LOCAL_SIZE", "1"))))
