@@ -12,7 +12,7 @@ from collections.abc import Callable
 import torch
 import webdataset
 
-from benchmarks.work import DEFAULT_MODEL
+from benchmarks.defaults import DEFAULT_MODEL
 from dbert.data.mixture import Mixture
 from dbert.data.split import Split
 from dbert.errors import reporting_to_user, require_positive

@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch.utils.benchmark import Timer
 
-from benchmarks.work import DEFAULT_MODEL
+from benchmarks.defaults import DEFAULT_MODEL
 from dbert.data.mixture import Mixture
 from dbert.errors import require_positive
 from dbert.flags import Parser

@@ -35,12 +35,13 @@ from benchmarks.trainer import (
     parser_with_trainer_flags,
     plan_benchmark,
 )
-from benchmarks.work import peak_flops, useful_flop_a_sample
 from dbert.errors import UserError, reporting_to_user, require_positive
+from dbert.packing.batch import Counts
 from dbert.packing.samples import Samples
 from dbert.training.cluster.failures import explaining_failures
 from dbert.training.cluster.ranks import Ranks, joined_ranks
 from dbert.training.cluster.slurm import adopt_srun_environment
+from dbert.training.flops import peak_flops, useful_flop
 from dbert.training.profiling import profile_steps
 from dbert.training.settings.plan import Plan
 from dbert.training.settings.settings import read_request
@@ -80,14 +81,14 @@ def plain_dtype(plan: Plan, ranks: Ranks) -> torch.dtype:
 
 def report(laps: dict[str, list[Lap]], plan: Plan, ranks: Ranks) -> None:
     totals, device = plan.data.totals, ranks.device
-    samples = Samples.of(list(only_corpus(plan).train.packs(range(_PACKS_COUNTED))), plan.model.context_turns)
+    counts = Counts.of(Samples.of(list(only_corpus(plan).train.packs(range(_PACKS_COUNTED))), plan.model.context_turns))
     rates = {name: [lap.rate / (ranks.count if name == "dbert" else 1) for lap in own] for name, own in laps.items()}
     dtypes = {name: plain_dtype(plan, ranks) if name == "plain" else plan.execution.dtype for name in laps}
-    peaks = {dtype: peak_flops(device, dtype) for dtype in set(dtypes.values())}
+    peaks = {dtype: peak_flops(device, dtype, tries=20) for dtype in set(dtypes.values())}
 
     def row(name: str) -> dict[str, object]:
         rate, objectives = statistics.median(rates[name]), plan.settings.objectives.weights
-        flop = useful_flop_a_sample(samples, plan.model, ["nug"] if name == "plain" else objectives)
+        flop = useful_flop(counts, plan.model, ["nug"] if name == "plain" else objectives) / counts.samples
         is_known = name in ("dbert", *_RIVALS)  # other flags may change the work, or the precision
         ratios = [ours / theirs for ours, theirs in zip(rates["dbert"], rates[name], strict=True)]
         return {

@@ -16,9 +16,9 @@ def at_steps(steps, rank, change):
     """`change(loss)` replaces one rank's loss."""
     plain_step, plain_forward, now = Engine.step, Pretraining.forward, []
 
-    def step(engine, batch, lr):
+    def step(engine, batch, *others):
         now[:] = [batch.step]
-        return plain_step(engine, batch, lr)
+        return plain_step(engine, batch, *others)
 
     def forward(*arguments):
         losses = plain_forward(*arguments)
@@ -31,10 +31,10 @@ def at_steps(steps, rank, change):
 def stop_at(stopping_step):
     plain_step = Engine.step
 
-    def step(engine, batch, lr):
+    def step(engine, batch, *others):
         if batch.step == stopping_step:
             signal.raise_signal(signal.SIGUSR1)
-        return plain_step(engine, batch, lr)
+        return plain_step(engine, batch, *others)
 
     if os.environ["RANK"] == "0":
         Engine.step = step

@@ -20,7 +20,7 @@ def capture_on_the_cpu(patch=setattr, capture=traced):
 
 def passes_of(module, device="cpu", dtype=torch.float32):
     flat = FlatParameters(
-        module, [Group([each for each in module.parameters() if each.requires_grad], (), 0)], ranks=1
+        module, [Group("all", [each for each in module.parameters() if each.requires_grad], (), 0)], ranks=1
     ).to(device, dtype)
     flat.link()
     return Passes(module, flat)

@@ -15,6 +15,7 @@ from tests.jobs import train
 TAGS = """
     train/loss train/nug train/mur train/duor train/lr train/grad_norm
     perf/samples_per_second perf/reply_tokens_per_second perf/data_wait valid/perplexity valid/context_gain
+    perf/mfu perf/slowest_rank norm/update/matrices norm/weights/ngrams
 """
 
 

@@ -13,8 +13,8 @@ from tests.harness import BIN, ROOT, finish
 PACKAGE = ROOT / "dbert"
 # A part imports only those before it.
 LAYERS = """
-    bundled caches console errors flags storage packing corpus tokenizer data prepare ops portable model inference checkpoint
-    evaluation labelling recipes training commands cli train
+    bundled caches console errors flags storage packing corpus tokenizer data prepare ops portable model inference
+    checkpoint evaluation labelling recipes training commands cli train
 """
 
 

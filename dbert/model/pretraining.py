@@ -45,7 +45,7 @@ class Pretraining(nn.Module):
         A CUDA graph takes them as a tensor, since it would freeze a number.
         """
         encoded = encode(self.model, batch)
-        _, reply_tokens, long_contexts = step_counts
+        _, reply_tokens, long_contexts, *_ = step_counts
         long_contexts = long_contexts + (long_contexts == 0)
         losses = {}
         if "nug" in self.weights:

@@ -15,26 +15,42 @@ _HIDDEN_SCORE = tl.constexpr(-1e30)  # finite, since a query may see no key of a
 
 
 @triton.jit
-def _tile(block, head, first, width, stride, ROWS: tl.constexpr, HEAD: tl.constexpr):
+def _tile(
+    block: tl.tensor,
+    head: tl.tensor,
+    first: tl.tensor,
+    width: tl.constexpr,
+    stride: tl.constexpr,
+    ROWS: tl.constexpr,
+    HEAD: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
     """Returns the offsets of some rows of a head in a [blocks, width, stride] tensor, and which of the rows exist."""
     rows = first + tl.arange(0, ROWS)[:, None]
     return (block * width + rows) * stride + head * HEAD + tl.arange(0, HEAD)[None, :], rows < width
 
 
 @triton.jit
-def _swap_halves(rows):
+def _swap_halves(rows: tl.tensor) -> tl.tensor:
     left, right = rows.reshape(rows.shape[0], 2, rows.shape[1] // 2).permute(0, 2, 1).split()
     return tl.join(right, left).permute(0, 2, 1).reshape(rows.shape)
 
 
 @triton.jit
-def _rotation(cosines, sines, block, first, width, ROWS: tl.constexpr, HEAD: tl.constexpr):
+def _rotation(
+    cosines: tl.tensor,
+    sines: tl.tensor,
+    block: tl.tensor,
+    first: tl.tensor,
+    width: tl.constexpr,
+    ROWS: tl.constexpr,
+    HEAD: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
     at, exists = _tile(block, 0, first, width, HEAD, ROWS, HEAD)
     return tl.load(cosines + at, exists, 0).to(tl.float32), tl.load(sines + at, exists, 0).to(tl.float32)
 
 
 @triton.jit
-def _normalised(rows):
+def _normalised(rows: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """Also returns the inverse of each row's deviation."""
     centred = rows - tl.sum(rows, 1, keep_dims=True) / rows.shape[1]
     inverse = tl.rsqrt(tl.sum(centred * centred, 1, keep_dims=True) / rows.shape[1] + _EPSILON)
@@ -42,7 +58,15 @@ def _normalised(rows):
 
 
 @triton.jit
-def _for_matching(projected, cosines, sines, block, first, width, NORMALISES: tl.constexpr):
+def _for_matching(
+    projected: tl.tensor,
+    cosines: tl.tensor,
+    sines: tl.tensor,
+    block: tl.tensor,
+    first: tl.tensor,
+    width: tl.constexpr,
+    NORMALISES: tl.constexpr,
+) -> tl.tensor:
     """Normalises and rotates queries or keys, as `Attention.for_matching` does."""
     rows = projected.to(tl.float32)
     if NORMALISES:
@@ -54,7 +78,16 @@ def _for_matching(projected, cosines, sines, block, first, width, NORMALISES: tl
 
 
 @triton.jit
-def _for_matching_backward(grad, projected, cosines, sines, block, first, width, NORMALISES: tl.constexpr):
+def _for_matching_backward(
+    grad: tl.tensor,
+    projected: tl.tensor,
+    cosines: tl.tensor,
+    sines: tl.tensor,
+    block: tl.tensor,
+    first: tl.tensor,
+    width: tl.constexpr,
+    NORMALISES: tl.constexpr,
+) -> tl.tensor:
     if cosines is not None:
         cosine, sine = _rotation(cosines, sines, block, first, width, grad.shape[0], grad.shape[1])
         grad = grad * cosine - _swap_halves(grad) * sine
@@ -66,7 +99,15 @@ def _for_matching_backward(grad, projected, cosines, sines, block, first, width,
 
 
 @triton.jit
-def _scores(query, key, visible, block, first_key, query_width, key_width):
+def _scores(
+    query: tl.tensor,
+    key: tl.tensor,
+    visible: tl.tensor,
+    block: tl.tensor,
+    first_key: tl.tensor,
+    query_width: tl.constexpr,
+    key_width: tl.constexpr,
+) -> tl.tensor:
     at, is_query = _tile(block, 0, 0, query_width, key_width, query.shape[0], key.shape[0])
     is_key = first_key + tl.arange(0, key.shape[0])[None, :] < key_width
     is_visible = tl.load(visible + first_key + at, is_query & is_key, 0) != 0
@@ -75,14 +116,14 @@ def _scores(query, key, visible, block, first_key, query_width, key_width):
 
 @triton.jit
 def attend_forward(
-    queries,  # [blocks, query_width, query_stride]
-    keys,  # [blocks, key_width, key_stride]
-    values,  # as the keys
-    visible,  # [blocks, query_width, key_width]
-    cosines,  # [blocks, width, HEAD] in self-attention with rotary positions, or else None
-    sines,
-    output,  # [blocks, query_width, HEADS * HEAD]
-    log_sums,  # [blocks, HEADS, query_width], of each softmax
+    queries: tl.tensor,  # [blocks, query_width, query_stride]
+    keys: tl.tensor,  # [blocks, key_width, key_stride]
+    values: tl.tensor,  # as the keys
+    visible: tl.tensor,  # [blocks, query_width, key_width]
+    cosines: tl.tensor,  # [blocks, width, HEAD] in self-attention with rotary positions, or else None
+    sines: tl.tensor,
+    output: tl.tensor,  # [blocks, query_width, HEADS * HEAD]
+    log_sums: tl.tensor,  # [blocks, HEADS, query_width], of each softmax
     query_width: tl.constexpr,
     key_width: tl.constexpr,
     query_stride: tl.constexpr,
@@ -92,7 +133,7 @@ def attend_forward(
     QUERIES: tl.constexpr,
     KEYS: tl.constexpr,
     NORMALISES: tl.constexpr,
-):
+) -> None:
     program = tl.program_id(0).to(tl.int64)
     block, head = program // HEADS, program % HEADS
     at, is_query = _tile(block, head, 0, query_width, query_stride, QUERIES, HEAD)
@@ -120,18 +161,18 @@ def attend_forward(
 
 @triton.jit
 def attend_backward(
-    queries,
-    keys,
-    values,
-    visible,
-    cosines,
-    sines,
-    output,
-    log_sums,
-    output_grads,  # each gradient is laid out as its tensor
-    query_grads,
-    key_grads,
-    value_grads,
+    queries: tl.tensor,
+    keys: tl.tensor,
+    values: tl.tensor,
+    visible: tl.tensor,
+    cosines: tl.tensor,
+    sines: tl.tensor,
+    output: tl.tensor,
+    log_sums: tl.tensor,
+    output_grads: tl.tensor,  # each gradient is laid out as its tensor
+    query_grads: tl.tensor,
+    key_grads: tl.tensor,
+    value_grads: tl.tensor,
     query_width: tl.constexpr,
     key_width: tl.constexpr,
     query_stride: tl.constexpr,
@@ -141,7 +182,7 @@ def attend_backward(
     QUERIES: tl.constexpr,
     KEYS: tl.constexpr,
     NORMALISES: tl.constexpr,
-):
+) -> None:
     program = tl.program_id(0).to(tl.int64)
     block, head = program // HEADS, program % HEADS
     at, is_query = _tile(block, head, 0, query_width, HEADS * HEAD, QUERIES, HEAD)

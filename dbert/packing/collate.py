@@ -80,7 +80,7 @@ def collate(samples: Samples, views: Views | None = None, shapes: Shapes | None 
         replies=replies,
         masked=masked,
         shuffled=shuffled,
-        counts=Counts(len(samples.replies), int(samples.reply_lengths.sum()), len(lengths)),
+        counts=Counts.of(samples),
         has_fixed_shapes=shapes.are_fixed,
     )
 

@@ -35,10 +35,11 @@ class Loop:
         with self.monitor, self.saver, closing(self.loader.batches(self.schedule)) as fetched:
             try:
                 for batch in fetched:
-                    outcome = self.engine.step(batch, self.schedule.lr(batch.step))
+                    is_logged = self.schedule.is_due(batch.step, self.intervals.log_every)
+                    outcome = self.engine.step(batch, self.schedule.lr(batch.step), is_logged)
                     progress = progress.after(batch.drawn)
                     self.monitor.count(batch)
-                    if self.schedule.is_due(batch.step, self.intervals.log_every):
+                    if is_logged:
                         self.monitor.log_step(progress, outcome)
                     must_stop = self._validate_and_save(progress, stop)
                     yield progress

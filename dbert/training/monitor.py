@@ -5,17 +5,21 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
+import torch
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.events import HOURS_LEFT, EventLog
 from dbert.checkpoint.format import Drawn, Progress, Score
-from dbert.data.mixture import Mixture
 from dbert.flags import Values
 from dbert.training.cluster.ranks import Ranks
+from dbert.training.flops import peak_flops, useful_flop
+from dbert.training.health import RankReport, health_curves, totals
 from dbert.training.loader import StepBatch
+from dbert.training.settings.plan import Plan
 from dbert.training.settings.schedule import Schedule
 from dbert.training.zero.engine import Outcome
 
@@ -31,17 +35,21 @@ class _Window:
     opened_at: float = field(default_factory=time.perf_counter)
     samples: int = 0
     reply_tokens: int = 0
+    flop: int = 0
     seconds_waited: float = 0.0
 
 
 class Monitor(ExitStack):
     """Every rank calls every method; the first rank alone shows anything."""
 
-    def __init__(self, attempt: Attempt, schedule: Schedule, data: Mixture, ranks: Ranks) -> None:
+    def __init__(self, attempt: Attempt, schedule: Schedule, plan: Plan, dtype: torch.dtype, ranks: Ranks) -> None:
+        """`dtype` is that of the matrix products."""
         super().__init__()
         steps = schedule.steps
         self._steps, self._ranks = steps, ranks
-        names = {corpus.fingerprint: corpus.name for corpus in data.corpora}
+        self._flop_of = partial(useful_flop, model=plan.model, objectives=plan.settings.objectives.weights)
+        self._peak_flops = ranks.count * ranks.ask_first(lambda: peak_flops(ranks.device, dtype)[0])
+        names = {corpus.fingerprint: corpus.name for corpus in plan.data.corpora}
         is_mixed = len(names | schedule.start.corpora) > 1  # a branch may have dropped all corpora but one
         self._names = names if is_mixed else {}  # of the corpora that have curves of their own
         self._events = self.enter_context(closing(EventLog(attempt, steps.start))) if ranks.is_first else None
@@ -58,15 +66,14 @@ class Monitor(ExitStack):
     def count(self, batch: StepBatch) -> None:
         self._window.samples += batch.counts.samples
         self._window.reply_tokens += batch.counts.reply_tokens
+        self._window.flop += self._flop_of(batch.counts)
         self._window.seconds_waited += batch.seconds_waited
         self._bar.update()
 
     def log_step(self, progress: Progress, outcome: Outcome) -> None:
         step, drawn = progress.step, progress.corpora
-        *totals, seconds_waited = self._ranks.add_up(
-            [*(loss.item() for loss in outcome.losses.values()), self._window.seconds_waited]
-        )
-        losses = dict(zip(outcome.losses, totals, strict=True))
+        reports = self._ranks.gather(RankReport.of(outcome, self._window.seconds_waited, self._ranks.device))
+        losses = totals([report.losses for report in reports])
         window, self._window = self._window, _Window()
         seconds = self._window.opened_at - window.opened_at
         self._add(
@@ -80,8 +87,9 @@ class Monitor(ExitStack):
                 HOURS_LEFT: self._seconds_left(step) / 3600,
                 "perf/samples_per_second": window.samples / seconds,
                 "perf/reply_tokens_per_second": window.reply_tokens / seconds,
-                "perf/data_wait": seconds_waited / self._ranks.count / seconds,
-            },
+                "perf/mfu": window.flop / seconds / self._peak_flops,
+            }
+            | health_curves(reports, seconds),
         )
         summary = "  ".join(f"{name} {loss:.4f}" for name, loss in losses.items())
         summary += f"  lr {outcome.lr:.2e}  {window.samples / seconds:,.0f} samples/s"

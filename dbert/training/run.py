@@ -134,7 +134,7 @@ def start(plan: Plan, attempt: Attempt, ranks: Ranks, heartbeat: Callable[[], No
     schedule = plan.schedule_from(next(iter(history.checkpoints), None))
     scores = validator.past_scores(history.checkpoints) if validator else PastScores()
 
-    monitor = Monitor(attempt, schedule, plan.data, ranks)
+    monitor = Monitor(attempt, schedule, plan, engine.autocast_dtype or plan.execution.dtype, ranks)
     monitor.log_settings(hparams_of(plan.learned, plan.sources, plan.branch, schedule.last_step))
     timer = SaveTimer(settings.intervals, schedule.start.step, scores.best_perplexity)
     committer = Committer(attempt, plan.data.tokenizer, settings.safeguards.keep, frozenset(history.unreadable))

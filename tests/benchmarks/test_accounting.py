@@ -12,15 +12,14 @@ import torch.distributed as dist
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.scaling import Cluster, muon_flop
-from benchmarks.work import useful_flop_a_sample
-from dbert.packing.samples import Samples
+from dbert.training.flops import useful_flop
 from dbert.training.settings.flags import OptimizerSettings
 from dbert.training.zero.engine import Engine
 from dbert.training.zero.muon import orthogonalise
 from dbert.training.zero.optimizer import parameter_groups
 from tests.harness import ds_config
 from tests.jobs import train
-from tests.model.toys import CONTEXT_TURNS, batch_of, pack_of, random_dialogue, toy_module
+from tests.model.toys import batch_of, pack_of, random_dialogue, toy_module
 
 
 def test_useful_work_is_a_little_less_than_the_products_with_weights_that_torch_counts():
@@ -31,8 +30,7 @@ def test_useful_work_is_a_little_less_than_the_products_with_weights_that_torch_
         module(batch, batch.counts)["loss"].backward()
     counts = counter.get_flop_counts()["Global"]
     done = sum(flop for op, flop in counts.items() if "mm" in str(op) and "bmm" not in str(op))  # bmm is the pointer's
-    useful = useful_flop_a_sample(Samples.of(packs, CONTEXT_TURNS), module.model.config, module.weights)
-    assert 0.95 * done < useful * batch.counts.samples < done
+    assert 0.95 * done < useful_flop(batch.counts, module.model.config, module.weights) < done
 
 
 def count_traffic(file):
@@ -45,9 +43,9 @@ def count_traffic(file):
             moved[kind] += max(value.nbytes for value in (*arguments, *options.values()) if torch.is_tensor(value))
         return collective(*arguments, **options)
 
-    def step(engine, work, lr):
+    def step(engine, *arguments):
         moved.clear()
-        outcome = plain_step(engine, work, lr)
+        outcome = plain_step(engine, *arguments)
         parameters = sum(shape.numel() for shape in engine.state.shapes.values())
         if os.environ["RANK"] == "0":
             file.write_text(json.dumps({kind: size / parameters for kind, size in moved.items()}))

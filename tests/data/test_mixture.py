@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.work import DEFAULT_MODEL
+from benchmarks.defaults import DEFAULT_MODEL
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.frequencies import reply_token_counts
 from dbert.data.interleaving import Interleaving

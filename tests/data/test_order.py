@@ -12,7 +12,7 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from benchmarks.work import DEFAULT_MODEL
+from benchmarks.defaults import DEFAULT_MODEL
 from dbert.checkpoint.format import Progress
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.mixture import Mixture

@@ -19,6 +19,7 @@ from tests.harness import BIN, dbert, finish, learning_curves, printed
 
 HERE = Path(__file__).parent
 FIRST, SECOND = "e95b082", "02a720f"  # 0.1.0 and 0.2.0
+RELEASED = HERE / FIRST  # the oldest, for other tests
 # Without dropout, whose masks follow the layout of a batch, which a release may change.
 COMMANDS = {
     FIRST: "train --recipe dailydialog --data data --init model --out run --ds_config fp32 --steps 12 --batch 160 "

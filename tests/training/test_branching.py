@@ -16,7 +16,7 @@ from tests.data.test_order import packs_at
 from tests.faults import at_steps, killed
 from tests.harness import files_in, learning_curves, prepared
 from tests.jobs import saved, saved_steps, train
-from tests.released.test_released import EXPECTED, RELEASED
+from tests.released.test_released import FIRST, RELEASED, expected_of
 from tests.training.conftest import MIXED
 
 
@@ -124,7 +124,7 @@ def test_a_released_run_branches_with_the_curve_that_it_would_have_had(planned, 
     with pytest.raises(UserError, match="has no recorded URL; give --data"):
         planned(branch=RELEASED / "run")
     train(branch=RELEASED / "run", data=RELEASED / "data", out=tmp_path, ds_config="fp32", log_every=1)
-    expected = {int(step): loss for step, loss in EXPECTED["curves"]["train/loss"].items() if int(step) > 4}
+    expected = {int(step): loss for step, loss in expected_of(FIRST)["curves"]["train/loss"].items() if int(step) > 4}
     assert learning_curves(tmp_path)["train/loss"] == pytest.approx(expected, abs=1e-4)
     assert saved_steps(tmp_path) == [4, 12]
 

@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 import torch
 
+from benchmarks.defaults import DEFAULT_MODEL
 from benchmarks.padding import flop
-from benchmarks.work import DEFAULT_MODEL
 from dbert.data.mixture import Mixture
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert

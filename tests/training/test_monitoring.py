@@ -3,9 +3,11 @@
 import gzip
 import html
 import json
+import math
 import os
 import re
 import shutil
+import time
 from functools import partial
 from urllib.request import Request, urlopen
 
@@ -15,8 +17,13 @@ from tensorboard.plugin_util import markdown_to_safe_html
 
 from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.events import EventLog
+from dbert.data.mixture import Mixture
+from dbert.model.config import DialogBertConfig
 from dbert.storage import Location
-from tests.faults import stop_at
+from dbert.training import monitor
+from dbert.training.batches import Batches
+from dbert.training.flops import useful_flop
+from tests.faults import at_steps, stop_at
 from tests.harness import BIN, curves, free_port, printed, refusal, serving, wait_for
 from tests.jobs import saved, train
 from tests.released.test_released import RELEASED
@@ -33,6 +40,34 @@ def test_each_validation_shows_replies_unless_they_are_switched_off(run, toy_dat
     train(data=toy_data, out=tmp_path / "private", steps=1, sample_replies=False)
     assert 1 in curves(tmp_path / "private")["valid/perplexity"]
     assert not texts(tmp_path / "private")
+
+
+def test_the_norms_of_the_groups_are_those_of_the_saved_weights_and_of_their_change(run):
+    after, before, _ = (dict(checkpoint.weights()) for checkpoint in saved(run))
+    shown = {tag: curve[3] for tag, curve in curves(run).items() if tag.startswith("norm/")}
+    for kind, tensors in {"weights": after, "update": {name: after[name] - before[name] for name in after}}.items():
+        norms = {name: tensor.double().norm().item() for name, tensor in tensors.items()}
+        groups = (shown[f"norm/{kind}/{group}"] for group in ("matrices", "embeddings", "ngrams", "others"))
+        assert math.hypot(*groups) == pytest.approx(math.hypot(*norms.values()), rel=1e-5)
+        assert shown[f"norm/{kind}/ngrams"] == pytest.approx(norms["model.decoder.ngrams.weight"], rel=1e-5)
+
+
+def with_a_slow_second_rank():
+    monitor.peak_flops = lambda *_: (1e12, "")
+    at_steps([3, 4], 1, lambda loss: time.sleep(2) or loss)
+
+
+def test_mfu_follows_the_throughput_and_a_slow_rank_is_named(toy_data, tmp_path):
+    flags = {"steps": 4, "batch": 360, "log_every": 2, "sample_replies": False, "narrow": True}
+    train(2, fault=with_a_slow_second_rank, data=toy_data, out=tmp_path, **flags)
+    shown = {tag: curve[4] for tag, curve in curves(tmp_path).items()}
+    assert shown["perf/slowest_rank"] == 1
+    assert 0 < shown["perf/slowest_rank_lag"] <= 0.5  # which it would be if the other took no time at all
+
+    model = DialogBertConfig.from_dict(saved(tmp_path)[0].manifest.model)
+    (batch,) = Batches(Mixture.open([Location(str(toy_data))]), model).at(range(8, 16))
+    flop_a_sample = useful_flop(batch.counts, model, ["nug", "mur", "duor"]) / batch.counts.samples
+    assert shown["perf/mfu"] == pytest.approx(shown["perf/samples_per_second"] * flop_a_sample / 2e12, rel=0.02)
 
 
 def test_replies_are_never_rendered_as_markup(tmp_path):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from benchmarks.work import DEFAULT_MODEL
+from benchmarks.defaults import DEFAULT_MODEL
 from dbert.checkpoint.format import Progress
 from dbert.data.mixture import Mixture
 from dbert.data.split import Split

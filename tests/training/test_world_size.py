@@ -14,6 +14,7 @@ from tests.jobs import saved, train
 # Steps of 6 packs over 20, so the last has 2: fewer than there are ranks. Clipping is at work in every step.
 RUN = {"epochs": 1, "batch": 550, "model__dropout": 0, "log_every": 1, "save_every": 1, "optimizer__clip": 0.5}
 TAGS = ["train/loss", "train/nug", "train/mur", "train/duor", "train/grad_norm", "valid/perplexity"]
+TAGS += [f"norm/{kind}/{group}" for kind in ("update", "weights") for group in ("matrices", "ngrams", "others")]
 
 
 @pytest.fixture(scope="module")

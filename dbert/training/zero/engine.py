@@ -14,6 +14,7 @@ from dbert.training.cluster.ranks import Ranks
 from dbert.training.loader import StepBatch
 from dbert.training.settings.flags import OptimizerSettings
 from dbert.training.zero.ds_config import Json
+from dbert.training.zero.meters import Stopwatch, measuring_norms
 from dbert.training.zero.optimizer import set_rate
 from dbert.training.zero.state import ZeroState
 
@@ -36,6 +37,8 @@ class Outcome:
     gradient_norm: Tensor | float  # before clipping
     lr: float
     skipped_steps: int  # in the whole run
+    squared_norms: dict[str, Tensor]  # of this rank's partitions, if the step is logged
+    stopwatch: Stopwatch  # of the passes, as far as they wait for no other rank
 
 
 class Engine(ABC):
@@ -48,6 +51,7 @@ class Engine(ABC):
     ) -> None:
         self._optimizer, self._ranks = optimizer, ranks
         self._seed, self._max_skipped_steps = settings.seed, settings.max_skipped_steps
+        self._stopwatch = Stopwatch(ranks.device)
         self._deepspeed, *_ = deepspeed.initialize(model=module, optimizer=optimizer, config=config)
         self._deepspeed.train()
 
@@ -63,18 +67,20 @@ class Engine(ABC):
             return None
         return self._deepspeed.torch_autocast_dtype() or torch.get_autocast_dtype(self._ranks.device.type)
 
-    def step(self, batch: StepBatch, lr: float) -> Outcome:
+    def step(self, batch: StepBatch, lr: float, is_logged: bool) -> Outcome:
         # Dropout follows from the step alone, so a resumed run needs no generator state.
         torch.manual_seed(np.random.SeedSequence([self._seed, batch.step, self._ranks.index]).generate_state(1)[0])
         set_rate(self._optimizer, lr)
 
         may_overflow = self.state.can_lower_loss_scale
-        losses = self._train(batch)
+        with measuring_norms(self._optimizer, is_logged) as squared_norms:
+            losses = self._train(batch)
         if self._deepspeed.was_step_applied():
             self.state.skipped_in_a_row = 0
         elif not may_overflow:
             self._count_skip(batch.step)
-        return Outcome(losses, self._deepspeed.get_global_grad_norm(), lr, self._deepspeed.skipped_steps)
+        gradient_norm, skipped_steps = self._deepspeed.get_global_grad_norm(), self._deepspeed.skipped_steps
+        return Outcome(losses, gradient_norm, lr, skipped_steps, squared_norms, self._stopwatch)
 
     @abstractmethod
     def _train(self, batch: StepBatch) -> dict[str, Tensor]:

@@ -51,7 +51,7 @@ class FlatEngine(Engine):
         self._passes.begin_step(batch.counts, self.state.loss_scale)
         failure = None
         try:
-            with explaining_failures():
+            with explaining_failures(), self._stopwatch.running():
                 losses, gradients = self._add_up(batch.parcels)
         except UserError as error:
             # The weights are sound and can be saved, if all ranks stop here. The norm tells them at no cost.

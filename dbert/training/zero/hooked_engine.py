@@ -31,7 +31,7 @@ class HookedEngine(Engine):
         for index in range(self._micro_batches):
             # A rank that skipped a micro-batch would hang the others, so it runs the filler, which weighs nothing.
             parcel, weight = (batch.parcels[index], 1) if index < len(batch.parcels) else (self._filler, 0)
-            with record_function("forward"):
+            with record_function("forward"), self._stopwatch.running():
                 losses = self._deepspeed(parcel.to(self._ranks.device).batch, batch.counts)
             with record_function("backward"):
                 # DeepSpeed would average over ranks and micro-batches, but these parts are to be added.

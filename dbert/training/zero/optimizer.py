@@ -23,6 +23,7 @@ _MOST_OBLONG = 8  # a matrix that is narrower gives a few scores, or one for eac
 class Group:
     """Parameters that are updated alike."""
 
+    name: str  # as TensorBoard shows it
     params: list[nn.Parameter]
     state: tuple[str, ...]  # what the optimizer keeps: fp32 tensors of each parameter's shape, which start at zero
     weight_decay: float
@@ -37,17 +38,18 @@ def parameter_groups(module: nn.Module, settings: OptimizerSettings) -> list[Gro
     ngrams = _weights_of(module, NgramEmbedding)
     matrices = [parameter for parameter in trained if parameter.ndim > 1 and parameter not in ngrams]
     if settings.name == "adamw":
-        groups = [Group(matrices, _ADAM_STATE, decay)]
+        groups = [Group("matrices", matrices, _ADAM_STATE, decay)]
     else:
         tables = _weights_of(module, nn.Embedding)
         hidden = [each for each in matrices if each not in tables and max(each.shape) <= _MOST_OBLONG * min(each.shape)]
+        hidden.sort(key=lambda matrix: matrix.shape)  # for Muon's batches
         groups = [
-            Group(sorted(hidden, key=lambda matrix: matrix.shape), MUON_STATE, decay, _MATRIX_RATE),  # for its batches
-            Group([each for each in matrices if each in tables], _ADAM_STATE, decay, _EMBEDDING_RATE),
+            Group("matrices", hidden, MUON_STATE, decay, _MATRIX_RATE),
+            Group("embeddings", [each for each in matrices if each in tables], _ADAM_STATE, decay, _EMBEDDING_RATE),
         ]
-    groups.append(Group([each for each in trained if each in ngrams], _ADAM_STATE, ngram_decay, ngram_rate))
+    groups.append(Group("ngrams", [each for each in trained if each in ngrams], _ADAM_STATE, ngram_decay, ngram_rate))
     grouped = {parameter for group in groups for parameter in group.params}
-    groups.append(Group([parameter for parameter in trained if parameter not in grouped], _ADAM_STATE, 0.0))
+    groups.append(Group("others", [parameter for parameter in trained if parameter not in grouped], _ADAM_STATE, 0.0))
     return [group for group in groups if group.params]
 
 
