@@ -1,17 +1,14 @@
-"""Attention in short blocks as one torch custom op, which compiled layers use on a GPU. Importing it needs Triton."""
+"""Attention in short blocks as one torch custom op, which compiled layers use on a GPU."""
 
 from typing import Any
 
 import torch
-import triton
 from torch import Tensor
-
-from dbert.ops import attention_kernels as kernels
 
 _MOST_QUERIES = 64  # of a block, which must fit a program's registers
 _HEAD_SIZES = (32, 64, 128)
 _LEAST_TILE = 32
-_LAUNCH = {"KEYS": 32, "num_warps": 2, "num_stages": 1}
+_LAUNCH = {"KEYS": 32, "num_warps": 4, "num_stages": 1}
 
 
 def can_fuse(head_size: int, longest_sequence: int, dtype: torch.dtype) -> bool:
@@ -50,7 +47,7 @@ def attend_forward(
 ) -> tuple[Tensor, Tensor]:
     """Also returns the logarithm of each softmax's sum, for the backward pass."""
     outputs = _allocate_outputs(projections, visible, cosines, sines, heads, normalises)
-    _launch(kernels.attend_forward, projections, [visible, cosines, sines, *outputs], heads, normalises)
+    _launch("attend_forward", projections, [visible, cosines, sines, *outputs], heads, normalises)
     return outputs
 
 
@@ -68,29 +65,31 @@ def attend_backward(
 ) -> list[Tensor]:
     grads = _allocate_grads(projections)
     others = [visible, cosines, sines, output, log_sums, output_grad]
-    _launch(kernels.attend_backward, projections, others, heads, normalises, grads)
+    _launch("attend_backward", projections, others, heads, normalises, grads)
     return grads
 
 
 def _launch(
-    kernel: Any,
+    kernel: str,
     projections: list[Tensor],
     others: list[Tensor | None],
     heads: int,
     normalises: bool,
     grads: list[Tensor] | None = None,
 ) -> None:
+    from dbert.ops import attention_kernels  # only a CUDA build of torch brings Triton
+
     queries, keys, values = _three_parts([each.contiguous() for each in projections])
     blocks, query_width, hidden = queries.shape
     with torch.cuda.device_of(queries):
-        kernel[(blocks * heads,)](
+        getattr(attention_kernels, kernel)[(blocks * heads,)](
             *(queries, keys, values),
             *(each if each is None else each.contiguous() for each in others),
             *_three_parts(grads or []),
             *(query_width, keys.shape[1], queries.stride(1), keys.stride(1)),
             HEADS=heads,
             HEAD=hidden // heads,
-            QUERIES=max(_LEAST_TILE, triton.next_power_of_2(query_width)),
+            QUERIES=max(_LEAST_TILE, 1 << (query_width - 1).bit_length()),
             NORMALISES=normalises,
             **_LAUNCH,
         )

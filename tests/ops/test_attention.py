@@ -8,8 +8,7 @@ import pytest
 import torch
 
 from tests.harness import ROOT, finish
-
-cases = pytest.importorskip("tests.ops.attention_cases", reason="needs Triton")
+from tests.ops import attention_cases as cases
 
 
 def test_the_interpreted_kernels_equal_the_layers_attention():

@@ -13,6 +13,7 @@ from dbert.training.cluster.ranks import Ranks
 from dbert.training.settings.memory import WORKING_BYTES, activation_bytes, state_bytes
 from dbert.training.settings.plan import Plan
 from dbert.training.settings.schedule import Schedule
+from dbert.training.zero.compiling import fuses_attention
 from dbert.training.zero.optimizer import parameter_groups
 
 logger = logging.getLogger(__name__)
@@ -66,7 +67,8 @@ def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
         count, kept / count, execution.dtype, execution.zero_stage, execution.offloads, execution.is_flat, ranks.count
     )
     parts = execution.micro_batches
-    activations = parts.packs * activation_bytes(plan.model, execution.dtype, parts.rows, parts.checkpointing)
+    fuses = execution.compiles and ranks.device.type == "cuda" and fuses_attention(plan.model, execution.dtype)
+    activations = parts.packs * activation_bytes(plan.model, execution.dtype, parts.rows, parts.checkpointing, fuses)
 
     print("Settings:")
     for flag, value in settings.by_flag().items():

@@ -53,7 +53,7 @@ class PackRows:
 def packs_that_fit(
     device: torch.device, dtype: torch.dtype, model: DialogBertConfig, rows: PackRows, checkpointing: Checkpointing
 ) -> int:
-    """A cautious estimate of the largest micro-batch, which may be 0."""
+    """A cautious estimate of the largest micro-batch, which may be 0. It leaves room to fall back to eager layers."""
     budget = _CPU_ACTIVATION_BYTES
     if device.type == "cuda":
         unshared = state_bytes(
@@ -70,17 +70,22 @@ def has_room_for_whole_gradients(device: torch.device, dtype: torch.dtype, model
 
 
 def activation_bytes(
-    model: DialogBertConfig, dtype: torch.dtype, rows: PackRows, checkpointing: Checkpointing
+    model: DialogBertConfig,
+    dtype: torch.dtype,
+    rows: PackRows,
+    checkpointing: Checkpointing,
+    fuses_attention: bool = False,
 ) -> float:
-    """Of one pack."""
+    """Of one pack. The fused attention keeps neither matched queries and keys, nor a mask for each layer."""
     depths, kept = _depths(model), _KEPT_BY_A_LAYER[checkpointing]
     layers_kept_whole = depths if checkpointing == "none" else (1, 1)  # the others are recomputed one at a time
     values = (
         rows.times(kept, *depths) + rows.times(_KEPT_BY_A_LAYER["none"]) - rows.times(kept) + rows.times(_KEPT_ONCE)
     )
-    values += (model.qk_norm or model.rotary) * rows.times(_MORE_FOR_MATCHING, *layers_kept_whole)
+    keeps_matched = (model.qk_norm or model.rotary) and not fuses_attention
+    values += keeps_matched * rows.times(_MORE_FOR_MATCHING, *layers_kept_whole)
     dropout_masks = rows.times(_DROPOUT_BYTES_A_LAYER, *((1, 1) if checkpointing == "full" else depths))
-    attention_masks = layers_kept_whole[0]
+    attention_masks = 1 if fuses_attention else layers_kept_whole[0]
     a_pair = attention_masks * dtype.itemsize + _POINTER_BYTES * model.copying
     return (values * dtype.itemsize + dropout_masks) * model.hidden_size + rows.pairs * a_pair
 

@@ -14,8 +14,10 @@ from torch.fx.experimental import _config as shapes_config
 
 from dbert.caches import cache_folder
 from dbert.errors import one_line
+from dbert.model.config import DialogBertConfig
 from dbert.model.layers import Attention, Branch, Layer, Transformer
 from dbert.model.pretraining import Pretraining
+from dbert.ops.attention import can_fuse, fused_attention
 from dbert.packing.batch import Batch
 from dbert.training.zero.agreement import check_agreement
 
@@ -32,9 +34,7 @@ def compile_checked(module: Pretraining, batch: Batch, autocast: torch.dtype | N
     expected = _first_layers_results(module, batch, autocast)
     try:
         _keep_cache_across_jobs()
-        if weight.is_cuda:
-            _fuse_attention(module, dtype)
-        compile_layers(module)
+        _compile_layers(module, fuses=weight.is_cuda and fuses_attention(module.model.config, dtype))
         tolerance = max(_ROUNDINGS_TOLERATED * torch.finfo(dtype).eps, _LEAST_TOLERANCE)
         check_agreement(_first_layers_results(module, batch, autocast), expected, tolerance)
     except Exception as cause:  # whatever went wrong, eager layers can still train
@@ -46,25 +46,22 @@ def compile_checked(module: Pretraining, batch: Batch, autocast: torch.dtype | N
     return True
 
 
-def compile_layers(module: Pretraining) -> None:
+def fuses_attention(model: DialogBertConfig, dtype: torch.dtype) -> bool:
+    """Whether compiled layers on a GPU take dbert's attention kernel, or torch's."""
+    longest = max(model.max_turn_tokens, model.context_turns)
+    return can_fuse(model.head_size, longest, dtype) and not model.attention_dropout
+
+
+def _compile_layers(module: Pretraining, fuses: bool) -> None:
     """One graph then serves all encoder layers, and another the decoder's, for any number of blocks."""
     # Or it would compile again when two sizes that were equal by chance differ, and once more for the dropout rate.
     shapes_config.use_duck_shape, torch._dynamo.config.specialize_float = False, True
-    for layer in module.modules():
-        if isinstance(layer, Layer):
+    for part in module.modules():
+        if isinstance(part, Layer):
             # With torch's own dropout, the masks are an eager pass's, so the two can be compared.
-            layer.compile(dynamic=True, options={"fallback_random": True})
-
-
-def _fuse_attention(module: Pretraining, dtype: torch.dtype) -> None:
-    from dbert.ops.attention import can_fuse, fused_attention  # only a CUDA build of torch brings Triton
-
-    config = module.model.config
-    longest = max(config.max_turn_tokens, config.context_turns)
-    if can_fuse(config.head_size, longest, dtype) and not config.attention_dropout:
-        for attention in module.modules():
-            if isinstance(attention, Attention):
-                attention.fused = fused_attention
+            part.compile(dynamic=True, options={"fallback_random": True})
+        if isinstance(part, Attention) and fuses:
+            part.fused = fused_attention
 
 
 def _restore_eager_layers(module: Pretraining) -> None:
