@@ -1,4 +1,7 @@
-"""A real Slurm cluster of two nodes, on one machine. Each node claims eight GPUs, which are links to /dev/null."""
+"""A real Slurm cluster of two nodes, on one machine. Each node claims eight GPUs, which are links to /dev/null.
+
+The partition `cpu` has two more nodes, with no GPUs.
+"""
 
 import os
 import re
@@ -34,10 +37,12 @@ PreemptMode=REQUEUE
 SlurmdParameters=config_overrides
 ReturnToService=2
 GresTypes=gpu
-NodeName=DEFAULT Gres=gpu:h100:8
-NodeName=n[1-2] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[17001-17002] CPUs=64 RealMemory=256000
-PartitionName=main Nodes=ALL Default=YES PriorityTier=1
-PartitionName=urgent Nodes=ALL PriorityTier=2
+NodeName=DEFAULT RealMemory=256000
+NodeName=n[1-2] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[17001-17002] CPUs=64 Gres=gpu:h100:8
+NodeName=c[1-2] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[17003-17004] CPUs=32
+PartitionName=main Nodes=n[1-2] Default=YES PriorityTier=1
+PartitionName=urgent Nodes=n[1-2] PriorityTier=2
+PartitionName=cpu Nodes=c[1-2]
 """
 
 
@@ -48,7 +53,7 @@ class Slurm(Machine):
         (home / "slurm.conf").write_text(_CONF.format(host=socket.gethostname().split(".")[0], home=home))
         for index in range(8):
             (home / f"gpu{index}").symlink_to("/dev/null")
-        (home / "gres.conf").write_text(f"Name=gpu Type=h100 File={home}/gpu[0-7]\n")
+        (home / "gres.conf").write_text(f"NodeName=n[1-2] Name=gpu Type=h100 File={home}/gpu[0-7]\n")
         (home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         # The nodes' names do not resolve.
         self.env = os.environ | {"SLURM_CONF": str(home / "slurm.conf"), "MASTER_ADDR": "127.0.0.1"}
@@ -59,9 +64,9 @@ class Slurm(Machine):
         self.serve("munged", "--foreground", "--force", f"--socket={home}/munge.socket", *files)
         wait_for((home / "munge.socket").exists)
         self.serve("slurmctld", "-D")
-        for node in ("n1", "n2"):
+        for node in ("n1", "n2", "c1", "c2"):
             self.serve("slurmd", "-D", "-N", node)
-        wait_for(lambda: self.run("sinfo", "-h", "-p", "main", "-t", "idle", "-o", "%D").strip() == "2", 60)
+        wait_for(lambda: self.run("sinfo", "-h", "-t", "idle", "-o", "%D").strip() == "4", 60)
 
     def serve(self, *command):
         self.enter_context(self.running(*command, log=self._log, env=self.env))
