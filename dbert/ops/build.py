@@ -16,6 +16,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from dbert.bundled import bundled_folder
+from dbert.caches import cache_folder
 
 NVCC_FLAGS = ("-O3", "-std=c++17", "--shared", "--compiler-options=-fPIC")
 LOCK_WAIT_SECONDS = 120  # many times the length of a build
@@ -36,12 +37,12 @@ def built_library(architecture: str) -> Path:
     prefix = f"{architecture}-{_fingerprint(flags, host, contents)}"
     try:
         nvcc = find_nvcc()
-        library = _cache_folder() / f"{prefix}-{_fingerprint(_run(nvcc, '--version'))}.so"
+        library = cache_folder("kernels") / f"{prefix}-{_fingerprint(_run(nvcc, '--version'))}.so"
         if not library.exists():
             _compile_once(nvcc, flags, sources, library)
         return library
     except (BuildError, OSError):
-        if cached := list(_cache_folder().glob(f"{prefix}-*.so")):
+        if cached := list(cache_folder("kernels").glob(f"{prefix}-*.so")):
             return max(cached, key=os.path.getmtime)
         raise
 
@@ -56,10 +57,6 @@ def find_nvcc() -> Path:
 
 def nvcc_release(nvcc: Path) -> str:
     return next(line for line in _run(nvcc, "--version").splitlines() if "release" in line)
-
-
-def _cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dbert", "kernels")
 
 
 def _fingerprint(*facts: object) -> str:
