@@ -5,13 +5,13 @@
 #   DBERT_DATA=URL DBERT_OUT=URL sbatch [SLURM FLAGS] slurm/pretrain_weibo.sh
 #
 # Change the GPUs with --nodes and --gpus-per-node: sbatch may refuse --gres or --gpus beside the lines below.
-# A rank needs four CPUs, for its main thread, NCCL, the loader and uploads, so --mincpus serves up to eight GPUs.
+# A rank needs three CPUs, for its main thread, NCCL and the loader, so --mincpus serves up to eight GPUs.
 # There must be no --cpus-per-gpu here: nodes without GPUs could not take the job, even with --gpus-per-node 0.
 #
 #SBATCH --job-name=dbert
 #SBATCH --nodes=2
 #SBATCH --gpus-per-node=4
-#SBATCH --mincpus=32
+#SBATCH --mincpus=24
 #SBATCH --mem=128G
 #SBATCH --time=4:00:00
 #SBATCH --signal=USR1@300
@@ -33,7 +33,6 @@ refuse() {
 command -v dbert >/dev/null || refuse "dbert is not on PATH; activate its environment, here or before sbatch"
 [[ $SLURM_GPUS_ON_NODE || ! $SLURM_JOB_GPUS ]] || refuse "this Slurm is too old to set SLURM_GPUS_ON_NODE"
 
-chosen_cpus=$SLURM_CPUS_PER_GPU$SLURM_CPUS_PER_TASK
 # srun would take these as its own request. They bind GPUs to tasks, which breaks NCCL, or are stale after --gres.
 unset "${!SLURM_GPUS_PER_@}" SLURM_{CPUS,NTASKS}_PER_GPU SLURM_{GPU,TRES}_BIND SLURM_{CPUS,TRES}_PER_TASK
 
@@ -45,26 +44,13 @@ grep -qv "^$gpus " <<<"$shares" && refuse "the nodes got unequal numbers of GPUs
 ((gpus > 0)) || export DS_ACCELERATOR=cpu # as asked, though the node or an exclusive job may have GPUs
 tasks_a_node=$((gpus > 0 ? gpus : ${SLURM_NTASKS_PER_NODE:-1}))
 cpus_a_task=$((cpus > tasks_a_node ? cpus / tasks_a_node : 1))
-
-if ((cpus < 4 * gpus)); then
-  echo "dbert: warning: a node has $cpus CPUs for $gpus GPUs; submit with --cpus-per-gpu 4 or more" >&2
-  # Given GPUs and a number of tasks, Slurm may ignore --mincpus and give each one CPU. Only a waiting job can change.
-  tasks_asked=${SLURM_NTASKS_PER_NODE:-$((SLURM_NTASKS / SLURM_JOB_NUM_NODES))}
-  if [[ $tasks_asked != 0 && ! $chosen_cpus && ! $SLURM_RESTART_COUNT ]]; then
-    echo "Requeueing job $SLURM_JOB_ID to ask for them." >&2
-    trap '' TERM # the requeue sends it
-    if scontrol requeue "$SLURM_JOB_ID"; then
-      exec scontrol update JobId="$SLURM_JOB_ID" CPUsPerTask=$(((4 * gpus + tasks_asked - 1) / tasks_asked))
-    fi
-    trap - TERM
-  fi
-fi
+((cpus < 3 * gpus)) && echo "dbert: warning: a node has $cpus CPUs for $gpus GPUs; submit with --cpus-per-gpu 6" >&2
 
 # The trainer fills this file once it has saved a checkpoint, and empties it if a restart would be of no use.
 DBERT_REQUEUE_FILE=$(mktemp) && export DBERT_REQUEUE_FILE
 
 # No --gpu-bind=none here: Slurm 22.05 then drops CUDA_VISIBLE_DEVICES, and ranks could take another job's GPUs.
-# No trap may be set here: scancel's TERM has to end this script, or it would revive a cancelled job.
+# There must be no trap: scancel's TERM has to end this script here, or it would revive a cancelled job.
 srun --kill-on-bad-exit --ntasks=$((tasks_a_node * SLURM_JOB_NUM_NODES)) --ntasks-per-node="$tasks_a_node" \
   --gpus-per-node="$gpus" --cpus-per-task="$cpus_a_task" --cpu-bind=none \
   dbert train --recipe weibo ${DBERT_DATA:+--data "$DBERT_DATA"} ${DBERT_OUT:+--out "$DBERT_OUT"} "$@"

@@ -89,11 +89,9 @@ def rehearse(slurm, tmp_path):
     (tmp_path / "dbert").write_text(f'#!/bin/sh\n{report}\necho "dbert $*"\necho "on $DS_ACCELERATOR"\nexit $STATUS\n')
     (tmp_path / "dbert").chmod(0o755)
 
-    def rehearse(flags="", ending="COMPLETED", status=0, requeues=False):
+    def rehearse(flags="", ending="COMPLETED", status=0):
         env = {"PATH": f"{tmp_path}:{slurm.env['PATH']}", "DBERT_DATA": "my data", "DBERT_OUT": "s3://runs/a"}
         job = slurm.submit(*flags.split(), SCRIPT, folder=tmp_path, env=env | {"STATUS": str(status)})
-        if requeues:
-            job.hurry()
         job.wait_to_be(ending)
         return job.output
 
@@ -107,14 +105,15 @@ def tasks(output):
 @pytest.mark.parametrize(
     ("flags", "nodes", "gpus", "cpus"),
     [
-        ("", 2, 4, 8),
-        ("--nodes 1 --gpus-per-node 2", 1, 2, 16),
-        ("--partition main --nodes 1-2 --gpus-per-node 8", 2, 8, 4),
+        ("", 2, 4, 6),
+        ("--nodes 1 --gpus-per-node 2", 1, 2, 12),
+        ("--partition main --nodes 1-2 --gpus-per-node 8", 2, 8, 3),
         ("--gpus-per-node=h100:8 --cpus-per-gpu 8", 2, 8, 8),
-        ("--gres=gpu:8", 2, 8, 4),
+        ("--gres=gpu:8", 2, 8, 3),
         ("--gres=gpu:2 --exclusive", 2, 2, 32),
-        ("--gpus=16 --gpus-per-node=0", 2, 8, 4),
+        ("--gpus=16 --gpus-per-node=0", 2, 8, 3),
         ("--gpus-per-task=2 --ntasks-per-node=2 --cpus-per-gpu=6", 2, 4, 6),
+        ("--gpus-per-task=1 --ntasks-per-node=8 --gpus-per-node=0 --cpus-per-gpu=6", 2, 8, 6),
     ],
 )
 def test_each_gpu_that_was_asked_for_gets_a_task_that_sees_them_all(rehearse, flags, nodes, gpus, cpus):
@@ -127,25 +126,17 @@ def test_each_gpu_that_was_asked_for_gets_a_task_that_sees_them_all(rehearse, fl
 
 def test_tasks_see_no_gpu_of_another_job_and_are_not_bound_to_one(slurm, rehearse, tmp_path):
     slurm.submit("--nodes=2", "--gpus-per-node=4", "--mem=1G", "--wrap=sleep 600", folder=tmp_path)
-    assert tasks(rehearse("--gpu-bind=single:1")) == {f"{node} cpus=8 gpus=4,5,6,7": 4 for node in ("n1", "n2")}
+    assert tasks(rehearse("--gpu-bind=single:1")) == {f"{node} cpus=6 gpus=4,5,6,7": 4 for node in ("n1", "n2")}
 
 
 def test_a_job_with_too_few_cpus_for_its_gpus_says_so(rehearse):
     assert "a node has 8 CPUs for 4 GPUs" in rehearse("--mincpus=8")
-
-
-@pytest.mark.parametrize(
-    ("flags", "gpus"),
-    [("--gpus-per-task=1 --ntasks-per-node=8 --gpus-per-node=0", 8), ("--gpus-per-task=2 --ntasks-per-node=2", 4)],
-)
-def test_a_job_that_slurm_gave_one_cpu_a_task_comes_back_with_four_a_gpu(rehearse, flags, gpus):
-    visible = ",".join(map(str, range(gpus)))
-    assert tasks(rehearse(flags, requeues=True)) == {f"{node} cpus=4 gpus={visible}": gpus for node in ("n1", "n2")}
+    assert "a node has 8 CPUs for 8 GPUs" in rehearse("--gpus-per-task=1 --ntasks-per-node=8 --gpus-per-node=0")
 
 
 def test_nodes_without_gpus_share_their_cpus_between_the_tasks_that_were_asked_for(rehearse):
     output = rehearse(f"--partition=cpu {NO_GPUS} --ntasks-per-node=2")
-    assert tasks(output) == {"c1 cpus=16 gpus=": 2, "c2 cpus=16 gpus=": 2}
+    assert tasks(output) == {"c1 cpus=12 gpus=": 2, "c2 cpus=12 gpus=": 2}
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("slurm/*.sh")), ids=lambda script: script.name)
