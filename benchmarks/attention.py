@@ -1,8 +1,9 @@
-"""Each of torch's attention back ends, on the blocks and masks of a real micro-batch: its time, and its error.
+"""dbert's fused attention and each of torch's back ends, on the blocks and masks of a real micro-batch.
 
     python -m benchmarks.attention --data URL
 
 The error is the largest of the output's and the three gradients', as a share of their norms, against plain fp32.
+All compute plain attention, so the fused kernel gets no credit for the QK-norm and the rotation that it can include.
 """
 
 import warnings
@@ -17,6 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from benchmarks.ops import Workload, microseconds
 from dbert.errors import reporting_to_user
 from dbert.model.layout import Gathered, Summed, visibility
+from dbert.ops.attention import can_fuse, fused_attention
 from dbert.ops.self_check import output_and_grads
 from dbert.packing.batch import Batch
 
@@ -46,6 +48,20 @@ def attend(back_end: SDPBackend, mask: Tensor, inputs: list[Tensor], output_grad
         return output_and_grads(partial(F.scaled_dot_product_attention, attn_mask=mask), inputs, output_grad)
 
 
+def attend_fused(mask: Tensor, inputs: list[Tensor], output_grad: Tensor) -> list[Tensor]:
+    """Takes the queries in one tensor, and the keys and values in another. Its results are laid out as `attend`'s."""
+    heads = output_grad.shape[1]
+    output, *grads = output_and_grads(
+        lambda *x: fused_attention(list(x), mask, heads, False), inputs, _rows(output_grad)
+    )
+    parts = output, grads[0], *grads[1].chunk(2, dim=-1)
+    return [part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in parts]
+
+
+def _rows(heads: Tensor) -> Tensor:
+    return heads.transpose(1, 2).flatten(2)
+
+
 def race(mask: Tensor, heads: int, dtype: torch.dtype) -> list[list[object]]:
     def normal(rows: int) -> Tensor:
         return torch.randn(len(mask), rows, heads, _HEAD_WIDTH, device=mask.device, dtype=dtype).transpose(1, 2)
@@ -53,9 +69,12 @@ def race(mask: Tensor, heads: int, dtype: torch.dtype) -> list[list[object]]:
     queries, keys = mask.shape[-2:]
     inputs, output_grad = [normal(queries), normal(keys), normal(keys)], normal(queries)
     exact = attend(SDPBackend.MATH, mask, [tensor.float() for tensor in inputs], output_grad.float())
+    rivals = {name: partial(attend, back_end, mask, inputs, output_grad) for name, back_end in _BACK_ENDS.items()}
+    if mask.is_cuda and can_fuse(_HEAD_WIDTH, queries, dtype):
+        projections = [_rows(inputs[0]), torch.cat([_rows(tensor) for tensor in inputs[1:]], dim=-1)]
+        rivals["fused"] = partial(attend_fused, mask, projections, output_grad)
     calls, errors = {}, {}
-    for name, back_end in _BACK_ENDS.items():
-        call = partial(attend, back_end, mask, inputs, output_grad)
+    for name, call in rivals.items():
         try:
             with warnings.catch_warnings(action="ignore"):
                 results = call()
@@ -64,7 +83,7 @@ def race(mask: Tensor, heads: int, dtype: torch.dtype) -> list[list[object]]:
         shares = [(result - wanted).norm() / wanted.norm() for result, wanted in zip(results, exact, strict=True)]
         calls[name], errors[name] = call, torch.stack(shares).max().item()
     times = dict(zip(calls, microseconds([*calls.values()]), strict=True))
-    return [[name, times.get(name), errors.get(name)] for name in _BACK_ENDS]
+    return [[name, times.get(name), errors.get(name)] for name in rivals]
 
 
 def main() -> None:
