@@ -55,9 +55,12 @@ def test_every_config_trains_saves_and_resumes(toy_data, tmp_path, name, changes
 
 
 @pytest.mark.long
-def test_a_compiled_run_resumes_too(toy_data, tmp_path):
-    flags = RUN | {"data": toy_data, "ds_config": "fp32", "steps": 4, "compile": True}
-    train(2, out=tmp_path / "unbroken", **flags)
+@pytest.mark.parametrize(
+    "changes", [{}, {"torch_autocast": {"enabled": True, "dtype": "bfloat16"}}], ids=["flat", "hooks and autocast"]
+)
+def test_a_compiled_run_resumes_too(toy_data, tmp_path, changes):
+    flags = RUN | {"data": toy_data, "ds_config": ds_config(tmp_path, **changes), "steps": 4, "compile": True}
+    assert "The layers are compiled" in train(2, out=tmp_path / "unbroken", **flags)
     train(2, os.EX_TEMPFAIL, fault=partial(stop_at, 2), out=tmp_path / "broken", **flags)
     train(2, out=tmp_path / "broken", **flags)
     assert_same_end(tmp_path / "broken", tmp_path / "unbroken")
