@@ -1,11 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 WHEEL_VENV := .venv-wheel
+CUDA_VENV := .venv-cuda
+CUDA_TORCH := torch==2.14.1
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 export DS_BUILD_OPS := 0
 
-.PHONY: install install-dev install-wheel demo check test test-long gpu-check lint
+.PHONY: install install-dev install-wheel demo check test test-long gpu-check gpu-rehearsal lint
 
 install: $(VENV)/.installed
 
@@ -32,6 +34,10 @@ test-long: $(VENV)/.installed-dev
 gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check
 
+# Needs nvcc and no GPU. For example: make gpu-rehearsal FLAGS="--parts weibo --compile false"
+gpu-rehearsal: $(CUDA_VENV)/.installed
+	@$(CUDA_VENV)/bin/python -m tests.null_gpu $(FLAGS)
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -46,6 +52,13 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $(VENV)/.installed $@
+
+# The null GPU stands in for the libraries that this build of torch calls, which are CUDA 13's.
+$(CUDA_VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(CUDA_VENV)
+	grep -vE '^(torch|triton)==' constraints.txt > $(CUDA_VENV)/constraints.txt
+	$(CUDA_VENV)/bin/pip install --quiet -c $(CUDA_VENV)/constraints.txt -e . $(CUDA_TORCH) pytest hypothesis
+	touch $@
 
 # For tests/test_wheel.py: the wheel and what it depends on, and nothing else.
 $(WHEEL_VENV)/.installed: pyproject.toml constraints.txt $(shell find dbert ds_configs kernels -type f ! -name '*.pyc')

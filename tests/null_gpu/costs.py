@@ -1,0 +1,130 @@
+"""What an op would take on an H100 SXM, from its arguments and its launches. Every rate here is assumed."""
+
+import math
+import re
+from dataclasses import dataclass
+
+PRODUCT_FLOPS = 620e12
+ATTENTION_FLOPS = {"forward": 140e12, "backward": 110e12}  # on whole tiles, however little of them is used
+
+# Bytes a second
+STREAMING = 2.7e12
+BY_ROW = 2.0e12  # LayerNorm, and gathers
+STRIDED = 1.5e12
+ROLLING = 0.9e12
+NETWORK = 50e9
+
+# Seconds
+A_BLOCK = 1e-9
+A_LAUNCH = 2e-6
+OPTIMIZER_AND_HOST = 5e-3  # or what the optimizer's kernels take, if that is more
+
+_PRODUCTS_A_TILE = {"forward": 2, "backward": 5}
+_TORCH_TILE = 64
+_OVERWRITING = ("zeros_like", "new_zeros", "fill_", "zero_", "copy_")  # they do not read their first argument
+_LOOKUPS = ("embedding", "index", "index_select", "gather", "gather_rows_forward")  # they read only what they write
+_STRIDED_KERNELS = r"\d(unrolled_)?elementwise_kernel|CatArray"  # in mangled names, and not the vectorized one
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A row of the step's table, or one op's part of it."""
+
+    kind: str
+    seconds: float = 0.0
+    launches: int = 0
+    blocks: int = 0
+    bytes: int = 0
+    flop: int = 0
+
+    def __add__(self, other):
+        return Cost(self.kind, *(mine + theirs for mine, theirs in zip(self._amounts, other._amounts, strict=True)))
+
+    @property
+    def _amounts(self):
+        return self.seconds, self.launches, self.blocks, self.bytes, self.flop
+
+
+def cost_of(op, launches):
+    moved, flop = _bytes_moved(op), sum(launch.flop for launch in launches)
+    if flop:
+        kind, seconds = "products", max(flop / PRODUCT_FLOPS, moved / STREAMING)
+    elif op.name.startswith("triton."):
+        kind, seconds = _triton(op, launches, moved)
+    elif "scaled_dot_product" in op.name:
+        kind, seconds = _torch_attention(op, moved)
+    elif "layer_norm" in op.name:
+        kind, seconds = _layer_norm(op, launches, moved)
+    else:
+        kind, seconds = _bound_by_memory(op, launches, moved)
+    return Cost(kind, seconds + A_LAUNCH * len(launches), len(launches), _blocks(launches), moved, flop)
+
+
+def cost_of_transfer(launch):
+    return Cost(f"network: {launch.name}", launch.bytes / NETWORK + A_LAUNCH, 1, bytes=launch.bytes)
+
+
+def _bytes_moved(op):
+    name = op.name.partition(".")[2]
+    if name == "scatter_":  # dbert writes one item a row with it
+        return 0
+    if name in _LOOKUPS:
+        return 2 * _bytes(op.outputs)
+    return _bytes(op.inputs[name in _OVERWRITING :]) + _bytes(op.outputs)
+
+
+def _triton(op, launches, moved):
+    name = op.name.removeprefix("triton.")
+    return re.sub(r"^triton_\w{3}_fused_+", "compiled: ", name), max(moved / STREAMING, _blocks(launches) * A_BLOCK)
+
+
+def _torch_attention(op, moved):
+    way = "backward" if "backward" in op.name else "forward"
+    queries, keys = op.inputs[1:3] if way == "backward" else op.inputs[:2]  # the output's gradient comes first
+    blocks, heads, rows, head_size = queries.shape
+    pairs = blocks * heads * _padded(rows, _TORCH_TILE) * _padded(keys.shape[2], _TORCH_TILE)
+    return f"attention, {rows} x {keys.shape[2]}", _attention_seconds(way, pairs, head_size, moved)
+
+
+def _attention_seconds(way, pairs, head_size, moved):
+    """`pairs` counts each query with each key, in whole tiles. Backward, half of the traffic is not hidden."""
+    arithmetic = 2 * _PRODUCTS_A_TILE[way] * pairs * head_size / ATTENTION_FLOPS[way]
+    return max(arithmetic + (way == "backward") * moved / STREAMING / 2, moved / STREAMING)
+
+
+def _layer_norm(op, launches, moved):
+    """torch gives each row a block, however short the row is."""
+    seconds = max(moved / BY_ROW, _blocks(_named(launches, "vectorized_layer_norm|grad_input")) * A_BLOCK)
+    if _named(launches, "elementwise"):  # it made its input contiguous
+        seconds += 2 * op.inputs[0].bytes / STRIDED
+    if _named(launches, "Gamma"):  # it read the rows and their gradient again, for the weights' gradient
+        seconds += _bytes(op.inputs[:2]) / STREAMING
+    return f"LayerNorm, width {op.inputs[0].width}", seconds
+
+
+def _bound_by_memory(op, launches, moved):
+    if op.name == "aten.roll":
+        return "roll", moved / ROLLING
+    if re.search("rows_|dorn|embedding", op.name):
+        return "gathers and sums of rows", moved / BY_ROW
+    seconds = moved / (STRIDED if _named(launches, _STRIDED_KERNELS) else STREAMING)
+    if op.name in ("aten.sum", "aten.cat") or "dropout" in op.name:
+        return op.name.removeprefix("aten.").removesuffix("_backward"), seconds
+    largest = max((*op.inputs, *op.outputs), key=lambda operand: operand.bytes, default=None)
+    return f"other ops, width {largest.width if largest else 1}", seconds
+
+
+def _named(launches, pattern):
+    return [launch for launch in launches if re.search(pattern, launch.name)]
+
+
+def _blocks(launches):
+    return sum(launch.blocks for launch in launches)
+
+
+def _bytes(operands):
+    return sum(operand.bytes for operand in operands)
+
+
+def _padded(rows, tile):
+    return math.ceil(rows / tile) * tile

@@ -1,0 +1,86 @@
+"""All that a process on the null GPU replaces in dbert and in torch, each with its reason."""
+
+import logging
+import math
+import os
+
+import torch
+import torch.distributed as dist
+import torch.testing._internal.distributed.fake_pg  # registers the backend "fake"
+from torch._inductor.runtime import triton_heuristics
+from torch.utils._pytree import tree_map_only
+
+from tests.null_gpu.notes import note
+
+_ITEMS_A_BLOCK = 2048
+
+
+def patch_every_process():
+    _note_fallbacks()
+    _compare_no_values()
+    _autotune_by_block_size()
+
+
+def stand_in_for_other_ranks():
+    """The mock's NCCL needs no peers, but the rendezvous and the hosts' own group would wait for them."""
+    from dbert.training.cluster import ranks
+    from dbert.training.zero import flat_parameters, whole_matrices
+
+    count, new_group = int(os.environ.get("WORLD_SIZE", "1")), dist.new_group
+    ranks._join = lambda backend, timeout: dist.init_process_group(
+        backend, store=dist.HashStore(), rank=0, world_size=count, timeout=timeout
+    )
+    dist.new_group = lambda *given, backend=None, **options: new_group(
+        *given, backend="fake" if backend == "gloo" else backend, **options
+    )
+
+    # Muon asks each rank which parts of its matrices that one holds, through the device. The flat layout tells.
+    link = flat_parameters.FlatParameters.link
+
+    def link_and_answer(flat):
+        places, size = [place for place in flat.places.values() if place.group == 0], len(flat.groups[0]) // count
+        held = [[place.fragment(rank, size) for place in places] for rank in range(count)]
+        whole_matrices._from_all_ranks = lambda _: (0, held)
+        link(flat)
+
+    flat_parameters.FlatParameters.link = link_and_answer
+
+
+def _note_fallbacks():
+    """This sees each record as it is made, since commands and pytest both replace the handlers."""
+    make_record = logging.getLogRecordFactory()
+
+    def make_and_note(*arguments, **options):
+        record = make_record(*arguments, **options)
+        if record.levelno >= logging.WARNING and "Falling back" in record.getMessage():
+            note("fallback", name=record.getMessage().splitlines()[0])
+        return record
+
+    logging.setLogRecordFactory(make_and_note)
+
+
+def _compare_no_values():
+    """The kernels' self-checks and the GPU tests then compare only shapes, types and devices."""
+    assert_close = torch.testing.assert_close
+
+    def assert_alike(actual, expected, *, check_device=True, **_):
+        def hollow(tensor):
+            return [torch.empty_like(tensor, device="meta"), check_device and tensor.device.type == "cuda"]
+
+        assert_close(*tree_map_only(torch.Tensor, hollow, (actual, expected)))
+
+    torch.testing.assert_close = assert_alike
+
+
+def _autotune_by_block_size():
+    """There is nothing to time. Of the configs that Inductor would race, take the one nearest a usual block."""
+    cached_autotune = triton_heuristics.cached_autotune
+
+    def distance(config):
+        items = math.prod(size for name, size in config.kwargs.items() if name.endswith("BLOCK"))
+        return abs(math.log2(items / _ITEMS_A_BLOCK))
+
+    def with_one_config(size_hints, configs, *arguments, **options):
+        return cached_autotune(size_hints, [min(configs, key=distance)], *arguments, **options)
+
+    triton_heuristics.cached_autotune = with_one_config

@@ -1,0 +1,61 @@
+"""A pytest plugin for the null GPU. Of the project's tests it keeps those that need a GPU, and notes each outcome."""
+
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytest
+
+from tests.null_gpu.log import PROVOKED
+from tests.null_gpu.notes import mock, note, section
+from tests.null_gpu.patches import patch_every_process
+
+# Tests that cannot pass without computed values.
+NEEDS_VALUES = {
+    "test_a_nan_reaches_the_loss_of_its_own_context_only": "it reads the losses",
+    "test_both_kernels_are_in_the_graph_and_padding_changes_nothing": "it reads the losses",
+    "test_dorn_ops_pass_opcheck": "opcheck compares each argument's values before and after",
+    "test_eager_passes_work_after_a_capture_has_failed": "its hook needs a loss that is not 0",
+    "test_gather_ops_pass_opcheck": "opcheck compares each argument's values before and after",
+    "test_rows_are_found_beyond_32_bit_offsets": "it reads the rows",
+    "test_sequences_that_share_a_block_stay_apart_in_fused_attention": "it reads the losses",
+    "test_the_gradient_has_the_same_bits_on_every_run": "it reads the gradients",
+}
+# Tests whose point is an illegal call or a fallback.
+PROVOKES_FAULTS = {"test_a_refused_launch_raises"}
+
+_SCENARIOS = Path(__file__).with_name("scenarios")
+
+
+def pytest_configure():
+    patch_every_process()
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if item.path.parent == _SCENARIOS or _needs_a_gpu(item)]
+    for item in items:
+        if reason := NEEDS_VALUES.get(item.originalname):
+            item.add_marker(pytest.mark.skip(reason))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    with section(item.name), section(PROVOKED) if item.originalname in PROVOKES_FAULTS else nullcontext():
+        return (yield)
+
+
+def pytest_runtest_teardown():
+    mock.cudaGetLastError()  # on a GPU, dbert's kernels have a runtime of their own, whose errors torch never sees
+
+
+def pytest_runtest_logreport(report):
+    test = report.head_line.partition("[")[0] if report.skipped else report.head_line
+    if report.skipped:
+        note("skipped", name=f"{test}: {report.longrepr[2].removeprefix('Skipped: ')}")
+    elif report.failed:
+        note("failed", name=f"{test}: {report.longrepr.reprcrash.message.splitlines()[0]}")
+
+
+def _needs_a_gpu(item):
+    """A test takes the fixture `gpu` itself, or through a fixture that has it as a parameter."""
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return "gpu" in item.fixturenames or any(isinstance(each, str) and each == "gpu" for each in parameters)

@@ -1,0 +1,105 @@
+"""Each command that uses a GPU but does not pretrain, and each call of `Responder`, on a tiny model."""
+
+import io
+import json
+
+import pytest
+
+from dbert import DialogBert, DialogBertProcessor, Responder
+from dbert.corpus.synthetic import synthetic_dialogues
+from dbert.model.config import DialogBertConfig
+from dbert.model.settings import ModelSettings
+from tests.harness import dbert, printed
+from tests.inference.toys import lossless_responder
+from tests.null_gpu.integers import IntegersAreComputed
+from tests.null_gpu.notes import written
+
+DIALOGUES = list(synthetic_dialogues(20))
+DECODINGS = [
+    "",
+    "--min_tokens 2",
+    "--repetition_penalty 1.2",
+    "--no_repeat_ngram_size 0",
+    "--temperature 0.8",
+    "--top_k 5",
+    "--top_p 0.9",
+    "--num_beams 2",
+]
+CONTEXTS = [["tea please", "yes", "thanks"], ["soup"]]
+CALLS = {
+    "reply": lambda responder: responder.reply(CONTEXTS),
+    "score": lambda responder: responder.score(CONTEXTS, ["yes", "no thanks"]),
+    "score with pmi": lambda responder: responder.score(CONTEXTS, ["yes", "no thanks"], pmi=True),
+    "embed": lambda responder: responder.embed(CONTEXTS),
+    "order": lambda responder: responder.order(CONTEXTS[0]),
+}
+
+
+@pytest.fixture(autouse=True)
+def _integers_and_launches():
+    """A command that stayed on the CPU would pass for no reason."""
+    before = len(written())
+    with IntegersAreComputed():
+        yield
+    assert any('"call": "kernel"' in line for line in written()[before:]), "it launched no kernel"
+
+
+@pytest.fixture(scope="module")
+def model(tokenizer, tmp_path_factory):
+    """Its heads are 64 wide, as the real sizes' are, so that it takes the same attention kernels."""
+    ids = {
+        "pad_token_id": tokenizer.pad_id,
+        "eos_token_id": tokenizer.sep_id,
+        "decoder_start_token_id": tokenizer.cls_id,
+    }
+    config = DialogBertConfig.of(ModelSettings("tiny"), vocab_size=tokenizer.vocab_size, duor_head="improved", **ids)
+    folder = tmp_path_factory.mktemp("model")
+    DialogBert(config).save_pretrained(folder)
+    DialogBertProcessor.of(tokenizer, config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def dialogues(tmp_path):
+    return write_lines(tmp_path / "dialogues.jsonl", DIALOGUES)
+
+
+def write_lines(file, records):
+    file.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return file
+
+
+def test_doctor(capsys):
+    assert "kernels   ok" in printed(capsys, "doctor")
+
+
+@pytest.mark.parametrize("flags", DECODINGS)
+def test_generate(model, dialogues, flags, capsys):
+    assert printed(capsys, "generate", model, dialogues, *flags.split()).count("\n") == len(DIALOGUES)
+
+
+def test_chat(model, monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"i am ada\nsoup please\n")))
+    assert printed(capsys, "chat", model).count("\n") == 2
+
+
+def test_evaluate(model, toy_data):
+    dbert("evaluate", model, "--data", toy_data, "--packs", 2, "--candidates", 3)
+
+
+def test_finetune_labels_and_label(model, dialogues, tmp_path, capsys):
+    records = [{"turns": turns, "acts": [f"act {place % 2}" for place in range(len(turns))]} for turns in DIALOGUES]
+    labelled, tagger = write_lines(tmp_path / "labelled.jsonl", records), tmp_path / "tagger"
+    dbert("finetune-labels", model, labelled, "--label_column", "acts", "--epochs", 0.5, "--out", tagger)
+    assert printed(capsys, "label", tagger, dialogues).count("\n") == len(DIALOGUES)
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_responder(model, call):
+    call(Responder.from_pretrained(model))
+
+
+def test_responder_in_the_papers_form_with_a_lossless_tokenizer():
+    responder = lossless_responder()
+    responder.model.cuda()
+    responder.reply(CONTEXTS)
