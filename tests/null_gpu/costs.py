@@ -23,6 +23,7 @@ _PRODUCTS_A_TILE = {"forward": 2, "backward": 5}
 _TORCH_TILE = 64
 _OVERWRITING = ("zeros_like", "new_zeros", "fill_", "zero_", "copy_")  # they do not read their first argument
 _LOOKUPS = ("embedding", "index", "index_select", "gather", "gather_rows_forward")  # they read only what they write
+_NOISE_IN_NAMES = r"native_|_view|_transpose|_\d+$"
 _STRIDED_KERNELS = r"\d(unrolled_)?elementwise_kernel|CatArray"  # in mangled names, and not the vectorized one
 
 
@@ -74,8 +75,14 @@ def _bytes_moved(op):
 
 
 def _triton(op, launches, moved):
-    name = op.name.removeprefix("triton.")
-    return re.sub(r"^triton_\w{3}_fused_+", "compiled: ", name), max(moved / STREAMING, _blocks(launches) * A_BLOCK)
+    name, programs = op.name.removeprefix("triton."), _blocks(launches)
+    seconds = max(moved / STREAMING, programs * A_BLOCK)
+    if not name.startswith("attend_"):
+        return re.sub(_NOISE_IN_NAMES, "", re.sub(r"^triton_\w{3}_fused_+", "compiled: ", name)), seconds
+    sizes = op.numbers  # dbert's attention has a program for each head of each block
+    pairs = programs * sizes["QUERIES"] * _padded(sizes["key_width"], sizes["KEYS"])
+    seconds = max(seconds, _attention_seconds(name.removeprefix("attend_"), pairs, sizes["HEAD"], moved))
+    return f"fused attention, {sizes['query_width']} x {sizes['key_width']}", seconds
 
 
 def _torch_attention(op, moved):

@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
 
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _CHOSEN_TOKEN = 7  # no special one, so that a reply runs to its full length
 
 
@@ -19,6 +20,9 @@ class IntegersAreComputed(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, arguments=(), options=None):
         options = options or {}
+        if op.has_kernel_for_dispatch_key(_COMPOSITE):  # inference mode leaves these whole, such as `to` and `item`
+            with self:
+                return op._op_dk(_COMPOSITE, *arguments, **options)
         # Each of these would read the device from C++, and so get zeros.
         if op in (aten.nonzero.default, aten.unique_dim.default):
             computed = op(_on_host(arguments[0]), *arguments[1:], **options)

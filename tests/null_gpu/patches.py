@@ -23,6 +23,7 @@ def patch_every_process():
 
 def stand_in_for_other_ranks():
     """The mock's NCCL needs no peers, but the rendezvous and the hosts' own group would wait for them."""
+    from dbert.training import validation
     from dbert.training.cluster import ranks
     from dbert.training.zero import flat_parameters, whole_matrices
 
@@ -33,6 +34,9 @@ def stand_in_for_other_ranks():
     dist.new_group = lambda *given, backend=None, **options: new_group(
         *given, backend="fake" if backend == "gloo" else backend, **options
     )
+
+    # No other rank adds its sums, and this one's own share of a small validation split may be empty.
+    validation.part_of = lambda packs, *_: packs
 
     # Muon asks each rank which parts of its matrices that one holds, through the device. The flat layout tells.
     link = flat_parameters.FlatParameters.link
