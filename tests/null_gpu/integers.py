@@ -9,7 +9,6 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 aten = torch.ops.aten
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_CHOSEN_TOKEN = 7  # no special one, so that a reply runs to its full length
 
 
 class IntegersAreComputed(TorchDispatchMode):
@@ -47,7 +46,7 @@ def _fill_in(results, op, arguments, options):
     if any(each.is_floating_point() for each in (*given, *results)):
         for result in results:
             if not result.is_floating_point():
-                _on_host(result).fill_(_CHOSEN_TOKEN if op is aten.argmax.default else 0)
+                _on_host(result).fill_(_last_choice(given[0], result) if op is aten.argmax.default else 0)
             elif result.is_cpu:
                 result.fill_(1)
     elif results:
@@ -55,6 +54,11 @@ def _fill_in(results, op, arguments, options):
         computed = op(*arguments, **options | ({"device": "cpu"} if "device" in options else {}))
         for result, values in zip(results, _tensors(computed), strict=True):
             _on_host(result).copy_(values)
+
+
+def _last_choice(scores, choices):
+    """The last token is no special one, so a reply runs to its full length."""
+    return scores.numel() // max(1, choices.numel()) - 1
 
 
 def _tensors(tree):

@@ -9,7 +9,7 @@ LAUNCHES = ("kernel", "product", "copy", "fill", "network")
 
 # The names of sections.
 UNLOGGED_STEP = "a step that is not logged"
-RECORDED_STEP = "the same step again, with no graph and each op recorded"
+RECORDED_STEP = "the recorded step"
 PASSES = "forward and backward"
 PROVOKED = "faults on purpose"
 

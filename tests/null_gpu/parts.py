@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.null_gpu import checks
 from tests.null_gpu.estimate import OtherLaunches, estimate_step
 
-NOT_REHEARSED = ["prepare, inspect: they use no GPU"]
+NOT_REHEARSED = ["dbert prepare, dbert inspect: they use no GPU"]
 
 _RANKS = 8
 _TRAINER = ["-m", "tests.null_gpu.trainer"]
@@ -26,7 +26,7 @@ def weibo(stage):
     dry_run = stage.on_null_gpu("dry_run", *_TRAINER, *flags, "--dry_run", ranks=_RANKS)
     run = stage.on_null_gpu("train", *_TRAINER, "--record", *flags, ranks=_RANKS)
     for line in run.output.splitlines():
-        if line.startswith(("Model:", "Steps:", "Ranks:")):
+        if line.startswith(("Model:", "Steps:", "Ranks:", "The layers are compiled")):
             stage.say(line)
 
     estimated, peak = checks.estimated_bytes(dry_run.output), checks.peak_reserved_bytes(run.events)

@@ -23,6 +23,7 @@ def patch_every_process():
 
 def stand_in_for_other_ranks():
     """The mock's NCCL needs no peers, but the rendezvous and the hosts' own group would wait for them."""
+    # Here, since DeepSpeed takes seconds to import, and only a trainer needs it.
     from dbert.training import validation
     from dbert.training.cluster import ranks
     from dbert.training.zero import flat_parameters, whole_matrices

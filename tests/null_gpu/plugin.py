@@ -5,21 +5,27 @@ from pathlib import Path
 
 import pytest
 
+from tests.null_gpu.integers import IntegersAreComputed
 from tests.null_gpu.log import PROVOKED
 from tests.null_gpu.notes import mock, note, section
 from tests.null_gpu.patches import patch_every_process
 
+_OPCHECK = "opcheck compares each argument's values before and after"
 # Tests that cannot pass without computed values.
 NEEDS_VALUES = {
+    "test_a_gpu_gives_the_result_of_the_cpu": "it reads the results; the part `commands` makes the same calls",
     "test_a_nan_reaches_the_loss_of_its_own_context_only": "it reads the losses",
     "test_both_kernels_are_in_the_graph_and_padding_changes_nothing": "it reads the losses",
-    "test_dorn_ops_pass_opcheck": "opcheck compares each argument's values before and after",
+    "test_dorn_ops_pass_opcheck": _OPCHECK,
     "test_eager_passes_work_after_a_capture_has_failed": "its hook needs a loss that is not 0",
-    "test_gather_ops_pass_opcheck": "opcheck compares each argument's values before and after",
+    "test_gather_ops_pass_opcheck": _OPCHECK,
     "test_rows_are_found_beyond_32_bit_offsets": "it reads the rows",
     "test_sequences_that_share_a_block_stay_apart_in_fused_attention": "it reads the losses",
     "test_the_gradient_has_the_same_bits_on_every_run": "it reads the gradients",
+    "test_the_op_passes_opcheck_on_a_gpu": _OPCHECK,
 }
+# Tests whose shapes depend on masks.
+NEEDS_INTEGERS = {"test_a_users_own_training_gets_no_attention_from_cudnn"}
 # Tests whose point is an illegal call or a fallback.
 PROVOKES_FAULTS = {"test_a_refused_launch_raises"}
 
@@ -39,7 +45,11 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    with section(item.name), section(PROVOKED) if item.originalname in PROVOKES_FAULTS else nullcontext():
+    with (
+        section(item.name),
+        section(PROVOKED) if item.originalname in PROVOKES_FAULTS else nullcontext(),
+        IntegersAreComputed() if item.originalname in NEEDS_INTEGERS else nullcontext(),
+    ):
         return (yield)
 
 

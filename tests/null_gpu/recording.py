@@ -90,7 +90,7 @@ def _kernel(name, **op):
 
 @cache
 def _ways_to_index(source, verbs, pointer):
-    return len(set(re.findall(rf"tl\.(?:{verbs})\({pointer}\b(.*?), ", source)))
+    return len(set(re.findall(rf"tl\.(?:{verbs})\({pointer}\b(.*?\)|.*?), ", source)))
 
 
 def _operands(tree):

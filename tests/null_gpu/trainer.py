@@ -64,11 +64,13 @@ def _mark_steps():
 def _record_a_step_at_the_end():
     """Recording changes what torch keeps in memory, so it must not touch the run that is checked."""
     plain_steps, plain_step, plain_capture = Loop.steps, Engine.step, graph.capture
-    taken, is_recording = {}, False
+    repeat, is_recording = None, False
 
-    def step(engine, batch, *arguments, **options):
-        taken[batch.step] = partial(plain_step, engine, batch, *arguments, **options)
-        return taken[batch.step]()
+    def step(engine, batch, lr, is_logged):
+        nonlocal repeat
+        if not is_logged:
+            repeat = partial(plain_step, engine, batch, lr, is_logged)
+        return plain_step(engine, batch, lr, is_logged)
 
     def capture(function, *arguments, **options):
         replay = plain_capture(function, *arguments, **options)
@@ -82,11 +84,12 @@ def _record_a_step_at_the_end():
     def steps(loop, stop):
         nonlocal is_recording
         yield from plain_steps(loop, stop)
-        last = max(step for step in taken if not loop.schedule.is_due(step, loop.intervals.log_every))
+        if not repeat:
+            sys.exit("every step was logged, so there is none to estimate; raise --log_every or --steps")
         mock.null_gpu_lift_memory_limit()  # the graph still holds its own
         is_recording = True
         with section(RECORDED_STEP), recording():
-            taken[last]()
+            repeat()
 
     Loop.steps, Engine.step, graph.capture = steps, step, capture
     _run_within(partial(section, PASSES), Passes, "__call__")

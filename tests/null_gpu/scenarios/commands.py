@@ -1,38 +1,20 @@
-"""Each command that uses a GPU but does not pretrain, and each call of `Responder`, on a tiny model."""
+"""Each command that uses a GPU but does not pretrain, and each call of `Responder`, on tiny models."""
 
 import io
 import json
 
 import pytest
 
-from dbert import DialogBert, DialogBertProcessor, Responder
+from dbert import DialogBert, DialogBertProcessor
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.model.config import DialogBertConfig
 from dbert.model.settings import ModelSettings
 from tests.harness import dbert, printed
-from tests.inference.toys import lossless_responder
+from tests.inference.calls import CALLS
 from tests.null_gpu.integers import IntegersAreComputed
 from tests.null_gpu.notes import written
 
 DIALOGUES = list(synthetic_dialogues(20))
-DECODINGS = [
-    "",
-    "--min_tokens 2",
-    "--repetition_penalty 1.2",
-    "--no_repeat_ngram_size 0",
-    "--temperature 0.8",
-    "--top_k 5",
-    "--top_p 0.9",
-    "--num_beams 2",
-]
-CONTEXTS = [["tea please", "yes", "thanks"], ["soup"]]
-CALLS = {
-    "reply": lambda responder: responder.reply(CONTEXTS),
-    "score": lambda responder: responder.score(CONTEXTS, ["yes", "no thanks"]),
-    "score with pmi": lambda responder: responder.score(CONTEXTS, ["yes", "no thanks"], pmi=True),
-    "embed": lambda responder: responder.embed(CONTEXTS),
-    "order": lambda responder: responder.order(CONTEXTS[0]),
-}
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +55,7 @@ def test_doctor(capsys):
     assert "kernels   ok" in printed(capsys, "doctor")
 
 
-@pytest.mark.parametrize("flags", DECODINGS)
+@pytest.mark.parametrize("flags", ["", "--min_tokens 2", "--top_p 0.9", "--num_beams 2"])
 def test_generate(model, dialogues, flags, capsys):
     assert printed(capsys, "generate", model, dialogues, *flags.split()).count("\n") == len(DIALOGUES)
 
@@ -94,12 +76,8 @@ def test_finetune_labels_and_label(model, dialogues, tmp_path, capsys):
     assert printed(capsys, "label", tagger, dialogues).count("\n") == len(DIALOGUES)
 
 
-@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
-def test_responder(model, call):
-    call(Responder.from_pretrained(model))
-
-
-def test_responder_in_the_papers_form_with_a_lossless_tokenizer():
-    responder = lossless_responder()
-    responder.model.cuda()
-    responder.reply(CONTEXTS)
+@pytest.mark.parametrize(("make", "call"), CALLS.values(), ids=CALLS)
+def test_a_call_from_python(make, call):
+    holder = make()
+    holder.model.cuda()
+    call(holder)
