@@ -25,8 +25,8 @@ def faults_in(events):
         if event.call in _FAULTS
     ]
     for step in sections([event for event, _ in unprovoked], UNLOGGED_STEP):
-        if len(syncs := [event.name for event in step if event.call == "sync"]) > 1:
-            faults.append(f"the host waits {len(syncs)} times in {UNLOGGED_STEP}: {', '.join(syncs)}")
+        if (waits := sum(event.call == "sync" for event in step)) > 1:
+            faults.append(f"the host waits {waits} times in {UNLOGGED_STEP}")
     return [fault + f" ({count} times)" * (count > 1) for fault, count in Counter(faults).items()]
 
 

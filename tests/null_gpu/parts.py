@@ -7,7 +7,10 @@ from pathlib import Path
 from tests.null_gpu import checks
 from tests.null_gpu.estimate import OtherLaunches, estimate_step
 
-NOT_REHEARSED = ["dbert prepare, dbert inspect: they use no GPU"]
+NOT_REHEARSED = [
+    "dbert prepare, dbert inspect: they use no GPU",
+    "training under DeepSpeed's hooks, as with ZeRO-3: the ranks exchange values through the device",
+]
 
 _RANKS = 8
 _TRAINER = ["-m", "tests.null_gpu.trainer"]

@@ -1,4 +1,4 @@
-// Counts device memory, and copies. Device memory is address space of the host, which costs nothing until it is written.
+// Counts device memory, and copies. Device memory is host address space, which costs nothing until it is written.
 #include <sys/mman.h>
 
 #include <algorithm>
