@@ -17,7 +17,6 @@ NEEDS_VALUES = {
     "test_a_nan_reaches_the_loss_of_its_own_context_only": "it reads the losses",
     "test_both_kernels_are_in_the_graph_and_padding_changes_nothing": "it reads the losses",
     "test_dorn_ops_pass_opcheck": _OPCHECK,
-    "test_eager_passes_work_after_a_capture_has_failed": "its hook needs a loss that is not 0",
     "test_gather_ops_pass_opcheck": _OPCHECK,
     "test_rows_are_found_beyond_32_bit_offsets": "it reads the rows",
     "test_sequences_that_share_a_block_stay_apart_in_fused_attention": "it reads the losses",
@@ -27,7 +26,7 @@ NEEDS_VALUES = {
 # Tests whose shapes depend on masks.
 NEEDS_INTEGERS = {"test_a_users_own_training_gets_no_attention_from_cudnn"}
 # Tests whose point is an illegal call or a fallback.
-PROVOKES_FAULTS = {"test_a_refused_launch_raises"}
+PROVOKES_FAULTS = {"test_a_refused_launch_raises", "test_eager_passes_work_after_a_capture_has_failed"}
 
 _SCENARIOS = Path(__file__).with_name("scenarios")
 

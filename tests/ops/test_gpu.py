@@ -134,14 +134,18 @@ def test_a_users_own_training_gets_no_attention_from_cudnn(gpu):
 
 
 def test_eager_passes_work_after_a_capture_has_failed(gpu, caplog):
+    def take_memory_and_wait(_module, _inputs, losses):
+        if torch.cuda.is_current_stream_capturing():
+            taken = torch.zeros(2**30, device=gpu)
+            (taken[0] + losses["loss"]).item()
+
     module = toy_module(dropout=0.1)
-    module.register_forward_hook(
-        lambda _, __, losses: (torch.zeros(2**30, device=gpu)[0] + losses["loss"]).item() and None
-    )
+    module.register_forward_hook(take_memory_and_wait)
     passes, (first, second) = passes_of(module, gpu), map(Parcel.of, fixed_batches(module)[:2])
+    before = torch.cuda.memory_reserved()
     assert checked_graph(passes, first, second, gpu) is None
     assert "not permitted when stream is capturing" in caplog.text  # the first cause, and not the capture's last words
     torch.cuda.empty_cache()
-    assert torch.cuda.memory_reserved() < 2**32  # what the capture took is free again
+    assert torch.cuda.memory_reserved() < before + 2**30  # what the capture took is free again
     torch.manual_seed(0)
-    assert passes(first.to(gpu).batch).isfinite().all()
+    assert passes(first.to(gpu).batch).cpu().isfinite().all()

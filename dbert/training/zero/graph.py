@@ -40,8 +40,8 @@ def checked_graph(passes: Passes, first: Parcel, second: Parcel, device: torch.d
         torch.manual_seed(0)  # for dropout
         passes.begin_step(second.batch.counts, loss_scale=2)
         torch._foreach_zero_(passes.gradients)
-        results = {f"loss {index}": loss for index, loss in enumerate(run(second))}
-        results |= {f"the gradient of group {index}": gradient for index, gradient in enumerate(passes.gradients)}
+        results = {f"loss {index} of its first replay": loss for index, loss in enumerate(run(second))}
+        results |= {f"group {index}'s gradient": gradient for index, gradient in enumerate(passes.gradients)}
         return {name: result.to("cpu", copy=True) for name, result in results.items()}
 
     expected = results_of(lambda parcel: passes(parcel.to(device).batch))
@@ -52,9 +52,8 @@ def checked_graph(passes: Passes, first: Parcel, second: Parcel, device: torch.d
         tolerance = max(2 * torch.finfo(passes.gradients[0].dtype).eps, _LEAST_TOLERANCE)
         check_agreement(results_of(graph), expected, tolerance)
     except Exception as failure:  # whatever went wrong, eager passes can still train
-        cause = _first_cause(failure)
-        message = "Falling back to eager passes, which are slower: the CUDA graph is unusable on %s. %s: %s"
-        logger.warning(message, device, type(cause).__name__, one_line(cause))
+        message = "Falling back to eager passes, which are slower: the CUDA graph is unusable on %s. %s"
+        logger.warning(message, device, _first_cause(failure))
         return None
     return graph
 
@@ -92,6 +91,8 @@ def _release_memory() -> None:
     torch.cuda.empty_cache()
 
 
-def _first_cause(error: BaseException) -> BaseException:
+def _first_cause(error: BaseException) -> str:
     """Ending a capture that has failed raises an error of its own, which says only that there was an earlier one."""
-    return _first_cause(error.__context__) if error.__context__ and not error.__suppress_context__ else error
+    while error.__context__ and not error.__suppress_context__:
+        error = error.__context__
+    return f"{type(error).__name__}: {one_line(error)}"
