@@ -53,6 +53,7 @@ class DialogBertConfig(SavedWithCode, PreTrainedConfig):
     qk_norm: bool = False
     rotary: bool = False
     ngram_rows: int = 0
+    biases: bool = True  # of the layers' linear maps
     mur_head: Form | Literal["retrieval"] | None = None  # the form of the objective that trained it, if one did
     duor_head: Form | Literal["classification"] | None = None
     dropout: float = 0.1

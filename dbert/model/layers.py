@@ -56,7 +56,11 @@ class Branch(nn.Module):
         self.selective_checkpointing = False
 
     def forward(self, rows: Tensor, *inputs: Any) -> Tensor:
-        entered = self._checkpointed(lambda rows: self.enter(self.norm(rows) if self.norm_first else rows), rows)
+        normalise = self.norm if self.norm_first else lambda rows: rows
+        if torch.compiler.is_compiling():  # a compiler recomputes all that a checkpoint holds, a product too
+            entered = self.enter(self._checkpointed(normalise, rows))
+        else:
+            entered = self._checkpointed(lambda rows: self.enter(normalise(rows)), rows)
         rows = dropout(self._checkpointed(self.transform, entered, *inputs), self._dropout * self.training, add_to=rows)
         return rows if self.norm_first else self.norm(rows)
 
@@ -76,8 +80,8 @@ class FeedForward(Branch):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
         self.activation = F.gelu if config.activation == "gelu" else squared_relu
-        self.widen = nn.Linear(config.hidden_size, config.intermediate_size)
-        self.narrow = nn.Linear(config.intermediate_size, config.hidden_size)
+        self.widen = nn.Linear(config.hidden_size, config.intermediate_size, config.biases)
+        self.narrow = nn.Linear(config.intermediate_size, config.hidden_size, config.biases)
 
     def enter(self, rows: Tensor) -> Tensor:
         return self.widen(rows)
@@ -91,7 +95,7 @@ class Attention(Branch):
         super().__init__(config)
         self.heads, self.head_size, self.qk_norm = config.num_attention_heads, config.head_size, config.qk_norm
         self._weights_dropout = config.attention_dropout
-        self.output = nn.Linear(config.hidden_size, config.hidden_size)
+        self.output = nn.Linear(config.hidden_size, config.hidden_size, config.biases)
         self.fused: Callable[..., Tensor] | None = None  # `fused_attention`, where the trainer has compiled the layers
 
     @property
@@ -127,7 +131,7 @@ class Attention(Branch):
 class SelfAttention(Attention):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
-        self.query_key_value = nn.Linear(config.hidden_size, 3 * config.hidden_size)
+        self.query_key_value = nn.Linear(config.hidden_size, 3 * config.hidden_size, config.biases)
 
     def enter(self, rows: Tensor) -> Tensor:
         return self.query_key_value(rows)
@@ -145,8 +149,8 @@ class SelfAttention(Attention):
 class CrossAttention(Attention):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
-        self.query = nn.Linear(config.hidden_size, config.hidden_size)
-        self.key_value = MemoryProjection(config.hidden_size, 2 * config.hidden_size)
+        self.query = nn.Linear(config.hidden_size, config.hidden_size, config.biases)
+        self.key_value = MemoryProjection(config.hidden_size, 2 * config.hidden_size, config.biases)
 
     def enter(self, rows: Tensor) -> Tensor:
         return self.query(rows)

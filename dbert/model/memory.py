@@ -50,6 +50,6 @@ class Memory:
 
 class MemoryProjection(nn.Linear):
     def forward(self, states: Tensor, token_states: Tensor | None = None) -> Tensor:
-        """A token's row gets the bias from its turn's."""
+        """A token's row gets any bias from its turn's."""
         projected = super().forward(states)
         return projected if token_states is None else torch.cat([projected, F.linear(token_states, self.weight)])

@@ -33,8 +33,8 @@ SIZES: dict[Size, Shape] = {
     "large": Shape(24, 1024, 16),
 }
 BLOCKS: dict[Block, dict[str, Any]] = {
-    "modern": {"activation": "relu2", "qk_norm": True, "rotary": True, "ngram_rows": 32768},
-    "bert": {"activation": "gelu", "qk_norm": False, "rotary": False, "ngram_rows": 0},
+    "modern": {"activation": "relu2", "qk_norm": True, "rotary": True, "ngram_rows": 32768, "biases": False},
+    "bert": {"activation": "gelu", "qk_norm": False, "rotary": False, "ngram_rows": 0, "biases": True},
 }
 
 
@@ -54,11 +54,12 @@ class ModelSettings:
             paper's form.
         copying: The decoder can copy those tokens. By default it can, if there are any.
         shared_embeddings: Tie the encoder's and the decoder's embeddings. On by default, except in the paper's form.
-        block: The defaults of the next four flags. By default modern, and bert in the paper's form.
+        block: The defaults of the next five flags. By default modern, and bert in the paper's form.
         activation: Squared ReLU, or BERT's GELU.
         qk_norm: Normalise each head's queries and keys.
         rotary: Rotary positions in self-attention, beside the learned ones.
         ngram_rows: The size of the decoder's hashed table of bigrams and trigrams; 0 for none.
+        biases: In the layers' linear maps. Their gradients cost a pass over the activations.
         dropout: On embeddings and each residual branch. By default it grows with the epochs.
         attention_dropout: On attention weights. By default 0, or --model.dropout in the paper's form.
     """
@@ -77,6 +78,7 @@ class ModelSettings:
     qk_norm: bool | None = None
     rotary: bool | None = None
     ngram_rows: int | None = None
+    biases: bool | None = None
     dropout: float | None = None
     attention_dropout: float | None = None
 

@@ -88,6 +88,10 @@ def _checkpoint_3(manifest: Fields) -> Fields:
     }
 
 
+def _checkpoint_4(manifest: Fields) -> Fields:
+    return manifest | {"settings": manifest["settings"] | {"model.biases": True}}
+
+
 def _model_1(config: Fields) -> Fields:
     """The decoder saw turn vectors alone, and had embeddings of its own. There was one rate of dropout."""
     absent = {"context_layers": None, "token_turns": 0, "copying": False, "tie_word_embeddings": False}
@@ -98,9 +102,13 @@ def _model_2(config: Fields) -> Fields:
     return config | _BERTS_LAYERS
 
 
+def _model_3(config: Fields) -> Fields:
+    return config | {"biases": True}
+
+
 _STEPS: dict[str, list[Callable[[Fields], Fields]]] = {
     DATA_SET: [_data_set_1],
     ATTEMPT: [_attempt_1],
-    CHECKPOINT: [_checkpoint_1, _checkpoint_2, _checkpoint_3],
-    MODEL: [_model_1, _model_2],
+    CHECKPOINT: [_checkpoint_1, _checkpoint_2, _checkpoint_3, _checkpoint_4],
+    MODEL: [_model_1, _model_2, _model_3],
 }

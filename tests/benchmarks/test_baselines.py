@@ -54,7 +54,7 @@ def test_it_is_scored_on_the_tokens_that_dbert_is(name):
 def test_a_reply_depends_on_each_turn_of_its_context_and_on_nothing_else(name):
     model, dialogue = toy_baseline(name), random_dialogue(8, seed=1)
     before = model.reply_losses(samples_of(dialogue, random_dialogue(3, seed=2)))
-    dialogue[1] = Turn([CLS, 7, 8, 9, 7, SEP])
+    dialogue[1] = Turn([CLS, 7, 8, 9, 8, SEP])
     after = model.reply_losses(samples_of(dialogue, random_dialogue(3, seed=2)))
     assert (~before.isclose(after, rtol=1e-6)).tolist() == [True] * (1 + CONTEXT_TURNS) + [False] * 4
 

@@ -178,7 +178,7 @@ class Reference:
         return F.pad(rows, (0, 0, 0, length - len(rows)))
 
     def linear(self, name, x):
-        return x @ self.weights[f"{name}.weight"].T + self.weights[f"{name}.bias"]
+        return x @ self.weights[f"{name}.weight"].T + self.weights.get(f"{name}.bias", 0)
 
     def norm(self, name, x):
         return self.standardised(x, 1e-12) * self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]

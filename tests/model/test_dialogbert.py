@@ -41,7 +41,7 @@ def test_input_past_the_models_limits_is_refused(context, reply):
 
 
 @pytest.mark.parametrize(
-    ("size", "millions"), [("tiny", [9.3, 9.2]), ("small", [29.8, 31.5]), ("base", [290.9, 331.1])]
+    ("size", "millions"), [("tiny", [9.3, 9.2]), ("small", [29.8, 31.5]), ("base", [290.6, 331.1])]
 )
 def test_sizes(size, millions):
     with torch.device("meta"):

@@ -4,6 +4,8 @@ import os
 
 import pytest
 import torch
+from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
+from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
@@ -12,6 +14,8 @@ from dbert.training.zero.compiling import compile_checked
 from tests.harness import unless_quick
 from tests.model.test_fit_for_a_gpu import batch_with
 from tests.model.toys import VARIANTS, toy_module
+
+PRODUCTS = (torch.ops.aten.mm.default, torch.ops.aten.addmm.default)
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +67,24 @@ def test_inductors_layers_give_the_losses_and_gradients_of_eager_ones(tmp_path, 
     assert compile_checked(compiled, batch_with(9, like=compiled))
     torch.testing.assert_close(results(compiled, 14), results(eager, 14), rtol=1e-4, atol=1e-5)  # as for the reference
     assert any((tmp_path / "dbert/compiled/fxgraph").iterdir())
+
+
+@pytest.mark.long
+def test_compiled_selective_checkpointing_repeats_no_large_product(use_backend):
+    def products(module):
+        graphs = []
+
+        def recording(graph, inputs):
+            graphs.append(graph.graph)
+            return make_boxed_func(graph)
+
+        torch.compiler.reset()
+        use_backend(aot_autograd(fw_compiler=recording, partition_fn=min_cut_rematerialization_partition))
+        assert compile_checked(module, batch_with(9))
+        return sum(node.target in PRODUCTS for graph in graphs for node in graph.nodes)
+
+    (selective := toy_module()).checkpoint_selectively()
+    assert products(selective) == products(toy_module()) + 2  # the projections of the memory's turns and tokens
 
 
 def broken(graph, inputs):

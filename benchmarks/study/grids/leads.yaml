@@ -7,4 +7,5 @@ variants:
   gelu: {flags: --model.activation gelu, lr: default}
   no-qk-norm: {flags: --model.qk_norm false, lr: default}
   no-rotary: {flags: --model.rotary false, lr: default}
+  biases: {flags: --model.biases true, lr: default}
   no-constant-phase: {flags: --decay 1, lr: default}
