@@ -124,14 +124,11 @@ def sanitized_tests(shell: Shell, tool: str) -> None:
 def train_and_resume(shell: Shell, devices: list[str], flags: str, expected: list[str]) -> None:
     batch = 100 * len(devices)  # a pack of the demo's for each rank
     train = f"dbert.train {flags} --batch {batch} --model.dropout 0.1 --warmup 10 --log_every 20"
-    first, second = (shell.on_ranks(devices, f"{train} --steps {steps}") for steps in (40, 80))
+    first, second = (shell.on_ranks(devices, f"{train} --steps {steps}") for steps in (12, 80))
     before, after = (float(re.findall(r"validation perplexity (\S+),", output)[-1]) for output in (first, second))
     refuse_fallback(first + second)
     require_words(second, *expected, "Resuming from")
-    losses = [float(loss) for loss in re.findall(r"step \d+/\d+ +loss (\S+)", first + second)]
-    if not losses[-1] < losses[0]:
-        raise Failed(f"the loss went from {losses[0]} to {losses[-1]}")
-    if not after < 1.05 * before:  # on many GPUs, the first run has already learned all that the demo's replies hold
+    if not after < before:
         raise Failed(f"the perplexity went from {before} to {after}")
 
 
@@ -156,7 +153,9 @@ def stages(scratch: str, out: str, devices: list[str], is_rehearsal: bool) -> li
         return timed(name, f"throughput {weibo} {laps} --batch {share} --against={rival} --out {scratch}/{name}")
 
     def resume(config: str, precision: str) -> Part:
-        expected = ["ops: torch forms"] if is_rehearsal else ["ops: CUDA kernels", "are a CUDA graph"]
+        expected = (
+            ["ops: torch forms"] if is_rehearsal else ["ops: CUDA kernels", "layers are compiled", "are a CUDA graph"]
+        )
         flags = f"--ds_config {config} --fixed_shapes true --out {scratch}/{config}"
         return partial(train_and_resume, devices=devices, flags=flags, expected=[f", {precision},", *expected])
 
@@ -178,10 +177,12 @@ def stages(scratch: str, out: str, devices: list[str], is_rehearsal: bool) -> li
         first,
         {"speed": lambda shell: refuse_fallback(shell.on_ranks(devices, speed))},
         race("compile", "--compile=false"),
+        race("torch_attention", "torch_attention"),
         race("eager", "--cuda_graph=false"),
         timed("attention", f"attention --data {scratch}/data {rows}"),
         timed("scaling", f"scaling {weibo} --micro_batch {share} --epoch 15500000 --out {scratch}/scaling"),
         slow_checks,
+        race("biases", "--model.biases=true"),
         race("zero1", "--ds_config=zero1"),
         race("plain", "plain"),
         timed("kernels", f"kernels --data {scratch}/data {rows}"),

@@ -6,11 +6,12 @@ It runs alone, or as one task a GPU under srun or torchrun. Reading shards, buil
 are timed. Start-up, the first steps, validation and saving are not.
 
 The rivals:
-  plain        Stock BERT modules, NUG alone, 9 x 30 padding, at its best micro-batch, on one rank's share of a step.
-               On a GPU it has dbert's precision, and on a CPU fp32. It exchanges no gradients.
-  bare         dbert's model and optimizer in a bare loop over ready batches.
-  torch_forms  The trainer without its CUDA kernels.
-  FLAGS        The trainer with other flags, as in --against="--compile --ds_config zero1".
+  plain            Stock BERT modules, NUG alone, 9 x 30 padding, at its best micro-batch, on a rank's part of a step.
+                   On a GPU it has dbert's precision, and on a CPU fp32. It exchanges no gradients.
+  bare             dbert's model and optimizer in a bare loop over ready batches.
+  torch_forms      The trainer without its CUDA kernels.
+  torch_attention  The trainer without its fused attention.
+  FLAGS            The trainer with other flags, as in --against="--compile false --ds_config zero1".
 """
 
 import argparse
@@ -28,6 +29,7 @@ from tabulate import tabulate
 from benchmarks.padded_baseline import PlainWay
 from benchmarks.racing import Lap, Rival, Runner, Steps, median_and_range, race
 from benchmarks.trainer import (
+    WITHOUT,
     Trainer,
     bare_steps,
     lone_trainer_steps,
@@ -46,7 +48,7 @@ from dbert.training.profiling import profile_steps
 from dbert.training.settings.plan import Plan
 from dbert.training.settings.settings import read_request
 
-_RIVALS = ("plain", "bare", "torch_forms")
+_RIVALS = ("plain", "bare", *WITHOUT)
 _PLAIN_MICRO_BATCHES = {"cpu": [8, 16, 32, 64], "cuda": [32, 64, 128, 256, 512, 1024]}
 _PACKS_COUNTED = 512
 
@@ -58,9 +60,9 @@ def rival_steps(
         return plain_steps(plan, flags, ranks)
     if name == "bare":
         return partial(bare_steps, plan, ranks.device)
-    changes = [] if name == "torch_forms" else shlex.split(name)
+    changes = [] if name in WITHOUT else shlex.split(name)
     out = plan.settings.out / f"rival-{number}"
-    return partial(lone_trainer_steps, [*trainer_flags, *changes, f"--out={out.url}"], name != "torch_forms")
+    return partial(lone_trainer_steps, [*trainer_flags, *changes, f"--out={out.url}"], name)
 
 
 def plain_steps(plan: Plan, flags: argparse.Namespace, ranks: Ranks) -> Callable[[], Steps]:

@@ -25,12 +25,17 @@ from dbert.training.run import pretraining_module, start
 from dbert.training.settings.describe import describe_plan
 from dbert.training.settings.plan import Plan, make_plan
 from dbert.training.settings.settings import read_request
-from dbert.training.zero.compiling import compile_checked
+from dbert.training.zero import compiling
 
 # No benchmark takes a million steps, so the loop never validates or saves on the way.
 NEVER_SAVING = [f"--{flag}=1000000" for flag in ("validate_every", "save_every", "save_minutes")]
 _ENDLESS = ["--epochs=null", "--steps=1000000", *NEVER_SAVING]
 _READY_STEPS = 64
+# Rivals that lack one of dbert's kernels, and the attribute that switches it off.
+WITHOUT: dict[str, tuple[object, str, object]] = {
+    "torch_forms": (choice, "KERNEL_DEVICE_TYPE", "none"),
+    "torch_attention": (compiling, "fuses_attention", lambda *_: False),
+}
 
 
 def parser_with_trainer_flags(module: str, docstring: str | None) -> argparse.ArgumentParser:
@@ -80,10 +85,10 @@ class Trainer:
                 before = progress.samples
 
 
-def lone_trainer_steps(arguments: Sequence[str], uses_kernels: bool = True) -> Steps:
+def lone_trainer_steps(arguments: Sequence[str], rival: str) -> Steps:
     """For a process that has no trainer yet."""
-    if not uses_kernels:
-        choice.KERNEL_DEVICE_TYPE = "none"
+    if rival in WITHOUT:
+        setattr(*WITHOUT[rival])
     with joined_ranks() as ranks:
         yield from Trainer.start(plan_benchmark(arguments, ranks), ranks).steps()
 
@@ -99,7 +104,7 @@ def bare_steps(plan: Plan, device: torch.device) -> Steps:
     hardware.set_up(device, is_fp32=execution.precision == "fp32")
     module = pretraining_module(plan).to(device, execution.dtype).train()
     if execution.compiles:
-        compile_checked(module, ready[0][0])
+        compiling.compile_checked(module, ready[0][0])
     optimizer = LoneOptimizer(module, plan)
     for step, batches in enumerate(cycle(ready), 1):
         for batch in batches:

@@ -58,7 +58,7 @@ def test_the_benchmark_runs_on_several_ranks(toy_data, tmp_path):
 def test_the_gpu_check_can_be_rehearsed(tmp_path):
     benchmark("gpu_check", "--rehearse", "--minutes=14", "--out", tmp_path)
     report = (tmp_path / "report.md").read_text()
-    assert report.count("| passed |") == 13
+    assert report.count("| passed |") == 15
     assert "a rehearsal" in report
     assert "for each of 2 ranks" in report
 
