@@ -79,6 +79,8 @@ def race(mask: Tensor, heads: int, dtype: torch.dtype) -> list[list[object]]:
             with warnings.catch_warnings(action="ignore"):
                 results = call()
         except RuntimeError:  # it does not take these inputs, or this device
+            if name not in _BACK_ENDS:
+                raise
             continue
         shares = [(result - wanted).norm() / wanted.norm() for result, wanted in zip(results, exact, strict=True)]
         calls[name], errors[name] = call, torch.stack(shares).max().item()

@@ -117,8 +117,8 @@ def sanitized_tests(shell: Shell, tool: str) -> None:
         raise Failed("compute-sanitizer is neither on PATH nor beside nvcc")
     # Inside one of torch's cached blocks, a stray access would go unseen.
     under = f"env PYTORCH_NO_CUDA_MEMORY_CACHING=1 {shlex.quote(sanitizer)} --tool {tool} --error-exitcode 1"
-    under += " --kernel-name kns=dbert --report-api-errors no"
-    tests(shell, "tests/ops/test_custom_ops.py -k 'gpu and equal_the_torch_forms'", under)
+    under += " --kernel-name kns=dbert --kernel-name kns=attend_ --report-api-errors no"
+    tests(shell, "tests/ops -k 'gpu and (equal_the_torch_forms or equal_the_layers_attention)'", under)
 
 
 def train_and_resume(shell: Shell, devices: list[str], flags: str, expected: list[str]) -> None:
@@ -168,7 +168,11 @@ def stages(scratch: str, out: str, devices: list[str], is_rehearsal: bool) -> li
         weibo, laps, rows = f"{weibo} --model.size tiny", "--rounds 1 --seconds 0.2", "--packs 2 --hidden 64"
         whole, share = 64, 32
     else:
-        first |= {"tests": partial(tests, selection="tests/ops -k gpu"), "bf16_run": resume("zero2", "bf16")}
+        first |= {
+            "tests": partial(tests, selection="tests/ops -k 'gpu and not compiled_layers'"),
+            "compiled_tests": partial(tests, selection="tests/ops -k compiled_layers"),
+            "bf16_run": resume("zero2", "bf16"),
+        }
         slow_checks = {"fp16_run": resume("zero2_fp16", "fp16")}
         slow_checks |= {tool: partial(sanitized_tests, tool=tool) for tool in ("memcheck", "racecheck")}
     alone = f"throughput {weibo} {laps} --against none"

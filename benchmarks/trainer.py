@@ -85,7 +85,7 @@ class Trainer:
                 before = progress.samples
 
 
-def lone_trainer_steps(arguments: Sequence[str], rival: str) -> Steps:
+def lone_trainer_steps(arguments: Sequence[str], rival: str = "") -> Steps:
     """For a process that has no trainer yet."""
     if rival in WITHOUT:
         setattr(*WITHOUT[rival])

@@ -4,6 +4,7 @@ Q, K and V share one matrix, because DeepSpeed's host overhead grows with the nu
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,9 +21,6 @@ from dbert.model.dropout import dropout, has_own_masks
 from dbert.model.layout import Layout, visibility
 from dbert.model.memory import Memory, MemoryProjection
 from dbert.model.rotary import Rotation
-
-# An H100 would prefer cuDNN's, which plans each new shape for a second, and is reported to give NaN under some masks.
-_ATTENTION_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -41,6 +39,14 @@ def layer_norm(config: DialogBertConfig) -> nn.LayerNorm:
 
 def squared_relu(rows: Tensor) -> Tensor:
     return F.relu(rows).square()
+
+
+def _without_cudnn(queries: Tensor) -> AbstractContextManager[Any]:
+    """An H100 would prefer its attention, which is slow to plan each shape, and reported to give NaN under masks."""
+    # A user's own choice among the other back ends stands. The compiler cannot trace the question.
+    if queries.is_cuda and (torch.compiler.is_compiling() or torch.backends.cuda.cudnn_sdp_enabled()):
+        return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+    return nullcontext()
 
 
 class Branch(nn.Module):
@@ -117,7 +123,7 @@ class Attention(Branch):
             scores = torch.where(visible, queries @ keys.mT * queries.shape[-1] ** -0.5, torch.finfo(keys.dtype).min)
             attended = dropout(scores.softmax(-1), rate) @ values
         else:
-            with sdpa_kernel(_ATTENTION_BACKENDS):
+            with _without_cudnn(queries):
                 attended = F.scaled_dot_product_attention(queries, keys, values, visible, rate)
         return self.output(attended.transpose(1, 2).flatten(2))
 

@@ -7,8 +7,8 @@ from torch import Tensor
 
 _MOST_QUERIES = 64  # of a block, which must fit a program's registers
 _HEAD_SIZES = (32, 64, 128)
-_LEAST_TILE = 32
-_LAUNCH = {"KEYS": 32, "num_warps": 4, "num_stages": 1}
+_TILE = 32  # rows of keys, and the least of queries
+_LEAST_WARPS, _MOST_ELEMENTS_A_WARP = 4, 1024  # of the queries' tile; with more, registers spill
 
 
 def can_fuse(head_size: int, longest_sequence: int, dtype: torch.dtype) -> bool:
@@ -88,11 +88,15 @@ def _launch(
             *_three_parts(grads or []),
             *(query_width, keys.shape[1], queries.stride(1), keys.stride(1)),
             HEADS=heads,
-            HEAD=hidden // heads,
-            QUERIES=max(_LEAST_TILE, 1 << (query_width - 1).bit_length()),
             NORMALISES=normalises,
-            **_LAUNCH,
+            **_tiling(query_width, hidden // heads),
         )
+
+
+def _tiling(query_width: int, head_size: int) -> dict[str, int]:
+    queries = max(_TILE, 1 << (query_width - 1).bit_length())
+    warps = max(_LEAST_WARPS, queries * head_size // _MOST_ELEMENTS_A_WARP)
+    return {"HEAD": head_size, "QUERIES": queries, "KEYS": _TILE, "num_warps": warps, "num_stages": 1}
 
 
 def _hidden_size(projections: list[Tensor]) -> int:

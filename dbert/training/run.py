@@ -182,7 +182,8 @@ def _start_engine(module: Pretraining, plan: Plan, batches: Batches, ranks: Rank
     with ranks.together():
         examples = [Parcel.of(batch) for batch in islice(batches.examples(parts.packs), 2)]
     if execution.compiles:
-        compile_checked(module, examples[0].to(ranks.device).batch, engine.autocast_dtype)
+        with ranks.first_node_first():  # on NFS, reading a cached file fails while another node replaces it
+            compile_checked(module, examples[0].to(ranks.device).batch, engine.autocast_dtype)
     if wants_graph and not isinstance(engine, FlatEngine):
         logger.info("No CUDA graph: ZeRO-3, offloading, autocast and a lack of memory each need DeepSpeed's hooks")
     # Now, before the loader's threads begin to pin memory.

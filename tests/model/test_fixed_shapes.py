@@ -119,7 +119,7 @@ def replaying_nothing(function):
     ("capture", "freezes_counts", "cause"),
     [
         (traced, False, None),
-        (traced, True, "loss 0 of its first replay differs"),
+        (traced, True, "a loss of its first replay differs"),
         (replaying_nothing, False, "differs from an eager pass"),
         (failing, False, "RuntimeError: operation not permitted"),
     ],

@@ -14,6 +14,7 @@ from dbert.ops.build import find_nvcc
 HOME = Path(sys.prefix, "null-gpu")
 LIBRARY = HOME / "lib/libcuda.so.1"
 
+_OTHER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")  # without them, dbert puts both under XDG_CACHE_HOME
 _SOURCES = Path(__file__).with_name("mock")
 _PACKAGES = Path(sysconfig.get_path("platlib"))
 _TORCH_LIBRARIES = ("torch_cuda", "c10_cuda", "torch_python", "caffe2_nvrtc")
@@ -41,15 +42,14 @@ def build_library():
 def environment(log, ranks):
     """The process is rank 0 of `ranks`, and its device's calls go to the file `log`."""
     as_launched = {"RANK": "0", "WORLD_SIZE": str(ranks), "LOCAL_RANK": "2"}  # so a tensor left on GPU 0 shows
-    return os.environ | {
+    inherited = {name: value for name, value in os.environ.items() if name not in _OTHER_CACHES}
+    return inherited | {
         "NULL_GPU_LOG": str(log),
         "LD_PRELOAD": str(LIBRARY),
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(LIBRARY.parent), os.environ.get("LD_LIBRARY_PATH")])),
         "TRITON_LIBCUDA_PATH": str(LIBRARY.parent),
         "NVCC_APPEND_FLAGS": "--cudart=shared",  # or dbert's kernels would bring a runtime of their own
         "XDG_CACHE_HOME": str(HOME),
-        "TRITON_CACHE_DIR": str(HOME / "triton"),
-        "TORCHINDUCTOR_CACHE_DIR": str(HOME / "inductor"),
         "TORCHINDUCTOR_COMPILE_THREADS": "1",  # its workers would not have the patches
         "OMP_NUM_THREADS": "1",
         "GLOO_SOCKET_IFNAME": "lo",

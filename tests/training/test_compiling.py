@@ -10,6 +10,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
 from dbert.model.pretraining import Pretraining
+from dbert.training.zero import compiling
 from dbert.training.zero.compiling import compile_checked
 from tests.harness import unless_quick
 from tests.model.test_fit_for_a_gpu import batch_with
@@ -23,6 +24,8 @@ def _as_in_a_new_process(tmp_path, monkeypatch):
     torch.compiler.reset()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", default_cache_dir())
+    monkeypatch.setenv("TRITON_CACHE_DIR", "")  # so that it is restored
+    monkeypatch.delenv("TRITON_CACHE_DIR")
 
 
 @pytest.fixture
@@ -110,6 +113,14 @@ def test_layers_that_fail_are_replaced_by_eager_ones_with_a_warning(use_backend,
     torch.testing.assert_close(results(module, 14), results(toy_module(dropout=0.1), 14), rtol=0, atol=0)
 
 
+def test_even_in_bf16_the_check_sees_a_layer_norm_that_gets_no_gradient(monkeypatch, caplog):
+    module = toy_module(width=128).bfloat16()
+    bias = module.model.context_encoder.transformer.layers[0].feed_forward.norm.bias
+    monkeypatch.setattr(compiling, "_compile_layers", lambda *_, **__: bias.register_hook(torch.zeros_like))
+    assert not compile_checked(module, batch_with(9))
+    assert "feed_forward.norm.bias differs" in caplog.text
+
+
 @pytest.mark.parametrize("obstacle", ["the user's own folder", "a home that cannot be written"])
 def test_the_cache_stays_where_it_is_for(obstacle, use_backend, tmp_path, monkeypatch):
     if obstacle == "the user's own folder":
@@ -120,3 +131,4 @@ def test_the_cache_stays_where_it_is_for(obstacle, use_backend, tmp_path, monkey
     use_backend(broken)
     compile_checked(toy_module(), batch_with(9))
     assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == before
+    assert os.environ["TRITON_CACHE_DIR"] == f"{before}/triton"

@@ -68,6 +68,16 @@ class Ranks:
         if any(self.add_up([failure is not None])):
             self.fail_together(failure)
 
+    @contextmanager
+    def first_node_first(self) -> Iterator[None]:
+        """The other nodes' ranks run the block once the first node's have. It must hold no collective."""
+        is_on_first_node = self.index == int(os.environ["LOCAL_RANK"])
+        if not is_on_first_node:
+            dist.barrier(self._hosts)
+        yield
+        if is_on_first_node:
+            dist.barrier(self._hosts)
+
     def fail_together(self, failure: UserError | None) -> NoReturn:
         """When all ranks know that one has a failure."""
         raise next(filter(None, self.gather(failure)))

@@ -36,13 +36,11 @@ class Graph:
 def checked_graph(passes: Passes, first: Parcel, second: Parcel, device: torch.device) -> Graph | None:
     """Captures on one batch, and replays on another beside an eager pass, so that a value frozen in would show."""
 
-    def results_of(run: Callable[[Parcel], Tensor]) -> dict[str, Tensor]:
+    def results_of(run: Callable[[Parcel], Tensor]) -> list[Tensor]:
         torch.manual_seed(0)  # for dropout
         passes.begin_step(second.batch.counts, loss_scale=2)
         torch._foreach_zero_(passes.gradients)
-        results = {f"loss {index} of its first replay": loss for index, loss in enumerate(run(second))}
-        results |= {f"group {index}'s gradient": gradient for index, gradient in enumerate(passes.gradients)}
-        return {name: result.to("cpu", copy=True) for name, result in results.items()}
+        return [result.to("cpu", copy=True) for result in (*run(second), *passes.gradients)]
 
     expected = results_of(lambda parcel: passes(parcel.to(device).batch))
     try:
@@ -50,7 +48,8 @@ def checked_graph(passes: Passes, first: Parcel, second: Parcel, device: torch.d
         graph = Graph(passes, first, device)
         # Both run the same kernels, but some of those add in no fixed order.
         tolerance = max(2 * torch.finfo(passes.gradients[0].dtype).eps, _LEAST_TOLERANCE)
-        check_agreement(results_of(graph), expected, tolerance)
+        for ours, theirs in zip(results_of(graph), expected, strict=True):
+            check_agreement(f"a {'gradient' if ours.ndim else 'loss'} of its first replay", ours, theirs, tolerance)
     except Exception as failure:  # whatever went wrong, eager passes can still train
         message = "Falling back to eager passes, which are slower: the CUDA graph is unusable on %s. %s"
         logger.warning(message, device, _first_cause(failure))
