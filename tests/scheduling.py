@@ -6,6 +6,7 @@ import os
 LONGEST_FIRST = [
     "test_wheel.py",
     "test_resume.py",
+    "test_compiling.py",
     "test_slurm.py",
     "test_end_to_end.py",
     "test_spread_prepare.py",
