@@ -1,6 +1,7 @@
 """Compiled layers on a CPU. tests/ops/test_gpu.py has them on a GPU, with the fused attention."""
 
 import os
+import time
 
 import pytest
 import torch
@@ -10,9 +11,11 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
 from dbert.model.pretraining import Pretraining
+from dbert.training import run
 from dbert.training.zero import compiling
 from dbert.training.zero.compiling import compile_checked
 from tests.harness import unless_quick
+from tests.jobs import train
 from tests.model.test_fit_for_a_gpu import batch_with
 from tests.model.toys import VARIANTS, toy_module
 
@@ -132,3 +135,16 @@ def test_the_cache_stays_where_it_is_for(obstacle, use_backend, tmp_path, monkey
     compile_checked(toy_module(), batch_with(9))
     assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == before
     assert os.environ["TRITON_CACHE_DIR"] == f"{before}/triton"
+
+
+def on_a_node_each():
+    def slow_on_the_first(*_):
+        time.sleep(os.environ["RANK"] == "0")
+        print(f"rank {os.environ['RANK']} has compiled", flush=True)
+
+    os.environ["LOCAL_RANK"], run.compile_checked = "0", slow_on_the_first
+
+
+def test_other_nodes_wait_until_the_first_has_filled_the_cache(toy_data, tmp_path):
+    output = train(2, fault=on_a_node_each, data=toy_data, out=tmp_path, steps=1, compile=True, sample_replies=False)
+    assert output.index("rank 0 has compiled") < output.index("rank 1 has compiled")
