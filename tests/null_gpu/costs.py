@@ -23,7 +23,7 @@ _PRODUCTS_A_TILE = {"forward": 2, "backward": 5}
 _TORCH_TILE = 64
 _OVERWRITING = ("zeros_like", "new_zeros", "fill_", "zero_", "copy_")  # they do not read their first argument
 _LOOKUPS = ("embedding", "index", "index_select", "gather", "gather_rows_forward")  # they read only what they write
-_NOISE_IN_NAMES = r"native_|_?unsafe_view|_view|_transpose|_\d+$"
+_NOISE_IN_NAMES = r"native_|_*unsafe_view_?|_view|_transpose|_\d+$"
 _STRIDED_KERNELS = r"\d(unrolled_)?elementwise_kernel|CatArray"  # in mangled names, and not the vectorized one
 
 
