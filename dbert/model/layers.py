@@ -20,6 +20,7 @@ from dbert.model.config import DialogBertConfig
 from dbert.model.dropout import dropout, has_own_masks
 from dbert.model.layout import Layout, visibility
 from dbert.model.memory import Memory, MemoryProjection
+from dbert.model.precision import Embedding, LayerNorm
 from dbert.model.rotary import Rotation
 
 
@@ -33,8 +34,8 @@ class AttentionInputs:
     memory_rows: Tensor | None = None
 
 
-def layer_norm(config: DialogBertConfig) -> nn.LayerNorm:
-    return nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
+def layer_norm(config: DialogBertConfig) -> LayerNorm:
+    return LayerNorm(config.hidden_size, config.layer_norm_eps)
 
 
 def squared_relu(rows: Tensor) -> Tensor:
@@ -196,7 +197,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.gradient_checkpointing = False  # transformers sets it by this name
         self._dropout, self._rotated_size = config.dropout, config.head_size * config.rotary
-        self.positions = nn.Embedding(positions, config.hidden_size)
+        self.positions = Embedding(positions, config.hidden_size)
         self.input_norm = layer_norm(config)
         self.layers = nn.ModuleList(Layer(config, is_decoder) for _ in range(layers))
         self.output_norm = layer_norm(config) if config.norm_first else nn.Identity()

@@ -12,6 +12,7 @@ from dbert.model.layers import Transformer, layer_norm
 from dbert.model.layout import Layout, Padded, mean_of_each
 from dbert.model.memory import Memory
 from dbert.model.ngrams import NgramEmbedding
+from dbert.model.precision import Embedding
 from dbert.model.vocabulary_loss import cross_entropies, summed_cross_entropy
 from dbert.packing.batch import NO_TOKEN
 
@@ -22,7 +23,7 @@ class UtteranceEncoder(nn.Module):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__()
         self.pooling = config.turn_pooling
-        self.tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.tokens = Embedding(config.vocab_size, config.hidden_size)
         self.transformer = Transformer(config, config.max_turn_tokens, config.num_hidden_layers)
 
     def forward(self, tokens: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
@@ -50,7 +51,7 @@ class Decoder(nn.Module):
 
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__()
-        self.tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.tokens = Embedding(config.vocab_size, config.hidden_size)
         self.ngrams = NgramEmbedding(config.ngram_rows, config.hidden_size) if config.ngram_rows else None
         self.transformer = Transformer(config, config.max_turn_tokens, config.num_hidden_layers, is_decoder=True)
         self.head = nn.Sequential(nn.Linear(config.hidden_size, config.hidden_size), nn.GELU(), layer_norm(config))

@@ -8,12 +8,14 @@ from operator import mul, xor
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
+
+from dbert.model.precision import Embedding
 
 _MULTIPLIERS = ((36313, 27191), (46337, 57191, 91121))  # for the latest token first. Stored models depend on them.
 
 
-class NgramEmbedding(nn.Embedding):
+class NgramEmbedding(Embedding):
     """N-grams that collide share a row."""
 
     def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:  # type: ignore[override]

@@ -29,6 +29,19 @@ def test_sequences_that_share_a_block_stay_apart_in_half_precision(dtype):
     check_half_precision(torch.device("cpu"), dtype)
 
 
+def test_in_bf16_every_gradient_adds_up_thousands_of_rows_without_losing_them():
+    module, batch = toy_module().bfloat16(), batch_with(600)
+
+    def gradients():
+        return torch.autograd.grad(module(batch, batch.counts)["loss"], list(module.parameters()))
+
+    actual = gradients()
+    module.float()
+    for (name, _), ours, exact in zip(module.named_parameters(), actual, gradients(), strict=True):
+        # A few roundings. Sums in bf16 miss by several times as much.
+        assert (ours - exact).norm() < 6 * torch.finfo(torch.bfloat16).eps * exact.norm(), name
+
+
 def test_an_aligned_vocabulary_changes_no_loss_or_gradient():
     """The toy's 41 tokens become 64 in half precision alone."""
     generator = torch.Generator().manual_seed(0)
