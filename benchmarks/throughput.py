@@ -38,7 +38,7 @@ from benchmarks.trainer import (
     plan_benchmark,
 )
 from dbert.errors import UserError, reporting_to_user, require_positive
-from dbert.packing.batch import Counts
+from dbert.packing.collate import collate
 from dbert.packing.samples import Samples
 from dbert.training.cluster.failures import explaining_failures
 from dbert.training.cluster.ranks import Ranks, joined_ranks
@@ -83,7 +83,8 @@ def plain_dtype(plan: Plan, ranks: Ranks) -> torch.dtype:
 
 def report(laps: dict[str, list[Lap]], plan: Plan, ranks: Ranks) -> None:
     totals, device = plan.data.totals, ranks.device
-    counts = Counts.of(Samples.of(list(only_corpus(plan).train.packs(range(_PACKS_COUNTED))), plan.model.context_turns))
+    samples = Samples.of(list(only_corpus(plan).train.packs(range(_PACKS_COUNTED))), plan.model.context_turns)
+    counts = collate(samples, token_turns=plan.model.token_turns).counts
     rates = {name: [lap.rate / (ranks.count if name == "dbert" else 1) for lap in own] for name, own in laps.items()}
     dtypes = {name: plain_dtype(plan, ranks) if name == "plain" else plan.execution.dtype for name in laps}
     peaks = {dtype: peak_flops(device, dtype, tries=20) for dtype in set(dtypes.values())}

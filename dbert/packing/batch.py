@@ -15,7 +15,6 @@ from torch import Tensor
 
 from dbert.packing.blocks import choose_blocks
 from dbert.packing.indices import offsets_of, positions_in, ranges, starts_in_blocks
-from dbert.packing.samples import Samples
 from dbert.packing.shapes import Shapes, block_width
 
 NO_TOKEN = -1
@@ -186,18 +185,6 @@ class Counts(NamedTuple):
     turn_tokens: int = 0  # of the turns that some context holds, each turn once
     context_turns: int = 0
     long_context_turns: int = 0
-
-    @classmethod
-    def of(cls, samples: Samples) -> "Counts":
-        long_lengths = samples.context_lengths[samples.is_long]
-        return cls(
-            samples=len(samples.replies),
-            reply_tokens=int(samples.reply_lengths.sum()),
-            long_contexts=len(long_lengths),
-            turn_tokens=int(samples.turn_lengths[np.unique(samples.context_turns)].sum()),
-            context_turns=int(samples.context_lengths.sum()),
-            long_context_turns=int(long_lengths.sum()),
-        )
 
 
 @dataclass(frozen=True)

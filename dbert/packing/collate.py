@@ -80,7 +80,14 @@ def collate(samples: Samples, views: Views | None = None, shapes: Shapes | None 
         replies=replies,
         masked=masked,
         shuffled=shuffled,
-        counts=Counts.of(samples),
+        counts=Counts(
+            samples=len(samples.replies),
+            reply_tokens=int(samples.reply_lengths.sum()),
+            long_contexts=len(lengths),
+            turn_tokens=int(samples.turn_lengths[turns.numbers].sum()),
+            context_turns=int(samples.context_lengths.sum()),
+            long_context_turns=int(lengths.sum()),
+        ),
         has_fixed_shapes=shapes.are_fixed,
     )
 
