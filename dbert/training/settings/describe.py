@@ -67,7 +67,7 @@ def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
         count, kept / count, execution.dtype, execution.zero_stage, execution.offloads, execution.is_flat, ranks.count
     )
     parts = execution.micro_batches
-    fuses = execution.compiles and ranks.device.type == "cuda" and fuses_attention(plan.model, execution.dtype)
+    fuses = execution.compiles and fuses_attention(plan.model, ranks.device, execution.dtype)
     activations = parts.packs * activation_bytes(plan.model, execution.dtype, parts.rows, parts.checkpointing, fuses)
 
     print("Settings:")

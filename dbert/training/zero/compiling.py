@@ -28,7 +28,7 @@ def compile_checked(module: Pretraining, batch: Batch, autocast: torch.dtype | N
     expected = Probe.of(module, batch, autocast)
     try:
         _keep_cache_across_jobs()
-        _compile_layers(module, fuses=weight.is_cuda and fuses_attention(module.model.config, dtype))
+        _compile_layers(module, fuses=fuses_attention(module.model.config, weight.device, dtype))
         Probe.of(module, batch, autocast).check_against(expected, dtype)
     except Exception as cause:  # whatever went wrong, eager layers can still train
         _restore_eager_layers(module)
@@ -39,10 +39,10 @@ def compile_checked(module: Pretraining, batch: Batch, autocast: torch.dtype | N
     return True
 
 
-def fuses_attention(model: DialogBertConfig, dtype: torch.dtype) -> bool:
-    """Whether compiled layers on a GPU take dbert's attention kernel, or torch's."""
+def fuses_attention(model: DialogBertConfig, device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether compiled layers take dbert's attention kernel, or torch's."""
     longest = max(model.max_turn_tokens, model.context_turns)
-    return can_fuse(model.head_size, longest, dtype) and not model.attention_dropout
+    return device.type == "cuda" and can_fuse(model.head_size, longest, dtype) and not model.attention_dropout
 
 
 def _compile_layers(module: Pretraining, fuses: bool) -> None:
