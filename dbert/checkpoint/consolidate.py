@@ -15,7 +15,6 @@ from dbert.checkpoint.folder import publish_model, write_model
 from dbert.checkpoint.format import Checkpoint
 from dbert.errors import DamagedError, UserError
 from dbert.inference.processor import DialogBertProcessor
-from dbert.inference.settings import Decoding
 from dbert.inference.spelling import Bans
 from dbert.model.config import DialogBertConfig
 from dbert.model.pretraining import model_from_weights
@@ -78,6 +77,6 @@ def _write(checkpoint: Checkpoint, folder: Path, precision: Precision) -> None:
         model = model_from_weights(config, {name: weight.to(dtype) for name, weight in checkpoint.weights()})
     except KeyError as name:
         raise DamagedError(f"{checkpoint.folder} is damaged: its manifest does not list {name}") from None
-    model.generation_config.update(**vars(Bans.of(tokenizer)), no_repeat_ngram_size=Decoding.no_repeat_ngram_size)
+    model.generation_config.update(**vars(Bans.of(tokenizer)))
     card = model_card(checkpoint.manifest, model.num_parameters(), precision)
     write_model(model, DialogBertProcessor.of(tokenizer, config), card, folder)

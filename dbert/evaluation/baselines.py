@@ -8,9 +8,9 @@ from itertools import compress, islice
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
 from dbert.data.split import Split
 from dbert.errors import UserError, one_line
-from dbert.inference.spelling import spelt
 from dbert.packing.pack import Flag
 from dbert.storage import Location
+from dbert.tokenizer.detokenizing import detokenize
 
 _PACKS_COUNTED = 8192  # `prepare` has shuffled the corpus, so its first packs are a fair sample
 _JSON_OR_QUOTED = re.compile(r'\{".*\}|\[".*\]|".*"')
@@ -24,7 +24,7 @@ def commonest_reply(split: Split) -> str:
         for turn in compress(pack.turns(), pack.has(Flag.REPLY))
     )
     tokenizer = split.tokenizer
-    return spelt(max(replies, key=lambda reply: (tokenizer.unk_id not in reply, replies[reply])), tokenizer)
+    return detokenize(max(replies, key=lambda reply: (tokenizer.unk_id not in reply, replies[reply])), tokenizer)
 
 
 def read_replies(file: Location, samples: int) -> list[str]:

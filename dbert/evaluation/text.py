@@ -7,6 +7,7 @@ from nltk.translate.nist_score import corpus_nist
 from sacrebleu.metrics import BLEU
 
 _LONGEST_NIST_NGRAM = 5
+_FEWEST_REPEATS, _LEAST_REPEATED_SHARE = 5, 0.25  # of the trigrams of a reply that loops
 
 
 class TextScorer:
@@ -29,12 +30,18 @@ class TextScorer:
             "nist": corpus_nist(self._references, words, longest) if longest else 0.0,
             "distinct_1": _distinct(words, 1),
             "distinct_2": _distinct(words, 2),
-            "looping": sum(_distinct([own], 3) < 1 for own in words if len(own) > 3) / len(words),
+            "looping": sum(map(_loops, words)) / len(words),
             "reply_length": sum(map(len, words)) / len(words),
         }
 
     def _words(self, text: str) -> list[str]:
         return self._bleu.tokenizer(text.lower()).split()
+
+
+def _loops(words: list[str]) -> bool:
+    """Tells whether a reply loops. This is the measure, so it shares nothing with the rule that takes loops out."""
+    trigrams = list(ngrams(words, 3))
+    return len(trigrams) - len(set(trigrams)) >= max(_FEWEST_REPEATS, _LEAST_REPEATED_SHARE * len(trigrams))
 
 
 def _distinct(replies: list[list[str]], length: int) -> float:

@@ -50,7 +50,7 @@ def decode(
             num_beams=decoding.num_beams,
             do_sample=False,
             logits_processor=processors,
-            no_repeat_ngram_size=0,  # the folder's own would override the one that was asked for
+            no_repeat_ngram_size=0,  # the processors have what was asked for, whatever the folder says
             **vars(bans),
         )
 

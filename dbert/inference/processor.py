@@ -12,12 +12,12 @@ from transformers import BatchFeature, ProcessorMixin
 
 from dbert.corpus.findings import glimpse
 from dbert.inference.contexts import Turn, Turns, is_one_context, reply_in, speech_in
-from dbert.inference.spelling import spelt
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL, shifted
 from dbert.packing.indices import lengths_of, mask_of
 from dbert.packing.pack import Flag, Pack
 from dbert.portable.saving import SavedWithCode
+from dbert.tokenizer.detokenizing import detokenize
 from dbert.tokenizer.framing import frame_turns
 from dbert.tokenizer.tokenizer import Tokenizer
 
@@ -92,7 +92,9 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
     def decode(self, ids: Any, **for_tokenizers: Any) -> Any:
         """The text of a reply, or of each in a batch, with no special token and no `##`."""
         ids = ids.tolist() if isinstance(ids, Tensor | np.ndarray) else list(ids)
-        return self.batch_decode(ids) if ids and isinstance(ids[0], Iterable) else spelt(ids, self.stored_tokenizer)
+        if ids and isinstance(ids[0], Iterable):
+            return self.batch_decode(ids)
+        return detokenize(ids, self.stored_tokenizer)
 
     def batch_decode(self, sequences: Any, **for_tokenizers: Any) -> list[str]:
         return [self.decode(ids) for ids in sequences]

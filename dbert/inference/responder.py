@@ -20,6 +20,7 @@ from dbert.inference.settings import BATCH, Decoding
 from dbert.inference.spelling import on_one_line
 from dbert.model.dialogbert import DialogBert
 from dbert.model.dialogbert_model import Encoding
+from dbert.model.generation import remove_loops
 from dbert.model.layout import Packed, Padded
 from dbert.model.memory import Memory
 from dbert.packing.batch import Ragged, as_index
@@ -132,6 +133,8 @@ class Responder:
                 logger.warning(
                     "replies are cut at the %d tokens that this model writes", self.model.config.longest_reply
                 )
+            if decoding.no_repeat_ngram_size is None:
+                tokens = remove_loops(tokens, self.processor.stored_tokenizer, decoding.min_tokens)
             yield from map(on_one_line, self.processor.batch_decode(tokens))
 
     def _frame_candidates(self, texts: list[str], numbers: list[np.ndarray], truncate: bool) -> Pack:

@@ -18,7 +18,7 @@ class Decoding:
         top_p: Sample from the likeliest tokens that together have this probability.
         temperature: Sample with the logits divided by this.
         seed: For sampling. The same seed gives the same replies.
-        no_repeat_ngram_size: No run of so many tokens comes twice in a reply; 0 allows any.
+        no_repeat_ngram_size: Instead of taking loops out, let no run of so many tokens come twice; 0 allows any.
         repetition_penalty: Above 1, a token is less likely once the reply has it.
         min_tokens: A reply has at least so many tokens, or as many as the model allows.
     """
@@ -28,7 +28,7 @@ class Decoding:
     top_p: float | None = None
     temperature: float | None = None
     seed: int = 0
-    no_repeat_ngram_size: int = 3
+    no_repeat_ngram_size: int | None = None
     repetition_penalty: float = 1.0
     min_tokens: int = 1
 
@@ -40,7 +40,7 @@ class Decoding:
         if self.top_p is not None and not 0 < self.top_p <= 1:
             raise UserError(f"--top_p {self.top_p:g} is not a probability above 0, such as 0.9")
         for name in ("seed", "no_repeat_ngram_size"):
-            if getattr(self, name) < 0:
+            if (getattr(self, name) or 0) < 0:
                 raise UserError(f"--{name} {getattr(self, name)} is below 0")
         if self.samples and self.num_beams > 1:
             raise UserError("--num_beams searches, and --top_k, --top_p and --temperature sample; choose one way")

@@ -10,6 +10,7 @@ from transformers.modeling_outputs import Seq2SeqLMOutput
 
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert_model import Encoders, Encoding
+from dbert.model.generation import GeneratesWithoutLoops
 from dbert.model.networks import Decoder
 from dbert.model.objectives import DistributedOrderRanking, duor_head, mur_head
 
@@ -21,7 +22,7 @@ def shifted(labels: Tensor, start_token: int) -> Tensor:
     return F.pad(labels[:, :-1].clamp(min=0), (1, 0), value=start_token)
 
 
-class DialogBert(Encoders, GenerationMixin):
+class DialogBert(GeneratesWithoutLoops, Encoders, GenerationMixin):
     """DialogBERT (Gu, Yoo and Ha, AAAI 2021): an utterance encoder, a context encoder and a decoder."""
 
     accepts_loss_kwargs = True  # `Trainer` then gives `num_items_in_batch`

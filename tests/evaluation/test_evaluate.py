@@ -165,7 +165,7 @@ def test_text_scores_count_words_or_chinese_characters():
         "looping": 0,
         "reply_length": 3,
     }
-    assert english.scores(["a b c, A b c", "a b a b"])["looping"] == 0.5
+    assert english.scores(["a b c, A b c", "a b, A b, a b, a b"])["looping"] == 0.5
     # Of four words, a is worth 1 bit, and b and c 2 each; after a, b and c are worth 1 each.
     assert english.scores(["a b", "a c"])["nist"] == pytest.approx((1 + 2 + 1 + 2) / 4 + (1 + 1) / 2)
     assert set(english.scores(["", ""]).values()) == {0}

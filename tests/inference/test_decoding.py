@@ -7,7 +7,7 @@ import torch
 from dbert import Responder
 from dbert.errors import UserError
 from dbert.evaluation.text import TextScorer
-from dbert.inference.spelling import spelt
+from dbert.tokenizer.detokenizing import detokenize
 from dbert.tokenizer.lossless import BYTE_TOKENS, bytes_of
 from dbert.tokenizer.tokenizer import Tokenizer
 from tests.inference.toys import TOKENIZER, TOKENS, lossless_responder, random_contexts, toy_responder
@@ -49,7 +49,7 @@ def test_beams_count_towards_the_batch(responder):
 
 @pytest.mark.parametrize("beams", [1, 3])
 @pytest.mark.parametrize(
-    "way", [{"no_repeat_ngram_size": 0}, {"no_repeat_ngram_size": 1}, {"repetition_penalty": 2.0}, {"min_tokens": 4}]
+    "way", [{"no_repeat_ngram_size": 3}, {"no_repeat_ngram_size": 1}, {"repetition_penalty": 2.0}, {"min_tokens": 4}]
 )
 def test_repeats_and_lengths_are_limited_as_transformers_would(responder, way, beams):
     theirs = {name.replace("min_", "min_new_"): value for name, value in way.items()}
@@ -59,13 +59,14 @@ def test_repeats_and_lengths_are_limited_as_transformers_would(responder, way, b
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("word", ["tea", "好"])
+@pytest.mark.parametrize("word", ["a", "tea", "好"])
 def test_a_model_that_loves_one_word_does_not_loop_on_it(way, word):
-    responder = toy_responder()
+    responder = lossless_responder(max_turn_tokens=30, text=f"{word} {word}")
+    [token], _ = responder.processor.stored_tokenizer.encode([word])
     with torch.no_grad():
-        responder.model.decoder.vocabulary_bias[TOKENS.index(word)] += 20
+        responder.model.decoder.vocabulary_bias[token] += 40
     text = TextScorer([word] * len(CONTEXTS), is_chinese=word == "好")
-    assert text.scores(responder.reply(CONTEXTS, no_repeat_ngram_size=0, **way))["looping"] > 0.2
+    assert text.scores(responder.reply(CONTEXTS, no_repeat_ngram_size=0, **way))["looping"] == 1
     assert text.scores(responder.reply(CONTEXTS, **way))["looping"] == 0
 
 
@@ -110,7 +111,7 @@ def test_a_model_that_loves_awkward_tokens_still_writes_text(way):
     ],
 )
 def test_tokens_are_spelt_as_people_write(tokens, text):
-    assert spelt(map(TOKENS.index, tokens.split()), TOKENIZER) == text
+    assert detokenize(map(TOKENS.index, tokens.split()), TOKENIZER) == text
 
 
 @pytest.mark.parametrize(
@@ -127,7 +128,7 @@ def test_tokens_are_spelt_as_people_write(tokens, text):
 )
 def test_berts_replies_have_no_space_inside_brackets_or_quotes(text):
     tokenizer = Tokenizer.of_whole_words([text])
-    assert spelt(tokenizer.encode([text])[0].tolist(), tokenizer) == text
+    assert detokenize(tokenizer.encode([text])[0].tolist(), tokenizer) == text
 
 
 def test_the_processor_spells_a_trained_tokenizers_text_as_it_was():

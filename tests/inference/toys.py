@@ -28,13 +28,14 @@ def toy_responder(form="improved", **weights):
             elif name.endswith(("tokens.weight", "cross_attention.output.weight", "query_key_value.weight")):
                 parameter *= 3
         model.decoder.vocabulary_bias[SEP] += 2  # so that replies end at various lengths
-    model.generation_config.update(**vars(Bans.of(TOKENIZER)), no_repeat_ngram_size=3)
+    model.generation_config.update(**vars(Bans.of(TOKENIZER)))
+    model.tokenizer_json = TOKENIZER.definition
     return Responder(model, DialogBertProcessor.of(TOKENIZER, model.config))
 
 
-def lossless_responder(max_turn_tokens=LONGEST_TURN):
+def lossless_responder(max_turn_tokens=LONGEST_TURN, text="Sí, más té"):
     """Untrained, and it copies nothing, so its biases decide what it writes. Nearly half of its tokens are bytes."""
-    tokenizer = train_tokenizer(["Tea, please.\n", "Sí, más té"], 270)
+    tokenizer = train_tokenizer(["Tea, please.\n", text], 270)
     torch.manual_seed(0)
     ids = {
         "pad_token_id": tokenizer.pad_id,
