@@ -5,12 +5,14 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from functools import partial
 
 import psutil
 import pytest
 
 from dbert.errors import UserError
+from dbert.prepare.engines import pool
 from dbert.prepare.engines.choice import started_engine
 from dbert.prepare.engines.settings import EngineSettings
 from tests.cluster import tasks
@@ -67,6 +69,19 @@ def test_a_kill_ends_long_tasks_at_once_and_leaves_no_process(tmp_path, victim, 
         if victim != "parent":
             (line,) = job.stderr.read().splitlines()
             assert ("interrupted" if victim == "ctrl-c" else "a worker was killed") in the_error(line)
+
+
+def test_a_ctrl_c_that_another_thread_receives_waits_until_a_worker_has_started():
+    def receive():
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        signal.raise_signal(signal.SIGINT)
+
+    has_started = False
+    with pytest.raises(KeyboardInterrupt), pool._holding_ctrl_c():
+        (thread := threading.Thread(target=receive)).start()
+        thread.join()
+        has_started = True
+    assert has_started
 
 
 @pytest.mark.parametrize(("missing", "advice"), [("distributed", r"pip install .*cluster"), ("srun", "not on PATH")])

@@ -62,11 +62,16 @@ class Pool:
 @contextmanager
 def _holding_ctrl_c() -> Iterator[None]:
     """Ctrl-C is for the parent. A worker that starts here inherits the mask, and so is deaf to it from birth."""
-    usual = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
+    with ExitStack() as restore:
+        # Other threads have no such mask, and Python would raise what they receive here, between a spawn's two steps.
+        if threading.current_thread() is threading.main_thread():
+            presses: list[int] = []
+            restore.callback(lambda: signal.raise_signal(signal.SIGINT) if presses else None)
+            handler = signal.signal(signal.SIGINT, lambda number, _: presses.append(number))
+            restore.callback(signal.signal, signal.SIGINT, handler)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        restore.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
 
 
 _in_task = threading.Semaphore(0)  # a worker that ended while sending a result would leave the executor waiting
