@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from dbert.checkpoint.liveness import SILENT_MINUTES, Process, Pulse
+from dbert.checkpoint.liveness import SILENT_MINUTES, Pulse
 from dbert.errors import UserError
 from dbert.storage import Location
 from dbert.storage.manifest import Versioned
 from dbert.storage.migrations import ATTEMPT
+from dbert.storage.process import Process
 
 
 class Claim(Versioned):

@@ -1,32 +1,14 @@
 """Whether an attempt's job still runs. That decides who may have a run that has no checkpoint yet."""
 
-import os
 import threading
 import time
 from contextlib import suppress
-from pathlib import Path
-from typing import Self
 
 from dbert.errors import UserError
 from dbert.storage import Location
-from dbert.storage.manifest import FrozenModel
 
 PULSE_EVERY_SECONDS = 30.0
 SILENT_MINUTES = 10  # longer than a job waits for storage, with room for clocks that differ
-
-
-class Process(FrozenModel):
-    machine: str  # where, and for whom, its number means this process
-    number: int
-    born: str | None  # numbers are used again
-
-    @classmethod
-    def this(cls) -> Self:
-        return cls(machine=_machine(), number=os.getpid(), born=_birth_of(os.getpid()))
-
-    @property
-    def is_known_to_be_dead(self) -> bool:
-        return self.machine == _machine() and _birth_of(self.number) != self.born
 
 
 class Pulse:
@@ -56,17 +38,3 @@ class Pulse:
         while not self._has_ended.wait(PULSE_EVERY_SECONDS):
             with suppress(UserError):
                 self._beat.publish(b"%d\n" % time.time())
-
-
-def _machine() -> str:
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return f"{boot} {Path('/proc/self/ns/pid').readlink()} {os.getuid()}"
-
-
-def _birth_of(process: int) -> str | None:
-    """None if it has exited. See proc_pid_stat(5)."""
-    try:
-        state, *fields = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()
-    except (FileNotFoundError, ProcessLookupError):
-        return None
-    return None if state == b"Z" else fields[18].decode()

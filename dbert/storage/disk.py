@@ -1,9 +1,12 @@
 """Writes a local file whole or not at all, which fsspec does not."""
 
+import errno
 import os
 import shutil
 import uuid
 from pathlib import Path
+
+_NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 def write_atomically(path: Path, content: bytes | Path, exclusive: bool) -> None:
@@ -22,7 +25,7 @@ def write_atomically(path: Path, content: bytes | Path, exclusive: bool) -> None
             file.flush()
             os.fsync(file.fileno())
         if exclusive:
-            path.hardlink_to(draft)  # fails if the name is taken, where a rename would replace it
+            _link(draft, path)
         else:
             draft.replace(path)
     finally:
@@ -32,3 +35,13 @@ def write_atomically(path: Path, content: bytes | Path, exclusive: bool) -> None
         os.fsync(folder)  # so that a power cut cannot keep a manifest and lose the name of a file that it lists
     finally:
         os.close(folder)
+
+
+def _link(draft: Path, path: Path) -> None:
+    """Fails if the name is taken, where a rename would replace the file."""
+    try:
+        path.hardlink_to(draft)
+    except OSError as error:
+        if error.errno in _NO_HARD_LINKS:
+            raise NotImplementedError("the file system has no hard links") from error
+        raise

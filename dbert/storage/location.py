@@ -68,16 +68,21 @@ class Location:
 
     @property
     def real_path(self) -> str:
-        return os.path.realpath(self._path) if self._is_local else self._path
+        return os.path.realpath(self._path) if self.is_local else self._path
 
     @property
     def serves_ranges(self) -> bool:
         """Surely, and at no great cost: a web server may not, and a file in an archive is read from its start."""
-        return self._is_local or (self.url.partition("://")[0] in _S3_SCHEMES and "::" not in self.url)
+        return self.is_local or self._is_on_s3
+
+    @property
+    def has_exact_versions(self) -> bool:
+        """Whether `stat` shows every change. A web server or an archive may give only a date, which can be kept."""
+        return self.is_local or self._is_on_s3
 
     def absolute(self) -> "Location":
         """The same place from any working folder. Links are not followed."""
-        url = os.path.normpath(self._path) if self._is_local else self.url.removesuffix("/")
+        url = os.path.normpath(self._path) if self.is_local else self.url.removesuffix("/")
         return Location(url, self.retry)
 
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
@@ -98,7 +103,7 @@ class Location:
 
     def stat(self) -> Stat | None:
         """None for a pipe, or whatever else may not be the same when it is opened again."""
-        if self._is_local and self._path.startswith(("/dev/std", "/dev/fd/", "/proc/")):  # each process has its own
+        if self.is_local and self._path.startswith(("/dev/std", "/dev/fd/", "/proc/")):  # each process has its own
             return None
         path = self.real_path
         try:
@@ -107,6 +112,8 @@ class Location:
             return None
         if info["type"] != "file" or info.get("size") is None:
             return None
+        if self.is_local:  # `cp -p` and `rsync -t` can keep a changed file's mtime, but not its ctime
+            return Stat(info["size"], f"{info['mtime']} {Path(path).stat().st_ctime_ns}")
         return Stat(info["size"], next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None))
 
     def stream(self, block_bytes: int | None = None) -> io.BufferedReader:
@@ -140,13 +147,14 @@ class Location:
 
     def claim(self, content: bytes) -> bool:
         """Publishes the file unless it exists, and says whether it did. Rivals must differ in their content."""
-        if self._is_local or self._hidden_beside(uuid.uuid4().hex)._has_conditional_writes():
-            return self._create(content)
+        if self.is_local or self._hidden_beside(uuid.uuid4().hex)._has_conditional_writes():
+            with suppress(Unsupported):  # a disk without hard links
+                return self._create(content)
         return create_by_election(self, self._hidden_beside("votes"), content)
 
     def grow(self, content: bytes) -> None:
         """Brings a log up to `content`, which extends what was given before. Tries once."""
-        if not self._is_local:
+        if not self.is_local:
             self._upload(content, "overwrite")
             return
         # In place, because a live reader keeps the file open and would never see a new one renamed over it.
@@ -202,11 +210,12 @@ class Location:
         """Publishes the file under another name in the same store. On a disk that is a hard link, and needs no room."""
         if self._fs.async_impl:
             target._persist("write", lambda: self._fs.cp_file(self._path, target._path))
-        elif not self._is_local:
+        elif not self.is_local:
             target.publish(self.read())
         else:
             source, path = Path(self._path).resolve(strict=True), Path(target._path)
             link = path.with_name(f".{path.name}.partial")
+            target.retry.check_fence()
             try:
                 path.parent.mkdir(exist_ok=True)
                 link.unlink(missing_ok=True)
@@ -248,12 +257,16 @@ class Location:
         return self._resolved[1]
 
     @property
-    def _is_local(self) -> bool:
+    def is_local(self) -> bool:
         return isinstance(self._fs, LocalFileSystem)
+
+    @property
+    def _is_on_s3(self) -> bool:
+        return self.url.partition("://")[0] in _S3_SCHEMES and "::" not in self.url
 
     def _write(self, content: bytes | Path, exclusive: bool) -> None:
         try:
-            if self._is_local:
+            if self.is_local:
                 self._persist("write", lambda: write_atomically(Path(self._path), content, exclusive))
             else:
                 self._persist("write", lambda: self._upload(content, "create" if exclusive else "overwrite"))
@@ -272,7 +285,7 @@ class Location:
                 self._fs.pipe_file(self._path, content, mode=mode)
 
     def _persist(self, verb: str, action: Callable[[], T]) -> T:
-        return self.retry.persist(verb, self.url, action, self._is_local)
+        return self.retry.persist(verb, self.url, action, self.is_local)
 
 
 def _is_linked_folder(item: dict[str, Any]) -> bool:

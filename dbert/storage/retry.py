@@ -1,9 +1,10 @@
 """Which storage errors are waited out, and for how long."""
 
+import copy
 import logging
 import os
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import aiohttp
 import botocore.exceptions
@@ -16,7 +17,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ANSWERS = (FileNotFoundError, FileExistsError)
-_BEYOND_WAITING = (NotADirectoryError, IsADirectoryError, NotImplementedError)
+_BEYOND_WAITING = (NotADirectoryError, IsADirectoryError, NotImplementedError, UserError)
 # At first these mean a wrong URL or key. Once the same kind of request has worked, they mean an outage.
 _REFUSALS = (
     PermissionError,
@@ -38,9 +39,20 @@ class Unsupported(UserError):
 class RetryPolicy:
     """Shared by a URL and all that lies under it."""
 
-    def __init__(self, trusts_all: bool = False) -> None:
+    def __init__(self, trusts_all: bool = False, tries_once: bool = False) -> None:
         self._proven: set[str] = set()
-        self._trusts_all = trusts_all
+        self._trusts_all, self._tries_once = trusts_all, tries_once
+        self._fence: Callable[[], None] | None = None
+
+    def fenced(self, fence: Callable[[], None]) -> Self:
+        """Returns a copy that calls `fence` before each try to write or delete. It refuses with a `UserError`."""
+        policy = copy.copy(self)
+        policy._fence = fence
+        return policy
+
+    def check_fence(self) -> None:
+        if self._fence:
+            self._fence()
 
     def trust_all(self) -> None:
         """The URL and its keys are known to be right, so from now on a refusal is waited out too."""
@@ -48,7 +60,12 @@ class RetryPolicy:
 
     def persist(self, verb: str, url: str, action: Callable[[], T], is_local: bool = False) -> T:
         """Retries until there is a result or an answer: the file is absent, or it exists."""
-        seconds, shown = _retry_seconds(), without_credentials(url, url)
+        seconds, shown = 0 if self._tries_once else _retry_seconds(), without_credentials(url, url)
+
+        def attempt() -> T:
+            if verb in ("write", "delete"):
+                self.check_fence()
+            return _unmasked(action)
 
         def may_pass(error: BaseException) -> bool:
             if not isinstance(error, Exception) or isinstance(error, _ANSWERS + _BEYOND_WAITING):
@@ -70,7 +87,9 @@ class RetryPolicy:
             reraise=True,
         )
         try:
-            result = retrying(_unmasked, action)
+            result = retrying(attempt)
+        except UserError:
+            raise
         except _ANSWERS as answer:
             if shown == url:
                 raise

@@ -2,7 +2,7 @@
 
 A work folder takes copies of the old files, and then the new ones. Only then does the folder change: one file, the
 marker, is deleted first and put in place last. While it is absent, the old files are whole in the work folder, and
-can be put back.
+can be put back. Writers take turns by leasing the folder.
 """
 
 import json
