@@ -12,7 +12,6 @@ import numpy as np
 from pydantic import ValidationError
 
 from dbert.corpus.dialogue import Dialogue
-from dbert.corpus.parts import stamp
 from dbert.corpus.settings import ReadSettings
 from dbert.errors import UserError, one_line
 from dbert.packing.pack import Limits
@@ -35,6 +34,7 @@ from dbert.prepare.stored import Stored
 from dbert.prepare.tables import Concatenation, Rows, write_table
 from dbert.prepare.tasks import Tasks
 from dbert.storage import Location
+from dbert.storage.lease import leased
 from dbert.storage.scratch import reporting_a_full_disk
 from dbert.tokenizer.tokenizer import Tokenizer
 from dbert.tokenizer.vocabulary import SMALLEST_VOCABULARY, Training, sample_of
@@ -48,13 +48,15 @@ def prepare(
     report, split = Report(), settings.default_split
     filters, excluded = Filters.of(settings.cleaning, split), _excluded(source, out, settings)
     with (
+        leased(out) as out,  # all splits, since each must agree with the tokenizer and the holdout of the others
         reporting_a_full_disk(),
-        scratch_folder(out, settings, _work(source, settings, filters, excluded)) as scratch,
+        scratch_folder(out, settings, _work(settings, filters, excluded)) as scratch,
         started_engine(settings.engine, scratch) as engine,
     ):
         all_workers = Tasks(scratch / "tasks", engine, settings.task_bytes)
         blocks = read(source, settings, all_workers, report)
-        tasks = all_workers.for_corpus_of(sum(blocks.sizes))
+        all_tasks = all_workers.for_corpus_of(sum(blocks.sizes))
+        tasks = all_tasks.keyed("dialogues", blocks.checksum)
         buckets = shuffle(blocks, filters, tasks, report)
         exclusion = None if excluded is None else Exclusion.of(excluded, scratch)
         buckets = clean(buckets, exclusion, settings, tasks, report)
@@ -66,10 +68,10 @@ def prepare(
             else stored.tokenizer(tokenizer)
         )
         encoder = Encoder.of(tokenizer, limits, scratch)
-        drafts = _drafts(buckets, encoder, training, settings, tasks.under(encoder.name), report)
+        drafts = _drafts(buckets, encoder, training, settings, tasks.keyed("tokens", encoder.name), report)
         publish(drafts, out, stored, settings.overwrite, tasks)
         report.describe(drafts, stored.splits, all_workers)
-        tasks.clear()
+        all_tasks.clear()
     return report
 
 
@@ -92,14 +94,10 @@ def _excluded(source: Sources | Iterable[Dialogue], out: Location, settings: Pre
     return index_of(excluded_dialogues(settings.cleaning.exclude, reading, written))
 
 
-def _work(
-    source: Sources | Iterable[Dialogue], settings: PrepareSettings, filters: Filters, excluded: np.ndarray | None
-) -> str | None:
-    """All that decides what the tasks make, but for the tokenizer. None if the input cannot be told from another."""
-    if not isinstance(source, Sources) or not (files := stamp(source.locations, source.settings)):
-        return None
+def _work(settings: PrepareSettings, filters: Filters, excluded: np.ndarray | None) -> str:
+    """Describes what decides the tasks' results, apart from the input and the tokenizer, which key their own stages."""
     index = None if excluded is None else hashlib.sha256(excluded.data).hexdigest()
-    return repr((files, settings.split, settings.holdout, settings.task_bytes, settings.cleaning, filters, index))
+    return repr((settings.split, settings.holdout, settings.task_bytes, settings.cleaning, filters, index))
 
 
 def _names_of_splits(buckets: Buckets, settings: PrepareSettings, report: Report) -> list[str]:

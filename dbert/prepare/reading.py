@@ -1,6 +1,7 @@
 """The first stage: the input, part by part, to blocks of dialogues that a task can hold in memory."""
 
 import gc
+import hashlib
 import logging
 import multiprocessing
 from collections import Counter
@@ -15,7 +16,8 @@ from tqdm import tqdm
 
 from dbert.corpus.dialogue import Dialogue
 from dbert.corpus.findings import Findings
-from dbert.corpus.parts import Inseparable, Part, PartFindings, merged, plan_parts, read_part, whole
+from dbert.corpus.parts import Inseparable, Part, PartFindings, merged, plan_parts, read_part, stamp, whole
+from dbert.corpus.planning import id_list_files
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.splits import SPLITS
 from dbert.prepare.report import Report
@@ -24,6 +26,7 @@ from dbert.prepare.spilt import digests, spill
 from dbert.prepare.tables import Rows, write_table
 from dbert.prepare.tasks import Stage, Tasks
 from dbert.storage import Location
+from dbert.storage.manifest import sha256_of
 
 logger = logging.getLogger(__name__)
 
@@ -35,10 +38,18 @@ class Sources:
     locations: Sequence[Location]
     settings: ReadSettings
 
+    def version(self) -> str | None:
+        """Changes whenever reading could give other dialogues. It is None if only reading can tell."""
+        if self.settings.reader:  # a user's code may depend on any module, file, variable or service
+            return None
+        files = [*self.locations, *id_list_files(self.settings)]
+        return stamp(self.locations, self.settings) if all(file.has_exact_versions for file in files) else None
+
 
 @dataclass
 class _Read:
     rows: list[int] = field(default_factory=list)  # of each block
+    checksums: list[str] = field(default_factory=list)  # of each block
     sizes: Counter[str] = field(default_factory=Counter)  # bytes, by split
     dropped: Counter[str] = field(default_factory=Counter)
     findings: PartFindings | None = None
@@ -64,12 +75,17 @@ class Blocks:
         """The bytes of each of `SPLITS`."""
         return [sum(read.sizes[name] for read in self.stage.results) for name in SPLITS]
 
+    @property
+    def checksum(self) -> str:
+        """Covers all that later stages get from the input."""
+        return hashlib.sha256(repr([read.checksums for read in self.stage.results]).encode()).hexdigest()
+
 
 def read(source: Sources | Iterable[Dialogue], settings: PrepareSettings, tasks: Tasks, report: Report) -> Blocks:
     if isinstance(source, Sources):
-        stage, report.findings = _read_files(source, settings, tasks)
+        stage, report.findings = _read_files(source, settings, tasks.keyed("input", source.version()))
     else:
-        stage = tasks.run("reading", partial(_write_blocks, settings), [source])
+        stage = tasks.keyed("input", None).run("reading", partial(_write_blocks, settings), [source])
     report.count_dropped(each.dropped for each in stage.results)
     return Blocks(stage)
 
@@ -126,7 +142,9 @@ def _write_blocks(settings: PrepareSettings, dialogues: Iterable[Dialogue], fold
             "split": np.array(splits, np.uint8),
             "family": np.array(families, np.uint64),
         }
-        write_table(folder / f"{len(result.rows)}.arrow", [pa.table(block)])
+        write_table(file := folder / f"{len(result.rows)}.arrow", [pa.table(block)])
+        with file.open("rb") as written:
+            result.checksums.append(sha256_of(written))
         result.rows.append(len(contents))
         sizes = np.bincount(block["split"], list(map(len, contents)), len(SPLITS))
         result.sizes.update(dict(zip(SPLITS, map(int, sizes), strict=True)))

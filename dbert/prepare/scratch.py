@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import shutil
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -11,7 +12,6 @@ from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 
-import filelock
 from fsspec.implementations.local import make_path_posix
 
 from dbert.errors import UserError
@@ -21,40 +21,50 @@ from dbert.storage import Location
 
 logger = logging.getLogger(__name__)
 
+UNKEYED = "unkeyed"  # ends the name of a folder of tasks that no later command can use
 _SHARE_WORTH_KEEPING = 1 / 4  # of one task's text. Less is redone in seconds, and users' text should not lie about
 
 
 @contextmanager
-def scratch_folder(out: Location, settings: PrepareSettings, work: str | None) -> Iterator[Path]:
-    """One for each split of a data set. `work` tells this command and its input from others, where that is known."""
+def scratch_folder(out: Location, settings: PrepareSettings, work: str) -> Iterator[Path]:
+    """Gives a folder with the tasks that were kept for the same split, code and `work`. The caller has leased `out`."""
     split = settings.default_split
     home = _parent(out, settings.engine) / f".dbert-prepare-{_digest(os.getuid(), out.real_path, split)}"
     home.mkdir(0o700, parents=True, exist_ok=True)
     if home.lstat().st_uid != os.getuid():
         raise UserError(f"{home} belongs to another user; choose another --scratch")
+    folder, is_kept = _take_over(home, _digest(_code(), work)), False
     try:
-        lock = filelock.FileLock(home / "lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(f"another `dbert prepare` is writing {out / split}; wait for it, or change --out") from None
-    with lock:
-        folder = home / (_digest(_code(), work) if work else uuid.uuid4().hex)
-        for other in home.iterdir():
-            if other.is_dir() and other != folder:
-                _delete(other)
-        folder.mkdir(0o700, exist_ok=True)
-        is_kept = False
-        try:
-            yield folder
-        except (KeyboardInterrupt, OSError, UserError):
-            sizes = accumulate(file.stat().st_size for file in folder.rglob("*.arrow"))
-            with suppress(FileNotFoundError):
-                is_kept = bool(work) and any(size > settings.task_bytes * _SHARE_WORTH_KEEPING for size in sizes)
-            if is_kept:
-                logger.info("Finished tasks are kept in %s, and the same command goes on from them", home)
-            raise
-        finally:
-            if not is_kept:
-                _delete(home)
+        yield folder
+    except (KeyboardInterrupt, OSError, UserError):
+        for unkeyed in list(folder.glob(f"*/*-{UNKEYED}")):
+            delete_tree(unkeyed)
+        sizes = accumulate(file.stat().st_size for file in folder.rglob("*.arrow"))
+        with suppress(FileNotFoundError):
+            is_kept = any(size > settings.task_bytes * _SHARE_WORTH_KEEPING for size in sizes)
+        if is_kept:
+            logger.info("Finished tasks are kept in %s, and the same command goes on from them", home)
+        raise
+    finally:
+        if not is_kept:
+            delete_tree(folder)
+            with suppress(OSError):  # a job that has taken over may be using it
+                home.rmdir()
+
+
+def _take_over(home: Path, key: str) -> Path:
+    """Moves the tasks that were kept under this key to a new name, and deletes all else.
+
+    Their last owner may only be paused. When it wakes, none of its paths leads to them.
+    """
+    folder = home / f"{key}-{uuid.uuid4().hex}"
+    for kept in list(home.iterdir()):
+        if kept.name.startswith(key) and not folder.exists():
+            kept.rename(folder)
+        else:
+            delete_tree(kept)
+    folder.mkdir(0o700, exist_ok=True)
+    return folder
 
 
 def _parent(out: Location, settings: EngineSettings) -> Path:
@@ -64,16 +74,17 @@ def _parent(out: Location, settings: EngineSettings) -> Path:
     return Path(make_path_posix(settings.scratch or default)).resolve()
 
 
-def _delete(folder: Path) -> None:
-    """Renamed first, so that a part of it is never taken for finished tasks."""
-    shutil.rmtree(doomed := folder.with_name(f"{folder.name}.deleted"), ignore_errors=True)
-    with suppress(OSError):
-        shutil.rmtree(folder.rename(doomed), ignore_errors=True)
+def delete_tree(folder: Path) -> None:
+    """Renames it first, so that a part of it is never taken for finished tasks."""
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder.rename(folder.with_name(f"deleted-{uuid.uuid4().hex}")), ignore_errors=True)
 
 
-def _code() -> list[bytes]:
-    """Another dbert may do a task otherwise, whatever its version number."""
-    return [file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
+def _code() -> tuple[list[bytes], list[str], str]:
+    """Another dbert may do a task otherwise, whatever its version number, and so may another library or Python."""
+    sources = [file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    libraries = {each.name for folder in sys.path for each in Path(folder).glob("*.dist-info")}  # with their versions
+    return sources, sorted(libraries), sys.version
 
 
 def _digest(*parts: object) -> str:

@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 from dbert.data.order import part_of
 from dbert.prepare.engines.choice import Engine
+from dbert.prepare.scratch import UNKEYED, delete_tree
 from dbert.prepare.tables import Exchange
 
 logger = logging.getLogger(__name__)
@@ -51,8 +52,16 @@ class Tasks:
     engine: Engine | None
     task_bytes: int  # of text that one holds in memory
 
-    def under(self, name: str) -> "Tasks":
-        return replace(self, folder=self.folder / name)
+    def keyed(self, kind: str, key: str | None) -> "Tasks":
+        """Returns the tasks whose results also depend on `key`, and deletes those that were kept for another key.
+
+        The key is None if it cannot be known. Then no result is ever used again.
+        """
+        folder = self.folder / f"{kind}-{key or UNKEYED}"
+        for kept in list(self.folder.glob(f"{kind}-*")):
+            if kept != folder or not key:
+                delete_tree(kept)
+        return replace(self, folder=folder)
 
     def for_corpus_of(self, size: int) -> "Tasks":
         """A small one is done here in less time than a worker takes to start."""
@@ -88,7 +97,7 @@ class Tasks:
     def clear(self) -> None:
         """Renamed first, so that what a kill leaves is never taken for finished tasks."""
         doomed = self.folder.rename(self.folder.with_name(uuid.uuid4().hex))
-        self._delete([*doomed.glob("*/[0-9]*"), *doomed.glob("tokenizer-*/*/[0-9]*")], "*")
+        self._delete([*doomed.glob("*/*/[0-9]*"), *doomed.glob("*/tokens-*/*/[0-9]*")], "*")
 
     def _delete(self, folders: list[Path], pattern: str) -> None:
         """As tasks, since the time that it takes grows with the bytes."""
@@ -123,6 +132,7 @@ def _run_in(stage: Path, task: Callable[[T, Path], Any], numbered: tuple[int, T]
         if not folder.exists():
             raise
         shutil.rmtree(draft)  # the engine thought this task lost, and ran it twice
+        return (folder / _RESULT).read_bytes()  # a user's reader may not have read the same both times
     return result
 
 

@@ -4,7 +4,10 @@ import errno
 import os
 import signal
 import subprocess
+import sys
+import tarfile
 from itertools import combinations_with_replacement
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -15,10 +18,8 @@ from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.errors import UserError
 from dbert.flags import settings_from
 from dbert.prepare import tasks
-from dbert.prepare.engines.settings import EngineSettings
 from dbert.prepare.prepare import prepare
 from dbert.prepare.reading import Sources
-from dbert.prepare.scratch import scratch_folder
 from dbert.prepare.settings import PrepareSettings
 from dbert.prepare.spilt import chunk_ends
 from dbert.storage import Location
@@ -81,11 +82,11 @@ def job(tmp_path):
     asked = {"holdout": 10, "dedupe": True, "workers": 1, "task_megabytes": 0.01, "scratch": f"{tmp_path}/scratch"}
 
     def run(out, **more):
-        settings = settings_from(asked | more, PrepareSettings)
-        prepare(Sources([Location(str(source))], ReadSettings()), Location(f"{tmp_path}/{out}"), tokenizer, settings)
+        settings, reading = (settings_from(asked | more, kind) for kind in (PrepareSettings, ReadSettings))
+        prepare(Sources([Location(run.url)], reading), Location(f"{tmp_path}/{out}"), tokenizer, settings)
         return files_in(tmp_path / out)
 
-    run.source = source
+    run.source, run.url = source, str(source)
     return run
 
 
@@ -103,17 +104,100 @@ def test_however_often_it_is_stopped_no_task_is_done_twice(job, tmp_path, monkey
     assert not list((tmp_path / "scratch").iterdir())
 
 
-@pytest.mark.parametrize("change", ["input", "flags", "limits"])
-def test_tasks_of_another_command_are_not_used(job, monkeypatch, change):
+def stop_before_publishing(job, monkeypatch, **flags):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("dbert.prepare.prepare.publish", stop)
+        job("stopped", **flags)
+
+
+def rewrite(file, old, new):
+    """Keeps the size and the date, as `cp -p` or `rsync -t` may."""
+    before = file.stat()
+    file.write_bytes(file.read_bytes().replace(old, new))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("change", ["input", "input in an archive", "block list", "flags", "limits"])
+def test_tasks_of_another_command_are_not_used(job, tmp_path, monkeypatch, change):
+    flags = {"block_list": str(saved(tmp_path, "adab", "blocked.txt"))} if change == "block list" else {}
+    if change == "input in an archive":
+        with tarfile.open(tmp_path / "all.tar", "w") as archive:
+            archive.add(job.source, "talks.jsonl")
+        job.source, job.url = tmp_path / "all.tar", f"tar://talks.jsonl::{tmp_path}/all.tar"
+    before = job("before", **flags)
+    stop_before_publishing(job, monkeypatch, **flags)
+    flags |= {"flags": {"dedupe": False}, "limits": {"max_turn_tokens": 5}}.get(change, {})
+    if change not in ("flags", "limits"):
+        rewrite(Path(flags.get("block_list", job.source)), b"ada", b"ben")
+    assert job("stopped", **flags) == job("fresh", **flags) != before
+
+
+def test_tasks_are_not_used_after_a_library_is_upgraded(job, tmp_path, monkeypatch):
+    (installed := tmp_path / "site/tokenizers-1.0.dist-info").mkdir(parents=True)
+    monkeypatch.syspath_prepend(installed.parent)
     watch = Interrupting(monkeypatch)
-    job("counted")
-    watch.stop_at = 2 * len(watch.ran) - 1
-    with pytest.raises(KeyboardInterrupt):
-        job("stopped")
-    watch.stop_at, more = None, {"flags": {"dedupe": False}, "limits": {"max_turn_tokens": 5}}.get(change, {})
-    if change == "input":
-        job.source.write_text(job.source.read_text().replace("ada", "ben"))
-    assert job("stopped", **more) == job("fresh", **more) != files_in(job.source.parent / "counted")
+    stop_before_publishing(job, monkeypatch)
+    every_task = watch.ran.copy()
+    installed.rename(installed.with_name("tokenizers-2.0.dist-info"))
+    job("stopped")
+    assert watch.ran == every_task * 2
+
+
+READER = """
+import json, os, pathlib
+
+def read(stream):
+    import scrubber
+
+    listed = pathlib.Path(__file__).with_name("names.txt").read_text()
+    for line in stream:
+        for name in (scrubber.NAME, listed, os.environ["SCRUBBED_NAME"]):
+            line = line.replace(name.encode(), b"ben")
+        yield json.loads(line)
+"""
+
+
+@pytest.fixture
+def reader(tmp_path, monkeypatch):
+    """It replaces the names that a module, a file and a variable give. At first, the corpus has none of them."""
+    saved(tmp_path, "NAME = 'nobody'", "scrubber.py")
+    saved(tmp_path, "nobody", "names.txt")
+    monkeypatch.setenv("SCRUBBED_NAME", "nobody")
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    yield f"{saved(tmp_path, READER, 'reader.py')}:read"
+    del sys.modules["scrubber"]
+
+
+def test_a_change_to_anything_that_a_reader_uses_reaches_the_shards(job, reader, tmp_path, monkeypatch):
+    def is_kept(name):
+        return any(name.encode() in table.read_bytes() for table in tmp_path.glob("scratch/**/*.arrow"))
+
+    changes = {
+        "adab": lambda name: saved(tmp_path, f"NAME = {name!r}", "scrubber.py"),
+        "adac": lambda name: saved(tmp_path, name, "names.txt"),
+        "adad": lambda name: monkeypatch.setenv("SCRUBBED_NAME", name),
+    }
+    stop_before_publishing(job, monkeypatch, reader=reader)
+    for name, scrub in changes.items():
+        assert is_kept(name)
+        scrub(name)
+        del sys.modules["scrubber"]
+        stop_before_publishing(job, monkeypatch, reader=reader)
+        assert not is_kept(name)
+    assert job("stopped", reader=reader) == job("fresh", reader=reader)
+
+
+def test_a_reader_that_gives_the_same_dialogues_is_all_that_runs_again(job, reader, tmp_path, monkeypatch):
+    stop_before_publishing(job, monkeypatch, reader=reader)
+    assert [home.stat().st_mode & 0o777 for home in (tmp_path / "scratch").iterdir()] == [0o700]
+    assert not list(tmp_path.glob("scratch/**/reading"))
+    watch = Interrupting(monkeypatch)
+    resumed = job("stopped", reader=reader)
+    assert watch.ran == [("reading", 0)]
+    assert resumed == job("fresh", reader=reader)
 
 
 @pytest.mark.parametrize("where", ["publishing", "clearing up"])
@@ -143,16 +227,10 @@ def test_a_small_command_that_is_refused_leaves_no_text_behind(job, tmp_path):
     assert not list((tmp_path / "scratch").iterdir())
 
 
-def test_two_commands_do_not_write_one_split_at_once(job, tmp_path):
-    settings = PrepareSettings(engine=EngineSettings(scratch=f"{tmp_path}/scratch"))
-    with scratch_folder(Location(f"{tmp_path}/out"), settings, None) as folder:
-        with pytest.raises(UserError, match="another `dbert prepare` is writing"):
-            job("out")
-        assert folder.parent.stat().st_mode & 0o777 == 0o700
-
-
 @pytest.mark.parametrize("victim", ["parent", "worker", "ctrl-c"])
-def test_a_kill_leaves_the_old_data_whole_and_no_process(tmp_path, tokenizer, victim):
+def test_a_kill_leaves_the_old_data_whole_and_no_process_and_does_not_block_the_next_command(
+    tmp_path, tokenizer, victim
+):
     prepared(synthetic_dialogues(10), Location(f"{tmp_path}/out"), tokenizer)
     before, source = files_in(tmp_path / "out"), saved(tmp_path, jsonl(synthetic_dialogues(1000)) * 100)
     command = [BIN / "dbert", "prepare", source, "--out", tmp_path / "out", "--overwrite", "--workers", 2]
@@ -172,6 +250,8 @@ def test_a_kill_leaves_the_old_data_whole_and_no_process(tmp_path, tokenizer, vi
         assert job.wait(60) == {"parent": -signal.SIGKILL, "worker": 2, "ctrl-c": 130}[victim]
         wait_for(lambda: all(map(has_ended, workers)), seconds=30)
         assert victim == "parent" or the_error(job.stderr.read())
+    assert before.items() <= files_in(tmp_path / "out").items()
+    prepared(synthetic_dialogues(10), Location(f"{tmp_path}/out"), tokenizer)
     assert files_in(tmp_path / "out") == before
 
 
