@@ -14,6 +14,7 @@ from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert_model import Encoders
 from dbert.portable.saving import CODE_NAME
 from dbert.storage import Location
+from dbert.storage.lease import leased
 from dbert.storage.staging import are_equal, replace_files, undo_unfinished
 
 _CARD = "README.md"
@@ -45,7 +46,8 @@ def write_model(model: Encoders, processor: DialogBertProcessor, card: str, fold
 
 def check_room_for_classifier(out: Location, overwrite: bool) -> None:
     """Before it is trained. It never replaces a pretrained model."""
-    undo_unfinished(out)
+    with leased(out) as held:
+        undo_unfinished(held)
     _check_room(out, _NAMES.intersection(out.children()), overwrite)
     if CONFIG_NAME in out.children() and "ForSequenceClassification" not in str(_config_in(out).get("architectures")):
         raise UserError(f"{out} holds a pretrained model, which a classifier would replace; choose another --out")
@@ -53,6 +55,11 @@ def check_room_for_classifier(out: Location, overwrite: bool) -> None:
 
 
 def publish_model(model: Path, out: Location, overwrite: bool) -> None:
+    with leased(out) as held:
+        _replace_model(model, held, overwrite)
+
+
+def _replace_model(model: Path, out: Location, overwrite: bool) -> None:
     undo_unfinished(out)
     names = {file.name for file in model.iterdir()}
     present = names.intersection(out.children())

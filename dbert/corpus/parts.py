@@ -18,7 +18,6 @@ from dbert.corpus.id_lists import IdLists
 from dbert.corpus.pieces import Piece
 from dbert.corpus.planning import id_list_files, pieces_by_part, stats_of
 from dbert.corpus.read import Corpus, Reader
-from dbert.corpus.readers.custom import reader_file
 from dbert.corpus.schema.negatives import LabelWatch
 from dbert.corpus.settings import ReadSettings
 from dbert.storage import Location
@@ -85,13 +84,12 @@ def merged(parts: Sequence[Part], found: Sequence[PartFindings]) -> Findings:
 
 
 def stamp(sources: Sequence[Location], settings: ReadSettings) -> str | None:
-    """Changes when any input does. None where that cannot be known, as for a pipe."""
+    """Changes with the settings, and with the size or version of any file. It is None if one has none, as a pipe."""
     files = [file for source in sources for file in locations_in(source)] + id_list_files(settings)
     stats = stats_of(files)
     if not all(stat and stat.version for stat in stats):
         return None
-    code = reader_file(settings.reader).read_bytes() if settings.reader else None
-    return hashlib.sha256(repr((list(sources), settings, files, stats, code)).encode()).hexdigest()
+    return hashlib.sha256(repr((list(sources), settings, files, stats)).encode()).hexdigest()
 
 
 def _check_apart(found: Sequence[Account]) -> None:

@@ -297,13 +297,12 @@ def test_a_pipe_is_one_part_and_planning_takes_nothing_from_it():
 
 
 def test_the_stamp_changes_with_every_input_and_with_nothing_else(folder, tmp_path):
-    reader, ids = saved(tmp_path, "def read(stream): ...", "reader.py"), saved(tmp_path, "d1", "ids.txt")
-    settings, seconds = {"reader": f"{reader}:read", "test_ids": str(ids)}, count(1)
+    ids = saved(tmp_path, "d1", "ids.txt")
+    settings, seconds = {"test_ids": str(ids)}, count(1)
     changes = [
         lambda: (folder / "a.jsonl").publish(b"one"),
         lambda: (folder / "a.jsonl").publish(b"two"),
         lambda: (folder / "b.jsonl").publish(b""),
-        lambda: reader.write_text("def read(stream): pass"),
         lambda: ids.write_text("d12"),
         lambda: settings.update(join_turns=True),
     ]

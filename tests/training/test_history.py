@@ -17,7 +17,7 @@ from dbert.checkpoint.format import CheckpointManifest
 from dbert.data.mixture import Mixture
 from dbert.data.split import Split
 from dbert.errors import UserError
-from dbert.storage import Location
+from dbert.storage import Location, process
 from dbert.training.settings.history import check_same_init, resumed_settings
 from dbert.training.settings.settings import read_request
 from tests.faults import stop_at
@@ -41,8 +41,8 @@ def test_a_live_job_that_has_not_saved_keeps_its_run_and_a_dead_one_does_not(toy
 def elsewhere(folder, monkeypatch):
     """An attempt on another machine, whose processes cannot be seen from here."""
     with monkeypatch.context() as other:
-        other.setattr(liveness, "_machine", lambda: "another")
-        other.setattr(liveness, "_birth_of", lambda _: "0")
+        other.setattr(process, "_machine", lambda: "another")
+        other.setattr(process, "_birth_of", lambda _: "0")
         return Attempt.begin(folder, 1, 10, {"seed": 0})
 
 

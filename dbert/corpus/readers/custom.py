@@ -22,18 +22,13 @@ Reader = Callable[[IO[bytes]], Iterable[Any]]
 _WANTED = "it should yield each dialogue as a list of turns"
 
 
-def reader_file(spec: str) -> Path:
+def load_reader(spec: str) -> Reader:
     path, _, name = spec.rpartition(":")
     if not path or not name.isidentifier():
         raise UserError(f"--reader {spec} is not FILE.py:FUNCTION, as in my_reader.py:read")
     source = Path(path).expanduser()
     if not source.is_file():
         raise UserError(f"--reader {spec}: there is no file {path}")
-    return source
-
-
-def load_reader(spec: str) -> Reader:
-    source, (path, _, name) = reader_file(spec), spec.rpartition(":")
     module = sys.modules["dbert_reader"] = ModuleType("dbert_reader")  # dataclasses look their module up
     module.__file__ = str(source)
     sys.path.append(str(source.resolve().parent))  # like a script, it may import its neighbours
