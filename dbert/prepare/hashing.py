@@ -1,8 +1,30 @@
 """Hashes of arrays, at NumPy's speed."""
 
+from functools import cache
+
 import numpy as np
 
 from dbert.packing.indices import offsets_of, positions_in
+
+_BASE = 0x9E3779B97F4A7C15
+
+
+class RollingHash:
+    """Hashes any span of some bytes in constant time. The same span has the same hash wherever it lies."""
+
+    def __init__(self, content: bytes) -> None:
+        powers, self._inverses = _powers(1 << len(content).bit_length())
+        self._sums = np.cumsum(np.frombuffer(b"\0" + content, np.uint8) * powers[: len(content) + 1])
+
+    def of(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """[spans] uint64"""
+        return mixed((self._sums[ends] - self._sums[starts]) * self._inverses[starts])
+
+
+@cache
+def _powers(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The powers of the base and of its inverse, modulo 2^64."""
+    return np.cumprod(np.full(count, _BASE, np.uint64)), np.cumprod(np.full(count, pow(_BASE, -1, 2**64), np.uint64))
 
 
 def hash_runs(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:

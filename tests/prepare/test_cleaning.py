@@ -4,6 +4,7 @@ import json
 import random
 import re
 from collections import Counter
+from itertools import permutations
 
 import pytest
 
@@ -26,7 +27,7 @@ GREETING = "thank you for calling the help desk of the city library , how may we
 
 
 def chatter(count, seed=0, turns=4, words=10, vocabulary=WORDS, space=" "):
-    """Dialogues that share no stretch."""
+    """Dialogues that share no n-gram."""
     rng = random.Random(seed)
     return [[space.join(rng.choices(vocabulary, k=words)) for _ in range(turns)] for _ in range(count)]
 
@@ -74,7 +75,7 @@ def test_exclude_drops_copies_and_long_stretches_however_they_are_typed(cleaned,
     assert dropped == {"dialogues that overlap with --exclude": 5}
 
 
-def test_a_stock_phrase_is_no_overlap_but_a_test_dialogue_is_one_however_often_it_comes(cleaned):
+def test_boilerplate_is_no_overlap_but_a_test_dialogue_is_one_however_often_it_comes(cleaned):
     test = [[GREETING, *turns] for turns in chatter(3, 1)]
     innocent = [[GREETING, *turns] for turns in chatter(30, 2)]
     variants = [[*test[0], word] for word in WORDS[:30]]
@@ -97,6 +98,62 @@ def test_a_test_dialogue_is_found_within_another(cleaned):
     innocent = [[*turns, *thanks] for turns in chatter(2, 4)]
     split, _ = cleaned(going_on + quoting + innocent, [long, short, thanks, [*chinese, "好"]])
     assert sorted(split.dialogues()) == sorted(innocent)
+
+
+def test_a_whole_test_dialogue_is_found_wherever_it_lies_and_however_many_hold_it(cleaned):
+    [long], [ten_words] = (
+        chatter(1, 1, turns=3, words=14),
+        [["Is the night ferry running?", "Only until the storm comes."]],
+    )
+    ways = [
+        lambda turns: [f"so {' '.join(turns)} indeed"],
+        lambda turns: re.findall(r"\S+(?: \S+){0,2}", " ".join(turns)),
+        lambda turns: [" ".join(f"#Person{place % 2 + 1}#: {turn}" for place, turn in enumerate(turns))],
+    ]
+    others = iter(chatter(66, 2, turns=1))
+    holders = [[*next(others), *way(turns)] for turns in (long, ten_words) for way in ways for _ in range(11)]
+    thanks = ["Thank you very much.", "You are welcome."]
+    innocent = [[GREETING, *turns, *thanks] for turns in chatter(11, 3)]
+    split, _ = cleaned(holders + innocent, [long, ten_words, thanks, [GREETING, *chatter(1, 4)[0]]])
+    assert sorted(split.dialogues()) == sorted(innocent)
+
+
+def test_a_copy_is_found_however_either_side_was_tokenised(cleaned):
+    pairs = [
+        ("I don't know why|We cannot stay here today", "I do n't know why|We can not stay here today"),
+        ("Isn't the café open yet?|It's shut (as ever)", "isn ' t the cafe open yet ?|it ' s shut -LRB- as ever -RRB-"),
+        ("They're gonna wait outside|That's unwise", "They &apos;re gon na wait out ##side|That &apos;s un@@ wise"),
+        (
+            "Is it $1.50 for 1,000 nails?|No, .5% more at 9:30",
+            "is it $ 1 . 50 for 1 , 000 nails ?|no , . 5 % more at 9 : 30",
+        ),
+        ("这件衣服150元吗|不，是99.5元", "这 件 衣 服 1 5 0 元 吗|不 ， 是 ９ ９ ． ５ 元"),
+        ("明天去爬山吗|太冷了不去", "问：明天 去 爬山 吗|答：太 冷 了 不 去"),
+        ("Note: the gate is locked|Who has a key?", "Note the gate is locked|Who has a key"),
+    ]
+    innocent = chatter(3)
+    for test, copies in permutations(zip(*pairs, strict=True)):
+        whole = [text.split("|") for text in copies]
+        within = [["well", f"she said {' '.join(turns)} and left"] for turns in whole]
+        split, _ = cleaned(whole + within + innocent, [text.split("|") for text in test])
+        assert sorted(split.dialogues()) == sorted(innocent)
+
+
+def test_a_long_quotation_is_found_however_it_was_tokenised(cleaned):
+    quote = "I don't think that we can't afford the blue one, but she won't hear of it"
+    copy = ["well", quote.replace("n't", " n't")]
+    assert cleaned([copy, *chatter(1)], [[*chatter(1, 1)[0], quote]])[1].total() == 1
+
+
+def test_numbers_that_differ_in_a_sign_or_a_separator_are_different_to_every_flag(cleaned):
+    numbers = """$1.50|$150|£150|150|150%|1,50|-5|5|+5|.5|<5|-$5|$5|1-10|11-0|1 10|11 0|110|1:10|1/10|1~10|10²|102|1½|11/2
+        |１．２５元|１２５元|－７度|７度|３：１５|３１５|８０％|８０|At 4:30|At 6:30""".split("|")
+    dialogues = [["How much?", number.strip()] for number in numbers]
+    assert cleaned(dialogues, similarity=0.8, max_same_reply=1)[1] == {}
+    for half in (0, 1):
+        assert cleaned(dialogues[half::2], dialogues[1 - half :: 2])[1] == {}
+    respaced = [["how much", reply] for reply in ("$ 1 . 50", "− 5", "1 – 10", "1.25 元", "150 %!", "1 1/2")]
+    assert cleaned(dialogues + respaced, similarity=0.8)[1] == {"near-duplicates": len(respaced)}
 
 
 def test_exclude_adds_up_when_repeated_and_no_filter_touches_the_inputs_test_split(tmp_path, tokenizer_folder, capsys):
@@ -221,10 +278,15 @@ def test_a_bland_reply_is_trained_up_to_the_cap_and_stays_as_context(cleaned):
         *((turn, "URL") for turn in ("ｈｔｔｐ：／／ｔ．ｃｎ", "t . cn / abc", "bit.ly/abc", "at example.com.")),
         ("".join(IDEOGRAPHS[:26]) * 5, "repetition"),
         *((turn, None) for turn in ("OK . Come in", "hang on, it is", "a cat", "笨拙的蛋")),
+        *(
+            (turn, None)
+            for turn in ("$1.250", "1 , 250 yuan", "250.5", "10.10.10.10.10.10", "$$$$$$", "-1 -1 -1 -1 -1 -1")
+        ),
+        *((turn, "block") for turn in ("you 250.", "真是２５０啊")),
     ],
 )
 def test_each_filter_catches_its_own_and_no_more(tmp_path, turn, fault):
-    (tmp_path / "list.txt").write_bytes('\ufeffDarn\r\n\r\n "hang it",\r\n笨蛋\r\na$$'.encode())
+    (tmp_path / "list.txt").write_bytes('\ufeffDarn\r\n\r\n "hang it",\r\n笨蛋\r\na$$\r\n250'.encode())
     filters = Filters.of(CleaningSettings(drop_urls=True, max_repetition=4, block_list=f"{tmp_path}/list.txt"), "train")
     found = filters.fault_of(["hello", turn])
     assert fault in found if fault else found is None

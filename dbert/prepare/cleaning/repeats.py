@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from dbert.packing.indices import positions_in
 from dbert.prepare.cleaning.census import Census, Keys
-from dbert.prepare.cleaning.words import letters_in, stretches_in, words_in
-from dbert.prepare.hashing import hash_runs
+from dbert.prepare.cleaning.words import letters_in, ngrams_in, words_in
+from dbert.prepare.hashing import RollingHash, hash_runs
 from dbert.prepare.spilt import Spilt, dialogues_in, digests, spill
 
 _PERMUTATIONS = 128
@@ -43,9 +43,10 @@ class NearDuplicates(Census):
 
         index, sketch = MinHashLSH(self.similarity, _PERMUTATIONS, _ERROR_COSTS), MinHash(_PERMUTATIONS, hashfunc=int)
         for dialogue in dialogues:
-            shingles = stretches_in(words_in(" ".join(dialogue.replies.values())), _SHINGLE_WORDS).hashes
+            words = words_in(text := " ".join(dialogue.replies.values()))
+            shingles = RollingHash(letters_in(text, words)).of(*ngrams_in(words, _SHINGLE_WORDS))
             if len(shingles) < _FEWEST_SHINGLES:
-                yield digests([letters_in(" ".join(dialogue.turns)) + repr(dialogue.context_only).encode()])
+                yield digests([repr((*map(letters_in, dialogue.turns), dialogue.context_only)).encode()])
                 continue
             sketch.clear()
             sketch.update_batch((shingles >> 32).tolist())

@@ -10,7 +10,7 @@ class CleaningSettings:
     """What to drop. The report counts each kind.
 
     Args:
-        exclude: Test files or prepared data sets. Drop dialogues that equal one of theirs, or share 13 words in a row.
+        exclude: Test files or prepared data sets. Drop dialogues that hold one of theirs, or share 13 words in a row.
         dedupe: Drop dialogues that repeat an earlier one of their split.
         similarity: Dedupe, and also drop near-duplicates whose replies have about this Jaccard similarity, such as 0.8.
         max_same_reply: Train the same reply at most so many times. Further copies are only context.

@@ -1,10 +1,13 @@
-"""Text as cleaning compares it: without regard to case, spacing, punctuation or the width of characters."""
+"""Text as cleaning compares it: without regard to case, spacing, the width of characters, or mere punctuation.
+
+Punctuation counts where it is part of a number, so `$1.50` is not `$150`, `-5` is not `5`, and `1 10` is not `11 0`.
+Spaces around it do not, so `$ 1 . 50` is `$1.50`.
+"""
 
 import re
 import unicodedata
-import zlib
-from functools import cache
-from itertools import chain
+from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -14,58 +17,77 @@ from dbert.packing.indices import offsets_of
 
 # Where a script has no spaces, each character counts as a word. So does an emoji.
 _ALONE = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{So}"
-_WORD = regex.compile(rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_ALONE}\N{{VARIATION SELECTOR-16}}]]+|[{_ALONE}]", regex.V1)
-_ASCII_WORD = re.compile(r"[a-z0-9]+")  # the same, several times as fast
-_WORD_OR_SIGN = regex.compile(rf"{_WORD.pattern}|\S", regex.V1)
+_LETTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_ALONE}\N{{VARIATION SELECTOR-16}}]]"
+_SYMBOLS = "$¢£¥฿\u20a0-\u20cf%‰+±×÷≠≈≤≥"  # these are read aloud, so they are words too
 _IS_ALONE = regex.compile(f"[{_ALONE}]").match
+_IS_SYMBOL = re.compile(f"[{_SYMBOLS}]").fullmatch
+_DASH = re.compile("[\u2010-\u2015\N{MINUS SIGN}]")
+_RAISED_DIGITS = re.compile(r"(?<=\d)(?=[¹²³⁰⁴-⁹¼-¾⅐-⅞])")
+_DIGITS = re.compile(r"\d+")
 _OF_A_WORD, _OF_A_CHARACTER = 20, 13  # so 20 characters count as 13 words, much as in Chinese
-_BASE = 0x9E3779B97F4A7C15
 
 
-class Stretches(NamedTuple):
-    """The runs of some length in a text. The first starts at its first word, and so on."""
+def _word_pattern(letter: str, alone: str) -> str:
+    """A group of digits takes what separates it from the group before, or else its sign or its leading point."""
+    separator, sign = rf"(?<=\d)(?:(?!{letter})[^\d{alone}{_SYMBOLS}])+", rf"[-<>=][\s.{_SYMBOLS}]{{0,6}}"
+    return rf"{letter}+|(?:{separator}|{sign}|(?<!{letter}|\.)\.)?\d+|[{alone}{_SYMBOLS}]"
 
-    hashes: np.ndarray  # [stretches] uint64
-    ends: np.ndarray  # [stretches]: the number of the word after it
+
+_WORD = regex.compile(_word_pattern(rf"[{_LETTER}--\d]", _ALONE), regex.V1)
+_ASCII_WORD = re.compile(_word_pattern("[a-z]", ""))  # the same, several times as fast
+_WORD_OR_SIGN = regex.compile(rf"\d+(?:(?:\.| \. )\d+|(?:,| , )\d{{3}}(?!\d))+|{_LETTER}+|\S", regex.V1)
+
+
+class Spans(NamedTuple):
+    """Places in a text's letters, in bytes."""
+
+    starts: np.ndarray
+    ends: np.ndarray
 
 
 def words_in(text: str) -> list[str]:
-    return _ASCII_WORD.findall(text.lower()) if text.isascii() else _WORD.findall(folded(text))
+    """Digits have a space on each side, so that no two numbers merge when the words are joined."""
+    if text.isascii():
+        words = _ASCII_WORD.findall(text.lower())
+    else:
+        # Folding would make 102 of 10², and 11/2 of 1½.
+        text = folded(_RAISED_DIGITS.sub(" ", text)).replace("\N{FRACTION SLASH}", "/")
+        words = _WORD.findall(_DASH.sub("-", text))
+    return [_spaced(word) if word[-1].isdecimal() else word for word in words] if _DIGITS.search(text) else words
+
+
+@lru_cache(maxsize=2**14)
+def _spaced(number: str) -> str:
+    return _DIGITS.sub(r" \g<0> ", "".join(number.split()))
 
 
 def words_and_signs_in(text: str) -> list[str]:
-    return _WORD_OR_SIGN.findall(folded(text).replace("’", "'"))
+    """A number with decimals or thousands is one word."""
+    return [word.replace(" ", "") for word in _WORD_OR_SIGN.findall(folded(text).replace("’", "'"))]
 
 
 def plain(text: str) -> str:
-    """Its words, with a space after each in the scripts that have spaces."""
-    return "".join(word if _IS_ALONE(word) else f"{word} " for word in words_in(text))
+    """Its words, with a space after each in the scripts that have spaces. Numbers lose their signs."""
+    words = (word.split()[-1] for word in words_in(text) if not _IS_SYMBOL(word))
+    return "".join(word if _IS_ALONE(word) else f"{word} " for word in words)
 
 
 def letters_in(text: str, words: list[str] | None = None) -> bytes:
-    """Equal for the same speech, however it was tokenised. Mere punctuation stays as it is."""
+    """Joins the words, which gives the same however they were tokenised. Mere punctuation stays as it is."""
     return "".join(words or words_in(text) or text.split()).encode()
 
 
-def stretches_in(words: list[str], length: int) -> Stretches:
-    """By a rolling hash, so that a stretch is the same in any text."""
+def ngrams_in(words: list[str], length: int) -> Spans:
+    """Finds each run of `length` words in the letters of these words."""
     sizes = np.full(len(words), _OF_A_WORD)
     if not "".join(words).isascii():
         sizes[[not word.isascii() and bool(_IS_ALONE(word)) for word in words]] = _OF_A_CHARACTER
     offsets = offsets_of(sizes)
     ends = offsets.searchsorted(offsets + length * _OF_A_WORD)
     ends = ends[ends <= len(words)]
-    powers, inverses = _powers(1 << len(words).bit_length())
-    sums = np.fromiter(chain([0], map(zlib.crc32, map(str.encode, words))), np.uint64, len(words) + 1)
-    sums = np.cumsum(sums * powers[: len(sums)])
-    return Stretches((sums[ends] - sums[: len(ends)]) * inverses[: len(ends)], ends)
+    places = np.fromiter(accumulate(map(len, map(str.encode, words)), initial=0), np.int64, len(words) + 1)
+    return Spans(places[: len(ends)], places[ends])
 
 
 def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
-
-
-@cache
-def _powers(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Of the base and of its inverse, modulo 2^64."""
-    return np.cumprod(np.full(count, _BASE, np.uint64)), np.cumprod(np.full(count, pow(_BASE, -1, 2**64), np.uint64))
