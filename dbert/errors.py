@@ -1,5 +1,6 @@
 """A user's mistake ends in one line. A bug ends in a traceback."""
 
+import errno
 import logging
 import math
 import os
@@ -15,6 +16,12 @@ from dbert.console.credentials import without_credentials
 from dbert.console.terminal import GuardedStream, guarded_streams, printable
 
 _FIRST_RANK_HEAD_START_SECONDS = 5
+# Libraries that are not written in Python keep only the text of an error. The last two are SQLite's and tempfile's.
+_NO_ROOM = (
+    *map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)),
+    "database or disk is full",
+    "No usable temporary directory",
+)
 
 
 class UserError(Exception):
@@ -48,6 +55,10 @@ def one_line(error: BaseException) -> str:
     return without_credentials(" ".join(str(error).split())) or type(error).__name__
 
 
+def is_full_disk(error: BaseException) -> bool:
+    return not isinstance(error, UserError) and any(text in str(error) for text in _NO_ROOM)
+
+
 def is_first_rank() -> bool:
     return os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0"
 
@@ -68,7 +79,7 @@ def reporting_to_user() -> Iterator[None]:
         logger.handlers, logger.propagate = [handler], False
         logger.setLevel(logging.INFO if is_first_rank() else logging.WARNING)
         try:
-            with _checking_on_success(stdout):
+            with _checking_on_success(stdout), _naming_a_full_disk():
                 yield
         except UserError as error:
             if not is_first_rank():
@@ -79,6 +90,17 @@ def reporting_to_user() -> Iterator[None]:
         except KeyboardInterrupt:
             logger.error("interrupted")
             sys.exit(128 + signal.SIGINT)
+
+
+@contextmanager
+def _naming_a_full_disk() -> Iterator[None]:
+    """`--out` and stdout report their own errors, which leaves temporary files and caches, whoever writes them."""
+    try:
+        yield
+    except Exception as error:
+        if not is_full_disk(error):
+            raise
+        raise Outage(f"a disk is full: {one_line(error)}; make room, or set $TMPDIR to another folder") from error
 
 
 @contextmanager

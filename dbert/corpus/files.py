@@ -18,7 +18,7 @@ from typing import IO, Any, cast
 
 from dbert.corpus.findings import encodable
 from dbert.corpus.readers.workbook import is_workbook, sheets
-from dbert.errors import UserError, one_line
+from dbert.errors import UserError, is_full_disk, one_line
 from dbert.storage import Location, files_at
 
 _MOST_WRAPPINGS = 8
@@ -155,4 +155,6 @@ def reporting_damage(name: str) -> Iterator[None]:
         zipfile.error,
         tarfile.TarError,
     ) as error:
+        if is_full_disk(error):
+            raise
         raise UserError(f"cannot read {name}: {one_line(error)}; check that it is whole") from error

@@ -62,6 +62,7 @@ def fit(
     lr, every = schedule.lr or default_lr(model.config.hidden_size), math.ceil(steps / _VALIDATIONS)
     logger.info(f"Steps: {steps:,}, which is {steps / an_epoch:.3g} epochs, at a peak --lr of {lr:.2g}")
 
+    best = _BestStep(metric.name)
     # Libraries that the Trainer imports log to stdout, which is for the result.
     with TemporaryDirectory() as scratch, quiet_transformers(), redirect_stdout(sys.stderr):
         arguments = TrainingArguments(
@@ -75,11 +76,7 @@ def fit(
             seed=schedule.seed,
             eval_strategy="steps",
             eval_steps=every,
-            save_steps=every,
-            save_only_model=True,
-            save_total_limit=1,
-            load_best_model_at_end=True,
-            metric_for_best_model="score",
+            save_strategy="no",
             logging_strategy="no",
             disable_tqdm=True,
             dataloader_pin_memory=False,
@@ -93,25 +90,32 @@ def fit(
             train_dataset=groups,
             eval_dataset=[[example] for example in validation],  # a last batch is cut to as many rows as items
             compute_metrics=metric.for_trainer,
-            callbacks=[_Progress(metric.name)],
+            callbacks=[best],
         )
         trainer.remove_callback(PrinterCallback)
         trainer.train()
-    if trainer.state.best_metric in (None, -np.inf):
+    if not best.weights:
         raise UserError(f"training diverged at --lr {lr:g}; lower it")
+    model.load_state_dict(best.weights)
     model.eval()
-    return Fitted(trainer.state.best_global_step or steps, steps, lr)
+    return Fitted(best.step, steps, lr)
 
 
-class _Progress(TrainerCallback):
+class _BestStep(TrainerCallback):
+    """Logs each validation, and keeps the best weights in memory, where no full disk can lose them."""
+
     def __init__(self, metric: str) -> None:
-        self._metric = metric
+        self._metric, self._score = metric, -np.inf
+        self.step, self.weights = 0, dict[str, Any]()
 
     def on_evaluate(self, args: Any, state: TrainerState, control: Any, **others: Any) -> None:
         loss, score = others["metrics"]["eval_loss"], others["metrics"]["eval_score"]
         logger.info(
             f"step {state.global_step}/{state.max_steps}: validation loss {loss:.4f}, {self._metric} {score:.1%}"
         )
+        if score > self._score:
+            self._score, self.step = score, state.global_step
+            self.weights = {name: each.to("cpu", copy=True) for name, each in others["model"].state_dict().items()}
         if score == -np.inf:
             logger.warning("the model's output is no longer finite, so training stops")
             control.should_training_stop = True

@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-from dbert.errors import UserError, one_line
+from dbert.errors import UserError, is_full_disk, one_line
 
 _MOST_ROWS = 2**20  # of Excel
 _MOST_INFLATION = 100  # a real sheet shrinks to about a tenth
@@ -50,6 +50,8 @@ def _reading(name: str) -> Iterator[None]:
         with warnings.catch_warnings(action="ignore"):  # of styles and extensions, which are not read
             yield
     except Exception as error:  # openpyxl has no error of its own for damage
+        if is_full_disk(error):
+            raise
         raise UserError(f"cannot read {name} as a workbook: {one_line(error)}; save its sheets as CSV") from error
 
 
