@@ -18,6 +18,7 @@ from dbert.labelling.card import classifier_card
 from dbert.labelling.finetune import finetune, untrained_labeller
 from dbert.labelling.scores import report_lines
 from dbert.labelling.settings import LabelSettings
+from dbert.labelling.splitting import with_disjoint_splits
 from dbert.labelling.task import Task, read_labelled
 from dbert.storage import Location
 
@@ -32,13 +33,20 @@ def main(flags: Namespace) -> None:
     urls = {"train": flags.sources, "validation": flags.validation, "test": flags.test}
     sources = {name: list(map(Location, own)) for name, own in urls.items() if own}
     task = Task.of(read_labelled(sources, reading), settings)
+    labeller = untrained_labeller(flags.model, task, settings)
+    tokenizer, limit = labeller.processor.stored_tokenizer, labeller.model.config.max_turn_tokens
+    task = with_disjoint_splits(task, tokenizer, limit, settings, finds_windows=reading.windows is not False)
     _describe(task)
 
-    labeller = untrained_labeller(flags.model, task, settings)
-    report = finetune(labeller, task, settings.schedule)
-    labeller.model.config.label_column = reading.label_column
     scratch = Path(mkdtemp(prefix="dbert-classifier-"))
-    write_model(labeller.model, labeller.processor, classifier_card(labeller.model.config, report), scratch)
+    try:
+        write_model(labeller.model, labeller.processor, "", scratch)  # so that a full disk shows before training
+        report = finetune(labeller, task, settings.schedule)
+        labeller.model.config.label_column = reading.label_column
+        write_model(labeller.model, labeller.processor, classifier_card(labeller.model.config, report), scratch)
+    except BaseException:
+        shutil.rmtree(scratch)
+        raise
     try:
         publish_model(scratch, out, flags.overwrite)
     except UserError as error:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from operator import itemgetter
+from typing import NamedTuple
 
 from dbert.corpus.dialogue import Dialogue, Post
 from dbert.corpus.findings import Findings
@@ -35,6 +36,14 @@ def are_windows(first: Sequence[Dialogue]) -> bool:
     )
 
 
+class Merged(NamedTuple):
+    """One dialogue or tree, and the windows that it came from."""
+
+    rows: list[int]  # from 1, in the order that they were added
+    family: str | None
+    paths: Iterable[Dialogue]  # to be read before the next is asked for
+
+
 class Windows:
     """In any order. A dialogue's `family` is its id, if it has one. One merged dialogue at a time is in memory."""
 
@@ -50,6 +59,9 @@ class Windows:
         self._overlaps.add(dialogues)
 
     def dialogues(self) -> Iterator[Dialogue]:
+        return chain.from_iterable(each.paths for each in self.merged())
+
+    def merged(self) -> Iterator[Merged]:
         self._database.executemany("INSERT INTO links VALUES (?, ?, ?, ?, ?)", self._overlaps.links())
         trees = self._trees()
         families = self._families()
@@ -63,12 +75,15 @@ class Windows:
             window = linked[0][0]
             kin = tree if tree in families else window.first
             if kin not in families:
-                yield window.dialogue
+                yield Merged([window.row], window.dialogue.family, [window.dialogue])
                 continue
             family = window.dialogue.family or self._name_of(families.find(kin))
-            for path in paths_in(self._merged(linked), family):
-                if len(path.context_only) < len(path.turns) - 1:
-                    yield Dialogue(path.turns, path.context_only, window.dialogue.split, family)
+            paths = (
+                Dialogue(path.turns, path.context_only, window.dialogue.split, family)
+                for path in paths_in(self._merged(linked), family)
+                if len(path.context_only) < len(path.turns) - 1
+            )
+            yield Merged([each.row for each, _ in linked], family, paths)
 
     def close(self) -> None:
         self._database.close()

@@ -1,8 +1,7 @@
-"""Labelled dialogues as a task: what a label is of, its classes, and splits that share no dialogue."""
+"""Labelled dialogues as a task: what a label is of, its classes, and its splits."""
 
 import logging
-import random
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
@@ -16,12 +15,10 @@ from dbert.corpus.splits import SPLITS
 from dbert.errors import UserError
 from dbert.labelling.settings import LabelSettings, Level
 from dbert.storage import Location
-from dbert.storage.scratch import DisjointSets
 
 logger = logging.getLogger(__name__)
 
 _MOST_CLASSES = 1000
-_MOST_HELD_OUT = 1000  # by default
 _NO_TURN = -1  # for a lone label on an empty turn or a system prompt, which can still be its dialogue's
 
 
@@ -80,7 +77,11 @@ class Task:
         if level == "turn" and (unusable := sum(_NO_TURN in each.labels for each in everything)):
             logger.info(f"Left out: {unusable:,} dialogues whose labels are all on turns that are no speech")
             given = {name: [each for each in split if _NO_TURN not in each.labels] for name, split in given.items()}
-        splits = _with_validation(given, settings.holdout, settings.schedule.seed)
+        splits = {name: given[name] for name in SPLITS if given.get(name)}
+        if "train" not in splits:
+            raise UserError("no dialogue is left to train on: the files mark all of them for validation or test")
+        if "validation" in splits and settings.holdout:
+            raise UserError("--holdout makes a validation split, and there is one already")
         return cls(level, _classes_in(chain.from_iterable(splits.values())), splits)
 
     def examples(self, split: str, context_turns: int) -> Iterator[list[Example]]:
@@ -120,50 +121,3 @@ def _classes_in(dialogues: Iterable[Labelled]) -> list[str]:
             + glimpse(list(classes.values()))
         )
     return [classes[name] for name in sorted(classes, key=lambda name: (name.isdecimal() and len(name), name))]
-
-
-def _with_validation(given: Mapping[str, list[Labelled]], holdout: int | None, seed: int) -> dict[str, list[Labelled]]:
-    train, validation, test = (given.get(name, []) for name in SPLITS)
-    if validation and holdout:
-        raise UserError("--holdout makes a validation split, and there is one already")
-    held_out = {tuple(dialogue.turns) for dialogue in (*validation, *test)}
-    kept = [dialogue for dialogue in train if tuple(dialogue.turns) not in held_out]
-    if len(kept) < len(train):
-        logger.info(f"Left out of train: {len(train) - len(kept):,} dialogues that are also in validation or test")
-    if not validation:
-        kept, validation = _held_out(kept, holdout or min(_MOST_HELD_OUT, max(1, len(kept) // 10)), seed)
-    if not kept:
-        raise UserError(
-            f"no dialogue is left to train on, beside the {len(validation) + len(test):,} held out, where those that "
-            "share an id or a context count as one; give more, a lower --holdout, or other files as --validation"
-        )
-    return {name: split for name, split in zip(SPLITS, (kept, validation, test), strict=True) if split}
-
-
-def _held_out(dialogues: list[Labelled], wanted: int, seed: int) -> tuple[list[Labelled], list[Labelled]]:
-    """Train and validation. A group that is larger than all of validation should be stays in train, if it can."""
-    groups = _groups(dialogues)
-    random.Random(seed).shuffle(groups)
-    groups.sort(key=lambda group: max(len(group), wanted))
-    train, validation = list[Labelled](), list[Labelled]()
-    for group in groups:
-        is_held_out = not validation or (len(validation) < wanted and len(group) <= wanted)
-        (validation if is_held_out else train).extend(group)
-    return train, validation
-
-
-def _groups(dialogues: list[Labelled]) -> list[list[Labelled]]:
-    """Those that share a family or an id, differ in their last turn at most, or go on from one another by two turns."""
-    kin = DisjointSets(len(dialogues))
-    first_of: dict[object, int] = {}
-    for number, (turns, _, family) in enumerate(dialogues, 1):
-        for key in filter(None, (family, tuple(turns), tuple(turns[:-1]))):
-            kin.join(number, first_of.setdefault(key, number))
-    wholes = {tuple(dialogue.turns) for dialogue in dialogues}
-    for number, (turns, _, _) in enumerate(dialogues, 1):
-        if (start := tuple(turns[:-2])) in wholes:
-            kin.join(number, first_of[start])
-    groups = defaultdict[int, list[Labelled]](list)
-    for number, dialogue in enumerate(dialogues, 1):
-        groups[kin.find(number)].append(dialogue)
-    return list(groups.values())

@@ -38,6 +38,15 @@ def hold_out(tokenised: Concatenation, kin: list[Path], size: int, tasks: Tasks)
     return Concatenation(rest.values()), Concatenation(holdout)
 
 
+def groups_of(keys: np.ndarray, links: np.ndarray) -> np.ndarray:
+    """[keys]: a number for each, which is the same for those that a chain of `links` [links, 2] joins."""
+    names = np.union1d(keys, links)
+    joined = DisjointSets(len(names))
+    for one, other in np.unique(names.searchsorted(links) + 1, axis=0).tolist():
+        joined.join(one, other)
+    return np.array([joined.find(key) for key in (names.searchsorted(keys) + 1).tolist()])
+
+
 def draw_holdout(places: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
     """Of dialogues at rising places, with the group of each. Fewer than `size`, if there is no exact fit."""
     names, firsts, copies = np.unique(groups, return_index=True, return_counts=True)
@@ -76,11 +85,8 @@ def _candidates(tokenised: Concatenation, kin: list[Path], size: int, tasks: Tas
         if len(further := np.unique(links)) == len(reached):
             break
         reached = further
-    ends, joined = reached.searchsorted(links) + 1, DisjointSets(len(reached))
-    for one, other in np.unique(ends, axis=0).tolist():
-        joined.join(one, other)
     dialogues = np.argsort(places)[(places < 0).sum() :]
-    return places[dialogues], np.array([joined.find(end) for end in ends[dialogues, 0].tolist()])
+    return places[dialogues], groups_of(links[dialogues, 0], links)
 
 
 def _links_to(reached: np.ndarray, files: list[_Links]) -> tuple[np.ndarray, np.ndarray]:

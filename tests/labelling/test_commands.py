@@ -1,8 +1,12 @@
 import csv
+import gzip
 import json
 import random
 import re
+import resource
 import shutil
+import zipfile
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -10,7 +14,7 @@ from transformers import AutoModel, AutoModelForSequenceClassification, AutoProc
 
 from dbert.labelling.fitting import Metric, fit
 from dbert.labelling.settings import Schedule
-from tests.harness import dbert, files_in, printed, refusal
+from tests.harness import dbert, files_in, printed, refusal, the_error
 from tests.inference.toys import random_contexts
 from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN
 
@@ -84,6 +88,35 @@ def test_a_run_that_diverges_writes_nothing(model_folder, acts, tmp_path, capsys
     flags = ["--label_column", "act", "--out", tmp_path / "out", "--lr", 1e30]
     assert "diverged" in refusal(capsys, "finetune-labels", model_folder, acts, *flags, "--epochs", 1)
     assert not files_in(tmp_path)
+
+
+@contextmanager
+def full_disk():
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, usual[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+
+
+def test_a_full_disk_ends_in_one_line_before_any_training(model_folder, acts, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with full_disk(), pytest.raises(SystemExit):
+        dbert("finetune-labels", model_folder, acts, "--label_column", "act", "--out", tmp_path / "out")
+    log = capsys.readouterr().err
+    assert "$TMPDIR" in the_error(log)
+    assert "Steps:" not in log
+    assert not list(tmp_path.glob("dbert-*"))
+
+
+def test_a_full_disk_is_not_taken_for_a_damaged_file(tagger, acts, tmp_path, capsys):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.write(acts, "acts.csv")
+    (tmp_path / "a.zip.gz").write_bytes(gzip.compress((tmp_path / "a.zip").read_bytes()))  # read from a temporary copy
+    with full_disk(), pytest.raises(SystemExit):
+        dbert("label", tagger, tmp_path / "a.zip.gz")
+    assert "a disk is full" in the_error(capsys.readouterr().err)
 
 
 def test_the_file_that_trained_it_is_labelled_row_for_row(tagger, acts, capsys):

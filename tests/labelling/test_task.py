@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 
@@ -6,8 +7,10 @@ from dbert.corpus.settings import ReadSettings
 from dbert.errors import UserError
 from dbert.labelling.scores import report_lines, split_scores
 from dbert.labelling.settings import LabelSettings, Schedule
+from dbert.labelling.splitting import with_disjoint_splits
 from dbert.labelling.task import Labelled, Task, read_labelled
 from dbert.storage import Location
+from dbert.tokenizer.tokenizer import Tokenizer
 
 
 def dialogue(name, labels, family=None):
@@ -16,8 +19,14 @@ def dialogue(name, labels, family=None):
     return Labelled(turns, {turn: label for turn, label in enumerate(labels) if label != "."}, family)
 
 
+def split_task(given, settings):
+    """As the command splits it, with an uncased tokenizer and turns of up to six words."""
+    words = Tokenizer.of_whole_words(turn for split in given.values() for each in split for turn in each.turns)
+    return with_disjoint_splits(Task.of(given, settings), words, 8, settings)
+
+
 def task_of(*labels, **settings):
-    return Task.of({"train": [dialogue(*each) for each in enumerate(labels)]}, LabelSettings(**settings))
+    return split_task({"train": [dialogue(*each) for each in enumerate(labels)]}, LabelSettings(**settings))
 
 
 @pytest.mark.parametrize(
@@ -37,42 +46,63 @@ def test_a_turns_context_ends_in_it_and_a_dialogues_is_all_of_it():
 
 def test_labels_that_differ_in_case_are_one_class_and_numbers_are_in_order():
     labels = ["joy", "Joy", "Joy", "10", "9"]
-    task = Task.of({"train": [Labelled([str(n)], {0: label}, None) for n, label in enumerate(labels)]}, LabelSettings())
+    task = split_task(
+        {"train": [Labelled([str(n)], {0: label}, None) for n, label in enumerate(labels)]}, LabelSettings()
+    )
     assert task.classes == ["Joy", "9", "10"]
     assert sorted(task.labels("train") + task.labels("validation")) == [0, 0, 0, 1, 2]
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_no_dialogue_is_on_both_sides_as_a_copy_a_window_or_a_path(seed):
-    copies = [dialogue(f"copy{n}", "ab") for n in range(10) for _ in range(2)]
-    windows = [dialogue(f"window{n}", "." * turns + "a") for n in range(10) for turns in (0, 2, 3)]
-    paths = [dialogue(f"tree{n} {leaf}", "ab", family=str(n)) for n in range(10) for leaf in range(2)]
-    pairs = [Labelled([f"pair{n}", reply], {1: reply}, None) for n in range(10) for reply in "ab"]
-    task = Task.of({"train": copies + windows + paths + pairs}, LabelSettings(Schedule(seed=seed), holdout=30))
-    train, validation = ({each.turns[0].split()[0] for each in split} for split in task.splits.values())
+    dialogues = []
+    for n in range(10):
+        copy, slid = dialogue(f"copy{n}", "ab"), dialogue(f"slid{n}", "abababa").turns
+        dialogues += [copy, copy._replace(turns=[turn.upper() for turn in copy.turns], family=f"row {n}")]
+        dialogues += [Labelled([f"cut{n} is so very long that {end}"], {0: end}, None) for end in "ab"]
+        dialogues += [dialogue(f"grown{n}", "." * turns + "a") for turns in (1, 2, 4)]
+        dialogues += [Labelled(slid[start : start + 3], {2: "b"}, None) for start in range(3)]
+        dialogues += [Labelled(slid[start : start + 3], {2: "b"}, f"row {n} {start}") for start in range(3, 5)]
+        dialogues += [dialogue(f"tree{n} {leaf}", "ab", family=str(n)) for leaf in range(2)]
+    random.Random(seed).shuffle(dialogues)
+    task = split_task({"train": dialogues}, LabelSettings(Schedule(seed=seed), holdout=60))
+    train, validation = ({each.turns[0].lower().split()[0] for each in split} for split in task.splits.values())
     assert not train & validation
-    assert 30 <= len(task.splits["validation"]) < 33
-    assert sum(map(len, task.splits.values())) == 90
+    assert 59 <= len(task.splits["validation"]) <= 60
+    assert sum(map(len, task.splits.values())) == len(dialogues)
+
+
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_a_window_that_all_dialogues_have_by_chance_does_not_make_them_one(has_ids):
+    wholes = {str(n): [f"{n} a", f"{n} b", "yeah", "right", f"{n} c"] for n in range(10)}
+    pairs = [
+        Labelled(turns[start : start + 2], {1: "ab"[start % 2]}, name if has_ids else None)
+        for name, turns in wholes.items()
+        for start in range(4)
+    ]
+    validation = split_task({"train": pairs}, LabelSettings()).splits["validation"]
+    assert validation in [pairs[start : start + 4] for start in range(0, 40, 4)]
 
 
 def test_a_group_too_large_for_validation_stays_in_train():
-    greetings = [Labelled(["hello", str(n)], {1: "a"}, None) for n in range(95)]
+    thread = [Labelled(["hello", str(n)], {1: "a"}, "thread") for n in range(95)]
     others = [dialogue(n, "bb") for n in range(5)]
-    assert Task.of({"train": greetings + others}, LabelSettings()).splits["train"] == greetings
+    assert split_task({"train": thread + others}, LabelSettings()).splits["train"] == thread
 
 
 def test_a_dialogue_keeps_a_label_that_lies_on_no_speech(tmp_path):
     records = [{"turns": [f"tea for {n}?", "Yes.", *[""] * (n % 2)], "topic": n % 3} for n in range(20)]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
     given = read_labelled({"train": [Location(str(tmp_path))]}, ReadSettings(label_column="topic"))
-    whole, by_turn = (Task.of(given, LabelSettings(level=level)) for level in (None, "turn"))
+    whole, by_turn = (split_task(given, LabelSettings(level=level)) for level in (None, "turn"))
     assert sorted(whole.labels("train") + whole.labels("validation")) == sorted(each["topic"] for each in records)
     assert len(by_turn.labels("train") + by_turn.labels("validation")) == 10
 
 
 def test_a_given_split_stays_whole_and_its_copies_leave_train():
     shared, own = dialogue("x", "ab"), [dialogue(name, "ab") for name in "yz"]
-    task = Task.of({"train": [shared, own[0]], "validation": own[1:], "test": [shared]}, LabelSettings())
+    shouted = shared._replace(turns=[turn.upper() for turn in shared.turns])
+    task = split_task({"train": [shared, shouted, own[0]], "validation": own[1:], "test": [shared]}, LabelSettings())
     assert task.splits == {"train": own[:1], "validation": own[1:], "test": [shared]}
 
 
