@@ -30,6 +30,7 @@ from dbert.evaluation.ranking import Ranking, draw_candidates
 from dbert.inference.loading import load
 from dbert.labelling.finetune import finetune, untrained_labeller
 from dbert.labelling.settings import LabelSettings, Schedule
+from dbert.labelling.splitting import with_disjoint_splits
 from dbert.labelling.task import Task, read_labelled
 from dbert.storage import Location
 
@@ -131,6 +132,8 @@ class Bench:
         sources = {name: [Location(str(self.corpus / f"{name}.zip"))] for name in SPLITS}
         reading = ReadSettings(label_column="emotion" if run.task == "emotion" else "act")
         task = Task.of(read_labelled(sources, reading), LabelSettings())
+        test = Split.open(Location(str(self.folder / "data")), "test")
+        task = with_disjoint_splits(task, test.tokenizer, test.manifest.limits.max_turn_tokens, LabelSettings())
         train, validation = task.splits["train"], task.splits["validation"]
         fewer = {
             "train": random.Random(run.seed).sample(train, round(SHARES[run.share] * len(train))),
