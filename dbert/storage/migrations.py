@@ -89,7 +89,11 @@ def _checkpoint_3(manifest: Fields) -> Fields:
 
 
 def _checkpoint_4(manifest: Fields) -> Fields:
-    return manifest | {"settings": manifest["settings"] | {"model.biases": True}}
+    """Linear maps had biases. The n-gram rate was not listed as chosen, but only a user could give it another value."""
+    settings, command = manifest["settings"], manifest["command"]
+    if settings["optimizer.ngram_rate"] != (0.5 if command["init"] else 5.0):
+        command = command | {"chosen": [*command.get("chosen", []), "optimizer.ngram_rate"]}
+    return manifest | {"settings": settings | {"model.biases": True}, "command": command}
 
 
 def _model_1(config: Fields) -> Fields:

@@ -1,5 +1,6 @@
 """A branch goes on from its parent's checkpoint, never writes to the parent, and outlives it."""
 
+import json
 import shutil
 import signal
 from functools import partial
@@ -16,7 +17,7 @@ from tests.data.test_order import packs_at
 from tests.faults import at_steps, killed
 from tests.harness import files_in, learning_curves, prepared
 from tests.jobs import saved, saved_steps, train
-from tests.released.test_released import FIRST, RELEASED, expected_of
+from tests.released.test_released import FIRST, HERE, RELEASED, SECOND, expected_of
 from tests.training.conftest import MIXED
 
 
@@ -111,13 +112,32 @@ def test_a_branch_decays_now_from_the_rate_that_its_parent_had(mixed_run, planne
     assert (schedule.last_step, rates) == (6, pytest.approx([rates[0], rates[0], rates[0] / 2]))
 
 
-def test_on_other_data_only_the_regularisation_that_nobody_chose_is_chosen_anew(mixed_run, planned, toy_corpora):
-    parents = saved(mixed_run)[0].manifest.settings
-    flags = {"branch": mixed_run, "epochs": 5, "lr": 2e-3}
-    same, other = planned(**flags).learned, planned(data=toy_corpora[0], **flags).learned
-    for flag in ("optimizer.weight_decay", "optimizer.ngram_decay"):
-        assert same[flag] == parents[flag] != other[flag]
-    assert other["model.dropout"] == 0  # the demo recipe's
+def decay_and_rate(settings):
+    return [settings[f"optimizer.{name}"] for name in ("weight_decay", "ngram_decay", "ngram_rate")]
+
+
+def test_a_branch_onto_another_mix_is_regularised_as_after_init_and_one_that_cools_down_as_its_parent(
+    mixed_run, finishing, planned, toy_corpora
+):
+    def of_branch(parent, **flags):
+        return decay_and_rate(planned(branch=parent, more_steps=50, **flags).learned)
+
+    after_init = decay_and_rate(planned(init=RELEASED / "model", data=RELEASED / "data").learned)
+    assert of_branch(mixed_run, decay=1) == decay_and_rate(saved(mixed_run)[0].manifest.settings) != after_init
+    assert of_branch(mixed_run, data=toy_corpora[0]) == of_branch(mixed_run, mix=(1, 0, 0)) == after_init
+    assert of_branch(finishing) == of_branch(finishing, data=toy_corpora[0]) == after_init
+    assert of_branch(mixed_run, mix=(1, 0, 0), optimizer__ngram_rate=2)[2] == 2
+    assert planned(branch=finishing, data=toy_corpora[0], epochs=5).learned["model.dropout"] == 0.2  # it was chosen
+
+
+@pytest.mark.parametrize(("parents", "branchs"), [(5.0, 0.5), (2.0, 2.0)])
+def test_a_branch_keeps_an_ngram_rate_that_was_chosen_for_a_released_run(planned, tmp_path, parents, branchs):
+    parent = shutil.copytree(HERE / SECOND / "run", tmp_path / "parent")
+    (file,) = parent.glob("checkpoints/*/manifest.json")
+    manifest = json.loads(file.read_text())
+    manifest["settings"]["optimizer.ngram_rate"] = parents
+    file.write_text(json.dumps(manifest))
+    assert planned(branch=parent, data=HERE / SECOND / "shop").learned["optimizer.ngram_rate"] == branchs
 
 
 def test_a_released_run_branches_with_the_curve_that_it_would_have_had(planned, tmp_path):

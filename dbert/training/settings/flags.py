@@ -90,10 +90,10 @@ class OptimizerSettings:
             and with a --ds_config that names it.
         betas: The decay rates of Adam's two moments.
         eps: Added to the root of the second moment.
-        weight_decay: On matrices and embeddings. By default 0.01 with adamw or --init, and otherwise it grows with the
-            epochs.
-        ngram_rate: The n-gram table's rate, as a multiple of --lr. By default 5, and 0.5 after --init.
-        ngram_decay: Its weight decay. By default enough to forget a sample before it comes again; 0 after --init.
+        weight_decay: On matrices and embeddings. By default 0.01 with adamw or pretrained weights (after --init, or in
+            a branch onto another mix), and otherwise it grows with the epochs.
+        ngram_rate: The n-gram table's rate, as a multiple of --lr. By default 5, and 0.5 if it is pretrained.
+        ngram_decay: Its weight decay. By default enough to forget a sample before it comes again; 0 if pretrained.
         clip: The largest gradient norm; 0 switches clipping off.
     """
 

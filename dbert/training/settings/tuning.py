@@ -8,7 +8,13 @@ from dbert.flags import filled
 from dbert.training.settings.flags import OptimizerSettings
 from dbert.training.settings.settings import Settings
 
-REGULARISATION = ("model.dropout", "model.attention_dropout", "optimizer.weight_decay", "optimizer.ngram_decay")
+REGULARISATION = (
+    "model.dropout",
+    "model.attention_dropout",
+    "optimizer.weight_decay",
+    "optimizer.ngram_rate",
+    "optimizer.ngram_decay",
+)
 
 _LR, _AT_WIDTH, _AT_BATCH = 2e-3, 128, 88
 _BATCH_POWER, _MOST_GROWTH = 1 / 3, 4.0  # larger batches than the measured ones get little more
@@ -23,9 +29,13 @@ _NGRAM_EPOCHS, _FEWEST_NGRAM_STEPS = 0.25, 8  # in which the table decays by a f
 
 
 def tuned(settings: Settings, data: Mixture, is_pretrained: bool = False) -> Settings:
-    """With a value for each setting that is still open."""
+    """Fills each setting that is still open.
+
+    Weights count as pretrained after --init, and in a branch onto another mix, whose data would not teach them again
+    what decay takes away.
+    """
     schedule, optimizer = settings.schedule, settings.optimizer
-    is_pretrained = is_pretrained or bool(settings.init)
+    is_pretrained = is_pretrained or bool(settings.init) or data.start.step > 0
     lr, steps_an_epoch = schedule.lr or _peak_lr(settings), data.totals.packs / data.totals.packs_for(schedule.batch)
     epochs = (schedule.steps - data.start.step) / steps_an_epoch if schedule.steps else schedule.epochs or 1
     repeats = _notable_most(data.passes(epochs), data) > _FEW_EPOCHS
