@@ -12,6 +12,8 @@ import safetensors.torch
 from torch import Tensor
 
 from dbert.checkpoint.tensor_files import as_safetensors, read_tensors
+from dbert.data.order import Handover
+from dbert.data.split import Totals
 from dbert.errors import DamagedError, UserError
 from dbert.storage import Location
 from dbert.storage.manifest import FrozenModel, Manifest, StoredFile, check_size
@@ -52,6 +54,7 @@ class Source(FrozenModel):
     url: str | None  # unless it has credentials, or the run made the data itself
     fingerprint: str
     share: float
+    totals: Totals | None = None  # of its train split; versions before 5 did not record them
 
 
 class Score(FrozenModel):
@@ -72,6 +75,7 @@ class Branch(FrozenModel):
     parent: str  # without credentials
     step: int
     mix_start: Progress  # where its mixture was taken up: here, or as early as its parent took the same one up
+    handover: Handover = Handover()  # where its order of packs began: here, or where its parent's same one did
 
 
 class Command(FrozenModel):
@@ -118,6 +122,10 @@ class CheckpointManifest(Manifest):
     @property
     def mix_start(self) -> Progress:
         return self.branch.mix_start if self.branch else Progress()
+
+    @property
+    def handover(self) -> Handover:
+        return self.branch.handover if self.branch else Handover()
 
     @property
     def all_files(self) -> list[StoredFile]:

@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import cached_property
 from itertools import combinations
 from pathlib import PurePosixPath
-from typing import Self
+from typing import Generic, Protocol, Self, TypeVar
 
 from dbert.console.credentials import links
 from dbert.data.split import COUNTED, Split, Totals
@@ -75,6 +75,17 @@ class Corpus:
             raise UserError(f"{self.url} was made with other limits than {other}; prepare it again with {flags}")
 
 
+class SizedCorpus(Protocol):
+    @property
+    def fingerprint(self) -> str: ...
+
+    @property
+    def totals(self) -> Totals: ...
+
+
+C = TypeVar("C", bound=SizedCorpus, covariant=True)
+
+
 @dataclass(frozen=True)
 class Start:
     """Where a run stood when it took a mixture up. Only a branch does so later than at its beginning."""
@@ -83,16 +94,58 @@ class Start:
     position: int = 0
     places: Mapping[str, int] = field(default_factory=dict)  # by fingerprint, the packs drawn until then
 
-    def place_of(self, corpus: Corpus) -> int:
+    def place_of(self, corpus: SizedCorpus) -> int:
         return self.places.get(corpus.fingerprint, 0)
 
 
 @dataclass(frozen=True)
-class Mixture:
-    corpora: list[Corpus]
+class Proportions(Generic[C]):
+    """The arithmetic of a mixture. It needs only each corpus's size, so it also serves for data that is gone."""
+
+    corpora: list[C]
     shares: list[float]  # of the samples; a corpus with none is only validated
     start: Start = field(default_factory=Start)
 
+    @property
+    def with_shares(self) -> list[tuple[C, float]]:
+        return list(zip(self.corpora, self.shares, strict=True))
+
+    @property
+    def trained(self) -> Self:
+        """Without the corpora that are only validated."""
+        corpora = [corpus for corpus, share in self.with_shares if share]
+        return replace(self, corpora=corpora, shares=list(filter(None, self.shares)))
+
+    @cached_property
+    def pack_weights(self) -> list[int]:
+        """What each corpus gives to an epoch, in parts of a pack. An epoch has as many samples as the corpora do."""
+        samples = sum(corpus.totals.samples for corpus in self.trained.corpora)
+        return [
+            max(1, round(_PARTS_OF_A_PACK * share * samples / corpus.totals.samples_a_pack)) if share else 0
+            for corpus, share in self.with_shares
+        ]
+
+    @property
+    def repeats(self) -> list[float]:
+        """How often an epoch of the mixture goes through each corpus."""
+        weighted = zip(self.pack_weights, self.corpora, strict=True)
+        return [weight / (_PARTS_OF_A_PACK * corpus.totals.packs) for weight, corpus in weighted]
+
+    def passes(self, epochs: float) -> list[float]:
+        """How often a run will have gone through each corpus after so many epochs, with the passes before them."""
+        paces = zip(self.corpora, self.repeats, strict=True)
+        return [self.start.place_of(corpus) / corpus.totals.packs + epochs * repeats for corpus, repeats in paces]
+
+    @cached_property
+    def totals(self) -> Totals:
+        """Of an epoch."""
+        repeated = [(corpus.totals, times) for corpus, times in zip(self.corpora, self.repeats, strict=True) if times]
+        counts = {name: max(1, round(sum(each.counts[name] * times for each, times in repeated))) for name in COUNTED}
+        return Totals(**counts, fullest_pack=max(each.fullest_pack or 0 for each, _ in repeated) or None)
+
+
+@dataclass(frozen=True)
+class Mixture(Proportions[Corpus]):
     @classmethod
     def open(cls, urls: Sequence[Location], weights: Sequence[float] | None = None) -> Self:
         """Without weights, the corpora count by size."""
@@ -122,16 +175,6 @@ class Mixture:
         return replace(self, corpora=[corpus for corpus, _ in pairs], shares=[share for _, share in pairs])
 
     @property
-    def with_shares(self) -> list[tuple[Corpus, float]]:
-        return list(zip(self.corpora, self.shares, strict=True))
-
-    @property
-    def trained(self) -> "Mixture":
-        """Without the corpora that are only validated."""
-        corpora = [corpus for corpus, share in self.with_shares if share]
-        return replace(self, corpora=corpora, shares=list(filter(None, self.shares)))
-
-    @property
     def learned(self) -> dict[str, object]:
         """Its part of the settings that decide what a run learns."""
         fingerprints = [corpus.fingerprint for corpus in self.trained.corpora]
@@ -144,30 +187,3 @@ class Mixture:
     @property
     def limits(self) -> Limits:
         return self.corpora[0].train.manifest.limits
-
-    @cached_property
-    def pack_weights(self) -> list[int]:
-        """What each corpus gives to an epoch, in parts of a pack. An epoch has as many samples as the corpora do."""
-        samples = sum(corpus.totals.samples for corpus in self.trained.corpora)
-        return [
-            max(1, round(_PARTS_OF_A_PACK * share * samples / corpus.totals.samples_a_pack)) if share else 0
-            for corpus, share in self.with_shares
-        ]
-
-    @property
-    def repeats(self) -> list[float]:
-        """How often an epoch of the mixture goes through each corpus."""
-        weighted = zip(self.pack_weights, self.corpora, strict=True)
-        return [weight / (_PARTS_OF_A_PACK * corpus.totals.packs) for weight, corpus in weighted]
-
-    def passes(self, epochs: float) -> list[float]:
-        """How often a run will have gone through each corpus after so many epochs, with the passes before them."""
-        paces = zip(self.corpora, self.repeats, strict=True)
-        return [self.start.place_of(corpus) / corpus.totals.packs + epochs * repeats for corpus, repeats in paces]
-
-    @cached_property
-    def totals(self) -> Totals:
-        """Of an epoch."""
-        repeated = [(corpus.totals, times) for corpus, times in zip(self.corpora, self.repeats, strict=True) if times]
-        counts = {name: max(1, round(sum(each.counts[name] * times for each, times in repeated))) for name in COUNTED}
-        return Totals(**counts, fullest_pack=max(each.fullest_pack or 0 for each, _ in repeated) or None)

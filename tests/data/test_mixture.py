@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 from dataclasses import replace
+from random import Random
 
 import numpy as np
 import pytest
@@ -13,8 +14,8 @@ from benchmarks.defaults import DEFAULT_MODEL
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.frequencies import reply_token_counts
 from dbert.data.interleaving import Interleaving
-from dbert.data.mixture import Mixture
-from dbert.data.order import SampleOrder, Window, part_of
+from dbert.data.mixture import Mixture, Start
+from dbert.data.order import Handover, SampleOrder, Window, part_of
 from dbert.data.reader import PackReader
 from dbert.data.split import Split
 from dbert.errors import UserError
@@ -22,7 +23,7 @@ from dbert.packing.pack import Flag
 from dbert.storage import Location
 from dbert.tokenizer.tokenizer import Tokenizer
 from dbert.training.batches import Batches
-from tests.data.test_order import packs_at
+from tests.data.test_order import packs_at, shape_of
 from tests.harness import prepared
 
 WINDOWS = [Window(), Window(16, 1), Window(3, 4), Window(16, 250)]
@@ -54,7 +55,7 @@ def test_at_any_position_each_corpus_has_had_its_share_to_within_a_few_packs(wei
         assert abs(count * sum(weights) - start * weight) <= len(weights) / 2 * sum(weights)
 
 
-@pytest.mark.parametrize("window", WINDOWS, ids=str)
+@pytest.mark.parametrize("window", WINDOWS, ids=shape_of)
 def test_the_shares_of_samples_are_within_a_hundredth_after_1000_packs(toy_corpora, window):
     data = mixture(toy_corpora, [50, 30, 20])
     assert data.corpora[0].totals.samples_a_pack > 1.3 * data.corpora[1].totals.samples_a_pack
@@ -65,7 +66,7 @@ def test_the_shares_of_samples_are_within_a_hundredth_after_1000_packs(toy_corpo
     assert samples / samples.sum() == pytest.approx([0.5, 0.3, 0.2], rel=0.01)
 
 
-@pytest.mark.parametrize("window", WINDOWS, ids=str)
+@pytest.mark.parametrize("window", WINDOWS, ids=shape_of)
 def test_without_weights_an_epoch_holds_each_pack_once(toy_corpora, window):
     data = mixture(toy_corpora)
     order, packs = SampleOrder(data, 0, window), sum(corpus.totals.packs for corpus in data.corpora)
@@ -74,7 +75,7 @@ def test_without_weights_an_epoch_holds_each_pack_once(toy_corpora, window):
         assert len(set(packs_at(order, range(epoch * packs, (epoch + 1) * packs)))) == packs
 
 
-@pytest.mark.parametrize("window", WINDOWS, ids=str)
+@pytest.mark.parametrize("window", WINDOWS, ids=shape_of)
 def test_each_corpus_goes_through_its_own_epochs_however_a_step_is_split(toy_corpora, window):
     data = mixture(toy_corpora, [1, 1, 5])
     order = SampleOrder(data, 0, window)
@@ -102,6 +103,53 @@ def test_a_rank_reads_a_window_in_a_few_ranges_a_corpus_and_reads_only_its_own(
         used = [pack for step in steps for pack in reader.at(part_of(step, rank, ranks))]
         assert Counter(used) == Counter((span.shard.name, index) for span in spans for index in span.indices)
         assert len(spans) <= windows * len(data.corpora)
+
+
+def branched(order, data, position, weights, corpora):
+    """The mixture that goes on at `position`, with each corpus's place counted as the trainer counts it."""
+    owners = order.corpora_at(range(data.start.position, position))
+    drawn = Counter(data.start.places) + Counter(data.corpora[owner].fingerprint for owner in owners)
+    return Mixture(corpora, [weight / sum(weights) for weight in weights], Start(0, position, drawn))
+
+
+def test_a_chain_of_branches_trains_each_pack_once_an_epoch_whatever_each_of_them_changes(toy_corpora):
+    whole = mixture(toy_corpora)
+    for chain in range(150):
+        random, data, position, handover = Random(chain), whole, 0, Handover()
+        order, trained = SampleOrder(data, 0), {corpus.name: [] for corpus in whole.corpora}
+        for _ in range(5):
+            if random.random() < 0.6:
+                corpora = random.sample(whole.corpora, random.randint(1, 3))
+                data = branched(order, data, position, [random.randint(1, 9) for _ in corpora], corpora)
+            window = Window(random.choice([1, 2, 5, 16]), random.randint(1, 7), handover)
+            order, ranks = SampleOrder(data, random.randrange(3), window), random.randint(1, 4)
+            positions = range(position, position := position + random.choice([0, 1, 3, 8, 20, 45]))
+            packs = [pack for rank in range(ranks) for pack in packs_at(order, part_of(positions, rank, ranks))]
+            assert packs == packs_at(order, positions)
+            for pack, owner in zip(packs, order.corpora_at(positions), strict=True):
+                trained[data.corpora[owner].name].append(pack)
+            handover = order.handover_at(position)
+        for corpus in whole.corpora:
+            assert_once_an_epoch(trained[corpus.name], corpus)
+
+
+def assert_once_an_epoch(packs, corpus):
+    for start in range(0, len(packs), corpus.totals.packs):
+        epoch = packs[start : start + corpus.totals.packs]
+        assert len(set(epoch)) == len(epoch)
+
+
+def test_a_branch_reads_in_a_few_ranges_and_at_most_one_of_its_parents_windows_in_vain(toy_corpora, monkeypatch):
+    data, spans, ranks, start = enlarged(mixture(toy_corpora, [50, 30, 20])), [], 4, 10 * 256
+    monkeypatch.setattr(Split, "read", lambda _, span: spans.append(span) or list(span.indices))
+    window = Window(16, 64, SampleOrder(data, 0, Window(16, 256)).handover_at(start))
+    steps = range(start, 7 * 16 * 64, 64)  # half a window, and four whole ones
+    for rank in range(ranks):
+        reader = PackReader(data, 0, window)
+        for step in steps:
+            reader.at(part_of(range(step, step + 64), rank, ranks))
+    assert sum(len(span.indices) for span in spans) <= steps.stop
+    assert len(spans) <= ranks * 5 * len(data.corpora)
 
 
 def test_capacities_cover_a_rare_corpus(toy_corpora):

@@ -34,6 +34,10 @@ from tests.harness import dbert, prepared
 from tests.model.toys import lengths_in
 
 
+def shape_of(window):
+    return f"{window.steps}x{window.packs_a_step}"
+
+
 def packs_at(order, positions):
     found = {}
     for read in order.reads(positions):
@@ -42,7 +46,7 @@ def packs_at(order, positions):
     return [found[position] for position in positions]
 
 
-@pytest.mark.parametrize("window", [Window(), Window(3, 1), Window(2, 3), Window(16, 6), Window(16, 50)], ids=str)
+@pytest.mark.parametrize("window", [Window(), Window(3, 1), Window(2, 3), Window(16, 6), Window(16, 50)], ids=shape_of)
 def test_epochs_lie_end_to_end_each_in_its_own_order(toy_data, window):
     data = Mixture.open([Location(str(toy_data))])
     order, packs = SampleOrder(data, 0, window), data.totals.packs

@@ -3,16 +3,18 @@
 import json
 import shutil
 import signal
+from collections import defaultdict
 from functools import partial
 
 import pytest
 
 from dbert.checkpoint.card import model_card
 from dbert.corpus.synthetic import synthetic_dialogues
-from dbert.data.order import SampleOrder, Window
+from dbert.data.order import SampleOrder
 from dbert.errors import UserError
 from dbert.storage import Location
 from dbert.tokenizer.tokenizer import Tokenizer
+from tests.data.test_mixture import assert_once_an_epoch
 from tests.data.test_order import packs_at
 from tests.faults import at_steps, killed
 from tests.harness import files_in, learning_curves, prepared
@@ -56,7 +58,7 @@ def test_a_branch_finishes_on_other_data_and_is_scored_on_that_alone(finishing, 
     (corpus,) = planned(data=toy_corpora[1]).data.corpora
     assert first.progress == at_step(mixed_run, 8).progress
     assert first.score is None
-    assert last.progress.samples - first.progress.samples == 2 * corpus.totals.samples
+    assert last.progress.packs - first.progress.packs == 2 * corpus.totals.packs
     assert (last.model["dropout"], list(last.score.corpora)) == (0.2, ["pairs"])
     share = last.progress.corpora[corpus.fingerprint].samples / last.progress.samples
     assert learning_curves(finishing)["mix/pairs"][last.progress.step] == pytest.approx(share)
@@ -90,20 +92,71 @@ def test_the_parents_whole_command_plans_the_parents_steps(mixed_run, planned, t
     ]
 
 
-def test_a_known_corpus_goes_on_from_its_place_and_a_new_one_starts_at_its_beginning(
-    mixed_run, planned, toy_corpora, toy_data
+def packs_of(plan, positions):
+    """Returns the packs that a run trains at these positions, by the name of their corpus."""
+    data, packs = plan.data.trained, defaultdict(list)
+    order = SampleOrder(data, plan.settings.seed, plan.window)
+    for pack, owner in zip(packs_at(order, positions), order.corpora_at(positions), strict=True):
+        packs[data.corpora[owner].name].append(pack)
+    return packs
+
+
+def assert_each_pack_once_an_epoch(*chain):
+    """Each run of the chain ends where the next begins, and the last finishes an epoch of each of its corpora."""
+    starts = [0, *(plan.parent.manifest.progress.packs for plan in chain[1:])]
+    runs = list(map(packs_of, chain, map(range, starts, [*starts[1:], starts[-1] + 300])))
+    for corpus in chain[-1].data.trained.corpora:
+        assert_once_an_epoch([pack for run in runs for pack in run[corpus.name]], corpus)
+
+
+@pytest.mark.parametrize(
+    "flags", [{"batch": 100}, {"shuffle_steps": 1}, {"seed": 1}, {"mix": (1, 1, 1)}, {"mix": (1, 0, 0)}], ids=str
+)
+def test_parent_and_branch_train_each_pack_once_an_epoch(mixed_run, planned, toy_corpora, flags):
+    parent = planned(data=toy_corpora, mix=(50, 30, 20), **MIXED)
+    assert_each_pack_once_an_epoch(parent, planned(branch=mixed_run, branch_step=3, more_steps=5, **flags))
+
+
+def test_a_branch_of_a_branch_finishes_the_epoch_of_a_corpus_that_was_dropped_in_between(
+    mixed_run, finishing, planned, toy_corpora, toy_data
 ):
-    plan = planned(branch=mixed_run, data=(toy_data, toy_corpora[0]), more_steps=5)
-    order, start = SampleOrder(plan.data, 0), plan.schedule.start.packs
-    places = {
-        toy_data: 0,
-        toy_corpora[0]: at_step(mixed_run, 8).progress.corpora[plan.data.corpora[1].fingerprint].packs,
-    }
-    assert places[toy_corpora[0]] > 0
-    for index, folder in enumerate(places):
-        first = order.next_of(index, start)
-        alone = SampleOrder(planned(data=folder).data, 0, Window())
-        assert packs_at(order, range(first, first + 1)) == packs_at(alone, range(places[folder], places[folder] + 1))
+    parent = planned(data=toy_corpora, mix=(50, 30, 20), **MIXED)
+    branch = planned(branch=mixed_run, data=toy_corpora[1], epochs=2, batch=120)
+    last = planned(branch=finishing, data=(toy_data, *toy_corpora[::-1]), epochs=1, seed=1)
+    assert_each_pack_once_an_epoch(parent, branch, last)
+    assert planned(branch=mixed_run, out=finishing, epochs=3).window == branch.window  # as it is resumed
+
+
+def released_run(folder, change):
+    """Copies the run of 0.2.0 and its data, with the manifest as `change` leaves it."""
+    for name in ("run", "shop", "trips"):
+        shutil.copytree(HERE / SECOND / name, folder / name)
+    (file,) = folder.glob("run/checkpoints/*/manifest.json")
+    manifest = json.loads(file.read_text())
+    for source in manifest["corpora"]:
+        source["url"] = str(folder / source["name"])
+    change(manifest)
+    file.write_text(json.dumps(manifest))
+    return folder / "run"
+
+
+def test_a_released_parents_packs_are_known_as_long_as_its_data_is_there(planned, tmp_path, caplog):
+    run, data = released_run(tmp_path, lambda _: None), (tmp_path / "shop", tmp_path / "trips")
+    assert_each_pack_once_an_epoch(planned(out=run, data=data), planned(branch=run, data=data[0]))
+    assert "repeated or skipped" not in caplog.text
+    shutil.rmtree(data[1])
+    assert planned(branch=run, data=data[0])
+    assert "the size of trips, which cannot be found" in caplog.text
+
+
+def test_a_released_branch_resumes_on_the_packs_that_it_would_have_had(planned, tmp_path):
+    def as_a_branch(manifest):
+        manifest["branch"] = {"parent": "/parent", "step": 4, "mix_start": manifest["progress"]}
+
+    plan = planned(out=released_run(tmp_path, as_a_branch), data=(tmp_path / "shop", tmp_path / "trips"))
+    packs = packs_of(plan, range(plan.schedule.start.packs, plan.schedule.end_position))
+    named = {name: " ".join(f"{shard[6:8]}{index}" for shard, index in each) for name, each in packs.items()}
+    assert named == {"shop": "480 f80 8c0 480 8c0 3d0", "trips": "a80 170 d40 710 460 990 3f0 7a0 4b0 d40"}  # 0.2.0's
 
 
 def test_a_branch_decays_now_from_the_rate_that_its_parent_had(mixed_run, planned):
@@ -132,12 +185,8 @@ def test_a_branch_onto_another_mix_is_regularised_as_after_init_and_one_that_coo
 
 @pytest.mark.parametrize(("parents", "branchs"), [(5.0, 0.5), (2.0, 2.0)])
 def test_a_branch_keeps_an_ngram_rate_that_was_chosen_for_a_released_run(planned, tmp_path, parents, branchs):
-    parent = shutil.copytree(HERE / SECOND / "run", tmp_path / "parent")
-    (file,) = parent.glob("checkpoints/*/manifest.json")
-    manifest = json.loads(file.read_text())
-    manifest["settings"]["optimizer.ngram_rate"] = parents
-    file.write_text(json.dumps(manifest))
-    assert planned(branch=parent, data=HERE / SECOND / "shop").learned["optimizer.ngram_rate"] == branchs
+    parent = released_run(tmp_path, lambda manifest: manifest["settings"].update({"optimizer.ngram_rate": parents}))
+    assert planned(branch=parent, data=tmp_path / "shop").learned["optimizer.ngram_rate"] == branchs
 
 
 def test_a_released_run_branches_with_the_curve_that_it_would_have_had(planned, tmp_path):

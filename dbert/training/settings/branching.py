@@ -51,14 +51,14 @@ def branch_from(run: Location, parent: Checkpoint, data: Mixture) -> Branch:
     saved = parent.manifest
     limits = Limits(**{name: saved.model[name] for name in Limits.model_fields})
     data.corpora[0].check_made_like(parent.read_tokenizer(), limits, f"--branch {run}")
-    mix_start = saved.mix_start if _has_same_mix(saved, data) else saved.progress
+    mix_start = saved.mix_start if has_same_mix(saved, data) else saved.progress
     return Branch(parent=str(run.absolute()), step=saved.progress.step, mix_start=mix_start)
 
 
 def branch_settings(request: Request, parent: CheckpointManifest, data: Mixture) -> Settings:
     """On other data, the parent's epochs mean nothing, and the regularisation that dbert chose is chosen anew."""
     instead: Values = {}
-    if not _has_same_mix(parent, data):
+    if not has_same_mix(parent, data):
         instead = dict.fromkeys(set(REGULARISATION) - set(parent.command.chosen))
         instead |= {"epochs": None, "steps": parent.last_step}
     settings = resumed_settings(request, parent, data, instead)
@@ -90,7 +90,7 @@ def branch_schedule(parent: CheckpointManifest, settings: Settings, data: Mixtur
     return schedule
 
 
-def _has_same_mix(saved: CheckpointManifest, data: Mixture) -> bool:
+def has_same_mix(saved: CheckpointManifest, data: Mixture) -> bool:
     return all(saved.settings.get(key) == value for key, value in data.learned.items())
 
 

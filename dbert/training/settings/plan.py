@@ -8,13 +8,14 @@ from dbert.checkpoint.attempt import attempt_numbers, check_no_other_job
 from dbert.checkpoint.format import Branch, Checkpoint, CheckpointManifest, Command, Source
 from dbert.console.credentials import without_credentials
 from dbert.data.mixture import Mixture
-from dbert.data.order import Window
+from dbert.data.order import Handover, Window
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
 from dbert.recipes import RECIPES
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.settings.branching import branch_from, branch_model, branch_schedule, branch_settings, find_parent
 from dbert.training.settings.corpora import open_data, sources_of, taken_up_at
+from dbert.training.settings.handover import handover_from
 from dbert.training.settings.history import (
     check_resumable,
     check_same_init,
@@ -51,11 +52,13 @@ class Plan:
 
     @property
     def window(self) -> Window:
-        return Window(self.settings.schedule.shuffle_steps, self.schedule.packs_a_step)
+        asked, handover = self.settings.schedule, self.branch.handover if self.branch else Handover()
+        return Window(asked.shuffle_steps, self.data.totals.packs_for(asked.batch), handover)
 
     @property
     def sources(self) -> list[Source]:
-        return sources_of(self.data, self.settings)
+        pairs = zip(sources_of(self.data, self.settings), self.data.corpora, strict=True)
+        return [source.model_copy(update={"totals": corpus.totals}) for source, corpus in pairs]
 
     def schedule_from(self, loaded: Checkpoint | None) -> Schedule:
         """It is planned anew only if the run has moved on, or has fallen back to an older checkpoint."""
@@ -94,8 +97,10 @@ def make_plan(request: Request, ranks: Ranks) -> Plan | None:
     settings = start.settings
     learned = settings.learned() | data.learned | {"init": start.init_checksum}
     check_resumable(history, learned)
-    if parent:
+    if parent and branch:
         schedule, planned_from = branch_schedule(parent.manifest, settings, data), None
+        handover = ranks.ask_first(lambda: handover_from(parent.manifest, data, settings))
+        branch = branch.model_copy(update={"handover": handover})
     else:
         schedule, planned_from = ranks.ask_first(lambda: schedule_after(history, settings.schedule, data.totals))
     if not schedule.steps:
