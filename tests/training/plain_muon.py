@@ -11,8 +11,10 @@ from dbert.model.pretraining import Pretraining
 from dbert.model.settings import ObjectiveSettings
 from dbert.training.batches import Batches
 from dbert.training.settings.schedule import Schedule
+from dbert.training.zero.idle import idle_without_long_contexts
 
 _TABLES = ("tokens.weight", "positions.weight")
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 def nearly_orthogonal(matrix):
@@ -43,6 +45,7 @@ def train_plainly(data, settings, config):
     )
     schedule = Schedule.plan(settings.schedule, data.totals, Progress())
     batches = Batches(data, module.model.config, settings.seed, window=Window(16, schedule.packs_a_step))
+    were_idle = []
     for step in schedule.steps:
         (batch,), lr = batches.at(schedule.positions(step)), schedule.lr(step)
         module.zero_grad()
@@ -50,10 +53,22 @@ def train_plainly(data, settings, config):
         assert torch.nn.utils.clip_grad_norm_(module.parameters(), settings.optimizer.clip) > settings.optimizer.clip
         for group, multiple in zip(adamw.param_groups, (5, settings.optimizer.ngram_rate, 1), strict=True):
             group["lr"] = multiple * lr
+        idle = {} if batch.counts.long_contexts else idle_without_long_contexts(module)
+        kept = [(each.detach()[rows], each.detach()[rows].clone()) for each, rows in idle.items()]
+        moments = [
+            adamw.state[each][name][rows] for each, rows in idle.items() for name in _MOMENTS if adamw.state.get(each)
+        ]
+        kept += [(moment, moment.clone()) for moment in moments]
         adamw.step()
         for name, momentum in momenta.items():
+            is_active = torch.ones(len(momentum), 1, dtype=torch.bool)
+            is_active[idle.get(named[name], slice(0))] = False
             weight, gradient = named[name].detach(), named[name].grad
-            momentum.copy_(0.9 * momentum + 0.1 * gradient)
-            update = 0.2 * max(weight.shape) ** 0.5 * nearly_orthogonal(0.9 * momentum + 0.1 * gradient)
+            momentum.copy_(torch.where(is_active, 0.9 * momentum + 0.1 * gradient, momentum))
+            update = 0.2 * max(weight.shape) ** 0.5 * nearly_orthogonal(is_active * (0.9 * momentum + 0.1 * gradient))
             weight -= 3 * lr * (update + decay * weight)
+        for rows, before in kept:
+            rows.copy_(before)
+        were_idle.append(bool(idle))
+    assert were_idle == [True, False, True, False], "the data should try both kinds of step"
     return {name: weight.detach() for name, weight in named.items()}, momenta

@@ -7,6 +7,7 @@ from collections import defaultdict
 from functools import partial
 
 import pytest
+import torch
 
 from dbert.checkpoint.card import model_card
 from dbert.corpus.synthetic import synthetic_dialogues
@@ -62,6 +63,18 @@ def test_a_branch_finishes_on_other_data_and_is_scored_on_that_alone(finishing, 
     assert (last.model["dropout"], list(last.score.corpora)) == (0.2, ["pairs"])
     share = last.progress.corpora[corpus.fingerprint].samples / last.progress.samples
     assert learning_curves(finishing)["mix/pairs"][last.progress.step] == pytest.approx(share)
+
+
+def test_a_branch_onto_two_turn_dialogues_leaves_what_only_longer_ones_train_as_it_was(finishing):
+    before, after = (
+        {name: state for file in each.manifest.files for name, state in each.read(file).items()}
+        for each in (saved(finishing)[-1], saved(finishing)[0])
+    )
+    for name in ("model.duor.projection.weight", "model.mur.converter.weight", "model.mur.converter.bias"):
+        torch.testing.assert_close(after[name], before[name], rtol=0, atol=0)
+    name = "model.context_encoder.transformer.layers.0.self_attention.query_key_value.weight"
+    queries, keys, values = (after[name]["weight"] - before[name]["weight"]).chunk(3)
+    assert (queries.any(), keys.any(), values.all()) == (False, False, True)
 
 
 def test_a_branch_goes_on_by_its_own_command_and_by_no_other_branch(finishing, mixed_run, planned, toy_corpora):

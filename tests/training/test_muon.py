@@ -3,10 +3,9 @@
 import pytest
 import torch
 
-from dbert.data.mixture import Mixture
-from dbert.storage import Location
 from dbert.training.settings.settings import read_request
 from dbert.training.zero.muon import orthogonalise
+from tests.data.test_mixture import mixture
 from tests.harness import as_arguments, ds_config, the_error
 from tests.jobs import saved, train
 from tests.training.plain_muon import train_plainly
@@ -35,10 +34,11 @@ CUTS = {
         *(pytest.param(3, zero, id=name) for name, zero in CUTS.items()),
     ],
 )
-def test_a_run_ends_with_the_weights_and_the_momenta_of_a_plain_muon(toy_data, tmp_path, ranks, zero):
-    train(ranks, data=toy_data, out=tmp_path, ds_config=ds_config(tmp_path, zero_optimization=zero), **RUN)
+def test_a_run_ends_with_the_weights_and_the_momenta_of_a_plain_muon(toy_corpora, tmp_path, ranks, zero):
+    data, mix = toy_corpora[:2], (11, 89)  # every other step has two-turn dialogues alone
+    train(ranks, data=data, mix=mix, out=tmp_path, ds_config=ds_config(tmp_path, zero_optimization=zero), **RUN)
     last, settings = saved(tmp_path)[0], read_request(as_arguments(RUN)).settings
-    weights, momenta = train_plainly(Mixture.open([Location(str(toy_data))]), settings, last.manifest.model)
+    weights, momenta = train_plainly(mixture(data, mix), settings, last.manifest.model)
     stored = {name: state for file in last.manifest.files for name, state in last.read(file).items()}
     # A step moves a matrix's weights by 2e-3. Orthogonalising magnifies rounding up to 500 times.
     torch.testing.assert_close({name: state["weight"] for name, state in stored.items()}, weights, rtol=0, atol=1e-5)

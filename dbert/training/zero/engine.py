@@ -14,6 +14,7 @@ from dbert.training.cluster.ranks import Ranks
 from dbert.training.loader import StepBatch
 from dbert.training.settings.flags import OptimizerSettings
 from dbert.training.zero.ds_config import Json
+from dbert.training.zero.idle import holding_still
 from dbert.training.zero.meters import Stopwatch, measuring_norms
 from dbert.training.zero.optimizer import set_rate
 from dbert.training.zero.state import ZeroState
@@ -73,7 +74,9 @@ class Engine(ABC):
         set_rate(self._optimizer, lr)
 
         may_overflow = self.state.can_lower_loss_scale
-        with measuring_norms(self._optimizer, is_logged) as squared_norms:
+        idle = {} if batch.counts.long_contexts else self.state.idle_spans
+        # In this order, the norms are measured after the idle weights are put back.
+        with holding_still(self._optimizer, idle), measuring_norms(self._optimizer, is_logged) as squared_norms:
             losses = self._train(batch)
         if self._deepspeed.was_step_applied():
             self.state.skipped_in_a_row = 0

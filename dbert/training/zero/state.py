@@ -19,7 +19,9 @@ from deepspeed.runtime.zero.utils import ZERO_SUPPORTED_OPTIMIZERS
 from torch import Tensor, nn
 
 from dbert.checkpoint.format import WEIGHT, OptimizerCounts, ParameterState
+from dbert.model.pretraining import Pretraining
 from dbert.training.zero.flat_parameters import Place
+from dbert.training.zero.idle import idle_without_long_contexts
 from dbert.training.zero.muon import MUON_STATE, Muon
 from dbert.training.zero.optimizer import Group, create_state
 from dbert.training.zero.whole_matrices import Fragment, WholeMatrices
@@ -39,12 +41,13 @@ class Partition:
 
 
 class ZeroState(ABC):
-    def __init__(self, engine: Any, optimizer: torch.optim.Optimizer, module: nn.Module, groups: list[Group]) -> None:
+    def __init__(self, engine: Any, optimizer: torch.optim.Optimizer, module: Pretraining, groups: list[Group]) -> None:
         self._engine, self._optimizer, self._groups = engine, optimizer, groups
         self._state_of = {parameter: group.state for group in groups for parameter in group.params}
         self._parameters: dict[str, Any] = dict(module.named_parameters())
         self._is_stage_3 = engine.zero_optimization_stage() == 3
         self._create_optimizer_state()
+        self.idle_spans = self._spans_of(idle_without_long_contexts(module))
         self.skipped_in_a_row = 0
         if self._loss_scaler:
             self._loss_scaler.raise_error_at_min_scale = False  # such steps count toward the streak instead
@@ -117,6 +120,19 @@ class ZeroState(ABC):
         """Under ZeRO-1 and ZeRO-2. They are asked of the optimizer, since DeepSpeed's classes name them differently."""
         return [group["params"][0] for group in self._optimizer.param_groups]
 
+    def _spans_of(self, rows: Mapping[nn.Parameter, slice]) -> dict[Tensor, list[slice]]:
+        """Returns where this rank's partitions hold these rows of these parameters."""
+        spans: dict[Tensor, list[slice]] = {}
+        for partition in self._partitions():
+            for parameter in filter(rows.__contains__, partition.fragments):
+                shape, held = _shape(parameter), partition.fragments[parameter]
+                first, last = (row * shape[1:].numel() for row in rows[parameter].indices(shape[0])[:2])
+                start, stop = max(first - held.in_parameter, 0), min(last - held.in_parameter, held.size)
+                if start < stop:
+                    span = slice(held.in_partition + start, held.in_partition + stop)
+                    spans.setdefault(partition.weights, []).append(span)
+        return spans
+
     def _create_optimizer_state(self) -> None:
         for partition in self._partitions():
             group = self._groups[partition.group]
@@ -176,7 +192,7 @@ class FlatState(ZeroState):
         self,
         engine: Any,
         optimizer: torch.optim.Optimizer,
-        module: nn.Module,
+        module: Pretraining,
         groups: list[Group],
         places: Mapping[nn.Parameter, Place],
     ) -> None:

@@ -1,0 +1,76 @@
+"""Leaves the weights that get no gradient in a step as they are, as torch's optimizers skip a gradient of None.
+
+Left to the optimizer, they would decay, and Muon would scale their fading momentum or their rounding noise up to full
+steps. They are found from the model's structure and the step's counts, which every rank has on the host. A test of the
+gradient's size would need a threshold for each precision and kernel.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dbert.model.layers import CrossAttention, SelfAttention
+from dbert.model.pretraining import Pretraining
+
+
+def idle_without_long_contexts(module: Pretraining) -> dict[nn.Parameter, slice]:
+    """Returns the rows of each parameter that no loss depends on, when every context of a step is a single turn.
+
+    MUR and DUOR then have no samples, and attention to a single key does not depend on the query or the key.
+    """
+    model, idle = module.model, {}
+
+    def add(part: nn.Module | None, rows: slice = slice(None)) -> None:
+        idle.update(dict.fromkeys(part.parameters() if part else (), rows))
+
+    if "nug" not in module.weights:
+        add(model)
+        return idle
+    add(model.mur)
+    add(model.duor)
+    add(model.context_encoder.transformer.positions, slice(1, None))
+    for attention in model.context_encoder.modules():
+        if isinstance(attention, SelfAttention):
+            add(attention.query_key_value, slice(2 * model.config.hidden_size))
+    for attention in model.decoder.modules():
+        if isinstance(attention, CrossAttention) and not model.config.token_turns:
+            add(attention.norm if attention.norm_first else None)
+            add(attention.query)
+            add(attention.key_value, slice(model.config.hidden_size))
+    return idle
+
+
+@contextmanager
+def holding_still(optimizer: torch.optim.Optimizer, spans: Mapping[Tensor, list[slice]]) -> Iterator[None]:
+    """Any optimizer's steps then change neither the weights nor the state in these spans of its flat partitions.
+
+    It sees no gradient or momentum there, so a fused matrix's idle rows take no part in orthogonalising the others.
+    """
+    held: list[Tensor] = []
+    copies: list[Tensor] = []
+
+    def set_aside(*_: Any) -> None:
+        for group in optimizer.param_groups:  # ZeRO steps the optimizer on one partition at a time
+            for partition in filter(spans.__contains__, group["params"]):
+                parts = [partition.detach(), partition.grad, *map(optimizer.state[partition].get, group["state"])]
+                weights, gradients, *state = ([part[span] for span in spans[partition]] for part in parts)
+                moments = list(chain(*state))
+                held.extend(weights + moments)
+                copies.extend(torch._foreach_mul(weights + moments, 1))  # clones them all in one launch
+                torch._foreach_zero_(gradients + moments)
+
+    def put_back(*_: Any) -> None:
+        if held:
+            torch._foreach_copy_(held, copies)
+        held.clear()
+        copies.clear()
+
+    with ExitStack() as hooks:
+        if spans:
+            hooks.enter_context(optimizer.register_step_pre_hook(set_aside))
+            hooks.enter_context(optimizer.register_step_post_hook(put_back))
+        yield
