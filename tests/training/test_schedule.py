@@ -2,9 +2,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 from dbert.checkpoint.format import Progress
 from dbert.data.split import Totals
+from dbert.training.cluster.ranks import Ranks
+from dbert.training.settings.describe import describe_plan
 from dbert.training.settings.flags import ScheduleSettings
 from dbert.training.settings.schedule import Schedule
 
@@ -22,6 +25,27 @@ def positions(schedule):
 def test_the_last_step_is_cut_at_the_last_epochs_end():
     assert positions(plan(epochs=1)) == [range(4), range(4, 8), range(8, 10)]
     assert positions(plan(steps=3)) == [range(4), range(4, 8), range(8, 12)]
+
+
+def test_the_ranks_share_a_run_that_is_shorter_than_one_batch():
+    schedule = plan(epochs=2, batch=1000)
+    assert (schedule.packs_a_step, positions(schedule)) == (20, [range(20)])
+
+
+@pytest.mark.parametrize(
+    ("flags", "steps"),
+    [
+        ({"epochs": 3, "batch": 24_576}, "1, of about {60}; a step is 3 epochs"),
+        ({"epochs": 1, "batch": 720}, "3, of about {8} each, and the last of about {4}; an epoch is 3 steps"),
+        ({"steps": 2, "batch": 720}, "2, of about {8} each; an epoch is 3 steps"),
+    ],
+)
+def test_the_plan_gives_the_steps_that_the_run_will_take(planned, toy_data, caplog, flags, steps):
+    caplog.set_level("INFO", "dbert")
+    run = planned(data=toy_data, **flags)
+    describe_plan(run, Ranks(0, 1, torch.device("cpu"), None))
+    sizes = [f"{packs * run.data.totals.samples_a_pack:,.0f} samples ({packs} packs)" for packs in range(61)]
+    assert f"Steps: {steps.format(*sizes)}" in caplog.messages
 
 
 def test_a_run_made_longer_skips_no_pack():

@@ -38,6 +38,8 @@ def test_each_recipe_lowers_the_learning_rate_as_the_model_grows(recipe):
         ("--model.width 16", 2e-3),
         ("--model.form paper", 5e-4),
         ("--batch 11", 5e-4),
+        ("--batch 1", 5e-4),  # either is a pack of 22
+        ("--batch 70400 --epochs 0.008", 2e-3),  # the whole run has 704
         ("--batch 704", 2e-3),
         ("--batch 70400", 4e-3),
         ("--batch 704 --optimizer.name adamw", 1e-3),

@@ -29,18 +29,20 @@ def describe_plan(plan: Plan, ranks: Ranks) -> None:
     logger.info(f"Model: {plan.model.shape_in_words}, {plan.model.form} form, {millions:.1f}M parameters, {objectives}")
     if plan.warm_start:
         plan.warm_start.describe(model)
-    steps_an_epoch = math.ceil(totals.packs / schedule.packs_a_step)
-    logger.info(
-        f"Steps: {schedule.last_step:,}, of about {schedule.packs_a_step * totals.samples_a_pack:,.0f} samples "
-        f"({schedule.packs_a_step} packs) each; {steps_an_epoch:,} steps an epoch"
-    )
+    steps_an_epoch = totals.packs / schedule.packs_a_step
+    an_epoch = f"an epoch is {math.ceil(steps_an_epoch):,} step{'s' * (steps_an_epoch > 1)}"
+    if steps_an_epoch < 1:
+        an_epoch = f"a step is {1 / steps_an_epoch:.3g} epochs"
+    logger.info(f"Steps: {schedule.last_step:,}, {_step_sizes(plan)}; {an_epoch}")
     if plan.branch:
         _describe_branch(plan.branch, schedule)
     if len(plan.data.corpora) > 1 or plan.data.start.step:
         _describe_mix(plan)
-    settings, parts = plan.settings, execution.micro_batches
+    settings, parts, unreached = plan.settings, execution.micro_batches, ""
+    if not plan.branch and schedule.warmup_steps > schedule.last_step:
+        unreached = f" (but the run ends in its --warmup, at {schedule.lr(schedule.last_step):.2g})"
     logger.info(
-        f"Optimizer: {settings.optimizer.name}, peak --lr {schedule.peak_lr:g}, "
+        f"Optimizer: {settings.optimizer.name}, peak --lr {schedule.peak_lr:g}{unreached}, "
         f"weight decay {settings.optimizer.weight_decay:g}, dropout {plan.model.dropout:g}"
     )
     logger.info(
@@ -54,7 +56,7 @@ def describe_plan(plan: Plan, ranks: Ranks) -> None:
             f"fixed shapes add {parts.padding:.0%} to these micro-batches; --fixed_shapes false may be faster"
         )
     if steps_an_epoch < _FEW_STEPS_AN_EPOCH and schedule.packs_a_step > 1:
-        logger.warning(f"an epoch is only {steps_an_epoch} steps; on so little data, a smaller --batch learns more")
+        logger.warning(f"{an_epoch}; on so little data, a smaller --batch learns more")
     if schedule.packs_a_step < ranks.count:
         logger.warning(f"{ranks.count - schedule.packs_a_step} of the ranks get no pack; raise --batch, or use fewer")
 
@@ -81,6 +83,18 @@ def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
     )
     print(f"Checkpoint size: {4 * (count + kept) / 1e6:,.1f} MB")
     print("The data opens, and --out can be written, listed, read and deleted. Nothing was trained.")
+
+
+def _step_sizes(plan: Plan) -> str:
+    """With --epochs, the last step is cut short, and it may be the only one."""
+    schedule = plan.schedule
+    full, last = (
+        f"about {packs * plan.data.totals.samples_a_pack:,.0f} samples ({packs:,} pack{'s' * (packs > 1)})"
+        for packs in (schedule.packs_a_step, len(schedule.positions(schedule.last_step)))
+    )
+    if schedule.last_step == 1 + (plan.branch.step if plan.branch else 0):
+        return f"the branch's one of {last}" if plan.branch else f"of {last}"
+    return f"of {full} each" + f", and the last of {last}" * (last != full)
 
 
 def _describe_branch(branch: Branch, schedule: Schedule) -> None:

@@ -30,6 +30,7 @@ class Schedule:
             end_position = start.packs + (settings.steps - start.step) * packs_a_step
         else:
             end_position = mix_start + math.ceil((settings.epochs or 1) * totals.packs)
+            packs_a_step = min(packs_a_step, end_position - mix_start)  # so that the ranks share a run of one step
         last_step = start.step + math.ceil((end_position - start.packs) / packs_a_step)
         warmup_steps = _in_steps(settings.warmup, last_step)
         return cls(packs_a_step, last_step, warmup_steps, settings.lr, start, end_position, settings.decay)

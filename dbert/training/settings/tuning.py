@@ -1,11 +1,13 @@
 """The rate and the regularisation of a run that does not choose its own. docs/optimizer.md has the evidence."""
 
+import math
 from dataclasses import replace
 from itertools import accumulate
 
 from dbert.data.mixture import Mixture
+from dbert.data.split import Totals
 from dbert.flags import filled
-from dbert.training.settings.flags import OptimizerSettings
+from dbert.training.settings.flags import OptimizerSettings, ScheduleSettings
 from dbert.training.settings.settings import Settings
 
 REGULARISATION = (
@@ -36,7 +38,8 @@ def tuned(settings: Settings, data: Mixture, is_pretrained: bool = False) -> Set
     """
     schedule, optimizer = settings.schedule, settings.optimizer
     is_pretrained = is_pretrained or bool(settings.init) or data.start.step > 0
-    lr, steps_an_epoch = schedule.lr or _peak_lr(settings), data.totals.packs / data.totals.packs_for(schedule.batch)
+    lr = schedule.lr or _peak_lr(settings, _true_batch(schedule, data.totals))
+    steps_an_epoch = data.totals.packs / data.totals.packs_for(schedule.batch)
     epochs = (schedule.steps - data.start.step) / steps_an_epoch if schedule.steps else schedule.epochs or 1
     repeats = _notable_most(data.passes(epochs), data) > _FEW_EPOCHS
     muon_decay = _MUON_DECAY_ON_REPEATS if repeats else _MUON_DECAY
@@ -68,9 +71,15 @@ def _with_ngrams(optimizer: OptimizerSettings, lr: float, steps_an_epoch: float,
     return filled(optimizer, ngram_rate=_NGRAM_RATE, ngram_decay=_rounded(decay))
 
 
-def _peak_lr(settings: Settings) -> float:
+def _true_batch(schedule: ScheduleSettings, totals: Totals) -> float:
+    """Limits --batch to what a step can hold: from the half pack that is rounded to one, to the run's samples."""
+    whole_run = math.inf if schedule.steps else (schedule.epochs or 1) * totals.samples
+    return max(min(schedule.batch, whole_run), totals.samples_a_pack / 2)
+
+
+def _peak_lr(settings: Settings, batch: float) -> float:
     """Only Muon on normalised attention is safe at the rate that a large batch asks for."""
-    model, growth = settings.model, (settings.schedule.batch / _AT_BATCH) ** _BATCH_POWER
+    model, growth = settings.model, (batch / _AT_BATCH) ** _BATCH_POWER
     is_stable = settings.optimizer.name == "muon" and model.qk_norm
     lr = _LR * _AT_WIDTH / max(model.shape.width, _AT_WIDTH) * min(growth, _MOST_GROWTH if is_stable else 1)
     return _rounded(lr * (_POST_LN_SHARE if model.form == "paper" else 1))
