@@ -95,7 +95,17 @@ class Overlaps:
                     return Link(row, overlap, adjacent[0].row, is_sibling=True)
                 if is_telling and (fits := self._first_two(~key, window)) and fits[0] < window.first:
                     return self._to_copy(window, overlap, fits[0])._replace(is_sibling=True)
-        return None
+        return self._to_family(window, starts[0])
+
+    def _to_family(self, window: Window, first_turn: int) -> Link | None:
+        """One shared turn is too little to merge windows on, but a holdout must not part them.
+
+        A turn that several rows end with is a stock phrase, which would join nearly all rows in one family.
+        """
+        if ends := self._first_two(first_turn, window):
+            return None if ends[1:] else Link(window.row, 0, None, ending=first_turn)
+        has_siblings = len(window.dialogue.turns) == 2 and self._first_two(~first_turn, window)
+        return Link(window.row, 0, None, ending=~first_turn) if has_siblings else None
 
     def _first_two(self, key: int, window: Window) -> list[int]:
         query = "SELECT first FROM endings WHERE key = ? AND first != ? ORDER BY first LIMIT 2"

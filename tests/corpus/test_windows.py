@@ -60,7 +60,7 @@ def test_any_windows_train_each_reply_once_after_all_its_context():
     "rows",
     [
         spelt("abc xyz abc abc de", family="7"),
-        spelt("ab xy bc"),
+        spelt("ab xb yz bc"),
         spelt("abc", family="1") + spelt("bcd", family="2"),
         spelt("abc", split="train") + spelt("bcd", split="test"),
         spelt("abcd xy cd"),
@@ -73,7 +73,14 @@ def test_what_overlaps_nothing_and_exact_repeats_come_out_as_they_went_in(rows):
 
 
 def test_rows_of_two_files_are_not_adjacent():
-    assert merged(spelt("ab"), spelt("bc")) == spelt("ab bc")
+    assert [each.turns for each in merged(spelt("ab"), spelt("bc"))] == [["a", "b"], ["b", "c"]]
+
+
+@pytest.mark.parametrize("words", ["ab xy bc", "abc xy cde", "ab xy ac"])
+def test_rows_that_lie_apart_and_share_a_rare_turn_stay_as_they_are_in_one_family(words):
+    first, other, last = rows = merged(spelt(words))
+    assert [row._replace(family=None) for row in rows] == spelt(words)
+    assert first.family == last.family != other.family
 
 
 @pytest.mark.parametrize(

@@ -58,11 +58,14 @@ def test_no_dialogue_is_on_both_sides_as_a_copy_a_window_or_a_path(seed):
     dialogues = []
     for n in range(10):
         copy, slid = dialogue(f"copy{n}", "ab"), dialogue(f"slid{n}", "abababa").turns
+        pairs = dialogue(f"pair{n}", "aaaa").turns
         dialogues += [copy, copy._replace(turns=[turn.upper() for turn in copy.turns], family=f"row {n}")]
         dialogues += [Labelled([f"cut{n} is so very long that {end}"], {0: end}, None) for end in "ab"]
         dialogues += [dialogue(f"grown{n}", "." * turns + "a") for turns in (1, 2, 4)]
         dialogues += [Labelled(slid[start : start + 3], {2: "b"}, None) for start in range(3)]
         dialogues += [Labelled(slid[start : start + 3], {2: "b"}, f"row {n} {start}") for start in range(3, 5)]
+        dialogues += [Labelled(pairs[start : start + 2], {1: "a"}, None) for start in range(3)]
+        dialogues += [Labelled([f"post{n}", f"post{n} {reply}"], {1: reply}, None) for reply in "ab"]
         dialogues += [dialogue(f"tree{n} {leaf}", "ab", family=str(n)) for leaf in range(2)]
     random.Random(seed).shuffle(dialogues)
     task = split_task({"train": dialogues}, LabelSettings(Schedule(seed=seed), holdout=60))
