@@ -44,6 +44,7 @@ def sources_of(data: Mixture, settings: Settings) -> list[Source]:
             url=_lasting(corpus.url, settings),
             fingerprint=corpus.fingerprint,
             share=share,
+            totals=corpus.totals,
         )
         for corpus, share in data.with_shares
     ]

@@ -57,8 +57,7 @@ class Plan:
 
     @property
     def sources(self) -> list[Source]:
-        pairs = zip(sources_of(self.data, self.settings), self.data.corpora, strict=True)
-        return [source.model_copy(update={"totals": corpus.totals}) for source, corpus in pairs]
+        return sources_of(self.data, self.settings)
 
     def schedule_from(self, loaded: Checkpoint | None) -> Schedule:
         """It is planned anew only if the run has moved on, or has fallen back to an older checkpoint."""
