@@ -115,6 +115,7 @@ class CheckpointManifest(Manifest):
     settings: dict[str, Any]  # all that decides what is learned, but for the run's length
     model: dict[str, Any]  # config.json
     origin: str | None = None  # the kind of model that --init named
+    init_data: list[str] = []  # noqa: RUF012 - the fingerprints of what that model was trained on
     optimizer: OptimizerCounts
     tokenizer: StoredFile
     files: list[RankFile]

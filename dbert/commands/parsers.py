@@ -50,9 +50,8 @@ def consolidate() -> Parser:
     parser.add_argument("--out", required=True, metavar="URL", help="The model's folder.")
     parser.add_argument(
         "--step",
-        type=int | Literal["best", "latest"],
-        default="latest",
-        help="A saved step, or the one with the lowest validation perplexity.",
+        type=int | Literal["best", "last", "latest"],
+        help="By default the best, which has the lowest validation perplexity, or the last if the run has no scores.",
     )
     parser.add_argument(
         "--dtype", type=Literal["fp32", "bf16"], default="fp32", help="Of the weights. bf16 takes half the room."
@@ -67,6 +66,9 @@ def evaluate() -> Parser:
     parser.add_argument("--data", required=True, metavar="URL", help="The --out of `dbert prepare`.")
     parser.add_argument("--split", metavar="NAME", help="By default test or, if there is none, validation.")
     parser.add_argument("--replies", metavar="FILE", help="A reply for each line of `dbert inspect --contexts`.")
+    parser.add_argument(
+        "--trained_on", nargs="+", metavar="URL", help="Other data sets whose train split the model has seen."
+    )
     parser.add_argument("--packs", type=int, default=MOST_PACKS, help="Score only the split's first N packs.")
     parser.add_argument("--candidates", type=int, help="Also rank each reply among so many, drawn from the others.")
     parser.add_argument("--batch", type=int, default=BATCH, help="Samples at a time.")

@@ -1,5 +1,5 @@
 # MultiWOZ as the paper trains it. The paper gives no batch size and no length: those two are dbert's choice.
-# It reports its best validation, which is `dbert consolidate --step best`.
+# It reports its best validation, which is what `dbert consolidate` takes.
 model:
   size: small
   form: paper

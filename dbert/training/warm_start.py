@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from transformers import BertForMaskedLM
 
+from dbert.checkpoint.card import training_data_of
+from dbert.checkpoint.lineage import OF_DBERT
 from dbert.console.credentials import without_credentials
 from dbert.data.mixture import Mixture
 from dbert.errors import UserError
@@ -22,7 +24,6 @@ from dbert.tokenizer.pretrained import read_tokenizer
 
 logger = logging.getLogger(__name__)
 
-OF_DBERT = "a dbert model"
 _SHAPE = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size", "layer_norm_eps")
 
 
@@ -49,6 +50,7 @@ class WarmStart:
     origin: Origin
     weights: dict[str, Tensor]
     is_bert: bool
+    trained_on: tuple[str, ...] = ()  # the fingerprints of a dbert model's corpora
 
     @classmethod
     def read(cls, name: str, data: Mixture) -> Self:
@@ -58,7 +60,7 @@ class WarmStart:
                 raise UserError(f"it is a {kind} model, and --init takes a dbert model or a BERT")
             if read_tokenizer(folder, as_it_is=kind != "bert").encodes_like(data.tokenizer):
                 is_on_hub = not Path(folder).exists()
-                return cls._of_bert(folder, name * is_on_hub) if kind == "bert" else cls._of_dbert(folder)
+                return cls._of_bert(folder, name * is_on_hub) if kind == "bert" else cls._of_dbert(folder, name)
         shown = without_credentials(name)
         raise UserError(
             f"{data.corpora[0].train.folder} was made with another tokenizer than that of --init {shown}; "
@@ -66,11 +68,11 @@ class WarmStart:
         )
 
     @classmethod
-    def _of_dbert(cls, folder: str) -> Self:
+    def _of_dbert(cls, folder: str, name: str) -> Self:
         model, missing = read_weights(DialogBert, folder)
         refuse_missing(missing)
         origin = Origin.of(OF_DBERT, model.config)
-        return cls(origin, model.state_dict(), is_bert=False)
+        return cls(origin, model.state_dict(), is_bert=False, trained_on=tuple(training_data_of(name, model.config)))
 
     @classmethod
     def _of_bert(cls, folder: str, public_name: str) -> Self:
