@@ -1,9 +1,15 @@
 """The model card. Models get shared, so it names no path and quotes no text of the corpus."""
 
+import re
+from contextlib import suppress
 from importlib.metadata import version
 
 from dbert.checkpoint.format import CheckpointManifest
+from dbert.checkpoint.lineage import OF_DBERT
+from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
+from dbert.storage import Location
+from dbert.storage.migrations import UNKNOWN
 
 _CARD = """\
 ---
@@ -64,6 +70,18 @@ def model_card(manifest: CheckpointManifest, parameters: int, precision: str) ->
         facts["validation context gain"] = f"{score.context_gain:.1%}"
     settings = {f"`{name}`": str(value) for name, value in manifest.settings.items()}
     return _CARD.format(version=version("dbert"), facts=_table(facts), settings=_table(settings))
+
+
+def training_data_of(model: str, config: DialogBertConfig) -> list[str]:
+    """Returns the fingerprints of what a model was trained on. Before version 4, only its card has those of its run."""
+    if recorded := getattr(config, "trained_on", None):
+        return list(recorded)
+    card = ""
+    with suppress(FileNotFoundError, UserError):
+        card = (Location(model) / "README.md").read().decode(errors="replace")
+    fingerprints = re.findall(r"[0-9a-f]{16}", "".join(re.findall(r"\| `data` \|.*", card)))
+    is_whole = fingerprints and "| branched |" not in card and f"| started from | {OF_DBERT} |" not in card
+    return fingerprints if is_whole else [*fingerprints, UNKNOWN]
 
 
 def _table(rows: dict[str, str]) -> str:

@@ -57,7 +57,9 @@ def _latest_scored(run: RunStatus) -> CheckpointManifest | None:
 def _settings(run: RunStatus) -> Values:
     for checkpoint in run.catalog.checkpoints[:1]:
         saved = checkpoint.manifest
-        return hparams_of(saved.settings, saved.corpora, saved.branch, run.last_step or saved.last_step)
+        return hparams_of(
+            saved.settings, saved.command.init, saved.corpora, saved.branch, run.last_step or saved.last_step
+        )
     return {}
 
 

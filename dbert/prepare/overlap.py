@@ -1,15 +1,16 @@
 """How much of a split also occurs in train. Turns are compared as the model sees them: as tokens, cut at the limit."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import chain, dropwhile, islice, takewhile
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from dbert.data.order import part_of
 from dbert.data.split import SplitManifest
+from dbert.packing.indices import offsets_of, ranges
 from dbert.packing.pack import Flag, Pack
 from dbert.prepare.hashing import found_in, hash_runs, mixed
 from dbert.prepare.tasks import Tasks
@@ -17,6 +18,7 @@ from dbert.prepare.tasks import Tasks
 _PACKS_AT_ONCE = 1024
 _MOST_BATCHES_CHECKED = 32  # about a million samples; `prepare` has shuffled them, so the first are a fair sample
 _MOST_TASKS = 256  # each is sent all the hashes that are sought
+_PASSAGE_TOKENS = 16  # independent corpora share shorter exchanges by chance
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def overlaps(train: Packed, others: dict[str, Iterable[Pack]], tasks: Tasks | No
         hashes = zip(*map(_hashes, islice(_whole_dialogues(packs), _MOST_BATCHES_CHECKED)), strict=True)
         wanted[name] = [np.concatenate(kind) for kind in hashes]
     sought = np.unique(np.concatenate([kind for kinds in wanted.values() for kind in kinds]))
-    search, whole = partial(_search, train, sought), range(train.manifest.totals.packs)
+    search, whole = partial(_search, train, sought, _hashes), range(train.manifest.totals.packs)
     if tasks:
         count = min(tasks.count_for(sum(shard.size for shard in train.manifest.shards), is_light=True), _MOST_TASKS)
         parts = [part for index in range(count) if (part := part_of(whole, index, count))]
@@ -51,12 +53,81 @@ def overlaps(train: Packed, others: dict[str, Iterable[Pack]], tasks: Tasks | No
     return {name: Overlap(*(is_found[sought.searchsorted(kind)] for kind in kinds)) for name, kinds in wanted.items()}
 
 
-def _search(train: Packed, sought: np.ndarray, numbers: range) -> np.ndarray:
+class HeldOutIndex:
+    """The hashes of some held-out packs, which tell the samples that another corpus trains on."""
+
+    def __init__(self, packs: Iterable[Pack], turn_tokens: int) -> None:
+        """`turn_tokens` is the lower of the two corpora's limits."""
+        self._batches = [_Keys.of(batch, turn_tokens) for batch in _whole_dialogues(packs)]
+        self.hashes = np.concatenate([kind for keys in self._batches for kind in keys.hashes])
+
+    def seen(self, found: np.ndarray) -> np.ndarray:
+        """[samples] bool: the corpus has its reply after the same turn. `found` is what `hashes_in` returned."""
+        return np.concatenate([found_in(found, keys.pairs) for keys in self._batches])
+
+    def copied(self, found: np.ndarray) -> np.ndarray:
+        """[samples] bool: it is seen, and not by chance, since the corpus has its dialogue or a passage of that.
+
+        Where that holds for most samples, the corpus has a copy of the split, so short exchanges are no chance either.
+        """
+        in_copies = []
+        for keys in self._batches:
+            is_copy = found_in(found, keys.dialogues)
+            is_copy[keys.passage_dialogues[found_in(found, keys.passages)]] = True
+            in_copies.append(is_copy[keys.pair_dialogues])
+        is_seen = self.seen(found)
+        is_copied = is_seen & np.concatenate(in_copies)
+        return is_seen if is_copied.mean() > 0.5 else is_copied
+
+
+def hashes_in(train: Packed, sought: np.ndarray, turn_tokens: int, numbers: range) -> np.ndarray:
+    """Returns, sorted, those of a `HeldOutIndex`'s hashes that the dialogues which begin in these packs have."""
+    sought = np.unique(sought)
+    return sought[_search(train, sought, lambda batch: _Keys.of(batch, turn_tokens).hashes, numbers)]
+
+
+class _Keys(NamedTuple):
+    """A passage is the shortest run of two or more turns that ends with a given turn and has `_PASSAGE_TOKENS`.
+
+    It depends only on those turns, so a window, a prefix or any other part of a dialogue has passages of the whole.
+    """
+
+    dialogues: np.ndarray
+    pairs: np.ndarray
+    passages: np.ndarray
+    pair_dialogues: np.ndarray  # [pairs]: the dialogue that holds it
+    passage_dialogues: np.ndarray  # [passages]
+
+    @classmethod
+    def of(cls, pack: Pack, turn_tokens: int) -> "_Keys":
+        is_new = ~pack.has(Flag.REPEATED)
+        # A turn that reaches the limit loses its last token, which is a [SEP] only where the limit is no higher.
+        lengths = np.minimum(pack.turn_lengths, turn_tokens - 1)[is_new]
+        tokens = pack.tokens[ranges(offsets_of(pack.turn_lengths)[:-1][is_new], lengths)]
+        pack = Pack(tokens, lengths, pack.turn_flags[is_new])
+
+        dialogues, offsets = np.cumsum(pack.has(Flag.FIRST)) - 1, offsets_of(lengths - 2)  # without [CLS] and [SEP]
+        lasts = np.arange(len(lengths))
+        firsts = np.minimum(offsets.searchsorted(offsets[1:] - _PASSAGE_TOKENS, "right") - 1, lasts - 1)
+        is_passage = (firsts >= 0) & (dialogues[firsts] == dialogues)
+        firsts, counts = firsts[is_passage], (lasts - firsts + 1)[is_passage]
+        turns = hash_runs(tokens.astype(np.uint64), lengths)
+        passages = hash_runs(turns[ranges(firsts, counts)], counts) if len(counts) else turns[:0]
+        return cls(*_hashes(pack), passages, dialogues[pack.has(Flag.REPLY)], dialogues[is_passage])
+
+    @property
+    def hashes(self) -> list[np.ndarray]:
+        return [self.dialogues, self.pairs, self.passages]
+
+
+def _search(
+    train: Packed, sought: np.ndarray, hashes_of: Callable[[Pack], Sequence[np.ndarray]], numbers: range
+) -> np.ndarray:
     """[sought] bool: whether it is among the dialogues that begin in these packs."""
     is_found, rest = np.zeros(len(sought), bool), range(numbers.stop, train.manifest.totals.packs)
     ending = takewhile(_goes_on, train.packs(rest))
     for batch in _whole_dialogues(dropwhile(_goes_on, chain(train.packs(numbers), ending))):
-        hashes = np.sort(np.concatenate(_hashes(batch)))
+        hashes = np.sort(np.concatenate(hashes_of(batch)))
         is_found[sought.searchsorted(hashes[found_in(sought, hashes)])] = True
     return is_found
 

@@ -25,6 +25,7 @@ from dbert.training.cluster import hardware, slurm
 from dbert.training.cluster.failures import Watchdog, explaining_failures
 from dbert.training.cluster.ranks import Ranks, joined_ranks
 from dbert.training.cluster.signals import StopRequest
+from dbert.training.leaks import Leaks
 from dbert.training.loader import Loader
 from dbert.training.loop import Loop
 from dbert.training.monitor import Monitor
@@ -68,6 +69,7 @@ def _plan_and_train(request: Request, stop: StopRequest, watchdog: Watchdog, ran
     settings = plan.settings
     if ranks.is_first:
         describe_plan(plan, ranks)
+    leaks = Leaks.find(plan, ranks, heartbeat=watchdog.reset)
     if settings.dry_run:
         if ranks.is_first:
             describe_dry_run(plan, ranks)
@@ -76,7 +78,7 @@ def _plan_and_train(request: Request, stop: StopRequest, watchdog: Watchdog, ran
     for url in (settings.out, *(corpus.train.folder for corpus in plan.data.corpora)):
         url.retry.trust_all()
     with claimed(plan, ranks) as attempt:
-        loop = start(plan, attempt, ranks, heartbeat=watchdog.reset)
+        loop = start(plan, attempt, ranks, watchdog.reset, leaks)
         progress = loop.schedule.start
         steps: Iterator[Progress] = loop.steps(stop)
         if settings.profile:
@@ -107,15 +109,18 @@ def claimed(plan: Plan, ranks: Ranks) -> Iterator[Attempt]:
         raise
 
 
-def start(plan: Plan, attempt: Attempt, ranks: Ranks, heartbeat: Callable[[], None]) -> Loop:
+def start(
+    plan: Plan, attempt: Attempt, ranks: Ranks, heartbeat: Callable[[], None], leaks: Leaks | None = None
+) -> Loop:
     """Returns the loop, ready for its next step.
 
     A validation calls `heartbeat` as it goes, since it may take far longer than a step.
     """
     settings, parts = plan.settings, plan.execution.micro_batches
-    validator = None
-    if any(corpus.validation for corpus in plan.data.corpora):
-        validator = Validator(plan.data, settings.validation, parts.packs, plan.model, ranks, heartbeat)
+    leaks, validator = leaks or Leaks.find(plan, ranks, heartbeat), None
+    ranks.ask_first(lambda: leaks.store(plan))
+    if leaks.can_score:
+        validator = Validator(plan.data, leaks.kept, settings.validation, parts.packs, plan.model, ranks, heartbeat)
 
     # Again, since the job that was just superseded may have saved and pruned after the plan was made.
     history = ranks.ask_first(lambda: read_history(settings.out))
@@ -135,10 +140,10 @@ def start(plan: Plan, attempt: Attempt, ranks: Ranks, heartbeat: Callable[[], No
     scores = validator.past_scores(history.checkpoints) if validator else PastScores()
 
     monitor = Monitor(attempt, schedule, plan, engine.autocast_dtype or plan.execution.dtype, ranks)
-    monitor.log_settings(hparams_of(plan.learned, plan.sources, plan.branch, schedule.last_step))
+    monitor.log_settings(hparams_of(plan.learned, plan.command.init, plan.sources, plan.branch, schedule.last_step))
     timer = SaveTimer(settings.intervals, schedule.start.step, scores.best_perplexity)
     committer = Committer(attempt, plan.data.tokenizer, settings.safeguards.keep, frozenset(history.unreadable))
-    saver = Saver(committer, engine.state, _manifest_of(plan, schedule, scores), monitor.flush, ranks)
+    saver = Saver(committer, engine.state, _manifest_of(plan, schedule, scores, leaks.init_data), monitor.flush, ranks)
     if parent:  # from here on, the branch needs it no more
         saver.begin(schedule.start, None)
         saver.finish()
@@ -192,7 +197,9 @@ def _start_engine(module: Pretraining, plan: Plan, batches: Batches, ranks: Rank
     return engine
 
 
-def _manifest_of(plan: Plan, schedule: Schedule, scores: PastScores) -> Callable[..., CheckpointManifest]:
+def _manifest_of(
+    plan: Plan, schedule: Schedule, scores: PastScores, init_data: list[str]
+) -> Callable[..., CheckpointManifest]:
     """With all that this job's checkpoints share."""
     return partial(
         CheckpointManifest,
@@ -206,5 +213,6 @@ def _manifest_of(plan: Plan, schedule: Schedule, scores: PastScores) -> Callable
         settings=plan.learned,
         model=plan.model.to_diff_dict(),
         origin=plan.origin,
+        init_data=init_data,
         tokenizer=StoredFile.of("tokenizer.json", plan.data.tokenizer.definition),
     )

@@ -3,6 +3,7 @@
 Never through the engine: at ZeRO-3 each forward pass is a collective, and ranks have unequal shares.
 """
 
+import hashlib
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,8 @@ from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import Self
+
+import numpy as np
 
 from dbert.checkpoint.format import Checkpoint, Score
 from dbert.data.mixture import Mixture
@@ -23,6 +26,7 @@ from dbert.inference.responder import Responder
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import model_from_weights
+from dbert.packing.pack import Flag
 from dbert.training.cluster.failures import explaining_failures
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.monitor import Monitor
@@ -47,37 +51,56 @@ class PastScores:
 class _HeldOut:
     """What is scored of one corpus."""
 
-    name: str  # of the packs, on all ranks together
+    name: str  # of the samples, on all ranks together
     packs: HeldOutPacks  # this rank's
+    kept: np.ndarray  # [their samples] bool
     has_wrong_contexts: bool
 
     @classmethod
-    def read(cls, split: Split, most_packs: int, ranks: Ranks) -> Self:
+    def read(cls, split: Split, most_packs: int, kept: np.ndarray | None, ranks: Ranks) -> Self:
+        """`kept` chooses among the samples of all ranks. It is a collective."""
         scored = range(split.manifest.totals.packs)[:most_packs]
-        packs = HeldOutPacks.read(split, part_of(scored, ranks.index, ranks.count))
-        return cls(f"{split.manifest.fingerprint}[:{len(scored)}]", packs, split.manifest.totals.packs > 1)
+        with ranks.together():
+            packs = HeldOutPacks.read(split, part_of(scored, ranks.index, ranks.count))
+        name, count = (
+            f"{split.manifest.fingerprint}[:{len(scored)}]",
+            sum(pack.has(Flag.REPLY).sum() for pack in packs.packs),
+        )
+        if kept is None:
+            return cls(name, packs, np.ones(count, bool), split.manifest.totals.packs > 1)
+        name += f" without {(~kept).sum()} samples ({hashlib.sha256(kept.tobytes()).hexdigest()[:16]})"
+        start = sum(ranks.gather(count)[: ranks.index])
+        return cls(name, packs, kept[start : start + count], split.manifest.totals.packs > 1)
+
+
+def score_weights(data: Mixture) -> dict[str, float]:
+    """Returns the weight in the run's score of each corpus that has a validation split."""
+    shares = {corpus.name: share for corpus, share in data.with_shares if corpus.validation}
+    return shares if any(shares.values()) else dict.fromkeys(shares, 1.0)
 
 
 class Validator:
     def __init__(
         self,
         data: Mixture,
+        kept: Mapping[str, np.ndarray],
         settings: ValidationSettings,
         packs_at_once: int,
         model: DialogBertConfig,
         ranks: Ranks,
         heartbeat: Callable[[], None],
     ) -> None:
-        """At least one of the corpora must have a validation split."""
+        """`kept` has the samples to score, of each corpus that loses some. One with a weight must have some left."""
         self._packs_at_once, self._model, self._ranks, self._heartbeat = packs_at_once, model, ranks, heartbeat
-        splits = {corpus.name: corpus.validation for corpus in data.corpora if corpus.validation}
-        shares = {corpus.name: share for corpus, share in data.with_shares if corpus.validation}
-        self._weights = shares if any(shares.values()) else dict.fromkeys(shares, 1.0)
-        with ranks.together():  # now, since the splits may be replaced while the run lasts
+        emptied = {name for name, chosen in kept.items() if not chosen.any()}
+        splits = {each.name: each.validation for each in data.corpora if each.validation and each.name not in emptied}
+        self._weights = score_weights(data)
+        # Now, since the splits may be replaced while the run lasts.
+        self._held_out = {
+            name: _HeldOut.read(each, settings.validate_packs, kept.get(name), ranks) for name, each in splits.items()
+        }
+        with ranks.together():
             self._tokenizer = data.tokenizer
-            self._held_out = {
-                name: _HeldOut.read(each, settings.validate_packs, ranks) for name, each in splits.items()
-            }
             shown = math.ceil(_SAMPLE_DIALOGUES / len(splits)) if settings.sample_replies and ranks.is_first else 0
             self._samples = [dialogue for split in splits.values() for dialogue in islice(split.dialogues(), shown)]
         self.packs_name = " + ".join(
@@ -126,8 +149,8 @@ class Validator:
 
     def _score_on(self, held_out: _HeldOut, model: DialogBert) -> Score:
         with self._ranks.together(), explaining_failures():
-            own_sums = held_out.packs.losses(scorer(model), self._packs_at_once, on_batch=self._heartbeat).sums
-        sums = LossSums(*self._ranks.add_up(astuple(own_sums)))
+            losses = held_out.packs.losses(scorer(model), self._packs_at_once, on_batch=self._heartbeat)
+        sums = LossSums(*self._ranks.add_up(astuple(losses.of(held_out.kept).sums)))
         return Score(
             perplexity=sums.perplexity, context_gain=sums.context_gain if held_out.has_wrong_contexts else None
         )

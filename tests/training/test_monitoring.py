@@ -112,6 +112,14 @@ def test_inspect_compares_runs_by_their_scores_and_the_settings_that_differ(run,
     assert f"{toy_data} holds no run" in refusal(capsys, "inspect", run, toy_data)
 
 
+def test_inspect_shows_the_init_by_its_name(run, mixed_run, capsys):
+    newest = saved(run)[0]
+    command = newest.manifest.command.model_copy(update={"init": "models/chat"})
+    settings = newest.manifest.settings | {"init": "0123456789abcdef"}
+    newest.manifest.model_copy(update={"command": command, "settings": settings}).publish(newest.folder)
+    assert re.search(r"--init +models/chat@012345 +-\n", printed(capsys, "inspect", run, mixed_run) + "\n")
+
+
 def test_tensorboard_lists_each_run_with_its_settings_and_its_scores(run, mixed_run):
     shutil.copytree(mixed_run, run.parent / "mixed")
     port, query = free_port(), {"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 9}

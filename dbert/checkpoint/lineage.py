@@ -1,0 +1,82 @@
+"""The corpora that a checkpoint or a model was trained on, and where they are now.
+
+Models get shared, so they record only fingerprints. The URLs stay in runs, and in the cache of the user who ran them.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
+
+from dbert.caches import cache_folder
+from dbert.checkpoint.catalog import Catalog
+from dbert.checkpoint.format import Branch, CheckpointManifest, Source
+from dbert.data.split import Split
+from dbert.errors import UserError
+from dbert.storage import Location
+from dbert.storage.migrations import UNKNOWN
+
+OF_DBERT = "a dbert model"
+
+
+def init_data_of(manifest: CheckpointManifest) -> list[str]:
+    """Returns the fingerprints of what the run's `--init` was trained on."""
+    return manifest.init_data or [UNKNOWN] * (manifest.origin == OF_DBERT)
+
+
+def trained_on(manifest: CheckpointManifest) -> list[str]:
+    """Returns fingerprints, including those of a branch's ancestors and of `--init`. Unrecorded data is `UNKNOWN`."""
+    return sorted({*init_data_of(manifest), *(key for key, drawn in manifest.progress.corpora.items() if drawn.packs)})
+
+
+def recorded_urls(sources: Sequence[Source], branch: Branch | None) -> dict[str, str]:
+    """Returns, by fingerprint, where a run and those of its ancestors that can still be read had their corpora."""
+    sources, visited = list(sources), set()
+    with suppress(UserError):
+        while branch and branch.parent not in visited:
+            visited.add(branch.parent)
+            for checkpoint in Catalog.read(Location(branch.parent)).checkpoints[:1]:
+                sources, branch = sources + checkpoint.manifest.corpora, checkpoint.manifest.branch
+    return {source.fingerprint: source.url for source in reversed(sources) if source.url}
+
+
+def remember(urls: Mapping[str, str]) -> None:
+    """Notes in the user's cache where corpora are, by URLs without credentials. Nothing fails without a cache."""
+    with suppress(OSError, RuntimeError):
+        (folder := cache_folder("corpora")).mkdir(parents=True, exist_ok=True)
+        for fingerprint in filter(str.isalnum, urls):
+            (folder / fingerprint).write_text(urls[fingerprint], "utf-8")
+
+
+def find_corpora(
+    fingerprints: Iterable[str], near: Sequence[Location], places: Sequence[Location] = ()
+) -> dict[str, Split]:
+    """Returns the train splits that it finds: in these places, where they were last seen, or beside those of `near`."""
+    missing, found = set(fingerprints) - {UNKNOWN}, {}
+    candidates = chain(places, _remembered(sorted(missing)), _beside(near))
+    while missing and (url := next(candidates, None)):
+        with suppress(UserError, FileNotFoundError):  # callers say which corpora they could not check
+            if (train := Split.find(url, "train")) and (fingerprint := train.manifest.fingerprint) in missing:
+                train.check_shard_sizes()
+                missing.remove(fingerprint)
+                found[fingerprint] = train
+    return found
+
+
+def in_words(fingerprints: Iterable[str]) -> str:
+    """Names corpora that were not found."""
+    return ", ".join("data with no record" if key == UNKNOWN else f"the corpus {key}" for key in fingerprints)
+
+
+def _remembered(fingerprints: list[str]) -> Iterator[Location]:
+    for fingerprint in filter(str.isalnum, fingerprints):
+        with suppress(OSError, RuntimeError, ValueError):
+            yield Location((cache_folder("corpora") / fingerprint).read_text("utf-8"))
+
+
+def _beside(urls: Sequence[Location]) -> Iterator[Location]:
+    """Each gets a retry policy of its own, so that a folder which refuses is passed over and not waited for."""
+    folders = dict.fromkeys(url.absolute().beside("").url for url in urls if url.serves_ranges)
+    for folder in folders:
+        with suppress(UserError, FileNotFoundError):
+            entries = [] if folder.endswith("://") else Location(folder).entries()  # a bucket has no neighbours
+            yield from (Location(folder + name) for name, is_folder in entries if is_folder)

@@ -1,0 +1,169 @@
+"""Finds the validation samples that the model is trained on through another corpus, so that scores can leave them out.
+
+The other corpora are those of the mix, of a branch's ancestors and of `--init`. A corpus's own train split is not among
+them: an official validation split may overlap it, and is scored whole so that its figures compare with published ones.
+"""
+
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dbert.checkpoint.lineage import find_corpora, in_words, init_data_of, recorded_urls, remember, trained_on
+from dbert.data.mixture import corpus_name
+from dbert.data.order import part_of
+from dbert.data.split import Split
+from dbert.errors import DamagedError, UserError
+from dbert.prepare.overlap import HeldOutIndex, hashes_in
+from dbert.storage import Location
+from dbert.storage.manifest import Versioned
+from dbert.training.cluster.ranks import Ranks
+from dbert.training.settings.history import read_history
+from dbert.training.settings.plan import Plan
+from dbert.training.validation import score_weights
+
+logger = logging.getLogger(__name__)
+
+_PACKS_A_ROUND = 32_768  # a few seconds of a rank's work, so that none waits long in a collective
+
+
+class Leak(Versioned):
+    """The samples of one validation split that one train split has."""
+
+    FORMAT = "dbert overlap"
+
+    corpus: str  # the name of the one that trains on them
+    checked: int
+    samples: list[int]  # by their place in the validation split
+
+
+@dataclass(frozen=True)
+class Leaks:
+    init_data: list[str]  # the fingerprints of what --init was trained on
+    kept: dict[str, np.ndarray]  # [samples] bool, for each corpus that loses some
+    can_score: bool
+    unstored: dict[str, Leak]  # by file name
+
+    @classmethod
+    def find(cls, plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Self:
+        """Writes nothing. A new run is refused if no sample is left to score."""
+        init_data, others = ranks.ask_first(lambda: _training_data(plan))
+        splits = {corpus.name: corpus.validation for corpus in plan.data.corpora if corpus.validation}
+        most_packs = plan.settings.validation.validate_packs
+        files = {
+            (corpus.name, other): f"{split.manifest.fingerprint}-{min(most_packs, split.manifest.totals.packs)}-{other}"
+            for corpus in plan.data.corpora
+            for other in others
+            if (split := corpus.validation) and other != corpus.fingerprint
+        }
+        stored = ranks.ask_first(lambda: _read(plan.settings.out, files))
+        leaks = ranks.ask_first(lambda: _read(plan.settings.branch, files)) | stored
+        unknown = sorted({other for _, other in files.keys() - leaks.keys()})
+        trains = ranks.ask_first(lambda: _find(plan, unknown))
+        for other, train in trains.items():
+            wanted = {name: split for name, split in splits.items() if (name, other) in files.keys() - leaks.keys()}
+            found = _compare(wanted, most_packs, train, ranks, heartbeat)
+            leaks |= {(name, other): leak for name, leak in found.items()}
+        if ranks.is_first and (lost := [other for other in unknown if other not in trains]):
+            logger.warning(
+                f"validation may hold samples that were trained on before this run: it was not checked against "
+                f"{in_words(lost)}, which cannot be found; a corpus that has moved can join --data with a --mix of 0"
+            )
+
+        kept = {}
+        for name in splits:
+            if own := [leak for (of, _), leak in sorted(leaks.items()) if of == name and leak.samples]:
+                kept[name] = _keep(name, own)
+        unstored = {files[key]: leak for key, leak in leaks.items() if key not in stored}
+        return cls(init_data, kept, _can_score(plan, kept, ranks), unstored)
+
+    def store(self, plan: Plan) -> None:
+        """Spares later starts the search, and helps later branches and `evaluate` to find the corpora."""
+        for name, leak in self.unstored.items():
+            _file(plan.settings.out, name).publish(leak.encode())
+        remember({corpus.fingerprint: str(corpus.url.absolute()) for corpus in plan.data.corpora})
+
+
+def _training_data(plan: Plan) -> tuple[list[str], list[str]]:
+    """Returns the fingerprints of what --init was trained on, and of all that the model is and was trained on."""
+    if saved := plan.parent or next(iter(read_history(plan.settings.out).checkpoints), None):
+        init_data, before = init_data_of(saved.manifest), trained_on(saved.manifest)
+    else:
+        init_data = before = list(plan.warm_start.trained_on) if plan.warm_start else []
+    return init_data, sorted({*before, *(corpus.fingerprint for corpus in plan.data.trained.corpora)})
+
+
+def _file(run: Location, name: str) -> Location:
+    return run / "overlap" / f"{name}.json"
+
+
+def _read(run: Location | None, files: Mapping[tuple[str, str], str]) -> dict[tuple[str, str], Leak]:
+    leaks = {}
+    for key, name in files.items():
+        with suppress(DamagedError):  # it is worked out again
+            if run and (leak := Leak.read(_file(run, name))):
+                leaks[key] = leak
+    return leaks
+
+
+def _find(plan: Plan, fingerprints: list[str]) -> dict[str, Split]:
+    own = {corpus.fingerprint: corpus.train for corpus in plan.data.corpora if corpus.fingerprint in fingerprints}
+    if not (earlier := set(fingerprints) - own.keys()):
+        return own
+    places = [Location(url) for key, url in recorded_urls([], plan.branch).items() if key in earlier]
+    return own | find_corpora(earlier, [corpus.url for corpus in plan.data.corpora], places)
+
+
+def _compare(
+    splits: Mapping[str, Split], most_packs: int, train: Split, ranks: Ranks, heartbeat: Callable[[], None]
+) -> dict[str, Leak]:
+    """The ranks share one pass over the train split."""
+    logger.info("Looking for validation samples in %s", train.folder)
+    limit = min(split.manifest.limits.max_turn_tokens for split in (train, *splits.values()))
+    indexes = ranks.ask_first(
+        lambda: {name: HeldOutIndex(split.packs(range(most_packs)), limit) for name, split in splits.items()}
+    )
+    sought, own = np.concatenate([index.hashes for index in indexes.values()]), []
+    packs, at_once = range(train.manifest.totals.packs), _PACKS_A_ROUND * ranks.count
+    for start in packs[::at_once]:
+        with ranks.together():
+            own.append(
+                hashes_in(train, sought, limit, part_of(packs[start : start + at_once], ranks.index, ranks.count))
+            )
+        heartbeat()
+    found = np.unique(np.concatenate(ranks.gather(np.unique(np.concatenate(own)))))
+    corpus, copied = (
+        corpus_name(train.folder.beside("")),
+        {name: index.copied(found) for name, index in indexes.items()},
+    )
+    return {
+        name: Leak(corpus=corpus, checked=len(mask), samples=np.flatnonzero(mask).tolist())
+        for name, mask in copied.items()
+    }
+
+
+def _keep(name: str, leaks: list[Leak]) -> np.ndarray:
+    kept = np.ones(leaks[0].checked, bool)
+    for leak in leaks:
+        kept[leak.samples] = False
+    logger.info(
+        f"Validation leaves out {(~kept).sum():,} of the {len(kept):,} samples of {name}, which are trained on: "
+        + ", ".join(f"{len(leak.samples):,} in {leak.corpus}" for leak in leaks)
+    )
+    return kept
+
+
+def _can_score(plan: Plan, kept: Mapping[str, np.ndarray], ranks: Ranks) -> bool:
+    """A run that has checkpoints goes on without scores, since a refusal would lose its work."""
+    names = [name for name, weight in score_weights(plan.data).items() if weight]
+    if not names or any(name not in kept or kept[name].any() for name in names):
+        return bool(names)
+    problem = f"every validation sample of {', '.join(names)} is in the training data of another corpus"
+    if plan.is_new:
+        raise UserError(f"{problem}; prepare that one with --exclude and the validation split, or hold out other data")
+    if ranks.is_first:
+        logger.warning("%s, so the run will not be scored", problem)
+    return False
