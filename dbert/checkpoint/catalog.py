@@ -13,7 +13,7 @@ from dbert.storage import Location
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-Step = int | Literal["best", "latest"]
+Step = int | Literal["best", "last", "latest"]
 
 _FOLDER_NAME = re.compile(r"step-(\d+)\.attempt-(\d+)")
 
@@ -61,13 +61,19 @@ class Catalog:
                 checked.unreadable[checkpoint.folder] = str(damage)
         return checked
 
-    def candidates(self, step: Step, flag: str) -> list[Checkpoint]:
-        """Those that a user may mean by this value of the flag, the likeliest first."""
+    def candidates(self, step: Step | None, flag: str) -> list[Checkpoint]:
+        """Those that a user may mean by this value of the flag, the likeliest first.
+
+        Without a value that is the best, and the last if the run has no scores or has since gone on without validation.
+        """
         run, saved = self.run, self.checkpoints
         if self.is_empty:
             raise UserError(f"{run} has no checkpoint; name the --out of a training run that has saved one")
-        if step == "latest" or not saved:
+        if step in ("last", "latest") or not saved:
             return saved
+        if step is None:
+            scored = best_first(saved) if saved[0].manifest.validation else []
+            return scored + [checkpoint for checkpoint in saved if checkpoint not in scored]
         if step == "best":
             if scored := best_first(saved):
                 return scored
@@ -106,7 +112,7 @@ def _scored_alike(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
     latest = next((manifest for manifest in manifests if manifest.score or manifest.rescored), None)
 
     def alike(checkpoint: Checkpoint) -> Checkpoint:
-        if not latest or checkpoint.manifest.validation == latest.validation:
+        if not latest or checkpoint.manifest.validation in (latest.validation, None):
             return checkpoint
         score = latest.rescored.get(checkpoint.name)
         manifest = checkpoint.manifest.model_copy(

@@ -10,9 +10,10 @@ from typing import Literal
 import torch
 
 from dbert.checkpoint.card import model_card
-from dbert.checkpoint.catalog import Catalog, Step
+from dbert.checkpoint.catalog import Catalog, Step, best_first
 from dbert.checkpoint.folder import publish_model, write_model
 from dbert.checkpoint.format import Checkpoint
+from dbert.checkpoint.lineage import recorded_urls, remember, trained_on
 from dbert.errors import DamagedError, UserError
 from dbert.inference.processor import DialogBertProcessor
 from dbert.inference.spelling import Bans
@@ -34,26 +35,52 @@ class _Pruned(UserError):
 
 
 def consolidate(
-    run: Location, out: Location, step: Step = "latest", precision: Precision = "fp32", overwrite: bool = False
+    run: Location, out: Location, step: Step | None = None, precision: Precision = "fp32", overwrite: bool = False
 ) -> None:
+    """Without a step, it takes the best where the run has scores, and otherwise the last."""
     with TemporaryDirectory() as scratch:
-        checkpoint = _assemble(run, step, Path(scratch), precision)
+        checkpoint, catalog = _assemble(run, step, Path(scratch), precision)
         publish_model(Path(scratch), out, overwrite)
+    remember(recorded_urls(checkpoint.manifest.corpora, checkpoint.manifest.branch))
     logger.info("Wrote step %d of %s to %s", checkpoint.manifest.progress.step, run, out)
+    logger.info(_standing(checkpoint, catalog.checkpoints))
 
 
-def _assemble(run: Location, step: Step, folder: Path, precision: Precision, tries: int = _MOST_TRIES) -> Checkpoint:
+def _standing(taken: Checkpoint, saved: list[Checkpoint]) -> str:
+    """Says how the checkpoint that was taken compares with the best and the last."""
+
+    def score_of(checkpoint: Checkpoint) -> str:
+        manifest = checkpoint.manifest
+        if manifest.branch and manifest.branch.step == manifest.progress.step:
+            return "the parent's weights, and no score in this branch"
+        return (
+            f"a validation perplexity of {manifest.score.perplexity:.2f}" if manifest.score else "no validation score"
+        )
+
+    notable = {"best": next(iter(best_first(saved)), None), "last": saved[0]}
+    names = " and ".join(f"the {name}" for name, each in notable.items() if each is taken)
+    others = (
+        f" --step {name} is step {each.manifest.progress.step}, with {score_of(each)}."
+        for name, each in notable.items()
+        if each and each is not taken
+    )
+    return (f"It is {names}, with " if names else "It has ") + f"{score_of(taken)}." + "".join(others)
+
+
+def _assemble(
+    run: Location, step: Step | None, folder: Path, precision: Precision, tries: int = _MOST_TRIES
+) -> tuple[Checkpoint, Catalog]:
     def write(checkpoint: Checkpoint) -> None:
         with _telling_pruned_from_damaged(checkpoint):
             _write(checkpoint, folder, precision)
 
     catalog = Catalog.read(run)
     try:
-        return catalog.load_first_sound(catalog.candidates(step, "--step"), write)[0]
+        return catalog.load_first_sound(catalog.candidates(step, "--step"), write)[0], catalog
     except _Pruned as pruned:
         if isinstance(step, int) or tries == 1:
             raise UserError(f"{pruned}; take another --step, or train with a higher --keep") from None
-        logger.info("%s; taking the one that is now %s", pruned, step)
+        logger.info("%s; choosing again", pruned)
     return _assemble(run, step, folder, precision, tries - 1)
 
 
@@ -73,6 +100,7 @@ def _telling_pruned_from_damaged(checkpoint: Checkpoint) -> Iterator[None]:
 def _write(checkpoint: Checkpoint, folder: Path, precision: Precision) -> None:
     tokenizer, dtype = checkpoint.read_tokenizer(), _DTYPES[precision]
     config = DialogBertConfig.from_dict(checkpoint.manifest.model, dtype=dtype)
+    config.update({"trained_on": trained_on(checkpoint.manifest)})
     try:
         model = model_from_weights(config, {name: weight.to(dtype) for name, weight in checkpoint.weights()})
     except KeyError as name:

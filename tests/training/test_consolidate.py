@@ -11,6 +11,7 @@ from benchmarks import decoding
 from dbert import Responder
 from dbert.checkpoint import folder as model_folder
 from dbert.checkpoint import format
+from dbert.checkpoint.format import Branch, Progress
 from dbert.storage import Location
 from dbert.storage.manifest import MANIFEST
 from tests.harness import curves, dbert, files_in, printed, refusal
@@ -66,9 +67,36 @@ def test_consolidate_takes_a_step_and_replaces_no_model_unasked(run, toy_data, c
     assert weights() == latest
     assert "--overwrite" in refusal(capsys, "consolidate", run, "--out", run / "model", "--step", 2)
     make_best(run, 2)
-    assert weights("--step", "best", "--overwrite") == weights("--step", 2) != latest
+    assert weights("--step", "last") == weights("--step", "latest") == latest
+    assert weights("--overwrite") == weights("--step", "best") == weights("--step", 2) != latest
     assert "it has 1, 2, 3" in refusal(capsys, "consolidate", run, "--out", run / "other", "--step", 4)
     assert "has no checkpoint" in refusal(capsys, "consolidate", toy_data, "--out", run / "other")
+
+
+UNSCORED = {"score": None}
+BRANCHED = UNSCORED | {"branch": Branch(parent="gone", step=3, mix_start=Progress())}
+
+
+@pytest.mark.parametrize(
+    ("changes", "step", "said"),
+    [
+        ({}, 1, "It is the best, with a validation perplexity of 1.00. --step last is step 3, with a validation perp"),
+        ({3: UNSCORED}, 1, "--step last is step 3, with no validation score."),
+        (dict.fromkeys([1, 2, 3], UNSCORED), 3, "It is the last, with no validation score."),
+        ({3: UNSCORED | {"validation": None}}, 3, "It is the last, with no validation score. --step best is step 1"),
+        ({1: UNSCORED, 2: UNSCORED, 3: BRANCHED}, 3, "It is the last, with the parent's weights"),
+    ],
+    ids=["overfitted", "stopped", "never scored", "scored no more", "just branched"],
+)
+def test_the_default_is_the_best_step_where_there_are_scores_and_it_is_named(run, capsys, changes, step, said):
+    make_best(run, 1)
+    for each in saved(run):
+        each.manifest.model_copy(update=changes.get(each.manifest.progress.step)).publish(each.folder)
+    dbert("consolidate", run, "--out", run / "model")
+    assert f"| steps | {step} of 3 |" in (run / "model/README.md").read_text()
+    output = capsys.readouterr().err
+    assert f"Wrote step {step} of" in output
+    assert said in output
 
 
 @pytest.mark.parametrize("flags", [["--step", 1], ["--dtype", "bf16"]])
