@@ -1,8 +1,11 @@
 """Score a model, or another system's replies, on a prepared split."""
 
 import json
+import logging
 from argparse import Namespace
 
+from dbert.checkpoint.card import training_data_of
+from dbert.checkpoint.lineage import find_corpora
 from dbert.commands.output import print_lines
 from dbert.commands.parsers import MOST_PACKS
 from dbert.corpus.splits import split_name
@@ -10,11 +13,13 @@ from dbert.data.split import Split
 from dbert.errors import UserError, require_positive
 from dbert.evaluation.baselines import read_replies
 from dbert.evaluation.evaluate import Answers, Exam, evaluate
-from dbert.evaluation.table import table_lines
+from dbert.evaluation.table import table_lines, unchecked_in_words
 from dbert.flags import settings_from
 from dbert.inference.responder import Responder
 from dbert.inference.settings import Decoding
 from dbert.storage import Location
+
+logger = logging.getLogger(__name__)
 
 _MOST_CANDIDATES = 1000
 
@@ -34,10 +39,26 @@ def main(flags: Namespace) -> None:
     exam = Exam.read(Split.open(data, name), flags.packs)
     samples = exam.split.manifest.totals.samples  # in the whole split, whatever --packs is
     replies = read_replies(Location(flags.replies), samples)[: len(exam.samples)] if flags.replies else None
-    answers = None
+    train, given = Split.find(data, "train"), [_comparable_train(url, exam.split) for url in flags.trained_on or []]
+    answers, recorded = None, []
     if flags.model:
         responder = Responder.from_pretrained(flags.model, batch=flags.batch)
         answers = Answers.of(responder, exam, decoding, flags.candidates)
+        recorded = training_data_of(flags.model, responder.model.config)
+    checked = {split.manifest.fingerprint: split for split in (train, *given) if split}
+    checked |= find_corpora(set(recorded) - checked.keys(), near=[data])
+    not_checked = [fingerprint for fingerprint in recorded if fingerprint not in checked]
+    if not_checked and flags.json:
+        logger.warning(unchecked_in_words(not_checked))
+
     scores = {"split": name, "candidates": flags.candidates}
-    scores |= evaluate(exam, Split.find(data, "train"), answers, replies)
+    scores |= evaluate(exam, train, list(checked.values()), answers, replies)
+    scores |= {"checked": [str(split.folder) for split in checked.values()], "not_checked": not_checked}
     print_lines([json.dumps(scores)] if flags.json else "\n".join(table_lines(scores)).split("\n"))
+
+
+def _comparable_train(url: str, scored: Split) -> Split:
+    train = Split.open(Location(url), "train")
+    if not train.tokenizer.encodes_like(scored.tokenizer):
+        raise UserError(f"{train.folder} has another tokenizer than {scored.folder}; prepare it with that --tokenizer")
+    return train

@@ -1,6 +1,7 @@
 """Every score of a model on a split, beside those of trivial responders and of another system."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, Self
@@ -18,7 +19,7 @@ from dbert.evaluation.ranking import SCORES, Ranking, draw_candidates
 from dbert.evaluation.text import TextScorer
 from dbert.inference.responder import Responder
 from dbert.inference.settings import Decoding
-from dbert.prepare.overlap import overlaps
+from dbert.prepare.overlap import HeldOutIndex, hashes_in
 from dbert.tokenizer.normalising import is_chinese
 
 logger = logging.getLogger(__name__)
@@ -82,8 +83,10 @@ class Answers:
         }
 
 
-def evaluate(exam: Exam, train: Split | None, answers: Answers | None, replies: list[str] | None) -> dict[str, Any]:
-    """What `--json` prints. `replies` are another system's."""
+def evaluate(
+    exam: Exam, train: Split | None, checked: Sequence[Split], answers: Answers | None, replies: list[str] | None
+) -> dict[str, Any]:
+    """Returns the scores for `--json`. An unseen sample is in none of `checked`. `replies` are another system's."""
     references = [sample.reply for sample in exam.samples]
     in_chinese = is_chinese(references)
     baselines = {
@@ -101,10 +104,18 @@ def evaluate(exam: Exam, train: Split | None, answers: Answers | None, replies: 
             "baselines": {name: text.scores(list(compress(texts, chosen))) for name, texts in baselines.items()},
         }
 
-    is_unseen = ~overlaps(train, {"": exam.held_out.packs})[""].pairs if train else np.zeros(0, dtype=bool)
-    return scores_on(np.ones(len(references), dtype=bool)) | {
-        "unseen": scores_on(is_unseen) if is_unseen.any() else None
-    }
+    scores = scores_on(np.ones(len(references), dtype=bool))
+    is_unseen = ~np.any([_seen_in(split, exam) for split in checked], axis=0)
+    if not (checked and is_unseen.any()):
+        return scores | {"unseen": None}
+    return scores | {"unseen": scores if is_unseen.all() else scores_on(is_unseen)}
+
+
+def _seen_in(train: Split, exam: Exam) -> np.ndarray:
+    logger.info("Looking for the samples in %s", train.folder)
+    limit = min(split.manifest.limits.max_turn_tokens for split in (train, exam.split))
+    index = HeldOutIndex(exam.held_out.packs, limit)
+    return index.seen(hashes_in(train, index.hashes, limit, range(train.manifest.totals.packs)))
 
 
 def _check_fit(responder: Responder, split: Split) -> None:

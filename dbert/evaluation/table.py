@@ -5,6 +5,8 @@ from typing import Any
 
 from tabulate import tabulate
 
+from dbert.checkpoint.lineage import in_words
+
 _COLUMNS = {
     "perplexity": ("perplexity\nper token", ".2f"),
     "perplexity_per_sample": ("\nper sample", ".2f"),
@@ -27,12 +29,27 @@ def table_lines(scores: dict[str, Any]) -> Iterator[str]:
     among = f", with {scores['candidates']:,} candidates each" if scores["candidates"] else ""
     yield f"All {scores['samples']:,} samples of {scores['split']}{among}\n"
     yield _table(scores)
-    if unseen := scores["unseen"]:
-        yield f"\nThe {unseen['samples']:,} whose reply does not occur in train after the same turn\n"
-        yield _table(unseen)
+    unseen, checked = scores["unseen"], " or ".join(scores["checked"])
+    if not checked:
+        yield "\nThere are no scores on unseen samples, since no train split was found to compare with."
+    elif not unseen:
+        yield f"\nNo sample is unseen: each reply occurs after the same turn in {checked}."
+    elif unseen["samples"] == scores["samples"]:
+        yield f"\nNone of these replies occurs after the same turn in {checked}."
     else:
-        yield "\nThere are no scores on unseen samples: the data has no train split, or all of these occur in it."
+        seen = scores["samples"] - unseen["samples"]
+        yield f"\nThe {unseen['samples']:,} whose reply does not occur after the same turn in {checked} ({seen:,} do)\n"
+        yield _table(unseen)
+    if scores["not_checked"]:
+        yield f"\nNot checked: {unchecked_in_words(scores['not_checked'])}."
     yield f"\nBLEU: {scores['bleu_signature']}"
+
+
+def unchecked_in_words(fingerprints: list[str]) -> str:
+    return (
+        f"the model may have seen any of these samples in {in_words(fingerprints)}, "
+        "which it was trained on and which cannot be found; --trained_on takes a data set's URL"
+    )
 
 
 def _table(scores: dict[str, Any]) -> str:

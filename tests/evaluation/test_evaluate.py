@@ -70,6 +70,15 @@ def test_scores_equal_those_worked_out_a_sample_at_a_time(model, data, capsys):
     assert all(text in table for text in (f"{scores['perplexity']:.2f}", "commonest reply", "The 6 whose", "tok:13a"))
 
 
+def test_the_table_comes_once_if_all_samples_are_unseen(model, tmp_path, capsys):
+    prepared(TRAIN[1:], Location(str(tmp_path)), TOKENIZER, **LIMITS)
+    prepared(TEST, Location(str(tmp_path)), None, split="test")
+    table = printed(capsys, "evaluate", model, "--data", tmp_path)
+    assert table.count("commonest reply") == 1
+    assert f"None of these replies occurs after the same turn in {tmp_path}/train." in table
+    assert "Not checked: the model may have seen any of these samples in data with no record" in table
+
+
 def test_with_all_replies_as_candidates_ranks_equal_those_worked_out_one_by_one(model, data, capsys):
     scores, responder = (
         json.loads(printed(capsys, "evaluate", model, "--data", data, "--json", "--candidates", 7)),
