@@ -19,6 +19,7 @@ _PACKS_AT_ONCE = 1024
 _MOST_BATCHES_CHECKED = 32  # about a million samples; `prepare` has shuffled them, so the first are a fair sample
 _MOST_TASKS = 256  # each is sent all the hashes that are sought
 _PASSAGE_TOKENS = 16  # independent corpora share shorter exchanges by chance
+_MOST_COPIED_BY_CHANCE = 0.05  # two parts of one templated corpus, Schema-Guided Dialogue, reach 3%
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class HeldOutIndex:
     def copied(self, found: np.ndarray) -> np.ndarray:
         """[samples] bool: it is seen, and not by chance, since the corpus has its dialogue or a passage of that.
 
-        Where that holds for most samples, the corpus has a copy of the split, so short exchanges are no chance either.
+        Where that holds for many samples, the corpus has copied from the split, so a short match is no chance either.
         """
         in_copies = []
         for keys in self._batches:
@@ -77,7 +78,7 @@ class HeldOutIndex:
             in_copies.append(is_copy[keys.pair_dialogues])
         is_seen = self.seen(found)
         is_copied = is_seen & np.concatenate(in_copies)
-        return is_seen if is_copied.mean() > 0.5 else is_copied
+        return is_seen if is_copied.mean() > _MOST_COPIED_BY_CHANCE else is_copied
 
 
 def hashes_in(train: Packed, sought: np.ndarray, turn_tokens: int, numbers: range) -> np.ndarray:

@@ -52,7 +52,7 @@ def own(tokenizer, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def web(tokenizer, tmp_path_factory):
-    """It has 8 of the dialogues that `own` holds out, and does not lie beside it."""
+    """It has 8 of the dialogues that `own` holds out, and the stock exchange of the other 12. It lies elsewhere."""
     return corpus(tmp_path_factory.mktemp("theirs") / "web", tokenizer, WEB + HELD_OUT[:8])
 
 
@@ -60,7 +60,7 @@ def web(tokenizer, tmp_path_factory):
 def leaky(own, web, tmp_path_factory):
     folder = tmp_path_factory.mktemp("leaky")
     output = train(2, data=(own, web), out=folder, **FLAGS)
-    assert "leaves out 48 of the 120 samples of own, which are trained on: 48 in web" in output
+    assert "leaves out 60 of the 120 samples of own, which are trained on: 60 in web" in output
     return folder
 
 
@@ -75,7 +75,7 @@ def left_out(result):
 
 def clean_perplexity(model):
     responder = Responder.from_pretrained(model)
-    contexts, replies = zip(*((turns[:end], turns[end]) for turns in HELD_OUT[8:] for end in range(1, 7)), strict=True)
+    contexts, replies = zip(*((turns[:end], turns[end]) for turns in HELD_OUT[8:] for end in range(1, 6)), strict=True)
     return math.exp(responder.model(**responder.processor(list(contexts), list(replies))).loss.item())
 
 
@@ -93,11 +93,12 @@ SHORT = [[first, second] for first in WORDS[:2] for second in WORDS]
     [
         ([], [], 0),
         ([], [HELD_OUT[0][:3], HELD_OUT[1][2:4]], 3 + 2),  # with the stock exchanges of these two
-        ([WEB[0][:3], WEB[1][1:], WEB[2][2:4]], [], 8),
-        ([LONG], [WEB[0][:3] + LONG[7:]], len(LONG) - 8),
+        ([WEB[0][:3], WEB[1][2:], WEB[2][2:4]], [], 2 + 4 + 1 + 20),  # over 5%, so every stock exchange goes too
+        ([WEB[0][:3], WEB[2][2:4]], [], 3),
+        ([LONG], [WEB[0][:3] + LONG[7:]], len(LONG) - 8 + 20),
         (SHORT, SHORT[:5], 5),
     ],
-    ids=["a stock exchange", "parts in train", "parts held out", "other packs", "short dialogues"],
+    ids=["a stock exchange", "parts in train", "many parts held out", "a few", "other packs", "short dialogues"],
 )
 def test_copies_and_parts_of_dialogues_are_left_out(found, tokenizer, tmp_path, monkeypatch, held_out, copies, count):
     monkeypatch.setattr(leaks, "_PACKS_A_ROUND", 1)
@@ -123,8 +124,8 @@ def test_a_stored_run_with_nothing_to_score_goes_on(leaky, own, web, found, tmp_
 def test_a_restart_and_a_branch_read_no_corpus_again(leaky, own, web, found, tmp_path, monkeypatch):
     monkeypatch.delattr(leaks, "hashes_in")
     run = shutil.copytree(leaky, tmp_path / "run")
-    assert left_out(found(data=(own, web), out=run, steps=3)) == {"own": 48}
-    assert left_out(found(data=own, branch=run, more_steps=1)) == {"own": 48}
+    assert left_out(found(data=(own, web), out=run, steps=3)) == {"own": 60}
+    assert left_out(found(data=own, branch=run, more_steps=1)) == {"own": 60}
 
 
 def test_scores_that_counted_leaks_are_never_compared_with_new_ones(leaky, own, web, tmp_path):
@@ -145,7 +146,7 @@ def test_the_corpora_of_a_branchs_ancestors_count_and_a_lost_one_is_named(leaky,
     assert saved(branch)[0].manifest.validation == saved(parent)[0].manifest.validation
     shutil.rmtree(branch / "overlap")
     shutil.rmtree(cache / "dbert/corpora")
-    assert left_out(found(branch=branch, more_steps=1)) == {"own": 48}
+    assert left_out(found(branch=branch, more_steps=1)) == {"own": 60}
     shutil.rmtree(parent)
     assert left_out(found(branch=branch, more_steps=1)) == {}
     assert f"not checked against the corpus {saved(leaky)[0].manifest.corpora[1].fingerprint}" in caplog.text
@@ -155,7 +156,7 @@ def test_the_corpora_of_the_init_count_under_any_limit(leaky, tokenizer, tmp_pat
     dbert("consolidate", leaky, "--out", tmp_path / "model")
     chats = corpus(tmp_path / "chats", tokenizer, dialogues(5, 4), HELD_OUT + OWN[:1], max_turn_tokens=9)
     output = train(init=tmp_path / "model", data=chats, out=tmp_path / "run", recipe="finetune", steps=1)
-    assert "leaves out 54 of the 126 samples of chats" in output
+    assert "leaves out 66 of the 126 samples of chats" in output
     dbert("consolidate", tmp_path / "run", "--out", tmp_path / "tuned")
     assert len(json.loads((tmp_path / "tuned/config.json").read_text())["trained_on"]) == 3
 
