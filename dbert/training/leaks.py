@@ -163,7 +163,9 @@ def _can_score(plan: Plan, kept: Mapping[str, np.ndarray], ranks: Ranks) -> bool
         return bool(names)
     problem = f"every validation sample of {', '.join(names)} is in the training data of another corpus"
     if plan.is_new:
-        raise UserError(f"{problem}; prepare that one with --exclude and the validation split, or hold out other data")
+        raise UserError(
+            f"{problem}; prepare that one with --exclude and the validation split, or hold out other data or none"
+        )
     if ranks.is_first:
         logger.warning("%s, so the run will not be scored", problem)
     return False

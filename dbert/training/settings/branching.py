@@ -28,7 +28,7 @@ _TIED_TO_THE_STATE = ("model.", "objectives.form", "objectives.mur_task", "objec
 def find_parent(settings: Settings, saved: CheckpointManifest | None) -> Checkpoint | None:
     """The checkpoint that a branch starts from, unless --out already holds one of its own."""
     if not (parent := settings.branch):
-        if settings.branch_step != "latest":
+        if settings.branch_step not in ("last", "latest"):
             raise UserError("--branch_step needs --branch, the run to start from")
         return None
     if PurePosixPath(settings.out.real_path).is_relative_to(parent.real_path):

@@ -35,7 +35,7 @@ class Paths:
     out: str | None = None
     init: str | None = None
     branch: str | None = None
-    branch_step: int | Literal["best", "latest"] = "latest"
+    branch_step: int | Literal["best", "last", "latest"] = "last"
     ds_config: str = "zero2"
 
 

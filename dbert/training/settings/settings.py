@@ -35,7 +35,7 @@ class Settings(RunSettings):
     mix: list[float] | None
     out: Location
     branch: Location | None
-    branch_step: int | Literal["best", "latest"]
+    branch_step: int | Literal["best", "last", "latest"]
     ds_config: Location
     stated: frozenset[str]  # the flags that the command sets, itself or by a recipe of the user's own
 
