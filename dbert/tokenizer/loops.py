@@ -17,9 +17,15 @@ _SHORTEST_KEPT = 2 * _WIDE  # so that laughter is still laughter
 _COMMAS = ",;，；、"
 _CLAUSE_ENDS = tuple(_COMMAS + ".!?。！？")
 
-_DIGIT = r"(?:[\d〇零幺一二两三四五六七八九十百千万亿]|\b(?:zero|one|two|three|four|five|six|seven|eight|nine)\b)"
-# A unit is a character, or a number with all its separators, so that 1,000,000 and 10.10.10.10 repeat nothing.
-_UNIT = re.compile(rf"{_DIGIT}(?:\W*{_DIGIT})*|.", re.IGNORECASE | re.DOTALL)
+_DIGIT = "|".join(
+    [
+        r"0x[\da-f]+|\b[\da-f]{1,4}(?::[\da-f]{1,4}){2,}\b",  # hexadecimal, and addresses
+        r"[\d〇零幺一二两三四五六七八九十百千万亿壹贰叁肆伍陆柒捌玖拾佰仟]",
+        r"\b(?:zero|one|two|three|four|five|six|seven|eight|nine)\b",
+    ]
+)
+# A unit is a character, or a number with all its separators, so that 1,000,000 and 2 x 2 x 2 repeat nothing.
+_UNIT = re.compile(rf"(?:{_DIGIT})(?:[\Wx]*(?:{_DIGIT}))*|.", re.IGNORECASE | re.DOTALL)
 
 
 class _Loop(NamedTuple):
@@ -36,6 +42,8 @@ def without_loops(text: str) -> str:
     units = [*_UNIT.findall(text), " "]  # the space completes the last round of "no way. no way."
     while loop := _find_loop(units):
         start, period, end = loop
+        if units[end - period].startswith("".join(units[end:-1])):
+            del units[end:-1]  # the reply was cut inside a number, which must not be taken for another
         kept = period * -(-_SHORTEST_KEPT // _spoken_size(units[start : start + period]))
         before, after = units[: start + kept], units[end - (end - start) % period :]
         units = _closed(before, after) if end >= len(units) - 1 else before + after

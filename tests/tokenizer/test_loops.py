@@ -24,6 +24,9 @@ NUMBER = re.compile(r"\d+(?:[.,:]\d+)*")
         ("我很想去，我很想去，我很想去，我很", "我很想去"),
         ("Well. It is a fine day. It is a fine day. It is a f", "Well. It is a fine day."),
         ("tea and cake and cake and cake and cake and ca", "tea and cake and ca"),
+        ("Ring 01223356354. " * 3 + "Ring 0122", "Ring 01223356354."),
+        ("电话是13800000000，" * 2 + "电话是1380", "电话是13800000000"),
+        ("ping 10.10.10.10 " * 3 + "ping 10.10.", "ping 10.10.10.10 ping "),
         ("😂" * 9 + "😭", "😂😂😭"),
         ("ha" * 20, "hahaha"),
         ("Yes" + "!" * 30, "Yes!!!!!!"),
@@ -49,6 +52,10 @@ def test_a_loop_is_said_once(text, shorter):
         "07:44, 01:44, " * 4,
         "０" * 12,
         "一三八" + "零" * 12,
+        "壹佰零" + "捌" * 9 + "元",
+        "0x" + "f" * 32,
+        "ffff:" * 7 + "ffff",
+        "2 x " * 7 + "2 = 256",
         "nine " + "one " * 9,
         "Eight, " + "zero, " * 8,
     ],
@@ -62,7 +69,8 @@ def test_numbers_and_the_repeats_that_people_write_are_no_loops(text):
 def test_no_number_or_character_is_changed_or_wholly_lost(runs):
     text = "".join(piece * times for piece, times in runs)
     shorter = without_loops(text)
-    assert set(NUMBER.findall(shorter)) == set(NUMBER.findall(text))
+    numbers = NUMBER.findall(text)
+    assert set(numbers[:-1]) <= set(NUMBER.findall(shorter)) <= set(numbers)  # the last may be the start of another
     assert set(text) - set(", ") <= set(shorter) <= set(text)
     assert without_loops(shorter) == shorter
 
