@@ -80,7 +80,7 @@ class Bench:
                 if not (self._model(name) / "config.json").exists():
                     run, own = self.folder / "runs" / name, shlex.split(f"{flags} {objectives}")
                     _dbert("train", "--recipe", "dailydialog", "--data", data, "--out", run, *own)
-                    _dbert("consolidate", run, "--out", self._model(name))
+                    _dbert("consolidate", run, "--step", "last", "--out", self._model(name))
 
     def trials(self) -> list[Run]:
         return [Run(encoder, "act", "tenth", 0, lr) for encoder in ENCODERS for lr in _RATES[encoder]]

@@ -64,7 +64,8 @@ class Catalog:
     def candidates(self, step: Step | None, flag: str) -> list[Checkpoint]:
         """Those that a user may mean by this value of the flag, the likeliest first.
 
-        Without a value that is the best, and the last if the run has no scores or has since gone on without validation.
+        Without a value that is the best. It is the last if the run has gone on without validation, or has no scores
+        on what it trains on: those of other corpora only measure forgetting, and so favour the earliest step.
         """
         run, saved = self.run, self.checkpoints
         if self.is_empty:
@@ -72,7 +73,8 @@ class Catalog:
         if step in ("last", "latest") or not saved:
             return saved
         if step is None:
-            scored = best_first(saved) if saved[0].manifest.validation else []
+            is_guided = saved[0].manifest.validation and any(each.manifest.scores_a_trained_corpus for each in saved)
+            scored = best_first(saved) if is_guided else []
             return scored + [checkpoint for checkpoint in saved if checkpoint not in scored]
         if step == "best":
             if scored := best_first(saved):

@@ -129,6 +129,13 @@ class CheckpointManifest(Manifest):
         return self.branch.handover if self.branch else Handover()
 
     @property
+    def scores_a_trained_corpus(self) -> bool:
+        if not self.score:
+            return False
+        names = {source.name for source in self.corpora if source.share}
+        return not self.score.corpora or not names.isdisjoint(self.score.corpora)  # before mixes, scores had no names
+
+    @property
     def all_files(self) -> list[StoredFile]:
         return [self.tokenizer, *self.files]
 

@@ -11,7 +11,7 @@ from benchmarks import decoding
 from dbert import Responder
 from dbert.checkpoint import folder as model_folder
 from dbert.checkpoint import format
-from dbert.checkpoint.format import Branch, Progress
+from dbert.checkpoint.format import Branch, Progress, Score
 from dbert.storage import Location
 from dbert.storage.manifest import MANIFEST
 from tests.harness import curves, dbert, files_in, printed, refusal
@@ -74,6 +74,8 @@ def test_consolidate_takes_a_step_and_replaces_no_model_unasked(run, toy_data, c
 
 
 UNSCORED = {"score": None}
+FORGOTTEN = Score(perplexity=1, context_gain=None)
+ON_OTHER_DATA = {"score": FORGOTTEN.model_copy(update={"corpora": {"not trained": FORGOTTEN}})}
 BRANCHED = UNSCORED | {"branch": Branch(parent="gone", step=3, mix_start=Progress())}
 
 
@@ -85,8 +87,9 @@ BRANCHED = UNSCORED | {"branch": Branch(parent="gone", step=3, mix_start=Progres
         (dict.fromkeys([1, 2, 3], UNSCORED), 3, "It is the last, with no validation score."),
         ({3: UNSCORED | {"validation": None}}, 3, "It is the last, with no validation score. --step best is step 1"),
         ({1: UNSCORED, 2: UNSCORED, 3: BRANCHED}, 3, "It is the last, with the parent's weights"),
+        ({1: ON_OTHER_DATA, 2: UNSCORED, 3: UNSCORED}, 3, "It is the last"),
     ],
-    ids=["overfitted", "stopped", "never scored", "scored no more", "just branched"],
+    ids=["overfitted", "stopped", "never scored", "scored no more", "just branched", "scored only on what it forgets"],
 )
 def test_the_default_is_the_best_step_where_there_are_scores_and_it_is_named(run, capsys, changes, step, said):
     make_best(run, 1)
