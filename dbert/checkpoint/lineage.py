@@ -14,6 +14,7 @@ from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.storage import Location
 from dbert.storage.migrations import UNKNOWN
+from dbert.storage.retry import RetryPolicy
 
 OF_DBERT = "a dbert model"
 
@@ -34,7 +35,7 @@ def recorded_urls(sources: Sequence[Source], branch: Branch | None) -> dict[str,
     with suppress(UserError):
         while branch and branch.parent not in visited:
             visited.add(branch.parent)
-            for checkpoint in Catalog.read(Location(branch.parent)).checkpoints[:1]:
+            for checkpoint in Catalog.read(_guess(branch.parent)).checkpoints[:1]:
                 sources, branch = sources + checkpoint.manifest.corpora, checkpoint.manifest.branch
     return {source.fingerprint: source.url for source in reversed(sources) if source.url}
 
@@ -47,18 +48,16 @@ def remember(urls: Mapping[str, str]) -> None:
             (folder / fingerprint).write_text(urls[fingerprint], "utf-8")
 
 
-def find_corpora(
-    fingerprints: Iterable[str], near: Sequence[Location], places: Sequence[Location] = ()
-) -> dict[str, Split]:
+def find_corpora(fingerprints: Iterable[str], near: Sequence[Location], places: Sequence[str] = ()) -> dict[str, Split]:
     """Returns the train splits that it finds: in these places, where they were last seen, or beside those of `near`."""
     missing, found = set(fingerprints) - {UNKNOWN}, {}
     candidates = chain(places, _remembered(sorted(missing)), _beside(near))
     while missing and (url := next(candidates, None)):
         with suppress(UserError, FileNotFoundError):  # callers say which corpora they could not check
-            if (train := Split.find(url, "train")) and (fingerprint := train.manifest.fingerprint) in missing:
+            if (train := Split.find(_guess(url), "train")) and (fingerprint := train.manifest.fingerprint) in missing:
                 train.check_shard_sizes()
                 missing.remove(fingerprint)
-                found[fingerprint] = train
+                found[fingerprint] = Split.open(Location(url), "train")
     return found
 
 
@@ -67,16 +66,20 @@ def in_words(fingerprints: Iterable[str]) -> str:
     return ", ".join("data with no record" if key == UNKNOWN else f"the corpus {key}" for key in fingerprints)
 
 
-def _remembered(fingerprints: list[str]) -> Iterator[Location]:
+def _guess(url: str) -> Location:
+    """The user did not name this place, so it is passed over if it fails, and not waited for."""
+    return Location(url, RetryPolicy(tries_once=True))
+
+
+def _remembered(fingerprints: list[str]) -> Iterator[str]:
     for fingerprint in filter(str.isalnum, fingerprints):
         with suppress(OSError, RuntimeError, ValueError):
-            yield Location((cache_folder("corpora") / fingerprint).read_text("utf-8"))
+            yield (cache_folder("corpora") / fingerprint).read_text("utf-8")
 
 
-def _beside(urls: Sequence[Location]) -> Iterator[Location]:
-    """Each gets a retry policy of its own, so that a folder which refuses is passed over and not waited for."""
+def _beside(urls: Sequence[Location]) -> Iterator[str]:
     folders = dict.fromkeys(url.absolute().beside("").url for url in urls if url.serves_ranges)
     for folder in folders:
         with suppress(UserError, FileNotFoundError):
-            entries = [] if folder.endswith("://") else Location(folder).entries()  # a bucket has no neighbours
-            yield from (Location(folder + name) for name, is_folder in entries if is_folder)
+            entries = [] if folder.endswith("://") else _guess(folder).entries()  # a bucket has no neighbours
+            yield from (folder + name for name, is_folder in entries if is_folder)

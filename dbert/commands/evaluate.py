@@ -3,6 +3,7 @@
 import json
 import logging
 from argparse import Namespace
+from contextlib import suppress
 
 from dbert.checkpoint.card import training_data_of
 from dbert.checkpoint.lineage import find_corpora
@@ -10,14 +11,15 @@ from dbert.commands.output import print_lines
 from dbert.commands.parsers import MOST_PACKS
 from dbert.corpus.splits import split_name
 from dbert.data.split import Split
-from dbert.errors import UserError, require_positive
+from dbert.errors import DamagedError, UserError, require_positive
 from dbert.evaluation.baselines import read_replies
-from dbert.evaluation.evaluate import Answers, Exam, evaluate
+from dbert.evaluation.evaluate import Answers, Exam, evaluate, seen_in
 from dbert.evaluation.table import table_lines, unchecked_in_words
 from dbert.flags import settings_from
 from dbert.inference.responder import Responder
 from dbert.inference.settings import Decoding
 from dbert.storage import Location
+from dbert.storage.migrations import UNKNOWN
 
 logger = logging.getLogger(__name__)
 
@@ -46,13 +48,19 @@ def main(flags: Namespace) -> None:
         answers = Answers.of(responder, exam, decoding, flags.candidates)
         recorded = training_data_of(flags.model, responder.model.config)
     checked = {split.manifest.fingerprint: split for split in (train, *given) if split}
-    checked |= find_corpora(set(recorded) - checked.keys(), near=[data])
+    seen = [seen_in(split, exam) for split in checked.values()]
+    for fingerprint, split in find_corpora(set(recorded) - checked.keys(), near=[data]).items():
+        with suppress(DamagedError):  # the command does not name it, so it only goes unchecked
+            seen.append(seen_in(split, exam))
+            checked[fingerprint] = split
     not_checked = [fingerprint for fingerprint in recorded if fingerprint not in checked]
+    if given and UNKNOWN in not_checked:  # the user has named what the model does not record
+        not_checked.remove(UNKNOWN)
     if not_checked and flags.json:
         logger.warning(unchecked_in_words(not_checked))
 
     scores = {"split": name, "candidates": flags.candidates}
-    scores |= evaluate(exam, train, list(checked.values()), answers, replies)
+    scores |= evaluate(exam, train, seen, answers, replies)
     scores |= {"checked": [str(split.folder) for split in checked.values()], "not_checked": not_checked}
     print_lines([json.dumps(scores)] if flags.json else "\n".join(table_lines(scores)).split("\n"))
 

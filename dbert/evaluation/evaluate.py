@@ -84,9 +84,9 @@ class Answers:
 
 
 def evaluate(
-    exam: Exam, train: Split | None, checked: Sequence[Split], answers: Answers | None, replies: list[str] | None
+    exam: Exam, train: Split | None, seen: Sequence[np.ndarray], answers: Answers | None, replies: list[str] | None
 ) -> dict[str, Any]:
-    """Returns the scores for `--json`. An unseen sample is in none of `checked`. `replies` are another system's."""
+    """Returns the scores for `--json`. `seen` has the `seen_in` of each corpus. `replies` are another system's."""
     references = [sample.reply for sample in exam.samples]
     in_chinese = is_chinese(references)
     baselines = {
@@ -105,13 +105,14 @@ def evaluate(
         }
 
     scores = scores_on(np.ones(len(references), dtype=bool))
-    is_unseen = ~np.any([_seen_in(split, exam) for split in checked], axis=0)
-    if not (checked and is_unseen.any()):
+    is_unseen = ~np.any(seen, axis=0)
+    if not (seen and is_unseen.any()):
         return scores | {"unseen": None}
     return scores | {"unseen": scores if is_unseen.all() else scores_on(is_unseen)}
 
 
-def _seen_in(train: Split, exam: Exam) -> np.ndarray:
+def seen_in(train: Split, exam: Exam) -> np.ndarray:
+    """[samples] bool: whether the corpus has the reply after the same turn."""
     logger.info("Looking for the samples in %s", train.folder)
     limit = min(split.manifest.limits.max_turn_tokens for split in (train, exam.split))
     index = HeldOutIndex(exam.held_out.packs, limit)

@@ -48,7 +48,7 @@ def table_lines(scores: dict[str, Any]) -> Iterator[str]:
 def unchecked_in_words(fingerprints: list[str]) -> str:
     return (
         f"the model may have seen any of these samples in {in_words(fingerprints)}, "
-        "which it was trained on and which cannot be found; --trained_on takes a data set's URL"
+        "which it was trained on and which cannot be found or read; --trained_on takes a data set's URL"
     )
 
 

@@ -20,6 +20,7 @@ from dbert.errors import DamagedError, UserError
 from dbert.prepare.overlap import HeldOutIndex, hashes_in
 from dbert.storage import Location
 from dbert.storage.manifest import Versioned
+from dbert.storage.migrations import UNKNOWN
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.settings.history import read_history
 from dbert.training.settings.plan import Plan
@@ -63,14 +64,21 @@ class Leaks:
         leaks = ranks.ask_first(lambda: _read(plan.settings.branch, files)) | stored
         unknown = sorted({other for _, other in files.keys() - leaks.keys()})
         trains = ranks.ask_first(lambda: _find(plan, unknown))
-        for other, train in trains.items():
+        trained = {corpus.fingerprint for corpus in plan.data.trained.corpora}
+        for other, train in list(trains.items()):
             wanted = {name: split for name, split in splits.items() if (name, other) in files.keys() - leaks.keys()}
-            found = _compare(wanted, most_packs, train, ranks, heartbeat)
+            try:
+                found = _compare(wanted, most_packs, train, ranks, heartbeat)
+            except DamagedError:
+                if other in trained:
+                    raise
+                del trains[other]  # this run can do without it
+                continue
             leaks |= {(name, other): leak for name, leak in found.items()}
         if ranks.is_first and (lost := [other for other in unknown if other not in trains]):
             logger.warning(
                 f"validation may hold samples that were trained on before this run: it was not checked against "
-                f"{in_words(lost)}, which cannot be found; a corpus that has moved can join --data with a --mix of 0"
+                f"{in_words(lost)}, which cannot be found or read; a corpus can join --data with a --mix of 0"
             )
 
         kept = {}
@@ -93,7 +101,10 @@ def _training_data(plan: Plan) -> tuple[list[str], list[str]]:
         init_data, before = init_data_of(saved.manifest), trained_on(saved.manifest)
     else:
         init_data = before = list(plan.warm_start.trained_on) if plan.warm_start else []
-    return init_data, sorted({*before, *(corpus.fingerprint for corpus in plan.data.trained.corpora)})
+    seen = {*before, *(corpus.fingerprint for corpus in plan.data.trained.corpora)}
+    if UNKNOWN in seen and (supplied := {corpus.fingerprint for corpus, share in plan.data.with_shares if not share}):
+        seen = seen - {UNKNOWN} | supplied  # a weight of 0 is how a user names what was not recorded
+    return init_data, sorted(seen)
 
 
 def _file(run: Location, name: str) -> Location:
@@ -113,7 +124,7 @@ def _find(plan: Plan, fingerprints: list[str]) -> dict[str, Split]:
     own = {corpus.fingerprint: corpus.train for corpus in plan.data.corpora if corpus.fingerprint in fingerprints}
     if not (earlier := set(fingerprints) - own.keys()):
         return own
-    places = [Location(url) for key, url in recorded_urls([], plan.branch).items() if key in earlier]
+    places = [url for key, url in recorded_urls([], plan.branch).items() if key in earlier]
     return own | find_corpora(earlier, [corpus.url for corpus in plan.data.corpora], places)
 
 

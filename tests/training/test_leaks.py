@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from dbert import Responder
+from dbert.checkpoint.lineage import find_corpora, remember
 from dbert.data.split import Split
 from dbert.storage import Location
 from dbert.training import leaks
@@ -181,3 +182,37 @@ def test_a_released_model_is_known_by_its_card_and_its_corpora_are_found_side_by
     folder = HERE / SECOND
     scores = json.loads(printed(capsys, "evaluate", folder / "model", "--data", folder / "shop", "--json"))
     assert (scores["checked"], scores["not_checked"]) == ([f"{folder}/shop/train", f"{folder}/trips/train"], [])
+
+
+@pytest.fixture
+def model(leaky, tmp_path):
+    dbert("consolidate", leaky, "--out", tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_a_user_can_name_the_corpora_that_a_model_does_not_record(model, own, web, found, capsys, caplog):
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {"trained_on": ["unknown"]}))
+    assert left_out(found(init=model, data=(own, web), mix=(1, 0))) == {"own": 60}
+    assert "not checked" not in caplog.text
+    scores = json.loads(printed(capsys, "evaluate", model, "--data", own, "--json", "--trained_on", web))
+    assert (scores["unseen"]["samples"], scores["not_checked"]) == (12 * 5, [])
+
+
+def test_an_earlier_corpus_that_is_damaged_only_goes_unchecked(model, own, web, found, tmp_path, capsys, caplog):
+    fingerprint = Split.open(Location(web), "train").manifest.fingerprint
+    for shard in shutil.copytree(web, tmp_path / "web").glob("train/*.tar"):
+        shard.write_bytes(bytes(shard.stat().st_size))
+    remember({fingerprint: str(tmp_path / "web")})
+    assert left_out(found(init=model, data=own)) == {}
+    assert f"not checked against the corpus {fingerprint}" in caplog.text
+    assert json.loads(printed(capsys, "evaluate", model, "--data", own, "--json"))["not_checked"] == [fingerprint]
+
+
+def test_a_remembered_store_that_is_down_is_not_waited_for(web, proxy, caplog):
+    fingerprint = Split.open(Location(web), "train").manifest.fingerprint
+    remember({fingerprint: f"http://127.0.0.1:{proxy.server_port}/web"})
+    proxy.choose = lambda method, path: "503"
+    assert str(find_corpora([fingerprint], near=[Location(web)])[fingerprint].folder) == f"{web}/train"
+    assert proxy.given["503"]
+    assert "trying again" not in caplog.text
