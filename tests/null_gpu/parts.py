@@ -51,6 +51,15 @@ def resume(stage):
         stage.faults.append("the second job did not resume")
 
 
+def pairs(stage):
+    """Trains on two-turn dialogues, whose steps hold the weights still that get no gradient."""
+    (source := stage.folder / "pairs.txt").write_text("".join(f"table {n} please\tit is {n}\n" for n in range(2000)))
+    flags = ["--train_tokenizer", 300, "--out", data := stage.folder / "data"]
+    stage.on_cpu("prepare", Path(sys.executable).with_name("dbert"), "prepare", source, *flags)
+    flags = [*_WEIBO, "--data", data, "--out", stage.folder / "run", "--model.size", "tiny", "--batch", 512]
+    stage.on_null_gpu("train", *_TRAINER, *flags, "--compile", "false", "--steps", 3, "--log_every", 1, ranks=_RANKS)
+
+
 def demo(stage):
     """Trains, consolidates and replies, as a new user's first command does."""
     stage.on_null_gpu("demo", *_TRAINER, "demo", "--out", stage.folder / "run")
@@ -66,7 +75,7 @@ def tests(stage):
     _pytest(stage, "tests/ops")
 
 
-PARTS = {part.__name__: part for part in (mock, weibo, resume, demo, commands, tests)}
+PARTS = {part.__name__: part for part in (mock, weibo, resume, pairs, demo, commands, tests)}
 
 
 def _pytest(stage, path):
