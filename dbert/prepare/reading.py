@@ -42,8 +42,9 @@ class Sources:
         """Changes whenever reading could give other dialogues. It is None if only reading can tell."""
         if self.settings.reader:  # a user's code may depend on any module, file, variable or service
             return None
+        version = stamp(self.locations, self.settings)  # first, since it names a source that does not exist
         files = [*self.locations, *id_list_files(self.settings)]
-        return stamp(self.locations, self.settings) if all(file.has_exact_versions for file in files) else None
+        return version if all(file.has_exact_versions for file in files) else None
 
 
 @dataclass

@@ -104,6 +104,7 @@ def test_overwrite_replaces_a_split_and_clears_its_old_shards(data, tmp_path, ca
         (["--max_turn_tokens", 2], "--max_turn_tokens"),
         (["--encoding", "klingon"], "--encoding klingon"),
         (["missing.txt", "--overwrite"], "missing.txt does not exist"),
+        (["zip://a::missing.zip", "--overwrite"], "missing.zip does not exist"),
     ],
 )
 def test_a_refused_command_says_why_and_loses_nothing(data, source, capsys, arguments, cause):
