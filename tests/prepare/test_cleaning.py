@@ -101,21 +101,43 @@ def test_a_test_dialogue_is_found_within_another(cleaned):
 
 
 def test_a_whole_test_dialogue_is_found_wherever_it_lies_and_however_many_hold_it(cleaned):
-    [long], [ten_words] = (
-        chatter(1, 1, turns=3, words=14),
-        [["Is the night ferry running?", "Only until the storm comes."]],
-    )
+    [long], [middling] = chatter(1, 1, turns=3, words=14), chatter(1, 5, turns=2, words=12)
     ways = [
         lambda turns: [f"so {' '.join(turns)} indeed"],
         lambda turns: re.findall(r"\S+(?: \S+){0,2}", " ".join(turns)),
         lambda turns: [" ".join(f"#Person{place % 2 + 1}#: {turn}" for place, turn in enumerate(turns))],
     ]
     others = iter(chatter(66, 2, turns=1))
-    holders = [[*next(others), *way(turns)] for turns in (long, ten_words) for way in ways for _ in range(11)]
-    thanks = ["Thank you very much.", "You are welcome."]
-    innocent = [[GREETING, *turns, *thanks] for turns in chatter(11, 3)]
-    split, _ = cleaned(holders + innocent, [long, ten_words, thanks, [GREETING, *chatter(1, 4)[0]]])
+    holders = [[*next(others), *way(turns)] for turns in (long, middling) for way in ways for _ in range(11)]
+    closings = [
+        ["Is there anything else I can help you with?", "No, thank you."],
+        ["请问还有什么可以帮您？", "没有了，谢谢"],
+    ]
+    innocent = [[GREETING, *turns, *closing] for turns in chatter(11, 3) for closing in closings]
+    split, _ = cleaned(holders + innocent, [long, middling, *closings, [GREETING, *chatter(1, 4)[0]]])
     assert sorted(split.dialogues()) == sorted(innocent)
+
+
+@pytest.mark.parametrize("changed", [0, 21, 41])
+def test_nine_tenths_of_a_long_test_dialogue_are_a_copy_however_many_hold_them(cleaned, changed):
+    [words], [[other]] = chatter(1, 1, turns=42, words=1), chatter(1, 2, turns=1, words=42)
+    edited = " ".join([*words[:changed], "changed", *words[changed + 1 :]])
+    holders = [[*turns, edited] for turns in chatter(11, 3)]
+    innocent = [[*turns, other[: len(other) * 4 // 5]] for turns in chatter(11, 4)]
+    split, _ = cleaned(holders + innocent, [[other, "Bye."], [*words, *chatter(1, 5)[0]], [*words, "Bye."]])
+    assert sorted(split.dialogues()) == sorted(innocent)
+
+
+def test_markers_and_speakers_labels_do_not_hide_a_short_test_dialogue(cleaned):
+    english, chinese = ["Where did you park the car?", "The rule is: I forget."], ["你把车停哪儿了？", "我不记得了。"]
+    copies = [["well", marker.join(english)] for marker in (" __eou__ ", " [SEP] ", "</s>", "<|im_end|>")]
+    copies += [[f"{label}: {turn}" for turn in english] for label in ("Speaker A", "SPEAKER_00", "User12", "Dr. Zoë")]
+    copies += [[f"{label}：{turn}" for turn in chinese] for label in ("张三", "医生")]
+    plain = ["Who left the gate open?", "The postman did."]
+    copies += [["well", " ".join(f"{label}: {turn}" for turn in plain)] for label in ("Speaker A", "SPEAKER_00", "U12")]
+    copies += [["在吗", f"张三：{chinese[0]}李四：{chinese[1]}"]]
+    innocent = [["a character reference", "&#" + "1" * 5000]]
+    assert list(cleaned(copies + innocent, [english, chinese, plain])[0].dialogues()) == innocent
 
 
 def test_a_copy_is_found_however_either_side_was_tokenised(cleaned):
@@ -129,6 +151,11 @@ def test_a_copy_is_found_however_either_side_was_tokenised(cleaned):
         ),
         ("这件衣服150元吗|不，是99.5元", "这 件 衣 服 1 5 0 元 吗|不 ， 是 ９ ９ ． ５ 元"),
         ("明天去爬山吗|太冷了不去", "问：明天 去 爬山 吗|答：太 冷 了 不 去"),
+        ("Is the 10:30 train on time?|No, it is late", "is the 10 30 train on time|no it is late"),
+        ("How much is the room?|It is $1,200 a month", "how much is the room|it is 1200 a month"),
+        ("Do you have covid-19?|No, I tested negative", "do you have covid 19|no i tested negative"),
+        ("Which one is it, gate 5?|7, near the cafe", "Which one is it, gate 5|7, near the cafe"),
+        ("会议几点开始？|10:30，3楼会议室。", "会议 几点 开始|10:30 3 楼 会议室"),
         ("Note: the gate is locked|Who has a key?", "Note the gate is locked|Who has a key"),
     ]
     innocent = chatter(3)
@@ -145,16 +172,16 @@ def test_a_long_quotation_is_found_however_it_was_tokenised(cleaned):
     assert cleaned([copy, *chatter(1)], [[*chatter(1, 1)[0], quote]])[1].total() == 1
 
 
-def test_numbers_that_differ_in_a_sign_or_a_separator_are_different_to_every_flag(cleaned):
+def test_numbers_that_differ_in_a_sign_or_a_separator_are_no_near_duplicates(cleaned):
     numbers = (
         "$1.50|$150|£150|150|150%|1,50|-5|5|+5|<5|.7|7|-$5|$5|1-10|11-0|1 10|11 0|110|1:10|1/10|1~10|10²|102|1½|11/2|"
-        "１．２５元|１２５元|－７度|７度|３：１５|３１５|８０％|８０|At 4:30|At 6:30"
+        "１．２５元|１２５元|－７度|７度|３：１５|３１５|８０％|８０|At 4:30|At 6:30|"
+        "x <= 5|x >= 5|x != 5|x = 5|x ≠ 5|3 < x|3 > x|-(6)|(6)|甲 <= 5|甲 != 5|甲 = 5"
     )
     dialogues = [["How much?", number] for number in numbers.split("|")]
     assert cleaned(dialogues, similarity=0.8, max_same_reply=1)[1] == {}
-    split, _ = cleaned(dialogues[::2], dialogues[1::2])
-    assert [turns for turns in dialogues[::2] if turns not in split.dialogues()] == [["How much?", ".7"]]  # or ". 7"
-    respaced = [["how much", reply] for reply in ("$ 1 . 50", "− 5", "1 – 10", "1.25 元", "150 %!", "1 1/2")]
+    assert cleaned([["When?", "At 4:30"]], [["When?", "At 6:30"]])[1] == {}
+    respaced = [["how much", reply] for reply in ("$ 1 . 50", "− 5", "1 – 10", "1.25 元", "150 %!", "1 1/2", "x! =5")]
     assert cleaned(dialogues + respaced, similarity=0.8)[1] == {"near-duplicates": len(respaced)}
 
 

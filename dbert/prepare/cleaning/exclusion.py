@@ -9,14 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from dbert.prepare.cleaning.census import Census, Keys, without
-from dbert.prepare.cleaning.matching import Kind, Matcher, Matches, index_of
+from dbert.prepare.cleaning.matching import Kind, Matcher, Matches, covered, index_of
 from dbert.prepare.hashing import found_in
 from dbert.prepare.spilt import chunks_of, dialogues_in
 
 __all__ = ["Exclusion", "index_of"]
 
 _MOST_SHARERS = 10  # what more dialogues of the input have is boilerplate
-_NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,10 @@ class Exclusion(Census):
     def keys(self, bucket: pa.Table) -> Keys:
         families = bucket["family"].to_numpy()
         sharers, rows, keys = np.where(families, families, bucket["hash"].to_numpy()), [], []
-        for row, matches in self._matches(bucket):
+        for row, matches, is_copy in self._matches(bucket):
             rows.append(row)
             # A copy gets a key of its own, so that it is never taken for boilerplate.
-            keys.append(sharers[row : row + 1] if _is_copy(matches) else matches.hashes)
+            keys.append(sharers[row : row + 1] if is_copy else matches.hashes)
         found = Keys.of_each(keys)
         owners = np.array(rows, np.int64)[found.rows]
         return Keys(owners, found.keys, sharers[owners])
@@ -51,23 +50,19 @@ class Exclusion(Census):
     def cleaned(self, bucket: pa.Table, verdicts: Keys) -> pa.Table:
         rows, rare = np.unique(verdicts.rows), np.unique(verdicts.keys)
         found = self._matches(bucket.take(rows))
-        return without(bucket, [rows[number] for number, matches in found if _overlaps(matches, rare)])
+        return without(bucket, [rows[row] for row, matches, is_copy in found if is_copy or _overlaps(matches, rare)])
 
-    def _matches(self, dialogues: pa.Table) -> Iterator[tuple[int, Matches]]:
+    def _matches(self, dialogues: pa.Table) -> Iterator[tuple[int, Matches, bool]]:
         matcher, first = Matcher(np.asarray(np.load(self.index, "r"))), 0
         for chunk in chunks_of(dialogues):
             for number, matches in matcher.matches_in(dialogue.turns for dialogue in dialogues_in(chunk)):
-                yield first + number, matches
+                yield first + number, matches, matcher.is_copy(matches)
             first += len(chunk)
-
-
-def _is_copy(matches: Matches) -> bool:
-    return Kind.LONG_DIALOGUE in matches.kinds or matches.covered()[-1] >= _NEARLY_ALL * matches.length
 
 
 def _overlaps(matches: Matches, rare: np.ndarray) -> bool:
     """A rare n-gram does not count if half of it is boilerplate, as when a common word follows a greeting."""
     is_rare = found_in(rare, matches.hashes)
-    boilerplate = matches.covered(~is_rare)
+    boilerplate = covered(matches.starts[~is_rare], matches.ends[~is_rare], matches.length)
     is_spared = 2 * (boilerplate[matches.ends] - boilerplate[matches.starts]) >= matches.ends - matches.starts
-    return _is_copy(matches) or bool((is_rare & ~(is_spared & (matches.kinds == Kind.NGRAM))).any())
+    return bool((is_rare & ~(is_spared & (matches.kinds == Kind.NGRAM))).any())

@@ -1,7 +1,7 @@
 """Text as cleaning compares it: without regard to case, spacing, the width of characters, or mere punctuation.
 
 Punctuation counts where it is part of a number, so `$1.50` is not `$150`, `-5` is not `5`, and `1 10` is not `11 0`.
-Spaces around it do not, so `$ 1 . 50` is `$1.50`.
+Spaces around it do not, so `$ 1 . 50` is `$1.50`. Bare words leave it out, for searches that must not miss a copy.
 """
 
 import re
@@ -18,9 +18,8 @@ from dbert.packing.indices import offsets_of
 # Where a script has no spaces, each character counts as a word. So does an emoji.
 _ALONE = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{So}"
 _LETTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_ALONE}\N{{VARIATION SELECTOR-16}}]]"
-_SYMBOLS = "$¢£¥฿\u20a0-\u20cf%‰+±×÷≠≈≤≥"  # these are read aloud, so they are words too
+_SYMBOLS = "$¢£¥฿\u20a0-\u20cf%‰+±×÷<=>≠≈≤≥"  # these are read aloud, so they are words too
 _IS_ALONE = regex.compile(f"[{_ALONE}]").match
-_IS_SYMBOL = re.compile(f"[{_SYMBOLS}]").fullmatch
 _DASH = re.compile("[\u2010-\u2015\N{MINUS SIGN}]")
 _RAISED_DIGITS = re.compile(r"(?<=\d)(?=[¹²³⁰⁴-⁹¼-¾⅐-⅞])")
 _DIGITS = re.compile(r"\d+")
@@ -29,12 +28,14 @@ _OF_A_WORD, _OF_A_CHARACTER = 20, 13  # so 20 characters count as 13 words, much
 
 def _word_pattern(letter: str, alone: str) -> str:
     """A group of digits takes what separates it from the group before, or else its sign or its leading point."""
-    separator, sign = rf"(?<=\d)(?:(?!{letter})[^\d{alone}{_SYMBOLS}])+", rf"[-<>=][\s.{_SYMBOLS}]{{0,6}}"
-    return rf"{letter}+|(?:{separator}|{sign}|(?<!{letter}|\.)\.)?\d+|[{alone}{_SYMBOLS}]"
+    separator, sign = rf"(?<=\d)(?:(?!{letter})[^\d{alone}{_SYMBOLS}])+", rf"-[\s.(\[{_SYMBOLS}]{{0,6}}"
+    return rf"{letter}+|(?:{separator}|{sign}|(?<!{letter}|\.)\.)?\d+|[{alone}{_SYMBOLS}]|!(?= ?=)"
 
 
 _WORD = regex.compile(_word_pattern(rf"[{_LETTER}--\d]", _ALONE), regex.V1)
 _ASCII_WORD = re.compile(_word_pattern("[a-z]", ""))  # the same, several times as fast
+_BARE_WORD = regex.compile(rf"[{_LETTER}--\d]+|\d+|[{_ALONE}]", regex.V1)
+_BARE_ASCII_WORD = re.compile(r"[a-z]+|\d+")
 _WORD_OR_SIGN = regex.compile(rf"\d+(?:(?:\.| \. )\d+|(?:,| , )\d{{3}}(?!\d))+|{_LETTER}+|\S", regex.V1)
 
 
@@ -66,15 +67,19 @@ def words_and_signs_in(text: str) -> list[str]:
     return [word.replace(" ", "") for word in _WORD_OR_SIGN.findall(folded(text).replace("’", "'"))]
 
 
+def bare_words_in(text: str) -> list[str]:
+    """Gives only runs of letters and runs of digits, without symbols, signs or separators."""
+    return _BARE_ASCII_WORD.findall(text.lower()) if text.isascii() else _BARE_WORD.findall(folded(text))
+
+
 def plain(text: str) -> str:
-    """Its words, with a space after each in the scripts that have spaces. Numbers lose their signs."""
-    words = (word.split()[-1] for word in words_in(text) if not _IS_SYMBOL(word))
-    return "".join(word if _IS_ALONE(word) else f"{word} " for word in words)
+    """Joins its bare words, with a space after each in the scripts that have spaces."""
+    return "".join(word if _IS_ALONE(word) else f"{word} " for word in bare_words_in(text))
 
 
 def letters_in(text: str, words: list[str] | None = None) -> bytes:
     """Joins the words, which gives the same however they were tokenised. Mere punctuation stays as it is."""
-    return "".join(words or words_in(text) or text.split()).encode()
+    return "".join((words_in(text) if words is None else words) or text.split()).encode()
 
 
 def ngrams_in(words: list[str], length: int) -> Spans:
