@@ -105,7 +105,7 @@ class _BestStep(TrainerCallback):
     """Logs each validation, and keeps the best weights in memory, where no full disk can lose them."""
 
     def __init__(self, metric: str) -> None:
-        self._metric, self._score = metric, -np.inf
+        self._metric, self._score = metric, (-np.inf, 0.0)
         self.step, self.weights = 0, dict[str, Any]()
 
     def on_evaluate(self, args: Any, state: TrainerState, control: Any, **others: Any) -> None:
@@ -113,8 +113,8 @@ class _BestStep(TrainerCallback):
         logger.info(
             f"step {state.global_step}/{state.max_steps}: validation loss {loss:.4f}, {self._metric} {score:.1%}"
         )
-        if score > self._score:
-            self._score, self.step = score, state.global_step
+        if (score, -loss) > self._score:  # a small split often gives equal scores
+            self._score, self.step = (score, -loss), state.global_step
             self.weights = {name: each.to("cpu", copy=True) for name, each in others["model"].state_dict().items()}
         if score == -np.inf:
             logger.warning("the model's output is no longer finite, so training stops")

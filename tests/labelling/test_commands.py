@@ -182,6 +182,8 @@ def test_the_best_step_is_kept(model_folder):
     assert (fitted.best_step, fitted.steps) == (3, 5)
     torch.testing.assert_close(model(**processor.collate_labelled(samples)).logits, seen[2])
     assert not torch.allclose(seen[2], seen[-1])
+    always_equal = Metric("", lambda *_: 1.0)
+    assert fit(model, processor.collate_labelled, [samples], samples, Schedule(3, lr=1e-4), always_equal).best_step == 3
 
 
 def test_the_classifier_sees_what_the_encoders_give_each_context_alone(model_folder):
