@@ -1,29 +1,24 @@
-"""Keeps the dialogues that score a classifier out of its training, by the rules of `prepare --holdout`.
+"""Keeps the dialogues that score a classifier out of its training.
 
-Dialogues are copies if they have the same tokens. Copies fall on one side, and so does a family: the paths of a tree,
-or the windows of one dialogue.
+Dialogues are copies if they have the same tokens. A group falls on one side, and train has no copy of a scored row.
 """
 
 import logging
-from collections import Counter
-from collections.abc import Iterable
-from contextlib import closing
+from collections import defaultdict
 from dataclasses import replace
 from itertools import chain, compress, pairwise
 
 import numpy as np
 
 from dbert.corpus.dialogue import Dialogue
-from dbert.corpus.findings import Findings
 from dbert.corpus.splits import SPLITS
-from dbert.corpus.windows import Merged, Windows
 from dbert.errors import UserError
+from dbert.labelling.groups import MOST_SHARERS, row_groups
 from dbert.labelling.settings import LabelSettings
-from dbert.labelling.task import Labelled, Task
+from dbert.labelling.task import Task
 from dbert.packing.indices import lengths_of, offsets_of
 from dbert.prepare.hashing import hash_runs
-from dbert.prepare.holdout import draw_holdout, groups_of
-from dbert.prepare.spilt import digests
+from dbert.prepare.holdout import draw_holdout
 from dbert.tokenizer.framing import frame_turns
 from dbert.tokenizer.tokenizer import Tokenizer
 
@@ -36,57 +31,63 @@ _DIALOGUES_AT_ONCE = 1000
 def with_disjoint_splits(
     task: Task, tokenizer: Tokenizer, max_turn_tokens: int, settings: LabelSettings, finds_windows: bool = True
 ) -> Task:
-    """Drops the copies of validation and test from train, and holds out a validation split if there is none."""
-    seen = {name: _as_seen(split, tokenizer, max_turn_tokens) for name, split in task.splits.items()}
-    scored = {turns for name in seen.keys() - {"train"} for turns in seen[name]}
-    is_kept = [turns not in scored for turns in seen["train"]]
-    splits = task.splits | {"train": (train := list(compress(task.splits["train"], is_kept)))}
-    if not all(is_kept):
-        logger.info(f"Left out of train: {is_kept.count(False):,} dialogues that are also in validation or test")
-    if train and "validation" not in splits:
-        groups = _groups(train, list(compress(seen["train"], is_kept)), finds_windows)
-        is_held = _drawn(
-            groups, settings.holdout or min(_MOST_HELD_OUT, max(1, len(train) // 10)), settings.schedule.seed
-        )
-        splits |= {"train": list(compress(train, ~is_held)), "validation": list(compress(train, is_held))}
+    """Drops from train what validation or test has too, and holds out a validation split if there is none."""
+    rows, sizes = _as_seen(task, tokenizer, max_turn_tokens)
+    groups, names = row_groups(rows, sizes, finds_windows), np.array([row.split for row in rows], object)
+    is_left_out = _leaks(rows, groups, names != "train")
+    if "validation" not in task.splits and len(train := np.flatnonzero((names == "train") & ~is_left_out)):
+        size = settings.holdout or min(_MOST_HELD_OUT, max(1, len(train) // 10))
+        names[train[_drawn(groups[train], size, settings.schedule.seed)]] = "validation"
+        is_left_out = _leaks(rows, groups, names != "train")
+    dialogues = list(chain.from_iterable(task.splits.values()))
+    splits = {name: list(compress(dialogues, (names == name) & ~is_left_out)) for name in SPLITS}
+    if is_left_out.any():
+        logger.info(f"Left out of train: {is_left_out.sum():,} dialogues that copy or overlap with validation or test")
     if not splits["train"]:
         raise UserError(
-            f"no dialogue is left to train on, beside the {sum(map(len, splits.values())):,} held out, where copies "
-            "count as one, as do those that share an id or overlap; give more, a lower --holdout, or other files as "
-            "--validation"
+            f"no dialogue is left to train on, beside the {(names != 'train').sum():,} held out: "
+            + _why_none_is_left(task, tokenizer, max_turn_tokens)
         )
-    return replace(task, splits={name: splits[name] for name in SPLITS if name in splits})
+    return replace(task, splits={name: split for name, split in splits.items() if split})
 
 
-def _as_seen(dialogues: list[Labelled], tokenizer: Tokenizer, max_turn_tokens: int) -> list[tuple[str, ...]]:
-    """Replaces each turn with the hash of its tokens."""
-    seen = []
-    for start in range(0, len(dialogues), _DIALOGUES_AT_ONCE):
-        batch = [dialogue.turns for dialogue in dialogues[start : start + _DIALOGUES_AT_ONCE]]
-        framed = frame_turns([turn for turns in batch for turn in turns], tokenizer, max_turn_tokens)
-        hashes = list(map(hex, hash_runs(framed.tokens.astype(np.uint64), framed.turn_lengths).tolist()))
-        seen += [tuple(hashes[first:stop]) for first, stop in pairwise(offsets_of(lengths_of(batch)).tolist())]
-    return seen
+def _as_seen(task: Task, tokenizer: Tokenizer, max_turn_tokens: int) -> tuple[list[Dialogue], dict[str, int]]:
+    """Replaces each turn of each split with the hash of its tokens. Also gives the count of tokens for each hash."""
+    rows, sizes = [], dict[str, int]()
+    for name, dialogues in task.splits.items():
+        for start in range(0, len(dialogues), _DIALOGUES_AT_ONCE):
+            batch = dialogues[start : start + _DIALOGUES_AT_ONCE]
+            framed = frame_turns([turn for each in batch for turn in each.turns], tokenizer, max_turn_tokens)
+            hashes = list(map(hex, hash_runs(framed.tokens.astype(np.uint64), framed.turn_lengths).tolist()))
+            sizes.update(zip(hashes, (framed.turn_lengths - 2).tolist(), strict=True))  # less [CLS] and [SEP]
+            spans = pairwise(offsets_of(lengths_of([each.turns for each in batch])).tolist())
+            rows += [
+                Dialogue(hashes[first:stop], split=name, family=each.family)
+                for each, (first, stop) in zip(batch, spans, strict=True)
+            ]
+    return rows, sizes
 
 
-def _groups(dialogues: list[Labelled], seen: list[tuple[str, ...]], finds_windows: bool) -> np.ndarray:
-    """[dialogues]: the group of each. Windows are merged first, since short ones are equal by chance."""
-    # An id that only one dialogue has may just number a row, and would hide its overlaps.
-    sizes = Counter(dialogue.family for dialogue in dialogues)
-    families = [dialogue.family if sizes[dialogue.family] > 1 else None for dialogue in dialogues]
-    rows = [Dialogue(list(turns), family=family) for turns, family in zip(seen, families, strict=True)]
-    links: list[tuple[int, object]] = []
-    with closing(Windows(Findings())) as windows:
-        windows.add(rows)
-        unmerged = (Merged([number], row.family, [row]) for number, row in enumerate(rows, 1))
-        for numbers, family, paths in windows.merged() if finds_windows else unmerged:
-            keys = (*numbers, family, *(path.turns for path in paths))
-            links += [(numbers[0], key) for key in keys if key]
-    return groups_of(_hashes(range(1, len(rows) + 1)), _hashes(chain.from_iterable(links)).reshape(-1, 2))
+def _leaks(rows: list[Dialogue], groups: np.ndarray, is_scored: np.ndarray) -> np.ndarray:
+    """[rows] bool: the others that share a group with a scored row, or copy one that is not a stock exchange."""
+    sharers = defaultdict(set)
+    for row, group in zip(rows, groups.tolist(), strict=True):
+        sharers[tuple(row.turns)].add(group)
+    scored = {turns for row in compress(rows, is_scored) if len(sharers[turns := tuple(row.turns)]) <= MOST_SHARERS}
+    is_copy = np.array([tuple(row.turns) in scored for row in rows])
+    return (is_copy | np.isin(groups, groups[is_scored])) & ~is_scored
 
 
-def _hashes(keys: Iterable[object]) -> np.ndarray:
-    return digests(repr(key).encode() for key in keys)
+def _why_none_is_left(task: Task, tokenizer: Tokenizer, max_turn_tokens: int) -> str:
+    turns = [turn for dialogue in task.splits["train"][:_DIALOGUES_AT_ONCE] for turn in dialogue.turns]
+    tokens = frame_turns(turns, tokenizer, max_turn_tokens).tokens
+    if (unknown := (tokens == tokenizer.unk_id).sum() / (len(tokens) - 2 * len(turns))) > 0.5:
+        return f"{unknown:.0%} of the tokens are [UNK], so all look alike; use a model whose vocabulary suits this text"
+    advice = "split the files by whole dialogues" if len(task.splits) > 1 else "give more, or a lower --holdout"
+    return (
+        f"copies count as one, as do those that share an id or overlap; {advice}, or pass --windows false if they "
+        "overlap only by chance"
+    )
 
 
 def _drawn(groups: np.ndarray, size: int, seed: int) -> np.ndarray:

@@ -1,5 +1,7 @@
 import json
+import logging
 import random
+from itertools import chain
 
 import pytest
 
@@ -85,6 +87,79 @@ def test_a_window_that_all_dialogues_have_by_chance_does_not_make_them_one(has_i
     ]
     validation = split_task({"train": pairs}, LabelSettings()).splits["validation"]
     assert validation in [pairs[start : start + 4] for start in range(0, 40, 4)]
+
+
+def speech(name, turns=8):
+    return [f"{name} says six words in {turn}" for turn in range(turns)]
+
+
+def row(turns, family=None):
+    """Its label is a coin toss."""
+    return Labelled(turns, {len(turns) - 1: random.Random(str(turns)).choice("ab")}, family)
+
+
+def windows(turns, width, family=None):
+    return [row(turns[start : start + width], family) for start in range(len(turns) - width + 1)]
+
+
+def names_in(split):
+    return {each.turns[-1].split()[0] for each in split}
+
+
+@pytest.mark.parametrize(
+    "rows_of",
+    [
+        lambda name, turns: [*windows(turns, 3, name), row(turns[2:5], f"copy of {name}")],
+        lambda name, turns: [row(turns[:2]), *windows(turns, 2)],
+        lambda name, turns: [row(turns[:end], f"{name} {last}") for last in (6, 7) for end in range(2, last)],
+        lambda name, turns: [row(turns[:end], f"{name} {end}") for end in range(1, 9) for _annotator in range(2)],
+        lambda name, _: [row(speech(name, end), f"{name} {end // 2}") for end in range(2, 40)],
+    ],
+    ids=["copy of a window", "copy of a pair", "second export", "annotators", "an id for two rows"],
+)
+def test_neither_merging_nor_ids_hide_a_copy_or_an_overlap(rows_of):
+    rows = [each for name in map(str, range(20)) for each in rows_of(name, speech(name))]
+    train, validation = split_task({"train": rows}, LabelSettings()).splits.values()
+    assert len(names_in(validation)) == 2 and not names_in(train) & names_in(validation)
+    assert len(train) + len(validation) == len(rows)
+
+
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_windows_of_a_dialogue_in_a_given_split_leave_train(has_ids, caplog):
+    rows = [windows(speech(name), 4, name if has_ids else None) for name in map(str, range(10))]
+    given = {"validation": [rows[0].pop(2)], "test": [rows[1].pop(0), rows[2].pop(4)]}
+    with caplog.at_level(logging.INFO, "dbert"):
+        task = split_task({"train": [*chain(*rows)]} | given, LabelSettings())
+    assert task.splits == {"train": [*chain(*rows[3:])]} | given
+    assert "Left out of train: 12 dialogues" in caplog.text
+
+
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_ids_that_restart_and_turns_shared_by_chance_cost_train_only_its_copies(width):
+    """Each dialogue shares a long turn with the next, and a short one with all."""
+    wholes = [[*speech(n, 5), "yeah", *speech(f"{n} then", 2), *speech(n + 1, 1)] for n in range(24)]
+    train, test = (
+        [each for number, turns in enumerate(part) for each in windows(turns, width, str(number))]
+        for part in (wholes[:20], wholes[20:])
+    )
+    splits = split_task({"train": train, "test": test}, LabelSettings()).splits
+    assert len({each.family for each in splits["validation"]}) in (1, 2)
+    scored = [each.turns for each in test + splits["validation"] if each.turns != ["yeah"]]
+    held = {each.family for each in splits["validation"]}
+    assert splits["train"] == [each for each in train if each.family not in held and each.turns not in scored]
+
+
+@pytest.mark.parametrize("greeting", [["how can i help you today"], ["hi", "how can i help you today"]])
+def test_a_greeting_that_opens_every_row_does_not_make_them_one(greeting):
+    rows = [row([*greeting, *speech(n, turns)]) for n in range(50) for turns in (1, 2)]
+    splits = split_task({"train": rows[:80], "test": rows[80:]}, LabelSettings()).splits
+    assert [len(names_in(split)) for split in splits.values()] == [36, 4, 10]
+
+
+def test_a_refusal_names_a_vocabulary_that_makes_all_dialogues_alike():
+    task = Task.of({"train": [dialogue(chr(0x4E00 + n), "ab") for n in range(20)]}, LabelSettings())
+    with pytest.raises(UserError, match=r"100% of the tokens are \[UNK\]"):
+        with_disjoint_splits(task, Tokenizer.of_whole_words(["hello"]), 8, LabelSettings())
 
 
 def test_a_group_too_large_for_validation_stays_in_train():
