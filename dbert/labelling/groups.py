@@ -21,16 +21,20 @@ MOST_SHARERS = 10  # what more groups have is a stock phrase
 _MOST_REPLIES = 100  # a context with more different replies is a greeting, in a corpus of any size
 _MOSTLY = 0.75  # pairs that slide open with a turn in only half of its uses
 _LONG = 30  # tokens, or about twenty words
+_TEMPLATE_SHARE, _MOST_PIECES = 0.25, 4  # a group with more of the rows, from more families, is of a template
 _FEWEST_SHARED_TOKENS, _LEAST_SHARE = 6, 0.25
 
 
 def row_groups(rows: list[Dialogue], sizes: Mapping[str, int], finds_windows: bool) -> np.ndarray:
     """[rows]: the group of each. `sizes` gives the count of tokens in each turn."""
-    groups = _families(rows, sizes, finds_windows)
+    groups = families = _families(rows, sizes, finds_windows)
     # Each round finds more, since the pieces of one dialogue can make its turns look like stock phrases.
     while finds_windows and (links := list(_overlapping(rows, groups, sizes))):
         groups = groups_of(groups, np.array(links))
-    return groups
+    # Dialogues from a template share their turns, and chain into one group that would leave little to hold out.
+    is_chained = groups == Counter(groups.tolist()).most_common(1)[0][0]
+    is_template = is_chained.mean() > _TEMPLATE_SHARE and len(np.unique(families[is_chained])) > _MOST_PIECES
+    return np.where(is_chained & is_template, -families, groups)  # negative, so that no numbers collide
 
 
 def _families(rows: list[Dialogue], sizes: Mapping[str, int], finds_windows: bool) -> np.ndarray:

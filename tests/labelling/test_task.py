@@ -6,6 +6,7 @@ from itertools import chain
 import pytest
 
 from dbert.corpus.settings import ReadSettings
+from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.errors import UserError
 from dbert.labelling.scores import report_lines, split_scores
 from dbert.labelling.settings import LabelSettings, Schedule
@@ -154,6 +155,12 @@ def test_a_greeting_that_opens_every_row_does_not_make_them_one(greeting):
     rows = [row([*greeting, *speech(n, turns)]) for n in range(50) for turns in (1, 2)]
     splits = split_task({"train": rows[:80], "test": rows[80:]}, LabelSettings()).splits
     assert [len(names_in(split)) for split in splits.values()] == [36, 4, 10]
+
+
+@pytest.mark.parametrize("count", [20, 80, 200])
+def test_dialogues_from_one_template_do_not_become_one(count):
+    task = split_task({"train": list(map(row, synthetic_dialogues(count)))}, LabelSettings())
+    assert [len(split) for split in task.splits.values()] == [count * 0.9, count * 0.1]
 
 
 def test_a_refusal_names_a_vocabulary_that_makes_all_dialogues_alike():
