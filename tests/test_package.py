@@ -16,6 +16,10 @@ LAYERS = """
     bundled caches console errors flags storage packing corpus tokenizer data prepare ops portable model inference
     checkpoint evaluation labelling recipes training commands cli train
 """
+CORPUS_LAYERS = """
+    synthetic splits names values roles notices dialogue layout settings statistics reading files formats sources
+    id_lists label_files dialects extract read pieces detect plan corpus
+"""
 
 
 def imports_of(file):
@@ -33,6 +37,16 @@ def test_parts_import_only_those_before_them_and_only_zero_imports_deepspeed():
         for name in imports_of(file):
             assert name[0] != "dbert" or layers.index(name[1]) <= layers.index(part), (file, name)
             assert name[0] != "deepspeed" or file.parent == PACKAGE / "training/zero", file
+
+
+def test_the_corpus_imports_one_way_and_only_its_planner_imports_detection():
+    layers = CORPUS_LAYERS.split()
+    for file in set((PACKAGE / "corpus").rglob("*.py")) - {PACKAGE / "corpus/__init__.py"}:
+        part = file.relative_to(PACKAGE / "corpus").parts[0].removesuffix(".py")
+        for name in (name[2] for name in imports_of(file) if name[:2] == ["dbert", "corpus"] and name[2:]):
+            assert layers.index(name) <= layers.index(part), (file, name)
+    for file in set(PACKAGE.rglob("*.py")) - {PACKAGE / "corpus/plan.py", *PACKAGE.glob("corpus/detect/*")}:
+        assert ["dbert", "corpus", "detect"] not in [name[:3] for name in imports_of(file)], file
 
 
 def test_no_part_hides_a_library_when_the_launcher_puts_the_package_on_the_path():

@@ -10,7 +10,7 @@ from tempfile import mkdtemp
 
 from dbert.checkpoint.folder import check_room_for_classifier, publish_model, write_model
 from dbert.commands.output import print_lines
-from dbert.corpus.findings import glimpse
+from dbert.corpus.reading import glimpse
 from dbert.corpus.settings import ReadSettings
 from dbert.errors import UserError
 from dbert.flags import settings_from
@@ -32,7 +32,7 @@ def main(flags: Namespace) -> None:
     check_room_for_classifier(out := Location(flags.out), flags.overwrite)
     urls = {"train": flags.sources, "validation": flags.validation, "test": flags.test}
     sources = {name: list(map(Location, own)) for name, own in urls.items() if own}
-    task = Task.of(read_labelled(sources, reading), settings)
+    task = Task.of(read_labelled(sources, reading, settings.missing_labels), settings)
     labeller = untrained_labeller(flags.model, task, settings)
     tokenizer, limit = labeller.processor.stored_tokenizer, labeller.model.config.max_turn_tokens
     task = with_disjoint_splits(task, tokenizer, limit, settings, finds_windows=reading.windows is not False)
@@ -59,7 +59,9 @@ def main(flags: Namespace) -> None:
 def _describe(task: Task) -> None:
     logger.info(f"A label for each {task.level}, of {len(task.classes):,} classes")
     for name, dialogues in task.splits.items():
-        logger.info(f"  {name}: {len(task.labels(name)):,} labels in {len(dialogues):,} dialogues")
+        bare = sum(len(each.turns) - len(each.labels) for each in dialogues) if task.level == "turn" else 0
+        others = f", and {bare:,} turns with no label" if bare else ""
+        logger.info(f"  {name}: {len(task.labels(name)):,} labels in {len(dialogues):,} dialogues{others}")
     counts = Counter(task.classes[label] for label in task.labels("train"))
     shown = [f"{name} ({count:,})" for name, count in counts.most_common(_MOST_NAMED)]
     logger.info("  in train: %s", ", ".join(shown + ["..."] * (len(counts) > _MOST_NAMED)))

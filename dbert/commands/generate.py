@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import tee
 
 from dbert.commands.output import print_lines
-from dbert.corpus.read import Corpus
+from dbert.corpus.corpus import Corpus
 from dbert.corpus.settings import ReadSettings
 from dbert.flags import settings_from
 from dbert.inference.responder import Responder
@@ -18,8 +18,8 @@ logger = logging.getLogger(__name__)
 
 def main(flags: Namespace) -> None:
     decoding, reading = settings_from(vars(flags), Decoding), settings_from(vars(flags), ReadSettings)
-    corpus = Corpus([Location(source) for source in flags.sources], reading, as_contexts=True)
-    contexts, ahead = tee(dialogue.turns for dialogue in corpus.dialogues())
+    corpus = Corpus([Location(source) for source in flags.sources], reading)
+    contexts, ahead = tee(context.texts for context in corpus.contexts())
     replies = Responder.from_pretrained(flags.model, batch=flags.batch).replies(filter(None, ahead), decoding)
     print_lines(_a_line_each(contexts, replies))
 

@@ -1,1 +1,1 @@
-"""Users' files to dialogues."""
+"""Reads users' files as dialogues: sources -> formats -> records -> a layout, detected once -> extracted turns."""

@@ -1,31 +1,53 @@
-"""A dialogue, as a file has it and as it is trained on."""
+"""Turns, and the dialogues, contexts and posts that hold them."""
 
-from typing import NamedTuple
+from collections.abc import Container, Iterable
+from typing import NamedTuple, Self
 
 MAX_RECORD_CHARACTERS = 5_000_000
 TOO_LONG = f"it is longer than the limit of {MAX_RECORD_CHARACTERS:,} characters"
 
-Labels = tuple[str | None, ...]  # one for each turn, or none at all
+
+class Turn(NamedTuple):
+    text: str
+    speaker: str | None = None
+    label: str | None = None
+    is_reply: bool = True  # whether it is trained, given a turn before it
 
 
-class Transcript(NamedTuple):
-    """With its empty turns, system prompts and tool turns."""
+class Dialogue(NamedTuple):
+    """As extracted, it has all of a record's turns. For training it has only speech, with one reply or more."""
 
-    turns: list[str]
-    speakers: list[str] | None = None
+    turns: list[Turn]
     id: str | None = None
-    split: str | None = None
-    context_only: tuple[int, ...] = ()  # turns that the file marks so, or that another path of their tree trains
-    family: str | None = None
-    is_lines: bool = False  # whether the turns are mere lines, of which one without a speaker goes on from the last
-    labels: Labels = ()
+    split: str | None = None  # where the file or a list of ids puts it
+    group: str | None = None  # shared by the paths of one tree, and by the pieces or windows of one dialogue
     places: tuple[int, ...] = ()  # of the turns in the file, if that has them in another order
 
-    def characters(self) -> int:
-        return sum(map(len, self.turns))
+    @classmethod
+    def of(cls, texts: Iterable[str], context_only: Container[int] = (), group: str | None = None) -> Self:
+        return cls([Turn(text, is_reply=place not in context_only) for place, text in enumerate(texts)], group=group)
 
-    def each_label(self) -> Labels:
-        return self.labels or (None,) * len(self.turns)
+    @property
+    def texts(self) -> list[str]:
+        return [turn.text for turn in self.turns]
+
+    @property
+    def context_only(self) -> tuple[int, ...]:
+        """Lists the turns after the first that are not trained."""
+        return tuple([place for place, turn in enumerate(self.turns) if place and not turn.is_reply])
+
+
+class Context(NamedTuple):
+    """A dialogue to answer or to label. A turn that is no speech is empty, so that outputs line up with the file."""
+
+    turns: list[Turn]
+    places: tuple[int, ...]  # of the turns in the file
+    split: str | None
+    group: str | None
+
+    @property
+    def texts(self) -> list[str]:
+        return [turn.text for turn in self.turns if turn.text]
 
 
 class Post(NamedTuple):
@@ -33,20 +55,8 @@ class Post(NamedTuple):
 
     id: str
     parent: str | None
-    text: str
-    speaker: str | None = None
-    is_trained: bool = True
+    turn: Turn
     thread: str | None = None  # where there is one, ids need be unique only within it
     split: str | None = None
-    label: str | None = None
+    file: str = ""
     line: int = 0
-
-
-class Dialogue(NamedTuple):
-    """No turn is empty. For training there are two or more, and one at least is a reply."""
-
-    turns: list[str]
-    context_only: tuple[int, ...] = ()  # the turns after the first that are no replies
-    split: str | None = None  # where the file or a list of ids puts it
-    family: str | None = None  # shared by the paths of one tree, or the windows of one dialogue
-    given: Transcript | None = None  # of a context: with all its turns, of which any that is no speech is empty

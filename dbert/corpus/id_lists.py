@@ -2,12 +2,13 @@
 
 import logging
 import re
-from dataclasses import replace
 
-from dbert.corpus.files import Files, locations_in
-from dbert.corpus.findings import Findings, Reading
-from dbert.corpus.readers.text import Text
+from dbert.corpus.dialogue import Dialogue
+from dbert.corpus.formats.text import lines_in
+from dbert.corpus.reading import Reading
 from dbert.corpus.settings import ReadSettings
+from dbert.corpus.sources import files_in, locations_in
+from dbert.corpus.statistics import Statistics
 from dbert.errors import UserError
 from dbert.storage import Location
 
@@ -15,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 class IdLists:
-    """As MultiWOZ gives its official splits."""
+    """MultiWOZ gives its official splits so."""
 
     def __init__(self, settings: ReadSettings) -> None:
         self._sources = {"validation": settings.validation_ids, "test": settings.test_ids}
@@ -28,11 +29,12 @@ class IdLists:
     def __bool__(self) -> bool:
         return bool(self._splits)
 
-    def split_of(self, dialogue_id: str, seen: set[str]) -> str | None:
-        """Adds a listed id to `seen`."""
-        if split := self._splits.get(name := _plain_id(dialogue_id)):
-            seen.add(name)
-        return split
+    def placed(self, dialogue: Dialogue, reading: Reading) -> Dialogue:
+        if dialogue.id is None:
+            raise UserError(f"{reading.name} has dialogues with no id to find in the lists; --dialogue_column names it")
+        if split := self._splits.get(name := _plain_id(dialogue.id)):
+            reading.statistics.listed_ids.add(name)
+        return dialogue._replace(split=split or dialogue.split)
 
     def report_unseen(self, seen: set[str]) -> None:
         if self and not seen:
@@ -44,13 +46,13 @@ class IdLists:
 
 
 def _ids_in(source: Location, settings: ReadSettings) -> list[str]:
-    """One a line, or as a JSON list."""
-    findings, strict = Findings(), replace(settings, skip_bad_records=False)
+    """The file has one on each line, or is a JSON list."""
+    plain = ReadSettings(encoding=settings.encoding)
     ids = [
         _plain_id(name)
         for location in locations_in(source)
-        for file in Files(None).at(location, location == source)
-        for _, line in Text(file.stream, Reading(file.name, strict, findings)).lines()
+        for file in files_in(location, location == source, plain)
+        for _, line in lines_in(file, Reading(file.name, plain, Statistics()))
         for name in re.findall(r'[^\s,"\[\]](?:[^,"\[\]]*[^\s,"\[\]])?', line)
     ]
     if not ids:

@@ -1,12 +1,12 @@
-"""A layout: all that must be known of a file to read its dialogues, as one plain value."""
+"""A layout is all that must be known of a file to read its dialogues, as one plain value."""
 
 import re
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Literal
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, Self
 
-Format = Literal["blocks", "eou", "tabs", "json", "jsonl", "csv", "tsv", "parquet", "arrow"]
+Format = Literal["blocks", "eou", "tabs", "json", "jsonl", "yaml", "csv", "tsv", "parquet", "arrow"]
 NONE = "none"
 BY_COLUMN = "columns"
 
@@ -27,7 +27,8 @@ class Layout:
         text_column: The column with a turn's text. Of several, with commas between, the first that a turn has.
             a+b joins two.
         speaker_column: The column with a turn's speaker. With none, a label such as 'A:' stays in the text.
-        speaker_labels: Whether turns start with their speaker, as in 'A: hello'.
+        speaker_labels: Whether turns start with their speaker, as in 'A: hello' or ["A", "hello"].
+        type_column: The column that tells messages from notices, such as joins and calls; or none.
         context_column: The column, or columns with commas between, with what a reply answers. a+b makes one turn.
         context_separator: What parts the turns within a context's text, such as [SEP], or \\n for a line break.
         reply_column: The column with the reply.
@@ -36,6 +37,7 @@ class Layout:
         number_column: The column that counts a dialogue's turns. Without ids, a dialogue ends where it starts again.
         order_by: The column of numbers or times that orders a dialogue's turns; or none, for the file's order.
         order_check: The column of numbers or times that the file's order must agree with.
+        newest_first: Whether a dialogue's turns stand in reverse.
         id_column: In a tree of replies, the column with a row's own id.
         parent_column: The column with the id of the row that it answers; or none.
         root_parent: What that column holds for a root, if it is not empty.
@@ -55,6 +57,7 @@ class Layout:
     text_column: str | None = None
     speaker_column: str | None = None
     speaker_labels: bool | None = None
+    type_column: str | None = None
     context_column: str | None = None
     context_separator: str | None = None
     reply_column: str | None = None
@@ -63,6 +66,7 @@ class Layout:
     number_column: str | None = None
     order_by: str | None = None
     order_check: str | None = None
+    newest_first: bool | None = None
     id_column: str | None = None
     parent_column: str | None = None
     root_parent: str | None = None
@@ -75,10 +79,9 @@ class Layout:
     def __str__(self) -> str:
         return as_flags({field.name: getattr(self, field.name) for field in fields(Layout)})
 
-    def filled(self, **found: Any) -> "Layout":
-        """What is stated already stays."""
-        stated = {field.name: getattr(self, field.name) for field in fields(Layout)}
-        return Layout(**found | {name: value for name, value in stated.items() if value is not None})
+    def filled(self, **found: Any) -> Self:
+        """Sets the fields that are still open."""
+        return replace(self, **{name: value for name, value in found.items() if getattr(self, name) is None})
 
     @property
     def says_where_turns_are(self) -> bool:
@@ -95,6 +98,42 @@ class Layout:
     @property
     def has_linked_rows(self) -> bool:
         return self.has_a_turn_a_row and bool(column(self.parent_column))
+
+    @property
+    def groups_rows(self) -> bool:
+        """Tells whether several records that do not name each other make one dialogue."""
+        joins_exchanges = self.reply_column and listed(self.dialogue_column) and not (self.select or self.windows)
+        return bool(self.has_a_turn_a_row or joins_exchanges) and not self.has_linked_rows
+
+    @property
+    def unit(self) -> str:
+        return "dialogue" if self.reader else "row" if self.format in ("parquet", "arrow") else "line"
+
+
+@dataclass(frozen=True)
+class Table:
+    delimiter: str
+    width: int  # of most rows
+    first_line: int  # of the header, or else of the rows
+    header: tuple[str, ...] = ()
+    is_ragged: bool = False
+
+
+@dataclass(frozen=True)
+class FileLayout(Layout):
+    """The layout of one file, as detection has completed it, with the details that no flag states."""
+
+    table: Table | None = None
+    has_rules: bool = False  # lines such as ---- part its blocks
+    is_quoted: bool = False  # its blocks are the one column of a spreadsheet
+    variant: tuple[str, ...] = ()  # of its dialect
+    labels_are_roles: bool = False  # so that "Note:" is speech beside "Human:"
+    system_speaks: bool = False
+    label_file: str | None = None
+    has_label_vectors: bool = False  # a list such as [0, 1, 0] beside the turns is one label
+    known_keys: frozenset[str] | None = None  # of a sample, if later records may have others
+    passed_keys: frozenset[str] = frozenset()  # that `records` passes by in the sample, and that hold no dialogues
+    awaited_keys: frozenset[str] = frozenset()  # that flags name, and that the sample lacks
 
 
 def as_flags(values: Mapping[str, Any]) -> str:
@@ -113,7 +152,7 @@ def listed(flag: str | None, separator: str = ",") -> list[str]:
 
 
 def keys_in(*flags: str | None) -> list[str]:
-    """Of all the turns that flags list: history,instruction+input has three."""
+    """Lists the keys of all the turns that flags name: history,instruction+input has three."""
     return [key for flag in flags for turn in listed(flag) for key in listed(turn, "+")]
 
 

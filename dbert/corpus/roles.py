@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from dbert.corpus.schema.names import ASSISTANT_ROLE, NO_SPEAKER_ROLE, SYSTEM_ROLE
+from dbert.corpus.names import ASSISTANT_ROLE, NO_SPEAKER_ROLE, SYSTEM_ROLE
 
 
 def are_speakers(roles: list[str], system_usually_speaks: bool = False) -> list[bool]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from dbert.corpus.layout import Layout
+from dbert.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class ReadSettings(Layout):
         validation_ids: A file of dialogue ids, one a line, which go to the validation split.
         test_ids: The same, for the test split.
         skip_bad_records: Count a bad record and go on.
+        skip_speech_check: Read turns even if they look like names, ids or times.
     """
 
     encoding: str = "utf-8"
@@ -26,3 +28,10 @@ class ReadSettings(Layout):
     validation_ids: str | None = None
     test_ids: str | None = None
     skip_bad_records: bool = False
+    skip_speech_check: bool = False
+
+    def __post_init__(self) -> None:
+        try:
+            "a".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise UserError(f"--encoding {self.encoding} is not a text encoding that Python knows") from None

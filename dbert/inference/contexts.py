@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
-from dbert.corpus.apply.content import text_of
-from dbert.corpus.findings import BadRecord
+from dbert.corpus.extract.content import text_of
+from dbert.corpus.reading import BadRecord
 from dbert.corpus.roles import are_speakers
 
 T = TypeVar("T")

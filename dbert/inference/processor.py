@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import BatchFeature, ProcessorMixin
 
-from dbert.corpus.findings import glimpse
+from dbert.corpus.reading import glimpse
 from dbert.inference.contexts import Turn, Turns, is_one_context, reply_in, speech_in
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL, shifted

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar, overload
 import numpy as np
 import torch
 
-from dbert.corpus.findings import glimpse
+from dbert.corpus.reading import glimpse
 from dbert.errors import require_positive
 from dbert.inference.contexts import Turn, Turns, batches, is_one_context, reply_in
 from dbert.inference.decoding import Constraints, decode

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import torch
 
-from dbert.corpus.dialogue import Transcript
+from dbert.corpus.dialogue import Context
 from dbert.errors import UserError, require_positive
 from dbert.inference.contexts import batches
 from dbert.inference.loading import default_device, load
@@ -40,7 +40,7 @@ class Labeller:
                 logits = self.model(**self.processor(batch).to(self.model.device)).logits
             yield from logits.argmax(1).tolist()
 
-    def labels(self, dialogues: Iterable[Transcript]) -> Iterator[list[str | None]]:
+    def labels(self, dialogues: Iterable[Context]) -> Iterator[list[str | None]]:
         """One for each turn as the file has them, or if the model labels dialogues, one in all. No text gets None."""
         each_dialogue, ahead = tee(map(self._contexts, dialogues))
         classes = self.classes(context for own in ahead for context in own if context)
@@ -48,15 +48,15 @@ class Labeller:
         for contexts in each_dialogue:
             yield [names[next(classes)] if context else None for context in contexts]
 
-    def _contexts(self, dialogue: Transcript) -> list[list[str]]:
+    def _contexts(self, dialogue: Context) -> list[list[str]]:
         limit, latest = self.processor.context_turns, list[str]()
         if getattr(self.model.config, "label_level", "turn") == "dialogue":
-            if len(speech := list(filter(None, dialogue.turns))) > limit and not self._has_warned:
+            if len(speech := dialogue.texts) > limit and not self._has_warned:
                 self._has_warned = True
                 logger.warning("dialogues are cut to the last %d turns that this model reads", limit)
             return [speech]
         contexts = [list[str]() for _ in dialogue.turns]
-        for place, turn in zip(dialogue.places or range(len(contexts)), dialogue.turns, strict=True):
-            if turn:
-                contexts[place] = latest = [*latest, turn][-limit:]
+        for place, turn in zip(dialogue.places, dialogue.turns, strict=True):
+            if turn.text:
+                contexts[place] = latest = [*latest, turn.text][-limit:]
         return contexts

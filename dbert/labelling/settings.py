@@ -1,6 +1,6 @@
 """What users choose of fine-tuning on labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from dbert.errors import UserError, require_positive
@@ -39,6 +39,7 @@ class LabelSettings:
 
     Args:
         level: Whether a label is of a turn or of its whole dialogue. By default of the dialogue, if none has two.
+        missing_labels: Values that stand for no label, such as NA. By default only an empty or absent one does.
         holdout: Dialogues to validate on, if there is no validation split. By default a tenth, up to 1,000.
         max_turn_tokens: By default the model's limit, raised to fit 99% of the turns, up to 128.
         context_turns: By default the model's limit, which labels of dialogues raise to fit 99% of them, up to 64.
@@ -46,6 +47,7 @@ class LabelSettings:
 
     schedule: Annotated[Schedule, Section()] = Schedule()
     level: Level | None = None
+    missing_labels: list[str] = field(default_factory=list)
     holdout: int | None = None
     max_turn_tokens: int | None = None
     context_turns: int | None = None

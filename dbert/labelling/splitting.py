@@ -10,10 +10,9 @@ from itertools import chain, compress, pairwise
 
 import numpy as np
 
-from dbert.corpus.dialogue import Dialogue
 from dbert.corpus.splits import SPLITS
 from dbert.errors import UserError
-from dbert.labelling.groups import MOST_SHARERS, row_groups
+from dbert.labelling.groups import MOST_SHARERS, Row, row_groups
 from dbert.labelling.settings import LabelSettings
 from dbert.labelling.task import Task
 from dbert.packing.indices import lengths_of, offsets_of
@@ -51,30 +50,29 @@ def with_disjoint_splits(
     return replace(task, splits={name: split for name, split in splits.items() if split})
 
 
-def _as_seen(task: Task, tokenizer: Tokenizer, max_turn_tokens: int) -> tuple[list[Dialogue], dict[str, int]]:
+def _as_seen(task: Task, tokenizer: Tokenizer, max_turn_tokens: int) -> tuple[list[Row], dict[int, int]]:
     """Replaces each turn of each split with the hash of its tokens. Also gives the count of tokens for each hash."""
-    rows, sizes = [], dict[str, int]()
+    rows, sizes = [], dict[int, int]()
     for name, dialogues in task.splits.items():
         for start in range(0, len(dialogues), _DIALOGUES_AT_ONCE):
             batch = dialogues[start : start + _DIALOGUES_AT_ONCE]
             framed = frame_turns([turn for each in batch for turn in each.turns], tokenizer, max_turn_tokens)
-            hashes = list(map(hex, hash_runs(framed.tokens.astype(np.uint64), framed.turn_lengths).tolist()))
+            hashes = tuple(hash_runs(framed.tokens.astype(np.uint64), framed.turn_lengths).tolist())
             sizes.update(zip(hashes, (framed.turn_lengths - 2).tolist(), strict=True))  # less [CLS] and [SEP]
             spans = pairwise(offsets_of(lengths_of([each.turns for each in batch])).tolist())
             rows += [
-                Dialogue(hashes[first:stop], split=name, family=each.family)
-                for each, (first, stop) in zip(batch, spans, strict=True)
+                Row(hashes[first:stop], name, each.group) for each, (first, stop) in zip(batch, spans, strict=True)
             ]
     return rows, sizes
 
 
-def _leaks(rows: list[Dialogue], groups: np.ndarray, is_scored: np.ndarray) -> np.ndarray:
+def _leaks(rows: list[Row], groups: np.ndarray, is_scored: np.ndarray) -> np.ndarray:
     """[rows] bool: the others that share a group with a scored row, or copy one that is not a stock exchange."""
     sharers = defaultdict(set)
     for row, group in zip(rows, groups.tolist(), strict=True):
-        sharers[tuple(row.turns)].add(group)
-    scored = {turns for row in compress(rows, is_scored) if len(sharers[turns := tuple(row.turns)]) <= MOST_SHARERS}
-    is_copy = np.array([tuple(row.turns) in scored for row in rows])
+        sharers[row.turns].add(group)
+    scored = {row.turns for row in compress(rows, is_scored) if len(sharers[row.turns]) <= MOST_SHARERS}
+    is_copy = np.array([row.turns in scored for row in rows])
     return (is_copy | np.isin(groups, groups[is_scored])) & ~is_scored
 
 

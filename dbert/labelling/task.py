@@ -2,14 +2,14 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, compress
+from itertools import chain
 from typing import NamedTuple, Self
 
-from dbert.corpus.dialogue import Dialogue
-from dbert.corpus.findings import glimpse
-from dbert.corpus.read import Corpus
+from dbert.corpus.corpus import Corpus
+from dbert.corpus.dialogue import Context, Turn
+from dbert.corpus.reading import glimpse
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.splits import SPLITS
 from dbert.errors import UserError
@@ -27,7 +27,7 @@ class Labelled(NamedTuple):
 
     turns: list[str]
     labels: dict[int, str]  # by turn
-    family: str | None
+    group: str | None
 
 
 class Example(NamedTuple):
@@ -35,12 +35,15 @@ class Example(NamedTuple):
     label: int
 
 
-def read_labelled(sources: Mapping[str, Sequence[Location]], reading: ReadSettings) -> dict[str, list[Labelled]]:
-    """By split. Among the sources for train, a file may mark dialogues for the others."""
+def read_labelled(
+    sources: Mapping[str, Sequence[Location]], reading: ReadSettings, missing: Iterable[str] = ()
+) -> dict[str, list[Labelled]]:
+    """Gives them by split. Among the sources for train, a file may mark dialogues for the others."""
     splits: dict[str, list[Labelled]] = {name: [] for name in SPLITS}
+    no_labels = {"", *map(_folded, missing)}
     for name, locations in sources.items():
-        corpus = Corpus(locations, reading, as_contexts=True, needs_labels=True)
-        dialogues = [(dialogue.split, _labelled(dialogue)) for dialogue in corpus.dialogues()]
+        contexts = Corpus(locations, reading).contexts(with_labels=True)
+        dialogues = [(context.split, _labelled(context, no_labels)) for context in contexts]
         if (unlabelled := sum(not dialogue.labels for _, dialogue in dialogues)) == len(dialogues):
             names = ", ".join(map(str, locations))
             raise UserError(f"no turn of {names} has a label in --label_column {reading.label_column}")
@@ -52,13 +55,16 @@ def read_labelled(sources: Mapping[str, Sequence[Location]], reading: ReadSettin
     return splits
 
 
-def _labelled(dialogue: Dialogue) -> Labelled:
-    assert dialogue.given
-    each_label = dialogue.given.each_label()
-    labels = {turn: label for turn, label in enumerate(compress(each_label, dialogue.given.turns)) if label}
-    if dialogue.turns and not labels and any(each_label):
-        labels[_NO_TURN] = next(filter(None, each_label))
-    return Labelled(dialogue.turns, labels, dialogue.family)
+def _labelled(context: Context, no_labels: Container[str]) -> Labelled:
+    def labels_of(turns: Iterable[Turn]) -> dict[int, str]:
+        return {
+            place: turn.label or "" for place, turn in enumerate(turns) if _folded(turn.label or "") not in no_labels
+        }
+
+    labels = labels_of(turn for turn in context.turns if turn.text)
+    if context.texts and not labels and (stray := labels_of(context.turns)):
+        labels[_NO_TURN] = next(iter(stray.values()))
+    return Labelled(context.texts, labels, context.group)
 
 
 @dataclass(frozen=True)

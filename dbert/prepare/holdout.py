@@ -1,6 +1,6 @@
-"""Which dialogues `--holdout` takes. A family falls on one side, as do those that the model sees as the same.
+"""Which dialogues `--holdout` takes. A group falls on one side, as do those that the model sees as the same.
 
-Links join a dialogue's tokens to its text, and a text to its families. The candidates are the first dialogues, which
+Links join a dialogue's tokens to its text, and a text to its groups. The candidates are the first dialogues, which
 are a random sample, and all that is linked to them.
 """
 
@@ -19,12 +19,14 @@ from dbert.storage.scratch import DisjointSets
 _CANDIDATES_EACH, _MORE_CANDIDATES = 4, 2**14  # so that small groups are left to make an exact fit
 _LINKS_A_TASK, _MOST_TASKS = 2**18, 256
 
-_Links = tuple[Path, int | None]  # a table, and the place of its first dialogue; none for one of texts and families
+_Links = tuple[Path, int | None]  # a table, and the place of its first dialogue; none for one of texts and groups
 
 
-def hold_out(tokenised: Concatenation, kin: list[Path], size: int, tasks: Tasks) -> tuple[Concatenation, Concatenation]:
+def hold_out(
+    tokenised: Concatenation, groups: list[Path], size: int, tasks: Tasks
+) -> tuple[Concatenation, Concatenation]:
     """The rest, and the holdout."""
-    held = draw_holdout(*_candidates(tokenised, kin, size, tasks), size)
+    held = draw_holdout(*_candidates(tokenised, groups, size, tasks), size)
     by_part = np.split(held, held.searchsorted(tokenised.offsets[1:-1]))
     items = [
         (rows, places - first)
@@ -52,8 +54,8 @@ def draw_holdout(places: np.ndarray, groups: np.ndarray, size: int) -> np.ndarra
     names, firsts, copies = np.unique(groups, return_index=True, return_counts=True)
     if len(names) == 1:
         raise UserError(
-            f"all {len(places):,} dialogues are the same to the model, or of one tree or thread, so none can be held "
-            "out; drop --holdout"
+            f"all {len(places):,} dialogues are the same to the model, or of one tree or thread, or overlap, so none "
+            "can be held out; drop --holdout, or pass --windows false if they overlap only by chance"
         )
     # The first of n copies comes n times as early, and validation would fill with what is repeated most.
     order = np.lexsort((firsts, (places[firsts] + 1) * copies))
@@ -71,10 +73,10 @@ def _filling(groups: Iterable[tuple[int, int]], room: int) -> list[int]:
     return taken
 
 
-def _candidates(tokenised: Concatenation, kin: list[Path], size: int, tasks: Tasks) -> tuple[np.ndarray, np.ndarray]:
+def _candidates(tokenised: Concatenation, groups: list[Path], size: int, tasks: Tasks) -> tuple[np.ndarray, np.ndarray]:
     """Their places, and their groups."""
     files: list[_Links] = [(rows.file, first) for rows, first in zip(tokenised.parts, tokenised.offsets, strict=False)]
-    files += [(file, None) for file in kin]
+    files += [(file, None) for file in groups]
     shares = min(len(files), -(-len(tokenised) // _LINKS_A_TASK), _MOST_TASKS)
     items = [files[share::shares] for share in range(shares)]
     first = tokenised.between(0, _CANDIDATES_EACH * size + _MORE_CANDIDATES).read()
@@ -93,7 +95,7 @@ def _links_to(reached: np.ndarray, files: list[_Links]) -> tuple[np.ndarray, np.
     """[links]: the place of its dialogue, or -1. And [links, 2]."""
     places, links = [], []
     for file, first in files:
-        table = read_table(file).select(["hash", "family" if first is None else "tokens_hash"])
+        table = read_table(file).select(["hash", "group" if first is None else "tokens_hash"])
         ones, others = (column.to_numpy() for column in table.columns)
         rows = np.flatnonzero(found_in(reached, ones) | found_in(reached, others))
         places.append(np.full(len(rows), -1) if first is None else first + rows)

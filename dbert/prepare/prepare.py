@@ -1,6 +1,8 @@
 """Dialogues to a published data set. No split changes until all input has been read and accepted.
 
-read -> shuffle -> clean -> tokenise -> hold out -> pack -> publish, each as tasks whose number changes no byte.
+read -> merge windows -> shuffle -> clean -> tokenise -> hold out -> pack -> publish
+
+Each stage runs as tasks, whose number changes no byte.
 """
 
 import hashlib
@@ -33,6 +35,7 @@ from dbert.prepare.spilt import chunks_of, dialogues_in
 from dbert.prepare.stored import Stored
 from dbert.prepare.tables import Concatenation, Rows, write_table
 from dbert.prepare.tasks import Tasks
+from dbert.prepare.windows.stage import merge_windows
 from dbert.storage import Location
 from dbert.storage.lease import leased
 from dbert.storage.scratch import reporting_a_full_disk
@@ -57,6 +60,7 @@ def prepare(
         blocks = read(source, settings, all_workers, report)
         all_tasks = all_workers.for_corpus_of(sum(blocks.sizes))
         tasks = all_tasks.keyed("dialogues", blocks.checksum)
+        blocks = merge_windows(blocks, bool(settings.holdout or settings.cleaning.exclude), tasks, report)
         buckets = shuffle(blocks, filters, tasks, report)
         exclusion = None if excluded is None else Exclusion.of(excluded, scratch)
         buckets = clean(buckets, exclusion, settings, tasks, report)
@@ -132,7 +136,7 @@ def _drafts(
     splits = {name: _tokenised(name, buckets, encoder, tasks) for name in dict.fromkeys(buckets.splits)}
     source = settings.default_split
     if settings.holdout:
-        splits[source], splits["validation"] = hold_out(splits[source], buckets.kin, settings.holdout, tasks)
+        splits[source], splits["validation"] = hold_out(splits[source], buckets.groups, settings.holdout, tasks)
     drafts = {}
     for name, dialogues in splits.items():
         report.tally_replies(name, dialogues)

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
-from dbert.corpus.dialogue import Transcript
-from dbert.corpus.findings import Findings, glimpse
+from dbert.corpus.dialogue import Turn
+from dbert.corpus.reading import glimpse
 from dbert.corpus.splits import SPLITS
+from dbert.corpus.statistics import Statistics
 from dbert.data.split import COUNTED, Split
 from dbert.errors import DamagedError
 from dbert.prepare.draft import Draft
@@ -29,8 +30,9 @@ _TURNS_SHOWN = 4
 
 @dataclass
 class Report:
-    findings: Findings = field(default_factory=Findings)
+    statistics: Statistics = field(default_factory=Statistics)
     dropped: Counter[str] = field(default_factory=Counter)
+    files_of_windows: list[str] = field(default_factory=list)
     repeats_kept: int = 0
     counts: dict[str, Counter[str]] = field(default_factory=dict)  # by split, as are the next two
     replies: dict[str, Counter[str]] = field(default_factory=dict)
@@ -57,13 +59,15 @@ class Report:
             logger.warning("the overlap between splits is unknown, since %s", damage)
 
     def lines(self) -> Iterator[str]:
-        findings = self.findings
-        for description, layout in findings.layouts.items():
+        for description, layout in self.statistics.layouts.items():
             more = f" and {layout.files - 1:,} more files" if layout.files > 1 else ""
             yield f"Read {layout.first_file}{more}: {layout.dialogues:,} dialogues, {layout.turns:,} turns"
             yield f"  layout: {description}"
             yield from (f"  - {_shown(example)}" for example in layout.examples)
-        dropped = [f"{count:,} {what}" for what, count in (findings.dropped + self.dropped).items()]
+        if files := self.files_of_windows:
+            more = f" and {len(files) - 1:,} more files" if files[1:] else ""
+            yield f"Merged the overlapping windows of {files[0]}{more}; --windows false keeps each record as it is"
+        dropped = [f"{count:,} {what}" for what, count in (self.statistics.dropped + self.dropped).items()]
         yield f"Dropped: {'; '.join(dropped) or 'nothing'}"
         if self.repeats_kept:
             yield f"Kept {self.repeats_kept:,} dialogues that repeat an earlier one; --dedupe drops them"
@@ -93,13 +97,11 @@ def _commonest(replies: Counter[str], samples: int) -> str:
     return f"commonest replies{among}: {', '.join(common) or 'none is repeated'}"
 
 
-def _shown(transcript: Transcript) -> str:
-    speakers = transcript.speakers or [""] * len(transcript.turns)
-    turns = [
-        f"{glimpse(speaker)[1:-1]}: {glimpse(text.strip())}" if speaker else glimpse(text.strip())
-        for speaker, text in zip(speakers[:_TURNS_SHOWN], transcript.turns, strict=False)
+def _shown(turns: list[Turn]) -> str:
+    shown = [
+        f"{glimpse(speaker)[1:-1]}: " * bool(speaker) + glimpse(text) for text, speaker, *_ in turns[:_TURNS_SHOWN]
     ]
-    return " | ".join([*turns, *["..."] * (len(transcript.turns) > _TURNS_SHOWN)])
+    return " | ".join([*shown, *["..."] * (len(turns) > _TURNS_SHOWN)])
 
 
 def _cut_share(counts: Counter[str]) -> float:

@@ -1,13 +1,12 @@
 """Shuffles a whole corpus in bounded memory. Corpora come sorted by topic, and training only permutes shards.
 
 A dialogue's place is a hash of its number in the input. Each bucket takes a range of places and sorts it, so the order
-does not depend on how many there are. A family's paths are scattered too.
+does not depend on how many there are. A group's rows are scattered too.
 """
 
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +14,14 @@ import pyarrow as pa
 
 from dbert.corpus.splits import SPLITS
 from dbert.packing.indices import offsets_of
+from dbert.prepare.blocks import Blocks
 from dbert.prepare.cleaning.filters import Filters
-from dbert.prepare.reading import Blocks
 from dbert.prepare.report import Report
 from dbert.prepare.spilt import dialogues_in, digests, sizes_in
 from dbert.prepare.tables import Concatenation, Exchange, Rows, read_table, write_table
 from dbert.prepare.tasks import Stage, Tasks
 
-_BUCKET, _KIN = "bucket.arrow", "kin"
+_BUCKET, _GROUPS = "bucket.arrow", "groups"
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,11 @@ class Extent:
 
 @dataclass(frozen=True)
 class Buckets:
-    """The shuffled corpus, split after split. The columns are `dialogue`, its `hash`, and its `family`."""
+    """The shuffled corpus, split after split. The columns are `dialogue`, its `hash`, and its `group`."""
 
     stage: Stage[Extent]
     splits: list[str]  # of each bucket
-    kin: list[Path]  # tables that link the hash of each path to its family, even if the path is dropped
+    groups: list[Path]  # tables that link the hash of each dialogue to its group, even if the dialogue is dropped
 
     @staticmethod
     def write(table: pa.Table, folder: Path) -> Extent:
@@ -58,13 +57,13 @@ class Buckets:
 def shuffle(blocks: Blocks, filters: Filters, tasks: Tasks, report: Report) -> Buckets:
     counts = [-(-size // tasks.task_bytes) for size in blocks.sizes]
     splits = [name for name, count in zip(SPLITS, counts, strict=True) for _ in range(count)]
-    numbered = list(zip(accumulate(map(len, blocks.rows), initial=0), blocks.rows, strict=False))
+    numbered = list(zip(blocks.offsets, blocks.rows, strict=False))
     scattered = tasks.run("shuffling", partial(_scatter, np.array(counts), filters), numbered)
-    tasks.discard(blocks.stage)
+    blocks.discard(tasks)
     report.count_dropped(scattered.results)
     stage = tasks.run("sorting", partial(_sort, scattered.sent), range(len(splits)))
     tasks.discard(scattered)
-    return Buckets(stage, splits, [folder / _KIN for folder, _ in stage])
+    return Buckets(stage, splits, [folder / _GROUPS for folder, _ in stage])
 
 
 def _scatter(buckets_of_split: np.ndarray, filters: Filters, numbered: tuple[int, Rows], folder: Path) -> Counter[str]:
@@ -92,5 +91,5 @@ def _sort(scattered: Exchange, number: int, folder: Path) -> Extent:
     bucket = scattered.receive(number)
     bucket = bucket.drop_columns("place").take(np.argsort(bucket["place"].to_numpy(), kind="stable"))
     bucket = bucket.append_column("hash", [digests(bucket["dialogue"].to_pylist())])
-    write_table(folder / _KIN, [bucket.select(["hash", "family"]).filter(bucket["family"].to_numpy() != 0)])
+    write_table(folder / _GROUPS, [bucket.select(["hash", "group"]).filter(bucket["group"].to_numpy() != 0)])
     return Buckets.write(bucket, folder)

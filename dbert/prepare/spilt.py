@@ -10,6 +10,9 @@ import pyarrow as pa
 import pyarrow.compute
 from pydantic_core import from_json, to_json
 
+from dbert.packing.indices import offsets_of
+from dbert.prepare.hashing import RollingHash
+
 CHUNK_BYTES = 2**18  # small enough for what a task makes of it to stay in the cache
 
 
@@ -24,13 +27,22 @@ class Spilt(NamedTuple):
         return {place: text for place, text in enumerate(self.turns) if place not in skipped}
 
 
-def spill(turns: list[str], context_only: Iterable[int], has_family: object) -> bytes:
-    return to_json((turns, context_only, True) if has_family and context_only else (turns, context_only))
+def spill(turns: list[str], context_only: Iterable[int], has_group: object) -> bytes:
+    return to_json((turns, context_only, True) if has_group and context_only else (turns, context_only))
 
 
 def dialogues_in(table: pa.Table) -> Iterator[Spilt]:
     for chunk in chunks_of(table):
         yield from starmap(Spilt, from_json(b"[%b]" % b",".join(chunk["dialogue"].to_pylist()), cache_strings=False))
+
+
+def hashed_turns(chunk: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns each turn's hash, within its split, and its bytes, and each dialogue's length. It parses no JSON."""
+    if b"\\" in (content := b"".join(chunk["dialogue"].to_pylist())):
+        content = content.replace(b"\\\\", b"\\/").replace(b'\\"', b"\\'")  # the quotes that are left delimit turns
+    starts, ends = np.flatnonzero(np.frombuffer(content, np.uint8) == ord('"')).reshape(-1, 2).T
+    lengths = np.diff(starts.searchsorted(offsets_of(sizes_in(chunk))))
+    return RollingHash(content).of(starts, ends) ^ chunk["split"].to_numpy().repeat(lengths), ends - starts - 1, lengths
 
 
 def sizes_in(table: pa.Table) -> np.ndarray:

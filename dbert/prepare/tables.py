@@ -85,9 +85,10 @@ class Exchange:
                 writer.write(batch[start:stop])
 
     def receive(self, receiver: int) -> pa.Table:
-        """In the order of the senders, and then in each one's own."""
-        batches = []
+        return pa.Table.from_batches(self.batches(receiver))
+
+    def batches(self, receiver: int) -> Iterator[pa.RecordBatch]:
+        """Yields the rows in the order of the senders, and then in each one's own."""
         for sender in range(self.senders):
             with pa.OSFile(str(self.stage / str(sender) / "sent.arrow")) as file:
-                batches.append(pa.ipc.open_file(file).get_batch(receiver))
-        return pa.Table.from_batches(batches)
+                yield pa.ipc.open_file(file).get_batch(receiver)

@@ -7,7 +7,7 @@ import logging
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -90,9 +90,9 @@ class Tasks:
         parse = _result_type(task).validate_json
         return Stage(folder, [parse(results[number]) for number in range(len(items))])
 
-    def discard(self, stage: Stage[Any]) -> None:
+    def discard(self, stage: Iterable[tuple[Path, Any]], pattern: str = "*.arrow") -> None:
         """Frees the disk, once the stage that reads its tables is done. Its tasks still count as done."""
-        self._delete([folder for folder, _ in stage], "*.arrow")
+        self._delete([folder for folder, _ in stage], pattern)
 
     def clear(self) -> None:
         """Renamed first, so that what a kill leaves is never taken for finished tasks."""

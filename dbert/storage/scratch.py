@@ -3,9 +3,10 @@
 import mmap
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from array import array
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import compress
 from tempfile import TemporaryFile
 
 from dbert.errors import UserError, one_line
@@ -29,14 +30,14 @@ class DisjointSets:
     def __init__(self, most: int) -> None:
         with TemporaryFile() as file:
             os.posix_fallocate(file.fileno(), 0, 8 * (most + 1))  # or a full disk would end in SIGBUS
-            self._parents = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
+            self.parents = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
 
     def __contains__(self, number: int) -> bool:
         """Whether it has been joined to any."""
-        return bool(self._parents[number])
+        return bool(self.parents[number])
 
     def find(self, number: int) -> int:
-        parents = self._parents
+        parents = self.parents
         while (parent := parents[number]) and parent != number:
             parents[number] = number = parents[parent]
         return number
@@ -44,12 +45,15 @@ class DisjointSets:
     def join(self, one: int, other: int) -> bool:
         """Whether they were apart."""
         one, other = self.find(one), self.find(other)
-        self._parents[one] = self._parents[other] = min(one, other)
+        self.parents[one] = self.parents[other] = min(one, other)
         return one != other
 
-    def join_all(self, numbers: Iterable[int]) -> None:
-        for one, other in pairwise(numbers):
-            self.join(one, other)
+    def roots(self, start: int, stop: int) -> array:
+        """Returns the set of each of these numbers, or 0 for one that has not been joined to any."""
+        roots = array("q", self.parents[start:stop].tobytes())
+        for number in compress(range(start, stop), roots):
+            roots[number - start] = self.find(number)
+        return roots
 
 
 @contextmanager

@@ -3,13 +3,15 @@
 import csv
 import io
 import json
+import re
 import shlex
 
 import pyarrow
 import pyarrow.parquet
 
-from dbert.corpus.read import Corpus
+from dbert.corpus.corpus import Corpus
 from dbert.corpus.settings import ReadSettings
+from dbert.errors import UserError
 from dbert.storage import Location
 
 DIALOGUES = [
@@ -26,18 +28,37 @@ def corpus_of(*sources, **settings):
 
 
 def turns_in(corpus):
-    return [dialogue.turns for dialogue in corpus.dialogues()]
+    return [dialogue.texts for dialogue in corpus.dialogues()]
+
+
+def settings_in(flags):
+    words = [{"true": True, "false": False}.get(word, word.removeprefix("--")) for word in shlex.split(flags)]
+    return dict(zip(words[::2], words[1::2], strict=True))
+
+
+def first_offer(*sources, **settings):
+    """Gives the flags that are offered first, or none if none are needed."""
+    try:
+        turns_in(corpus_of(*sources, **settings))
+    except UserError as refusal:
+        if not (offer := re.search(r"with (--.*?), as \[", str(refusal))):
+            raise
+        return settings_in(offer[1])
+    return {}
+
+
+def read_as_offered(folder, content, name="dialogues.txt", **settings):
+    return read(folder, content, name, **settings | first_offer(saved(folder, content, name), **settings))
 
 
 def read_and_read_back(file, **settings):
     """The layout that is reported, given as flags, must read the same and be reported again."""
     corpus = corpus_of(file, **settings)
     dialogues = list(corpus.dialogues())
-    [flags] = corpus.findings.layouts
-    words = [{"true": True, "false": False}.get(word, word.removeprefix("--")) for word in shlex.split(flags)]
-    again = corpus_of(file, **settings | dict(zip(words[::2], words[1::2], strict=True)))
-    assert (list(again.dialogues()), list(again.findings.layouts)) == (dialogues, [flags])
-    return [dialogue.turns for dialogue in dialogues]
+    [flags] = corpus.statistics.layouts
+    again = corpus_of(file, **settings | settings_in(flags))
+    assert (list(again.dialogues()), list(again.statistics.layouts)) == (dialogues, [flags])
+    return [dialogue.texts for dialogue in dialogues]
 
 
 def saved(folder, content, name="dialogues.txt"):

@@ -16,7 +16,7 @@ RECORDS = [json.dumps({"turns": turns}) for turns in DIALOGUES]
 BAD_JSON = {
     "a number for a turn": ('{"turns": ["a", 2]}', "a turn is 2"),
     "no turns": ('{"title": "a"}', "has no turns"),
-    "no text": ('{"turns": [{"role": "user", "text": "a"}, {"role": "bot"}]}', "no key holds the text"),
+    "a number for a text": ('{"turns": [{"role": "user", "text": 7}]}', "a turn is 7"),
     "a number for a record": ("7", "has no turns"),
     "half a surrogate pair": ('{"turns": ["a", "\\ud83d"]}', "not JSON"),
     "a bad byte": ('{"turns": ["caf\udce9", "b"]}', "not utf-8 text"),
@@ -64,7 +64,7 @@ def test_a_bad_record_stops_the_job_at_its_line_or_is_skipped_and_counted(tmp_pa
         turns_in(corpus_of(file))
     corpus = corpus_of(file, skip_bad_records=True)
     assert turns_in(corpus) == DIALOGUES
-    assert +corpus.findings.dropped == {"bad records": 1}
+    assert +corpus.statistics.dropped == {"bad records": 1}
 
 
 BAD_FILES = {
@@ -77,9 +77,12 @@ BAD_FILES = {
     "a list of ids": ('["MUL01.json", "SNG02.json"]', "no speech"),
     "documents": (jsonl({"text": turns[0]} for turns in DIALOGUES), "--dialogue_column"),
     "rows with no ids": ("speaker,text\nA,hello there\nB,hi\nA,tea?\n", "--dialogue_column"),
-    "settings": (document({"name": "x", "sizes": [1, 2], "tags": ["a", "b"]}), "no turns that dbert can find"),
+    "settings": (document({"name": "x", "sizes": [1, 2], "tags": ["a", "b"]}), "no name says where the turns are"),
     "numbered lines": ("".join(f"{i} {' __eou__ '.join(t)}\n" for i, t in enumerate(DIALOGUES)), "start with ids"),
-    "scores after the turns": ("".join("\t".join([*t, f"0.{i}\n"]) for i, t in enumerate(DIALOGUES)), "end with ids"),
+    "scores after the turns": (
+        "".join("\t".join([*t, f"0.{i}\n"]) for i, t in enumerate(DIALOGUES)),
+        "last turns are numbers",
+    ),
     "a code fence": (f"```json\n{json.dumps(DIALOGUES)}\n```", "line 1: not JSON"),
     "a cut document": (document(DIALOGUES)[:-60], "not JSON"),
     "a missing comma": ("[\n" + "\n".join(RECORDS).replace("\n", ",\n", 2) + "]", "line 5: not JSON"),
@@ -124,7 +127,7 @@ def test_a_bad_byte_is_placed_in_any_encoding(tmp_path):
 def test_empty_turns_and_lone_turns_are_dropped_and_counted(tmp_path):
     corpus = corpus_of(saved(tmp_path, '["a", " ", null, "b"]\n["c", ""]\n[]\n'))
     assert turns_in(corpus) == [["a", "b"]]
-    assert corpus.findings.dropped == {"empty turns": 3, "dialogues of fewer than two turns": 2}
+    assert corpus.statistics.dropped == {"empty turns": 3, "dialogues of fewer than two turns": 2}
 
 
 def peak_bytes(action):

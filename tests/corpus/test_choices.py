@@ -9,7 +9,9 @@ from tests.corpus.layouts import DIALOGUES, PAIRS, PLAIN, document, exchanges, j
 
 SHOUTED = [[turn.upper() + "!" for turn in turns] for turns in DIALOGUES]
 BOTH = list(zip(DIALOGUES, SHOUTED, strict=True))
-TIMED = [{"chat_id": 1, "time": f"2024-01-31 10:0{3 - index}", "text": turn} for index, turn in enumerate(DIALOGUES[2])]
+TIMED = [
+    {"chat_id": 1, "time": f"2024-01-31 10:0{(3 - index) % 3}", "text": turn} for index, turn in enumerate(DIALOGUES[2])
+]
 TWO_WAYS = {
     "two usual keys": (
         jsonl({"dialog": a, "turns": b} for a, b in BOTH),
@@ -65,8 +67,16 @@ TWO_WAYS = {
         {"--dialogue_column dialogue_id": PAIRS},
     ),
     "turns against their times": (
-        jsonl([{"messages": [{"timestamp_ms": -index, "content": turn} for index, turn in enumerate(PAIRS[0])]}] * 2),
-        {"--order_by timestamp_ms": [PAIRS[0][::-1]] * 2, "--order_by none": [PAIRS[0]] * 2},
+        jsonl(
+            [
+                {
+                    "messages": [
+                        {"timestamp_ms": t, "content": turn} for t, turn in zip((2, 1, 3), DIALOGUES[0], strict=True)
+                    ]
+                }
+            ]
+        ),
+        {"--order_by timestamp_ms": [[*PAIRS[0][::-1], DIALOGUES[0][2]]], "--order_by none": DIALOGUES[:1]},
     ),
     "rows against numbers with an unusual name": (
         with_header(rows(DIALOGUES, ("chat_id", "k", "who", "text"))[::-1]),
@@ -86,11 +96,11 @@ TWO_WAYS = {
     ),
     "rows after a class": (
         PLAIN["tabs"](["7", *turns] for turns in PAIRS),
-        {"--context_column 2 --reply_column 3": PAIRS},
+        {"--select 'values(@)[1:]'": PAIRS},
     ),
     "rows against their times": (
         with_header(TIMED),
-        {"--order_by time": [DIALOGUES[2][::-1]], "--order_by none": [DIALOGUES[2]]},
+        {"--order_by time": [[DIALOGUES[2][i] for i in (0, 3, 2, 1)]], "--order_by none": [DIALOGUES[2]]},
     ),
 }
 
@@ -181,3 +191,8 @@ def test_a_misspelt_column_is_refused(tmp_path, content, flag):
 def test_a_select_from_the_top_of_a_document_does_not_join_its_dialogues(tmp_path):
     with pytest.raises(UserError, match="--select gives several lists of turns"):
         read(tmp_path, document({"data": [{"t": turns} for turns in PAIRS]}), select="data[].t")
+
+
+def test_select_binds_the_search_for_records(tmp_path):
+    records = [[turns, [{"question": "Who said it?", "answer": "She did."}], "1-1"] for turns in DIALOGUES]
+    assert read(tmp_path, document(records), select="[0]") == DIALOGUES

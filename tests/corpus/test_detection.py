@@ -1,7 +1,6 @@
 """Trees and windows as files have them, and what detection makes of speech that fits no rule."""
 
 import json
-import random
 
 import pytest
 from hypothesis import given, settings
@@ -26,7 +25,7 @@ from tests.corpus.layouts import (
 
 def samples_in(corpus):
     return sorted(
-        each.turns[: index + 1]
+        each.texts[: index + 1]
         for each in corpus.dialogues()
         for index in range(1, len(each.turns))
         if index not in each.context_only
@@ -93,22 +92,6 @@ def test_a_chat_in_which_few_messages_quote_another_is_a_choice(tmp_path):
     assert read(tmp_path, jsonl(chat), order_by="none") == [[row["text"] for row in chat]]
 
 
-@pytest.mark.parametrize("width", [1, 3, 99])
-@pytest.mark.parametrize("form", ["with ids", "without", "as lists"])
-def test_windows_train_each_reply_once(tmp_path, width, form):
-    dialogues = [[f"Turn {turn} of talk {number}." for turn in range(6)] for number in range(8)]
-    windows = [(n, turns[max(0, end - width) : end + 1]) for n, turns in enumerate(dialogues) for end in range(1, 6)]
-    if form == "with ids" or width > 1:
-        random.Random(0).shuffle(windows)
-    records = [
-        turns
-        if form == "as lists"
-        else {"context": turns[:-1], "response": turns[-1]} | ({"chat_id": n} if form == "with ids" else {})
-        for n, turns in windows
-    ]
-    assert sorted(read_and_read_back(saved(tmp_path, jsonl(records)))) == dialogues
-
-
 def test_an_emotion_under_the_name_of_a_context_is_no_turn(tmp_path):
     records = [{"context": "joyful", "question": post, "answer": reply} for post, reply in PAIRS]
     assert read(tmp_path, with_header(records)) == PAIRS
@@ -128,7 +111,7 @@ def test_a_header_is_a_header_under_any_names(tmp_path):
 
 def test_dialogues_under_a_key_beyond_the_sample_are_not_passed_over(tmp_path):
     content = json.dumps({"version": 1, "data": [["a " * 50_000, "b c"]] * 60, "extra": DIALOGUES})
-    with pytest.raises(UserError, match=r"it has dialogues at --records 'extra\.\*' too"):
+    with pytest.raises(UserError, match=r"it may have dialogues in extra too"):
         read(tmp_path, content)
     assert read(tmp_path, content, records="extra.*") == DIALOGUES
     assert len(read(tmp_path, content, records="*.*")) == 64
@@ -151,4 +134,4 @@ def test_in_a_folder_a_file_counts_by_what_it_holds(tmp_path):
         saved(tmp_path, content, name)
     corpus = corpus_of(tmp_path)
     assert turns_in(corpus) == DIALOGUES * len(held)
-    assert +corpus.findings.dropped == {"files without dialogues": len(others)}
+    assert +corpus.statistics.dropped == {"files without dialogues": len(others)}

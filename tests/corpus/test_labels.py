@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from dbert.corpus.read import Corpus
+from dbert.corpus.corpus import Corpus
 from dbert.corpus.settings import ReadSettings
 from dbert.errors import UserError
 from dbert.storage import Location
@@ -22,8 +22,8 @@ TAGGED = [{"text": text, "tags": [{"act": act}]} for text, act in PAIRS]
 
 def read(*files, label_column="act", needs_labels=True, **flags):
     settings = ReadSettings(label_column=label_column, **flags)
-    corpus = Corpus([Location(str(file)) for file in files], settings, as_contexts=True, needs_labels=needs_labels)
-    return [list(zip(each.given.turns, each.given.each_label(), strict=True)) for each in corpus.dialogues()]
+    corpus = Corpus([Location(str(file)) for file in files], settings)
+    return [[(turn.text, turn.label) for turn in each.turns] for each in corpus.contexts(needs_labels)]
 
 
 def written(folder, name, content):
@@ -48,7 +48,7 @@ def table(header, *rows):
         ("a.csv", table("context,reply,act", (TURNS[1], *PAIRS[2])), {}, LAST[1:]),
         ("a.csv", table("text,act", PAIRS[0]), {"context_column": "text"}, PAIRS[:1]),
         ("a.csv", table("dialog,act", (" __eou__ ".join(TURNS), "3 4 2 ")), {}, list(zip(TURNS, "342", strict=True))),
-        ("a.csv", table("dialog,act", (str(TURNS), "[None, NA, order]")), {}, LAST),
+        ("a.csv", table("dialog,act", (str(TURNS), "[None, , order]")), {}, LAST),
         ("a.csv", table("dialog,act", (str(TURNS[1:]), "[no act]")), {}, [LAST[1], (TURNS[2], "[no act]")]),
         ("a.jsonl", [{"turns": ROWS}], {}, PAIRS),
         ("a.jsonl", [{"turns": SHUFFLED, "act": ["order", *ACTS[:2]]}], {}, PAIRS),
@@ -140,3 +140,39 @@ def test_public_corpora_have_their_published_counts(corpora):
     assert counts("dailydialog/test.zip", "act") == acts
     assert counts("formats/meld_dev_sent_emo.csv", "emotion").most_common(2) == [("neutral", 470), ("joy", 163)]
     assert counts("dailydialog/train.zip", "emotion").total() == 87_171 - 12  # one dialogue lacks a label
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["na", "NA", "null"], ["na", "NA", "null"]),
+        (["", None, float("nan")], [None] * 3),
+        (["Web 2.0", "v1.10", "007"], ["Web 2.0", "v1.10", "007"]),
+        (["0.50", 0.5, "10.0"], ["0.5", "0.5", "10"]),
+        ([[0, 1, 0], [1.0, 0.0, 0.0], [0, 0, 1]], ["0, 1, 0", "1, 0, 0", "0, 0, 1"]),
+    ],
+)
+def test_only_an_empty_value_is_no_label_and_classes_stay_apart(tmp_path, labels, classes):
+    turns = [{"text": text, "act": label} for text, label in zip(TURNS, labels, strict=True)]
+    assert read(written(tmp_path, "a.jsonl", [{"turns": turns}] * 2))[0] == list(zip(TURNS, classes, strict=True))
+
+
+def test_a_one_hot_label_of_a_dialogue_is_not_spread_over_its_turns(tmp_path):
+    records = [{"turns": TURNS, "act": [0, 1, 0]}, {"turns": TURNS[:2], "act": [1, 0, 0]}]
+    assert [turns[-1][1] for turns in read(written(tmp_path, "a.jsonl", records))] == ["0, 1, 0", "1, 0, 0"]
+
+
+@pytest.mark.parametrize(("header", "flags"), [("prompt", {}), ("said", {"context_column": "said"})])
+def test_an_empty_cell_of_a_single_column_keeps_its_place(tmp_path, header, flags):
+    file = written(tmp_path, "a.csv", f'{header}\n{TURNS[0]}\n""\n\n"{TURNS[1]}"\n')
+    assert read(file, label_column=None, needs_labels=False, **flags) == [
+        [(TURNS[0], None)],
+        [("", None)],
+        [(TURNS[1], None)],
+    ]
+
+
+def test_switchboards_na_is_a_class(corpora):
+    flags = {"text_column": "2", "speaker_column": "1", "dialogue_column": "none", "files": "test", "format": "csv"}
+    labels = [label for turns in read(corpora / "labelled/swda.zip", label_column="3", **flags) for _, label in turns]
+    assert (len(labels), None in labels, "na" in labels) == (4078, False, True)

@@ -18,9 +18,11 @@ from tests.corpus.layouts import (
     UNMARKED,
     corpus_of,
     document,
+    first_offer,
     jsonl,
     read,
     read_and_read_back,
+    read_as_offered,
     rows,
     saved,
     spoken,
@@ -30,6 +32,7 @@ from tests.corpus.layouts import (
 )
 
 CASES = Path(__file__).parent / "cases"  # made-up dialogues
+FLAGS = {"speaker-and-text-pairs": {"select": "original", "speaker_labels": True}}
 WAYS_TO_SAVE = {
     "byte order mark": lambda text: "\ufeff" + text,
     "crlf": lambda text: text.replace("\n", "\r\n"),
@@ -99,13 +102,13 @@ def test_any_pairs_come_back_from_each_layout_of_pairs(scratch, pairs):
 def test_any_speech_comes_back_from_each_layout_without_such_marks(scratch, dialogues):
     dialogues = [[f"{turn} of {number}" for turn in turns] for number, turns in enumerate(dialogues)]
     for layout, write in (PLAIN | UNMARKED).items():
-        assert read(scratch, write(dialogues)) == dialogues, layout
+        assert read_as_offered(scratch, write(dialogues)) == dialogues, layout
 
 
 @pytest.mark.parametrize("layout", [layout for layout in LAYOUTS if "parquet" not in layout])
 def test_a_layout_is_detected_however_it_was_saved(tmp_path, layout):
     for way, change in WAYS_TO_SAVE.items():
-        assert read(tmp_path, change(LAYOUTS[layout](DIALOGUES))) == DIALOGUES, way
+        assert read_as_offered(tmp_path, change(LAYOUTS[layout](DIALOGUES))) == DIALOGUES, way
 
 
 @pytest.mark.parametrize("layout", [*PLAIN, "jsonl of lists"])
@@ -115,21 +118,23 @@ def test_space_around_lines_changes_nothing(tmp_path, layout):
 
 @pytest.mark.parametrize("layout", ["eou", "tabs", "jsonl of lists", "csv of rows", "tsv without a header"])
 def test_empty_lines_between_records_change_nothing(tmp_path, layout):
-    assert read(tmp_path, LAYOUTS[layout](DIALOGUES).replace("\n", "\n\n")) == DIALOGUES
+    assert read_as_offered(tmp_path, LAYOUTS[layout](DIALOGUES).replace("\n", "\n\n")) == DIALOGUES
 
 
 @pytest.mark.parametrize("layout", [*PLAIN, "csv of rows", "tsv without a header", "csv with unusual names"])
 def test_a_title_is_dropped_and_counted(tmp_path, layout):
-    corpus = corpus_of(saved(tmp_path, "My dialogues\n\n" + LAYOUTS[layout](DIALOGUES)))
+    file = saved(tmp_path, "My dialogues\n\n" + LAYOUTS[layout](DIALOGUES))
+    corpus = corpus_of(file, **first_offer(file))
     assert turns_in(corpus) == DIALOGUES
-    assert corpus.findings.dropped.total() == 1
+    assert corpus.statistics.dropped.total() == 1
 
 
 @pytest.mark.parametrize("delimiter", ",;|")
 def test_quoted_rows_may_end_in_a_delimiter_and_need_no_header(tmp_path, delimiter):
     cells = [[row["dialogue_id"], row["speaker"], row["text"], "food, hotel"] for row in rows(DIALOGUES)]
     for quoting in (csv.QUOTE_ALL, csv.QUOTE_MINIMAL):
-        assert read(tmp_path, table(cells, delimiter, quoting).replace("\n", f"{delimiter}\n"), "a.tsv") == DIALOGUES
+        content = table(cells, delimiter, quoting).replace("\n", f"{delimiter}\n")
+        assert read_as_offered(tmp_path, content, "a.tsv") == DIALOGUES
 
 
 def test_a_header_counts_in_any_spelling_and_may_come_again(tmp_path):
@@ -203,9 +208,9 @@ def test_a_document_may_be_one_dialogue(tmp_path, wrap):
     ],
 )
 def test_public_corpora_give_their_known_counts_less_what_is_reported_dropped(corpora, name, dialogues, turns):
-    corpus = corpus_of(corpora / name)
-    kept, dropped = turns_in(corpus), corpus.findings.dropped
-    [layout] = corpus.findings.layouts.values()
+    corpus = corpus_of(corpora / name, **first_offer(corpora / name) if name.endswith(".tsv") else {})
+    kept, dropped = turns_in(corpus), corpus.statistics.dropped
+    [layout] = corpus.statistics.layouts.values()
     lone = dropped["dialogues of fewer than two turns"]
     assert (layout.dialogues, layout.turns) == (dialogues, turns)
     assert len(kept) == dialogues - lone
@@ -214,9 +219,11 @@ def test_public_corpora_give_their_known_counts_less_what_is_reported_dropped(co
 
 
 @pytest.mark.parametrize("expected", sorted(CASES.glob("*.expected.jsonl")), ids=lambda file: file.name.split(".")[0])
-def test_a_well_known_kind_of_file_is_read_with_no_flag(expected):
+def test_a_well_known_kind_of_file_is_read_with_no_flag_or_the_first_offered(expected):
     [file] = set(CASES.glob(expected.name.split(".")[0] + ".*")) - {expected}
-    assert read_and_read_back(file) == list(map(json.loads, expected.read_text().splitlines()))
+    flags = FLAGS.get(file.stem, {})
+    assert flags == first_offer(file)
+    assert read_and_read_back(file, **flags) == list(map(json.loads, expected.read_text().splitlines()))
 
 
 @settings(seeded, max_examples=8)
@@ -225,7 +232,8 @@ def test_any_layout_that_is_reported_gives_the_same_dialogues_as_flags(scratch, 
     dialogues = [[f"{turn} of {number}" for turn in turns] for number, turns in enumerate(dialogues)]
     for layout, write in (LAYOUTS | OF_PAIRS).items():
         written = [turns[:2] for turns in dialogues] if layout in OF_PAIRS else dialogues
-        assert read_and_read_back(saved(scratch, write(written))) == written, layout
+        file = saved(scratch, write(written))
+        assert read_and_read_back(file, **first_offer(file)) == written, layout
 
 
 @pytest.mark.parametrize("delimiter", ",;")

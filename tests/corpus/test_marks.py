@@ -58,10 +58,12 @@ def test_a_class_filters_nothing(tmp_path, classes):
     assert read(tmp_path, with_header([row | {"label": i % 2} for i, row in enumerate(rows(DIALOGUES))])) == DIALOGUES
 
 
-def test_a_label_that_the_sample_cannot_judge_stops_the_job(tmp_path):
+def test_a_label_that_the_sample_cannot_judge_stops_the_job(tmp_path, monkeypatch):
     right = [{"post": f"Is it number {n}?", "response": f"Yes, it is {n}.", "label": 1} for n in range(300)]
     wrong = [row | {"response": "Go away, now.", "label": 0} for row in right]
     verdicts = [row | {"label": n % 2 == 0} for n, row in enumerate(right[:4])]
+    assert len(read(tmp_path, jsonl(right + wrong))) == 300
+    monkeypatch.setattr("dbert.corpus.detect.marks._RECORDS_TO_JUDGE_A_LABEL_BY", 250)
     for records, kept in ((right + wrong, 300), (verdicts, 2)):
         with pytest.raises(UserError, match=r"label may mark wrong replies.*with --weight_column label"):
             read(tmp_path, jsonl(records))
@@ -73,7 +75,7 @@ def test_a_turn_of_weight_zero_is_context(tmp_path):
     turns = [turn | {"weight": int(index != 1)} for index, turn in enumerate(spoken(DIALOGUES[2]))]
     for content in (jsonl([{"messages": turns}]), with_header([{"chat_id": 1} | turn for turn in turns])):
         [dialogue] = corpus_of(saved(tmp_path, content)).dialogues()
-        assert (dialogue.turns, dialogue.context_only) == (DIALOGUES[2], (1,))
+        assert (dialogue.texts, dialogue.context_only) == (DIALOGUES[2], (1,))
 
 
 @pytest.mark.parametrize("write", WRITERS)
@@ -81,7 +83,7 @@ def test_a_turn_of_weight_zero_is_context(tmp_path):
 def test_rows_go_to_the_split_that_they_name(tmp_path, write, key):
     records = [{key: name} | row for name, own in [("train", PAIRS[:2]), ("Dev", PAIRS[2:])] for row in rows(own)]
     dialogues = list(corpus_of(saved(tmp_path, write(records))).dialogues())
-    assert [each.turns for each in dialogues] == PAIRS
+    assert [each.texts for each in dialogues] == PAIRS
     assert [each.split for each in dialogues] == ["train", "train", "validation", "validation"]
 
 
@@ -93,3 +95,34 @@ def test_where_means_the_same_in_a_table_as_in_json(tmp_path, write):
     for where, cause in [("scor != `0`", "has no scor for"), ("score > 2", "not JMESPath"), ("!lang", "fail --where")]:
         with pytest.raises(UserError, match=cause):
             read(tmp_path, content, where=where)
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_a_row_that_fails_where_parts_its_neighbours(tmp_path, write):
+    turns = ["Is it far?", "Not very.", "C'est loin ?", "Shall we walk?", "If you like."]
+    records = [row | {"lang": "fr" if row["turn_id"] == 2 else "en"} for row in rows([turns])]
+    before, after = corpus_of(saved(tmp_path, write(records[::-1])), where="lang != 'fr'").dialogues()
+    assert [before.texts, after.texts] == [turns[:2], turns[3:]]
+    assert before.group == after.group is not None
+
+
+@pytest.mark.parametrize("size", [4, 300])
+@pytest.mark.parametrize(
+    ("where", "cause"),
+    [
+        ('lang != "fr"', "single quotes, as 'fr'"),
+        ("lang != fr", "single quotes, as 'fr'|a flag names fr"),
+        ("size(lang) > `1`", "Unknown function: size"),
+        ("contains(lang)", "Expected 2 arguments"),
+        ("lang == ", "not JMESPath"),
+        ("(" * 5000 + "lang", "not JMESPath"),
+        ("tags > lang || contains(lang, `1`) || tags[::0] || max_by(tags, &@) == 'x'", "fail --where"),
+    ],
+    ids=range(7),
+)
+def test_a_condition_that_cannot_be_meant_ends_in_its_cause(tmp_path, where, cause, size):
+    records = [{"turns": [f"Is it {n}?", "It is."], "lang": "fr", "tags": [1, "a"]} for n in range(size)]
+    with pytest.raises(UserError, match=cause):
+        read(tmp_path / "all", jsonl(records), where=where)
+    with pytest.raises(UserError, match=f"{cause}|a flag names"):
+        list(corpus_of(tmp_path / "all", where=where).dialogues())

@@ -2,11 +2,11 @@
 
 import pytest
 
-from dbert.corpus.read import Corpus
+from dbert.corpus.corpus import Corpus
 from dbert.corpus.settings import ReadSettings
 from dbert.errors import UserError
 from dbert.storage import Location
-from tests.corpus.layouts import corpus_of, document, jsonl, read, saved, spoken, table, turns_in
+from tests.corpus.layouts import corpus_of, document, jsonl, read, read_as_offered, saved, spoken, table, turns_in
 
 MANY = [
     [f"Is shop {n} open?", f"Until {n} today.", f"Do they sell tea {n}?", f"They sell {n} kinds."] for n in range(210)
@@ -30,31 +30,17 @@ def posts(make):
 
 
 READ = {
-    "columns that pandas numbered": (
-        {"a.csv": table([["", 0, 1], *([n, *p] for n, p in enumerate(PAIRS))], ",")},
-        PAIRS,
-    ),
     "a header that repeats": ({"a.csv": csv("user bot user bot", FEW)}, FEW),
     "a label after another flag": (
         {"a.csv": csv("post reply flag label", [[a, b, 0, c] for a, b, c in LABELLED])},
         PAIRS,
     ),
-    "a last label with no header": ({"a.tsv": table(LABELLED)}, PAIRS),
     "a late history and input": (
         {
             "a.jsonl": jsonl({"instruction": a, "output": b} for a, b, *_ in MANY)
             + jsonl([{"history": [["Hi.", "Yes?"]], "instruction": "Add:", "input": "1 and 2", "output": "It is 3."}])
         },
         [*(turns[:2] for turns in MANY), ["Hi.", "Yes?", "Add: 1 and 2", "It is 3."]],
-    ),
-    "windows with a turn a row": (
-        {"a.csv": csv("chat_id text", [[f"{n}_{k}", t] for n, d in enumerate(FEW) for k in (2, 3, 4) for t in d[:k]])},
-        FEW,
-    ),
-    "windows in several files": ({f"{k}.jsonl": jsonl(turns[:k] for turns in FEW) for k in (2, 3, 4)}, FEW),
-    "windows in one string": (
-        {"a.jsonl": jsonl({"context": " [SEP] ".join(d[:k]), "response": d[k]} for d in FEW for k in (1, 2, 3))},
-        FEW,
     ),
     "roots in no thread": (
         {"a.csv": csv("id root_id parent_id text", posts(lambda n, i, p, t: [i, 10 * n * bool(p), p or 0, t]))},
@@ -91,6 +77,10 @@ READ = {
         FEW,
     ),
 }
+OFFERED = {
+    "columns that pandas numbered": table([["", 0, 1], *([n, *p] for n, p in enumerate(PAIRS))], ","),
+    "a last label with no header": table(LABELLED),
+}
 STOPPED = {
     "a late split": ({"a.jsonl": jsonl([*CHATS, CHATS[0] | {"split": "test"}])}, "line 211: .*--split_column split"),
     "a late weight": ({"a.jsonl": jsonl([*CHATS, {"messages": [{"content": "No.", "weight": 0}]}])}, "--weight_column"),
@@ -98,7 +88,7 @@ STOPPED = {
     "negatives under another name": ({"a.csv": csv("post reply reward", LABELLED)}, "--weight_column reward"),
     "negatives in another file": (
         {f"{mark}.csv": csv("post reply label", [row for row in LABELLED if row[2] == mark]) for mark in (0, 1)},
-        "--weight_column label",
+        "label may mark wrong replies",
     ),
     "a class under which one context recurs": (
         {
@@ -135,6 +125,11 @@ def test_it_is_read_right(tmp_path, kind):
     assert sorted(turns_in(folder_of(tmp_path, files))) == sorted(expected)
 
 
+@pytest.mark.parametrize("kind", OFFERED)
+def test_it_is_read_right_with_the_first_flags_offered(tmp_path, kind):
+    assert read_as_offered(tmp_path, OFFERED[kind], "a.csv") == PAIRS
+
+
 @pytest.mark.parametrize("kind", STOPPED)
 def test_it_stops_the_job(tmp_path, kind):
     files, cause = STOPPED[kind]
@@ -157,11 +152,11 @@ def test_test_rows_stay_out_of_train(tmp_path, content):
 def test_a_flag_may_name_a_rare_key_but_not_an_absent_one(tmp_path):
     content = jsonl([*CHATS, CHATS[0] | {"split": "test"}])
     assert list(corpus_of(saved(tmp_path, content), split_column="split").dialogues())[-1].split == "test"
-    with pytest.raises(UserError, match="lacks --split_column splt"):
+    with pytest.raises(UserError, match="a flag names splt"):
         read(tmp_path, jsonl(CHATS), split_column="splt")
 
 
 def test_contexts_to_answer_may_have_their_references_beside_them(tmp_path):
     file = saved(tmp_path, jsonl({"context": turns[:3], "response": turns[3]} for turns in FEW))
-    corpus = Corpus([Location(str(file))], ReadSettings(context_column="context"), as_contexts=True)
-    assert turns_in(corpus) == [turns[:3] for turns in FEW]
+    corpus = Corpus([Location(str(file))], ReadSettings(context_column="context"))
+    assert [each.texts for each in corpus.contexts()] == [turns[:3] for turns in FEW]

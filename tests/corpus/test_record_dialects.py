@@ -5,9 +5,10 @@ import copy
 import pytest
 
 from dbert.corpus.dialects import RECORD_DIALECTS
-from dbert.corpus.findings import Findings, Reading
-from dbert.corpus.records import Record
+from dbert.corpus.formats.records import Record
+from dbert.corpus.reading import Reading
 from dbert.corpus.settings import ReadSettings
+from dbert.corpus.statistics import Statistics
 from dbert.errors import UserError
 from tests.corpus.layouts import DIALOGUES, PAIRS, exchanges, rows, spoken
 
@@ -20,9 +21,12 @@ def claims(head):
 
 def read(name, values):
     assert claims(values) == [name]
-    reading = Reading("day.json", ReadSettings(), Findings())
+    reading = Reading("day.json", ReadSettings(), Statistics())
     records = (Record(value, line) for line, value in enumerate(copy.deepcopy(values), 1))
-    return [record.value for record in RECORD_DIALECTS[name].records(records, reading)], reading.findings.dropped
+    return [
+        record.value
+        for record in RECORD_DIALECTS[name].records(records, reading, *RECORD_DIALECTS[name].variant(values))
+    ], reading.statistics.dropped
 
 
 def selected(name, values):
@@ -142,7 +146,7 @@ def test_numbered_columns_keep_their_speakers(row, roles):
 POSTS = [
     ("t3_a", None, "t3_a", f"{A}\nTea & <cake>"),
     ("t1_a", "t3_a", "t3_a", "> Quoted, at a.b/?c=1&copy=2"),
-    ("t1_b", "t1_a", "t3_a", ""),
+    ("t1_b", "t1_a", "t3_a", "[removed]"),
 ]
 DUMP = [
     {"id": "a", "title": A, "selftext": "Tea &amp; &lt;cake&gt;&amp;#x200B;"},
@@ -156,10 +160,9 @@ EXPORT = {"id": "Comment ID", "parent_id": "Parent", "link_id": "submission_id",
 @pytest.mark.parametrize("spelling", [{}, EXPORT])
 def test_reddit_posts_get_their_full_names(spelling, is_table):
     empty = dict.fromkeys([key for row in DUMP for key in row] * is_table, "")
-    values, dropped = read("reddit", [{spelling.get(k, k): v for k, v in (empty | row).items()} for row in DUMP])
+    values, _ = read("reddit", [{spelling.get(k, k): v for k, v in (empty | row).items()} for row in DUMP])
     assert [tuple(row[key] for key in EXPORT) for row in values] == POSTS
     assert tuple(values[1][spelling.get(key, key)] for key in EXPORT) == POSTS[1]
-    assert dropped == {"deleted texts": 1}
 
 
 def test_a_file_of_submissions_is_reddit_too():

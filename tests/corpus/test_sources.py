@@ -14,16 +14,25 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pyarrow
 import pytest
+import pyzstd
 
 from dbert.errors import UserError
 from dbert.storage import Location
 from tests.corpus.layouts import DIALOGUES, LAYOUTS, corpus_of, read, saved, turns_in
 from tests.harness import prepared
 
+
+def long_zstd(content):
+    """Reddit's dumps are compressed so."""
+    compressor = pyzstd.ZstdCompressor({pyzstd.CParameter.windowLog: 31})
+    return compressor.compress(content, compressor.FLUSH_BLOCK) + compressor.flush()
+
+
 COMPRESSORS = {
     "gz": gzip.compress,
     "bz2": bz2.compress,
     "xz": lzma.compress,
+    "zst with a window of 2 GiB": long_zstd,
     "zst": lambda content: pyarrow.compress(content, "zstd", asbytes=True),
 }
 FILES = {
@@ -75,7 +84,7 @@ def test_compression_goes_by_content_and_damage_is_named(tmp_path, suffix):
 def test_an_archive_gives_its_dialogues_and_names_what_it_passes_over(tmp_path, kind, caplog):
     corpus = corpus_of(saved(tmp_path, ARCHIVES[kind](FILES), "all"))
     assert turns_in(corpus) == DIALOGUES
-    assert corpus.findings.dropped == {"files without dialogues": 3}
+    assert corpus.statistics.dropped == {"files without dialogues": 3}
     assert all(name in caplog.text for name in ("README.txt", "a/acts.txt", "paper.pdf"))
     assert turns_in(corpus_of(tmp_path / "all", files="a", format="eou")) == DIALOGUES[:2]
     assert turns_in(corpus_of(tmp_path / "all", files="*.parquet")) == DIALOGUES[2:]

@@ -1,6 +1,6 @@
 import pytest
 
-from dbert.corpus.dialogue import Dialogue
+from dbert.corpus.dialogue import Dialogue, Turn
 from dbert.errors import UserError
 from tests.corpus.layouts import corpus_of, jsonl, read, saved
 
@@ -41,8 +41,8 @@ def test_a_call_to_a_tool_is_no_empty_reply(tmp_path):
     messages = [{"role": "user", "content": "a"}, {"role": "assistant", "tool_calls": [{"id": "1"}]}]
     messages += [{"role": "tool", "content": "{}"}, {"role": "assistant", "content": "b"}]
     corpus = corpus_of(saved(tmp_path, jsonl([{"messages": messages}])))
-    assert list(corpus.dialogues()) == [Dialogue(["a", "b"])]
-    assert corpus.findings.dropped == {"system prompts and tool turns": 2}
+    assert list(corpus.dialogues()) == [Dialogue([Turn("a", "user"), Turn("b", "assistant")])]
+    assert corpus.statistics.dropped == {"system prompts and tool turns": 2}
 
 
 def test_reply_role_leaves_other_turns_as_context(tmp_path):

@@ -1,15 +1,13 @@
 """Each text dialect reads its own files, however they were saved, and claims no others."""
 
-import io
-
 import pytest
 
 from dbert.corpus.dialects import TEXT_DIALECTS
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS
-from dbert.corpus.findings import Findings, Reading
-from dbert.corpus.readers.text import Text
-from dbert.corpus.settings import ReadSettings
+from dbert.corpus.formats.text import lines_in
+from dbert.corpus.values import filled
 from dbert.errors import UserError
+from tests.corpus.formats.inputs import file_of, reading
 from tests.corpus.layouts import DIALOGUES, LAYOUTS, OF_PAIRS, PAIRS, table
 
 FERRY = ["Is the ferry running?", "Yes, until four.", "Then I will go now.", 'Say "hello" for me.']
@@ -69,14 +67,16 @@ OTHER_FILES = {
 
 
 def claims(content):
-    head = [line for line in content.split("\n") if line.strip()]
+    head = filled(content.split("\n"))
     return [name for name, dialect in TEXT_DIALECTS.items() if dialect.recognises(head)]
 
 
 def read(name, content, **settings):
-    reading = Reading("chat.txt", ReadSettings(**settings), Findings())
-    lines = Text(io.BytesIO(content.encode()), reading).lines()
-    return [record.value for record in TEXT_DIALECTS[name].records(lines, reading)], reading.findings.dropped
+    dialect, own = TEXT_DIALECTS[name], reading(**settings)
+    records = dialect.records(
+        lines_in(file_of(content.encode()), own), own, *dialect.variant(filled(content.split("\n")))
+    )
+    return [record.value for record in records], own.statistics.dropped
 
 
 def texts_in(values):
@@ -172,6 +172,9 @@ def test_whatsapp_is_read_in_any_locale(stamp, saving):
         ("At four \u200e<This message was edited>", "At four"),
         ("At four <This message was edited>", "At four"),
         ("It is on example.com \u200e<This message was edited>", "It is on example.com"),
+        ("\u200eSee you at four", "See you at four"),
+        ("\u200eBo left", "Bo left"),
+        ("\u200eAnn left", None),
         *[(text, text) for text in ["<3", "<sigh>", "Read plan.pdf (page 3)", "I wish I had the document omitted"]],
     ],
 )

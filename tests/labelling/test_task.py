@@ -16,10 +16,10 @@ from dbert.storage import Location
 from dbert.tokenizer.tokenizer import Tokenizer
 
 
-def dialogue(name, labels, family=None):
+def dialogue(name, labels, group=None):
     """A turn for each character of `labels`, where a dot is no label."""
     turns = [f"{name} {turn}" for turn in range(len(labels))]
-    return Labelled(turns, {turn: label for turn, label in enumerate(labels) if label != "."}, family)
+    return Labelled(turns, {turn: label for turn, label in enumerate(labels) if label != "."}, group)
 
 
 def split_task(given, settings):
@@ -62,14 +62,14 @@ def test_no_dialogue_is_on_both_sides_as_a_copy_a_window_or_a_path(seed):
     for n in range(10):
         copy, slid = dialogue(f"copy{n}", "ab"), dialogue(f"slid{n}", "abababa").turns
         pairs = dialogue(f"pair{n}", "aaaa").turns
-        dialogues += [copy, copy._replace(turns=[turn.upper() for turn in copy.turns], family=f"row {n}")]
+        dialogues += [copy, copy._replace(turns=[turn.upper() for turn in copy.turns], group=f"row {n}")]
         dialogues += [Labelled([f"cut{n} is so very long that {end}"], {0: end}, None) for end in "ab"]
         dialogues += [dialogue(f"grown{n}", "." * turns + "a") for turns in (1, 2, 4)]
         dialogues += [Labelled(slid[start : start + 3], {2: "b"}, None) for start in range(3)]
         dialogues += [Labelled(slid[start : start + 3], {2: "b"}, f"row {n} {start}") for start in range(3, 5)]
         dialogues += [Labelled(pairs[start : start + 2], {1: "a"}, None) for start in range(3)]
         dialogues += [Labelled([f"post{n}", f"post{n} {reply}"], {1: reply}, None) for reply in "ab"]
-        dialogues += [dialogue(f"tree{n} {leaf}", "ab", family=str(n)) for leaf in range(2)]
+        dialogues += [dialogue(f"tree{n} {leaf}", "ab", group=str(n)) for leaf in range(2)]
     random.Random(seed).shuffle(dialogues)
     task = split_task({"train": dialogues}, LabelSettings(Schedule(seed=seed), holdout=60))
     train, validation = ({each.turns[0].lower().split()[0] for each in split} for split in task.splits.values())
@@ -94,13 +94,13 @@ def speech(name, turns=8):
     return [f"{name} says six words in {turn}" for turn in range(turns)]
 
 
-def row(turns, family=None):
+def row(turns, group=None):
     """Its label is a coin toss."""
-    return Labelled(turns, {len(turns) - 1: random.Random(str(turns)).choice("ab")}, family)
+    return Labelled(turns, {len(turns) - 1: random.Random(str(turns)).choice("ab")}, group)
 
 
-def windows(turns, width, family=None):
-    return [row(turns[start : start + width], family) for start in range(len(turns) - width + 1)]
+def windows(turns, width, group=None):
+    return [row(turns[start : start + width], group) for start in range(len(turns) - width + 1)]
 
 
 def names_in(split):
@@ -144,10 +144,10 @@ def test_ids_that_restart_and_turns_shared_by_chance_cost_train_only_its_copies(
         for part in (wholes[:20], wholes[20:])
     )
     splits = split_task({"train": train, "test": test}, LabelSettings()).splits
-    assert len({each.family for each in splits["validation"]}) in (1, 2)
+    assert len({each.group for each in splits["validation"]}) in (1, 2)
     scored = [each.turns for each in test + splits["validation"] if each.turns != ["yeah"]]
-    held = {each.family for each in splits["validation"]}
-    assert splits["train"] == [each for each in train if each.family not in held and each.turns not in scored]
+    held = {each.group for each in splits["validation"]}
+    assert splits["train"] == [each for each in train if each.group not in held and each.turns not in scored]
 
 
 @pytest.mark.parametrize("greeting", [["how can i help you today"], ["hi", "how can i help you today"]])

@@ -60,11 +60,13 @@ def test_packing_keeps_every_sample_once_with_its_whole_context(corpus):
 def test_one_speakers_replies_keep_their_contexts_and_every_pack_has_one(are_replies, context_turns):
     words = (f"w{number}" for number in count())
     dialogues = [
-        Dialogue(list(islice(words, len(flags) + 2)), tuple(i + 2 for i, is_reply in enumerate(flags) if not is_reply))
+        Dialogue.of(
+            list(islice(words, len(flags) + 2)), tuple(i + 2 for i, is_reply in enumerate(flags) if not is_reply)
+        )
         for flags in are_replies
     ]
-    tokenizer = Tokenizer.of_whole_words(word for dialogue in dialogues for word in dialogue.turns)
-    long = [dialogue._replace(turns=[f"{word} " * 98 for word in dialogue.turns]) for dialogue in dialogues]
+    tokenizer = Tokenizer.of_whole_words(word for dialogue in dialogues for word in dialogue.texts)
+    long = [Dialogue.of([f"{word} " * 98 for word in dialogue.texts], dialogue.context_only) for dialogue in dialogues]
     with TemporaryDirectory() as folder:
         prepare(long, Location(folder), tokenizer, PrepareSettings(max_turn_tokens=100, context_turns=context_turns))
         packs = list(Split.open(Location(folder), "train").packs())
@@ -73,7 +75,7 @@ def test_one_speakers_replies_keep_their_contexts_and_every_pack_has_one(are_rep
     found = [said[start : reply + 1] for start, reply in zip(samples.context_starts, samples.replies, strict=True)]
     assert sorted(found) == sorted(
         turns[max(0, index - context_turns) : index + 1]
-        for turns, context_only, *_ in dialogues
+        for turns, context_only in ((each.texts, each.context_only) for each in dialogues)
         for index in range(1, len(turns))
         if index not in context_only
     )

@@ -61,7 +61,10 @@ def test_a_corpus_of_one_repeated_dialogue_has_nothing_to_hold_out(tmp_path, tok
 def test_a_kill_among_the_manifests_never_leaves_old_splits_beside_new(tmp_path, tokenizer, monkeypatch, own_splits):
     def run(out, seed):
         names = ["train", "validation", "test"] * 4 if own_splits else [None] * 12
-        dialogues = map(Dialogue, synthetic_dialogues(12, seed=seed), [()] * 12, names)
+        dialogues = [
+            Dialogue.of(turns)._replace(split=name)
+            for turns, name in zip(synthetic_dialogues(12, seed=seed), names, strict=True)
+        ]
         prepare(dialogues, out, tokenizer, PrepareSettings(holdout=0 if own_splits else 4, overwrite=True))
         return manifests(out)
 

@@ -141,8 +141,10 @@ def test_prepare_publishes_and_warns_though_its_report_is_lost(tmp_path, tokeniz
 
 def test_multiwoz_is_split_by_its_official_lists(corpora, tmp_path, tokenizer_folder):
     folder = corpora / "multiwoz"
+    others = tmp_path / "turns.tsv"
+    others.write_text("dialogue_id\tspeaker\ttext\tdomains\n" + (folder / "mwz22_train001_turns.tsv").read_text())
     lists = ["--validation_ids", folder / "valListFile.json", "--test_ids", folder / "testListFile.json"]
-    sources = [folder / "sample_log_layout.json", folder / "test.json.zip", folder / "mwz22_train001_turns.tsv"]
+    sources = [folder / "sample_log_layout.json", folder / "test.json.zip", others]
     dbert("prepare", *sources, *lists, "--tokenizer", tokenizer_folder, "--out", tmp_path / "out")
     assert {name: len(split) for name, split in stored(tmp_path).items()} == {
         "train": 512,

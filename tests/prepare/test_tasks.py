@@ -25,7 +25,7 @@ from dbert.prepare.spilt import chunk_ends
 from dbert.storage import Location
 from dbert.tokenizer.tokenizer import Tokenizer
 from tests.corpus.layouts import jsonl, saved
-from tests.harness import BIN, dbert, files_in, prepared, printed, running, the_error, wait_for
+from tests.harness import BIN, files_in, prepared, printed, running, the_error, wait_for
 from tests.prepare.test_cleaning import WORDS, chatter
 
 
@@ -39,18 +39,6 @@ def test_any_number_of_tasks_and_workers_gives_the_same_bytes_and_report(tmp_pat
     many = printed(capsys, *command, "--workers", 2, "--task_megabytes", 0.15, "--out", tmp_path / "many")
     assert files_in(tmp_path / "one") == files_in(tmp_path / "many")
     assert one == many
-
-
-def test_files_that_prove_to_hang_together_are_read_again_by_one_task(tmp_path, tokenizer_folder, capsys, monkeypatch):
-    monkeypatch.setattr("dbert.corpus.read._DIALOGUES_TO_FIND_WINDOWS_IN", 20)
-    (source := tmp_path / "corpus").mkdir()
-    saved(source, jsonl(chatter(40)), "1.jsonl")
-    saved(source, jsonl(turns[start : start + 3] for turns in chatter(4, 1, turns=9) for start in range(7)), "2.jsonl")
-    command = ["prepare", source, "--tokenizer", tokenizer_folder, "--workers", 1]
-    dbert(*command, "--out", tmp_path / "one")
-    dbert(*command, "--task_megabytes", 0.005, "--out", tmp_path / "many")
-    assert "Reading again" in capsys.readouterr().err
-    assert files_in(tmp_path / "one") == files_in(tmp_path / "many")
 
 
 def test_chunks_are_cut_by_size_wherever_the_files_end(monkeypatch):
@@ -196,7 +184,7 @@ def test_a_reader_that_gives_the_same_dialogues_is_all_that_runs_again(job, read
     assert not list(tmp_path.glob("scratch/**/reading"))
     watch = Interrupting(monkeypatch)
     resumed = job("stopped", reader=reader)
-    assert watch.ran == [("reading", 0)]
+    assert {stage for stage, _ in watch.ran} == {"reading", "reading-pieces"}
     assert resumed == job("fresh", reader=reader)
 
 

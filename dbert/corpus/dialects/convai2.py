@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from dbert.corpus.dialects.dialect import TextDialect
+from dbert.corpus.dialects.dialect import Dialect
 from dbert.corpus.dialects.lines import filled_lines, fitting, groups
 from dbert.corpus.dialects.parlai import PERSONA, SILENCE, exchange
-from dbert.corpus.findings import Reading
-from dbert.corpus.readers.quoting import cells_of
-from dbert.corpus.readers.text import Line
-from dbert.corpus.records import Record
-from dbert.corpus.schema.values import are_speech, share
+from dbert.corpus.formats.quoting import cells_of
+from dbert.corpus.formats.records import Record
+from dbert.corpus.formats.text import Line
+from dbert.corpus.reading import Reading
+from dbert.corpus.values import are_speech, share
 
 _LINE = re.compile(r"(\d{1,6}) ([^\t]*)(?:\t([^\t]*)(?:\t[-\d. ]*(?:\t[^\t]*)?)?)?")
 _FIRST_LINE = re.compile(r'"?1 ')
@@ -45,10 +45,10 @@ def _records(lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
                 break
             spoken = ["" if _API.match(turn) else turn for turn in (text, reply)]
             if spoken != [text, reply]:
-                reading.findings.dropped["system prompts and tool turns"] += 1
+                reading.statistics.dropped["system prompts and tool turns"] += 1
             turns += exchange(spoken[0], spoken[1], reading)
         else:
             yield Record({"turns": turns}, episode[0][0])
 
 
-DIALECT = TextDialect(_recognises, _records)
+DIALECT = Dialect(_recognises, _records)

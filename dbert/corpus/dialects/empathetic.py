@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from dbert.corpus.dialects.dialect import RecordDialect
-from dbert.corpus.findings import Reading
-from dbert.corpus.records import Record
-from dbert.corpus.schema.names import plain
-from dbert.corpus.schema.values import are_speech
+from dbert.corpus.dialects.dialect import Dialect
+from dbert.corpus.formats.records import Record
+from dbert.corpus.names import plain
+from dbert.corpus.reading import Reading
+from dbert.corpus.values import are_speech
 
 
 def _recognises(head: list[dict[str, Any]]) -> bool:
@@ -27,12 +27,6 @@ def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
         yield record
 
 
-DIALECT = RecordDialect(
-    _recognises,
-    _records,
-    {
-        "text_column": "utterance",
-        "dialogue_column": "conv_id",
-        "order_by": "utterance_idx",
-    },
+DIALECT = Dialect(
+    _recognises, _records, {"text_column": "utterance", "dialogue_column": "conv_id", "order_by": "utterance_idx"}
 )

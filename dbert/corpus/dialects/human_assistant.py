@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from dbert.corpus.dialects.dialect import RecordDialect
-from dbert.corpus.findings import Reading
-from dbert.corpus.records import Record
-from dbert.corpus.schema import names
-from dbert.corpus.schema.values import share
+from dbert.corpus import names
+from dbert.corpus.dialects.dialect import Dialect
+from dbert.corpus.formats.records import Record
+from dbert.corpus.reading import Reading
+from dbert.corpus.values import share
 
 _KEY = "labelled_turns"
 _ROLE = r"(Human|Assistant|System) ?:"
@@ -56,11 +56,11 @@ def _recognises(head: list[dict[str, Any]]) -> bool:
 def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
     for record in records:
         if isinstance(row := record.value, dict) and (turns := _turns(row)):
-            reading.findings.dropped.update("rejected replies" for key in _REJECTED.among(row)[:1] if row[key])
+            reading.statistics.dropped.update("rejected replies" for key in _REJECTED.among(row)[:1] if row[key])
             row[_KEY] = turns
             yield record
         else:
             reading.reject(record.line, "it has no one text of Human: and Assistant: turns, as the first records do")
 
 
-DIALECT = RecordDialect(_recognises, _records, {"select": _KEY}, is_stateless=True)
+DIALECT = Dialect(_recognises, _records, {"select": _KEY}, is_stateless=True)

@@ -3,16 +3,15 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 
-from dbert.corpus.dialects.dialect import TextDialect
-from dbert.corpus.dialects.lines import below_title, groups, peek, without_title
-from dbert.corpus.findings import Reading
-from dbert.corpus.readers.quoting import cells_of, whole_rows
-from dbert.corpus.readers.text import FLAW, Line
-from dbert.corpus.records import Record
-from dbert.corpus.schema import names
-from dbert.corpus.schema.values import are_speech, filled, share
+from dbert.corpus import names
+from dbert.corpus.dialects.dialect import Dialect
+from dbert.corpus.dialects.lines import below_title, groups, without_title
+from dbert.corpus.formats.quoting import cells_of, whole_rows
+from dbert.corpus.formats.records import Record
+from dbert.corpus.formats.text import FLAW, Line
+from dbert.corpus.reading import Reading
+from dbert.corpus.values import are_names, are_speech, filled, share
 
 LABELS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
 _START = re.compile(r' *"?(?:[01](?:\.0)?|true|false)"? *([\t,;])', re.IGNORECASE)
@@ -33,9 +32,11 @@ def _rows(lines: Iterable[Line], delimiter: str, reading: Reading) -> Iterator[t
 
 
 def _are_turns(column: list[str]) -> bool:
-    """And not speakers or classes, which are short and keep coming back."""
-    keep_returning = len(list(groupby(column))) >= 2 * len(set(column)) and max(map(len, column)) < 16
-    return are_speech(column) and not keep_returning and not all(map(names.is_role, column))
+    return are_speech(column) and not are_names(column) and not all(map(names.is_role, column))
+
+
+def _delimiter(head: list[str]) -> str:
+    return next((start[1] for start in map(_START.match, head) if start), "\t")
 
 
 def _recognises(head: list[str]) -> bool:
@@ -43,9 +44,8 @@ def _recognises(head: list[str]) -> bool:
     lines = below_title(head, _START.match)
     if share(_START.match, lines) < 0.6 or any("__eou__" in line.lower() for line in lines):
         return False
-    delimiter = next(start[1] for start in map(_START.match, lines) if start)
-    starts = [line[: csv.field_size_limit()] for line in head]
-    rows = [cells_of(line) if delimiter == "\t" else next(csv.reader([line], delimiter=delimiter)) for line in starts]
+    delimiter = _delimiter(lines)
+    rows = [cells_of(line) if delimiter == "\t" else next(csv.reader([line], delimiter=delimiter)) for line in head]
     titles, rows = rows[: -len(lines)], [row for row in rows[-len(lines) :] if row[0].strip('" ').lower() in LABELS]
     has_header = any(len(filled(row)) > 2 and not row[1].startswith(" ") for row in titles)
     is_prose = delimiter != "\t" and share(lambda row: any(c[:1] == " " for c in row[1:] if c.strip()), rows) > 0.1
@@ -56,9 +56,8 @@ def _recognises(head: list[str]) -> bool:
     return all(_are_turns([turns[place] for turns in dialogues]) for place in (0, 1, -1))
 
 
-def _records(lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
-    head, lines = peek(without_title(lines, _START.match, reading))
-    for number, cells in _rows(lines, next((start[1] for start in map(_START.match, head) if start), "\t"), reading):
+def _records(lines: Iterable[Line], reading: Reading, delimiter: str) -> Iterator[Record]:
+    for number, cells in _rows(without_title(lines, _START.match, reading), delimiter, reading):
         while cells and not cells[-1].strip():
             cells.pop()
         if cells and (label := LABELS.get(cells[0].strip('" ').lower())) is not None:
@@ -67,4 +66,4 @@ def _records(lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
             reading.reject(number, "it does not start with a label of 0 or 1, as the first lines do")
 
 
-DIALECT = TextDialect(_recognises, _records)
+DIALECT = Dialect(_recognises, _records, variant=lambda head: (_delimiter(head),))

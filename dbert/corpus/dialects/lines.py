@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
-from dbert.corpus.findings import Reading, head_of
-from dbert.corpus.readers.text import FLAW, Line
-from dbert.corpus.schema.values import share
+from dbert.corpus.formats.records import Record
+from dbert.corpus.formats.text import FLAW, Line
+from dbert.corpus.reading import Reading
+from dbert.corpus.values import share
 
 Fits = Callable[[str], object]  # whether a line is one of a dialect's
 
@@ -14,32 +15,25 @@ _MOST_TITLE_LINES = 3
 
 
 def below_title(head: list[str], fits: Fits) -> list[str]:
-    """From the first line that fits. Empty if that is further down than a title reaches."""
+    """Gives the lines from the first that fits, or none if that is further down than a title reaches."""
     texts = [text for line in head if (text := line.strip())]
     return next((texts[start:] for start, text in enumerate(texts[: _MOST_TITLE_LINES + 1]) if fits(text)), [])
 
 
 def fitting(head: list[str], fits: Fits) -> list[str]:
-    """The lines that fit, if nearly all do. The others are then bad records, and no sign of another format."""
+    """Gives the lines that fit, if nearly all do. The others are then bad records, and no sign of another format."""
     texts = below_title(head, fits)
     is_most = share(fits, texts) >= 0.75 and 2 * len(texts) >= sum(bool(line.strip()) for line in head)
     return list(filter(fits, texts)) if is_most else []
 
 
-def peek(lines: Iterable[Line]) -> tuple[list[str], Iterator[Line]]:
-    """The first texts, and all the lines."""
-    rest = iter(lines)
-    head = head_of(rest, lambda line: len(line[1]))
-    return [text for _, text in head], chain(head, rest)
-
-
 def without_title(lines: Iterable[Line], fits: Fits, reading: Reading) -> Iterator[Line]:
-    """Also without the spaces and tabs that end a line."""
+    """Also strips the spaces and tabs that end a line."""
     rest = ((number, text.rstrip()) for number, text in lines)
     for number, text in islice((line for line in rest if line[1]), _MOST_TITLE_LINES):
         if fits(text.lstrip()) or FLAW in text:
             return chain([(number, text)], rest)
-        reading.findings.leave_out("title lines", f"{reading.name}, line {number}, as a title")
+        reading.statistics.leave_out("title lines", f"{reading.name}, line {number}, as a title")
     return rest
 
 
@@ -48,7 +42,7 @@ def filled_lines(lines: Iterable[Line], fits: Fits, reading: Reading) -> Iterato
 
 
 def groups(lines: Iterable[Line], is_break: Callable[[str, str], object], reading: Reading) -> Iterator[list[Line]]:
-    """The lines of each sound record. `is_break` is asked of each line's text and the next one's."""
+    """Yields the lines of each sound record. `is_break` is asked of each line's text and the next one's."""
     group: list[Line] = []
     before, characters, is_sound = "", 0, True
     for number, text in lines:
@@ -65,3 +59,17 @@ def groups(lines: Iterable[Line], is_break: Callable[[str, str], object], readin
             is_sound = FLAW not in text and characters <= MAX_RECORD_CHARACTERS + 1
     if group and is_sound:
         yield group
+
+
+def one_chat(messages: Iterable[tuple[int, str | None, str]]) -> Iterator[Record]:
+    """Makes one dialogue of messages, each with its line and speaker. It is cut where it would outgrow a record."""
+    turns: list[dict[str, str | None]] = []
+    first_line, characters = 0, 0
+    for number, speaker, text in messages:
+        if turns and characters + len(text) > MAX_RECORD_CHARACTERS:
+            yield Record({"turns": turns}, first_line)
+            turns, characters = [], 0
+        first_line, characters = first_line if turns else number, characters + len(text)
+        turns.append({"speaker": speaker, "text": text})
+    if turns:
+        yield Record({"turns": turns}, first_line)

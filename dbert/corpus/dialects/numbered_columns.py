@@ -7,11 +7,11 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from dbert.corpus.dialects.dialect import RecordDialect
-from dbert.corpus.findings import Reading, head_of
-from dbert.corpus.records import Record
-from dbert.corpus.schema import names
-from dbert.corpus.schema.values import are_speech
+from dbert.corpus import names
+from dbert.corpus.dialects.dialect import Dialect
+from dbert.corpus.formats.records import Record
+from dbert.corpus.reading import Reading
+from dbert.corpus.values import are_speech
 
 _KEY = "numbered_turns"
 _NUMBERED = re.compile(r"(\D*)(\d{1,6})(\D*)")
@@ -29,7 +29,7 @@ _SPEECH_BESIDE = (names.CONTEXT, names.REPLY, names.TEXT, names.TURN_LIST)
 
 @lru_cache(256)
 def _families(keys: tuple[str, ...]) -> dict[str, dict[int, str]]:
-    """The keys of each stem, by their numbers."""
+    """Gives the keys of each stem, by their numbers."""
     families = defaultdict[str, dict[int, str]](dict)
     for key in keys:
         if (match := _NUMBERED.fullmatch(key)) and (stem := names.plain(match[1] + match[3])):
@@ -38,7 +38,7 @@ def _families(keys: tuple[str, ...]) -> dict[str, dict[int, str]]:
 
 
 def _stems(head: list[dict[str, Any]]) -> list[str]:
-    """Of the turns, in the order of speaking. Empty if the columns are anything else."""
+    """Gives those of the turns in the order of speaking, or none if the columns are anything else."""
     keys = tuple(dict.fromkeys(chain.from_iterable(head)))
     spoken = [key for key in keys if are_speech(row.get(key) for row in head)]
     families = {stem: list(family.values()) for stem, family in _families(keys).items() if len(family) > 1}
@@ -59,7 +59,7 @@ def _stems(head: list[dict[str, Any]]) -> list[str]:
     return stems if len(columns) > 2 and spoken == columns else []
 
 
-def _turns(row: dict[str, Any], stems: list[str]) -> list[Any]:
+def _turns(row: dict[str, Any], stems: tuple[str, ...]) -> list[Any]:
     families = _families(tuple(row))
     speakers = next((families[stem] for stem in names.SPEAKER.among(families) if stem not in stems), {})
     turns = []
@@ -72,10 +72,8 @@ def _turns(row: dict[str, Any], stems: list[str]) -> list[Any]:
     return turns if speakers or stems[1:] else [turn["text"] for turn in turns]
 
 
-def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
-    head = head_of(rest := iter(records), lambda record: len(str(record.value)))
-    stems = _stems([record.value for record in head if isinstance(record.value, dict)])
-    for record in chain(head, rest):
+def _records(records: Iterable[Record], reading: Reading, *stems: str) -> Iterator[Record]:
+    for record in records:
         if isinstance(row := record.value, dict) and any(stem in _families(tuple(row)) for stem in stems):
             row[_KEY] = _turns(row, stems)
             yield record
@@ -83,4 +81,4 @@ def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
             reading.reject(record.line, "it has no numbered columns of turns")
 
 
-DIALECT = RecordDialect(lambda head: bool(_stems(head)), _records, {"select": _KEY})
+DIALECT = Dialect(_stems, _records, {"select": _KEY}, lambda head: tuple(_stems(head)), is_stateless=True)

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from dbert.corpus.dialects.dialect import TextDialect
+from dbert.corpus.dialects.dialect import Dialect
 from dbert.corpus.dialects.lines import filled_lines, fitting, groups
-from dbert.corpus.findings import Reading
-from dbert.corpus.readers.quoting import cells_of
-from dbert.corpus.readers.text import Line
-from dbert.corpus.records import Record
+from dbert.corpus.formats.quoting import cells_of
+from dbert.corpus.formats.records import Record
+from dbert.corpus.formats.text import Line
+from dbert.corpus.reading import Reading
 
 PERSONA = re.compile(r"(?:your|partner'?s|their) persona ?:", re.IGNORECASE)
 SILENCE = re.compile(r"__SILENCE__|<SILENCE>", re.IGNORECASE)
@@ -19,7 +19,7 @@ _REPLY_FIELDS = {"labels", "eval_labels"}
 
 def exchange(text: str, labels: str, reading: Reading) -> list[dict[str, str]]:
     """The speakers are named, since a silence breaks their alternation."""
-    dropped = reading.findings.dropped
+    dropped = reading.statistics.dropped
     lines = text.split("\\n")
     said = [line for line in lines if not PERSONA.match(line)]
     reply, *others = labels.split("|")
@@ -56,4 +56,4 @@ def _records(lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
             yield Record({"turns": turns}, episode[0][0])
 
 
-DIALECT = TextDialect(_recognises, _records)
+DIALECT = Dialect(_recognises, _records)

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from dbert.corpus.dialects.dialect import RecordDialect
-from dbert.corpus.findings import Reading
-from dbert.corpus.records import Record
-from dbert.corpus.schema.names import Names
-from dbert.corpus.schema.values import share
+from dbert.corpus.dialects.dialect import Dialect
+from dbert.corpus.formats.records import Record
+from dbert.corpus.names import Names
+from dbert.corpus.notices import is_placeholder
+from dbert.corpus.reading import Reading
+from dbert.corpus.values import filled, share
 
 _COLUMNS = {
     "id": Names("commentid", "id", "(full)?name", "(post|submission)id"),
@@ -21,7 +22,6 @@ _COLUMNS = {
     "selftext": Names("(post|submission)?selftext"),
 }
 _KINDS = ("t1_", "t3_")
-_GONE = {"[deleted]", "[removed]", "[deleted by user]", "[ Removed by Reddit ]", "[DELETED]", "[REMOVED]"}
 _ENTITY = re.compile(r"&(?:amp;(?=#|nbsp;))?(#?\w{1,8};)")  # the editor's own are escaped twice: &amp;#x200B;
 
 
@@ -40,13 +40,9 @@ def _recognises(head: list[dict[str, Any]]) -> bool:
     )
 
 
-def _text(text: Any, reading: Reading) -> Any:
-    if not isinstance(text, str):
-        return text
-    if text in _GONE:
-        reading.findings.dropped["deleted texts"] += 1
-        return ""
-    return _ENTITY.sub(lambda entity: html.unescape(f"&{entity[1]}").strip("\u200b"), text) if "&" in text else text
+def _unescaped(text: Any) -> Any:
+    has_entities = isinstance(text, str) and "&" in text
+    return _ENTITY.sub(lambda entity: html.unescape(f"&{entity[1]}").strip("\u200b"), text) if has_entities else text
 
 
 def _full_name(name: Any, kind: str) -> str:
@@ -54,38 +50,27 @@ def _full_name(name: Any, kind: str) -> str:
     return text[:3].lower() + text[3:] if text[:3].lower() in _KINDS else text and kind + text
 
 
-def _rewrite(row: dict[str, Any], reading: Reading) -> None:
-    """Under the dumps' names, and under the row's own."""
+def _rewrite(row: dict[str, Any]) -> None:
+    """Writes the post under the dumps' names, and under the row's own."""
     keys = _keys(tuple(row))
-    own, parent, body, link, title, selftext = (row.get(keys.get(name, name)) for name in _COLUMNS)
+    own, parent, body, link, title, selftext = [row.get(keys.get(name, name)) for name in _COLUMNS]
     link = _full_name(link, "t3_")
     if parent or (link and own and not title and _full_name(own, "t3_") != link):
-        parent = _full_name(parent, "t3_" if f"t3_{parent}" == link else "t1_")
-        own, body = _full_name(own, "t1_"), _text(body, reading)
+        own, parent = _full_name(own, "t1_"), _full_name(parent, "t3_" if f"t3_{parent}" == link else "t1_")
     else:
         own = link = _full_name(own or row.get("id") or link, "t3_")
-        body = "\n".join(str(text) for part in (title, selftext or body) if (text := _text(part, reading)))
-    for name, value in {"id": own, "parent_id": parent or None, "body": body, "link_id": link or None}.items():
+        body = "\n".join(text for text in filled([title, selftext or body]) if not is_placeholder(text))
+    for name, value in {"id": own, "parent_id": parent or None, "body": _unescaped(body), "link_id": link}.items():
         row[name] = row[keys.get(name, name)] = value
 
 
 def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
     for record in records:
-        row = record.value
-        try:  # a comment as the dumps have it, which is nearly every row of millions
-            own, body = row["id"], row["body"]
-            is_usual = row["parent_id"][:3] in _KINDS and "_" not in own and own and "comment_id" not in row
-            if is_usual and row["link_id"][:3] == "t3_":
-                if "&" in body or body in _GONE:
-                    row["body"] = _text(body, reading)
-                row["id"] = "t1_" + own
-                yield record
-                continue
-        except (KeyError, TypeError):
-            pass
-        if isinstance(row, dict):
-            _rewrite(row, reading)
+        if isinstance(record.value, dict):
+            _rewrite(record.value)
         yield record
 
 
-DIALECT = RecordDialect(_recognises, _records, {"id_column": "id", "parent_column": "parent_id", "text_column": "body"})
+DIALECT = Dialect(
+    _recognises, _records, {"id_column": "id", "parent_column": "parent_id", "text_column": "body"}, is_stateless=True
+)

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from dbert.corpus.dialects.dialect import RecordDialect
-from dbert.corpus.findings import Reading
+from dbert.corpus.dialects.dialect import Dialect
+from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import NONE
-from dbert.corpus.records import Record
-from dbert.corpus.schema.names import key_named
-from dbert.corpus.schema.values import share
+from dbert.corpus.names import key_named
+from dbert.corpus.reading import Reading
+from dbert.corpus.values import share
 
 _SPOKEN_SUBTYPES = {"", "thread_broadcast", "reply_broadcast", "me_message", "file_share"}
 _UPLOAD = re.compile(r"<@[^<>]+> (?:uploaded|shared) a file: <[^<>]+>(?: and commented: )?")  # in older exports
@@ -42,14 +42,14 @@ def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
         text = _LINK.sub(_shown, _UPLOAD.sub("", fields.get("text", "")))
         is_bot = "bot_id" in fields or fields.get("user", "").upper() == "USLACKBOT"
         if is_bot or fields.get("subtype", "").lower() not in _SPOKEN_SUBTYPES or not text.strip():
-            reading.findings.dropped["notices and attachments"] += 1
+            reading.statistics.dropped["notices and attachments"] += 1
             continue
         row[key_named("text", row)] = text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
         row["dialogue_id"] = " ".join(filter(None, [fields.get("channel"), fields.get("thread_ts", reading.name)]))
         yield record
 
 
-DIALECT = RecordDialect(
+DIALECT = Dialect(
     _recognises,
     _records,
     {"text_column": "text", "dialogue_column": "dialogue_id", "order_by": "ts", "parent_column": NONE},

@@ -3,16 +3,15 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from dbert.corpus.dialects.dialect import TextDialect
-from dbert.corpus.dialects.lines import below_title, groups, without_title
-from dbert.corpus.dialects.whatsapp_notices import speech_in
-from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS
-from dbert.corpus.findings import Reading
-from dbert.corpus.readers.text import Line
-from dbert.corpus.records import Record
-from dbert.corpus.schema.values import share
+from dbert.corpus.dialects.dialect import Dialect
+from dbert.corpus.dialects.lines import below_title, groups, one_chat, without_title
+from dbert.corpus.formats.text import Line
+from dbert.corpus.notices import is_placeholder
+from dbert.corpus.reading import Reading
+from dbert.corpus.values import share
 
 _MARKS = "\u200e\u200f\u202a\u202b\u202c"  # of the direction of writing
+_AROUND_NAME = _MARKS + "~ \u202f"
 _DATE = r"\d{1,4}\u200f?[./-] ?\d{1,2}\u200f?[./-] ?\d{1,4}"
 _TIME = r"\d{1,2}[:.]\d\d(?:[:.]\d\d)?(?:\s?[^\W\d][^\d\t\]:,;|–-]{0,14}?)?"  # perhaps with PM, p. m. or nachm.
 _WHEN = rf"(?:{_DATE}[^\d\t\]]{{1,8}}{_TIME}|{_TIME}, {_DATE})"  # between them: a comma, à, klo or 下午
@@ -20,6 +19,27 @@ _STAMP = re.compile(rf"[{_MARKS} ]*(?:\[{_WHEN}\]\s|{_WHEN}(?:\s[-–]|:)\s)")
 # A notice has no colon, unless within the quotes around a group's name.
 _SPEAKER = re.compile(r'((?:[^:"“”«»„<\t\n]|["“«„][^:"“”«»\n]*+["“”»]){1,60}):(?:\s|\Z)')
 _LOG_LEVEL = re.compile(r"\b(?:TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|CRITICAL|FATAL)\b", re.IGNORECASE)
+# iOS puts a left-to-right mark before its own words. People's messages may start with one too, so the words must fit.
+_NOTICE = re.compile(
+    r"""POLL:\n | .{1,255}\.\w{2,5}\ (?:•\ \u200e?\d.{1,30}\u200e|\u200e?document\ omitted)
+    | \u200e?(?:null | waiting\ for\ this\ message.* | live\ location\ shared
+        | \w+:\ https://maps\.google\.com/\?q=\S+)\Z
+    | \u200e(?:POLL: | (?:missed\ |silenced\ )?(?:voice|video)\ call(?:[.,]\ \u200e|\Z)
+        | .*(?:end-to-end|ende-zu-ende|de\ extremo\ a\ extremo|de\ bout\ en\ bout|de\ ponta\ a\ ponta|端到端|сквозным)
+        | (?:you|[^\n,.?!]{1,40})\ (?:created\ (?:this\ )?group|joined\ using|pinned\ a\ message|is\ a\ contact
+            | changed\ (?:th(?:e|is)\ (?:subject|group)|their\ phone)
+            | turned\ o(?:n|ff)\ disappearing | security\ code))""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_MEMBERSHIP = r"\u200e(?:{0} (?:left|added .+|removed .+)|.+ (?:added|removed) (?:{0}|you)|You (?:left|added .+))\Z"
+_BESIDE_SPEECH = re.compile(
+    r"""\A<(?![a-z]+>)[^\W\d][^<>\n]{1,60}>$  # <Media omitted>, and not <3 or <sigh>
+    | \A\u200e?\w+-\d+-WA\d+\.\w+\ \(.*\)$  # IMG-20210403-WA0001.jpg (file attached)
+    | \A.*\.\w+\ \((?:file\ a(?:ttached|llegato)|datei\ angehängt|archivo\ adjunto|fichier\ joint|arquivo\ anexado)\)$
+    | \u200e(?:<[^<>\n]*+>|\w+\ (?:omitted|weggelassen|omitid[oa]|absente?|ocultad[oa]|omess[oa]))$
+    | <(?=[^<>\n]*?(?:edit|bearbeitet|modifi|bewerkt|измен|编辑|編輯))[^<>\n]*+>\Z  # <This message was edited>""",
+    re.IGNORECASE | re.VERBOSE | re.MULTILINE,
+)
 
 
 def _recognises(head: list[str]) -> bool:
@@ -32,27 +52,28 @@ def _recognises(head: list[str]) -> bool:
     return has_notice or (len(speakers) >= max(2, len(messages) / 3) and len(messages) >= len(lines) / 10)
 
 
-def _records(lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
-    """One dialogue, which is cut where it would outgrow a record."""
-    turns: list[dict[str, str]] = []
-    first_line, characters = 0, 0
+def _messages(lines: Iterable[Line], reading: Reading) -> Iterator[tuple[int, str, str]]:
     for group in groups(without_title(lines, _STAMP.match, reading), lambda _, line: _STAMP.match(line), reading):
         number, message = group[0][0], "\n".join(line for _, line in group).strip()
         if not (stamp := _STAMP.match(message)):
             if message:
                 reading.reject(number, "it does not start with a date and a time, as WhatsApp's messages do")
-            continue
-        if not (speaker := _SPEAKER.match(message, stamp.end())) or not (text := speech_in(message[speaker.end() :])):
-            reading.findings.dropped["notices and attachments"] += 1
-            continue
-        if turns and characters + len(message) > MAX_RECORD_CHARACTERS:
-            yield Record({"turns": turns}, first_line)
-            turns, characters = [], 0
-        first_line = first_line if turns else number
-        turns.append({"speaker": speaker[1].strip(_MARKS + "~ \u202f"), "text": text})
-        characters += len(message)
-    if turns:
-        yield Record({"turns": turns}, first_line)
+        elif (speaker := _SPEAKER.match(message, stamp.end())) and (text := _speech_in(speaker)):
+            yield number, speaker[1].strip(_AROUND_NAME), text
+        else:
+            reading.statistics.dropped["notices and attachments"] += 1
 
 
-DIALECT = TextDialect(_recognises, _records)
+def _speech_in(speaker: re.Match[str]) -> str:
+    """Gives what follows the speaker's name: nothing of a notice, and the caption of an attachment."""
+    message, name = speaker.string[speaker.end() :], re.escape(speaker[1].strip(_AROUND_NAME))
+    if (
+        _NOTICE.match(message)
+        or is_placeholder(message.lstrip("\u200e"))
+        or ("\u200e" in message and re.match(_MEMBERSHIP.format(name), message))
+    ):
+        return ""
+    return _BESIDE_SPEECH.sub("", message).replace("\u200e", "").strip()
+
+
+DIALECT = Dialect(_recognises, lambda lines, reading: one_chat(_messages(lines, reading)))

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dbert.corpus.parts import stamp
-from dbert.corpus.read import Corpus
+from dbert.corpus.corpus import Corpus
+from dbert.corpus.plan import stamp
 from dbert.corpus.settings import ReadSettings
 from dbert.data.split import Split, splits_at
 from dbert.errors import UserError
@@ -44,10 +44,10 @@ def _of_files(source: Location, settings: ReadSettings) -> list[list[str]]:
     errors = []
     for attempt in dict.fromkeys([like_input] if is_pipe else [like_input, ReadSettings()]):
         corpus = Corpus([source], attempt)
-        corpus.findings.is_quiet = True
+        corpus.statistics.is_quiet = True
         try:
-            dialogues |= {tuple(dialogue.turns): dialogue.turns for dialogue in corpus.dialogues()}
-            logger.info("Read %s with %s", source, "; ".join(corpus.findings.layouts))
+            dialogues |= {tuple(dialogue.texts): dialogue.texts for dialogue in corpus.dialogues()}
+            logger.info("Read %s with %s", source, "; ".join(corpus.statistics.layouts))
         except UserError as error:
             errors.append(error)
     if not dialogues:

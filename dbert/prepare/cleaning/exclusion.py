@@ -32,8 +32,8 @@ class Exclusion(Census):
         return cls(file)
 
     def keys(self, bucket: pa.Table) -> Keys:
-        families = bucket["family"].to_numpy()
-        sharers, rows, keys = np.where(families, families, bucket["hash"].to_numpy()), [], []
+        groups = bucket["group"].to_numpy()
+        sharers, rows, keys = np.where(groups, groups, bucket["hash"].to_numpy()), [], []
         for row, matches, is_copy in self._matches(bucket):
             rows.append(row)
             # A copy gets a key of its own, so that it is never taken for boilerplate.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from dbert.corpus.findings import glimpse
+from dbert.corpus.reading import glimpse
 from dbert.errors import UserError
 from dbert.prepare.cleaning.settings import CleaningSettings
 from dbert.prepare.cleaning.words import folded, plain, words_and_signs_in

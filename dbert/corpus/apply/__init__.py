@@ -1,1 +1,0 @@
-"""Reads records by a layout. Nothing here guesses."""

@@ -1,0 +1,81 @@
+"""Checks that a sample's turns are speech, whatever the format, and whether flags were typed or detected."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+from dbert.corpus import names
+from dbert.corpus.detect.sample import Doubt
+from dbert.corpus.detect.structure import is_transcript
+from dbert.corpus.dialogue import Turn
+from dbert.corpus.layout import Layout
+from dbert.corpus.reading import glimpse
+from dbert.corpus.values import are_ids, are_names, share
+
+_CLOCK = r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AaPp][Mm])?"
+_DATE = r"\d{1,4}[/.-]\d\d?[/.-]\d{1,4}"
+_TIME = re.compile(rf"[\[(]?(?:{_DATE}(?:,? |T))?{_CLOCK}(?:Z|[+-][\d:]+)?[\])]?|{_DATE}|1\d{{9}}(?:\d{{3}}|\.\d+)?")
+_STAMPED = re.compile(rf"(?:{_TIME.pattern})\s")
+_ID = re.compile(r"[A-Za-z]+[_-]?\d{2,}(?:\.json)?|[A-Za-z]+[_-]\d+|(?=.*\d)(?=.*[a-f])[\da-f-]{8,}")  # MUL01, msg_7
+_WORDS = re.compile(r"\w[\w ]*:?")
+_NOTICE = re.compile(r"\[[A-Za-z][^\[\]]{3,}\]|<[^<>]{4,}>|__\w+__|.* (?:has|was) (?:joined|left|deleted|removed)\b.*")
+# Which turns to look at, and the slice of a list that leaves those out.
+_POSITIONS = {
+    "odd turns": (slice(0, None, 2), "[1::2]"),
+    "even turns": (slice(1, None, 2), "[::2]"),
+    "first turns": (slice(1), "[1:]"),
+    "last turns": (slice(-1, None), "[:-1]"),
+    "second turns": (slice(1, 2), None),
+    "third turns": (slice(2, 3), None),
+}
+
+
+def check_speech(sample: Sequence[list[Turn]], layout: Layout) -> None:
+    """Raises `Doubt`. Where each turn names its speaker, one position may well have only numbers or single words."""
+    dialogues = list(dict.fromkeys(tuple(turn.text for turn in turns) for turns in sample))
+    texts = [text for turns in dialogues for text in turns]
+    if kind := _kind_of_all(texts):
+        raise _doubt(f"turns are {kind}", texts[0], has_dialogues=not are_ids(texts))
+    if texts[1:] and share(is_transcript, texts) >= 0.9:
+        raise _doubt("turns are whole dialogues", texts[0])
+    is_exchange = bool(layout.reply_column)
+    if is_exchange or not any(turn.speaker for turns in sample for turn in turns):
+        for position, (own, rest) in _POSITIONS.items():
+            found = [text for turns in dialogues if len(turns) > 1 for text in turns[own]]
+            if kind := _kind_of_all(found, may_be_short=is_exchange and bool(own.start)):
+                option = {"select": layout.select + rest} if layout.select and rest else {}
+                raise _doubt(f"{position} are {kind}", found[0], option)
+    counts = Counter(texts)
+    for kind, found in {
+        "times": [text for text in texts if _TIME.fullmatch(text) or "-->" in text],
+        "roles": [text for text in texts if _is_role(text) and not text[-1].isdigit()],
+        "ids": [text for text in texts if _ID.fullmatch(text)],
+        "notices": [text for text in texts if counts[text] > 2 and _NOTICE.fullmatch(text)],
+    }.items():
+        if len(found) >= max(3, 0.15 * len(texts)):
+            raise _doubt(f"turns are often {kind}", found[0])
+
+
+def _kind_of_all(texts: list[str], may_be_short: bool = False) -> str | None:
+    """Says what nearly all the texts are, if that is no speech."""
+    if len(texts) < 2:
+        return None
+    kinds = {"times": _TIME.fullmatch, "roles": _is_role, "ids": _ID.fullmatch, "text after a time": _STAMPED.match}
+    if kind := next((kind for kind, has_mark in kinds.items() if share(has_mark, texts) >= 0.9), None):
+        return kind
+    numbers = [int(text) for text in texts if text.isdecimal() and len(text) < 10]
+    if len(numbers) == len(texts) > 2 and all(later - earlier == 1 for earlier, later in pairwise(numbers)):
+        return "counters"
+    if may_be_short or len(texts) < 4:
+        return None
+    return "numbers or ids" if are_ids(texts) else "names" if are_names(texts) else None
+
+
+def _is_role(text: str) -> bool:
+    return len(text) < 20 and bool(_WORDS.fullmatch(text)) and len(names.plain(text)) > 1 and names.is_role(text)
+
+
+def _doubt(problem: str, example: str, *options: dict[str, str], has_dialogues: bool = True) -> Doubt:
+    problem = f"its {problem}, such as {glimpse(example)}, and no speech (if they are, give --skip_speech_check)"
+    return Doubt(problem, *options, has_dialogues=has_dialogues)

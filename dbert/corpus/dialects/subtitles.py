@@ -1,0 +1,45 @@
+"""Subtitles in SubRip, WebVTT or ASS, as one dialogue. A cue is a turn, and so is each line that starts with a dash."""
+
+import html
+import re
+from collections.abc import Iterable, Iterator
+
+from dbert.corpus.dialects.dialect import Dialect
+from dbert.corpus.dialects.lines import groups, one_chat
+from dbert.corpus.formats.text import Line
+from dbert.corpus.reading import Reading
+
+_TIMING = re.compile(r'"?(?:\d+:)?\d+:\d\d(?:[.,]\d+)?\s*-->\s*\d+:\d')
+_EVENT = re.compile(r"Dialogue: *[^,]*,\d:\d\d:[\d.]+,[^,]*,[^,]*,([^,]*),(?:[^,]*,){4}(.*)")
+_VOICE = re.compile(r"<v(?:\.\S+)? ([^<>]+)>")
+_MARKUP = re.compile(r"</?(?:[biucv]|font|ruby|rt|lang)\b[^<>]*>|<[\d:.]+>|\{\\[^{}]*\}", re.IGNORECASE)
+_NEXT_TURN = re.compile(r"(?:^|\n)[-–](?!\d) *")
+_SOUND = re.compile(r"^(?:\[[^\[\]]*\]|\([^()]*\)|（[^（）]*）|[♪\s])+")  # [door slams]
+
+
+def _recognises(head: list[str]) -> bool:
+    return head[0].lower() == "[script info]" or any(map(_TIMING.match, head[:50]))
+
+
+def _cues(lines: Iterable[Line], reading: Reading) -> Iterator[tuple[int, str | None, str]]:
+    stripped = ((number, text.strip()) for number, text in lines)
+    for group in groups(stripped, lambda _, line: _TIMING.match(line) or line.startswith("Dialogue:"), reading):
+        number, first = group[0]
+        if event := _EVENT.match(first):
+            yield number, event[1] or None, re.sub(r"\\[Nn]", "\n", event[2])
+        elif _TIMING.match(first):  # after an empty line come comments, and the name of the next cue
+            text = "\n".join(line for _, line in group[1:]).strip().partition("\n\n")[0]
+            is_next_number = text.isdecimal() and len(group) > 2 and not group[1][1] and group[-1][1]
+            yield number, voice[1] if (voice := _VOICE.match(text)) else None, "" if is_next_number else text
+
+
+def _messages(lines: Iterable[Line], reading: Reading) -> Iterator[tuple[int, str | None, str]]:
+    for number, speaker, cue in _cues(lines, reading):
+        for turn in filter(None, _NEXT_TURN.split(html.unescape(_MARKUP.sub("", cue)))):
+            if text := " ".join(_SOUND.sub("", turn).split()):
+                yield number, speaker, text
+            else:
+                reading.statistics.dropped["notices and attachments"] += 1
+
+
+DIALECT = Dialect(_recognises, lambda lines, reading: one_chat(_messages(lines, reading)))

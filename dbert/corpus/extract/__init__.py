@@ -1,0 +1,1 @@
+"""Extracts dialogues from records, by their layout. Nothing here guesses."""

@@ -1,0 +1,79 @@
+"""Extracts the dialogues of records, or their posts if these name their parents."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from dbert.corpus import names
+from dbert.corpus.dialogue import Dialogue, Post
+from dbert.corpus.extract.exchanges import ExchangeReader
+from dbert.corpus.extract.expressions import selection
+from dbert.corpus.extract.grouping import Grouping
+from dbert.corpus.extract.labels import with_labels_of
+from dbert.corpus.extract.marks import split_of, wanted
+from dbert.corpus.extract.posts import PostReader
+from dbert.corpus.extract.trees import paths_in
+from dbert.corpus.extract.turns import TurnReader, items_in
+from dbert.corpus.formats.cells import is_marked_dialogue
+from dbert.corpus.formats.records import Record
+from dbert.corpus.layout import FileLayout, column, listed
+from dbert.corpus.reading import BadRecord, Reading, glimpse
+from dbert.corpus.values import label_of
+
+
+def posts_in(records: Iterable[Record], layout: FileLayout, reading: Reading) -> Iterator[Post]:
+    return PostReader(layout).of_rows(wanted(records, layout, reading), reading)
+
+
+def dialogues_in(records: Iterable[Record], layout: FileLayout, reading: Reading) -> Iterator[Dialogue]:
+    records = wanted(records, layout, reading)
+    if layout.groups_rows:
+        yield from Grouping(layout, reading).dialogues(records)
+        return
+    read, split_key, ids = record_reader(layout), column(layout.split_column), listed(layout.dialogue_column)
+    for record in records:
+        try:
+            found, name, split = read(record.value), _id_of(record, ids), split_of(record, split_key)
+        except BadRecord as problem:
+            reading.reject(record.line, problem)
+            continue
+        for each in found:
+            group = name if layout.windows and ids else each.group
+            yield each._replace(id=name, split=split, group=group) if name or split else each
+
+
+def record_reader(layout: FileLayout) -> Callable[[Any], list[Dialogue]]:
+    """A record gives one dialogue, or the paths of its tree."""
+    select, turns, posts = selection(layout.select or "@"), TurnReader(layout), PostReader(layout)
+    exchanges, speakers = ExchangeReader(layout), column(layout.speaker_column)
+    is_nested, is_linked, is_table = column(layout.replies_column), column(layout.parent_column), layout.is_delimited
+
+    def read(record: Any) -> list[Dialogue]:
+        if not (layout.select or is_nested):
+            return [exchanges.read(record)]
+        if (items := select(record)) is None:
+            raise BadRecord(f"{glimpse(record)} has no {layout.select}")
+        if is_nested or is_linked:
+            tree = posts.nested(items) if is_nested else list(map(posts.linked, items_in(items)))
+            return list(map(turns.with_speakers, paths_in(tree, hashlib.sha256(ascii(tree).encode()).hexdigest())))
+        while is_table and isinstance(items, list) and items and not str(items[-1] or "").strip():
+            items = items[:-1]  # a shorter dialogue than the longest
+        dialogue = turns.read(items)
+        beside = record.get(speakers) if speakers and isinstance(record, dict) else None
+        if isinstance(beside, list) and len(beside) == len(dialogue.turns):
+            pairs = zip(dialogue.turns, map(label_of, beside[::-1] if layout.newest_first else beside), strict=True)
+            dialogue = dialogue._replace(turns=[turn._replace(speaker=turn.speaker or name) for turn, name in pairs])
+        if layout.speaker_labels:
+            are_lines = layout.format == "blocks" or (isinstance(items, str) and not is_marked_dialogue(items))
+            dialogue = turns.with_speakers(dialogue, are_lines)
+        return [with_labels_of(record, layout, dialogue) if layout.label_column else dialogue]
+
+    return read
+
+
+def _id_of(record: Record, keys: list[str]) -> str | None:
+    if record.path and isinstance(record.path[-1], str):
+        return record.path[-1]
+    if not isinstance(record.value, dict):
+        return None
+    return ",".join(label_of(record.value.get(key)) or "" for key in keys or names.ID.among(record.value)[:1]) or None

@@ -1,0 +1,104 @@
+"""Joins rows into dialogues. Those of one dialogue may lie anywhere in their file, so they are grouped on disk."""
+
+import pickle
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import groupby, islice
+from operator import itemgetter
+from typing import Any
+
+from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG, Dialogue, Turn
+from dbert.corpus.extract.exchanges import ExchangeReader, field
+from dbert.corpus.extract.marks import UnwantedRow, split_of
+from dbert.corpus.extract.ordering import Order, place_of
+from dbert.corpus.extract.turns import TurnReader, in_order
+from dbert.corpus.formats.records import Record
+from dbert.corpus.layout import FileLayout, column, keys_in, listed
+from dbert.corpus.reading import BadRecord, Reading
+from dbert.corpus.values import label_of
+from dbert.storage.scratch import scratch_database
+
+Row = tuple[int, Any, list[Turn]]  # its line, its number or time, and its turns
+
+_GAP = Turn("", "(gap)")
+_ROWS_AT_ONCE = 256
+_ROW_OVERHEAD = 10  # characters, so that endless empty rows reach the limit too
+
+
+class Grouping:
+    """Without ids, a dialogue ends at an empty row, or where the turns' numbers start again."""
+
+    def __init__(self, layout: FileLayout, reading: Reading) -> None:
+        self._layout, self._reading, self._order = layout, reading, Order.of(layout)
+        self._ids, self._split = listed(layout.dialogue_column), column(layout.split_column)
+        self._text = next(iter(keys_in(layout.text_column)), "")
+        self._turns, self._exchanges = TurnReader(layout), None if layout.has_a_turn_a_row else ExchangeReader(layout)
+
+    def dialogues(self, records: Iterable[Record]) -> Iterator[Dialogue]:
+        with closing(scratch_database()) as database:
+            database.execute("CREATE TABLE runs (dialogue TEXT, rows BLOB)")
+            database.executemany("INSERT INTO runs VALUES (?, ?)", self._runs(records))
+            [[scattered]] = database.execute(
+                "SELECT count(*) FROM (SELECT 1 FROM runs GROUP BY dialogue HAVING max(rowid) - min(rowid) >= count(*))"
+            )
+            order = "min(rowid) OVER (PARTITION BY dialogue), rowid" if scattered else "rowid"
+            for key, runs in groupby(database.execute(f"SELECT * FROM runs ORDER BY {order}"), itemgetter(0)):
+                yield from self._joined(key, (pickle.loads(run) for _, run in runs))
+        if scattered and not (self._order.key or self._layout.order_by):
+            self._reading.statistics.warn(
+                "scattered rows",
+                f"{self._reading.name} has {scattered:,} dialogues whose rows lie apart, joined in the file's order; "
+                "if that is wrong, name the order with --order_by, or more columns with --dialogue_column",
+            )
+
+    def _runs(self, records: Iterable[Record]) -> Iterator[tuple[str, bytes]]:
+        """Yields the rows of one dialogue that follow one another, after its key."""
+        for (section, ids, split), run in groupby(self._keyed_rows(records), itemgetter(0)):
+            while rows := [row for _, row in islice(run, _ROWS_AT_ONCE)]:
+                yield ascii((section, ids, split)), pickle.dumps((",".join(ids) or None, split, rows))
+
+    def _keyed_rows(self, records: Iterable[Record]) -> Iterator[tuple[Any, Row]]:
+        layout, key, ids = self._layout, self._order.key, list[Any]()
+        starts, last_place = 0, None
+        for record in records:
+            row = record.value if isinstance(record.value, dict) else {}
+            own = [label_of(row.get(name)) for name in self._ids]
+            ids = ids if layout.fill_down and not all(own) else own
+            if not ids and self._order.counts and (place := place_of(row.get(key))):
+                starts, last_place = starts + bool(last_place and place < last_place), place
+            section = record.path if layout.is_delimited and not ids else record.path[:-1]  # JSON's ends in a number
+            try:
+                turns = self._turns_of(record.value)
+                if all(ids):
+                    yield ((section, starts), ids, split_of(record, self._split)), (record.line, row.get(key), turns)
+                elif any(turn.text for turn in turns):  # and not a line of totals under a table
+                    raise BadRecord(f"it has no {' or '.join(self._ids)}")
+            except BadRecord as problem:
+                self._reading.reject(record.line, problem)
+
+    def _turns_of(self, row: Any) -> list[Turn]:
+        if isinstance(row, UnwantedRow):
+            return [_GAP]
+        if self._exchanges:
+            return self._exchanges.read(row).turns
+        if self._layout.is_delimited or not isinstance(row, dict):  # in JSON, a message may have no text
+            field(row, self._text)
+        return [self._turns.turn(row)]
+
+    def _joined(self, key: str, runs: Iterator[tuple[Any, Any, list[Row]]]) -> list[Dialogue]:
+        rows, characters = list[Row](), 0
+        try:
+            for name, split, more in runs:  # noqa: B007 - all runs have the same
+                rows += more
+                characters += sum(len(turn.text) + _ROW_OVERHEAD for _, _, turns in more for turn in turns)
+                if characters > MAX_RECORD_CHARACTERS:
+                    raise BadRecord(f"the dialogue that starts here has too many rows: {TOO_LONG}")
+            _, values, items = zip(*rows, strict=True)
+            whole = in_order(items, self._order, list(values) if self._order.key else [])
+        except BadRecord as problem:
+            self._reading.reject(rows[0][0], problem)
+            return []
+        if not (self._layout.where and _GAP in whole.turns):
+            return [self._turns.with_speakers(whole._replace(id=name, split=split))]
+        pieces = [list(turns) for is_gap, turns in groupby(whole.turns, _GAP.__eq__) if not is_gap]
+        return [self._turns.with_speakers(Dialogue(turns, name, split, self._reading.name + key)) for turns in pieces]

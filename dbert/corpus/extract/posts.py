@@ -1,0 +1,53 @@
+"""Trees of replies, as posts that know their parents."""
+
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import Any
+
+from dbert.corpus.dialogue import Post, Turn
+from dbert.corpus.extract.content import text_of
+from dbert.corpus.extract.exchanges import field
+from dbert.corpus.extract.marks import split_of
+from dbert.corpus.extract.turns import TurnReader
+from dbert.corpus.formats.records import Record
+from dbert.corpus.layout import FileLayout, column, listed
+from dbert.corpus.reading import BadRecord, Reading, glimpse
+from dbert.corpus.values import label_of
+
+_NO_PARENT = {None, "", "-1", "null", "NULL", "None", "nan", "NaN"}
+
+
+class PostReader:
+    def __init__(self, layout: FileLayout) -> None:
+        self._layout, self._turns, self._threads = layout, TurnReader(layout), listed(layout.dialogue_column)
+        self._id, self._parent = layout.id_column or "id", layout.parent_column
+        self._no_parent = _NO_PARENT | {layout.root_parent}
+
+    def of_rows(self, records: Iterable[Record], reading: Reading) -> Iterator[Post]:
+        split_key = column(self._layout.split_column)
+        for record in records:
+            try:
+                yield self.linked(record.value, split_of(record, split_key), reading.name, record.line)
+            except BadRecord as problem:
+                reading.reject(record.line, problem)
+
+    def linked(self, row: Any, split: str | None = None, file: str = "", line: int = 0) -> Post:
+        if not (own := label_of(field(row, self._id))):
+            raise BadRecord(f"it has no {self._id}")
+        parent = label_of(row.get(self._parent))
+        thread = ",".join([label_of(row.get(key)) or "" for key in self._threads]) or None
+        parent = None if parent in self._no_parent else parent
+        return Post(own, parent, self._turns.turn(row), thread, split, file, line)
+
+    def nested(self, roots: Any) -> list[Post]:
+        keys, numbers, posts = listed(self._layout.replies_column), map(str, count()), []
+        waiting: list[tuple[str | None, Any]] = [(None, roots)]
+        while waiting:
+            parent, nodes = waiting.pop()
+            if not isinstance(nodes, list | dict):
+                raise BadRecord(f"{glimpse(nodes)} is not a list of replies")
+            for node in nodes if isinstance(nodes, list) else [nodes]:
+                turn = self._turns.turn(node) if isinstance(node, dict) else Turn(text_of(node).strip())
+                posts.append(Post(next(numbers), parent, turn))
+                waiting += [(posts[-1].id, node[key]) for key in keys if isinstance(node, dict) and node.get(key)]
+        return posts

@@ -1,0 +1,172 @@
+"""Posts that answer one another, as paths from root to leaf. Each reply is trained by the first path that has it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
+from typing import NoReturn
+
+from dbert.corpus.dialogue import Dialogue, Post, Turn
+from dbert.corpus.notices import NOTICE
+from dbert.corpus.reading import BadRecord, Reading, glimpse
+from dbert.storage.scratch import scratch_database
+
+MOST_CONTEXT_TURNS = 255
+_TRAINED_SPLITS = (None, "train")
+
+# A post without a thread gets the id at the top of its tree as one. Those in a cycle have no top, and get NULL.
+_FIND_TOPS = """
+CREATE TABLE links (scope, id, parent, PRIMARY KEY (scope, id)) WITHOUT ROWID;
+INSERT OR IGNORE INTO links SELECT scope, id, parent FROM posts WHERE thread IS NULL ORDER BY scope, id, rowid;
+CREATE INDEX replies ON links (scope, parent);
+CREATE TABLE tops (scope, id, top, PRIMARY KEY (scope, id)) WITHOUT ROWID;
+WITH RECURSIVE below (scope, id, top) AS (
+    SELECT scope, id, coalesce(parent, id) FROM links AS post INDEXED BY replies
+    WHERE NOT EXISTS (SELECT 1 FROM links WHERE scope = post.scope AND id = post.parent)
+    UNION ALL
+    SELECT links.scope, links.id, top FROM below
+    CROSS JOIN links INDEXED BY replies ON links.scope = below.scope AND links.parent = below.id
+)
+INSERT INTO tops SELECT * FROM below ORDER BY scope, id;
+"""
+_BY_TREE = """
+SELECT *, scope || ':' || coalesce(thread, (SELECT top FROM tops WHERE scope = posts.scope AND id = posts.id)) AS tree
+FROM posts ORDER BY tree, rowid
+"""
+_IDS_IN_SEVERAL_FILES = """
+SELECT group_concat(file), min(text) < max(text) OR min(parent) < max(parent)
+FROM posts GROUP BY thread, id HAVING min(file) < max(file)
+"""
+
+
+def paths_in(posts: Sequence[Post], group: str) -> Iterator[Dialogue]:
+    """Yields the paths of posts that are all in one record."""
+
+    def refuse(_: Post, problem: str) -> NoReturn:
+        raise BadRecord(problem)
+
+    return _Tree(posts, refuse, Counter()).paths(group)
+
+
+class Forest:
+    """Holds the posts of many files, in any order. One thread or tree at a time is in memory."""
+
+    def __init__(self) -> None:
+        self._files, self._database = dict[str, int](), scratch_database()
+        columns = "id, parent, thread, split, file, line, scope", *Turn._fields
+        self._database.execute(f"CREATE TABLE posts ({', '.join(columns)})")
+
+    def add(self, posts: Iterable[Post]) -> None:
+        rows = (
+            (own, parent, thread, split, self._files.setdefault(file, len(self._files)), line, 0, *turn)
+            for own, parent, turn, thread, split, file, line in posts
+        )
+        self._database.executemany("INSERT INTO posts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def paths(self, reading: Reading) -> Iterator[Dialogue]:
+        def reject(post: Post, problem: str) -> None:
+            replace(reading, name=post.file).reject(post.line, problem)
+
+        if len(files := list(self._files)) > 1:
+            self._part_files_with_ids_of_their_own()
+        self._database.executescript(_FIND_TOPS)
+        for group, rows in groupby(self._database.execute(_BY_TREE), itemgetter(-1)):
+            posts = [
+                Post(own, parent, Turn(text, speaker, label, bool(is_reply)), thread, split, files[file], line)
+                for own, parent, thread, split, file, line, _, text, speaker, label, is_reply, _ in rows
+            ]
+            yield from _Tree(posts, reject, reading.statistics.dropped).paths(group or "cycles")
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _part_files_with_ids_of_their_own(self) -> None:
+        """Dumps that overlap give an id to the same post. Files that each count from 1 give it to another."""
+        same, other = Counter[int](), Counter[int]()
+        for files, differs in self._database.execute(_IDS_IN_SEVERAL_FILES):
+            (other if differs else same).update(map(int, files.split(",")))
+        apart = ", ".join(str(file) for file in other if other[file] >= same[file])
+        self._database.execute(f"UPDATE posts SET scope = file + 1 WHERE file IN ({apart})")
+
+
+class _Tree:
+    """Holds posts in memory, by their places. `reject` is given a bad one, which is left out if it returns."""
+
+    def __init__(self, posts: Sequence[Post], reject: Callable[[Post, str], None], dropped: Counter[str]) -> None:
+        self._posts, self._reject, self._dropped = posts, reject, dropped
+        self._roots, self._replies = list[int](), defaultdict[int, list[int]](list)
+        self._unvisited: dict[int, int | None] = {}  # each post's parent
+        places: dict[tuple[str | None, str], int] = {}
+        for place, post in enumerate(posts):
+            if (first := places.setdefault((post.thread, post.id), place)) == place:
+                continue
+            if posts[first]._replace(file=post.file, line=post.line) == post:
+                dropped["repeated posts"] += 1
+            else:
+                reject(post, f"another post has the id {glimpse(post.id)} too")
+        for (thread, _), place in places.items():
+            answered = posts[place].parent
+            parent = None if answered is None else places.get((thread, answered))
+            if parent is None and answered is not None and answered == thread:
+                parent = places.get((None, answered))  # the post that opens a thread may not name it
+            self._unvisited[place] = parent
+            (self._roots if parent is None else self._replies[parent]).append(place)
+
+    def paths(self, group: str) -> Iterator[Dialogue]:
+        yield from self._paths_from(self._roots, group)
+        for unreached in filter(self._unvisited.__contains__, list(self._unvisited)):
+            place = self._cycle_above(unreached)
+            post = self._posts[place]
+            self._reject(post, f"the post {glimpse(post.id)} is its own ancestor: replies form a cycle")
+            self._replies[self._unvisited.pop(place) or 0].remove(place)
+            yield from self._paths_from(self._replies[place], group)
+
+    def _cycle_above(self, place: int) -> int:
+        seen = set()
+        while place not in seen:
+            seen.add(place)
+            place = self._unvisited[place] or 0
+        return place
+
+    def _paths_from(self, roots: list[int], group: str) -> Iterator[Dialogue]:
+        for root in roots:
+            top = self._posts[root]
+            if top.parent is not None:
+                self._dropped["links from orphans to missing parents"] += 1
+            starts = [root]
+            for start in starts:
+                yield from self._walk(start, starts, top.thread or top.id, group)
+
+    def _walk(self, start: int, starts: list[int], name: str, group: str) -> Iterator[Dialogue]:
+        """Walks depth first. Adds to `starts` the replies that cannot have their parent as context."""
+        posts, replies_to, unvisited = self._posts, self._replies.get, self._unvisited
+        path, stack = list[Post](), [(start, 0)]
+        shared = 0  # turns of the path that an earlier one has, or that are of another split
+        while stack:
+            place, depth = stack.pop()
+            del unvisited[place]
+            post, replies = posts[place], replies_to(place, ())
+            if not post.turn.text:
+                self._dropped["notices and attachments" if post.turn.speaker == NOTICE else "empty turns"] += 1
+                starts += replies
+                continue
+            path[depth:] = [post]
+            shared = min(shared, depth)
+            goes_on, elsewhere = [], []
+            for reply in replies:
+                if posts[reply].split == post.split and posts[reply].turn.text:
+                    goes_on.append((reply, depth + 1))
+                elif post.split in _TRAINED_SPLITS:
+                    elsewhere.append((reply, depth + 1))
+                else:
+                    starts.append(reply)
+            stack += (goes_on + elsewhere)[::-1]
+            if not goes_on:
+                yield _dialogue(path, shared, name, group)
+                shared = depth + 1
+
+
+def _dialogue(path: list[Post], shared: int, name: str, group: str) -> Dialogue:
+    context = [Turn(post.turn.text, post.turn.speaker, None, False) for post in path[:shared][-MOST_CONTEXT_TURNS:]]
+    return Dialogue(context + [post.turn for post in path[shared:]], name, path[-1].split, group)

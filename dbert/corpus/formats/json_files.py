@@ -1,0 +1,183 @@
+"""JSON lines, and JSON documents of any size, as records. A record is found by its brackets, and parsed whole."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import count, islice
+from typing import Any
+
+from pydantic_core import from_json
+
+from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
+from dbert.corpus.formats.records import Aside, Key, Record, Steps, takes
+from dbert.corpus.formats.text import FLAW, Line, wrong_encoding
+from dbert.corpus.reading import BadRecord, Reading, glimpse
+from dbert.errors import UserError
+
+_MOST_LEVELS = 200  # the limit of `from_json`
+_TOO_DEEP = f"it is nested deeper than the limit of {_MOST_LEVELS} levels"
+_MOST_LEVELS_OPENED, _MOST_LEVELS_SKIPPED, _MOST_ITEMS_SHOWN, _CHUNKS_AT_ONCE = 16, 500_000, 256, 8
+_CLOSING = {"[": "]", "{": "}"}
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+_FILLED = re.compile(r"\S")
+_FIRST_TOKEN = re.compile(rf'{_STRING}|[^\s"\[\]{{}},:]++|([\[{{])|', re.DOTALL)
+_UP_TO_BRACKET = re.compile(rf'(?:[^"\[\]{{}}]++|{_STRING})*+([\[\]{{}}])?', re.DOTALL)
+
+
+def jsonl_records(lines: Iterable[Line], reading: Reading) -> Iterator[Record]:
+    for number, text in lines:
+        if text.strip() and FLAW not in text:
+            try:
+                yield Record(from_json(text), number)
+            except ValueError as error:
+                reading.reject(number, _problem_in(error))
+
+
+def document_records(chunks: Iterator[str], steps: Steps, reading: Reading, aside: Aside) -> Iterator[Record]:
+    """Does what `records.walk` does, over each value of a stream."""
+    cursor = _Cursor(chunks, reading)
+
+    def walk(steps: Steps, path: tuple[Key, ...]) -> Iterator[Record]:
+        if not steps:
+            line = cursor.line()
+            try:
+                yield Record(cursor.value(), line, path)
+            except BadRecord as problem:
+                reading.reject(line + cursor.lines_to_problem, problem)
+                cursor.skip()
+            return
+        for key in cursor.children():
+            if takes(steps[0], key):
+                yield from walk(steps[1:], (*path, key))
+            else:
+                if cursor.peek() in _CLOSING:
+                    aside((*path, key), cursor.line())
+                cursor.skip()
+
+    while cursor.peek():
+        yield from walk(steps, ())
+
+
+def document_start(chunks: Iterator[str], reading: Reading) -> list[Any]:
+    """Gives the first values of a document. A long one is cut short, and what is bad in one is None."""
+    cursor, values = _Cursor(chunks, reading), list[Any]()
+    while not cursor.is_cut and len(values) < _MOST_ITEMS_SHOWN and cursor.peek() in _CLOSING:
+        values.append(cursor.outline())
+    return values
+
+
+class _Cursor:
+    """A place in a stream of JSON. More than the longest record is held ahead of it."""
+
+    def __init__(self, chunks: Iterator[str], reading: Reading) -> None:
+        self._chunks, self._reading, self._text, self._at = chunks, reading, "", 0
+        self._line, self._counted, self._parsed = 1, 0, 0
+        self.is_cut, self.lines_to_problem = False, 0
+
+    def peek(self) -> str:
+        """Moves to the next character that is no space, and returns it."""
+        while True:
+            self._at = found.start() if (found := _FILLED.search(self._text, self._at)) else len(self._text)
+            if len(self._text) - self._at > MAX_RECORD_CHARACTERS or not self._fill():
+                return self._text[self._at : self._at + 1]
+
+    def line(self) -> int:
+        self._line += self._text.count("\n", self._counted, self._at)
+        self._counted = self._at
+        return self._line
+
+    def value(self) -> Any:
+        """Parses the next value and moves past it, or raises `BadRecord` and stays."""
+        first, self.lines_to_problem = self.peek(), 0
+        end, depth = self._scan(0, _MOST_LEVELS)
+        end = len(self._text) if depth or (first == '"' and end == self._at) else end
+        if depth > _MOST_LEVELS or end - self._at > MAX_RECORD_CHARACTERS:
+            raise BadRecord(_TOO_DEEP if depth > _MOST_LEVELS else TOO_LONG)
+        try:
+            value = from_json(text := self._text[self._at : end])
+        except ValueError as error:
+            if first not in ('"', *_CLOSING):
+                raise self._damage("a value") from error
+            self.lines_to_problem = int(re.findall(r"at line (\d+)", str(error))[-1]) - 1
+            raise BadRecord(wrong_encoding(self._reading) if FLAW in text else _problem_in(error)) from error
+        self._at, self._parsed = end, self._parsed + len(text)
+        return value
+
+    def skip(self) -> None:
+        """Moves past the next value, however long."""
+        depth = 0
+        while self.peek():
+            start, (self._at, depth) = self._at, self._scan(depth, _MOST_LEVELS_SKIPPED)
+            if not depth and self._at > start:
+                return
+            if self._at == start and self._text[start] == '"':  # keep only enough of a long string to find its end by
+                is_escaping = (len(self._text) - len(self._text.rstrip("\\"))) % 2
+                self._text = self._text[: start + 1] + "\\" * is_escaping
+            if depth > _MOST_LEVELS_SKIPPED or (self._at == start and not self._fill()):
+                break
+        raise self._damage("the end of a value")
+
+    def children(self) -> Iterator[Key]:
+        """Yields the keys of the next list or object, if it is one. The caller moves past the value of each."""
+        if not (closing := _CLOSING.get(self.peek())):
+            self.outline()
+            return
+        self._at += 1
+        for number in count():
+            if self.peek() == closing:
+                break
+            if number:
+                self._expect(",")
+            key = number if closing == "]" else self.outline()
+            if closing == "}":
+                self._expect(":")
+            if self.peek() and key is None:
+                self._reading.reject(self.line(), wrong_encoding(self._reading))
+                self.skip()
+            else:
+                yield key
+        self._at += 1
+
+    def outline(self, depth: int = 0, may_skip: bool = True) -> Any:
+        """Returns the next value, or the sound parts of its start. After that, `is_cut` forbids going on."""
+        try:
+            return self.value()
+        except BadRecord as problem:
+            if (opening := self.peek()) not in _CLOSING or depth > _MOST_LEVELS_OPENED:
+                self.is_cut = str(problem) == TOO_LONG and not may_skip  # it may have no end
+                return None if self.is_cut else self.skip()
+        items = {}
+        for key in self.children():
+            items[key] = self.outline(depth + 1, may_skip=opening == "{")
+            self.is_cut |= len(items) >= _MOST_ITEMS_SHOWN or self._parsed > MAX_RECORD_CHARACTERS
+            if self.is_cut:
+                break
+        return items if opening == "{" else list(items.values())
+
+    def _scan(self, depth: int, most_levels: int) -> tuple[int, int]:
+        """Finds where a value ends or the text gives out, and how many of its brackets are open there."""
+        at = self._at
+        while True:
+            token: Any = (_UP_TO_BRACKET if depth else _FIRST_TOKEN).match(self._text, at)
+            at, depth = token.end(), depth + (0 if not token[1] else 1 if token[1] in _CLOSING else -1)
+            if not (token[1] and 0 < depth <= most_levels):
+                return at, depth
+
+    def _fill(self) -> bool:
+        if more := "".join(islice(self._chunks, _CHUNKS_AT_ONCE)):
+            self.line()
+            self._text, self._at, self._counted = self._text[self._at :] + more, 0, 0
+        return bool(more)
+
+    def _expect(self, mark: str) -> None:
+        if self.peek() != mark:
+            raise self._damage(f"'{mark}'")
+        self._at += 1
+
+    def _damage(self, wanted: str) -> UserError:
+        found = self._text[self._at : self._at + 99].partition("\n")[0]
+        problem = f"not JSON: expected {wanted}, and found {glimpse(found) if found else 'the end'}"
+        return self._reading.error(self.line(), f"{problem}; nothing after it can be read")
+
+
+def _problem_in(error: ValueError) -> str:
+    return _TOO_DEEP if "recursion" in str(error) else f"not JSON: {str(error).partition(' at line ')[0]}"

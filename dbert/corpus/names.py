@@ -1,0 +1,141 @@
+"""The usual names of keys and columns, in lower case and without spaces or punctuation."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+
+
+class Names:
+    """Patterns in falling order of trust: a later one counts only if no key has an earlier one."""
+
+    def __init__(self, *tiers: str) -> None:
+        self._tiers = [re.compile("|".join(tier.split())) for tier in tiers]
+        self._tier_of = lru_cache(4096)(self._find_tier)
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and self._tier_of(key) is not None
+
+    def among(self, keys: Iterable[str]) -> list[str]:
+        tiers = {key: tier for key in keys if (tier := self._tier_of(key)) is not None}
+        return [key for key, tier in tiers.items() if tier == min(tiers.values())]
+
+    def _find_tier(self, key: str) -> int | None:
+        spellings = {plain(key), plain(key.rpartition(".")[2])}  # Answer.sentence1, as flattened records have it
+        return next((tier for tier, pattern in enumerate(self._tiers) if any(map(pattern.fullmatch, spellings))), None)
+
+
+def plain(key: str) -> str:
+    """Dialogue_ID, dialogueId, 'Dialogue ID ' -> dialogueid"""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", key).casefold())
+
+
+_DIALOGUE = "(dialog(ue)?|dial|dlg|conv(o|ersation)?|session|chat|thread|对话|会话)"
+_NUMBER = "(id|idx|index|no|num|number|order|编号|序号)"
+
+TURN_LIST = Names(
+    f"{_DIALOGUE}s? turns messages utterances log exchanges",
+    "(chat|dialog(ue)?|conversation)?history transcript contents lines texts sentences msgs",
+)
+DIALOGUE_LIST = Names(f"{_DIALOGUE}s data examples records items rows")
+TEXT = Names(
+    "(utterance|turn|message)?text utterance content message 内容 文本 消息 发言 话语 台词",
+    "value msg body sentence utt parts speech",
+    "line dialog(ue)? comment selftext",
+)
+NUMBERED_TURN = Names(r"(turn|utterance|utt|message|sentence|text|line)\d+")
+SPEAKER = Names(
+    "role speaker from sender 说话人 发言人 角色",
+    f"(speaker|sender|author)(name|{_NUMBER}) author agent participant character who user(name|id)? names? 用户",
+)
+SPEAKER_LIST = Names("speakers? roles?")
+CONTEXT = Names(
+    r"(context|post|query|question|prompt|instruction|human|inputtext|sourcetext)\d* 问题? 提问 上[文句] 帖子",
+    "input user(message|input|utterance)? customer q 输入",
+)
+_CHOSEN = "(chosen|preferred|accepted)(response|reply|answer)? (groundtruth|gold|positive)(response|reply|utterance)"
+CHOSEN = Names(_CHOSEN)
+REPLY = Names(
+    _CHOSEN,
+    r"(response|reply|answer|completion|assistant|(output|target)text)\d* 回?答 回复 答案 下[文句]",
+    "output (bot|chatbot|gpt|ai|assistant)(message|response|reply)? (system|agent)(message|response|reply|utterance)"
+    " a 输出",
+)
+REPLY_LIST = Names("responses replies answers comments children (sub|child)(comments|replies) 评论 回复")
+# Names that mean a context and its reply only side by side.
+_PAIRS = [
+    (Names("text message utterance"), Names("response reply answer")),
+    (Names("source src"), Names("target tgt")),
+    (Names("post 帖子"), Names("comment 评论")),
+    (Names("user customer"), Names("agent system sys")),
+    (Names("context"), Names("utterance")),
+]
+HISTORY = Names("(chat|dialog(ue)?|conversation)?history")
+DIALOGUE_ID = Names(f"{_DIALOGUE}{_NUMBER}", _DIALOGUE)
+ID = Names(f"{_DIALOGUE}{_NUMBER}", "id")
+TURN_NUMBER = Names(f"(utterance|utt|turn){_NUMBER} turn 轮次", "order position seq sequence step")
+TIME = Names("(start|create)?time(stamp)?(ms)? ts date(time)? (created|sent)(at|utc)? 时间")
+MESSAGE_ID = Names("(message|msg|comment|tweet|post|utterance|reply|node)id postnumber 评论id", "id(str)? [mc]id uuid")
+_MESSAGE = "(message|msg|comment|tweet|post|status|node)?"
+PARENT = Names(f"parent{_MESSAGE}(uu)?(id)? pid 父级?(评论)?id")
+REPLY_TO = Names(f"(in)?(reply|replies|replied|response)to{_MESSAGE}(id|number)?")
+THREAD = Names(f"{_DIALOGUE}{_NUMBER} (link|(message)?tree|root|submission)id")
+SPLIT = Names("(data(set)?)?split(name)? (data|sub)?set partition fold stage 划分")
+WEIGHT = Names("(loss|sample|train(ing)?)?weight loss (is)?train(able)? 权重")
+LABEL = Names(r"(gold)?labels? target y flag class status preference \d+ 标签")
+VERDICT = Names("(is)?(correct|positive|chosen|preferred|accepted|gold|true|match) ktotag")
+REJECTED = Names(r"(is)?(rejected|negative)\w* neg distractors? wrong\w*")
+# Text that goes with a dialogue, and is no turn of it.
+ASIDE = Names(
+    r"\w*(system(prompt|message)?|persona(s|lity)?|profile|title|topics?|subject|summary\d*|synopsis|description|goals?"
+    r"|situation|scenario|scene|setting|knowledge|facts?|documents?|tools?|functions?|notes?|tags?|domains?|category"
+    r"|source|url|license|citation|meta(data)?|instructions|guidelines?|rationale|reason(ing)?(content)?|thinking"
+    r"|narrative|passages?|background|evidence|rots|options"
+    r"|explanation|feedback|names?|speakers|participants|location|useragent|flair(text)?|html|acts?|slots?|intents?)"
+)
+MESSAGE_TYPE = Names("(message|msg|event)?(sub)?type kind event")
+SPOKEN_TYPE = Names("(chat|user|text|mroom)?(message|msg|text) chat default generic comment post speech utterance")
+NOTICE_TYPE = Names(
+    r"service system(message|event(message)?)? event info notice notification status (un)?subscribe (voice|video)?call"
+    r" mroom(?!message)\w+ (channel|group|guild|member|recipient|user)*(join|leave|left|part|quit|add|remove)e?d?"
+    r" (channel|group|chat)(topic|purpose|name|icon|archive|pinned|created)\w* pinned\w* threadcreated deleted"
+)
+OTHER_COLUMN = Names("index label acts? emotions? topics? score split chosen rejected")
+
+NO_TEXT = Names(r"\w*(thinking|reasoning|tool|function|image|audio|video|file|document)\w*")  # parts of a message
+SYSTEM_ROLE = Names("system sys 系统")
+NO_SPEAKER_ROLE = Names("developer (tool|function)s?(calls?|response|result|output)? observation ipython 工具")
+ASSISTANT_ROLE = Names("assistant gpt chatgpt bot model ai 助手")
+OTHER_ROLE = Names(
+    r"user usr human prompter customer agent (speaker|person|user|spk|agent)\w [a-h] [甲乙] 用户 客[服户]"
+)
+
+
+@lru_cache(256)
+def exchange_in(keys: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """The keys of contexts and of replies. None, where a speaker beside a text shows that the record is one turn."""
+    for context_names, reply_names in [(CONTEXT, REPLY), *_PAIRS]:
+        contexts, replies = context_names.among(keys), reply_names.among(keys)
+        others = [key for key in keys if key not in contexts + replies]
+        is_one_turn = TEXT.among(keys) and SPEAKER.among(keys if TEXT.among(others) else others)
+        if contexts and replies and not is_one_turn:
+            return contexts, replies
+    return [], []
+
+
+def key_named(name: str | None, keys: Collection[str]) -> str | None:
+    """The key that a flag means, by its name in any spelling, or by its number."""
+    if name is None or name in keys:
+        return name
+    numbered = {str(number): key for number, key in enumerate(keys, 1)}
+    return next((key for key in keys if plain(key) == plain(name)), numbered.get(name))
+
+
+def is_column_name(cell: str) -> bool:
+    kinds = [TURN_LIST, TEXT, NUMBERED_TURN, SPEAKER, CONTEXT, REPLY, ID, TURN_NUMBER, TIME, OTHER_COLUMN]
+    kinds += [*_PAIRS[1], *_PAIRS[2]]
+    return len(cell) < 40 and not re.search(r"[?!。？！]|\.(?!\w)", cell) and any(cell in names for names in kinds)
+
+
+def is_role(label: str) -> bool:
+    return any(label in names for names in (SYSTEM_ROLE, NO_SPEAKER_ROLE, ASSISTANT_ROLE, OTHER_ROLE))

@@ -1,1 +1,0 @@
-"""Files to records: a reader for each container. None knows what a record means."""

@@ -1,1 +1,0 @@
-"""Detection: proposes layouts for a sample of records, and tries them."""

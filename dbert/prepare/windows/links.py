@@ -1,0 +1,90 @@
+"""Compares the rows of a whole corpus by keys: which of them overlap, and which look like windows.
+
+Each turn is a key. In windows, however wide, a turn always follows the same turn. A stock phrase follows several.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from dbert.packing.indices import offsets_of, positions_in
+from dbert.prepare.hashing import mixed
+
+_LONG_OPENING = 32  # bytes in the first two turns; shorter ones are equal by chance
+_STOCK_SHARE, _STOCK_ROWS = 0.25, (4, 1000)  # a key in more of the rows, within these bounds, is a stock phrase too
+_FAR = 255  # turns from an end of the row
+
+
+def keys_of(turns: np.ndarray, sizes: np.ndarray, lengths: np.ndarray, rows: np.ndarray) -> pa.Table:
+    """Takes the hash and the bytes of each turn, and the length and the number of each row."""
+    places, offsets = positions_in(lengths), offsets_of(lengths)
+    firsts, sums = offsets[:-1], np.cumsum(np.append(np.uint64(0), mixed(turns + places.astype(np.uint64))))
+    contexts, wholes = sums[offsets[1:] - 1] - sums[firsts], sums[offsets[1:]] - sums[firsts]
+    # A row's context and its long opening are keys too, as if each were the first turn of a pair.
+    long, longer = np.flatnonzero(lengths > 2), np.flatnonzero(lengths > 3)
+    longer = longer[sizes[firsts[longer]] + sizes[firsts[longer] + 1] >= _LONG_OPENING]
+    owners = np.concatenate([np.repeat(np.arange(len(rows)), lengths), long, longer])
+    zeros = np.zeros(len(long) + len(longer), np.uint8)
+    columns = {
+        "key": np.concatenate([turns, contexts[long], sums[firsts[longer] + 2] - sums[firsts[longer]]]),
+        "row": rows[owners],
+        "whole": wholes.astype(np.uint32)[owners],
+        "context": contexts.astype(np.uint32)[owners],
+        "previous": np.append(np.roll(turns.astype(np.uint32), 1), zeros),
+        "turns before": np.append(places.clip(max=_FAR).astype(np.uint8), zeros),
+        "turns after": np.append((np.repeat(lengths - 1, lengths) - places).clip(max=_FAR).astype(np.uint8), zeros + 1),
+    }
+    return pa.table(columns)
+
+
+class SharedKeys:
+    """Takes all uses of some keys, in the order of their rows. Every array has a value for each use of a shared key."""
+
+    def __init__(self, keys: pa.Table, rows_in_corpus: int) -> None:
+        order = np.argsort(hashes := keys["key"].to_numpy())
+        repeats = np.flatnonzero(np.diff(hashes[order]) == 0)
+        shared = np.union1d(order[repeats], order[repeats + 1])
+        columns = map(np.asarray, keys.take(shared[np.argsort(hashes[shared], kind="stable")]).columns)
+        hashes, self._rows, self._wholes, self._contexts, previous, self._before, self._after = columns
+        _, self._starts, self._keys = np.unique(hashes, return_index=True, return_inverse=True)
+        sharers = self._total(self._is_first(self._wholes))
+        self._is_specific = (sharers > 1) & (self._total(self._is_first(previous, self._before > 0)) <= 1)
+        self._is_rare = sharers <= np.clip(_STOCK_SHARE * rows_in_corpus, *_STOCK_ROWS)  # a greeting follows nothing
+
+    def links(self) -> np.ndarray:
+        """Returns [links, 2] rows that overlap. Those from one template do not, having each turn in the same place."""
+        overlaps = self._total((self._before == 0) & (self._after == 1)) > 0
+        for distance in (self._before, self._after):
+            overlaps |= ((least := self._least(distance)) <= 1) & (self._total(distance > least) > 0)
+        links = np.stack([self._rows, self._least(self._rows)], axis=1)
+        return links[overlaps & self._is_specific & self._is_rare & (links[:, 0] != links[:, 1])]
+
+    def signs(self) -> pa.Table:
+        """Returns rows with the signs that each is a window. Of exact copies, only the first has any."""
+        before, after, is_last = self._before, self._after, self._after == 0
+        is_new = self._is_first(self._wholes, is_last) | self._is_first(self._wholes, ~is_last)
+        ends_one_row = is_new & self._is_specific & (self._total(is_new & is_last) == 1)
+        is_fork = is_new & self._is_specific & self._is_rare & (self._total(self._is_first(self._contexts)) == 1)
+        strides = self._least(np.where((before > 0) & ~is_last, after, _FAR))
+        for shift in (1, -1):  # an adjacent row need share only its first turn
+            adjoins = (np.roll(self._keys, shift) == self._keys) & (np.roll(self._rows, shift) == self._rows - shift)
+            strides = np.minimum(strides, np.where(adjoins & np.roll(before == 0, shift), np.roll(after, shift), _FAR))
+        signs = {
+            "short stride": ends_one_row & is_last & (strides <= 2),
+            "any stride": ends_one_row & is_last & (strides < _FAR),
+            "other reply": is_fork & (before > 0) & (after == 1),
+            "overlap": ends_one_row | is_fork,
+            "copy": is_last & ~is_new,
+        }
+        return pa.table({"row": self._rows, **signs}).filter(signs["overlap"] | signs["copy"])
+
+    def _is_first(self, values: np.ndarray, among: np.ndarray | bool = True) -> np.ndarray:
+        """Marks the first use of each key with each value."""
+        is_first, uses = np.zeros(len(values), bool), np.flatnonzero(np.broadcast_to(among, len(values)))
+        is_first[uses[np.unique(self._keys[uses] << 32 | values[uses], return_index=True)[1]]] = True
+        return is_first
+
+    def _total(self, marks: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(marks, self._starts)[self._keys]
+
+    def _least(self, values: np.ndarray) -> np.ndarray:
+        return np.minimum.reduceat(values, self._starts)[self._keys]
