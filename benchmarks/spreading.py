@@ -2,15 +2,15 @@
 
     python -m benchmarks.spreading [FLAGS OF PREPARE]
 
-The command prepares one JSONL file of Weibo-like dialogues. One worker runs the tasks in turn, and times each.
-The rest of the command's time, from its first import to its report, is serial.
+The command prepares Weibo-like dialogues in Weibo's own layout, zipped. One worker runs the tasks in turn, and times
+each. The rest of the command's time is serial, and that includes each stage with only one task, such as unzipping.
 """
 
 import io
-import json
 import multiprocessing
 import re
 import time
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, nullcontext, redirect_stdout
@@ -26,8 +26,7 @@ import pyarrow as pa
 import tokenizers
 from tabulate import tabulate
 
-from benchmarks.preparing import TOKENIZER, ideographs_of
-from benchmarks.weibo_like import weibo_like
+from benchmarks.preparing import TOKENIZER, ideographs_of, write_corpus
 from dbert import cli
 from dbert.errors import UserError, reporting_to_user
 from dbert.flags import Parser
@@ -36,8 +35,8 @@ from dbert.prepare.engines.pool import Pool
 from dbert.prepare.settings import PrepareSettings
 from dbert.prepare.tables import Exchange
 
-_EXCHANGES = 3  # the shuffle, and the keys and verdicts of the repeats
-_TASKS_A_BUCKET = 12  # over all stages, once tasks are full; shards are larger than their text
+_EXCHANGES = 4  # the keys of windows, the shuffle, and the keys and verdicts of the repeats
+_TASKS_A_BUCKET = 15  # over all stages, once tasks are full; shards are larger than their text
 _SCHEDULER_SECONDS_A_TASK = 0.004  # see docs/cluster.md
 
 
@@ -110,11 +109,12 @@ def main() -> None:
             TemporaryDirectory() as folder,
             ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as coordinator,
         ):
-            with (source := Path(folder, "corpus.jsonl")).open("w", encoding="utf-8") as file:
-                file.writelines(json.dumps(turns, ensure_ascii=False) + "\n" for turns in weibo_like(count, alphabet))
+            write_corpus(text := Path(folder, "corpus.txt"), count, alphabet)
+            with zipfile.ZipFile(source := Path(folder, "corpus.zip"), "w", zipfile.ZIP_DEFLATED) as archive:
+                archive.write(text, text.name)
             usual = ["--tokenizer", TOKENIZER, "--dedupe", "--holdout", str(min(2000, count // 10))]
             arguments = [str(source), *usual, "--out", f"{folder}/data", *own]
-            runs[count], size = coordinator.submit(_measured, arguments).result(), source.stat().st_size / count
+            runs[count], size = coordinator.submit(_measured, arguments).result(), text.stat().st_size / count
         if not runs[count].task_seconds:
             raise UserError(f"{count:,} dialogues are one task; raise --dialogues, or lower --task_megabytes")
     rows = [

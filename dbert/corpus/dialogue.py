@@ -34,7 +34,7 @@ class Dialogue(NamedTuple):
     @property
     def context_only(self) -> tuple[int, ...]:
         """Lists the turns after the first that are not trained."""
-        return tuple([place for place, turn in enumerate(self.turns) if place and not turn.is_reply])
+        return tuple([place for place, turn in enumerate(self.turns) if not turn.is_reply and place])
 
 
 class Context(NamedTuple):

@@ -16,6 +16,10 @@ class Names:
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and self._tier_of(key) is not None
 
+    def occur_in(self, text: str) -> bool:
+        """Tests many words at once, and may also match within one."""
+        return bool(self._tiers[0].search(text.casefold()))
+
     def among(self, keys: Iterable[str]) -> list[str]:
         tiers = {key: tier for key in keys if (tier := self._tier_of(key)) is not None}
         return [key for key, tier in tiers.items() if tier == min(tiers.values())]

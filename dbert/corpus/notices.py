@@ -4,22 +4,33 @@ import re
 
 NOTICE = "(notice)"  # the speaker of a turn that is one
 
-_PLACEHOLDER = r"""
-    \[\ ?(?:deleted|removed|unavailable)(?:\ by\ \w+)?\ ?\] | \[(?:图片|语音|视频|动画表情|已删除)\]
-    | <?(?:media|image|video|audio|sticker|gif|contact\ card|document)\ omitted>? | <attached:\ [^<>]+>
-    | (?:this\ message\ (?:was|has\ been)\ deleted(?:\ by\ \S+)? | you\ deleted\ this\ message
-        | missed\ (?:group\ )?(?:voice|video)\ call | messages\ and\ calls\ are\ end-to-end\ encrypted.*
-        | diese\ nachricht\ wurde\ gelöscht | du\ hast\ diese\ nachricht\ gelöscht | verpasster\ (?:sprach|video)anruf
-        | se\ eliminó\ este\ mensaje | este\ mensaje\ fue\ eliminado | eliminaste\ este\ mensaje
-        | ce\ message\ a\ été\ supprimé | vous\ avez\ supprimé\ ce\ message
-        | (?:es[st]a\ )?mensagem\ (?:foi\ )?apagada | você\ apagou\ es[st]a\ mensagem
-        | questo\ messaggio\ è\ stato\ eliminato | hai\ eliminato\ questo\ messaggio
-        | dit\ bericht\ is\ verwijderd | (?:u|je)\ he\w+\ dit\ bericht\ verwijderd | pesan\ ini\ (?:telah\ )?dihapus
-        | данное\ сообщение\ удалено | вы\ удалили\ данное\ сообщение | [此这這][条則]?(?:消息|訊息)已[删刪]除
-    )[.。]?"""
+_PHRASES = """this message was deleted|this message has been deleted|you deleted this message|missed voice call
+|missed video call|missed group voice call|missed group video call|image omitted|video omitted|audio omitted
+|sticker omitted|gif omitted|contact card omitted|document omitted|diese nachricht wurde gelöscht
+|du hast diese nachricht gelöscht|verpasster sprachanruf|verpasster videoanruf|se eliminó este mensaje
+|este mensaje fue eliminado|eliminaste este mensaje|ce message a été supprimé|vous avez supprimé ce message
+|mensagem apagada|esta mensagem foi apagada|essa mensagem foi apagada|você apagou esta mensagem
+|questo messaggio è stato eliminato|hai eliminato questo messaggio|dit bericht is verwijderd|pesan ini dihapus
+|pesan ini telah dihapus|данное сообщение удалено|вы удалили данное сообщение|此消息已删除|这条消息已删除|此訊息已刪除"""
+_PLACEHOLDERS = frozenset(_PHRASES.replace("\n", "").split("|"))
+_ENDINGS = frozenset(case(text[-1]) for text in (*_PLACEHOLDERS, *"]>.。ltnr") for case in (str.lower, str.upper))
+_LONGEST = 100  # characters
+_BRACKETED = re.compile(
+    r"\[ ?(?:(?:deleted|removed|unavailable)(?: by \w+)?|图片|语音|视频|动画表情|已删除) ?\]|<(?:\w+ omitted|attached: .+)>",
+    re.IGNORECASE,
+)
 # "She left the room" and "I left the chat" are speech.
-_EVENT = r"""(?!(?:i|we|you|he|she|they|who|\w+(?:one|body))\b)(?:[*=!-]+\ )?\S++(?:\ \S++){0,2}?
-    \ (?:joined|left)\ (?:the\ (?:channel|chat|conversation|server)|\#\S+)\.?"""
+_EVENT = re.compile(
+    r"(?!(?i:i|we|you|he|she|they|who|\w+one|\w+body)\b)(?:[*=!-]+ )?\S+(?: \S+){0,2}? "
+    r"(?:joined|left) the (?:channel|chat|conversation|server)\.?"
+)
 
-is_placeholder = re.compile(_PLACEHOLDER, re.IGNORECASE | re.VERBOSE).fullmatch
-is_notice = re.compile(f"{_PLACEHOLDER} | {_EVENT}", re.IGNORECASE | re.VERBOSE).fullmatch
+
+def is_placeholder(text: str) -> bool:
+    """Tells whether it stands for a message that is gone, or that is no text."""
+    return text[-1:] in _ENDINGS and (text.lower().rstrip(".。") in _PLACEHOLDERS or bool(_BRACKETED.fullmatch(text)))
+
+
+def is_notice(text: str) -> bool:
+    """This is asked of every turn, so the last character answers for most."""
+    return text[-1:] in _ENDINGS and len(text) < _LONGEST and (is_placeholder(text) or bool(_EVENT.fullmatch(text)))

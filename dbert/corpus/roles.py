@@ -6,7 +6,9 @@ from dbert.corpus.names import ASSISTANT_ROLE, NO_SPEAKER_ROLE, SYSTEM_ROLE
 
 
 def are_speakers(roles: list[str], system_usually_speaks: bool = False) -> list[bool]:
-    """False for each system prompt and tool turn of a dialogue."""
+    """Gives False for each system prompt and tool turn of a dialogue."""
+    if not (SYSTEM_ROLE.occur_in(cast := " ".join(roles)) or NO_SPEAKER_ROLE.occur_in(cast)):
+        return [True] * len(roles)
     system_speaks = system_answers(roles) or (system_usually_speaks and _has_room_for_system(roles))
     return [role not in NO_SPEAKER_ROLE and (system_speaks or role not in SYSTEM_ROLE) for role in roles]
 

@@ -1,7 +1,7 @@
 """The corpus in the order of the input, as blocks that a task can hold in memory."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate, groupby
@@ -17,7 +17,7 @@ from dbert.prepare.tasks import Tasks
 from dbert.storage.manifest import sha256_of
 
 # Turns, those that are context only, split, group, file, and whether it is a window (None if the corpus must tell).
-Entry = tuple[list[str], tuple[int, ...], str, str | None, str, bool | None]
+Entry = tuple[Sequence[str], tuple[int, ...], str, str | None, str, bool | None]
 Run = tuple[str, bool | None, int]  # consecutive rows: their file, whether they are windows, and their number
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from dbert.packing.indices import offsets_of, positions_in
 
 _BASE = 0x9E3779B97F4A7C15
+_FILTER_SIZE = 2**20
 
 
 class RollingHash:
@@ -42,4 +43,9 @@ def mixed(values: np.ndarray) -> np.ndarray:
 
 def found_in(known: np.ndarray, values: np.ndarray) -> np.ndarray:
     """[values] bool. Unlike `np.isin`, it neither copies nor sorts `known`, which is sorted already."""
-    return known[known.searchsorted(values) % len(known)] == values if len(known) else np.zeros(len(values), bool)
+    is_found = np.full(len(values), len(known) > 0)
+    if len(known) < min(len(values), _FILTER_SIZE // 4):  # a lookup takes a tenth of the time of a search
+        (may_be_known := np.zeros(_FILTER_SIZE, bool))[known & (_FILTER_SIZE - 1)] = True
+        is_found = may_be_known[values & (_FILTER_SIZE - 1)]
+    is_found[is_found] = known[known.searchsorted(sought := values[is_found]) % max(len(known), 1)] == sought
+    return is_found

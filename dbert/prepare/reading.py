@@ -205,6 +205,8 @@ class _Reader:
         dialogues = for_training(extracted, layout, reading, self.id_lists)
         for each in tqdm(dialogues, "reading", unit=" dialogues", leave=False, disable=is_hidden, delay=1):
             if each.split in (None, default) or not self.settings.split:
-                yield each.texts, each.context_only, each.split or default, each.group, reading.name, layout.windows
+                texts, _, _, are_replies = zip(*each.turns)  # noqa: B905 - a keyword would double its time
+                context_only = () if all(are_replies) else each.context_only
+                yield texts, context_only, each.split or default, each.group, reading.name, layout.windows
             else:
                 reading.statistics.dropped[f"dialogues of the input's own {each.split} split"] += 1

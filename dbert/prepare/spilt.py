@@ -1,7 +1,7 @@
 """A dialogue as tasks hand it on: JSON in a table's `dialogue` column, which moves without being parsed."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import starmap
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ class Spilt(NamedTuple):
         return {place: text for place, text in enumerate(self.turns) if place not in skipped}
 
 
-def spill(turns: list[str], context_only: Iterable[int], has_group: object) -> bytes:
+def spill(turns: Sequence[str], context_only: Iterable[int], has_group: object) -> bytes:
     return to_json((turns, context_only, True) if has_group and context_only else (turns, context_only))
 
 

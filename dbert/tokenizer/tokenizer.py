@@ -72,7 +72,7 @@ class Tokenizer:
             encoded = list(map(self._encode_whole, texts))
             return np.fromiter(chain.from_iterable(encoded), np.int64), lengths_of(encoded)
         if self._closes_up:
-            texts = [text.replace(" ", "") if _SPACED_OUT.fullmatch(text) else text for text in texts]
+            texts = [text.replace(" ", "") if " " in text and _SPACED_OUT.fullmatch(text) else text for text in texts]
         return self._words.encode(texts)
 
     def _encode_whole(self, text: str) -> list[int]:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 from dbert.corpus import names
 from dbert.corpus.detect.sample import Doubt
@@ -61,7 +62,12 @@ def _kind_of_all(texts: list[str], may_be_short: bool = False) -> str | None:
     """Says what nearly all the texts are, if that is no speech."""
     if len(texts) < 2:
         return None
-    kinds = {"times": _TIME.fullmatch, "roles": _is_role, "ids": _ID.fullmatch, "text after a time": _STAMPED.match}
+    kinds: dict[str, Any] = {
+        "times": _TIME.fullmatch,
+        "roles": _is_role,
+        "ids": _ID.fullmatch,
+        "text after a time": _STAMPED.match,
+    }
     if kind := next((kind for kind, has_mark in kinds.items() if share(has_mark, texts) >= 0.9), None):
         return kind
     numbers = [int(text) for text in texts if text.isdecimal() and len(text) < 10]

@@ -22,7 +22,7 @@ _LOG_LEVEL = re.compile(r"\b(?:TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|CRITIC
 # iOS puts a left-to-right mark before its own words. People's messages may start with one too, so the words must fit.
 _NOTICE = re.compile(
     r"""POLL:\n | .{1,255}\.\w{2,5}\ (?:•\ \u200e?\d.{1,30}\u200e|\u200e?document\ omitted)
-    | \u200e?(?:null | waiting\ for\ this\ message.* | live\ location\ shared
+    | \u200e?(?:null | waiting\ for\ this\ message.* | live\ location\ shared | this\ message\ was\ deleted\ by\ .*
         | \w+:\ https://maps\.google\.com/\?q=\S+)\Z
     | \u200e(?:POLL: | (?:missed\ |silenced\ )?(?:voice|video)\ call(?:[.,]\ \u200e|\Z)
         | .*(?:end-to-end|ende-zu-ende|de\ extremo\ a\ extremo|de\ bout\ en\ bout|de\ ponta\ a\ ponta|端到端|сквозным)

@@ -31,15 +31,21 @@ def dialogues_in(records: Iterable[Record], layout: FileLayout, reading: Reading
         yield from Grouping(layout, reading).dialogues(records)
         return
     read, split_key, ids = record_reader(layout), column(layout.split_column), listed(layout.dialogue_column)
+    are_windows = layout.windows and ids
     for record in records:
         try:
-            found, name, split = read(record.value), _id_of(record, ids), split_of(record, split_key)
+            found = read(record.value)
+            is_bare = type(record.value) is list and not record.path
+            name, split = (None, None) if is_bare else (_id_of(record, ids), split_of(record, split_key))
         except BadRecord as problem:
             reading.reject(record.line, problem)
             continue
         for each in found:
-            group = name if layout.windows and ids else each.group
-            yield each._replace(id=name, split=split, group=group) if name or split else each
+            yield (
+                Dialogue(each.turns, name, split, name if are_windows else each.group, each.places)
+                if name or split
+                else each
+            )
 
 
 def record_reader(layout: FileLayout) -> Callable[[Any], list[Dialogue]]:

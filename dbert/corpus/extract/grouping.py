@@ -1,6 +1,6 @@
 """Joins rows into dialogues. Those of one dialogue may lie anywhere in their file, so they are grouped on disk."""
 
-import pickle
+import marshal
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import groupby, islice
@@ -18,7 +18,7 @@ from dbert.corpus.reading import BadRecord, Reading
 from dbert.corpus.values import label_of
 from dbert.storage.scratch import scratch_database
 
-Row = tuple[int, Any, list[Turn]]  # its line, its number or time, and its turns
+Row = tuple[int, Any, list[Any]]  # its line, its number or time, and its turns as plain tuples
 
 _GAP = Turn("", "(gap)")
 _ROWS_AT_ONCE = 256
@@ -43,7 +43,7 @@ class Grouping:
             )
             order = "min(rowid) OVER (PARTITION BY dialogue), rowid" if scattered else "rowid"
             for key, runs in groupby(database.execute(f"SELECT * FROM runs ORDER BY {order}"), itemgetter(0)):
-                yield from self._joined(key, (pickle.loads(run) for _, run in runs))
+                yield from self._joined(key, (marshal.loads(run) for _, run in runs))
         if scattered and not (self._order.key or self._layout.order_by):
             self._reading.statistics.warn(
                 "scattered rows",
@@ -55,7 +55,7 @@ class Grouping:
         """Yields the rows of one dialogue that follow one another, after its key."""
         for (section, ids, split), run in groupby(self._keyed_rows(records), itemgetter(0)):
             while rows := [row for _, row in islice(run, _ROWS_AT_ONCE)]:
-                yield ascii((section, ids, split)), pickle.dumps((",".join(ids) or None, split, rows))
+                yield ascii((section, ids, split)), marshal.dumps((",".join(ids) or None, split, rows))
 
     def _keyed_rows(self, records: Iterable[Record]) -> Iterator[tuple[Any, Row]]:
         layout, key, ids = self._layout, self._order.key, list[Any]()
@@ -70,7 +70,8 @@ class Grouping:
             try:
                 turns = self._turns_of(record.value)
                 if all(ids):
-                    yield ((section, starts), ids, split_of(record, self._split)), (record.line, row.get(key), turns)
+                    own_key, value = ((section, starts), ids, split_of(record, self._split)), row.get(key)
+                    yield own_key, (record.line, value if type(value) is int else str(value), [*map(tuple, turns)])
                 elif any(turn.text for turn in turns):  # and not a line of totals under a table
                     raise BadRecord(f"it has no {' or '.join(self._ids)}")
             except BadRecord as problem:
@@ -90,11 +91,13 @@ class Grouping:
         try:
             for name, split, more in runs:  # noqa: B007 - all runs have the same
                 rows += more
-                characters += sum(len(turn.text) + _ROW_OVERHEAD for _, _, turns in more for turn in turns)
+                characters += sum(len(turn[0]) + _ROW_OVERHEAD for _, _, turns in more for turn in turns)
                 if characters > MAX_RECORD_CHARACTERS:
                     raise BadRecord(f"the dialogue that starts here has too many rows: {TOO_LONG}")
             _, values, items = zip(*rows, strict=True)
-            whole = in_order(items, self._order, list(values) if self._order.key else [])
+            whole = in_order(
+                [[*map(Turn._make, turns)] for turns in items], self._order, list(values) if self._order.key else []
+            )
         except BadRecord as problem:
             self._reading.reject(rows[0][0], problem)
             return []

@@ -29,15 +29,18 @@ class Speech:
 
     def dialogue(self, dialogue: Dialogue) -> Dialogue | None:
         """Gives None if no reply is left."""
-        kept = self.turns(dialogue)
-        turns = self._by_role(kept, role) if (role := self._settings.reply_role) else list(kept.values())
+        turns, role, is_notice = dialogue.turns, self._settings.reply_role, self._is_notice
+        for text, speaker, _, _ in turns:  # the largest corpora have only bare speech, which needs no sifting
+            if speaker or role or not text or is_notice(text):
+                turns = self._by_role(self.turns(dialogue), role) if role else list(self.turns(dialogue).values())
+                break
         if len(turns) < 2:
             self._dropped["dialogues of fewer than two turns"] += 1
         elif not (turns[-1].is_reply or any(turn.is_reply for turn in turns[1:])):
             reason = "by --reply_role" if role else "to train"
             self._dropped.update({f"dialogues with no reply {reason}": 1, "turns in those": len(turns)})
         else:
-            return dialogue if turns == dialogue.turns else dialogue._replace(turns=turns, places=())
+            return dialogue if turns is dialogue.turns else dialogue._replace(turns=turns, places=())
         return None
 
     def turns(self, dialogue: Dialogue) -> dict[int, Turn]:

@@ -21,7 +21,7 @@ from dbert.corpus.values import label_of
 HEADING = "(heading)"  # the speaker of lines before the first label
 LABEL = re.compile(r"\s*(#?[^\W\d_][\w.'-]{0,19}(?: [\w.'-]{1,20})?#?) ?(?:：|:(?![/)(]|\d\d))\s*")  # A: or #Person1#:
 
-_new = tuple.__new__  # what `Turn(...)` comes to, in half the time
+_new = tuple.__new__  # what a named tuple's constructor comes to, in half the time
 
 
 class TurnReader:
@@ -29,25 +29,29 @@ class TurnReader:
         self._layout, self._order = layout, Order.of(layout)
         self._texts = [listed(text, "+") for text in listed(layout.text_column)]
         self._speakers, self._weight = listed(layout.speaker_column), column(layout.weight_column)
-        self._types = listed(layout.type_column)
+        self._types, self._label = listed(layout.type_column), layout.label_column
         self._exchange: list[Any] = [*listed(layout.context_column), layout.reply_column] if layout.select else [None]
 
     def read(self, value: Any) -> Dialogue:
-        items = items_in(value)
-        if set(map(type, items)) <= {str} and not self._layout.newest_first:
-            return Dialogue([_new(Turn, (text.strip(), None, None, True)) for text in items])  # as the largest have it
+        items = value if type(value) is list else items_in(value)
+        try:  # the largest corpora have bare strings
+            turns = [_new(Turn, (text.strip(), None, None, True)) for text in items]
+            if not self._order.is_reversed:
+                return _new(Dialogue, (turns, None, None, None, ()))
+        except AttributeError:
+            pass
         key = self._order.key
         places = [item.get(key) if isinstance(item, dict) else None for item in items]
         return in_order(list(map(self._turns_of, items)), self._order, places if any(map(place_of, places[:1])) else [])
 
     def turn(self, record: dict[str, Any]) -> Turn:
-        text, label = self._text(record), label_in(record, self._layout.label_column)
-        if is_placeholder(text) or any(record.get(key) in names.NOTICE_TYPE for key in self._types):
+        text, label = self._text(record), self._label and label_in(record, self._label)
+        if is_placeholder(text) or (self._types and any(record.get(key) in names.NOTICE_TYPE for key in self._types)):
             return Turn("", NOTICE, label)
         if not text and (record.get("tool_calls") or record.get("function_call")):
             return Turn("", "tool_call")
-        speaker = next((label_of(record[key]) or None for key in self._speakers if key in record), None)
-        return Turn(text, speaker, label, not (self._weight and is_false(record.get(self._weight))))
+        speaker = next(filter(None, map(label_of, map(record.get, self._speakers))), None)
+        return _new(Turn, (text, speaker, label, not (self._weight and is_false(record.get(self._weight)))))
 
     def with_speakers(self, dialogue: Dialogue, are_lines: bool = False) -> Dialogue:
         """Takes labels such as "A:" out of the text. Among mere lines, one with none goes on from the one before."""
@@ -85,7 +89,7 @@ class TurnReader:
             return [Turn(text_of(item).strip())]
         if self._exchange[-1] and any(key in item for key in self._exchange):
             *context, reply = (Turn(text_of(item.get(key)).strip(), key) for key in self._exchange)
-            return [*context, reply._replace(label=label_in(item, self._layout.label_column))]
+            return [*context, reply._replace(label=label_in(item, self._label))]
         if len(item) == 1 and not self._texts:  # {"Ann": "Tea?"}
             return [Turn(text_of(text).strip(), speaker) for speaker, text in item.items()]
         return [self.turn(item)]
