@@ -50,8 +50,13 @@ class File:
             self._kept.seek(0, 2)
             for chunk in self._rest:
                 self._kept.write(chunk)
-        (stream := self.stream or self._kept).seek(0)
-        yield stream
+        place = (stream := self.stream or self._kept).tell()
+        try:
+            stream.seek(0)
+            yield stream
+        finally:
+            if not stream.closed:
+                stream.seek(place)  # where `chunks` goes on
 
     def close(self) -> None:
         self._kept.close()

@@ -34,7 +34,7 @@ class IdLists:
             raise UserError(f"{reading.name} has dialogues with no id to find in the lists; --dialogue_column names it")
         if split := self._splits.get(name := _plain_id(dialogue.id)):
             reading.statistics.listed_ids.add(name)
-        return dialogue._replace(split=split or dialogue.split)
+        return dialogue._replace(split=split or dialogue.split or "train")
 
     def report_unseen(self, seen: set[str]) -> None:
         if self and not seen:

@@ -124,6 +124,7 @@ class FileLayout(Layout):
     """The layout of one file, as detection has completed it, with the details that no flag states."""
 
     table: Table | None = None
+    keeps_empty_cells: bool = False  # of a table with one column, so that outputs line up with its rows
     has_rules: bool = False  # lines such as ---- part its blocks
     is_quoted: bool = False  # its blocks are the one column of a spreadsheet
     variant: tuple[str, ...] = ()  # of its dialect

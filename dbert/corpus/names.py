@@ -38,7 +38,7 @@ _DIALOGUE = "(dialog(ue)?|dial|dlg|conv(o|ersation)?|session|chat|thread|对话|
 _NUMBER = "(id|idx|index|no|num|number|order|编号|序号)"
 
 TURN_LIST = Names(
-    f"{_DIALOGUE}s? turns messages utterances log exchanges",
+    f"{_DIALOGUE}s? turns messages utterances log chatlogs? messagelist exchanges",
     "(chat|dialog(ue)?|conversation)?history transcript contents lines texts sentences msgs",
 )
 DIALOGUE_LIST = Names(f"{_DIALOGUE}s data examples records items rows")
@@ -78,7 +78,10 @@ HISTORY = Names("(chat|dialog(ue)?|conversation)?history")
 DIALOGUE_ID = Names(f"{_DIALOGUE}{_NUMBER}", _DIALOGUE)
 ID = Names(f"{_DIALOGUE}{_NUMBER}", "id")
 TURN_NUMBER = Names(f"(utterance|utt|turn){_NUMBER} turn 轮次", "order position seq sequence step")
-TIME = Names("(start|create)?time(stamp)?(ms)? ts date(time)? (created|sent)(at|utc)? 时间")
+TIME = Names(
+    r"(start|created?|sen[dt]|post(ed)?|message|msg|\w*arrival)?(time(stamp)?(ms)?|date(time)?) (originserver)?ts"
+    " (date)?(created|sent|posted)(at|utc)? (发送|创建|发布)?时间"
+)
 MESSAGE_ID = Names("(message|msg|comment|tweet|post|utterance|reply|node)id postnumber 评论id", "id(str)? [mc]id uuid")
 _MESSAGE = "(message|msg|comment|tweet|post|status|node)?"
 PARENT = Names(f"parent{_MESSAGE}(uu)?(id)? pid 父级?(评论)?id")
@@ -98,7 +101,7 @@ ASIDE = Names(
     r"|explanation|feedback|names?|speakers|participants|location|useragent|flair(text)?|html|acts?|slots?|intents?)"
 )
 MESSAGE_TYPE = Names("(message|msg|event)?(sub)?type kind event")
-SPOKEN_TYPE = Names("(chat|user|text|mroom)?(message|msg|text) chat default generic comment post speech utterance")
+SPOKEN_TYPE = Names("(chat|user|text|rich|mroom)?(message|msg|text) default generic")
 NOTICE_TYPE = Names(
     r"service system(message|event(message)?)? event info notice notification status (un)?subscribe (voice|video)?call"
     r" mroom(?!message)\w+ (channel|group|guild|member|recipient|user)*(join|leave|left|part|quit|add|remove)e?d?"
@@ -108,7 +111,7 @@ OTHER_COLUMN = Names("index label acts? emotions? topics? score split chosen rej
 
 NO_TEXT = Names(r"\w*(thinking|reasoning|tool|function|image|audio|video|file|document)\w*")  # parts of a message
 SYSTEM_ROLE = Names("system sys 系统")
-NO_SPEAKER_ROLE = Names("developer (tool|function)s?(calls?|response|result|output)? observation ipython 工具")
+NO_SPEAKER_ROLE = Names("developer (tool|function)s?(calls?|response|result|output)? observation action ipython 工具")
 ASSISTANT_ROLE = Names("assistant gpt chatgpt bot model ai 助手")
 OTHER_ROLE = Names(
     r"user usr human prompter customer agent (speaker|person|user|spk|agent)\w [a-h] [甲乙] 用户 客[服户]"

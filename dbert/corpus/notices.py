@@ -11,18 +11,20 @@ _PHRASES = """this message was deleted|this message has been deleted|you deleted
 |este mensaje fue eliminado|eliminaste este mensaje|ce message a été supprimé|vous avez supprimé ce message
 |mensagem apagada|esta mensagem foi apagada|essa mensagem foi apagada|você apagou esta mensagem
 |questo messaggio è stato eliminato|hai eliminato questo messaggio|dit bericht is verwijderd|pesan ini dihapus
-|pesan ini telah dihapus|данное сообщение удалено|вы удалили данное сообщение|此消息已删除|这条消息已删除|此訊息已刪除"""
+|pesan ini telah dihapus|данное сообщение удалено|вы удалили данное сообщение
+|此消息已删除|这条消息已删除|此訊息已刪除"""
 _PLACEHOLDERS = frozenset(_PHRASES.replace("\n", "").split("|"))
 _ENDINGS = frozenset(case(text[-1]) for text in (*_PLACEHOLDERS, *"]>.。ltnr") for case in (str.lower, str.upper))
 _LONGEST = 100  # characters
 _BRACKETED = re.compile(
-    r"\[ ?(?:(?:deleted|removed|unavailable)(?: by \w+)?|图片|语音|视频|动画表情|已删除) ?\]|<(?:\w+ omitted|attached: .+)>",
+    r"\[ ?(?:(?:deleted|removed|unavailable)(?: by \w+)?|图片|语音|视频|动画表情|已删除) ?\]"
+    r"|<(?:\w+ omitted|attached: .+|file_[a-z]+)>",
     re.IGNORECASE,
 )
-# "She left the room" and "I left the chat" are speech.
+# "My boss joined the chat" and "She has left the room" are speech.
 _EVENT = re.compile(
-    r"(?!(?i:i|we|you|he|she|they|who|\w+one|\w+body)\b)(?:[*=!-]+ )?\S+(?: \S+){0,2}? "
-    r"(?:joined|left) the (?:channel|chat|conversation|server)\.?"
+    r"(?!(?:He|She|Who|\w+one|\w+body)\b)[A-Z<@]\S*(?: [A-Z]\S*)? has (?:joined|left) "
+    r"the (?:channel|chat|conversation|server)\.?"
 )
 
 

@@ -66,31 +66,31 @@ def piece_records(
         file.is_sampled = False
         return file
 
-    start, end = (_cut_after(size * each // count, stream, layout) for each in (index, index + 1))
+    start, end = (_cut_after(size * each // count, stream, encoding, layout) for each in (index, index + 1))
     reading.lines_before = lambda: sum(chunk.count("\n") for chunk in text_in(between(0, start), reading))
     return records_in(between(start, end), layout, reading)
 
 
-def _cut_after(offset: int, stream: IO[bytes], layout: FileLayout) -> int:
+def _cut_after(offset: int, stream: IO[bytes], encoding: str, layout: FileLayout) -> int:
     """Finds the first end of a record from here on."""
     if not offset:
         return 0
-    lines = _lines_from(offset, stream)
+    lines = _lines_from(offset, stream, encoding)
     cut, _ = next(lines, (offset, ""))  # which may be the rest of a line
     if layout.format == "blocks":
         return next((end for end, text in lines if not text), None) or stream.seek(0, io.SEEK_END)
     more = 0 if layout.format == "jsonl" else lines_of_earlier_rows(lines)
-    return next(islice(_lines_from(cut, stream), more - 1, None))[0] if more else cut
+    return next(islice(_lines_from(cut, stream, encoding), more - 1, None))[0] if more else cut
 
 
-def _lines_from(offset: int, stream: IO[bytes]) -> Iterator[tuple[int, str]]:
-    """Yields where each line ends, and its bytes as text. Only the end of a line that is far too long is kept."""
+def _lines_from(offset: int, stream: IO[bytes], encoding: str) -> Iterator[tuple[int, str]]:
+    """Yields where each line ends, and its text. Only the end of a line that is far too long is kept."""
     stream.seek(offset)
-    text = io.TextIOWrapper(stream, "latin-1", newline="")
+    text = io.TextIOWrapper(stream, "latin-1", newline="")  # a character for each byte, which can be counted
     try:
         for line in iter(partial(text.readline, _LONGEST_LINE), ""):
             offset += len(line)
             if len(line) < _LONGEST_LINE or line.endswith("\n"):
-                yield offset, line.strip(" \t\r\n")
+                yield offset, line.encode("latin-1").decode(encoding, "replace").strip()
     finally:
         text.detach()

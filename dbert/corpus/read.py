@@ -13,8 +13,9 @@ from dbert.corpus.formats.tables import read_table
 from dbert.corpus.formats.text import lines_in, text_in
 from dbert.corpus.formats.yaml_files import yaml_as_json
 from dbert.corpus.label_files import with_labels
-from dbert.corpus.layout import BY_COLUMN, FileLayout, as_flags, joined
+from dbert.corpus.layout import BY_COLUMN, FileLayout, as_flags, joined, keys_in
 from dbert.corpus.reading import Reading
+from dbert.corpus.values import are_speech
 
 
 def records_in(file: File, layout: FileLayout, reading: Reading, piece: tuple[int, int] = (0, 1)) -> Iterator[Record]:
@@ -32,7 +33,7 @@ def _of_format(file: File, layout: FileLayout, reading: Reading, piece: tuple[in
     if dialect := TEXT_DIALECTS.get(layout.dialect or ""):
         return dialect.records(lines_in(file, reading), reading, *layout.variant)
     if layout.table:
-        return read_table(lines_in(file, reading), layout.table, not layout.groups_rows, reading)
+        return read_table(lines_in(file, reading), layout.table, layout.keeps_empty_cells, reading)
     steps, aside = steps_in(layout.records), _aside(layout, reading)
     match layout.format:
         case "parquet":
@@ -86,7 +87,9 @@ def _refusing_late_keys(records: Iterable[Record], layout: FileLayout, reading: 
             reading.statistics.found_keys |= found
         for row in rows_within(record.value) if known else ():
             for key in () if known.issuperset(row) else row.keys() - known:
-                if row[key] not in (None, "", []) and (flags := as_flags(_flags_for(key, row[key], layout, reading))):
+                if row[key] not in (None, "", []) and (
+                    flags := as_flags(_flags_for(key, row, row is record.value, layout, reading))
+                ):
                     problem = f"it has a {key}, unlike the first records; say how to read that, as with {flags}"
                     raise reading.error(record.line, problem)
         yield record
@@ -105,8 +108,11 @@ def keys_within(value: Any) -> set[str]:
     return set(value if isinstance(value, dict) else ()).union(*map(keys_within, children))
 
 
-def _flags_for(key: str, value: Any, layout: FileLayout, reading: Reading) -> dict[str, Any]:
-    if key in names.MESSAGE_TYPE and value in names.NOTICE_TYPE and not layout.type_column:
+def _flags_for(key: str, row: dict[str, Any], is_record: bool, layout: FileLayout, reading: Reading) -> dict[str, Any]:
+    is_turn = layout.text_column and (layout.has_a_turn_a_row or not is_record) and key not in names.ASIDE
+    if is_turn and row.keys().isdisjoint(keys_in(layout.text_column)) and are_speech([row[key]]):
+        return {"text_column": f"{layout.text_column},{joined([key])}"}
+    if key in names.MESSAGE_TYPE and row[key] in names.NOTICE_TYPE and not layout.type_column:
         return {"type_column": key}
     if key in names.SPLIT and not layout.split_column:
         return {"split_column": key}

@@ -16,7 +16,6 @@ RECORDS = [json.dumps({"turns": turns}) for turns in DIALOGUES]
 BAD_JSON = {
     "a number for a turn": ('{"turns": ["a", 2]}', "a turn is 2"),
     "no turns": ('{"title": "a"}', "has no turns"),
-    "a number for a text": ('{"turns": [{"role": "user", "text": 7}]}', "a turn is 7"),
     "a number for a record": ("7", "has no turns"),
     "half a surrogate pair": ('{"turns": ["a", "\\ud83d"]}', "not JSON"),
     "a bad byte": ('{"turns": ["caf\udce9", "b"]}', "not utf-8 text"),

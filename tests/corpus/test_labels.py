@@ -162,7 +162,9 @@ def test_a_one_hot_label_of_a_dialogue_is_not_spread_over_its_turns(tmp_path):
     assert [turns[-1][1] for turns in read(written(tmp_path, "a.jsonl", records))] == ["0, 1, 0", "1, 0, 0"]
 
 
-@pytest.mark.parametrize(("header", "flags"), [("prompt", {}), ("said", {"context_column": "said"})])
+@pytest.mark.parametrize(
+    ("header", "flags"), [("prompt", {}), ("text", {"context_column": "text"}), ("said", {"context_column": "said"})]
+)
 def test_an_empty_cell_of_a_single_column_keeps_its_place(tmp_path, header, flags):
     file = written(tmp_path, "a.csv", f'{header}\n{TURNS[0]}\n""\n\n"{TURNS[1]}"\n')
     assert read(file, label_column=None, needs_labels=False, **flags) == [

@@ -126,3 +126,16 @@ def test_a_condition_that_cannot_be_meant_ends_in_its_cause(tmp_path, where, cau
         read(tmp_path / "all", jsonl(records), where=where)
     with pytest.raises(UserError, match=f"{cause}|a flag names"):
         list(corpus_of(tmp_path / "all", where=where).dialogues())
+
+
+def test_rows_that_fail_where_need_be_neither_sound_nor_in_order(tmp_path):
+    english = [row | {"lang": "en", "split": "train"} for row in rows(DIALOGUES)]
+    others = [row | {"lang": "fr"} for row in english] + [
+        english[0] | {"lang": "fr", key: "?"} for key in ("split", "turn_id")
+    ]
+    assert read(tmp_path, with_header(english + others), where="lang == 'en'") == DIALOGUES
+
+
+def test_a_dialogue_in_no_list_of_ids_is_for_training(tmp_path):
+    corpus = corpus_of(saved(tmp_path, jsonl(rows(PAIRS))), test_ids=str(saved(tmp_path, "d1", "ids.txt")))
+    assert [each.split for each in corpus.dialogues()] == ["train", "test", "train", "train"]

@@ -65,6 +65,16 @@ READ = {
         {"a.jsonl": jsonl(posts(lambda n, i, p, t: {"id": i, "chat_id": n, "parent_id": None, "text": t}))},
         FEW,
     ),
+    "speakers and texts as two lists": ({"a.jsonl": jsonl({"speaker": list("ABAB"), "text": d} for d in FEW)}, FEW),
+    "annotations beside the turns": (
+        {"a.json": document([{"said": spoken(d), "marks": [[turn, "small talk"] for turn in d]} for d in FEW])},
+        FEW,
+    ),
+    "a chosen reply that the turns have too": ({"a.jsonl": jsonl({"turns": d, "chosen": d[-1]} for d in FEW)}, FEW),
+    "rejected rows among the turns": (
+        {"a.csv": csv("chat_id text rejected", [[1, *row] for t in FEW[0] for row in ([WRONG, True], [t, False])])},
+        FEW[:1],
+    ),
     "transcripts in a list": ({"a.json": document([f"\n\nHuman: {a}\n\nAssistant: {b}" for a, b in PAIRS])}, PAIRS),
     "pairs of turn records": ({"a.jsonl": jsonl({"dialog": [spoken(d[:2]), spoken(d[2:])]} for d in FEW)}, FEW),
     "metadata and logs beside the dialogues": (
@@ -84,6 +94,15 @@ OFFERED = {
 STOPPED = {
     "a late split": ({"a.jsonl": jsonl([*CHATS, CHATS[0] | {"split": "test"}])}, "line 211: .*--split_column split"),
     "a late weight": ({"a.jsonl": jsonl([*CHATS, {"messages": [{"content": "No.", "weight": 0}]}])}, "--weight_column"),
+    "a late key of text": ({"a.jsonl": jsonl([*CHATS, {"messages": spoken(FEW[0], text="said")}])}, "content,said"),
+    "links under another name": (
+        {"a.csv": csv("id answers text", posts(lambda n, i, p, t: [f"post{i}", p and f"post{p}", t]))},
+        "--parent_column answers",
+    ),
+    "exchanges that answer others": (
+        {"a.csv": csv("id parent_id post reply", posts(lambda n, i, p, t: [i, p, FEW[n - 1][0], t]))},
+        "some rows answer other rows",
+    ),
     "a late reply": ({"a.jsonl": jsonl([*CHATS, CHATS[0] | {"chosen": WRONG}])}, r"\[messages, chosen\]"),
     "negatives under another name": ({"a.csv": csv("post reply reward", LABELLED)}, "--weight_column reward"),
     "negatives in another file": (

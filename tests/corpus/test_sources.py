@@ -185,7 +185,7 @@ def test_a_web_server_need_not_serve_ranges_and_a_cut_answer_is_no_end_of_file()
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/all"
         assert turns_in(corpus_of(url)) == DIALOGUES
-        body, lost = b"a\tb\n" + b" " * 6 * 2**20, b"more"
+        body, lost = b"a\tb\n" + (b" " * 1023 + b"\n") * 6 * 2**10, b"more"
         with pytest.raises(UserError, match="cannot read"):
             turns_in(corpus_of(url))
         server.shutdown()

@@ -116,6 +116,8 @@ def test_fields_and_notices_around_speech_give_that_speech_or_a_refusal(tmp_path
         (lambda n, turns: [("agent", "customer")[n % 2], *turns], {}, "first turns are roles"),
         (lambda n, turns: [*turns, str(n)], {}, "last turns are counters"),
         (lambda n, turns: [f"[09:1{n}] {turn}" for turn in turns], {}, "text after a time"),
+        (lambda n, turns: [line for turn in turns for line in (f"Bo Li  1:0{n}", turn)], {}, "often times"),
+        (lambda n, turns: [line for turn in turns for line in ("FIRST CITIZEN:", turn)], {}, "often speakers"),
         (lambda n, turns: {"turns": spoken(turns)}, {"text_column": "role"}, "turns are roles"),
         (
             lambda n, turns: {"turns": [f"A: {turn}\nB: Yes?\nA: Well.\nB: So." for turn in turns]},
@@ -132,7 +134,7 @@ def test_what_is_no_speech_is_refused_unless_the_user_insists(tmp_path, make, fl
     assert len(read(tmp_path, content, skip_speech_check=True, **flags)) == len(DIALOGUES)
 
 
-@pytest.mark.parametrize("answers", [["42", "7", "19", "3", "42", "8"], ["Yes", "No"] * 3])
+@pytest.mark.parametrize("answers", [["42", "7", "19", "3", "42", "8"], ["Yes", "No"] * 3, ["Paris", "Oslo"] * 3])
 def test_short_answers_under_known_names_are_speech(tmp_path, answers):
     pairs = [[f"What is the answer to riddle {n}?", answer] for n, answer in enumerate(answers)]
     assert read(tmp_path, jsonl({"question": question, "answer": answer} for question, answer in pairs)) == pairs
@@ -149,13 +151,20 @@ def test_a_messages_own_type_says_whether_it_is_a_notice(tmp_path):
     for content in (document({"messages": chat}), with_header([{"chat_id": 1, "text": ""} | row for row in chat[:3]])):
         assert read(tmp_path, content) == [["Where is Bo?", "Bo left the chat"]]
     classes = [
-        {"type": kind, "text": text} for kind, text in zip(["service", "info", "call"], DIALOGUES[0], strict=True)
+        {"type": kind, "text": text} for kind, text in zip(["chat", "info", "service"], DIALOGUES[0], strict=True)
     ]
     assert read(tmp_path, jsonl([{"turns": classes}] * 2)) == DIALOGUES[:1] * 2
 
 
 def test_speech_that_resembles_a_notice_stays(tmp_path):
-    turns = ["I left the chat", "She left the room.", "[deleted] is all it says", "Has the image been omitted?", "null"]
+    turns = [
+        "My boss joined the chat.",
+        "Sorry I left the chat",
+        "She left the room.",
+        "[deleted] is all it says",
+        "Has the image been omitted?",
+        "null",
+    ]
     assert read(tmp_path, jsonl([turns, DIALOGUES[0]])) == [turns, DIALOGUES[0]]
 
 
@@ -164,7 +173,7 @@ def test_speakers_are_kept(tmp_path):
     assert [turn.speaker for turn in dialogue.turns] == ["Ann", "Bo", "Bo", "Ann"]
 
 
-@pytest.mark.parametrize("times", [[4, 3, 2, 1], [2, 2, 1, 1]])
+@pytest.mark.parametrize("times", [[4, 3, 2, 1], [3, 2, 2, 1]])
 def test_a_chat_stored_newest_first_is_put_in_order(tmp_path, times):
     rows = [{"chat_id": 1, "time": time, "text": turn} for time, turn in zip(times, DIALOGUES[2][::-1], strict=True)]
     for content in (with_header(rows), document({"messages": rows})):
@@ -191,6 +200,11 @@ def test_subtitles_give_their_cues_without_times_or_markup(tmp_path, content):
     assert read_and_read_back(saved(tmp_path, content)) == [["How many are there?", "42", "So few?", "Tea & cake."]]
 
 
+def test_an_irc_log_loses_its_notices_and_colours(tmp_path):
+    log = "--- Log opened Mon\n09:00 < ann> \x0304Tea?\x03\n09:01  * bo nods\n\x1b[32m09:01 <@bo> ann: yes\x1b[0m\n"
+    assert read(tmp_path, log) == [["Tea?", "ann: yes"]]
+
+
 @pytest.mark.parametrize("name", ["a.txt", "a.csv"])
 def test_lines_with_eos_between_their_turns_need_no_tab(tmp_path, name):
     assert read(tmp_path, "".join(" EOS ".join(turns) + "\n" for turns in DIALOGUES), name) == DIALOGUES
@@ -200,3 +214,31 @@ def test_yaml_of_dialogues_is_read_in_a_folder_and_other_yaml_is_not(tmp_path):
     saved(tmp_path, yaml.dump({"conversations": DIALOGUES}), "chats.yaml")
     saved(tmp_path, yaml.dump({"jobs": {"test": {"script": ["make install now", "make all the tests"]}}}), "ci.yml")
     assert [each.texts for each in corpus_of(tmp_path).dialogues()] == DIALOGUES
+
+
+@pytest.mark.parametrize("times", [["23:00", "01:00"], ["2024-01-02"] * 5 + ["2024-01-01"]])
+def test_a_few_times_that_fall_do_not_reverse_a_chat(tmp_path, times):
+    rows = [{"chat_id": 1, "time": time, "text": f"This is turn {n}."} for n, time in enumerate(times)]
+    with pytest.raises(UserError, match="go against their time"):
+        read(tmp_path, with_header(rows))
+
+
+def test_messengers_bytes_become_characters_and_its_notices_go(tmp_path):
+    texts = ["Café at 五? 😀", "Ann sent an attachment.", "Bo called you.", "Yes, Zoë."]
+    messages = [
+        {"sender_name": "Ann", "timestamp_ms": n, "content": text.encode().decode("latin-1")}
+        for n, text in enumerate(texts)
+    ]
+    messages[2]["call_duration"] = 5
+    assert read_and_read_back(saved(tmp_path, document({"messages": messages[::-1]}))) == [texts[::3]]
+
+
+def test_rolling_captions_give_each_line_once(tmp_path):
+    cues = [
+        " \nwho<00:00:01.000><c> is it</c>",
+        "who is it\n ",
+        "who is it\nonly<00:00:02.000><c> me</c>",
+        "only me\n ",
+    ]
+    content = "WEBVTT\n\n" + "".join(f"00:00:0{n}.000 --> 00:00:09.000\n{cue}\n\n" for n, cue in enumerate(cues))
+    assert read(tmp_path, content) == [["who is it", "only me"]]

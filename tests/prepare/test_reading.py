@@ -144,6 +144,17 @@ def test_a_compressed_file_is_parsed_by_all_parts(tmp_path, same, name, wrap):
     assert same(saved(tmp_path, wrap(content)), size=len(content)) == 4
 
 
+def test_parquet_that_serves_no_ranges_is_copied_whole(tmp_path, same):
+    content = parquet(messages([[os.urandom(600).hex(" "), "Is that all?"] for _ in range(400)]))
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.writestr("a.parquet", content)
+    assert same(f"zip://a.parquet::{tmp_path}/all.zip", size=len(content)) == 4
+
+
+def test_blocks_are_cut_at_lines_of_any_space(tmp_path, same):
+    assert same(saved(tmp_path, PLAIN["blocks"](chats(60)).replace("\n\n", "\n\u3000\n"))) == 4
+
+
 def comments(threads, has_threads=True):
     rows = [
         {"id": f"c{n}x{k}", "parent_id": f"t1_c{n}x{k // 2}" if k else f"t3_p{n}", "body": f"Comment {k} of {n}."}

@@ -18,9 +18,17 @@ _CLOCK = r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AaPp][Mm])?"
 _DATE = r"\d{1,4}[/.-]\d\d?[/.-]\d{1,4}"
 _TIME = re.compile(rf"[\[(]?(?:{_DATE}(?:,? |T))?{_CLOCK}(?:Z|[+-][\d:]+)?[\])]?|{_DATE}|1\d{{9}}(?:\d{{3}}|\.\d+)?")
 _STAMPED = re.compile(rf"(?:{_TIME.pattern})\s")
+# Bo Li, [03.04.21 09:00]; [09:00] bo#12; [Bo] [09:00] Hello; 00:01 --> 00:02
+_HEADER = re.compile(
+    rf"(?!(?:At|By|Until|About|Around) )(?:[^\sa-z]\S{{0,30}}\s+){{1,3}}[\[(]?(?:{_TIME.pattern})[:：]?"
+    rf"|.{{0,40}}\[[^\[\]]*{_CLOCK}\].*|{_CLOCK}\s*-->.*",
+    re.DOTALL,
+)
+_SPEAKER = re.compile(r"(?:[^\W\da-z]\w{0,20}+ ?){1,3}[:：]")  # FIRST CITIZEN:
 _ID = re.compile(r"[A-Za-z]+[_-]?\d{2,}(?:\.json)?|[A-Za-z]+[_-]\d+|(?=.*\d)(?=.*[a-f])[\da-f-]{8,}")  # MUL01, msg_7
 _WORDS = re.compile(r"\w[\w ]*:?")
-_NOTICE = re.compile(r"\[[A-Za-z][^\[\]]{3,}\]|<[^<>]{4,}>|__\w+__|.* (?:has|was) (?:joined|left|deleted|removed)\b.*")
+_NOTICE = re.compile(r"\[[A-Za-z][^\[\]]{3,}\]|<[^<>]{4,}>|__\w+__|.{1,40} (?:joined|left) (?:the \w+|#\S+)")
+_MOST_CLASSES = 8
 # Which turns to look at, and the slice of a list that leaves those out.
 _POSITIONS = {
     "odd turns": (slice(0, None, 2), "[1::2]"),
@@ -40,18 +48,20 @@ def check_speech(sample: Sequence[list[Turn]], layout: Layout) -> None:
         raise _doubt(f"turns are {kind}", texts[0], has_dialogues=not are_ids(texts))
     if texts[1:] and share(is_transcript, texts) >= 0.9:
         raise _doubt("turns are whole dialogues", texts[0])
-    is_exchange = bool(layout.reply_column)
-    if is_exchange or not any(turn.speaker for turns in sample for turn in turns):
+    is_exchange, has_speakers = bool(layout.reply_column), any(turn.speaker for turns in sample for turn in turns)
+    are_pairs = layout.format != "tabs" and all(len(turns) <= 2 for turns in dialogues)
+    if is_exchange or not has_speakers:
         for position, (own, rest) in _POSITIONS.items():
             found = [text for turns in dialogues if len(turns) > 1 for text in turns[own]]
-            if kind := _kind_of_all(found, may_be_short=is_exchange and bool(own.start)):
+            are_answers = own.start and (is_exchange or (are_pairs and len(set(found)) > _MOST_CLASSES))
+            if kind := _kind_of_all(found, may_be_short=bool(are_answers)):
                 option = {"select": layout.select + rest} if layout.select and rest else {}
                 raise _doubt(f"{position} are {kind}", found[0], option)
-    counts = Counter(texts)
+    counts, bare = Counter(texts), [] if has_speakers else texts
     for kind, found in {
-        "times": [text for text in texts if _TIME.fullmatch(text) or "-->" in text],
-        "roles": [text for text in texts if _is_role(text) and not text[-1].isdigit()],
-        "ids": [text for text in texts if _ID.fullmatch(text)],
+        "times": [text for text in bare if _TIME.fullmatch(text) or _HEADER.fullmatch(text)],
+        "speakers": [text for text in bare if (_is_role(text) and not text[-1].isdigit()) or _SPEAKER.fullmatch(text)],
+        "ids": [text for text in bare if _ID.fullmatch(text)],
         "notices": [text for text in texts if counts[text] > 2 and _NOTICE.fullmatch(text)],
     }.items():
         if len(found) >= max(3, 0.15 * len(texts)):

@@ -15,7 +15,7 @@ class Columns:
         self.rows: list[dict[str, Any]] = [value for value in values if isinstance(value, dict)]
         self.keys = list({key: None for row in self.rows for key in row})
         self.has_header = not all(key.isdigit() for key in self.keys)
-        self.has_speaker = bool(names.SPEAKER.among(self.keys))
+        self.has_speaker = any(not isinstance(self[key][0], list) for key in names.SPEAKER.among(self.keys))
 
     def __getitem__(self, key: str) -> list[Any]:
         return [row.get(key) for row in self.rows]
@@ -25,7 +25,8 @@ class Columns:
         keys = [key for key in self.keys if self._may_be_text(key)]
         classes = [key for key in keys if are_classes(self[key]) and min(map(len, filled(self[key]))) > 1]
         has_speech = any(are_speech(self[key]) for key in keys if key not in classes)
-        return tuple(key for key in keys if key not in classes or key in names.SPEAKER or not has_speech)
+        classes = [key for key in classes if key not in names.SPEAKER and key not in names.REPLY]
+        return tuple(key for key in keys if key not in classes or not has_speech)
 
     def distinct(self, keys: list[str]) -> list[str]:
         """Leaves out those that are empty, or repeat the first."""

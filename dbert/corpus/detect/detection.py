@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 from dbert.corpus import names
@@ -29,6 +30,7 @@ from dbert.corpus.extract.trees import paths_in
 from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import NONE, FileLayout, as_flags, column
 from dbert.corpus.reading import BadRecord, NoDialogues, OutOfOrder, Reading, glimpse
+from dbert.corpus.values import filled
 from dbert.errors import UserError
 
 _MOST_CHOICES_IN_A_ROW = 3
@@ -137,22 +139,27 @@ def _with_turns(sample: Sample, records: list[Record], is_whole: bool, layout: F
     if layout.reply_column and not layout.select:
         refuse_linked_exchanges(rows, layout)
         layout = with_dialogues_of_exchanges(rows, with_separator(rows, layout))
-    layout, dialogues = _with_direction(sample, records, layout)
+    layout, dialogues = _with_direction(sample, records, turns if turns.rows else rows, layout)
     refuse_unread_speech(rows, turns, [text for each in dialogues for text in each.texts], layout, stated)
     return with_labels_in_text(dialogues, layout)
 
 
-def _with_direction(sample: Sample, records: list[Record], layout: FileLayout) -> tuple[FileLayout, list[Dialogue]]:
+def _with_direction(
+    sample: Sample, records: list[Record], turns: Columns, layout: FileLayout
+) -> tuple[FileLayout, list[Dialogue]]:
     """A chat whose times all run backwards is stored newest first. Also gives all the dialogues, with no filter."""
-    key = layout.order_check
-    for each in [layout, *[layout.filled(newest_first=True)] * (key in names.TIME)]:
+    times = filled(turns[key := layout.order_check or ""])
+    may_pass_midnight = len(times) < 3 and all(":" in time[:3] for time in times)
+    are_telling = key in names.TIME and len(list(groupby(times))) > len(times) / 2 and not may_pass_midnight
+    for each in [layout, *[layout.filled(newest_first=True)] * are_telling]:
         try:
             bare = replace(each, weight_column=None, where=None, label_column=None)
             return each, _read(records, bare, sample.reading(layout))
         except UserError as error:
             if not isinstance(error.__cause__, OutOfOrder):
                 raise
-    raise Doubt(f"its turns go against their {key}", {"order_by": key}, {"order_by": NONE})
+    options: list[dict[str, Any]] = [{"order_by": key}, {"newest_first": True}, {"order_by": NONE}]
+    raise Doubt(f"its turns go against their {key}", *options[: 0 if layout.newest_first else None])
 
 
 def _read(records: list[Record], layout: FileLayout, reading: Reading) -> list[Dialogue]:

@@ -84,7 +84,8 @@ def _nested(columns: Columns, asked: FileLayout) -> FileLayout | None:
     """Finds a list of turns at any depth, by its own name, or else by those of its turns' keys."""
     lists = dict(found for row in columns.rows for found in _turn_lists_in(row, (), asked))
     named = [path for path in lists if path[-1] in names.TURN_LIST or path[-1] in names.TEXT]
-    best = named or [path for path, turn in lists.items() if isinstance(turn, dict)]
+    has_records = any(isinstance(turn, dict) for turn in lists.values())
+    best = named or [path for path, turn in lists.items() if has_records and not isinstance(turn, str)]
     return _selecting(columns, best, asked) if best else None
 
 
@@ -174,7 +175,7 @@ def _of_exchanges(columns: Columns, asked: FileLayout) -> FileLayout:
     if len(replies) > 1:
         raise Doubt("its rows have several replies", *({"reply_column": key} for key in replies))
     if len(contexts := columns.distinct(contexts)) > 1 and not stated:
-        orders = [*([key] for key in contexts[:2]), contexts, contexts[::-1]]
+        orders = [contexts, contexts[::-1], *([key] for key in contexts[:2])]
         raise Doubt("its rows have several contexts", *({"context_column": joined(keys)} for keys in orders))
     may_be_sparse = (
         contexts == ["instruction"] and asked.format in ("json", "jsonl") and len(columns.rows) >= SAMPLE_RECORDS - 1

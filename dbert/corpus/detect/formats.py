@@ -47,6 +47,7 @@ def with_format(sample: Sample, asked: FileLayout) -> FileLayout:
     layout = asked if asked.format else replace(asked, format=_format_of(sample, asked))
     if layout.is_delimited and not (layout := replace(layout, table=_find_table(sample, asked))).table:
         raise NoDialogues(f"{file.name} has no columns as --format {layout.format}")
+    layout = replace(layout, keeps_empty_cells=sample.purpose != Purpose.TRAINING)
     if layout.format == "blocks":
         has_rules = any(map(RULE.fullmatch, texts)) and not _has_gaps(sample)
         return replace(layout, has_rules=has_rules, is_quoted=bool(_TABLE_NAME.search(file.name)))

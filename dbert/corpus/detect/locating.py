@@ -103,7 +103,7 @@ def _steps_in_object(value: dict[str, Any], key: Key | None, asked: Layout, dept
     is_map = share(is_id, list(found)) > 0.5 or (objects > 1 and not isinstance(key, int))
     if (is_map and len(found) >= len(parts) / 2) or (asked.select and not groups):
         return ANY, *inner
-    if not groups:
+    if not groups or (isinstance(key, int) and len(groups) < len(found)):
         return ()
     if len(set(groups.values())) > 1:
         options = [{"records": joined((name, *steps), ".")} for name, steps in groups.items()]

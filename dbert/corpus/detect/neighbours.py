@@ -10,13 +10,13 @@ from dbert.corpus.layout import Layout
 DATA = re.compile(r"\.(te?xt|(nd)?jsonl?|[ct]sv|parquet|arrow)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
 POSTS = re.compile(r"(post|submission|topic|thread|status)[^/]*$", re.IGNORECASE)  # as posts.jsonl beside comments
 _PROSE = re.compile(
-    r"(^|/)((read_?me[^/.]*|licen[cs]e|copying|notice|change(log|s)|citation|authors|requirements|makefile)(\.txt)?"
+    r"(^|/)((read_?me[^/.]*|licen[cs]e|copying|notice|notes|change(log|s)|citation|authors|requirements|makefile)(\.txt)?"
     r"|[^/]*\.(md|rst|tex|bib|cff|html?|xml|svg|css|js|py|ipynb|sh|toml|ini|cfg|lock))$",
     re.IGNORECASE,
 )
 _METADATA = re.compile(
     r"(^|/)(users|speakers|channels|groups|integration_logs|dataset_(infos?|dict)|state|schema|ontology|config|index"
-    r"|manifest|info|labels|vocab|\w*_db|\w*meta(data)?)\.(json|csv)$|\.ya?ml$",
+    r"|manifest|info|labels|vocab|personas|\w*_db|\w*meta(data)?)\.(json|csv)$|\.ya?ml$",
     re.IGNORECASE,
 )
 

@@ -10,6 +10,7 @@ from dbert.corpus.dialects import (
     human_assistant,
     irc,
     label_first,
+    messenger,
     numbered_columns,
     parlai,
     reddit,
@@ -32,6 +33,7 @@ TEXT_DIALECTS: dict[str, Dialect[str]] = {
 RECORD_DIALECTS: dict[str, Dialect[dict[str, Any]]] = {
     "empathetic": empathetic.DIALECT,
     "slack": slack.DIALECT,
+    "messenger": messenger.DIALECT,
     "reddit": reddit.DIALECT,
     "human_assistant": human_assistant.DIALECT,
     "numbered_columns": numbered_columns.DIALECT,

@@ -11,24 +11,34 @@ from dbert.corpus.reading import Reading
 
 _TIME = r"[\[(]?(?:[\d/-]{8,10}[ T]|[A-Z][a-z]{2} \d\d )?\d\d?:\d\d[\d:.+Z-]*(?: ?[AP]M)?[\])]?\s+"
 _MESSAGE = re.compile(rf"({_TIME})?<[ @+%&~]?([^\s<>/]{{1,40}})>(?:\s+(.*))?")
+_WEECHAT = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\t[@+%&~]?([^\s<*=-]\S*)\t(.*)")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m|\x03(?:\d\d?(?:,\d\d?)?)?|[\x02\x0f\x16\x1d\x1f]")
 _NOTICE = re.compile(rf"(?:{_TIME})?(?:===|\*+|-!-|<?--+>?|-\S+-)\s")
 
 
+def _bare(line: str) -> str:
+    return _COLOUR.sub("", unquoted(line))
+
+
+def _message(line: str) -> re.Match[str] | None:
+    return _MESSAGE.fullmatch(text := _bare(line)) or _WEECHAT.fullmatch(text)
+
+
 def _fits(line: str) -> object:
-    return _MESSAGE.fullmatch(text := unquoted(line)) or _NOTICE.match(text)
+    return _message(line) or _NOTICE.match(_bare(line))
 
 
 def _recognises(head: list[str]) -> bool:
-    """Without times or notices, `<user> text` may be markup of dialogues that empty lines part."""
-    messages = [_MESSAGE.fullmatch(unquoted(line)) for line in fitting(head, _fits)]
-    return any(messages) and not all(message and not message[1] for message in messages)
+    """Without notices, WeeChat's lines may be any table, and `<user> text` with no time may be markup."""
+    messages = [_message(line) for line in fitting(head, _fits)]
+    return any(messages) and any(not message or (message[1] and message.re is _MESSAGE) for message in messages)
 
 
 def _messages(lines: Iterable[Line], reading: Reading) -> Iterator[tuple[int, str, str]]:
     for number, line in filled_lines(lines, _fits, reading):
         if FLAW in line:
             continue
-        if message := _MESSAGE.fullmatch(unquoted(line)):
+        if message := _message(line):
             yield number, message[2], message[3] or ""
         elif _fits(line):
             reading.statistics.dropped["notices and attachments"] += 1

@@ -11,6 +11,7 @@ from dbert.corpus.reading import Reading
 
 _TIMING = re.compile(r'"?(?:\d+:)?\d+:\d\d(?:[.,]\d+)?\s*-->\s*\d+:\d')
 _EVENT = re.compile(r"Dialogue: *[^,]*,\d:\d\d:[\d.]+,[^,]*,[^,]*,([^,]*),(?:[^,]*,){4}(.*)")
+_ASS_MARKUP = re.compile(r"\{[^{}]*\\p[1-9][^{}]*\}[^{]*|\{[^{}]*\}")  # a drawing, a style or a comment
 _VOICE = re.compile(r"<v(?:\.\S+)? ([^<>]+)>")
 _MARKUP = re.compile(r"</?(?:[biucv]|font|ruby|rt|lang)\b[^<>]*>|<[\d:.]+>|\{\\[^{}]*\}", re.IGNORECASE)
 _NEXT_TURN = re.compile(r"(?:^|\n)[-–](?!\d) *")
@@ -26,20 +27,27 @@ def _cues(lines: Iterable[Line], reading: Reading) -> Iterator[tuple[int, str | 
     for group in groups(stripped, lambda _, line: _TIMING.match(line) or line.startswith("Dialogue:"), reading):
         number, first = group[0]
         if event := _EVENT.match(first):
-            yield number, event[1] or None, re.sub(r"\\[Nn]", "\n", event[2])
+            yield number, event[1] or None, re.sub(r"\\[Nn]", "\n", _ASS_MARKUP.sub("", event[2])).replace("\\h", " ")
         elif _TIMING.match(first):  # after an empty line come comments, and the name of the next cue
             text = "\n".join(line for _, line in group[1:]).strip().partition("\n\n")[0]
             is_next_number = text.isdecimal() and len(group) > 2 and not group[1][1] and group[-1][1]
             yield number, voice[1] if (voice := _VOICE.match(text)) else None, "" if is_next_number else text
 
 
-def _messages(lines: Iterable[Line], reading: Reading) -> Iterator[tuple[int, str | None, str]]:
+def _messages(lines: Iterable[Line], reading: Reading, is_rolling: bool) -> Iterator[tuple[int, str | None, str]]:
+    """In rolling captions, such as YouTube's, a cue shows the lines of the one before it again."""
+    shown: list[str] = []
     for number, speaker, cue in _cues(lines, reading):
-        for turn in filter(None, _NEXT_TURN.split(html.unescape(_MARKUP.sub("", cue)))):
+        before, shown = shown * is_rolling, html.unescape(_MARKUP.sub("", cue)).split("\n")
+        for turn in filter(None, _NEXT_TURN.split("\n".join(line for line in shown if line not in before))):
             if text := " ".join(_SOUND.sub("", turn).split()):
                 yield number, speaker, text
             else:
                 reading.statistics.dropped["notices and attachments"] += 1
 
 
-DIALECT = Dialect(_recognises, lambda lines, reading: one_chat(_messages(lines, reading)))
+DIALECT = Dialect(
+    _recognises,
+    lambda lines, reading, *variant: one_chat(_messages(lines, reading, "rolling" in variant)),
+    variant=lambda head: ("rolling",) * any("><c>" in line for line in head),
+)

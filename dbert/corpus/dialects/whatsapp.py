@@ -11,7 +11,6 @@ from dbert.corpus.reading import Reading
 from dbert.corpus.values import share
 
 _MARKS = "\u200e\u200f\u202a\u202b\u202c"  # of the direction of writing
-_AROUND_NAME = _MARKS + "~ \u202f"
 _DATE = r"\d{1,4}\u200f?[./-] ?\d{1,2}\u200f?[./-] ?\d{1,4}"
 _TIME = r"\d{1,2}[:.]\d\d(?:[:.]\d\d)?(?:\s?[^\W\d][^\d\t\]:,;|–-]{0,14}?)?"  # perhaps with PM, p. m. or nachm.
 _WHEN = rf"(?:{_DATE}[^\d\t\]]{{1,8}}{_TIME}|{_TIME}, {_DATE})"  # between them: a comma, à, klo or 下午
@@ -26,12 +25,12 @@ _NOTICE = re.compile(
         | \w+:\ https://maps\.google\.com/\?q=\S+)\Z
     | \u200e(?:POLL: | (?:missed\ |silenced\ )?(?:voice|video)\ call(?:[.,]\ \u200e|\Z)
         | .*(?:end-to-end|ende-zu-ende|de\ extremo\ a\ extremo|de\ bout\ en\ bout|de\ ponta\ a\ ponta|端到端|сквозным)
-        | (?:you|[^\n,.?!]{1,40})\ (?:created\ (?:this\ )?group|joined\ using|pinned\ a\ message|is\ a\ contact
-            | changed\ (?:th(?:e|is)\ (?:subject|group)|their\ phone)
-            | turned\ o(?:n|ff)\ disappearing | security\ code))""",
+        | (?!(?:i|we|ich|wir)\b)[^\n,?!]{1,40}(?:\ left\Z | \ (?:added|removed)\ (?:you\Z|(?-i:[^a-z])) | \ an\ admin\Z
+            | (?:th(?:e|is)|created)\ (?:group|subject|contact) | \ is\ a\ contact | joined\ using
+            | pinned\ a\ message | their\ phone\ number | disappearing\ messages | security\ code
+            | (?:die|el|le|il|o|de)\ (?:gruppe|grupo|groupe|gruppo|groep) | hinzugefügt | añadió | a\ ajouté | 群组))""",
     re.IGNORECASE | re.VERBOSE,
 )
-_MEMBERSHIP = r"\u200e(?:{0} (?:left|added .+|removed .+)|.+ (?:added|removed) (?:{0}|you)|You (?:left|added .+))\Z"
 _BESIDE_SPEECH = re.compile(
     r"""\A<(?![a-z]+>)[^\W\d][^<>\n]{1,60}>$  # <Media omitted>, and not <3 or <sigh>
     | \A\u200e?\w+-\d+-WA\d+\.\w+\ \(.*\)$  # IMG-20210403-WA0001.jpg (file attached)
@@ -58,20 +57,15 @@ def _messages(lines: Iterable[Line], reading: Reading) -> Iterator[tuple[int, st
         if not (stamp := _STAMP.match(message)):
             if message:
                 reading.reject(number, "it does not start with a date and a time, as WhatsApp's messages do")
-        elif (speaker := _SPEAKER.match(message, stamp.end())) and (text := _speech_in(speaker)):
-            yield number, speaker[1].strip(_AROUND_NAME), text
+        elif (speaker := _SPEAKER.match(message, stamp.end())) and (text := _speech_in(message[speaker.end() :])):
+            yield number, speaker[1].strip(_MARKS + "~ \u202f"), text
         else:
             reading.statistics.dropped["notices and attachments"] += 1
 
 
-def _speech_in(speaker: re.Match[str]) -> str:
-    """Gives what follows the speaker's name: nothing of a notice, and the caption of an attachment."""
-    message, name = speaker.string[speaker.end() :], re.escape(speaker[1].strip(_AROUND_NAME))
-    if (
-        _NOTICE.match(message)
-        or is_placeholder(message.lstrip("\u200e"))
-        or ("\u200e" in message and re.match(_MEMBERSHIP.format(name), message))
-    ):
+def _speech_in(message: str) -> str:
+    """Gives nothing of a notice, and the caption of an attachment."""
+    if _NOTICE.match(message) or is_placeholder(message.lstrip("\u200e")):
         return ""
     return _BESIDE_SPEECH.sub("", message).replace("\u200e", "").strip()
 

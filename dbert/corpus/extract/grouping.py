@@ -75,7 +75,8 @@ class Grouping:
                 elif any(turn.text for turn in turns):  # and not a line of totals under a table
                     raise BadRecord(f"it has no {' or '.join(self._ids)}")
             except BadRecord as problem:
-                self._reading.reject(record.line, problem)
+                if not isinstance(row, UnwantedRow):
+                    self._reading.reject(record.line, problem)
 
     def _turns_of(self, row: Any) -> list[Turn]:
         if isinstance(row, UnwantedRow):
@@ -94,6 +95,8 @@ class Grouping:
                 characters += sum(len(turn[0]) + _ROW_OVERHEAD for _, _, turns in more for turn in turns)
                 if characters > MAX_RECORD_CHARACTERS:
                     raise BadRecord(f"the dialogue that starts here has too many rows: {TOO_LONG}")
+            if self._layout.where and self._order.may_reorder and not (rows := _with_placed_gaps(rows)):
+                return []
             _, values, items = zip(*rows, strict=True)
             whole = in_order(
                 [[*map(Turn._make, turns)] for turns in items], self._order, list(values) if self._order.key else []
@@ -105,3 +108,10 @@ class Grouping:
             return [self._turns.with_speakers(whole._replace(id=name, split=split))]
         pieces = [list(turns) for is_gap, turns in groupby(whole.turns, _GAP.__eq__) if not is_gap]
         return [self._turns.with_speakers(Dialogue(turns, name, split, self._reading.name + key)) for turns in pieces]
+
+
+def _with_placed_gaps(rows: list[Row]) -> list[Row]:
+    """A gap needs a number of its own. With another row's, it stands for an alternative, such as a translation."""
+    taken = {value for _, value, turns in rows if turns != [_GAP]}
+    gaps = {row[1]: row for row in rows if row[1] not in taken and place_of(row[1])}
+    return [row for row in rows if row[2] != [_GAP] or gaps.get(row[1]) is row]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from dbert.corpus import names
 from dbert.corpus.extract.expressions import condition, is_false
 from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import Layout, column
@@ -23,7 +24,8 @@ def wanted(records: Iterable[Record], layout: Layout, reading: Reading) -> Itera
         for record in records:
             if meets and not meets(record.value):
                 reading.statistics.dropped["records that fail --where"] += 1
-                if layout.groups_rows and isinstance(record.value, dict):
+                row = record.value if layout.groups_rows and isinstance(record.value, dict) else None
+                if row and all(is_false(row[key] or 0) for key in names.REJECTED.among(row)):  # else it was never said
                     yield record._replace(value=UnwantedRow(record.value))
             elif weight and isinstance(record.value, dict) and is_false(record.value.get(weight)):
                 reading.statistics.dropped[f"negatives, by their {weight}"] += 1

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
 from dbert.corpus.formats.records import Aside, Key, Record, Steps, takes
 from dbert.corpus.formats.text import FLAW, Line, wrong_encoding
-from dbert.corpus.reading import BadRecord, Reading, glimpse
+from dbert.corpus.reading import BadRecord, Reading
 from dbert.errors import UserError
 
 _MOST_LEVELS = 200  # the limit of `from_json`
@@ -87,18 +87,22 @@ class _Cursor:
 
     def value(self) -> Any:
         """Parses the next value and moves past it, or raises `BadRecord` and stays."""
-        first, self.lines_to_problem = self.peek(), 0
-        end, depth = self._scan(0, _MOST_LEVELS)
-        end = len(self._text) if depth or (first == '"' and end == self._at) else end
-        if depth > _MOST_LEVELS or end - self._at > MAX_RECORD_CHARACTERS:
-            raise BadRecord(_TOO_DEEP if depth > _MOST_LEVELS else TOO_LONG)
+        first, (end, depth) = self.peek(), self._scan(0, _MOST_LEVELS)
+        text, self.lines_to_problem = self._text[self._at : end], 0
+        if depth > _MOST_LEVELS:
+            raise BadRecord(_TOO_DEEP)
+        is_long = (len(self._text) if depth or (first == '"' and not text) else end) - self._at > MAX_RECORD_CHARACTERS
         try:
-            value = from_json(text := self._text[self._at : end])
+            value = from_json(text)
         except ValueError as error:
-            if first not in ('"', *_CLOSING):
-                raise self._damage("a value") from error
             self.lines_to_problem = int(re.findall(r"at line (\d+)", str(error))[-1]) - 1
-            raise BadRecord(wrong_encoding(self._reading) if FLAW in text else _problem_in(error)) from error
+            problem = wrong_encoding(self._reading) if FLAW in text else _problem_in(error)
+            # After a stray quote or bracket, the next record cannot be found. A flaw within a string hides nothing.
+            if (syntax := _syntax_error_in(text)) and not (is_long and "EOF" in syntax):
+                raise self._damage(problem, self.lines_to_problem) from error
+            raise BadRecord(TOO_LONG if is_long else problem) from error
+        if is_long:
+            raise BadRecord(TOO_LONG)
         self._at, self._parsed = end, self._parsed + len(text)
         return value
 
@@ -114,7 +118,7 @@ class _Cursor:
                 self._text = self._text[: start + 1] + "\\" * is_escaping
             if depth > _MOST_LEVELS_SKIPPED or (self._at == start and not self._fill()):
                 break
-        raise self._damage("the end of a value")
+        raise self._damage("not JSON: a value has no end")
 
     def children(self) -> Iterator[Key]:
         """Yields the keys of the next list or object, if it is one. The caller moves past the value of each."""
@@ -170,13 +174,19 @@ class _Cursor:
 
     def _expect(self, mark: str) -> None:
         if self.peek() != mark:
-            raise self._damage(f"'{mark}'")
+            raise self._damage(f"not JSON: expected '{mark}'")
         self._at += 1
 
-    def _damage(self, wanted: str) -> UserError:
-        found = self._text[self._at : self._at + 99].partition("\n")[0]
-        problem = f"not JSON: expected {wanted}, and found {glimpse(found) if found else 'the end'}"
-        return self._reading.error(self.line(), f"{problem}; nothing after it can be read")
+    def _damage(self, problem: str, lines_ahead: int = 0) -> UserError:
+        return self._reading.error(self.line() + lines_ahead, f"{problem}; nothing after it can be read")
+
+
+def _syntax_error_in(text: str) -> str:
+    try:
+        from_json(re.sub(_STRING, '""', text, flags=re.DOTALL))
+    except ValueError as error:
+        return str(error)
+    return ""
 
 
 def _problem_in(error: ValueError) -> str:

@@ -59,7 +59,6 @@ def test_a_record_has_the_line_that_it_starts_on():
 BAD_RECORDS = {
     "half a surrogate pair": ('["a", "\\ud83d"]', "not JSON"),
     "the other half": ('"\\ude00"', "not JSON"),
-    "a comma too many": ('["b",]', "not JSON"),
     "a raw tab": ('["a\tb"]', "not JSON"),
     "a wrong escape": ('["C:\\data"]', "not JSON"),
     "a bad byte": ('{"turns": ["caf\0", "b"]}', "not utf-8 text"),
@@ -95,6 +94,8 @@ def test_a_record_of_the_greatest_length_is_read():
     "rest",
     [
         '["b"] ["c"]]',
+        '["b",]]',
+        '["a 5" screen"], ["b"], ["a 6" screen"], ["c"]]',
         '["b"',
         '["b',
         "None]",
@@ -105,7 +106,7 @@ def test_a_record_of_the_greatest_length_is_read():
     ids=lambda rest: ascii(rest[:12]),
 )
 def test_a_syntax_error_is_named_by_its_line_and_cannot_be_skipped(rest):
-    with pytest.raises(UserError, match=r"^chats, line 2: .*not JSON: expected .*; nothing after it can be read$"):
+    with pytest.raises(UserError, match=r"^chats, line 2: .*not (JSON: \w|utf-8).*; nothing after it can be read$"):
         read(['[["a"],\n' + rest], of=reading(skip_bad_records=True))
 
 
