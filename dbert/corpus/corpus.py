@@ -46,9 +46,8 @@ class Corpus:
         with closing(Forest()) as forest:
             for each in inputs_of(self._sources):
                 for file, layout in planned_files(each, settings, purpose, self.statistics):
-                    records = records_in(
-                        file, layout, reading := Reading(file.name, settings, self.statistics, layout.unit)
-                    )
+                    reading = Reading(file.name, settings, self.statistics, layout.unit)
+                    records = records_in(file, layout, reading)
                     if layout.has_linked_rows:
                         forest.add(posts_in(records, layout, reading))
                         of_trees = of_trees or (layout, reading)
@@ -100,9 +99,7 @@ def check_corpus(
         raise UserError(f"{names} has no dialogue of two turns or more, after dropping {dropped}")
     id_lists.report_unseen(statistics.listed_ids)
     if len(statistics.named_for_splits) > 1 and not id_lists:
-        cure = (
-            "give --validation and --test their own" if settings.label_column else "prepare each with its own --split"
-        )
+        cure = "give them to --validation and --test" if settings.label_column else "prepare each with its own --split"
         logger.warning(
             f"{' and '.join(statistics.named_for_splits.values())} went into one split, since a file's name never "
             f"chooses it; to keep them apart, {cure} (--files chooses among those in a folder or an archive)"

@@ -97,10 +97,9 @@ def _settled(sample: Sample, asked: FileLayout, is_among_others: bool) -> Detect
             message = f"{name} was not read, since {doubt}. It can be read {choices}"
         else:
             message = f"{name} was not read, since {doubt}. If it holds dialogues, your own --reader can read it"
-        has_dialogues = (
-            doubt.has_dialogues is not False if readings else doubt.has_dialogues and neighbours.DATA.search(name)
-        )
-        raise (UserError if has_dialogues else NoDialogues)(message) from None
+        if doubt.has_dialogues is not False and (readings or (doubt.has_dialogues and neighbours.DATA.search(name))):
+            raise UserError(message) from None
+        raise NoDialogues(message) from None
 
 
 def _note(file: File, found: Detected, settings: ReadSettings, statistics: Statistics) -> None:
@@ -112,6 +111,8 @@ def _note(file: File, found: Detected, settings: ReadSettings, statistics: Stati
     named = fields_in(found.layout.where) | found.layout.awaited_keys
     statistics.found_keys |= named - found.layout.awaited_keys
     statistics.awaited_keys |= dict.fromkeys(sorted(found.layout.awaited_keys), file.name)
+    for key in sorted(fields_in(found.layout.where) & found.layout.awaited_keys):
+        statistics.warn("no field for --where", f"the first records of {file.name} have no {key} for --where")
     if settings.join_turns and not any(turn.speaker for turns in found.dialogues for turn in turns):
         statistics.warn("no speakers", f"{file.name} names no speakers, so --join_turns joins nothing")
 

@@ -83,9 +83,8 @@ def read(source: Sources | Iterable[Dialogue], settings: PrepareSettings, tasks:
         posts += [(folder, block, lines_before) for block in portion.posts]
     if posts:
         sent, buckets = sent_by_thread(posts, tasks)
-        for folder, portion in tasks.run(
-            "joining posts", partial(reader.trees, sent.sent, posts[0][1].layout), buckets
-        ):
+        join = partial(reader.trees, sent.sent, posts[0][1].layout)
+        for folder, portion in tasks.run("joining posts", join, buckets):
             report.statistics.add(portion.statistics)
             portions.append((folder, portion.written))
         tasks.discard(sent)
@@ -151,18 +150,14 @@ class _Reader:
         def small_files(portion: _Portion) -> Iterator[Entry]:
             for place, file, layout in files:
                 reading = Reading(file.name, self.reading, portion.statistics, layout.unit)
-                copy, size = None, group[place][1] if allows_cuts(file, layout) else 0
-                if not (file.stream and group[place][0].location.serves_ranges):
-                    copy, is_large = (
-                        f"{len(portions)}.zst",
-                        allows_cuts(file, layout) and file.is_longer_than(most_bytes),
-                    )
-                    size = write_seekable(file, layout, reading, folder / copy) if is_large else 0
-                if size > most_bytes:
-                    portion.next_file = _LargeFile(
-                        file.name, file.encoding, layout, -(-size // most_bytes), copy or place
-                    )
-                    return
+                if allows_cuts(file, layout):
+                    is_in_place = file.stream and group[place][0].location.serves_ranges
+                    where, size = (place, group[place][1]) if is_in_place else (f"{len(portions)}.zst", 0)
+                    if not is_in_place and file.is_longer_than(most_bytes):
+                        size = write_seekable(file, layout, reading, folder / str(where))
+                    if (pieces := -(-size // most_bytes)) > 1:
+                        portion.next_file = _LargeFile(file.name, file.encoding, layout, pieces, where)
+                        return
                 yield from self._entries(records_in(file, layout, reading), layout, reading, portion, folder)
 
         while not portions or portions[-1].next_file:

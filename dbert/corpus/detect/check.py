@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 from dbert.corpus import names
 from dbert.corpus.detect.sample import Doubt
@@ -17,7 +16,7 @@ from dbert.corpus.values import are_ids, are_names, share
 _CLOCK = r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AaPp][Mm])?"
 _DATE = r"\d{1,4}[/.-]\d\d?[/.-]\d{1,4}"
 _TIME = re.compile(rf"[\[(]?(?:{_DATE}(?:,? |T))?{_CLOCK}(?:Z|[+-][\d:]+)?[\])]?|{_DATE}|1\d{{9}}(?:\d{{3}}|\.\d+)?")
-_STAMPED = re.compile(rf"(?:{_TIME.pattern})\s")
+_STAMPED = re.compile(rf"(?:{_TIME.pattern})\s.*", re.DOTALL)
 # Bo Li, [03.04.21 09:00]; [09:00] bo#12; [Bo] [09:00] Hello; 00:01 --> 00:02
 _HEADER = re.compile(
     rf"(?!(?:At|By|Until|About|Around) )(?:[^\sa-z]\S{{0,30}}\s+){{1,3}}[\[(]?(?:{_TIME.pattern})[:：]?"
@@ -72,14 +71,11 @@ def _kind_of_all(texts: list[str], may_be_short: bool = False) -> str | None:
     """Says what nearly all the texts are, if that is no speech."""
     if len(texts) < 2:
         return None
-    kinds: dict[str, Any] = {
-        "times": _TIME.fullmatch,
-        "roles": _is_role,
-        "ids": _ID.fullmatch,
-        "text after a time": _STAMPED.match,
-    }
-    if kind := next((kind for kind, has_mark in kinds.items() if share(has_mark, texts) >= 0.9), None):
-        return kind
+    for kind, pattern in {"times": _TIME, "ids": _ID, "text after a time": _STAMPED}.items():
+        if share(pattern.fullmatch, texts) >= 0.9:
+            return kind
+    if share(_is_role, texts) >= 0.9:
+        return "roles"
     numbers = [int(text) for text in texts if text.isdecimal() and len(text) < 10]
     if len(numbers) == len(texts) > 2 and all(later - earlier == 1 for earlier, later in pairwise(numbers)):
         return "counters"

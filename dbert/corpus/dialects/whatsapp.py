@@ -28,7 +28,8 @@ _NOTICE = re.compile(
         | (?!(?:i|we|ich|wir)\b)[^\n,?!]{1,40}(?:\ left\Z | \ (?:added|removed)\ (?:you\Z|(?-i:[^a-z])) | \ an\ admin\Z
             | (?:th(?:e|is)|created)\ (?:group|subject|contact) | \ is\ a\ contact | joined\ using
             | pinned\ a\ message | their\ phone\ number | disappearing\ messages | security\ code
-            | (?:die|el|le|il|o|de)\ (?:gruppe|grupo|groupe|gruppo|groep) | hinzugefügt | añadió | a\ ajouté | 群组))""",
+            | (?:die|el|le|il|o|de)\ (?:gruppe|grupo|groupe|gruppo|groep) | hinzugefügt | añadió
+            | a\ ajouté | 群组))""",
     re.IGNORECASE | re.VERBOSE,
 )
 _BESIDE_SPEECH = re.compile(
