@@ -1,8 +1,9 @@
 """Streams the dialogues of users' files, and checks the corpus as a whole."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from typing import TypeVar
 
 from dbert.corpus.dialogue import Context, Dialogue
 from dbert.corpus.extract.dialogues import dialogues_in, posts_in
@@ -21,6 +22,8 @@ from dbert.storage import Location
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 
 class Corpus:
     """Reads in this process. `prepare` does the same in tasks."""
@@ -36,9 +39,7 @@ class Corpus:
     def contexts(self, with_labels: bool = False) -> Iterator[Context]:
         """Yields one for every dialogue, even an empty one."""
         for extracted, layout, reading in self._files(Purpose.LABELLING if with_labels else Purpose.ANSWERING):
-            for context in map(Speech(layout, reading).context, _counted(extracted, layout, reading, self._id_lists)):
-                self.statistics.kept += 1
-                yield context
+            yield from _counted(Speech(layout, reading).context, extracted, layout, reading, self._id_lists)
 
     def _files(self, purpose: Purpose) -> Iterator[tuple[Iterator[Dialogue], FileLayout, Reading]]:
         """Posts may answer those of any file, so their trees come last."""
@@ -65,20 +66,24 @@ def paths_of(forest: Forest, layout: FileLayout, reading: Reading) -> Iterator[D
 def for_training(
     extracted: Iterable[Dialogue], layout: FileLayout, reading: Reading, id_lists: IdLists
 ) -> Iterator[Dialogue]:
-    for dialogue in filter(None, map(Speech(layout, reading).dialogue, _counted(extracted, layout, reading, id_lists))):
-        reading.statistics.kept += 1
-        yield dialogue
+    return _counted(Speech(layout, reading).dialogue, extracted, layout, reading, id_lists)
 
 
 def _counted(
-    dialogues: Iterable[Dialogue], layout: FileLayout, reading: Reading, id_lists: IdLists
-) -> Iterator[Dialogue]:
-    """Also gives each the split that the lists of ids have for it."""
-    count, has_lists = reading.statistics.count(str(layout), LayoutCount()), bool(id_lists)
-    for dialogue in dialogues:
+    finish: Callable[[Dialogue], T | None],
+    extracted: Iterable[Dialogue],
+    layout: FileLayout,
+    reading: Reading,
+    id_lists: IdLists,
+) -> Iterator[T]:
+    statistics, has_lists = reading.statistics, bool(id_lists)
+    count = statistics.count(str(layout), LayoutCount())
+    for dialogue in extracted:
         count.dialogues += 1
         count.turns += len(dialogue.turns)
-        yield id_lists.placed(dialogue, reading) if has_lists else dialogue
+        if finished := finish(id_lists.placed(dialogue, reading) if has_lists else dialogue):
+            statistics.kept += 1
+            yield finished
 
 
 def check_corpus(

@@ -14,7 +14,8 @@ _PHRASES = """this message was deleted|this message has been deleted|you deleted
 |pesan ini telah dihapus|данное сообщение удалено|вы удалили данное сообщение
 |此消息已删除|这条消息已删除|此訊息已刪除"""
 _PLACEHOLDERS = frozenset(_PHRASES.replace("\n", "").split("|"))
-_ENDINGS = frozenset(case(text[-1]) for text in (*_PLACEHOLDERS, *"]>.。ltnr") for case in (str.lower, str.upper))
+# Every turn is looked at, and its last character clears most.
+NOTICE_ENDINGS = frozenset(case(text[-1]) for text in (*_PLACEHOLDERS, *"]>.。ltnr") for case in (str.lower, str.upper))
 _LONGEST = 100  # characters
 _BRACKETED = re.compile(
     r"\[ ?(?:(?:deleted|removed|unavailable)(?: by \w+)?|图片|语音|视频|动画表情|已删除) ?\]"
@@ -30,9 +31,10 @@ _EVENT = re.compile(
 
 def is_placeholder(text: str) -> bool:
     """Tells whether it stands for a message that is gone, or that is no text."""
-    return text[-1:] in _ENDINGS and (text.lower().rstrip(".。") in _PLACEHOLDERS or bool(_BRACKETED.fullmatch(text)))
+    return text[-1:] in NOTICE_ENDINGS and (
+        text.lower().rstrip(".。") in _PLACEHOLDERS or bool(_BRACKETED.fullmatch(text))
+    )
 
 
 def is_notice(text: str) -> bool:
-    """This is asked of every turn, so the last character answers for most."""
-    return text[-1:] in _ENDINGS and len(text) < _LONGEST and (is_placeholder(text) or bool(_EVENT.fullmatch(text)))
+    return len(text) < _LONGEST and (is_placeholder(text) or bool(_EVENT.fullmatch(text)))

@@ -44,7 +44,7 @@ def mixed(values: np.ndarray) -> np.ndarray:
 def found_in(known: np.ndarray, values: np.ndarray) -> np.ndarray:
     """[values] bool. Unlike `np.isin`, it neither copies nor sorts `known`, which is sorted already."""
     is_found = np.full(len(values), len(known) > 0)
-    if len(known) < min(len(values), _FILTER_SIZE // 4):  # a lookup takes a tenth of the time of a search
+    if len(known) < min(10 * len(values), _FILTER_SIZE // 4):  # a lookup takes a tenth of the time of a search
         (may_be_known := np.zeros(_FILTER_SIZE, bool))[known & (_FILTER_SIZE - 1)] = True
         is_found = may_be_known[values & (_FILTER_SIZE - 1)]
     is_found[is_found] = known[known.searchsorted(sought := values[is_found]) % max(len(known), 1)] == sought

@@ -69,5 +69,8 @@ def chunk_ends(sizes: Iterable[np.ndarray]) -> list[int]:
 
 def digests(contents: Iterable[bytes]) -> np.ndarray:
     """[contents] uint64. Among a billion, the odds that any two collide are 3%."""
-    joined = b"".join([hashlib.blake2b(content, digest_size=8).digest() for content in contents])
+    fresh, joined = hashlib.blake2b(digest_size=8).copy, bytearray()  # a copy is quicker than a new one
+    for content in contents:
+        (digest := fresh()).update(content)
+        joined += digest.digest()
     return np.frombuffer(joined, ">u8").astype(np.uint64)

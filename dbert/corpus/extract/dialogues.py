@@ -13,7 +13,7 @@ from dbert.corpus.extract.labels import with_labels_of
 from dbert.corpus.extract.marks import split_of, wanted
 from dbert.corpus.extract.posts import PostReader
 from dbert.corpus.extract.trees import paths_in
-from dbert.corpus.extract.turns import TurnReader, items_in
+from dbert.corpus.extract.turns import TurnReader, items_in, of_texts
 from dbert.corpus.formats.cells import is_marked_dialogue
 from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import FileLayout, column, listed
@@ -30,22 +30,21 @@ def dialogues_in(records: Iterable[Record], layout: FileLayout, reading: Reading
     if layout.groups_rows:
         yield from Grouping(layout, reading).dialogues(records)
         return
+    is_text = layout.format in ("blocks", "eou", "tabs") and layout.select == "@"
+    if is_text and not (layout.speaker_labels or layout.newest_first or layout.label_column):
+        yield from (of_texts(record.value) for record in records)  # the largest corpora are this plain
+        return
     read, split_key, ids = record_reader(layout), column(layout.split_column), listed(layout.dialogue_column)
     are_windows = layout.windows and ids
     for record in records:
         try:
-            found = read(record.value)
-            is_bare = type(record.value) is list and not record.path
-            name, split = (None, None) if is_bare else (_id_of(record, ids), split_of(record, split_key))
+            found, name, split = read(record.value), _id_of(record, ids), split_of(record, split_key)
         except BadRecord as problem:
             reading.reject(record.line, problem)
             continue
         for each in found:
-            yield (
-                Dialogue(each.turns, name, split, name if are_windows else each.group, each.places)
-                if name or split
-                else each
-            )
+            group = name if are_windows else each.group
+            yield each._replace(id=name, split=split, group=group) if name or split else each
 
 
 def record_reader(layout: FileLayout) -> Callable[[Any], list[Dialogue]]:

@@ -6,7 +6,7 @@ from dbert.corpus import names
 from dbert.corpus.dialogue import Context, Dialogue, Turn
 from dbert.corpus.extract.turns import HEADING
 from dbert.corpus.layout import FileLayout, column
-from dbert.corpus.notices import NOTICE, is_notice, is_placeholder
+from dbert.corpus.notices import NOTICE, NOTICE_ENDINGS, is_notice, is_placeholder
 from dbert.corpus.reading import Reading
 from dbert.corpus.roles import are_speakers
 
@@ -29,9 +29,9 @@ class Speech:
 
     def dialogue(self, dialogue: Dialogue) -> Dialogue | None:
         """Gives None if no reply is left."""
-        turns, role, is_notice = dialogue.turns, self._settings.reply_role, self._is_notice
+        turns, role = dialogue.turns, self._settings.reply_role
         for text, speaker, _, _ in turns:  # the largest corpora have only bare speech, which needs no sifting
-            if speaker or role or not text or is_notice(text):
+            if speaker or role or not text or (text[-1] in NOTICE_ENDINGS and self._is_notice(text)):
                 turns = self._by_role(self.turns(dialogue), role) if role else list(self.turns(dialogue).values())
                 break
         if len(turns) < 2:
@@ -47,7 +47,7 @@ class Speech:
         """Gives the turns that are speech, by their places."""
         kept, has_speakers = {}, False
         for place, turn in enumerate(dialogue.turns):
-            if turn.speaker == NOTICE or self._is_notice(turn.text):
+            if turn.speaker == NOTICE or (turn.text[-1:] in NOTICE_ENDINGS and self._is_notice(turn.text)):
                 self._dropped["notices and attachments"] += 1
             elif turn.speaker == HEADING:
                 self._dropped["lines before the first speaker"] += 1

@@ -33,13 +33,8 @@ class TurnReader:
         self._exchange: list[Any] = [*listed(layout.context_column), layout.reply_column] if layout.select else [None]
 
     def read(self, value: Any) -> Dialogue:
-        items = value if type(value) is list else items_in(value)
-        try:  # the largest corpora have bare strings
-            turns = [_new(Turn, (text.strip(), None, None, True)) for text in items]
-            if not self._order.is_reversed:
-                return _new(Dialogue, (turns, None, None, None, ()))
-        except AttributeError:
-            pass
+        if set(map(type, items := items_in(value))) <= {str} and not self._order.is_reversed:
+            return of_texts(items)
         key = self._order.key
         places = [item.get(key) if isinstance(item, dict) else None for item in items]
         return in_order(list(map(self._turns_of, items)), self._order, places if any(map(place_of, places[:1])) else [])
@@ -93,6 +88,10 @@ class TurnReader:
         if len(item) == 1 and not self._texts:  # {"Ann": "Tea?"}
             return [Turn(text_of(text).strip(), speaker) for speaker, text in item.items()]
         return [self.turn(item)]
+
+
+def of_texts(texts: list[str]) -> Dialogue:
+    return _new(Dialogue, ([_new(Turn, (text.strip(), None, None, True)) for text in texts], None, None, None, ()))
 
 
 def items_in(value: Any) -> list[Any]:
