@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable
 from typing import NamedTuple, Self
 
 MAX_RECORD_CHARACTERS = 5_000_000
+MAX_RECORD_BYTES = 4 * MAX_RECORD_CHARACTERS  # the most that they can take in UTF-8
 TOO_LONG = f"it is longer than the limit of {MAX_RECORD_CHARACTERS:,} characters"
 
 

@@ -88,6 +88,15 @@ class Layout:
         return bool(self.select or self.text_column or self.context_column or self.reply_column)
 
     @property
+    def is_plain_text(self) -> bool:
+        return self.format in ("blocks", "eou", "tabs")
+
+    @property
+    def has_varied_keys(self) -> bool:
+        """Tells whether each record names its own keys, where a table names them once."""
+        return self.format in ("json", "jsonl", "yaml")
+
+    @property
     def is_delimited(self) -> bool:
         return self.format in ("csv", "tsv")
 

@@ -10,7 +10,7 @@ from typing import IO
 from pyzstd import SeekableZstdFile
 
 from dbert.corpus.dialects import RECORD_DIALECTS
-from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
+from dbert.corpus.dialogue import MAX_RECORD_BYTES, TOO_LONG
 from dbert.corpus.files import CHUNK_BYTES, File
 from dbert.corpus.formats.quoting import lines_of_earlier_rows
 from dbert.corpus.formats.records import Record
@@ -21,7 +21,6 @@ from dbert.corpus.reading import Reading
 
 BLOCK_BYTES = 2**21  # a piece reads here and there, and s3fs would fetch 50 MiB each time
 _FAST = -5
-_LONGEST_LINE = 4 * MAX_RECORD_CHARACTERS  # in bytes
 
 
 def allows_cuts(file: File, layout: FileLayout) -> bool:
@@ -29,7 +28,7 @@ def allows_cuts(file: File, layout: FileLayout) -> bool:
     has_plain_lines = "a\n".encode(file.encoding).endswith(b"a\n") and not (layout.has_rules or layout.is_quoted)
     dialect = RECORD_DIALECTS.get(layout.dialect or "")
     return (
-        (layout.format == "parquet" or (layout.format in ("jsonl", "blocks", "eou", "tabs") and has_plain_lines))
+        (layout.format == "parquet" or ((layout.format == "jsonl" or layout.is_plain_text) and has_plain_lines))
         and (dialect.is_stateless if dialect else not column(layout.dialect))
         and not layout.groups_rows
     )
@@ -42,7 +41,7 @@ def write_seekable(file: File, layout: FileLayout, reading: Reading, path: Path)
         for chunk in file.chunks():
             size, lines = size + copy.write(chunk), lines + (ends := chunk.count(b"\n") or chunk.count(b"\r"))
             unended = 0 if ends or layout.format == "parquet" else unended + len(chunk)
-            if unended > _LONGEST_LINE and not reading.settings.skip_bad_records:
+            if unended > MAX_RECORD_BYTES and not reading.settings.skip_bad_records:
                 reading.reject(lines + 1, TOO_LONG)
     return size
 
@@ -88,9 +87,9 @@ def _lines_from(offset: int, stream: IO[bytes], encoding: str) -> Iterator[tuple
     stream.seek(offset)
     text = io.TextIOWrapper(stream, "latin-1", newline="")  # a character for each byte, which can be counted
     try:
-        for line in iter(partial(text.readline, _LONGEST_LINE), ""):
+        for line in iter(partial(text.readline, MAX_RECORD_BYTES), ""):
             offset += len(line)
-            if len(line) < _LONGEST_LINE or line.endswith("\n"):
+            if len(line) < MAX_RECORD_BYTES or line.endswith("\n"):
                 yield offset, line.encode("latin-1").decode(encoding, "replace").strip()
     finally:
         text.detach()

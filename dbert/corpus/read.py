@@ -8,7 +8,7 @@ from dbert.corpus.dialects import RECORD_DIALECTS, TEXT_DIALECTS
 from dbert.corpus.files import File
 from dbert.corpus.formats import arrow, plain
 from dbert.corpus.formats.json_files import document_records, jsonl_records
-from dbert.corpus.formats.records import Aside, Key, Record, rows_of_frame, steps_in, walk
+from dbert.corpus.formats.records import Aside, Key, Record, keys_within, rows_of_frame, steps_in, walk
 from dbert.corpus.formats.tables import read_table
 from dbert.corpus.formats.text import lines_in, text_in
 from dbert.corpus.formats.yaml_files import yaml_as_json
@@ -101,11 +101,6 @@ def rows_within(value: Any) -> list[dict[str, Any]]:
     return [
         row for row in (value, *(item for part in parts if type(part) is list for item in part)) if type(row) is dict
     ]
-
-
-def keys_within(value: Any) -> set[str]:
-    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return set(value if isinstance(value, dict) else ()).union(*map(keys_within, children))
 
 
 def _flags_for(key: str, row: dict[str, Any], is_record: bool, layout: FileLayout, reading: Reading) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class Statistics:
     sources: set[str] = field(default_factory=set)  # those with a file of dialogues
     listed_ids: set[str] = field(default_factory=set)  # those that a dialogue has
     named_for_splits: dict[str, str] = field(default_factory=dict)  # a file's name, by the split that it suggests
-    awaited_keys: dict[str, str] = field(default_factory=dict)  # that a flag names, with the error if none comes
+    awaited_keys: dict[str, str] = field(default_factory=dict)  # that a flag names, each with a file that lacks it
     found_keys: set[str] = field(default_factory=set)
 
     def leave_out(self, kind: str, *words: str | int) -> None:

@@ -97,11 +97,10 @@ def _with_records(sample: Sample, asked: FileLayout) -> tuple[FileLayout, list[R
     if column(asked.dialect) not in (None, *TEXT_DIALECTS, *RECORD_DIALECTS):
         raise UserError(f"--dialect {asked.dialect} is not one of {', '.join([*TEXT_DIALECTS, *RECORD_DIALECTS])}")
     layout = with_label_file(sample, with_format(sample, asked))
-    is_plain = layout.format in ("blocks", "eou", "tabs")
-    if is_plain and (asked.text_column or asked.context_column or asked.reply_column):
+    if layout.is_plain_text and (asked.text_column or asked.context_column or asked.reply_column):
         raise NoDialogues(f"{sample.file.name} is plain text, which has no columns")
     bare = replace(layout, dialect=None) if layout.dialect in RECORD_DIALECTS else layout
-    if layout.format in ("json", "jsonl", "yaml") and not layout.records:
+    if layout.has_varied_keys and not layout.records:
         bare = with_records(sample, bare)
     records, is_whole = sample.records(bare)
     layout, rows = replace(bare, dialect=layout.dialect), Columns([record.value for record in records]).rows

@@ -1,6 +1,5 @@
 """Finds `--label_column`, and hides it from detection, which could take it for speakers, ids or text."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,7 @@ from dbert.corpus.detect.sample import Purpose, Sample
 from dbert.corpus.detect.spelling import lacks
 from dbert.corpus.extract.dialogues import record_reader
 from dbert.corpus.extract.labels import as_list, is_vector, value_in
-from dbert.corpus.formats.records import Record
+from dbert.corpus.formats.records import Record, records_within
 from dbert.corpus.label_files import label_file_of
 from dbert.corpus.layout import FileLayout
 from dbert.corpus.names import key_named
@@ -26,7 +25,7 @@ def apart_from_labels(sample: Sample, records: list[Record], layout: FileLayout)
     if not (asked := layout.label_column):
         return layout, records
     values, needs_labels = [record.value for record in records], sample.purpose == Purpose.LABELLING
-    inner = list(_records_within(values))
+    inner = list(records_within(values))
     keys = list(dict.fromkeys([*Columns(values).keys, *Columns(inner).keys]))
     is_path = asked not in keys and any(mark in asked for mark in ".[") and not asked.isdigit()
     if is_path and any(value_in(value, asked) not in (None, []) for value in (*values, *inner)):
@@ -51,13 +50,6 @@ def with_label_vectors(records: list[Record], layout: FileLayout) -> FileLayout:
     except BadRecord:
         pass  # it is named by its line when the file is read
     return layout
-
-
-def _records_within(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict):
-        yield value
-    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _records_within(child)
 
 
 def _without(value: Any, key: str) -> Any:

@@ -6,9 +6,9 @@ from dbert.corpus import names
 from dbert.corpus.detect.columns import Columns
 from dbert.corpus.detect.sample import Sample
 from dbert.corpus.extract.expressions import fields_in
-from dbert.corpus.formats.records import Record
+from dbert.corpus.formats.records import Record, keys_within
 from dbert.corpus.layout import NONE, FileLayout, column, joined, keys_in, listed
-from dbert.corpus.read import keys_within, rows_within
+from dbert.corpus.read import rows_within
 from dbert.corpus.reading import NoDialogues, glimpse
 from dbert.errors import UserError
 
@@ -33,7 +33,7 @@ def with_keys_as_spelt(layout: FileLayout, columns: Columns) -> FileLayout:
 
 def check_columns(sample: Sample, keys: list[str], layout: FileLayout, may_have_more: bool) -> None:
     """Refuses a flag that names a column which the file lacks. A nested tree may have its own at any depth."""
-    may_come_later = may_have_more and _has_varied_keys(layout)
+    may_come_later = may_have_more and layout.has_varied_keys
     for flag in () if column(layout.replies_column) else (*_OF_ONE, *_OF_SEVERAL):
         if column(getattr(sample.settings, flag)) and (value := getattr(layout, flag)):
             named = [[value]] if flag in _OF_ONE else [[name, *listed(name, "+")] for name in listed(value)]
@@ -45,7 +45,7 @@ def check_columns(sample: Sample, keys: list[str], layout: FileLayout, may_have_
 
 def with_known_keys(sample: Sample, records: list[Record], is_whole: bool, layout: FileLayout) -> FileLayout:
     """Notes the sample's keys if later records may have others, and those that flags name and the sample lacks."""
-    values, may_come_later = [record.value for record in records], not is_whole and _has_varied_keys(layout)
+    values, may_come_later = [record.value for record in records], not is_whole and layout.has_varied_keys
     typed = keys_in(*(getattr(layout, flag) for flag in _MAY_BE_RARE if getattr(sample.settings, flag)))
     awaited = {*fields_in(layout.where), *typed * may_come_later}
     awaited -= keys_within(values) if awaited else set()
@@ -62,7 +62,3 @@ def with_known_keys(sample: Sample, records: list[Record], is_whole: bool, layou
 def lacks(sample: Sample, flag: str, keys: list[str]) -> str:
     shown = ", ".join(keys[:20]) or "none"
     return f"{sample.file.name} lacks --{flag} {getattr(sample.settings, flag)}; its columns are {shown}"
-
-
-def _has_varied_keys(layout: FileLayout) -> bool:
-    return layout.format in ("json", "jsonl", "yaml")

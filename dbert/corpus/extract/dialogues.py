@@ -30,7 +30,7 @@ def dialogues_in(records: Iterable[Record], layout: FileLayout, reading: Reading
     if layout.groups_rows:
         yield from Grouping(layout, reading).dialogues(records)
         return
-    is_text = layout.format in ("blocks", "eou", "tabs") and layout.select == "@"
+    is_text = layout.is_plain_text and layout.select == "@"
     if is_text and not (layout.speaker_labels or layout.newest_first or layout.label_column):
         yield from (of_texts(record.value) for record in records)  # the largest corpora are this plain
         return

@@ -12,7 +12,7 @@ from dbert.corpus.notices import NOTICE
 from dbert.corpus.reading import BadRecord, Reading, glimpse
 from dbert.storage.scratch import scratch_database
 
-MOST_CONTEXT_TURNS = 255
+MOST_CONTEXT_TURNS = 255  # that a path repeats of an earlier one
 _TRAINED_SPLITS = (None, "train")
 
 # A post without a thread gets the id at the top of its tree as one. Those in a cycle have no top, and get NULL.

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import accumulate, count, pairwise
 from typing import IO, TYPE_CHECKING, Any
 
-from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
+from dbert.corpus.dialogue import MAX_RECORD_BYTES, TOO_LONG
 from dbert.corpus.formats.bounded import ROW_BYTES, Spend, bounded, pickled
 from dbert.corpus.formats.records import Record
 
@@ -24,7 +24,6 @@ _ARROW_FILE = rb"ARROW1\0\0"
 _ARROW_STREAM = rb"(?s)\xff{4}...\0"  # a marker, and the length of the schema
 _ROWS_AT_ONCE = 64
 _MOST_PIECES_OF_GROUP = 16  # each decodes the rows before its own too
-_MOST_RECORD_BYTES = 4 * MAX_RECORD_CHARACTERS
 _FIX = "check that it is whole, drop any huge rows or columns, or save it as JSONL"
 
 
@@ -87,8 +86,8 @@ def _rows(batch: Any, first: int, spend: Spend, step: int = _ROWS_AT_ONCE) -> It
     """Pickles the rows a few at a time, or one by one where they are large."""
     for start in range(0, len(batch), step):
         rows = batch.slice(start, step)
-        content = pickled(rows.to_pylist()) if step == 1 or rows.nbytes <= _MOST_RECORD_BYTES else b""
-        if 0 < len(content) <= _MOST_RECORD_BYTES:
+        content = pickled(rows.to_pylist()) if step == 1 or rows.nbytes <= MAX_RECORD_BYTES else b""
+        if 0 < len(content) <= MAX_RECORD_BYTES:
             yield first + start, content
         elif step > 1:
             yield from _rows(rows, first + start, spend, step=1)

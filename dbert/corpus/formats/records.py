@@ -32,6 +32,17 @@ def items_of(value: Any) -> Iterable[tuple[Key, Any]]:
     return value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
 
 
+def records_within(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+    for _, child in items_of(value):
+        yield from records_within(child)
+
+
+def keys_within(value: Any) -> set[str]:
+    return set().union(*records_within(value))
+
+
 def walk(record: Record, steps: Steps, aside: Aside) -> Iterator[Record]:
     """Yields the records at the end of the steps, in a value that is in memory."""
     if not steps:

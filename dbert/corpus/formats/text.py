@@ -15,11 +15,12 @@ Line = tuple[int, str]  # its number, and its text without the newline
 FLAW = "\0"
 
 # A decoder works ahead of the lines, so its own error cannot say in which line the bad byte is.
-codecs.register_error("dbert.nul", lambda error: (FLAW, cast(UnicodeDecodeError, error).end))
+AS_FLAW = "dbert.nul"
+codecs.register_error(AS_FLAW, lambda error: (FLAW, cast(UnicodeDecodeError, error).end))
 
 
 def text_in(file: File, reading: Reading) -> Iterator[str]:
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(file.encoding)("dbert.nul"), translate=True)
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(file.encoding)(AS_FLAW), translate=True)
     try:
         for chunk in chain(file.chunks(), [b""]):
             yield decoder.decode(chunk, not chunk).replace("\N{BYTE ORDER MARK}", "")  # joined files have several

@@ -1,6 +1,5 @@
 """YAML to JSON, with each value on the line where it was. Scalars stay text: `No` and `12:30` are things people say."""
 
-import codecs
 import io
 import json
 from collections.abc import Iterator
@@ -11,14 +10,12 @@ from typing import IO, Any, cast
 import yaml
 
 from dbert.corpus.formats.bounded import Spend, bounded
+from dbert.corpus.formats.text import AS_FLAW
 from dbert.errors import UserError
 
 _NULLS = ("", "~", "null")
 _PARTS_IN_CHUNK = 1024
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
-
-# YAML forbids a NUL, so one search finds both bad bytes and control characters.
-codecs.register_error("dbert.yaml", lambda error: ("\0", cast(UnicodeDecodeError, error).end))
 
 
 def yaml_as_json(stream: IO[bytes], name: str, encoding: str) -> Iterator[str]:
@@ -27,7 +24,8 @@ def yaml_as_json(stream: IO[bytes], name: str, encoding: str) -> Iterator[str]:
 
 
 def _decode(name: str, encoding: str, stream: IO[bytes], spend: Spend) -> Iterator[str]:
-    text = io.TextIOWrapper(stream, encoding, "dbert.yaml").read()
+    text = io.TextIOWrapper(stream, encoding, AS_FLAW).read()
+    # YAML forbids a NUL, so one search finds both bad bytes and control characters.
     if flaw := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, flaw.start()) + 1
         problem = f"this is not {encoding} text, or it holds a control character"

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
+from dbert.corpus.extract.trees import MOST_CONTEXT_TURNS
 from dbert.corpus.splits import SPLITS
 from dbert.prepare.blocks import Entry
 from dbert.storage.scratch import DisjointSets
 
 _BASE, _PRIME = 0x1B873593CC9E2D51, 2**61 - 1
-_MOST_CONTEXT_TURNS = 255  # that a path repeats of an earlier one
 _TABLES = """
 CREATE TABLE texts (row INTEGER PRIMARY KEY, split, id, dialogue, key);
 CREATE TABLE copies (row INTEGER PRIMARY KEY, first, copy, UNIQUE (first, copy));
@@ -128,7 +128,7 @@ class Merger:
         (parents, texts, _), seen = zip(*numbers, strict=True), set[int]()
         for leaf in sorted(set(numbers.values()).difference(parents)):
             path, shared = [leaf], 0
-            while (parent := parents[path[-1]]) >= 0 and (shared := shared + (parent in seen)) <= _MOST_CONTEXT_TURNS:
+            while (parent := parents[path[-1]]) >= 0 and (shared := shared + (parent in seen)) <= MOST_CONTEXT_TURNS:
                 path.append(parent)
             context_only = tuple(place for place, turn in enumerate(path[::-1]) if place and turn not in trained)
             trained.difference_update(path)
