@@ -66,6 +66,13 @@ def test_a_bad_record_stops_the_job_at_its_line_or_is_skipped_and_counted(tmp_pa
     assert +corpus.statistics.dropped == {"bad records": 1}
 
 
+def test_a_parquet_row_is_held_to_the_limit_in_characters(tmp_path):
+    file = saved(tmp_path, parquet([{"turns": turns} for turns in [*DIALOGUES, [HUGE, "b"]]]))
+    with pytest.raises(UserError, match=rf"row {len(DIALOGUES) + 1}: .*limit of 5,000,000 characters"):
+        turns_in(corpus_of(file))
+    assert turns_in(corpus_of(file, skip_bad_records=True)) == DIALOGUES
+
+
 BAD_FILES = {
     "empty": ("\n \n", "is empty"),
     "an empty list": ("[]", "no speech"),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from dbert.corpus import names
-from dbert.corpus.dialogue import Dialogue, Post
+from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG, Dialogue, Post
 from dbert.corpus.extract.exchanges import ExchangeReader
 from dbert.corpus.extract.expressions import selection
 from dbert.corpus.extract.grouping import Grouping
@@ -36,9 +36,12 @@ def dialogues_in(records: Iterable[Record], layout: FileLayout, reading: Reading
         return
     read, split_key, ids = record_reader(layout), column(layout.split_column), listed(layout.dialogue_column)
     are_windows = layout.windows and ids
+    is_bounded = layout.unit == "line"  # text is measured as it is read, and a Parquet row only in bytes
     for record in records:
         try:
             found, name, split = read(record.value), _id_of(record, ids), split_of(record, split_key)
+            if not is_bounded and found and sum(len(turn.text) for turn in found[0].turns) > MAX_RECORD_CHARACTERS:
+                raise BadRecord(TOO_LONG)
         except BadRecord as problem:
             reading.reject(record.line, problem)
             continue
