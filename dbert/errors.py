@@ -1,6 +1,7 @@
 """A user's mistake ends in one line. A bug ends in a traceback."""
 
 import errno
+import json
 import logging
 import math
 import os
@@ -9,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -53,6 +55,15 @@ def one_line(error: BaseException) -> str:
         place = ".".join(map(str, first["loc"]))
         return f"{place}: {first['msg']}" if place else first["msg"]
     return without_credentials(" ".join(str(error).split())) or type(error).__name__
+
+
+def excerpt(value: Any) -> str:
+    """Returns a value as a message may show it: briefly, on one line, and with control characters escaped."""
+    if isinstance(value, list):
+        return "[" + ", ".join([*map(excerpt, value[:3]), *[f"... {len(value):,} in all"] * (len(value) > 3)]) + "]"
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    text = text if len(text) <= 60 else text[:57] + "..."
+    return json.dumps(text, ensure_ascii=False) if isinstance(value, str) else text
 
 
 def is_full_disk(error: BaseException) -> bool:
