@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs a study as an array. Each task takes runs until none is left, so the array may have any size. Submit it from the
-# top of a clone; the arguments go to `python -m benchmarks.study`. See docs/study.md.
+# top of a clone; the arguments go to `python -m benchmarks.study`. See docs/results.md.
 #
 #   sbatch [SLURM FLAGS] slurm/study.sh --data URL --out SHARED_FOLDER [--grid NAME|FILE] [TRAINER FLAGS]
 #

@@ -1,4 +1,4 @@
-"""Trains each run of a grid that has no result yet, and writes table.md and curves.png. See docs/study.md.
+"""Trains each run of a grid that has no result yet, and writes table.md and curves.png. See docs/results.md.
 
 Several of these commands may share one --out, as the tasks of a Slurm array do.
 """
