@@ -1,4 +1,4 @@
-"""How often each token is a target in a reply."""
+"""Counts how often each token is a target in a reply."""
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ _PACKS_COUNTED = 512  # `prepare` has shuffled the corpus, so its first packs ar
 
 
 def reply_token_counts(data: Mixture) -> Tensor:
-    """-> [vocabulary], as if the samples that were counted had come in the mixture's shares."""
+    """Returns [vocabulary] counts from each corpus's first packs, weighted by the mixture's shares."""
     counts_a_sample, counted = torch.zeros(data.tokenizer.vocab_size, dtype=torch.float64), 0
     for corpus, share in data.trained.with_shares:
         samples = Samples.of(list(corpus.train.packs(range(_PACKS_COUNTED))), data.limits.context_turns)

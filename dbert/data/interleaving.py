@@ -1,4 +1,4 @@
-"""Which corpus stands at each position. At every position, each has had its share of the packs, to within a few.
+"""Assigns each position of the sample order to a corpus, so that each always has its share, to within a few packs.
 
 The first corpus takes evenly spaced positions, as Bresenham's algorithm spaces a line's steps. The second does the same
 among the positions that are left, and so on. It is all in integers, so every machine agrees.
@@ -15,7 +15,7 @@ class Interleaving:
         self._fractions = [(weight, sum(weights[corpus:]) or 1) for corpus, weight in enumerate(weights)]
 
     def counts(self, stop: int) -> list[int]:
-        """How many of the positions before `stop` each corpus has."""
+        """Returns how many of the positions before `stop` each corpus has."""
         counts = []
         for weight, total in self._fractions:
             counts.append((stop * weight + total // 2) // total)
@@ -23,7 +23,7 @@ class Interleaving:
         return counts
 
     def owners(self, positions: range) -> np.ndarray:
-        """-> [positions]"""
+        """Returns [positions]: the index of the corpus at each position."""
         owners, left, start = np.empty(len(positions), int), np.arange(len(positions)), positions.start
         for corpus, (weight, total) in enumerate(self._fractions):
             before, carry = divmod(start * weight + total // 2, total)  # in Python's integers, which cannot overflow
@@ -33,6 +33,6 @@ class Interleaving:
         return owners
 
     def next_of(self, corpus: int, start: int) -> int:
-        """Its first position from `start` on. Its weight must be above 0."""
+        """Returns the corpus's first position from `start` on. The corpus's weight must be above 0."""
         stops = range(start + 1, 2**62)
         return start + bisect_right(stops, self.counts(start)[corpus], key=lambda stop: self.counts(stop)[corpus])

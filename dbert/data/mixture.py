@@ -1,4 +1,4 @@
-"""The corpora that a run learns from, each with its share of the samples. One corpus is a mixture of one."""
+"""Defines the corpora that a run learns from, and their shares of the samples. One corpus is a mixture of one."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,11 +16,11 @@ from dbert.packing.pack import Limits
 from dbert.storage import Location
 from dbert.tokenizer.tokenizer import Tokenizer
 
-_PARTS_OF_A_PACK = 1000  # in whole packs, the shares of small corpora would be far off
+_WEIGHT_PER_PACK = 1000  # in whole packs, the shares of small corpora would be far off
 
 
 def corpus_name(url: Location) -> str:
-    """That of its folder."""
+    """Returns the name of the corpus's folder."""
     return PurePosixPath(links(str(url.absolute()))[0]).name
 
 
@@ -64,6 +64,7 @@ class Corpus:
         return self.train.manifest.totals
 
     def check_made_like(self, tokenizer: Tokenizer, limits: Limits, other: object) -> None:
+        """Refuses the corpus unless it was prepared with this tokenizer and these limits, which `other` has."""
         ours = self.train.tokenizer
         if ours.vocab_size != tokenizer.vocab_size or not ours.encodes_like(tokenizer):
             raise UserError(
@@ -88,19 +89,20 @@ C = TypeVar("C", bound=SizedCorpus, covariant=True)
 
 @dataclass(frozen=True)
 class Start:
-    """Where a run stood when it took a mixture up. Only a branch does so later than at its beginning."""
+    """Says where a run stood when it began on a mixture. Only a branch begins later than step 0."""
 
     step: int = 0
     position: int = 0
     places: Mapping[str, int] = field(default_factory=dict)  # by fingerprint, the packs drawn until then
 
     def place_of(self, corpus: SizedCorpus) -> int:
+        """Returns how many packs the run had drawn from the corpus."""
         return self.places.get(corpus.fingerprint, 0)
 
 
 @dataclass(frozen=True)
 class Proportions(Generic[C]):
-    """The arithmetic of a mixture. It needs only each corpus's size, so it also serves for data that is gone."""
+    """Does the arithmetic of a mixture. It needs only each corpus's size, so it also serves for data that is gone."""
 
     corpora: list[C]
     shares: list[float]  # of the samples; a corpus with none is only validated
@@ -112,33 +114,33 @@ class Proportions(Generic[C]):
 
     @property
     def trained(self) -> Self:
-        """Without the corpora that are only validated."""
+        """Returns the mixture without the corpora that are only validated."""
         corpora = [corpus for corpus, share in self.with_shares if share]
         return replace(self, corpora=corpora, shares=list(filter(None, self.shares)))
 
     @cached_property
     def pack_weights(self) -> list[int]:
-        """What each corpus gives to an epoch, in parts of a pack. An epoch has as many samples as the corpora do."""
+        """Returns each corpus's packs in an epoch, in thousandths. An epoch has as many samples as the corpora do."""
         samples = sum(corpus.totals.samples for corpus in self.trained.corpora)
         return [
-            max(1, round(_PARTS_OF_A_PACK * share * samples / corpus.totals.samples_a_pack)) if share else 0
+            max(1, round(_WEIGHT_PER_PACK * share * samples / corpus.totals.samples_a_pack)) if share else 0
             for corpus, share in self.with_shares
         ]
 
     @property
     def repeats(self) -> list[float]:
-        """How often an epoch of the mixture goes through each corpus."""
+        """Returns how often an epoch of the mixture goes through each corpus."""
         weighted = zip(self.pack_weights, self.corpora, strict=True)
-        return [weight / (_PARTS_OF_A_PACK * corpus.totals.packs) for weight, corpus in weighted]
+        return [weight / (_WEIGHT_PER_PACK * corpus.totals.packs) for weight, corpus in weighted]
 
     def passes(self, epochs: float) -> list[float]:
-        """How often a run will have gone through each corpus after so many epochs, with the passes before them."""
+        """Returns how often a run will have gone through each corpus after `epochs`, counting those before `start`."""
         paces = zip(self.corpora, self.repeats, strict=True)
         return [self.start.place_of(corpus) / corpus.totals.packs + epochs * repeats for corpus, repeats in paces]
 
     @cached_property
     def totals(self) -> Totals:
-        """Of an epoch."""
+        """Returns the totals of one epoch of the mixture."""
         repeated = [(corpus.totals, times) for corpus, times in zip(self.corpora, self.repeats, strict=True) if times]
         counts = {name: max(1, round(sum(each.counts[name] * times for each, times in repeated))) for name in COUNTED}
         return Totals(**counts, fullest_pack=max(each.fullest_pack or 0 for each, _ in repeated) or None)
@@ -148,7 +150,7 @@ class Proportions(Generic[C]):
 class Mixture(Proportions[Corpus]):
     @classmethod
     def open(cls, urls: Sequence[Location], weights: Sequence[float] | None = None) -> Self:
-        """Without weights, the corpora count by size."""
+        """Opens the corpora, and checks that they can be mixed. Without weights, they count by their samples."""
         if weights:
             check_weights(weights, urls)
         corpora = [Corpus.open(url) for url in urls]
@@ -166,17 +168,18 @@ class Mixture(Proportions[Corpus]):
 
     @classmethod
     def of(cls, split: Split) -> Self:
+        """Returns a mixture that trains on this split alone."""
         return cls([Corpus(split.folder, split)], [1.0])
 
     def in_order_of(self, fingerprints: Sequence[str]) -> Self:
-        """Corpora that are not among them come last."""
+        """Returns the mixture with its corpora in the order of `fingerprints`. Those not listed come last."""
         ranks = {fingerprint: rank for rank, fingerprint in enumerate(fingerprints)}
         pairs = sorted(self.with_shares, key=lambda pair: ranks.get(pair[0].fingerprint, len(ranks)))
         return replace(self, corpora=[corpus for corpus, _ in pairs], shares=[share for _, share in pairs])
 
     @property
     def learned(self) -> dict[str, object]:
-        """Its part of the settings that decide what a run learns."""
+        """Returns the data's part of the hyperparameters: the trained corpora's fingerprints, and their shares."""
         fingerprints = [corpus.fingerprint for corpus in self.trained.corpora]
         return {"data": fingerprints, "mix": self.trained.shares} if fingerprints[1:] else {"data": fingerprints[0]}
 

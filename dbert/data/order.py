@@ -1,4 +1,4 @@
-"""The sample order: which pack stands at each position. A pure function of the mixture, the seed and the window.
+"""Defines the sample order: the pack at each position, as a pure function of the mixture, the seed and the window.
 
 The corpora are interleaved, and each goes through its own epochs. Each of those permutes the shards, and epochs lie end
 to end. So a resumed run needs no loader state and replays nothing.
@@ -6,6 +6,7 @@ to end. So a resumed run needs no loader state and replays nothing.
 The packs are then shuffled within windows. A window is a grid in which each row is a step. A corpus's packs fill its
 cells column by column, and each column is shuffled. A rank takes the same columns of every row, on any world size, so
 one ranged read of each corpus serves it for the whole window, and holds no other rank's packs.
+Shuffles sort by hashes, since NumPy and Python may change what their own shuffles give from one version to the next.
 
 A branch with another mix, window or seed lays out only the packs that its parent had not trained: see `Handover`.
 """
@@ -25,26 +26,26 @@ from dbert.storage.manifest import FrozenModel
 
 
 class OpenEpoch(FrozenModel):
-    """The epoch of one corpus that a run has begun and not finished.
+    """Records an epoch of one corpus that a run has begun and not finished.
 
-    Packs are numbered along the epoch's shards. A shuffled window trains some ahead of their turn, and so passes over
-    others. Those take the next turns, after which each pack has its own turn again.
+    Packs are numbered along the epoch's shards, and pack n normally takes slot n. A shuffled window trains some packs
+    early, and so passes over others. These take the next slots, after which each pack has its own slot again.
     """
 
     epoch: int
-    seed: int  # which permuted its shards
-    trained: int  # how many of its packs
-    passed_over: list[int] = []  # noqa: RUF012 - rising
+    seed: int  # the seed that permuted its shards
+    trained: int  # the number of its packs that were trained
+    passed_over: list[int] = []  # noqa: RUF012 - pack numbers, ascending
 
-    def numbers(self, turns: np.ndarray) -> np.ndarray:
-        """Returns the pack of each turn. No turn is below `trained`."""
-        numbers, is_early = turns.copy(), turns < self.trained + len(self.passed_over)
-        numbers[is_early] = [self.passed_over[turn - self.trained] for turn in turns[is_early]]
+    def numbers(self, slots: np.ndarray) -> np.ndarray:
+        """Returns the number of the pack in each slot. No slot may be below `trained`."""
+        numbers, is_early = slots.copy(), slots < self.trained + len(self.passed_over)
+        numbers[is_early] = [self.passed_over[slot - self.trained] for slot in slots[is_early]]
         return numbers
 
 
 class Handover(FrozenModel):
-    """Where one order ended and another took over, and what the first left unfinished."""
+    """Records the position at which one order took over from another, and the epochs that were left unfinished."""
 
     position: int = 0
     epochs: dict[str, OpenEpoch] = {}  # noqa: RUF012 - by fingerprint, with corpora that are not trained at present
@@ -52,42 +53,40 @@ class Handover(FrozenModel):
 
 @dataclass(frozen=True)
 class Window:
-    """The default shuffles nothing."""
+    """Gives the shape of the grid within which packs are shuffled. The default shuffles nothing."""
 
     steps: int = 1
     packs_a_step: int = 1
-    handover: Handover = field(default_factory=Handover)  # the first window begins there
+    handover: Handover = field(default_factory=Handover)  # where the first window begins
 
 
 @dataclass(frozen=True)
-class Read:
+class RangedRead:
     corpus: int
     spans: tuple[Span, ...]
-    picks: list[int]  # among their packs
-    positions: list[int]  # of each pick
+    picks: list[int]  # indices among the packs of `spans`
+    positions: list[int]  # each pick's position in the sample order
 
 
 @dataclass(frozen=True)
-class _Stretch:
-    """What some positions take from one epoch of one corpus."""
+class _Segment:
+    """Holds the slots that a range of positions takes from one epoch of one corpus."""
 
     corpus: int
     epoch: int
-    turns: range  # in the epoch, before a window shuffles them
-    positions: np.ndarray  # [packs], rising
+    slots: range  # in the epoch, before a window shuffles them
+    positions: np.ndarray  # [packs], ascending
 
 
 @dataclass(frozen=True)
-class _Shuffled:
-    stretch: _Stretch
-    columns: np.ndarray  # [packs], rising: the column that each of the stretch's turns goes to
-    picks: np.ndarray  # [packs]: which of those turns stands at each of its positions
+class _ShuffledSegment:
+    segment: _Segment
+    columns: np.ndarray  # [packs], ascending: the column that each of the segment's slots goes to
+    picks: np.ndarray  # [packs]: which of those slots stands at each of its positions
 
 
 class PackOrder:
-    """The part of the order that follows from the corpora's sizes alone."""
-
-    # It shuffles by hashes, since NumPy and Python may change what their shuffles give from one version to the next.
+    """Computes the part of the sample order that follows from the corpora's sizes alone."""
 
     def __init__(self, data: Proportions[SizedCorpus], seed: int, window: Window | None = None) -> None:
         self._data, self._seed, self._window = data, seed, window or Window()
@@ -95,25 +94,25 @@ class PackOrder:
         self._grid_at = lru_cache(maxsize=2)(self._shuffled_grid)
 
     def corpora_at(self, positions: range) -> np.ndarray:
-        return self._interleaving.owners(self._since_start(positions))
+        return self._interleaving.owners(self._relative_to_start(positions))
 
     def next_of(self, corpus: int, position: int) -> int:
-        """The corpus's first position from this one on."""
+        """Returns the corpus's first position from `position` on."""
         return self._first + self._interleaving.next_of(corpus, position - self._first)
 
     def handover_at(self, position: int) -> Handover:
         """Returns what another order needs to finish each corpus's epoch, if this one stops before `position`."""
         ((window, _),) = self._windows(range(position, position + 1))
-        grid = {(part.stretch.corpus, part.stretch.epoch): part for part in self._grid_at(window)}
+        grid = {(part.segment.corpus, part.segment.epoch): part for part in self._grid_at(window)}
         epochs, counts = dict(self._window.handover.epochs), self._interleaving.counts(position - self._first)
         for index, (corpus, count) in enumerate(zip(self._data.corpora, counts, strict=True)):
             epoch, trained = divmod(self._data.start.place_of(corpus) + count, corpus.totals.packs)
             before = self._open_epoch(index, epoch)
-            turns = np.arange(trained, before.trained + len(before.passed_over))
+            slots = np.arange(trained, before.trained + len(before.passed_over))
             if self._window.steps > 1 and (part := grid.get((index, epoch))):
-                in_window = part.stretch.turns.start + np.sort(part.picks[part.stretch.positions >= position])
-                turns = np.concatenate([in_window, turns[len(in_window) :]])
-            left = before.numbers(turns)
+                in_window = part.segment.slots.start + np.sort(part.picks[part.segment.positions >= position])
+                slots = np.concatenate([in_window, slots[len(in_window) :]])
+            left = before.numbers(slots)
             passed_over = left[left < trained + np.arange(len(left))].tolist()
             epochs[corpus.fingerprint] = OpenEpoch(
                 epoch=epoch, seed=before.seed, trained=trained, passed_over=passed_over
@@ -125,34 +124,34 @@ class PackOrder:
         handed = self._window.handover.epochs.get(self._data.corpora[corpus].fingerprint)
         return handed if handed and handed.epoch == epoch else OpenEpoch(epoch=epoch, seed=self._seed, trained=0)
 
-    def _since_start(self, positions: range) -> range:
+    def _relative_to_start(self, positions: range) -> range:
         return range(positions.start - self._first, positions.stop - self._first)
 
     def _windows(self, positions: range) -> Iterator[tuple[range, range]]:
-        """Each window's positions, and which of its cells are asked for. An epoch's last window may be short."""
+        """Yields the positions of each window, with its cells that are in `positions`. An epoch's last may be short."""
         size, packs = self._window.steps * self._window.packs_a_step, self._data.totals.packs
-        for epoch, places in _cut(self._since_start(positions), packs):
+        for epoch, places in _split_at_multiples(self._relative_to_start(positions), packs):
             start = self._first + epoch * packs
-            for number, cells in _cut(places, size):
+            for number, cells in _split_at_multiples(places, size):
                 yield range(start, start + packs)[number * size : (number + 1) * size], cells
 
-    def _stretches(self, positions: range) -> Iterator[_Stretch]:
-        owners, counts = self.corpora_at(positions), self._interleaving.counts(self._since_start(positions).start)
+    def _segments(self, positions: range) -> Iterator[_Segment]:
+        owners, counts = self.corpora_at(positions), self._interleaving.counts(self._relative_to_start(positions).start)
         for index, (corpus, count) in enumerate(zip(self._data.corpora, counts, strict=True)):
             left = positions.start + np.flatnonzero(owners == index)
             place = self._data.start.place_of(corpus) + count
-            for epoch, turns in _cut(range(place, place + len(left)), corpus.totals.packs):
-                yield _Stretch(index, epoch, turns, left[: len(turns)])
-                left = left[len(turns) :]
+            for epoch, slots in _split_at_multiples(range(place, place + len(left)), corpus.totals.packs):
+                yield _Segment(index, epoch, slots, left[: len(slots)])
+                left = left[len(slots) :]
 
-    def _shuffled_grid(self, window: range) -> list[_Shuffled]:
+    def _shuffled_grid(self, window: range) -> list[_ShuffledSegment]:
         grid = []
-        for stretch in self._stretches(range(max(window.start, self._window.handover.position), window.stop)):
-            columns = (stretch.positions - window.start) % self._window.packs_a_step
+        for segment in self._segments(range(max(window.start, self._window.handover.position), window.stop)):
+            columns = (segment.positions - window.start) % self._window.packs_a_step
             by_column, picks = np.argsort(columns, kind="stable"), np.empty_like(columns)
-            keys = hashlib.shake_128(f"{self._seed} {stretch.epoch} {stretch.turns.start}".encode())
+            keys = hashlib.shake_128(f"{self._seed} {segment.epoch} {segment.slots.start}".encode())
             picks[by_column] = np.lexsort((np.frombuffer(keys.digest(4 * len(picks)), "<u4"), columns[by_column]))
-            grid.append(_Shuffled(stretch, columns[by_column], picks))
+            grid.append(_ShuffledSegment(segment, columns[by_column], picks))
         return grid
 
 
@@ -164,43 +163,42 @@ class SampleOrder(PackOrder):
         self._corpora = data.corpora
         self._shards_in = lru_cache(maxsize=2 * len(data.corpora))(self._permuted_shards)
 
-    def reads(self, positions: range) -> Iterator[Read]:
+    def reads(self, positions: range) -> Iterator[RangedRead]:
         if self._window.steps == 1:
-            for stretch in self._stretches(positions):
-                yield self._read(stretch, stretch.turns, np.arange(len(stretch.turns)), stretch.positions)
+            for segment in self._segments(positions):
+                yield self._ranged_read(segment, segment.slots, np.arange(len(segment.slots)), segment.positions)
             return
         for window, cells in self._windows(positions):
-            for row, columns in _cut(cells, self._window.packs_a_step):
+            for row, columns in _split_at_multiples(cells, self._window.packs_a_step):
                 row_start = window.start + row * self._window.packs_a_step
+                bounds = np.array([columns.start, columns.stop])
                 for part in self._grid_at(window):
-                    stretch, (first, stop) = part.stretch, part.columns.searchsorted([columns.start, columns.stop])
-                    asked = slice(
-                        *stretch.positions.searchsorted([row_start + columns.start, row_start + columns.stop])
-                    )
+                    segment, (first, stop) = part.segment, part.columns.searchsorted(bounds)
+                    asked = slice(*segment.positions.searchsorted(row_start + bounds))
                     if len(picks := part.picks[asked] - first):
-                        yield self._read(stretch, stretch.turns[first:stop], picks, stretch.positions[asked])
+                        yield self._ranged_read(segment, segment.slots[first:stop], picks, segment.positions[asked])
 
-    def _read(self, stretch: _Stretch, turns: range, picks: np.ndarray, positions: np.ndarray) -> Read:
-        """Just after a handover, a read includes packs that are trained already, which spares many small requests."""
-        numbers = self._open_epoch(stretch.corpus, stretch.epoch).numbers(np.arange(turns.start, turns.stop))
-        spans = spans_in(self._shards_in(stretch.corpus, stretch.epoch), range(numbers[0], numbers[-1] + 1))
-        return Read(stretch.corpus, tuple(spans), (numbers[picks] - numbers[0]).tolist(), positions.tolist())
+    def _ranged_read(self, segment: _Segment, slots: range, picks: np.ndarray, positions: np.ndarray) -> RangedRead:
+        """Builds the read of these slots. After a handover it may span trained packs, to spare many small requests."""
+        numbers = self._open_epoch(segment.corpus, segment.epoch).numbers(np.arange(slots.start, slots.stop))
+        spans = spans_in(self._shards_in(segment.corpus, segment.epoch), range(numbers[0], numbers[-1] + 1))
+        return RangedRead(segment.corpus, tuple(spans), (numbers[picks] - numbers[0]).tolist(), positions.tolist())
 
     def _permuted_shards(self, corpus: int, epoch: int) -> list[Shard]:
         seed = self._open_epoch(corpus, epoch).seed
 
-        def place(shard: Shard) -> bytes:
+        def sort_key(shard: Shard) -> bytes:
             return hashlib.sha256(f"{seed} {epoch} {shard.name}".encode()).digest()
 
-        return sorted(self._corpora[corpus].train.manifest.shards, key=place)
+        return sorted(self._corpora[corpus].train.manifest.shards, key=sort_key)
 
 
-def _cut(whole: range, size: int) -> Iterator[tuple[int, range]]:
-    """At each multiple of `size`: range(3, 9), 4 -> (0, range(3, 4)), (1, range(4)), (2, range(1))"""
+def _split_at_multiples(whole: range, size: int) -> Iterator[tuple[int, range]]:
+    """Yields each block's number and its part of `whole`: range(3, 7), 4 -> (0, range(3, 4)), (1, range(0, 3))."""
     for number in range(whole.start // size, -(-whole.stop // size)) if whole else ():
         yield number, range(max(whole.start - number * size, 0), min(whole.stop - number * size, size))
 
 
 def part_of(whole: range, index: int, parts: int) -> range:
-    """One of `parts` contiguous parts, whose sizes differ by one at most."""
+    """Returns part `index` of `whole`, cut into contiguous `parts` whose sizes differ by one at most."""
     return whole[index * len(whole) // parts : (index + 1) * len(whole) // parts]

@@ -1,7 +1,7 @@
-"""A shard: a WebDataset tar in which every pack is one `.npy` member, of a size that the manifest gives.
+"""Writes and reads shards: WebDataset tars in which each pack is one `.npy` member, of a size that the manifest gives.
 
 So a pack's offset follows from its number, and a ranged read needs no index. A range cannot be checked against the
-whole file's checksum, so each pack has a CRC of its own, which covers its key: a sound pack in the wrong place fails.
+whole file's checksum, so each pack has a CRC of its own, which covers its key: an intact pack that is misplaced fails.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ from dbert.packing.pack import PACK_TOKENS, SHORTEST_TURN, Pack
 from dbert.storage import Location
 from dbert.storage.manifest import FrozenModel, PlainName, check_size
 
-WAY_OUT = "restore it, or run `dbert prepare --overwrite` again"
+REPAIR_ADVICE = "restore it, or run `dbert prepare --overwrite` again"
 _CRC_BYTES = 4
 _END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
 
@@ -32,8 +32,8 @@ class Shard(FrozenModel):
     name: PlainName
     packs: PositiveInt
     size: PositiveInt
-    pack_tokens: PositiveInt  # the room in most of its members
-    other_rooms: dict[int, PositiveInt] = {}  # noqa: RUF012 - by index
+    pack_tokens: PositiveInt  # the usual room: a member's capacity in tokens, to which its pack is padded
+    other_rooms: dict[int, PositiveInt] = {}  # noqa: RUF012 - the exceptions, by the member's index
 
     def rooms(self, indices: range) -> list[int]:
         return [self.other_rooms.get(index, self.pack_tokens) for index in indices]
@@ -42,8 +42,8 @@ class Shard(FrozenModel):
         return f"{self.name.removesuffix('.tar')}-{index:06d}"
 
 
-class _Member:
-    """The form of those that have room for so many tokens."""
+class _MemberFormat:
+    """Encodes and decodes the tar members that have room for `pack_tokens` tokens."""
 
     def __init__(self, pack_tokens: int, vocab_size: int) -> None:
         most_turns = pack_tokens // SHORTEST_TURN
@@ -61,7 +61,7 @@ class _Member:
         self.size = tarfile.BLOCKSIZE * (1 + -(-npy.tell() // tarfile.BLOCKSIZE))
 
     def encode(self, packs: Sequence[Pack]) -> bytes:
-        """Their records, with no CRC yet, since that depends on where each will lie."""
+        """Returns the packs' records with no CRC yet, since a CRC depends on where its record will lie."""
         records = np.zeros(len(packs), self.record)
         for field in fields(Pack):
             for row, pack in zip(records[field.name], packs, strict=True):
@@ -80,13 +80,13 @@ class _Member:
 
 
 class ShardFormat:
-    """Packs travel as their records end to end, beside the room that each has."""
+    """Converts between packs, their binary records laid end to end, and tars. A room is a capacity in tokens."""
 
     def __init__(self, vocab_size: int) -> None:
         self._vocab_size = vocab_size
 
-    def member(self, room: int) -> _Member:
-        return _member(room, self._vocab_size)
+    def member(self, room: int) -> _MemberFormat:
+        return _member_format(room, self._vocab_size)
 
     def encode(self, packs: Sequence[Pack]) -> bytes:
         return b"".join(self.member(room).encode(list(run)) for room, run in groupby(packs, room_for))
@@ -110,7 +110,7 @@ class ShardFormat:
         )
 
     def tar(self, shard: Shard, records: bytes) -> bytes:
-        """Joins it here, in a tenth of the time that a writer of any tar takes."""
+        """Returns the shard's bytes. Joining the members here takes a tenth of the time that a general writer takes."""
         parts, start = [], 0
         for index, member in enumerate(map(self.member, shard.rooms(range(shard.packs)))):
             record = records[start : (start := start + member.record.itemsize)]
@@ -126,15 +126,15 @@ class ShardFormat:
         try:
             content = file.read(start, start + self.tar_bytes(rooms))
         except FileNotFoundError:
-            content = b""  # `check_shard_size` says which it is, missing or cut
-        records = list(self._sound_records(content, map(shard.key, indices), rooms))
+            content = b""  # `check_shard_size` says whether the shard is missing or truncated
+        records = list(self._verified_records(content, map(shard.key, indices), rooms))
         if len(records) < len(indices):
             check_shard_size(folder, shard)
-            raise DamagedError(f"{file} is damaged: pack {indices[len(records)]} fails its checksum; {WAY_OUT}")
+            raise DamagedError(f"{file} is damaged: pack {indices[len(records)]} fails its checksum; {REPAIR_ADVICE}")
         return list(self.decode(b"".join(records), rooms))
 
-    def _sound_records(self, content: bytes, keys: Iterable[str], rooms: list[int]) -> Iterator[bytes]:
-        """Stops at the first member that is not the pack expected there."""
+    def _verified_records(self, content: bytes, keys: Iterable[str], rooms: list[int]) -> Iterator[bytes]:
+        """Yields the records in part of a tar, and stops at the first whose CRC does not fit its key."""
         from webdataset.tariterators import tar_file_iterator  # it imports torch, which `prepare`'s workers are spared
 
         with suppress(tarfile.TarError):
@@ -145,10 +145,11 @@ class ShardFormat:
                 yield npy[-self.member(room).record.itemsize :]
 
 
-_member = cache(_Member)
+_member_format = cache(_MemberFormat)
 
 
 def room_for(pack: Pack) -> int:
+    """Returns the capacity in tokens of the smallest member that holds the pack."""
     return -(-len(pack.tokens) // PACK_TOKENS) * PACK_TOKENS
 
 
@@ -156,7 +157,7 @@ def check_shard_size(folder: Location, shard: Shard) -> None:
     try:
         check_size(folder / shard.name, shard.size)
     except DamagedError as damage:
-        raise DamagedError(f"{damage}; {WAY_OUT}") from None
+        raise DamagedError(f"{damage}; {REPAIR_ADVICE}") from None
 
 
 def _crc(key: str, body: bytes) -> bytes:
@@ -164,7 +165,7 @@ def _crc(key: str, body: bytes) -> bytes:
 
 
 def _tar_header(name: bytes, size: int) -> bytes:
-    """Writes the name into tarfile's header for none, and adds its bytes to the checksum there."""
+    """Returns a member's header, by writing the name into a nameless header and updating that one's checksum."""
     blank = _nameless_tar_header(size)
     return b"%b%b%06o%b" % (name, blank[len(name) : 148], int(blank[148:154], 8) + sum(name), blank[154:])
 

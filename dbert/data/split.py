@@ -1,4 +1,4 @@
-"""A prepared split: a folder of shards, a tokenizer, and the manifest that lists them."""
+"""Reads a prepared split: a folder of shards, a tokenizer, and the manifest that lists them."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ from typing import Any, Self
 from pydantic import Field, PositiveInt, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from dbert.corpus.splits import SPLITS
-from dbert.data.shard import WAY_OUT, Shard, ShardFormat, check_shard_size
+from dbert.data.shard import REPAIR_ADVICE, Shard, ShardFormat, check_shard_size
 from dbert.errors import DamagedError, UserError
 from dbert.packing.pack import Limits, Pack, unpack_dialogues
 from dbert.storage import Location
@@ -29,14 +29,14 @@ COUNTED = ("dialogues", "turns", "samples", "tokens", "packs")
 
 
 class Totals(FrozenModel):
-    """Turns and tokens that a pack repeats as context count once. Tokens include `[CLS]` and `[SEP]`."""
+    """Holds a split's counts. What a pack repeats as context counts once, and tokens include `[CLS]` and `[SEP]`."""
 
     dialogues: PositiveInt
     turns: PositiveInt
     samples: PositiveInt
     tokens: PositiveInt
     packs: PositiveInt
-    fullest_pack: PositiveInt | None = None  # in samples; at limits above the defaults, under which packs differ most
+    fullest_pack: PositiveInt | None = None  # in samples; set only above the default limits, where packs differ most
 
     @property
     def counts(self) -> dict[str, int]:
@@ -47,9 +47,9 @@ class Totals(FrozenModel):
         return self.samples / self.packs
 
     def packs_for(self, samples: int) -> int:
-        """Users count in samples, and dbert in whole packs. Fewer, where full ones could make it twice as many."""
+        """Converts a batch size in samples to packs. It gives fewer where full packs could double the batch."""
         mean, packs = self.samples_a_pack, max(1, round(samples / self.samples_a_pack))
-        excess = self.fullest_pack - mean if self.fullest_pack else 0  # of a sum of packs, it grows as their root
+        excess = self.fullest_pack - mean if self.fullest_pack else 0  # in a sum of n packs, it grows as sqrt(n)
         while packs * mean + math.sqrt(packs) * excess > 2 * samples and (packs - 1) * mean >= samples / 2:
             packs -= 1
         return packs
@@ -66,7 +66,7 @@ class SplitManifest(Manifest):
     held_out_from: str | None = None  # the split whose input `--holdout` drew these dialogues from
     held_out_beside: str | None = None  # the fingerprint of what that split kept
     tokenizer_training: Training | None = None
-    unseen: list[StoredFile] = Field(default_factory=list)  # a line a dialogue: its path's turns that no reply sees
+    unseen: list[StoredFile] = Field(default_factory=list)  # a line per dialogue: the turns that no reply sees
 
     @model_validator(mode="after")
     def _check_packs(self) -> Self:
@@ -75,12 +75,12 @@ class SplitManifest(Manifest):
         return self
 
     @model_serializer(mode="wrap")
-    def _omit_no_unseen(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _omit_empty_unseen(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {name: value for name, value in serialize(self).items() if value or name != "unseen"}
 
     @property
     def fingerprint(self) -> str:
-        """Shards are named by their content, so this covers all that a run learns from."""
+        """Returns a hash of all that a run learns from. The shards' names suffice, being hashes of their content."""
         parts = [self.tokenizer.sha256, self.limits.model_dump(), [shard.name for shard in self.shards]]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
@@ -92,7 +92,7 @@ class SplitManifest(Manifest):
 
 @dataclass(frozen=True)
 class Span:
-    """Packs that lie side by side in one shard: one ranged read."""
+    """Names packs that lie side by side in one shard, so that one ranged read fetches them."""
 
     shard: Shard
     indices: range
@@ -102,7 +102,7 @@ class Span:
 
 
 def spans_in(shards: list[Shard], packs: range) -> Iterator[Span]:
-    """Where packs lie, by their numbers in these shards laid end to end."""
+    """Yields the spans that hold `packs`, which are numbered along `shards` laid end to end."""
     start = 0
     for shard in shards:
         if indices := range(max(packs.start - start, 0), min(packs.stop - start, shard.packs)):
@@ -117,7 +117,7 @@ class Split:
 
     @classmethod
     def find(cls, data: Location, name: str) -> Self | None:
-        with _naming_the_way_out():
+        with _adding_repair_advice():
             manifest = SplitManifest.find(data / name)
         return cls(data / name, manifest) if manifest else None
 
@@ -134,10 +134,11 @@ class Split:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        with _naming_the_way_out():
+        with _adding_repair_advice():
             return Tokenizer(self.manifest.tokenizer.read(self.folder))
 
     def check_drawn_with(self, other: "Split") -> None:
+        """Refuses this split if it was held out from an input other than the one that `other` now holds."""
         source, beside = self.manifest.held_out_from, self.manifest.held_out_beside
         if beside and other.folder.url.endswith(f"/{source}") and other.manifest.fingerprint != beside:
             raise UserError(
@@ -146,7 +147,7 @@ class Split:
             )
 
     def check_shard_sizes(self) -> None:
-        """Finds a missing or cut shard now, rather than hours into a run."""
+        """Finds a missing or truncated shard now, rather than hours into a run."""
         with ThreadPoolExecutor(16) as pool:
             list(pool.map(partial(check_shard_size, self.folder), self.manifest.shards))
 
@@ -162,45 +163,45 @@ class Split:
             ) from None
 
     def packs(self, numbers: range | None = None) -> Iterator[Pack]:
-        """In the stored order; by default, all of them."""
+        """Yields the packs with these numbers, or all of them, in the stored order."""
         numbers = range(self.manifest.totals.packs) if numbers is None else numbers
         for span in spans_in(self.manifest.shards, numbers):
             yield from self.read(span)
 
     def dialogues(self) -> Iterator[list[str]]:
-        """The raw text where the split keeps it, and otherwise decoded tokens."""
+        """Yields each dialogue's turns: the raw text where the split keeps it, and otherwise decoded tokens."""
         if not self.manifest.references:
             yield from ([self.tokenizer.decode(turn) for turn in turns] for turns in unpack_dialogues(self.packs()))
         yield from map(json.loads, self._lines_of(self.manifest.references))
 
     def whole_dialogues(self) -> Iterator[list[str]]:
-        """The same, with each path from its root: the packs have only the turns that some reply sees."""
+        """Yields the dialogues with the turns that no reply sees put back, so that a tree's path starts at its root."""
         for turns, line in zip_longest(self.dialogues(), self._lines_of(self.manifest.unseen)):
             if line:
                 places, texts = zip(*json.loads(line), strict=True)
                 for place, text in zip(
-                    places, texts if self.manifest.references else self._decoded(texts), strict=True
+                    places, texts if self.manifest.references else self._tokenise_and_decode(texts), strict=True
                 ):
                     turns.insert(place, text)
             yield turns
 
-    def _decoded(self, texts: Sequence[str]) -> list[str]:
+    def _tokenise_and_decode(self, texts: Sequence[str]) -> list[str]:
         framed = frame_turns(texts, self.tokenizer, self.manifest.limits.max_turn_tokens)
         return [self.tokenizer.decode(turn.tolist()) for turn in framed.turns()]
 
     def _lines_of(self, files: list[StoredFile]) -> Iterator[bytes]:
         for file in files:
-            with _naming_the_way_out():
+            with _adding_repair_advice():
                 lines = file.read(self.folder).splitlines()
             yield from lines
 
 
 @contextmanager
-def _naming_the_way_out() -> Iterator[None]:
+def _adding_repair_advice() -> Iterator[None]:
     try:
         yield
     except DamagedError as error:
-        raise DamagedError(f"{error}; {WAY_OUT}") from error
+        raise DamagedError(f"{error}; {REPAIR_ADVICE}") from error
 
 
 def find_splits(data: Location) -> dict[str, Split]:
@@ -211,7 +212,7 @@ def find_splits(data: Location) -> dict[str, Split]:
 
 
 def splits_at(url: Location) -> list[Split]:
-    """Those of a data set, or the one in a split's own folder. None, if the URL names anything else."""
+    """Returns the splits of the data set or the split's folder at `url`. The list is empty for any other URL."""
     try:
         if not url.is_folder():
             return []

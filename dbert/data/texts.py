@@ -1,4 +1,4 @@
-"""A split's samples as text, in the order that its packs have them."""
+"""Gives a split's samples as text, in the order of its packs."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -13,6 +13,7 @@ class TextSample(NamedTuple):
 
 
 def text_samples(split: Split, first_packs: Iterable[Pack]) -> Iterator[TextSample]:
+    """Yields the samples of `first_packs`, which must be the packs that the split begins with."""
     context_turns = split.manifest.limits.context_turns
     turns = ((dialogue, place) for dialogue in split.dialogues() for place in range(len(dialogue)))
     are_replies = (is_reply for pack in first_packs for is_reply in pack.has(Flag.REPLY)[~pack.has(Flag.REPEATED)])
