@@ -32,8 +32,8 @@ def test_the_settings_page_names_every_recipe_and_flag():
     assert [recipe for recipe in RECIPES if f"| `{recipe}`" not in text] == []
 
 
-def test_the_commands_of_the_page_on_mixtures_have_real_flags():
-    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/mixtures.md").read_text(), re.DOTALL | re.MULTILINE)
+def test_the_commands_of_the_example_mix_have_real_flags():
+    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/training.md").read_text(), re.DOTALL | re.MULTILINE)
     commands = [shlex.split(line) for block in blocks for line in block.splitlines()]
     assert len(commands) > 5
     for _, name, *arguments in commands:

@@ -88,10 +88,10 @@ def test_a_csv_becomes_a_model_that_chats_and_only_training_imports_deepspeed(ho
 
 
 def test_a_csv_with_labels_becomes_a_tagger_that_a_colleague_loads_without_dbert(home, demo):
-    page = ROOT / "docs/labels.md"
+    page = ROOT / "docs/finetuning.md"
     acts = {"i ": "tell", "what": "ask", "where": "ask"}
     with (home / "acts.csv").open("w") as file:
-        file.write(examples(page, "csv")[0])
+        file.write(examples(page, "csv")[1])
         for number, turns in enumerate(synthetic_dialogues(100), start=100):
             for place, turn in enumerate(turns):
                 usual = ("order" if turn.endswith("please") else "tell", "answer")[place % 2]
@@ -99,7 +99,7 @@ def test_a_csv_with_labels_becomes_a_tagger_that_a_colleague_loads_without_dbert
                 csv.writer(file).writerow((number, turn, act))
     (home / "new.jsonl").write_text(examples(page, "json")[0])
 
-    report, labels = (run(home, *shlex.split(line)) for line in examples(page, "sh")[0].splitlines())
+    report, labels = (run(home, *shlex.split(line)) for line in examples(page, "sh")[1].splitlines())
     assert re.search(r"^model +100.0%", report, re.MULTILINE)
     assert labels == examples(page, "json")[1]
     [script] = examples(page, "py")
