@@ -13,11 +13,11 @@ from tests.harness import BIN, ROOT, finish
 PACKAGE = ROOT / "dbert"
 # A part imports only those before it.
 LAYERS = """
-    bundled caches console errors flags storage packing corpus tokenizer data prepare ops portable model inference
-    checkpoint evaluation labelling recipes training commands cli train
+    bundled caches console errors versioning flags storage packing messages corpus tokenizer data prepare ops portable
+    model inference checkpoint evaluation labelling recipes training commands cli train
 """
 CORPUS_LAYERS = """
-    synthetic splits names values roles notices dialogue layout settings statistics reading files formats sources
+    synthetic splits names values notices dialogue layout settings statistics reading files formats sources
     id_lists label_files dialects extract read pieces detect plan corpus
 """
 

@@ -1,38 +1,11 @@
 """The usual names of keys and columns, in lower case and without spaces or punctuation."""
 
 import re
-import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from functools import lru_cache
 
-
-class Names:
-    """Patterns in falling order of trust: a later one counts only if no key has an earlier one."""
-
-    def __init__(self, *tiers: str) -> None:
-        self._tiers = [re.compile("|".join(tier.split())) for tier in tiers]
-        self._tier_of = lru_cache(4096)(self._find_tier)
-
-    def __contains__(self, key: object) -> bool:
-        return isinstance(key, str) and self._tier_of(key) is not None
-
-    def occur_in(self, text: str) -> bool:
-        """Tests many words at once, and may also match within one."""
-        return bool(self._tiers[0].search(text.casefold()))
-
-    def among(self, keys: Iterable[str]) -> list[str]:
-        tiers = {key: tier for key in keys if (tier := self._tier_of(key)) is not None}
-        return [key for key, tier in tiers.items() if tier == min(tiers.values())]
-
-    def _find_tier(self, key: str) -> int | None:
-        spellings = {plain(key), plain(key.rpartition(".")[2])}  # Answer.sentence1, as flattened records have it
-        return next((tier for tier, pattern in enumerate(self._tiers) if any(map(pattern.fullmatch, spellings))), None)
-
-
-def plain(key: str) -> str:
-    """Dialogue_ID, dialogueId, 'Dialogue ID ' -> dialogueid"""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", key).casefold())
-
+from dbert.messages.content import TEXT as TEXT
+from dbert.messages.names import Names, canonical
 
 _DIALOGUE = "(dialog(ue)?|dial|dlg|conv(o|ersation)?|session|chat|thread|对话|会话)"
 _NUMBER = "(id|idx|index|no|num|number|order|编号|序号)"
@@ -42,11 +15,6 @@ TURN_LIST = Names(
     "(chat|dialog(ue)?|conversation)?history transcript contents lines texts sentences msgs",
 )
 DIALOGUE_LIST = Names(f"{_DIALOGUE}s data examples records items rows")
-TEXT = Names(
-    "(utterance|turn|message)?text utterance content message 内容 文本 消息 发言 话语 台词",
-    "value msg body sentence utt parts speech",
-    "line dialog(ue)? comment selftext",
-)
 NUMBERED_TURN = Names(r"(turn|utterance|utt|message|sentence|text|line)\d+")
 SPEAKER = Names(
     "role speaker from sender 说话人 发言人 角色",
@@ -109,14 +77,6 @@ NOTICE_TYPE = Names(
 )
 OTHER_COLUMN = Names("index label acts? emotions? topics? score split chosen rejected")
 
-NO_TEXT = Names(r"\w*(thinking|reasoning|tool|function|image|audio|video|file|document)\w*")  # parts of a message
-SYSTEM_ROLE = Names("system sys 系统")
-NO_SPEAKER_ROLE = Names("developer (tool|function)s?(calls?|response|result|output)? observation action ipython 工具")
-ASSISTANT_ROLE = Names("assistant gpt chatgpt bot model ai 助手")
-OTHER_ROLE = Names(
-    r"user usr human prompter customer agent (speaker|person|user|spk|agent)\w [a-h] [甲乙] 用户 客[服户]"
-)
-
 
 @lru_cache(256)
 def exchange_in(keys: tuple[str, ...]) -> tuple[list[str], list[str]]:
@@ -135,14 +95,10 @@ def key_named(name: str | None, keys: Collection[str]) -> str | None:
     if name is None or name in keys:
         return name
     numbered = {str(number): key for number, key in enumerate(keys, 1)}
-    return next((key for key in keys if plain(key) == plain(name)), numbered.get(name))
+    return next((key for key in keys if canonical(key) == canonical(name)), numbered.get(name))
 
 
 def is_column_name(cell: str) -> bool:
     kinds = [TURN_LIST, TEXT, NUMBERED_TURN, SPEAKER, CONTEXT, REPLY, ID, TURN_NUMBER, TIME, OTHER_COLUMN]
     kinds += [*_PAIRS[1], *_PAIRS[2]]
     return len(cell) < 40 and not re.search(r"[?!。？！]|\.(?!\w)", cell) and any(cell in names for names in kinds)
-
-
-def is_role(label: str) -> bool:
-    return any(label in names for names in (SYSTEM_ROLE, NO_SPEAKER_ROLE, ASSISTANT_ROLE, OTHER_ROLE))

@@ -1,22 +1,17 @@
 """One file being read, and the ways in which that stops."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from dbert.corpus.dialogue import TOO_LONG
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.statistics import Statistics
-from dbert.errors import UserError
+from dbert.errors import UserError, excerpt
+from dbert.messages.content import BadRecord
 
 
 class NoDialogues(UserError):
     """The file holds something else. In a folder or an archive, it is passed over."""
-
-
-class BadRecord(Exception):
-    """Says what is wrong with a record, for the reader that knows its line."""
 
 
 class OutOfOrder(BadRecord):
@@ -51,10 +46,4 @@ def encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def glimpse(value: Any) -> str:
-    """Shows a value briefly, on one line, and with control characters escaped."""
-    if isinstance(value, list):
-        return "[" + ", ".join([*map(glimpse, value[:3]), *[f"... {len(value):,} in all"] * (len(value) > 3)]) + "]"
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    text = text if len(text) <= 60 else text[:57] + "..."
-    return json.dumps(text, ensure_ascii=False) if isinstance(value, str) else text
+glimpse = excerpt

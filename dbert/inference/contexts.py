@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
-from dbert.corpus.extract.content import text_of
-from dbert.corpus.reading import BadRecord
-from dbert.corpus.roles import are_speakers
+from dbert.messages.content import BadRecord, text_of
+from dbert.messages.roles import are_speakers
 
 T = TypeVar("T")
 Turn = str | Mapping[str, Any]

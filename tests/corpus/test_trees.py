@@ -8,10 +8,11 @@ import pytest
 
 from dbert.corpus.dialogue import Dialogue, Post, Turn
 from dbert.corpus.extract.trees import Forest, paths_in
-from dbert.corpus.reading import BadRecord, Reading
+from dbert.corpus.reading import Reading
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.statistics import Statistics
 from dbert.errors import UserError
+from dbert.messages.content import BadRecord
 
 
 def post_of(own, parent, text, speaker=None, is_reply=True, thread=None, split=None):

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from dbert.corpus import names
 from dbert.corpus.detect.sample import Doubt
 from dbert.corpus.detect.structure import is_transcript
 from dbert.corpus.dialogue import Turn
 from dbert.corpus.layout import Layout
-from dbert.corpus.reading import glimpse
 from dbert.corpus.values import are_ids, are_names, share
+from dbert.errors import excerpt
+from dbert.messages.names import canonical
+from dbert.messages.roles import is_role
 
 _CLOCK = r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AaPp][Mm])?"
 _DATE = r"\d{1,4}[/.-]\d\d?[/.-]\d{1,4}"
@@ -85,9 +86,9 @@ def _kind_of_all(texts: list[str], may_be_short: bool = False) -> str | None:
 
 
 def _is_role(text: str) -> bool:
-    return len(text) < 20 and bool(_WORDS.fullmatch(text)) and len(names.plain(text)) > 1 and names.is_role(text)
+    return len(text) < 20 and bool(_WORDS.fullmatch(text)) and len(canonical(text)) > 1 and is_role(text)
 
 
 def _doubt(problem: str, example: str, *options: dict[str, str], has_dialogues: bool = True) -> Doubt:
-    problem = f"its {problem}, such as {glimpse(example)}, and no speech (if they are, give --skip_speech_check)"
+    problem = f"its {problem}, such as {excerpt(example)}, and no speech (if they are, give --skip_speech_check)"
     return Doubt(problem, *options, has_dialogues=has_dialogues)

@@ -6,6 +6,7 @@ from typing import Any
 from dbert.corpus import names
 from dbert.corpus.layout import joined
 from dbert.corpus.values import are_classes, are_ids, are_speech, filled, label_of, share
+from dbert.messages.roles import is_role
 
 _MANY_VALUES = 20
 
@@ -53,9 +54,7 @@ class Columns:
         """Lists those with a usual name, or else with the names of roles."""
         others = [key for key in self.keys if key not in beside and key not in names.DIALOGUE_ID]
         labels = [key for key in others if not self.is_speech(key) and not are_ids(self[key])]
-        roles = [
-            key for key in labels if len(set(filled(self[key]))) > 1 and share(names.is_role, filled(self[key])) > 0.5
-        ]
+        roles = [key for key in labels if len(set(filled(self[key]))) > 1 and share(is_role, filled(self[key])) > 0.5]
         return names.SPEAKER.among(others) or roles
 
     def as_turns(self, text: str) -> dict[str, str]:

@@ -29,9 +29,10 @@ from dbert.corpus.extract.speech import Speech
 from dbert.corpus.extract.trees import paths_in
 from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import NONE, FileLayout, as_flags, column
-from dbert.corpus.reading import BadRecord, NoDialogues, OutOfOrder, Reading, glimpse
+from dbert.corpus.reading import NoDialogues, OutOfOrder, Reading
 from dbert.corpus.values import filled
-from dbert.errors import UserError
+from dbert.errors import UserError, excerpt
+from dbert.messages.content import BadRecord
 
 _MOST_CHOICES_IN_A_ROW = 3
 
@@ -68,7 +69,7 @@ def offers(doubt: Doubt, sample: Sample, asked: FileLayout) -> list[str]:
     """Describes the flags that read the sample, each with its first dialogue. Those that read alike count as one."""
     readings: dict[str, str] = {}
     for flags, dialogues in _tried(doubt, sample, asked, ()):
-        shown = f"with {as_flags(flags)}, as {glimpse(dialogues[0])}"
+        shown = f"with {as_flags(flags)}, as {excerpt(dialogues[0])}"
         readings.setdefault(str((dialogues, flags.get("weight_column"))), shown)
     return list(readings.values())
 

@@ -14,8 +14,9 @@ from dbert.corpus.detect.tables import are_labels
 from dbert.corpus.extract.expressions import path_to
 from dbert.corpus.formats.cells import has_lines, is_marked_dialogue
 from dbert.corpus.layout import FileLayout, joined, keys_in, listed
-from dbert.corpus.reading import glimpse
 from dbert.corpus.values import are_sentences, are_speech, filled, share
+from dbert.errors import excerpt
+from dbert.messages.names import canonical
 
 _DEEPEST_SEARCH = 32
 
@@ -27,10 +28,10 @@ def with_speech(values: list[Any], asked: FileLayout, is_training: bool) -> File
     if share(lambda value: isinstance(value, list) or is_transcript(value), values) > 0.5:
         items = [item for value in values for item in (value if isinstance(value, list) else [value])]
         if all(isinstance(item, int | float) for item in items):
-            raise Doubt(f"it holds no speech, but lists such as {glimpse(values[0])}", has_dialogues=False)
+            raise Doubt(f"it holds no speech, but lists such as {excerpt(values[0])}", has_dialogues=False)
         return asked.filled(select="@")
     if not (is_training or asked.reply_column or asked.text_column):
-        beside_id = [key for key in columns.keys if names.plain(key) != "id"]
+        beside_id = [key for key in columns.keys if canonical(key) != "id"]
         if asked.context_column or (len(beside_id) == 1 and beside_id[0] in names.CONTEXT):
             return asked.filled(context_column=joined(beside_id))
     if asked.context_column or asked.reply_column:
@@ -39,7 +40,7 @@ def with_speech(values: list[Any], asked: FileLayout, is_training: bool) -> File
         return found
     if asked.table and not columns.has_header and not any(are_labels(filled(columns[key])) for key in columns.keys):
         return asked.filled(select="values(@)")
-    problem = f"no name says where the turns are, in records such as {glimpse(values[0])}"
+    problem = f"no name says where the turns are, in records such as {excerpt(values[0])}"
     raise Doubt(problem, *_options(columns, asked), has_dialogues=None)
 
 

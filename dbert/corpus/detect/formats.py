@@ -17,8 +17,9 @@ from dbert.corpus.formats.plain import RULE
 from dbert.corpus.formats.quoting import whole_rows
 from dbert.corpus.formats.tables import DELIMITERS
 from dbert.corpus.layout import FileLayout, Format, Table
-from dbert.corpus.reading import NoDialogues, glimpse
+from dbert.corpus.reading import NoDialogues
 from dbert.corpus.values import are_ids, is_id, share
+from dbert.errors import excerpt
 
 YAML_NAME = re.compile(r"\.ya?ml(\.\w+)?$", re.IGNORECASE)
 # And not [微笑], [1] Hello, or [03.04.21, 09:15].
@@ -64,9 +65,9 @@ def _format_of(sample: Sample, asked: FileLayout) -> Format:
     if table := _find_table(sample, asked):
         return "tsv" if table.delimiter == "\t" else "csv"
     if all(is_id(text[:100]) for text in rows) and not (_has_gaps(sample) or "__eou__" in rows[0]):
-        raise NoDialogues(f"{sample.file.name} holds numbers or ids, such as {glimpse(rows[0])}, and no speech")
+        raise NoDialogues(f"{sample.file.name} holds numbers or ids, such as {excerpt(rows[0])}, and no speech")
     if len(rows) > 1 and are_ids(firsts := [re.split(r"[\s,;|]", row)[0] for row in rows]) and not are_labelled(rows):
-        raise Doubt(f"its lines start with ids or numbers, such as {glimpse(firsts[0])}", has_dialogues=None)
+        raise Doubt(f"its lines start with ids or numbers, such as {excerpt(firsts[0])}", has_dialogues=None)
     if share(END_OF_UTTERANCE.search, rows) >= 0.5:
         if share(_CELL_BESIDE_TURNS.search, rows) >= 0.5:
             raise Doubt("it has other columns beside its turns, and they make no table", {"format": "tsv"})

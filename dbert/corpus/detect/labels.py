@@ -12,7 +12,8 @@ from dbert.corpus.formats.records import Record, records_within
 from dbert.corpus.label_files import label_file_of
 from dbert.corpus.layout import FileLayout
 from dbert.corpus.names import key_named
-from dbert.corpus.reading import BadRecord, NoDialogues
+from dbert.corpus.reading import NoDialogues
+from dbert.messages.content import BadRecord
 
 
 def with_label_file(sample: Sample, layout: FileLayout) -> FileLayout:

@@ -7,11 +7,10 @@ from typing import Any
 from dbert.corpus import names
 from dbert.corpus.detect.columns import Columns
 from dbert.corpus.detect.sample import Doubt
-from dbert.corpus.extract.content import text_of
 from dbert.corpus.extract.expressions import fields_in, path_to, selection
 from dbert.corpus.layout import Layout, joined, keys_in, listed
-from dbert.corpus.reading import BadRecord
 from dbert.corpus.values import are_sentences, are_speech, filled, share
+from dbert.messages.content import BadRecord, text_of
 
 
 def refuse_unread_speech(records: Columns, turns: Columns, read: Sequence[str], layout: Layout, asked: Layout) -> None:

@@ -12,6 +12,7 @@ from dbert.corpus.detect.structure import is_post_with_replies, post_text_keys, 
 from dbert.corpus.extract.expressions import path_to, selection
 from dbert.corpus.layout import NONE, FileLayout, joined, listed
 from dbert.corpus.values import filled, label_of, share
+from dbert.messages.names import canonical
 
 _SURE_ID = 5  # characters: shorter numbers may be equal by chance
 
@@ -48,7 +49,7 @@ def with_nesting(values: list[Any], asked: FileLayout) -> FileLayout:
 
 def _after_title(roots: Columns, posts: Columns, texts: list[str]) -> str:
     """A title that only roots have is the start of what they say."""
-    titles = [key for key in roots.keys if names.plain(key) == "title" and key not in texts]
+    titles = [key for key in roots.keys if canonical(key) == "title" and key not in texts]
     if titles and 0 < len(filled(roots[titles[0]])) == len(filled(posts[titles[0]])):
         return joined([joined([titles[0], text], "+") for text in texts[:1]] + texts[1:])
     return joined(texts)
@@ -103,7 +104,7 @@ def with_links(posts: Columns, layout: FileLayout) -> FileLayout:
 def _are_links(posts: Columns, own: str, parent: str, is_list: bool) -> bool:
     """Tells them from those of a chat, in which a few messages quote another."""
     is_found, linked = _share_found(posts, parent, own), len(filled(posts[parent]))
-    if not is_found and (own not in names.MESSAGE_ID or names.plain(parent) == "pid"):
+    if not is_found and (own not in names.MESSAGE_ID or canonical(parent) == "pid"):
         return False
     chats = names.DIALOGUE_ID.among(posts.keys)[:1]
     if not linked:  # the roots may come first

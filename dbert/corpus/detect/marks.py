@@ -11,9 +11,9 @@ from dbert.corpus.detect.sample import Doubt, Sample
 from dbert.corpus.extract.dialogues import record_reader
 from dbert.corpus.extract.expressions import fields_in, is_false, path_to
 from dbert.corpus.layout import NONE, FileLayout, joined, listed
-from dbert.corpus.reading import BadRecord
 from dbert.corpus.splits import split_spelt
 from dbert.corpus.values import filled, label_of, share
+from dbert.messages.content import BadRecord
 
 _RECORDS_TO_JUDGE_A_LABEL_BY = 50_000
 _TRUE = re.compile(r"1(\.0*)?|true|yes|pos(itive)?|chosen|accepted|correct|good", re.IGNORECASE)

@@ -15,8 +15,9 @@ from dbert.corpus.extract.exchanges import ExchangeReader
 from dbert.corpus.extract.ordering import place_of
 from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import NONE, FileLayout, joined, listed
-from dbert.corpus.reading import BadRecord
 from dbert.corpus.values import are_ids, filled, share
+from dbert.messages.content import BadRecord
+from dbert.messages.names import canonical
 
 
 def with_dialogues_of_turns(
@@ -57,9 +58,7 @@ def with_dialogues_of_exchanges(columns: Columns, layout: FileLayout) -> FileLay
     groups = columns.groups(keys) if keys and filled(columns[keys[0]]) else []
     overlaps = any(_overlap([read[row] for row in group]) for group in groups)
     has_long_contexts = any(len(texts) > 2 for texts in read)
-    is_named_context = any(
-        names.plain(key) == "context" or key in names.HISTORY for key in listed(layout.context_column)
-    )
+    is_named_context = any(canonical(key) == "context" or key in names.HISTORY for key in listed(layout.context_column))
     if layout.windows or (layout.windows is None and overlaps):
         return layout.filled(windows=True, dialogue_column=joined(keys) or None)
     if listed(layout.dialogue_column):

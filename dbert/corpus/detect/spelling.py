@@ -9,8 +9,8 @@ from dbert.corpus.extract.expressions import fields_in
 from dbert.corpus.formats.records import Record, keys_within
 from dbert.corpus.layout import NONE, FileLayout, column, joined, keys_in, listed
 from dbert.corpus.read import rows_within
-from dbert.corpus.reading import NoDialogues, glimpse
-from dbert.errors import UserError
+from dbert.corpus.reading import NoDialogues
+from dbert.errors import UserError, excerpt
 
 _MAY_BE_RARE = ("weight_column", "split_column", "parent_column", "type_column", "context_column")
 _OF_ONE = ("reply_column", "number_column", "order_by", "order_check", "id_column", *_MAY_BE_RARE[:3])
@@ -50,7 +50,7 @@ def with_known_keys(sample: Sample, records: list[Record], is_whole: bool, layou
     awaited = {*fields_in(layout.where), *typed * may_come_later}
     awaited -= keys_within(values) if awaited else set()
     for name in sorted(awaited & fields_in(layout.where)):
-        problem = f"{sample.file.name} has no {name} for --where, in records like {glimpse(values[0])}"
+        problem = f"{sample.file.name} has no {name} for --where, in records like {excerpt(values[0])}"
         if f'"{name}"' in str(layout.where) or (sample.file.is_chosen and not may_come_later):
             raise UserError(f"{problem}; text is written in single quotes, as '{name}'")
     rows = [row for value in values for row in rows_within(value)] if may_come_later else []

@@ -10,6 +10,8 @@ from dbert.corpus.layout import Layout
 from dbert.corpus.names import key_named
 from dbert.corpus.splits import split_spelt
 from dbert.corpus.values import are_speech, filled, is_label, share
+from dbert.messages.names import canonical
+from dbert.messages.roles import is_role
 
 ITEMS_JUDGED = 16
 
@@ -43,7 +45,7 @@ def is_turn_list(value: Any, key: Key | None, asked: Layout, needs_speech: bool)
     speakers = [str(turn[name]) for turn in turns for name in names.SPEAKER.among(turn)]
     texts = [turn[name] for turn in turns for name in _text_keys(turn, asked)]
     if texts:
-        return not needs_speech or any(map(names.is_role, speakers)) or are_speech(texts if speakers else texts[1:])
+        return not needs_speech or any(map(is_role, speakers)) or are_speech(texts if speakers else texts[1:])
     return bool(speakers or holds_one_dialogue) and not needs_speech and any(map(has_speech, turns))
 
 
@@ -52,7 +54,7 @@ def are_labelled_pairs(items: list[Any]) -> bool:
     if len(items) < 2 or not all(isinstance(item, list) and len(item) == 2 and type(item[1]) is str for item in items):
         return False
     labels = [str(label) for label, _ in items]
-    are_names = len(set(labels)) < len(labels) or all(map(str.istitle, labels)) or all(map(names.is_role, labels))
+    are_names = len(set(labels)) < len(labels) or all(map(str.istitle, labels)) or all(map(is_role, labels))
     take_turns = len(set(labels)) <= len(labels) / 2 and all(map(is_label, " ".join(labels).split()))
     return all(type(label) is int for label, _ in items) or (all(map(is_label, labels)) and are_names) or take_turns
 
@@ -101,9 +103,7 @@ def is_post_with_replies(value: Any) -> bool:
 
 def post_text_keys(post: dict[str, Any]) -> list[str]:
     texts = [key for key, value in post.items() if isinstance(value, str)]
-    return (
-        names.TEXT.among(texts) or names.CONTEXT.among(texts) or [key for key in texts if names.plain(key) == "title"]
-    )
+    return names.TEXT.among(texts) or names.CONTEXT.among(texts) or [key for key in texts if canonical(key) == "title"]
 
 
 def lines_of_one_speaker(turn: dict[str, Any]) -> list[str]:

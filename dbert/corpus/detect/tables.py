@@ -9,6 +9,7 @@ from dbert.corpus.formats.tables import rows_in
 from dbert.corpus.formats.text import Line
 from dbert.corpus.layout import Table
 from dbert.corpus.values import are_classes, are_ids, filled, is_id, is_label, share
+from dbert.messages.roles import is_role
 
 _ROWS_TO_FIND_A_HEADER_IN = 8  # a title and notes may stand above it
 _REMARK = re.compile(r"#\s|sep=.$")
@@ -39,7 +40,7 @@ def split_by(delimiter: str, head: list[Line], may_have_any_header: bool) -> tup
 
 def _is_header(cells: list[str]) -> bool:
     known = [cell for cell in set(filled(cells)) if names.is_column_name(cell)]
-    telling = [cell for cell in known if not names.is_role(cell) and len(cell) > 1]  # "user,hello" is a row
+    telling = [cell for cell in known if not is_role(cell) and len(cell) > 1]  # "user,hello" is a row
     if len(known) >= 2:
         return bool(telling) or len(known) == len(set(filled(cells)))
     return bool(telling) and len(cells) > 1 and all(map(_may_be_a_name, filled(cells)))
@@ -68,5 +69,5 @@ def _stands_out(first: list[str], body: list[list[str]], by_words_alone: bool) -
 
 
 def are_labels(column: list[str]) -> bool:
-    are_roles = share(lambda cell: len(cell) < 20 and names.is_role(cell), column) == 1
+    are_roles = share(lambda cell: len(cell) < 20 and is_role(cell), column) == 1
     return len(column) > 1 and (are_ids(column) or are_roles or (are_classes(column) and column[0].isascii()))

@@ -13,8 +13,10 @@ from dbert.corpus.extract.ordering import place_of
 from dbert.corpus.extract.turns import items_in
 from dbert.corpus.formats.cells import turns_in_cells
 from dbert.corpus.layout import FileLayout, joined, keys_in, listed
-from dbert.corpus.reading import BadRecord, glimpse
 from dbert.corpus.values import are_speech, share
+from dbert.errors import excerpt
+from dbert.messages.content import BadRecord
+from dbert.messages.roles import is_role
 
 
 def turn_records(values: list[Any], layout: FileLayout) -> Columns:
@@ -53,14 +55,14 @@ def _with_pairs(items: list[Any], layout: FileLayout) -> FileLayout:
     """A turn that is a list may be an exchange, or a text beside its speaker."""
     if layout.speaker_labels is not None or not (lists := [item for item in items if isinstance(item, list)]):
         return layout
-    if all(len(item) == 2 and names.is_role(str(item[0])) for item in lists):
+    if all(len(item) == 2 and is_role(str(item[0])) for item in lists):
         return layout.filled(speaker_labels=True)
     if are_labelled_pairs(lists):
         raise Doubt("its pairs may be speakers and their turns", {"speaker_labels": True}, {"speaker_labels": False})
     if layout.select and share(lambda item: len(item) != 2 or not isinstance(item[1], str | None), lists) > 0.5:
         places = [place for place, cells in enumerate(zip(*lists, strict=False)) if are_speech(cells)]
         options = ({"select": f"{layout.select}[*][{place}]"} for place in places)
-        raise Doubt(f"its turns are lists, such as {glimpse(lists[0])}", *options, has_dialogues=None)
+        raise Doubt(f"its turns are lists, such as {excerpt(lists[0])}", *options, has_dialogues=None)
     return layout
 
 

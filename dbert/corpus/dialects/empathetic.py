@@ -5,13 +5,13 @@ from typing import Any
 
 from dbert.corpus.dialects.dialect import Dialect
 from dbert.corpus.formats.records import Record
-from dbert.corpus.names import plain
 from dbert.corpus.reading import Reading
 from dbert.corpus.values import are_speech
+from dbert.messages.names import canonical
 
 
 def _recognises(head: list[dict[str, Any]]) -> bool:
-    keys = {plain(key): key for row in head for key in row}
+    keys = {canonical(key): key for row in head for key in row}
     if not keys.keys() >= {"convid", "utteranceidx", "utterance"}:
         return False
     has_escapes = any("_comma_" in value.lower() for row in head for value in row.values() if isinstance(value, str))

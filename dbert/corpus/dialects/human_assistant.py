@@ -9,6 +9,7 @@ from dbert.corpus.dialects.dialect import Dialect
 from dbert.corpus.formats.records import Record
 from dbert.corpus.reading import Reading
 from dbert.corpus.values import share
+from dbert.messages.names import Names
 
 _KEY = "labelled_turns"
 _ROLE = r"(Human|Assistant|System) ?:"
@@ -17,9 +18,9 @@ _HUMAN = re.compile(r"Human ?:", re.IGNORECASE)
 _HASHED, _IN_PARAGRAPHS, _IN_LINES, _RUN_ON = (
     re.compile(rf"(?:\A|{gap}){_ROLE}", re.IGNORECASE) for gap in ("### ?", r"\n\r?\n ?", r"\n ?", r"\s")
 )
-_CHOSEN = names.Names(r"chosen\w*")
-_REJECTED = names.Names(r"\w*rejected\w*")
-_WHOLE = names.Names(r"chosen\w*", "text")
+_CHOSEN = Names(r"chosen\w*")
+_REJECTED = Names(r"\w*rejected\w*")
+_WHOLE = Names(r"chosen\w*", "text")
 
 
 def _split(text: str) -> list[dict[str, str]]:

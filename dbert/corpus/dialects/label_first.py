@@ -4,7 +4,6 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 
-from dbert.corpus import names
 from dbert.corpus.dialects.dialect import Dialect
 from dbert.corpus.dialects.lines import below_title, groups, without_title
 from dbert.corpus.formats.quoting import cells_of, whole_rows
@@ -12,6 +11,7 @@ from dbert.corpus.formats.records import Record
 from dbert.corpus.formats.text import FLAW, Line
 from dbert.corpus.reading import Reading
 from dbert.corpus.values import are_names, are_speech, filled, share
+from dbert.messages.roles import is_role
 
 LABELS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
 _START = re.compile(r' *"?(?:[01](?:\.0)?|true|false)"? *([\t,;])', re.IGNORECASE)
@@ -32,7 +32,7 @@ def _rows(lines: Iterable[Line], delimiter: str, reading: Reading) -> Iterator[t
 
 
 def _are_turns(column: list[str]) -> bool:
-    return are_speech(column) and not are_names(column) and not all(map(names.is_role, column))
+    return are_speech(column) and not are_names(column) and not all(map(is_role, column))
 
 
 def _delimiter(head: list[str]) -> str:

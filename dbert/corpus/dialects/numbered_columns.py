@@ -12,14 +12,13 @@ from dbert.corpus.dialects.dialect import Dialect
 from dbert.corpus.formats.records import Record
 from dbert.corpus.reading import Reading
 from dbert.corpus.values import are_speech
+from dbert.messages.names import Names, canonical
 
 _KEY = "numbered_turns"
 _NUMBERED = re.compile(r"(\D*)(\d{1,6})(\D*)")
-_TURN = names.Names(
-    r"\w*(turn|utt|utterance|sent|sentence|message|msg|text|line)s?(?<!context) dialog(ue)? [tu] 第?[轮句]"
-)
-_ASKS = names.Names(r"user usr human customer client (speaker|person)?a q question query prompt input 问题? 用户")
-_ANSWERS = names.Names(r"(chat)?bot assistant agent system sys ai gpt (speaker|person)?b a answer reply response 回?答")
+_TURN = Names(r"\w*(turn|utt|utterance|sent|sentence|message|msg|text|line)s?(?<!context) dialog(ue)? [tu] 第?[轮句]")
+_ASKS = Names(r"user usr human customer client (speaker|person)?a q question query prompt input 问题? 用户")
+_ANSWERS = Names(r"(chat)?bot assistant agent system sys ai gpt (speaker|person)?b a answer reply response 回?答")
 _ALTERNATIVE = re.compile(
     "repl|respon|answer$|output|completion|comment|context|question|prompt|cand|option|choice|distract|neg|ref|ending"
     "|persona|fact|knowledge|caption|summar|paraphrase|translat|回|答|选"
@@ -32,7 +31,7 @@ def _families(keys: tuple[str, ...]) -> dict[str, dict[int, str]]:
     """Gives the keys of each stem, by their numbers."""
     families = defaultdict[str, dict[int, str]](dict)
     for key in keys:
-        if (match := _NUMBERED.fullmatch(key)) and (stem := names.plain(match[1] + match[3])):
+        if (match := _NUMBERED.fullmatch(key)) and (stem := canonical(match[1] + match[3])):
             families[stem][int(match[2])] = key
     return dict(families)
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from dbert.corpus.dialects.dialect import Dialect
 from dbert.corpus.formats.records import Record
-from dbert.corpus.names import Names
 from dbert.corpus.notices import is_placeholder
 from dbert.corpus.reading import Reading
 from dbert.corpus.values import filled, share
+from dbert.messages.names import Names
 
 _COLUMNS = {
     "id": Names("commentid", "id", "(full)?name", "(post|submission)id"),

@@ -17,8 +17,10 @@ from dbert.corpus.extract.turns import TurnReader, items_in, of_texts
 from dbert.corpus.formats.cells import is_marked_dialogue
 from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import FileLayout, column, listed
-from dbert.corpus.reading import BadRecord, Reading, glimpse
+from dbert.corpus.reading import Reading
 from dbert.corpus.values import label_of
+from dbert.errors import excerpt
+from dbert.messages.content import BadRecord
 
 
 def posts_in(records: Iterable[Record], layout: FileLayout, reading: Reading) -> Iterator[Post]:
@@ -60,7 +62,7 @@ def record_reader(layout: FileLayout) -> Callable[[Any], list[Dialogue]]:
         if not (layout.select or is_nested):
             return [exchanges.read(record)]
         if (items := select(record)) is None:
-            raise BadRecord(f"{glimpse(record)} has no {layout.select}")
+            raise BadRecord(f"{excerpt(record)} has no {layout.select}")
         if is_nested or is_linked:
             tree = posts.nested(items) if is_nested else list(map(posts.linked, items_in(items)))
             return list(map(turns.with_speakers, paths_in(tree, hashlib.sha256(ascii(tree).encode()).hexdigest())))

@@ -4,13 +4,14 @@ from typing import Any
 
 from dbert.corpus import names
 from dbert.corpus.dialogue import Dialogue, Turn
-from dbert.corpus.extract.content import text_of
 from dbert.corpus.extract.labels import with_labels_of
 from dbert.corpus.extract.turns import TurnReader
 from dbert.corpus.formats.cells import is_marked_dialogue, turns_in_cells, without_eou
 from dbert.corpus.layout import FileLayout, column, listed
-from dbert.corpus.reading import BadRecord, glimpse
 from dbert.corpus.values import filled
+from dbert.errors import excerpt
+from dbert.messages.content import BadRecord, text_of
+from dbert.messages.roles import ASSISTANT_ROLE
 
 
 class ExchangeReader:
@@ -49,11 +50,11 @@ class ExchangeReader:
         speakers = [turn.speaker for turn in context if turn.speaker]
         has_roles = "user" in speakers and ["user"] not in self._contexts
         usual = ("assistant" if has_roles else key) if speakers else None
-        speaker = next((speaker for speaker in speakers[::-1] if speaker in names.ASSISTANT_ROLE), usual)
+        speaker = next((speaker for speaker in speakers[::-1] if speaker in ASSISTANT_ROLE), usual)
         return [Turn((without_eou(text) if "__" in (text := text_of(reply)) else text).strip(), speaker)]
 
 
 def field(row: Any, key: str) -> Any:
     if not isinstance(row, dict) or key not in row:
-        raise BadRecord(f"{glimpse(row)} has no column {key}")
+        raise BadRecord(f"{excerpt(row)} has no column {key}")
     return row[key]

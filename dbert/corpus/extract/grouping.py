@@ -14,8 +14,9 @@ from dbert.corpus.extract.ordering import Order, place_of
 from dbert.corpus.extract.turns import TurnReader, in_order
 from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import FileLayout, column, keys_in, listed
-from dbert.corpus.reading import BadRecord, Reading
+from dbert.corpus.reading import Reading
 from dbert.corpus.values import label_of
+from dbert.messages.content import BadRecord
 from dbert.storage.scratch import scratch_database
 
 Row = tuple[int, Any, list[Any]]  # its line, its number or time, and its turns as plain tuples

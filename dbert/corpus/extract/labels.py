@@ -11,8 +11,8 @@ from dbert.corpus.dialogue import Dialogue
 from dbert.corpus.extract.expressions import selection
 from dbert.corpus.formats.cells import is_marked_dialogue, turns_in_cell
 from dbert.corpus.layout import FileLayout
-from dbert.corpus.reading import BadRecord, glimpse
-from dbert.errors import UserError
+from dbert.errors import UserError, excerpt
+from dbert.messages.content import BadRecord
 
 _NUMBERS = re.compile(r"\[[-\d.\s]+\]|\d+(\s+\d+)+")
 _DECIMAL = re.compile(r"-?\d+\.\d+")
@@ -49,7 +49,7 @@ def is_vector(labels: list[Any]) -> bool:
 def _class_of(value: Any) -> str | None:
     """Several labels of one turn make one class, in any order. A number is the same however many zeros end it."""
     if isinstance(value, dict) or (isinstance(value, list) and any(isinstance(part, dict | list) for part in value)):
-        raise BadRecord(f"its label is {glimpse(value)}; --label_column can pick a part of that by JMESPath")
+        raise BadRecord(f"its label is {excerpt(value)}; --label_column can pick a part of that by JMESPath")
     if isinstance(value, list):
         parts = list(filter(None, map(_class_of, value)))
         return ", ".join(parts if is_vector(parts) else sorted(parts)) or None

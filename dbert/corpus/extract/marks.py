@@ -7,8 +7,10 @@ from dbert.corpus import names
 from dbert.corpus.extract.expressions import condition, is_false
 from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import Layout, column
-from dbert.corpus.reading import BadRecord, Reading, glimpse
+from dbert.corpus.reading import Reading
 from dbert.corpus.splits import split_spelt
+from dbert.errors import excerpt
+from dbert.messages.content import BadRecord
 
 
 class UnwantedRow(dict[str, Any]):
@@ -39,5 +41,5 @@ def split_of(record: Record, key: str | None) -> str | None:
     if key and isinstance(record.value, dict) and (mark := record.value.get(key)):
         if split := split_spelt(mark):
             return split
-        raise BadRecord(f"its {key} is {glimpse(mark)}, which is no split; --split_column none ignores that column")
+        raise BadRecord(f"its {key} is {excerpt(mark)}, which is no split; --split_column none ignores that column")
     return next(filter(None, map(split_spelt, record.path)), None) if record.path else None

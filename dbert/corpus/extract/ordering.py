@@ -11,7 +11,9 @@ from typing import Any, Self
 import dateutil.parser
 
 from dbert.corpus.layout import Layout, column
-from dbert.corpus.reading import BadRecord, OutOfOrder, glimpse
+from dbert.corpus.reading import OutOfOrder
+from dbert.errors import excerpt
+from dbert.messages.content import BadRecord
 
 Place = tuple[float, float]  # the two differ for a date such as 01/02/2024: with the month first, and with the day
 
@@ -45,7 +47,7 @@ class Order:
             return None
         places = list(map(place_of, values))
         if self.may_reorder and None in places:
-            value = glimpse(values[places.index(None)])
+            value = excerpt(values[places.index(None)])
             raise BadRecord(f"its {self.key} is {value}, which is no number or time to order turns by")
         known = [place for place in places if place]
         if any(all(earlier[way] <= later[way] for earlier, later in pairwise(known)) for way in (0, 1)):

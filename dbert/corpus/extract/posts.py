@@ -5,14 +5,15 @@ from itertools import count
 from typing import Any
 
 from dbert.corpus.dialogue import Post, Turn
-from dbert.corpus.extract.content import text_of
 from dbert.corpus.extract.exchanges import field
 from dbert.corpus.extract.marks import split_of
 from dbert.corpus.extract.turns import TurnReader
 from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import FileLayout, column, listed
-from dbert.corpus.reading import BadRecord, Reading, glimpse
+from dbert.corpus.reading import Reading
 from dbert.corpus.values import label_of
+from dbert.errors import excerpt
+from dbert.messages.content import BadRecord, text_of
 
 _NO_PARENT = {None, "", "-1", "null", "NULL", "None", "nan", "NaN"}
 
@@ -45,7 +46,7 @@ class PostReader:
         while waiting:
             parent, nodes = waiting.pop()
             if not isinstance(nodes, list | dict):
-                raise BadRecord(f"{glimpse(nodes)} is not a list of replies")
+                raise BadRecord(f"{excerpt(nodes)} is not a list of replies")
             for node in nodes if isinstance(nodes, list) else [nodes]:
                 turn = self._turns.turn(node) if isinstance(node, dict) else Turn(text_of(node).strip())
                 posts.append(Post(next(numbers), parent, turn))

@@ -2,13 +2,13 @@
 
 from itertools import groupby
 
-from dbert.corpus import names
 from dbert.corpus.dialogue import Context, Dialogue, Turn
 from dbert.corpus.extract.turns import HEADING
 from dbert.corpus.layout import FileLayout, column
 from dbert.corpus.notices import NOTICE, NOTICE_ENDINGS, is_notice, is_placeholder
 from dbert.corpus.reading import Reading
-from dbert.corpus.roles import are_speakers
+from dbert.messages.names import canonical
+from dbert.messages.roles import are_speakers
 
 _UNNAMED = ("first", "second")
 _MOST_SPEAKERS_SHOWN = 20
@@ -83,4 +83,4 @@ class Speech:
 
 
 def _plain(speaker: str) -> str:
-    return names.plain(speaker) or speaker
+    return canonical(speaker) or speaker

@@ -9,7 +9,9 @@ from typing import NoReturn
 
 from dbert.corpus.dialogue import Dialogue, Post, Turn
 from dbert.corpus.notices import NOTICE
-from dbert.corpus.reading import BadRecord, Reading, glimpse
+from dbert.corpus.reading import Reading
+from dbert.errors import excerpt
+from dbert.messages.content import BadRecord
 from dbert.storage.scratch import scratch_database
 
 MOST_CONTEXT_TURNS = 255  # that a path repeats of an earlier one
@@ -104,7 +106,7 @@ class _Tree:
             if posts[first]._replace(file=post.file, line=post.line) == post:
                 dropped["repeated posts"] += 1
             else:
-                reject(post, f"another post has the id {glimpse(post.id)} too")
+                reject(post, f"another post has the id {excerpt(post.id)} too")
         for (thread, _), place in places.items():
             answered = posts[place].parent
             parent = None if answered is None else places.get((thread, answered))
@@ -118,7 +120,7 @@ class _Tree:
         for unreached in filter(self._unvisited.__contains__, list(self._unvisited)):
             place = self._cycle_above(unreached)
             post = self._posts[place]
-            self._reject(post, f"the post {glimpse(post.id)} is its own ancestor: replies form a cycle")
+            self._reject(post, f"the post {excerpt(post.id)} is its own ancestor: replies form a cycle")
             self._replies[self._unvisited.pop(place) or 0].remove(place)
             yield from self._paths_from(self._replies[place], group)
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from dbert.corpus import names
 from dbert.corpus.dialogue import Dialogue, Turn
-from dbert.corpus.extract.content import text_of
 from dbert.corpus.extract.expressions import is_false
 from dbert.corpus.extract.labels import label_in
 from dbert.corpus.extract.ordering import Order, place_of
@@ -15,8 +14,10 @@ from dbert.corpus.formats.cells import turns_in_cell
 from dbert.corpus.formats.records import rows_of_columns
 from dbert.corpus.layout import FileLayout, column, listed
 from dbert.corpus.notices import NOTICE, is_placeholder
-from dbert.corpus.reading import BadRecord, glimpse
 from dbert.corpus.values import label_of
+from dbert.errors import excerpt
+from dbert.messages.content import BadRecord, text_of
+from dbert.messages.roles import is_role
 
 HEADING = "(heading)"  # the speaker of lines before the first label
 LABEL = re.compile(r"\s*(#?[^\W\d_][\w.'-]{0,19}(?: [\w.'-]{1,20})?#?) ?(?:：|:(?![/)(]|\d\d))\s*")  # A: or #Person1#:
@@ -54,7 +55,7 @@ class TurnReader:
             return dialogue
         runs: list[list[Turn]] = []
         for turn in dialogue.turns:
-            if (label := LABEL.match(turn.text)) and (not self._layout.labels_are_roles or names.is_role(label[1])):
+            if (label := LABEL.match(turn.text)) and (not self._layout.labels_are_roles or is_role(label[1])):
                 runs.append([turn._replace(text=turn.text[label.end() :], speaker=label[1])])
             elif runs and are_lines:
                 runs[-1].append(turn)
@@ -70,13 +71,13 @@ class TurnReader:
                 return text
         has_own_key = any(key in record for keys in self._texts for key in keys)
         if not has_own_key and any(record[key] for key in names.TEXT.among(record)):
-            raise BadRecord(f"no key holds the text of the turn {glimpse(record)}; --text_column names one")
+            raise BadRecord(f"no key holds the text of the turn {excerpt(record)}; --text_column names one")
         return ""
 
     def _turns_of(self, item: Any) -> list[Turn]:
         if isinstance(item, list) and not all(isinstance(part, dict) and "type" in part for part in item):
             if len(item) != 2 or isinstance(item[1], int | float):
-                raise BadRecord(f"a turn is the list {glimpse(item)}; --select can pick its text, as in '[][0]'")
+                raise BadRecord(f"a turn is the list {excerpt(item)}; --select can pick its text, as in '[][0]'")
             if self._layout.speaker_labels:
                 return [Turn(text_of(item[1]).strip(), label_of(item[0]))]
             return [turn for part in item for turn in self._turns_of(part)]
@@ -99,7 +100,7 @@ def items_in(value: Any) -> list[Any]:
         turns_in_cell(value) if isinstance(value, str) else rows_of_columns(value) if isinstance(value, dict) else value
     )
     if not isinstance(items, list):
-        raise BadRecord(f"{glimpse(value)} is not a list of turns")
+        raise BadRecord(f"{excerpt(value)} is not a list of turns")
     return items
 
 

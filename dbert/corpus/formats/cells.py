@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from dbert.corpus.reading import BadRecord, glimpse
+from dbert.errors import excerpt
+from dbert.messages.content import BadRecord
 
 END_OF_UTTERANCE = re.compile("__eou__", re.IGNORECASE)
 
@@ -60,4 +61,4 @@ def _parse_list(cell: str) -> list[Any]:
             return [ast.literal_eval(string) for string in _PYTHON_STRING.findall(cell)]
         if len(cell) <= _LONGEST_PYTHON_LIST:
             return list(ast.literal_eval(cell))
-    raise BadRecord(f"{glimpse(cell)} is not a list as JSON or Python writes one")
+    raise BadRecord(f"{excerpt(cell)} is not a list as JSON or Python writes one")

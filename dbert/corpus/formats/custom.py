@@ -9,8 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import IO, Any
 
-from dbert.corpus.reading import glimpse
-from dbert.errors import UserError, one_line
+from dbert.errors import UserError, excerpt, one_line
 
 _WANTED = "it should yield each dialogue as a list of turns"
 
@@ -63,4 +62,4 @@ def _failure(error: BaseException, path: str, line: int) -> str:
 
 
 def _shown(value: Any) -> str:
-    return "None" if value is None else f"the {type(value).__name__} {glimpse(str(value))}"
+    return "None" if value is None else f"the {type(value).__name__} {excerpt(str(value))}"

@@ -10,8 +10,9 @@ from pydantic_core import from_json
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
 from dbert.corpus.formats.records import Aside, Key, Record, Steps, takes
 from dbert.corpus.formats.text import FLAW, Line, wrong_encoding
-from dbert.corpus.reading import BadRecord, Reading
+from dbert.corpus.reading import Reading
 from dbert.errors import UserError
+from dbert.messages.content import BadRecord
 
 _MOST_LEVELS = 200  # the limit of `from_json`
 _TOO_DEEP = f"it is nested deeper than the limit of {_MOST_LEVELS} levels"
