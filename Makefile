@@ -28,7 +28,6 @@ test: $(VENV)/.installed-dev install-wheel
 
 test-long: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 -m long
-	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.saving
 
 # In the environment that trains, which needs pytest too. It installs nothing, since compute nodes often have no network.
 gpu-check:

@@ -17,7 +17,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.ops import Workload, microseconds
 from dbert.errors import reporting_to_user
-from dbert.model.layout import Gathered, Summed, visibility
+from dbert.model.layout import segment_mask
+from dbert.model.packed import GatheredBlocks, PackedMemory
 from dbert.ops.attention import can_fuse, fused_attention
 from dbert.ops.self_check import output_and_grads
 from dbert.packing.batch import Batch
@@ -32,11 +33,11 @@ _BACK_ENDS = {
 
 
 def masks(batch: Batch) -> dict[str, Tensor]:
-    turns, replies = Gathered(batch.turns.shared), Gathered(batch.replies.shared)
-    of_memory = visibility(replies, Summed(batch.memories))
+    turns, replies = GatheredBlocks(batch.turns.shared), GatheredBlocks(batch.replies.shared)
+    of_memory = segment_mask(replies, PackedMemory(batch.memories))
     return {
-        "turns": visibility(turns, turns),
-        "replies": visibility(replies, replies).tril(),
+        "turns": segment_mask(turns, turns),
+        "replies": segment_mask(replies, replies).tril(),
         "memory": of_memory,
         # Other data gives such a width, at which cuDNN is reported to give NaN.
         "memory, 64 mod 128": F.pad(of_memory, (0, (64 - of_memory.shape[-1]) % 128)),

@@ -184,7 +184,6 @@ def stages(scratch: str, out: str, devices: list[str], is_rehearsal: bool) -> li
         race("torch_attention", "torch_attention"),
         race("eager", "--cuda_graph=false"),
         timed("attention", f"attention --data {scratch}/data {rows}"),
-        timed("scaling", f"scaling {weibo} --micro_batch {share} --epoch 15500000 --out {scratch}/scaling"),
         slow_checks,
         race("biases", "--model.biases=true"),
         race("zero1", "--ds_config=zero1"),

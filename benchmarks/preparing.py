@@ -1,39 +1,84 @@
-"""Time and peak memory of the whole `dbert prepare` command on Weibo-like dialogues, beside the bare tokenizer.
+"""Measures the time and memory of `dbert prepare` on synthetic dialogues, and the share that cannot run in parallel.
 
-    python -m benchmarks.preparing
+    python -m benchmarks.preparing [--dialogues N...] [--layout NAME] [FLAGS OF PREPARE]
 
-The bare tokenizer is the stock one, on text that is in memory already. It runs before and after each command, in two
-ways: with its own threads, and as one process for each core.
+The corpus has Weibo's shape, and is zipped. One worker runs the tasks in turn, and times each. The rest of the
+command's time is serial, and that includes each stage with only one task, such as unzipping.
 """
 
 import csv
-import gc
+import io
 import json
 import multiprocessing
-import os
-import statistics
-import subprocess
-import sys
 import time
-from contextlib import suppress
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing, nullcontext, redirect_stdout
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
 
-import psutil
 import tokenizers
+from tabulate import tabulate
 
+from benchmarks.memory import peak_resident_bytes
 from benchmarks.weibo_like import reddit_like, weibo_like
-from dbert.errors import reporting_to_user
+from dbert import cli
+from dbert.errors import reporting_to_user, require_positive
 from dbert.flags import Parser
+from dbert.prepare.engines.choice import Engine
+from dbert.prepare.engines.pool import Pool
 
-TOKENIZER = "bert-base-chinese"
-_BARE_DIALOGUES = 100_000
-_TURNS_A_CALL = 4096
+_TOKENIZER = "bert-base-chinese"
 _SUFFIXES = {"txt": "txt", "json": "json", "csv": "csv", "tree": "jsonl"}
 
 
+@dataclass
+class PrepareCosts:
+    seconds: float = 0.0
+    task_seconds: list[float] = field(default_factory=list)
+    worker_bytes: int = 0
+    coordinator_bytes: int = 0
+
+
+@dataclass
+class TimingEngine:
+    """Passes tasks on to `worker`, and records their times and the worker's peak memory in `costs`."""
+
+    worker: Engine
+    costs: PrepareCosts
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+        for result, seconds, peak in self.worker.map(partial(_run_timed, function), items):
+            self.costs.task_seconds.append(seconds)
+            self.costs.worker_bytes = peak
+            yield result
+
+
+def _run_timed(function: Callable[[Any], Any], item: Any) -> tuple[Any, float, int]:
+    """Returns the function's result, its seconds, and this process's peak memory."""
+    started_at = time.perf_counter()
+    return function(item), time.perf_counter() - started_at, peak_resident_bytes()
+
+
+def measure_prepare(arguments: list[str]) -> PrepareCosts:
+    """Runs `dbert prepare` with one worker. The calling process must be new, since its peak memory is reported."""
+    costs, started_at = PrepareCosts(), time.perf_counter()
+    with closing(Pool(1)) as worker, redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")):
+        engine = nullcontext(TimingEngine(worker, costs))
+        with patch("dbert.prepare.prepare.started_engine", return_value=engine):
+            cli.main(["prepare", *arguments])
+    costs.seconds, costs.coordinator_bytes = time.perf_counter() - started_at, peak_resident_bytes()
+    return costs
+
+
 def write_corpus(file: Path, count: int, alphabet: list[str]) -> None:
+    """Writes `count` dialogues in the layout that the file's suffix names, or `count` comments for .jsonl."""
     dialogues = weibo_like(count, alphabet)
     with file.open("w", encoding="utf-8") as text:
         if file.suffix == ".jsonl":
@@ -50,65 +95,30 @@ def write_corpus(file: Path, count: int, alphabet: list[str]) -> None:
         text.writelines(chain(['{"train": ['], records, ["]}"]))
 
 
-def ideographs_of(tokenizer: tokenizers.Tokenizer) -> list[str]:
-    return sorted(token for token in tokenizer.get_vocab() if len(token) == 1 and "\u4e00" <= token <= "\u9fff")
-
-
-def bare_seconds(definition: str, turns: list[str], with_threads: bool) -> float:
-    os.environ["TOKENIZERS_PARALLELISM"] = str(with_threads).lower()
-    gc.disable()  # or it would search the lists of ids again and again
-    tokenizer = tokenizers.Tokenizer.from_str(definition)
-    started_at = time.perf_counter()
-    for start in range(0, len(turns), _TURNS_A_CALL):
-        batch = turns[start : start + _TURNS_A_CALL]
-        _ = [encoding.ids for encoding in tokenizer.encode_batch_fast(batch, add_special_tokens=False)]
-    return time.perf_counter() - started_at
-
-
-def bare_rates(definition: str, turns: list[str], cores: int) -> tuple[float, float]:
-    """Turns a second with threads, and with processes."""
-    with multiprocessing.get_context("spawn").Pool(cores) as pool:
-        apart = max(pool.starmap(bare_seconds, [(definition, turns[i::cores], False) for i in range(cores)], 1))
-    return len(turns) / bare_seconds(definition, turns, True), len(turns) / apart
-
-
-def run_watched(command: list[str]) -> tuple[float, int]:
-    """Seconds, and the peak of the resident bytes of the process and its workers together."""
-    started_at, peak = time.perf_counter(), 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as job:
-        parent = psutil.Process(job.pid)
-        while job.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                peak = max(peak, sum(process.memory_info().rss for process in [parent, *parent.children()]))
-            time.sleep(0.1)
-    if job.returncode:
-        sys.exit(job.returncode)
-    return time.perf_counter() - started_at, peak
-
-
 def main() -> None:
     parser = Parser(prog="python -m benchmarks.preparing", description=__doc__)
-    parser.add_argument("--dialogues", type=int, nargs="+", default=[500_000, 5_000_000], help="Or comments.")
+    parser.add_argument("--dialogues", type=int, nargs="+", default=[500_000, 5_000_000], help="A tree has comments.")
     parser.add_argument("--layout", choices=_SUFFIXES, default="txt", help="txt is Weibo's own, and tree Reddit's.")
-    parser.add_argument("--out", metavar="FOLDER", help="Keep the data sets in this new folder, by size.")
-    flags = parser.parse_args()
+    flags, prepare_flags = parser.parse_known_args()
+    require_positive(dialogues=min(flags.dialogues))
+    vocabulary = tokenizers.Tokenizer.from_pretrained(_TOKENIZER).get_vocab()
+    ideographs = sorted(token for token in vocabulary if len(token) == 1 and "\u4e00" <= token <= "\u9fff")
 
-    stock, cores = tokenizers.Tokenizer.from_pretrained(TOKENIZER), len(os.sched_getaffinity(0))
-    alphabet = ideographs_of(stock)
-    turns = list(chain.from_iterable(weibo_like(_BARE_DIALOGUES, alphabet)))
-    unit, turns_in_one = ("comments", 1) if flags.layout == "tree" else ("dialogues", len(turns) / _BARE_DIALOGUES)
-    print(f"On {cores} cores. Rates are in {unit} a second.")
-    print(f"{unit:>10} {'seconds':>8} {'peak MB':>8} {'rate':>7} {'to bare threads':>20} {'to bare processes':>20}")
+    rows = []
     for count in flags.dialogues:
-        with TemporaryDirectory() as folder:
-            write_corpus(source := Path(folder, f"corpus.{_SUFFIXES[flags.layout]}"), count, alphabet)
-            command = [str(Path(sys.executable).with_name("dbert")), "prepare", str(source), "--tokenizer", TOKENIZER]
-            before = bare_rates(stock.to_str(), turns, cores)
-            seconds, peak = run_watched([*command, "--holdout", "2000", "--out", f"{flags.out or folder}/{count}"])
-            after = bare_rates(stock.to_str(), turns, cores)
-        bare = [statistics.mean(rates) / turns_in_one for rates in zip(before, after, strict=True)]
-        ratios = "".join(f"{f'{count / seconds / rate:.2f} of {rate:,.0f}':>21}" for rate in bare)
-        print(f"{count:10,} {seconds:8.1f} {peak / 1e6:8.0f} {count / seconds:7,.0f}{ratios}", flush=True)
+        spawn = multiprocessing.get_context("spawn")
+        with TemporaryDirectory() as folder, ProcessPoolExecutor(1, spawn) as coordinator:
+            write_corpus(corpus := Path(folder, f"corpus.{_SUFFIXES[flags.layout]}"), count, ideographs)
+            with zipfile.ZipFile(source := Path(folder, "corpus.zip"), "w", zipfile.ZIP_DEFLATED) as archive:
+                archive.write(corpus, corpus.name)
+            usual = ["--tokenizer", _TOKENIZER, "--dedupe", "--holdout", str(min(2000, count // 10))]
+            arguments = [str(source), *usual, "--out", f"{folder}/data", *prepare_flags]
+            costs = coordinator.submit(measure_prepare, arguments).result()
+        serial = costs.seconds - sum(costs.task_seconds)
+        times = [len(costs.task_seconds), costs.seconds, f"{serial:.1f} ({serial / costs.seconds:.1%})"]
+        rows.append([count, *times, costs.worker_bytes // 10**6, costs.coordinator_bytes // 10**6])
+    headers = ["dialogues", "tasks", "seconds", "serial", "a worker's peak MB", "the coordinator's"]
+    print(tabulate(rows, headers, floatfmt=".1f", intfmt=","))
 
 
 if __name__ == "__main__":

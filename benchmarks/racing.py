@@ -4,7 +4,6 @@ A rival runs in a process of its own, so that its peak memory is its own too.
 """
 
 import multiprocessing
-import re
 import statistics
 import time
 from collections.abc import Callable, Generator, Mapping
@@ -12,12 +11,12 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Protocol
 
 import torch
 from tqdm import trange
 
+from benchmarks.memory import peak_resident_bytes
 from dbert.training.cluster.ranks import Ranks
 
 Steps = Generator[int, None, None]  # trains a little, and yields the number of samples
@@ -46,7 +45,7 @@ class Runner(AbstractContextManager["Runner"]):
         if self._device.type != "cuda":
             started_at = time.perf_counter()
             samples = sum(islice(self._steps, steps))
-            return Lap(samples, time.perf_counter() - started_at, _peak_resident_bytes())
+            return Lap(samples, time.perf_counter() - started_at, peak_resident_bytes())
         try:
             next(self._steps)  # takes back the memory that was lent to the others
             torch.cuda.synchronize(self._device)
@@ -115,9 +114,3 @@ def race(
 
 def median_and_range(values: list[float], digits: int = 2) -> str:
     return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
-
-
-def _peak_resident_bytes() -> int:
-    """Not getrusage's, which a new process inherits from its parent."""
-    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return 1024 * int(kibibytes)

@@ -18,8 +18,8 @@ _SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
 
 def train_vocabulary(text: str) -> dict[str, int]:
-    """Returns the id of each token. The same text always gives the same ids."""
-    tokenizer = tokenizers.BertWordPieceTokenizer()
+    """Returns each token's id in a vocabulary for the text of a DailyDialog file. The same text gives the same ids."""
+    text, tokenizer = text.replace("__eou__", " "), tokenizers.BertWordPieceTokenizer()
     words = {word for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(tokenizer.normalize(text))}
     characters = {character for word in words for character in word}
     continuations = {f"##{character}" for word in words for character in word[1:]}
@@ -38,7 +38,7 @@ def main() -> None:
         text = Path(flags.file).read_text("utf-8")
     except (OSError, UnicodeError) as error:
         raise UserError(f"cannot read {flags.file} as plain text: {one_line(error)}") from error
-    BertTokenizer(train_vocabulary(text.replace("__eou__", " "))).save_pretrained(flags.out)
+    BertTokenizer(train_vocabulary(text)).save_pretrained(flags.out)
 
 
 if __name__ == "__main__":

@@ -12,9 +12,10 @@ from benchmarks.baselines.training import Baseline
 from dbert.data.frequencies import reply_token_counts
 from dbert.data.mixture import Mixture
 from dbert.model.config import DialogBertConfig
-from dbert.model.layout import Gathered, Packed, Summed
 from dbert.model.memory import Memory
 from dbert.model.networks import Decoder
+from dbert.model.packed import GatheredBlocks, Packed, PackedMemory
+from dbert.model.vocabulary_loss import cross_entropies, summed_cross_entropy
 from dbert.packing.batch import Batch, Blocks
 from dbert.packing.collate import collate
 from dbert.packing.samples import Samples
@@ -52,30 +53,30 @@ class ContextPretrain(Baseline):
     def reply_losses(self, samples: Samples) -> Tensor:
         batch = collate(samples, token_turns=0).to(self.device)
         _, contexts = self._turn_vectors(samples, batch)
-        losses = self.decoder.token_losses(*self._replies(samples, batch, contexts))
-        return Packed(batch.replies).sum_of_each(losses)
+        losses = self.decoder(*self._replies(samples, batch, contexts), cross_entropies)
+        return Packed(batch.replies).sum_per_sequence(losses)
 
     def training_loss(self, samples: Samples) -> Tensor:
         batch = collate(samples, token_turns=0).to(self.device)
         vectors, contexts = self._turn_vectors(samples, batch)
-        loss = self.decoder(*self._replies(samples, batch, contexts)) / batch.counts.reply_tokens
+        loss = self.decoder(*self._replies(samples, batch, contexts), summed_cross_entropy) / batch.counts.reply_tokens
         if not samples.is_long.any():
             return loss
         turns = self._contexts(samples).pad_indices(batch.windows.sources)[samples.is_long]
         return loss + self._pretraining_loss(vectors, turns, samples.context_lengths[samples.is_long])
 
-    def _contexts(self, samples: Samples) -> Gathered:
-        return Gathered(Blocks.one_each(samples.context_lengths).to(self.device))
+    def _contexts(self, samples: Samples) -> GatheredBlocks:
+        return GatheredBlocks(Blocks.per_sequence(samples.context_lengths).to(self.device))
 
     def _turn_vectors(self, samples: Samples, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each turn's once, and the same as [contexts, longest, hidden]."""
-        embedded = Packed(batch.turns).one_each.pad(self.dropout(self.tokens(batch.turn_tokens)))
+        embedded = Packed(batch.turns).per_sequence.pad(self.dropout(self.tokens(batch.turn_tokens)))
         _, vectors = self.utterance_encoder(embedded, samples.turn_lengths[np.unique(samples.context_turns)])
         return vectors, self._contexts(samples).pad(vectors[batch.windows.sources])
 
     def _replies(self, samples: Samples, batch: Batch, contexts: Tensor) -> tuple[Tensor, Packed, Memory, Tensor]:
         states, _ = self.context_encoder(self.dropout(contexts), samples.context_lengths)
-        memory = Memory(self._contexts(samples).unpad(states), Summed(batch.memories))
+        memory = Memory(self._contexts(samples).unpad(states), PackedMemory(batch.memories))
         return batch.reply_inputs, Packed(batch.replies), memory, batch.reply_targets
 
     def _pretraining_loss(self, vectors: Tensor, turns: Tensor, lengths: np.ndarray) -> Tensor:

@@ -57,10 +57,10 @@ def deciding(settings: Settings, baseline: str | None, data_fingerprints: dict[s
     return {
         "baseline": baseline,
         **data_fingerprints,
-        "init": settings.by_flag().get("init"),
+        "init": settings.as_flags().get("init"),
         "ds_config": PurePosixPath(settings.ds_config.url).stem,
         "validate_packs": settings.validation.validate_packs,
         "epochs": settings.schedule.epochs,
         "steps": settings.schedule.steps,
-        **settings.learned(),
+        **settings.hyperparameters(),
     }

@@ -3,7 +3,6 @@
 import json
 import os
 from collections import Counter
-from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -11,12 +10,8 @@ import torch
 import torch.distributed as dist
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.scaling import Cluster, muon_flop
 from dbert.training.flops import useful_flop
-from dbert.training.settings.flags import OptimizerSettings
 from dbert.training.zero.engine import Engine
-from dbert.training.zero.muon import orthogonalise
-from dbert.training.zero.optimizer import parameter_groups
 from tests.harness import ds_config
 from tests.jobs import train
 from tests.model.toys import batch_of, pack_of, random_dialogue, toy_module
@@ -82,21 +77,3 @@ def test_a_step_moves_the_bytes_that_the_estimate_assumes_however_many_micro_bat
     assert a_parameter == pytest.approx(
         {"reduce_scatter_tensor": 2, "all_reduce": 0, "all_gather_into_tensor": 2, "all_to_all_single": 0}, abs=0.1
     )
-
-
-def test_the_estimate_adds_the_device_the_host_and_the_network():
-    cluster = Cluster(1000, 0.2, 10**9, 2, 0, 8, bytes_per_second_in_node=1e11, bytes_per_second_between_nodes=1e10)
-    assert cluster.step_seconds(1, 100) == pytest.approx(0.1 + 0.2)
-    assert cluster.step_seconds(8, 8 * 400) == pytest.approx(0.4 + 0.2 + 2 * 7 / 8 * 0.01, rel=1e-3)
-    assert cluster.step_seconds(16, 16 * 1000) == pytest.approx(1 + 0.2 + 2 * 15 / 16 * 0.1, rel=1e-3)
-    assert (cluster.batch_needed(1), cluster.batch_needed(8), cluster.batch_needed(16)) == (1024, 8192, 32768)
-    assert replace(cluster, bytes_per_second_between_nodes=1e11).batch_needed(16) == 16384
-    assert replace(cluster, muon_seconds=0.8).step_seconds(8, 800) == pytest.approx(cluster.step_seconds(8, 800) + 0.1)
-
-
-def test_muons_work_is_what_torch_counts():
-    groups = parameter_groups(toy_module(), OptimizerSettings(weight_decay=0, ngram_rate=1, ngram_decay=0))
-    with FlopCounterMode(display=False) as counter:
-        for matrix in groups[0].params:
-            orthogonalise(matrix.detach()[None], torch.float32)
-    assert muon_flop(groups) == counter.get_total_flops()

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from benchmarks.baselines import BASELINES
-from dbert.model.config import DialogBertConfig
+from dbert.model.configuring import config_for
 from dbert.model.settings import ModelSettings
 from dbert.packing.samples import Samples
 from tests.model.toys import CLS, CONTEXT_TURNS, SEP, VOCABULARY, Turn, pack_of, random_dialogue, toy_module
@@ -35,7 +35,7 @@ def samples_of(*dialogues):
 )
 def test_the_sizes_are_those_of_table_5_but_for_shorter_tables_of_positions(name, size, vocabulary, millions):
     with torch.device("meta"):
-        model = BASELINES[name](DialogBertConfig.of(ModelSettings(size), vocab_size=vocabulary))
+        model = BASELINES[name](config_for(ModelSettings(size), vocab_size=vocabulary))
     assert sum(parameter.numel() for parameter in model.parameters()) / 1e6 == pytest.approx(millions, rel=0.015)
 
 

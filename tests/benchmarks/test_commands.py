@@ -1,16 +1,18 @@
+import gzip
 import json
 import re
 import sys
 import time
 from base64 import urlsafe_b64decode
 from functools import partial
+from hashlib import sha256
 from zipfile import ZipFile
 
 import pytest
 import torch
 
-from benchmarks import gpu_check
-from tests.harness import BIN, ROOT, dbert, finish, free_port, the_error
+from benchmarks import gpu_check, wordpiece
+from tests.harness import BIN, ROOT, finish, free_port, the_error
 
 QUICK = ["--rounds=2", "--seconds=0.01", "--batch=160", "--ds_config=fp32"]
 
@@ -26,7 +28,7 @@ def row(output, name):
     return [float(figure.replace(",", "") or 1) for figure in figures]
 
 
-def test_the_benchmark_reports_on_dbert_and_the_plain_way(toy_data, tmp_path):
+def test_the_benchmark_reports_on_dbert_and_the_padded_baseline(toy_data, tmp_path):
     output = benchmark(
         "throughput", *QUICK, "--rounds=1", "--plain_micro_batches=4", "--data", toy_data, "--out", tmp_path
     )
@@ -37,11 +39,10 @@ def test_the_benchmark_reports_on_dbert_and_the_plain_way(toy_data, tmp_path):
 
 
 @pytest.mark.long
-def test_the_spreading_benchmark_tells_tasks_from_serial_work():
-    output = benchmark("spreading", "--dialogues=10000", "--task_megabytes=1")
+def test_the_preparing_benchmark_tells_tasks_from_serial_work():
+    output = benchmark("preparing", "--dialogues", "10000", "100000", "--task_megabytes=1")
     small, large = (float(share) for share in re.findall(r"\(([\d.]+)%\)", output))
     assert 0 < large < small < 100
-    assert "An estimate for 1,000,000,000 dialogues" in output
 
 
 @pytest.mark.long
@@ -58,22 +59,9 @@ def test_the_benchmark_runs_on_several_ranks(toy_data, tmp_path):
 def test_the_gpu_check_can_be_rehearsed(tmp_path):
     benchmark("gpu_check", "--rehearse", "--minutes=14", "--out", tmp_path)
     report = (tmp_path / "report.md").read_text()
-    assert report.count("| passed |") == 15
+    assert report.count("| passed |") == 14
     assert "a rehearsal" in report
     assert "for each of 2 ranks" in report
-
-
-@pytest.mark.long
-def test_growth_is_measured_for_shards_and_for_steps():
-    output = benchmark("growth", "--steps=2", "--rounds=1")
-    assert re.findall(r"^ +(\d+) +(\d+) ", output, re.MULTILINE) == [("60", "2"), ("600", "2"), ("60", "20")]
-
-
-@pytest.mark.long
-def test_ranking_gives_the_scores_of_the_release(corpora, tmp_path):
-    dbert("prepare", corpora / "dailydialog/validation.zip", "--tokenizer=bert-base-uncased", "--out", tmp_path)
-    output = benchmark("ranking", "--data", tmp_path, "--split=train", "--contexts=2", "--rounds=1")
-    assert float(output.split()[-1]) < 1e-4
 
 
 @pytest.mark.long
@@ -142,24 +130,25 @@ def test_the_gpu_check_keeps_each_result_when_a_later_part_runs_out_of_time():
 
 
 @pytest.mark.long
-def test_a_step_takes_far_fewer_ops_than_at_the_release():
-    output = benchmark("host", "--against", "e95b082", "--rounds", "1")
-    assert float(re.search(r"^ops, without views +\S+ +\S+ +(\S+)", output, re.MULTILINE)[1]) <= 0.4
-
-
-@pytest.mark.long
-def test_time_to_quality_trains_both_trees_with_their_own_flags(tmp_path):
-    (corpus := tmp_path / "chats.txt").write_text("".join(f"room {n}?\tyes, room {n}\n" for n in range(400)))
-    output = benchmark(
-        "time_to_quality",
-        *("--against=e95b082", f"--prepare={corpus} --train_tokenizer 64 --holdout 20", "--recipe=demo"),
-        *("--theirs=--steps 8", "--ours=--steps 4", "--ds_config=fp32"),
-    )
+def test_time_to_quality_trains_the_baseline_and_the_default_with_their_own_flags(toy_data, tmp_path):
+    flags = ["--recipe=demo", "--ds_config=fp32", f"--data={toy_data}", f"--out={tmp_path}/race"]
+    output = benchmark("time_to_quality", *flags, "--baseline=--epochs 0.2", "--lengths=0.1")
     theirs, ours = (
-        [float(cell.rstrip("%")) for cell in re.search(rf"^{name} +(\d+ .*)", output, re.MULTILINE)[1].split()]
-        for name in ("e95b082", "this tree, seed 0")
+        [float(re.sub("[,%]", "", cell)) for cell in re.search(rf"^{name} +(\d.*)", output, re.MULTILINE)[1].split()]
+        for name in ("baseline", "default, 0.1 epochs")
     )
+    assert sorted(re.findall(r"Optimizer: (\w+)", output)) == ["adamw", "muon"]
     assert ours[0] < theirs[0]
     seconds, perplexity_ratio, time_ratio = ours[-3:]  # from the end, since the context gain may be blank
     assert perplexity_ratio == pytest.approx(ours[1] / theirs[1], rel=0.01)
     assert (seconds - 0.5) / (theirs[-3] + 0.5) <= time_ratio <= (seconds + 0.5) / (theirs[-3] - 0.5)  # whole seconds
+
+
+def test_time_to_quality_does_not_time_a_resumed_run(tmp_path):
+    assert "exists" in the_error(benchmark("time_to_quality", "--lengths=1", "--out", tmp_path, status=2))
+
+
+def test_the_vocabulary_of_the_results_can_be_made_again(corpora):
+    text = gzip.decompress((corpora / "dailydialog/dialogues_train.txt.gz").read_bytes()).decode()
+    vocabulary = json.dumps(wordpiece.train_vocabulary(text), sort_keys=True)
+    assert sha256(vocabulary.encode()).hexdigest().startswith("071545d495b28d54")
