@@ -179,9 +179,8 @@ class Split:
         for turns, line in zip_longest(self.dialogues(), self._lines_of(self.manifest.unseen)):
             if line:
                 places, texts = zip(*json.loads(line), strict=True)
-                for place, text in zip(
-                    places, texts if self.manifest.references else self._tokenise_and_decode(texts), strict=True
-                ):
+                unseen = texts if self.manifest.references else self._tokenise_and_decode(texts)
+                for place, text in zip(places, unseen, strict=True):
                     turns.insert(place, text)
             yield turns
 

@@ -1,4 +1,4 @@
-"""The data set that the demo recipe brings with it."""
+"""Prepares the synthetic data set of the demo recipe."""
 
 from dbert.corpus.dialogue import Dialogue
 from dbert.corpus.synthetic import synthetic_dialogues

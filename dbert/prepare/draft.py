@@ -1,4 +1,4 @@
-"""A split that is packed in the scratch folder, and not yet published."""
+"""Packs a split in the scratch folder, as a draft that is not yet published."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ import pyarrow as pa
 from dbert.data.shard import Shard, ShardFormat
 from dbert.data.split import COUNTED, SplitManifest, Totals
 from dbert.packing.pack import Pack
-from dbert.prepare.encoder import Encoder
+from dbert.prepare.encoder import ChunkEncoder
 from dbert.prepare.spilt import CHUNK_BYTES, chunk_ends, sizes_in
 from dbert.prepare.tables import Concatenation, Rows, write_table
 from dbert.prepare.tasks import Tasks
@@ -23,9 +23,7 @@ from dbert.tokenizer.vocabulary import Training
 
 _FEWEST_SHARDS = 32  # each epoch permutes the shards, so there must be enough of them to permute
 _MOST_BYTES_A_SHARD = 20 * 2**20
-_CHUNKS_A_SECTION = 16
-
-_Section = list[Concatenation]  # chunks whose unseen turns share a file
+_CHUNKS_A_SECTION = 16  # a section's unseen turns share one file
 
 
 @dataclass(frozen=True)
@@ -58,20 +56,20 @@ class DraftShard:
 
 @dataclass(frozen=True)
 class Draft:
-    """Its manifest is known before a byte is uploaded, so `prepare` can tell the same input from another."""
+    """Holds a packed split. Its manifest is known before any upload, so `prepare` can tell if the data changed."""
 
     manifest: SplitManifest
     counts: Counter[str]
-    beside: list[DraftFile]  # all but the shards and the manifest
+    other_files: list[DraftFile]  # all but the shards and the manifest
     packed: Concatenation
     form: ShardFormat
 
-    def held_out(self, source: str, rest: "Draft") -> Self:
+    def as_holdout(self, source: str, rest: "Draft") -> Self:
         origin = {"held_out_from": source, "held_out_beside": rest.manifest.fingerprint}
         return replace(self, manifest=self.manifest.model_copy(update=origin))
 
     def has_the_dialogues_of(self, stored: SplitManifest) -> bool:
-        """Wherever they were drawn from."""
+        """Tells whether a stored split has the same content, whatever either was held out from."""
         dialogues_of = attrgetter("fingerprint", "references", "unseen")
         return dialogues_of(stored) == dialogues_of(self.manifest)
 
@@ -83,11 +81,11 @@ class Draft:
 
     def files(self) -> list[DraftFile | DraftShard]:
         shards = zip(self.manifest.shards, self.packed.cut_evenly(len(self.manifest.shards)), strict=True)
-        return [*self.beside, *(DraftShard(shard, packs, self.form) for shard, packs in shards)]
+        return [*self.other_files, *(DraftShard(shard, packs, self.form) for shard, packs in shards)]
 
 
 @dataclass
-class _Packed:
+class _PackingResult:
     counts: Counter[str] = field(default_factory=Counter)
     tar_bytes: int = 0
     fullest_pack: int = 0
@@ -96,8 +94,9 @@ class _Packed:
 
 
 def draft_split(
-    name: str, tokenised: Concatenation, encoder: Encoder, training: Training | None, tasks: Tasks
+    name: str, tokenised: Concatenation, encoder: ChunkEncoder, training: Training | None, tasks: Tasks
 ) -> Draft:
+    """Packs the tokenised dialogues, divides the packs into shards, and builds the split's manifest."""
     chunks = [tokenised.between(*ends) for ends in pairwise([0, *chunk_ends(map(sizes_in, tokenised.tables()))])]
     sections = [chunks[first : first + _CHUNKS_A_SECTION] for first in range(0, len(chunks), _CHUNKS_A_SECTION)]
     items = tasks.grouped(sections, len(chunks) * CHUNK_BYTES)
@@ -108,7 +107,7 @@ def draft_split(
     form, size = ShardFormat(encoder.tokenizer.vocab_size), sum(each.tar_bytes for each in stage.results)
     fewest = -(-len(packed) // max(1, _MOST_BYTES_A_SHARD // (size // len(packed))))
     shards = packed.cut_evenly(min(len(packed), max(_FEWEST_SHARDS, fewest)))
-    named = tasks.run(f"sharding {name}", partial(_describe, form), tasks.grouped(shards, size, is_light=True))
+    named = tasks.run(f"sharding {name}", partial(_describe_shards, form), tasks.grouped(shards, size, is_light=True))
 
     references = [(file, folder) for folder, each in stage for file in each.references]
     unseen = [(file, folder) for folder, each in stage for file in each.unseen]
@@ -126,14 +125,14 @@ def draft_split(
         unseen=[file for file, _ in unseen],
     )
     files = [(tokenizer, encoder.tokenizer_file.parent), *references, *unseen]
-    beside = [DraftFile(file.name, file.size, folder / file.name) for file, folder in files]
-    return Draft(manifest, counts, beside, packed, form)
+    other_files = [DraftFile(file.name, file.size, folder / file.name) for file, folder in files]
+    return Draft(manifest, counts, other_files, packed, form)
 
 
-def _pack(encoder: Encoder, keeps_text: bool, sections: list[_Section], folder: Path) -> _Packed:
-    result, form = _Packed(), ShardFormat(encoder.tokenizer.vocab_size)
+def _pack(encoder: ChunkEncoder, keeps_text: bool, sections: list[list[Concatenation]], folder: Path) -> _PackingResult:
+    result, form = _PackingResult(), ShardFormat(encoder.tokenizer.vocab_size)
 
-    def stored(name: str, content: bytes) -> StoredFile:
+    def store(name: str, content: bytes) -> StoredFile:
         file = StoredFile.of(name, content)
         (folder / file.name).write_bytes(content)
         return file
@@ -141,19 +140,19 @@ def _pack(encoder: Encoder, keeps_text: bool, sections: list[_Section], folder: 
     def packs() -> Iterator[pa.Table]:
         for section in sections:
             parts = [encoder.pack(chunk.read(), keeps_text) for chunk in section]
-            result.unseen.append(stored("unseen-{digest}.jsonl", b"".join(part.unseen for part in parts)))
+            result.unseen.append(store("unseen-{digest}.jsonl", b"".join(part.unseen for part in parts)))
             for part in parts:
                 result.counts += part.counts
                 result.tar_bytes += form.tar_bytes(part.packs["room"].to_pylist())
                 result.fullest_pack = max(result.fullest_pack, part.fullest_pack)
-                result.references += [stored("text-{digest}.jsonl", part.references)] if keeps_text else []
+                result.references += [store("text-{digest}.jsonl", part.references)] if keeps_text else []
                 yield part.packs
 
     write_table(folder / "packs.arrow", packs())
     return result
 
 
-def _describe(form: ShardFormat, shards: list[Concatenation], folder: Path) -> list[Shard]:
+def _describe_shards(form: ShardFormat, shards: list[Concatenation], folder: Path) -> list[Shard]:
     return [form.describe(*_records_and_rooms(packs.read())) for packs in shards]
 
 

@@ -1,4 +1,4 @@
-"""A chunk of dialogues to tokens, and then to packs. Between the two, a holdout may be drawn by their tokens."""
+"""Turns a chunk of dialogues into tokens, and then into packs. Between the two, a holdout may be drawn."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from dbert.data.shard import ShardFormat, room_for
 from dbert.packing.indices import lengths_of, offsets_of
 from dbert.packing.pack import Flag, Limits, Pack, pack_dialogues
 from dbert.prepare.overlap import dialogue_hashes
-from dbert.prepare.spilt import Spilt, dialogues_in
+from dbert.prepare.spilt import SerializedDialogue, dialogues_in
 from dbert.storage.manifest import StoredFile
 from dbert.tokenizer.framing import frame_turns
 from dbert.tokenizer.tokenizer import Tokenizer
@@ -22,7 +22,7 @@ from dbert.tokenizer.tokenizer import Tokenizer
 
 @dataclass(frozen=True)
 class PackedChunk:
-    packs: pa.Table  # each one's `record`, and the `room` for tokens in it
+    packs: pa.Table  # each pack's binary `record`, and its `room`: the record's capacity in tokens
     references: bytes  # the raw text, a JSON list of turns a line
     unseen: bytes  # a line for each dialogue: a path's turns that no reply sees, with their places; mostly empty
     counts: Counter[str]
@@ -30,14 +30,14 @@ class PackedChunk:
 
 
 @dataclass(frozen=True)
-class Encoder:
-    """It names its tokenizer's file, so that it is cheap to send with every task."""
+class ChunkEncoder:
+    """Tokenises and packs chunks. It holds only its tokenizer's path, so that it is cheap to send with every task."""
 
     tokenizer_file: Path
     limits: Limits
 
     @classmethod
-    def of(cls, tokenizer: Tokenizer, limits: Limits, folder: Path) -> "Encoder":
+    def create(cls, tokenizer: Tokenizer, limits: Limits, folder: Path) -> "ChunkEncoder":
         file = folder / StoredFile.of("tokenizer-{digest}.json", tokenizer.definition).name
         file.write_bytes(tokenizer.definition)
         return cls(file, limits)
@@ -48,21 +48,21 @@ class Encoder:
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return _tokenizer_in(self.tokenizer_file)
+        return _load_tokenizer(self.tokenizer_file)
 
     def tokenise(self, chunk: pa.Table) -> pa.Table:
-        """Adds columns for the turns that some reply sees, and for the others."""
+        """Adds columns with the tokens of the turns that some reply sees, and the text or count of the other turns."""
         dialogues, unseen, dropped = list(dialogues_in(chunk)), [b""] * len(chunk), np.zeros(len(chunk), np.int32)
         for number, whole in enumerate(dialogues):
-            if whole.context_only and (places := _unseen_in(whole, self.limits.context_turns)):
-                dialogues[number] = _without(places, whole)
+            if whole.context_only and (places := _unseen_turns(whole, self.limits.context_turns)):
+                dialogues[number] = _without_turns(places, whole)
                 if whole.is_path:
                     unseen[number] = to_json([(place, whole.turns[place]) for place in places])
                 else:
                     dropped[number] = len(places)
         texts = [text for dialogue in dialogues for text in dialogue.turns]
         turns = frame_turns(texts, self.tokenizer, self.limits.max_turn_tokens)
-        turns = replace(turns, turn_flags=turns.turn_flags | _roles_of_turns(dialogues))
+        turns = replace(turns, turn_flags=turns.turn_flags | _role_flags(dialogues))
         firsts = offsets_of(lengths_of([dialogue.turns for dialogue in dialogues]))
         tokens = turns.tokens.astype(np.min_scalar_type(self.tokenizer.vocab_size))
         columns = {
@@ -92,7 +92,7 @@ class Encoder:
             "unseen turns": int(chunk["dropped"].to_numpy().sum()),
         }
         references = b"".join(
-            to_json(_without(_unseen_in(whole, self.limits.context_turns), whole).turns) + b"\n"
+            to_json(_without_turns(_unseen_turns(whole, self.limits.context_turns), whole).turns) + b"\n"
             for whole in (dialogues_in(chunk) if keeps_text else [])
         )
         rooms = list(map(room_for, packs))
@@ -108,30 +108,30 @@ class Encoder:
 
 
 @lru_cache(maxsize=1)
-def _tokenizer_in(file: Path) -> Tokenizer:
-    """A worker keeps it, with the words that it has learnt, from one task to the next."""
+def _load_tokenizer(file: Path) -> Tokenizer:
+    """Loads the tokenizer once in each worker, so that its cache of words lasts from one task to the next."""
     return Tokenizer(file.read_bytes())
 
 
-def _unseen_in(dialogue: Spilt, context_turns: int) -> Sequence[int]:
-    """The turns that are in no sample. Without them every pack holds a sample, however long others speak."""
+def _unseen_turns(dialogue: SerializedDialogue, context_turns: int) -> Sequence[int]:
+    """Returns the indices of the turns that are in no sample. Dropping them ensures that every pack holds a sample."""
     turns, context_only, _ = dialogue
-    if len(context_only) == max(context_only, default=0):  # they all lead, as on most paths
+    if len(context_only) == max(context_only, default=0):  # they all come first, as on most paths
         return range(len(context_only) + 1 - context_turns)
     replies = set(range(1, len(turns))) - set(context_only)
     seen = {index for reply in replies for index in range(reply - context_turns, reply + 1)}
     return [index for index in range(len(turns)) if index not in seen]
 
 
-def _without(places: Sequence[int], dialogue: Spilt) -> Spilt:
+def _without_turns(places: Sequence[int], dialogue: SerializedDialogue) -> SerializedDialogue:
     kept, context_only = sorted(set(range(len(dialogue.turns))).difference(places)), set(dialogue.context_only)
-    return Spilt(
+    return SerializedDialogue(
         [dialogue.turns[index] for index in kept],
         [place for place, index in enumerate(kept) if place and index in context_only],
     )
 
 
-def _roles_of_turns(dialogues: list[Spilt]) -> np.ndarray:
+def _role_flags(dialogues: list[SerializedDialogue]) -> np.ndarray:
     *firsts, count = offsets_of(lengths_of([dialogue.turns for dialogue in dialogues])).tolist()
     flags = np.full(count, int(Flag.REPLY))
     flags[firsts] = Flag.FIRST

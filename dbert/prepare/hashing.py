@@ -1,4 +1,4 @@
-"""Hashes of arrays, at NumPy's speed."""
+"""Hashes and searches arrays at NumPy's speed."""
 
 from functools import cache
 
@@ -17,32 +17,32 @@ class RollingHash:
         powers, self._inverses = _powers(1 << len(content).bit_length())
         self._sums = np.cumsum(np.frombuffer(b"\0" + content, np.uint8) * powers[: len(content) + 1])
 
-    def of(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """[spans] uint64"""
-        return mixed((self._sums[ends] - self._sums[starts]) * self._inverses[starts])
+    def hash_spans(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """Returns [spans] uint64: the hash of each `content[start:end]`."""
+        return mix64((self._sums[ends] - self._sums[starts]) * self._inverses[starts])
 
 
 @cache
 def _powers(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The powers of the base and of its inverse, modulo 2^64."""
+    """Returns the first `count` powers of the base and of its inverse, modulo 2^64."""
     return np.cumprod(np.full(count, _BASE, np.uint64)), np.cumprod(np.full(count, pow(_BASE, -1, 2**64), np.uint64))
 
 
 def hash_runs(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """[runs] uint64, of runs that lie end to end."""
-    weights = mixed(np.arange(1, lengths.max() + 1, dtype=np.uint64)) | np.uint64(1)
-    return mixed(np.add.reduceat(values * weights[positions_in(lengths)], offsets_of(lengths)[:-1]))
+    """Cuts `values` into consecutive runs of these lengths, and returns [runs] uint64: the hash of each."""
+    weights = mix64(np.arange(1, lengths.max() + 1, dtype=np.uint64)) | np.uint64(1)
+    return mix64(np.add.reduceat(values * weights[positions_in(lengths)], offsets_of(lengths)[:-1]))
 
 
-def mixed(values: np.ndarray) -> np.ndarray:
-    """SplitMix64's last step."""
+def mix64(values: np.ndarray) -> np.ndarray:
+    """Scrambles 64-bit values with the finalizer of SplitMix64."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         values = (values ^ values >> np.uint64(shift)) * np.uint64(factor)
     return values ^ values >> np.uint64(31)
 
 
-def found_in(known: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """[values] bool. Unlike `np.isin`, it neither copies nor sorts `known`, which is sorted already."""
+def isin_sorted(known: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Returns `np.isin(values, known)` without copying or sorting `known`, which must be sorted already."""
     is_found = np.full(len(values), len(known) > 0)
     if len(known) < min(10 * len(values), _FILTER_SIZE // 4):  # a lookup takes a tenth of the time of a search
         (may_be_known := np.zeros(_FILTER_SIZE, bool))[known & (_FILTER_SIZE - 1)] = True

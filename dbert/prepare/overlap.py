@@ -1,10 +1,10 @@
-"""How much of a split also occurs in train. Turns are compared as the model sees them: as tokens, cut at the limit."""
+"""Measures how much of a split also occurs in train. Turns are compared as the model sees them: as truncated tokens."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import chain, dropwhile, islice, takewhile
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from dbert.data.order import part_of
 from dbert.data.split import SplitManifest
 from dbert.packing.indices import offsets_of, ranges
 from dbert.packing.pack import Flag, Pack
-from dbert.prepare.hashing import found_in, hash_runs, mixed
+from dbert.prepare.hashing import hash_runs, isin_sorted, mix64
 from dbert.prepare.tasks import Tasks
 
 _PACKS_AT_ONCE = 1024
@@ -28,8 +28,8 @@ class Overlap:
     pairs: np.ndarray  # [samples checked] bool: its reply occurs there after the same turn
 
 
-class Packed(Protocol):
-    """A split, or the draft of one."""
+class PackSource(Protocol):
+    """Stands for a published split or a draft."""
 
     @property
     def manifest(self) -> SplitManifest: ...
@@ -37,60 +37,58 @@ class Packed(Protocol):
     def packs(self, numbers: range | None = None) -> Iterator[Pack]: ...
 
 
-def overlaps(train: Packed, others: dict[str, Iterable[Pack]], tasks: Tasks | None = None) -> dict[str, Overlap]:
-    """In one pass over train, which is never in memory."""
+def overlaps(train: PackSource, others: dict[str, Iterable[Pack]], tasks: Tasks) -> dict[str, Overlap]:
+    """Returns the overlap of each other split with train. It makes one pass over train, which is never in memory."""
     wanted = {}
     for name, packs in others.items():
-        hashes = zip(*map(_hashes, islice(_whole_dialogues(packs), _MOST_BATCHES_CHECKED)), strict=True)
+        hashes = zip(*map(_exact_hashes, islice(_joined_batches(packs), _MOST_BATCHES_CHECKED)), strict=True)
         wanted[name] = [np.concatenate(kind) for kind in hashes]
     sought = np.unique(np.concatenate([kind for kinds in wanted.values() for kind in kinds]))
-    search, whole = partial(_search, train, sought, _hashes), range(train.manifest.totals.packs)
-    if tasks:
-        count = min(tasks.count_for(sum(shard.size for shard in train.manifest.shards), is_light=True), _MOST_TASKS)
-        parts = [part for index in range(count) if (part := part_of(whole, index, count))]
-        is_found = reduce(np.logical_or, tasks.map("comparing the splits", search, parts))
-    else:
-        is_found = search(whole)
+    search, whole = partial(_search, train, sought, _exact_hashes), range(train.manifest.totals.packs)
+    count = min(tasks.count_for(sum(shard.size for shard in train.manifest.shards), is_light=True), _MOST_TASKS)
+    parts = [part for index in range(count) if (part := part_of(whole, index, count))]
+    is_found = reduce(np.logical_or, tasks.map("comparing the splits", search, parts))
     return {name: Overlap(*(is_found[sought.searchsorted(kind)] for kind in kinds)) for name, kinds in wanted.items()}
 
 
 class HeldOutIndex:
-    """The hashes of some held-out packs, which tell the samples that another corpus trains on."""
+    """Holds the hashes of some held-out packs, to tell which of their samples another corpus trains on."""
 
     def __init__(self, packs: Iterable[Pack], turn_tokens: int) -> None:
         """`turn_tokens` is the lower of the two corpora's limits."""
-        self._batches = [_Keys.of(batch, turn_tokens) for batch in _whole_dialogues(packs)]
+        self._batches = [_PackHashes.from_pack(batch, turn_tokens) for batch in _joined_batches(packs)]
         self.hashes = np.concatenate([kind for keys in self._batches for kind in keys.hashes])
 
     def seen(self, found: np.ndarray) -> np.ndarray:
-        """[samples] bool: the corpus has its reply after the same turn. `found` is what `hashes_in` returned."""
-        return np.concatenate([found_in(found, keys.pairs) for keys in self._batches])
+        """Returns [samples] bool: the corpus has the reply after the same turn. `found` comes from `hashes_in`."""
+        return np.concatenate([isin_sorted(found, keys.pairs) for keys in self._batches])
 
     def copied(self, found: np.ndarray) -> np.ndarray:
-        """[samples] bool: it is seen, and not by chance, since the corpus has its dialogue or a passage of that.
+        """Returns [samples] bool: the sample is seen, and the corpus also has its dialogue or a passage of that.
 
-        Where that holds for many samples, the corpus has copied from the split, so a short match is no chance either.
+        If that holds for many samples, the corpus has copied from the split, and every seen sample counts as copied.
         """
         in_copies = []
         for keys in self._batches:
-            is_copy = found_in(found, keys.dialogues)
-            is_copy[keys.passage_dialogues[found_in(found, keys.passages)]] = True
+            is_copy = isin_sorted(found, keys.dialogues)
+            is_copy[keys.passage_dialogues[isin_sorted(found, keys.passages)]] = True
             in_copies.append(is_copy[keys.pair_dialogues])
         is_seen = self.seen(found)
         is_copied = is_seen & np.concatenate(in_copies)
         return is_seen if is_copied.mean() > _MOST_COPIED_BY_CHANCE else is_copied
 
 
-def hashes_in(train: Packed, sought: np.ndarray, turn_tokens: int, numbers: range) -> np.ndarray:
-    """Returns, sorted, those of a `HeldOutIndex`'s hashes that the dialogues which begin in these packs have."""
+def hashes_in(train: PackSource, sought: np.ndarray, turn_tokens: int, numbers: range) -> np.ndarray:
+    """Returns, sorted, the `sought` hashes that occur in dialogues which begin in the packs `numbers` of `train`."""
     sought = np.unique(sought)
-    return sought[_search(train, sought, lambda batch: _Keys.of(batch, turn_tokens).hashes, numbers)]
+    return sought[_search(train, sought, lambda batch: _PackHashes.from_pack(batch, turn_tokens).hashes, numbers)]
 
 
-class _Keys(NamedTuple):
-    """A passage is the shortest run of two or more turns that ends with a given turn and has `_PASSAGE_TOKENS`.
+class _PackHashes(NamedTuple):
+    """Holds the hashes of a pack's dialogues, of its pairs of a turn and its reply, and of its passages.
 
-    It depends only on those turns, so a window, a prefix or any other part of a dialogue has passages of the whole.
+    A passage is the shortest run of two or more turns that ends with a given turn and has `_PASSAGE_TOKENS`. It depends
+    only on those turns, so a window, a prefix or any other part of a dialogue has passages of the whole.
     """
 
     dialogues: np.ndarray
@@ -100,7 +98,7 @@ class _Keys(NamedTuple):
     passage_dialogues: np.ndarray  # [passages]
 
     @classmethod
-    def of(cls, pack: Pack, turn_tokens: int) -> "_Keys":
+    def from_pack(cls, pack: Pack, turn_tokens: int) -> Self:
         is_new = ~pack.has(Flag.REPEATED)
         # A turn that reaches the limit loses its last token, which is a [SEP] only where the limit is no higher.
         lengths = np.minimum(pack.turn_lengths, turn_tokens - 1)[is_new]
@@ -114,7 +112,7 @@ class _Keys(NamedTuple):
         firsts, counts = firsts[is_passage], (lasts - firsts + 1)[is_passage]
         turns = hash_runs(tokens.astype(np.uint64), lengths)
         passages = hash_runs(turns[ranges(firsts, counts)], counts) if len(counts) else turns[:0]
-        return cls(*_hashes(pack), passages, dialogues[pack.has(Flag.REPLY)], dialogues[is_passage])
+        return cls(*_exact_hashes(pack), passages, dialogues[pack.has(Flag.REPLY)], dialogues[is_passage])
 
     @property
     def hashes(self) -> list[np.ndarray]:
@@ -122,27 +120,26 @@ class _Keys(NamedTuple):
 
 
 def _search(
-    train: Packed, sought: np.ndarray, hashes_of: Callable[[Pack], Sequence[np.ndarray]], numbers: range
+    train: PackSource, sought: np.ndarray, hashes_of: Callable[[Pack], Sequence[np.ndarray]], numbers: range
 ) -> np.ndarray:
-    """[sought] bool: whether it is among the dialogues that begin in these packs."""
+    """Returns [sought] bool: the hash occurs in a dialogue that begins in the packs `numbers`."""
     is_found, rest = np.zeros(len(sought), bool), range(numbers.stop, train.manifest.totals.packs)
-    ending = takewhile(_goes_on, train.packs(rest))
-    for batch in _whole_dialogues(dropwhile(_goes_on, chain(train.packs(numbers), ending))):
+    ending = takewhile(_continues_dialogue, train.packs(rest))
+    for batch in _joined_batches(dropwhile(_continues_dialogue, chain(train.packs(numbers), ending))):
         hashes = np.sort(np.concatenate(hashes_of(batch)))
-        is_found[sought.searchsorted(hashes[found_in(sought, hashes)])] = True
+        is_found[sought.searchsorted(hashes[isin_sorted(sought, hashes)])] = True
     return is_found
 
 
-def _goes_on(pack: Pack) -> bool:
-    """With the last dialogue of the pack before."""
+def _continues_dialogue(pack: Pack) -> bool:
     return pack.has(Flag.REPEATED)[0]
 
 
-def _whole_dialogues(packs: Iterable[Pack]) -> Iterator[Pack]:
-    """Many packs as one, and never with a dialogue's end in the next."""
+def _joined_batches(packs: Iterable[Pack]) -> Iterator[Pack]:
+    """Joins the packs into large ones, which never end in the middle of a dialogue."""
     batch: list[Pack] = []
     for pack in packs:
-        if len(batch) >= _PACKS_AT_ONCE and not _goes_on(pack):
+        if len(batch) >= _PACKS_AT_ONCE and not _continues_dialogue(pack):
             yield Pack.joined(batch)
             batch = []
         batch.append(pack)
@@ -151,15 +148,15 @@ def _whole_dialogues(packs: Iterable[Pack]) -> Iterator[Pack]:
 
 
 def dialogue_hashes(turns: Pack) -> np.ndarray:
-    """[dialogues] uint64: equal where the model would see the same."""
-    return _hashes(turns)[0]
+    """Returns [dialogues] uint64 hashes, which are equal for dialogues with the same tokens."""
+    return _exact_hashes(turns)[0]
 
 
-def _hashes(pack: Pack) -> tuple[np.ndarray, np.ndarray]:
-    """Of each dialogue, and of each reply with the turn before it."""
+def _exact_hashes(pack: Pack) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the hash of each dialogue, and that of each reply together with the turn before it."""
     is_new = ~pack.has(Flag.REPEATED)
     turns = hash_runs(pack.tokens.astype(np.uint64), pack.turn_lengths)
     replies = np.flatnonzero(pack.has(Flag.REPLY))
     firsts = np.flatnonzero(pack.has(Flag.FIRST)[is_new])
     dialogues = hash_runs(turns[is_new], np.diff(firsts, append=is_new.sum()))
-    return dialogues, mixed(mixed(turns[replies - 1]) + turns[replies])
+    return dialogues, mix64(mix64(turns[replies - 1]) + turns[replies])

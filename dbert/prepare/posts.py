@@ -25,7 +25,7 @@ class PostBlock:
     name: str
     layout: FileLayout
     rows: int
-    has_threads: bool  # every reply names its own
+    has_threads: bool  # every reply names its thread
 
 
 def write_posts(posts: Iterator[Post], layout: FileLayout, folder: Path, most_bytes: int) -> Iterator[PostBlock]:
@@ -44,8 +44,11 @@ def write_posts(posts: Iterator[Post], layout: FileLayout, folder: Path, most_by
         yield PostBlock(name, layout, len(contents), has_threads)
 
 
-def sent_by_thread(blocks: list[tuple[Path, PostBlock, int]], tasks: Tasks) -> tuple[Stage[None], range]:
-    """Each block comes with the lines before it in its file. Posts that name no thread must all meet in one bucket."""
+def partition_by_thread(blocks: list[tuple[Path, PostBlock, int]], tasks: Tasks) -> tuple[Stage[None], range]:
+    """Sends each thread's posts to one bucket, and returns the stage that sent them and the buckets' numbers.
+
+    Each block comes with the count of lines before it in its file. If any reply names no thread, there is one bucket.
+    """
     rows, has_threads = sum(block.rows for _, block, _ in blocks), all(block.has_threads for _, block, _ in blocks)
     buckets = -(-rows // _POSTS_IN_BUCKET) if has_threads else 1
     items = [(folder / block.name, lines_before) for folder, block, lines_before in blocks]

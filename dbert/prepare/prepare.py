@@ -1,4 +1,4 @@
-"""Dialogues to a published data set. No split changes until all input has been read and accepted.
+"""Turns dialogues into a published data set. No split changes until all input has been read and accepted.
 
 read -> merge windows -> shuffle -> clean -> tokenise -> hold out -> pack -> publish
 
@@ -6,33 +6,32 @@ Each stage runs as tasks, whose number changes no byte.
 """
 
 import hashlib
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from pydantic import ValidationError
 
-from dbert.corpus.dialogue import Dialogue
 from dbert.corpus.settings import ReadSettings
 from dbert.errors import UserError, one_line
 from dbert.packing.pack import Limits
 from dbert.prepare.cleaning.clean import clean
+from dbert.prepare.cleaning.decontamination import Decontaminator
 from dbert.prepare.cleaning.excluded import excluded_dialogues
-from dbert.prepare.cleaning.exclusion import Exclusion, index_of
 from dbert.prepare.cleaning.filters import Filters
+from dbert.prepare.cleaning.matching import build_index
 from dbert.prepare.draft import Draft, draft_split
-from dbert.prepare.encoder import Encoder
+from dbert.prepare.encoder import ChunkEncoder
 from dbert.prepare.engines.choice import started_engine
+from dbert.prepare.existing import ExistingSplits
 from dbert.prepare.holdout import hold_out
 from dbert.prepare.publishing import publish
-from dbert.prepare.reading import Sources, read
+from dbert.prepare.reading import DialogueSource, Sources, read
 from dbert.prepare.report import Report
 from dbert.prepare.scratch import scratch_folder
 from dbert.prepare.settings import PrepareSettings
 from dbert.prepare.shuffle import Buckets, shuffle
 from dbert.prepare.spilt import chunks_of, dialogues_in
-from dbert.prepare.stored import Stored
 from dbert.prepare.tables import Concatenation, Rows, write_table
 from dbert.prepare.tasks import Tasks
 from dbert.prepare.windows.stage import merge_windows
@@ -43,43 +42,41 @@ from dbert.tokenizer.tokenizer import Tokenizer
 from dbert.tokenizer.vocabulary import SMALLEST_VOCABULARY, Training, sample_of
 
 
-def prepare(
-    source: Sources | Iterable[Dialogue], out: Location, tokenizer: Tokenizer | None, settings: PrepareSettings
-) -> Report:
-    _check(settings, tokenizer)
+def prepare(source: DialogueSource, out: Location, tokenizer: Tokenizer | None, settings: PrepareSettings) -> Report:
+    _check_settings(settings, tokenizer)
     out.children()  # a wrong URL or key should show before the corpus is read
     report, split = Report(), settings.default_split
-    filters, excluded = Filters.of(settings.cleaning, split), _excluded(source, out, settings)
+    filters, excluded = Filters.from_settings(settings.cleaning, split), _exclusion_index(source, out, settings)
     with (
         leased(out) as out,  # all splits, since each must agree with the tokenizer and the holdout of the others
         reporting_a_full_disk(),
-        scratch_folder(out, settings, _work(settings, filters, excluded)) as scratch,
-        started_engine(settings.engine, scratch) as engine,
+        scratch_folder(out, settings, _resume_key(settings, filters, excluded)) as scratch,
+        started_engine(settings.executor, scratch) as executor,
     ):
-        all_workers = Tasks(scratch / "tasks", engine, settings.task_bytes)
+        all_workers = Tasks(scratch / "tasks", executor, settings.task_bytes)
         blocks = read(source, settings, all_workers, report)
         all_tasks = all_workers.for_corpus_of(sum(blocks.sizes))
         tasks = all_tasks.keyed("dialogues", blocks.checksum)
         blocks = merge_windows(blocks, bool(settings.holdout or settings.cleaning.exclude), tasks, report)
         buckets = shuffle(blocks, filters, tasks, report)
-        exclusion = None if excluded is None else Exclusion.of(excluded, scratch)
-        buckets = clean(buckets, exclusion, settings, tasks, report)
-        stored = Stored(out, _names_of_splits(buckets, settings, report), settings.overwrite)
-        limits = stored.limits(settings.asked_limits)
+        decontaminator = None if excluded is None else Decontaminator.create(excluded, scratch)
+        buckets = clean(buckets, decontaminator, settings, tasks, report)
+        existing = ExistingSplits(out, _splits_to_write(buckets, settings, report), settings.overwrite)
+        limits = existing.limits(settings.asked_limits)
         tokenizer, training = (
-            stored.trained_tokenizer(settings.train_tokenizer, partial(_sample_of_text, buckets))
+            existing.trained_tokenizer(settings.train_tokenizer, partial(_sample_of_text, buckets))
             if settings.train_tokenizer
-            else stored.tokenizer(tokenizer)
+            else existing.tokenizer(tokenizer)
         )
-        encoder = Encoder.of(tokenizer, limits, scratch)
-        drafts = _drafts(buckets, encoder, training, settings, tasks.keyed("tokens", encoder.name), report)
-        publish(drafts, out, stored, settings.overwrite, tasks)
-        report.describe(drafts, stored.splits, all_workers)
+        encoder = ChunkEncoder.create(tokenizer, limits, scratch)
+        drafts = _draft_splits(buckets, encoder, training, settings, tasks.keyed("tokens", encoder.name), report)
+        publish(drafts, out, existing, settings.overwrite, tasks)
+        report.add_splits(drafts, existing.splits, all_workers)
         all_tasks.clear()
     return report
 
 
-def _check(settings: PrepareSettings, tokenizer: Tokenizer | None) -> None:
+def _check_settings(settings: PrepareSettings, tokenizer: Tokenizer | None) -> None:
     if settings.train_tokenizer is not None and settings.train_tokenizer < SMALLEST_VOCABULARY:
         raise UserError(f"--train_tokenizer needs a size of {SMALLEST_VOCABULARY} or more, such as 8192")
     try:
@@ -90,22 +87,23 @@ def _check(settings: PrepareSettings, tokenizer: Tokenizer | None) -> None:
         raise UserError("give --tokenizer or --train_tokenizer, not both")
 
 
-def _excluded(source: Sources | Iterable[Dialogue], out: Location, settings: PrepareSettings) -> np.ndarray | None:
+def _exclusion_index(source: DialogueSource, out: Location, settings: PrepareSettings) -> np.ndarray | None:
     if not settings.cleaning.exclude:
         return None
     written = [out / name for name in (settings.default_split, *["validation"] * bool(settings.holdout))]
     reading = source.settings if isinstance(source, Sources) else ReadSettings()
-    return index_of(excluded_dialogues(settings.cleaning.exclude, reading, written))
+    return build_index(excluded_dialogues(settings.cleaning.exclude, reading, written))
 
 
-def _work(settings: PrepareSettings, filters: Filters, excluded: np.ndarray | None) -> str:
+def _resume_key(settings: PrepareSettings, filters: Filters, excluded: np.ndarray | None) -> str:
     """Describes what decides the tasks' results, apart from the input and the tokenizer, which key their own stages."""
     index = None if excluded is None else hashlib.sha256(excluded.data).hexdigest()
     return repr((settings.split, settings.holdout, settings.task_bytes, settings.cleaning, filters, index))
 
 
-def _names_of_splits(buckets: Buckets, settings: PrepareSettings, report: Report) -> list[str]:
-    sizes, name = {name: len(buckets.of(name)) for name in dict.fromkeys(buckets.splits)}, settings.default_split
+def _splits_to_write(buckets: Buckets, settings: PrepareSettings, report: Report) -> list[str]:
+    """Returns the names of the splits to write. It refuses an empty split, and a holdout that cannot be drawn."""
+    sizes, name = {name: len(buckets.rows_of(name)) for name in dict.fromkeys(buckets.splits)}, settings.default_split
     if not sizes:
         raise UserError(f"the input has splits of its own, and {name} is not among them; drop --split")
     if emptied := [name for name, size in sizes.items() if not size]:
@@ -121,38 +119,39 @@ def _names_of_splits(buckets: Buckets, settings: PrepareSettings, report: Report
 
 
 def _sample_of_text(buckets: Buckets) -> list[str]:
-    tables = buckets.of(buckets.splits[0]).tables()  # train, if there is one
+    tables = buckets.rows_of(buckets.splits[0]).tables()  # train, if there is one
     return sample_of(text for table in tables for dialogue in dialogues_in(table) for text in dialogue.turns)
 
 
-def _drafts(
+def _draft_splits(
     buckets: Buckets,
-    encoder: Encoder,
+    encoder: ChunkEncoder,
     training: Training | None,
     settings: PrepareSettings,
     tasks: Tasks,
     report: Report,
 ) -> dict[str, Draft]:
-    splits = {name: _tokenised(name, buckets, encoder, tasks) for name in dict.fromkeys(buckets.splits)}
+    """Tokenises each split, draws the holdout, and packs them all."""
+    splits = {name: _tokenise_split(name, buckets, encoder, tasks) for name in dict.fromkeys(buckets.splits)}
     source = settings.default_split
     if settings.holdout:
         splits[source], splits["validation"] = hold_out(splits[source], buckets.groups, settings.holdout, tasks)
     drafts = {}
     for name, dialogues in splits.items():
-        report.tally_replies(name, dialogues)
+        report.count_replies(name, dialogues)
         drafts[name] = draft_split(name, dialogues, encoder, training, tasks)
     if settings.holdout:
-        drafts["validation"] = drafts["validation"].held_out(source, drafts[source])
+        drafts["validation"] = drafts["validation"].as_holdout(source, drafts[source])
     return drafts
 
 
-def _tokenised(split: str, buckets: Buckets, encoder: Encoder, tasks: Tasks) -> Concatenation:
-    dialogues = buckets.of(split)
+def _tokenise_split(split: str, buckets: Buckets, encoder: ChunkEncoder, tasks: Tasks) -> Concatenation:
+    dialogues = buckets.rows_of(split)
     items = dialogues.cut_evenly(min(len(dialogues), tasks.count_for(buckets.size_of(split))))
     stage = tasks.run(f"tokenising {split}", partial(_tokenise, encoder), items)
     return Concatenation(Rows(folder / "tokens.arrow", 0, rows) for folder, rows in stage)
 
 
-def _tokenise(encoder: Encoder, dialogues: Concatenation, folder: Path) -> int:
+def _tokenise(encoder: ChunkEncoder, dialogues: Concatenation, folder: Path) -> int:
     write_table(folder / "tokens.arrow", map(encoder.tokenise, chunks_of(dialogues.read())))
     return len(dialogues)

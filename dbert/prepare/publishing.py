@@ -1,4 +1,4 @@
-"""Drafts to a data set: all files, and then the manifests. Only then do the old files go."""
+"""Publishes drafts as a data set: first all files, and then the manifests. Only then are the old files deleted."""
 
 import logging
 import re
@@ -6,7 +6,7 @@ from functools import partial
 
 from dbert.errors import UserError
 from dbert.prepare.draft import Draft, DraftFile, DraftShard
-from dbert.prepare.stored import Stored
+from dbert.prepare.existing import ExistingSplits
 from dbert.prepare.tasks import Tasks
 from dbert.storage import Location
 from dbert.storage.manifest import MANIFEST
@@ -16,8 +16,8 @@ logger = logging.getLogger(__name__)
 _OWN_FILE = re.compile(r"(shard|tokenizer|text|unseen)-[0-9a-f]{16}\.\w+|\.[0-9a-f]{32}\.partial")
 
 
-def publish(drafts: dict[str, Draft], out: Location, stored: Stored, overwrite: bool, tasks: Tasks) -> None:
-    old = {name: split.manifest for name, split in stored.splits.items() if name in drafts}
+def publish(drafts: dict[str, Draft], out: Location, existing: ExistingSplits, overwrite: bool, tasks: Tasks) -> None:
+    old = {name: split.manifest for name, split in existing.splits.items() if name in drafts}
     unchanged = {name for name in old if drafts[name].has_the_dialogues_of(old[name])}
     for name in drafts:
         if name in old and name not in unchanged and not overwrite:
@@ -37,7 +37,7 @@ def publish(drafts: dict[str, Draft], out: Location, stored: Stored, overwrite: 
 
 
 def _write_files(name: str, draft: Draft, out: Location, tasks: Tasks) -> bool:
-    """Those that are not there already. Returns whether there were any."""
+    """Writes the draft's files that are missing or differ, and returns whether there were any."""
     present, files = set((out / name).children()), draft.files()
     items = [(file, file.name in present) for file in files]
     groups = tasks.grouped(items, sum(file.size for file in files), is_light=True)
@@ -55,8 +55,8 @@ def _write(folder: Location, files: list[tuple[DraftFile | DraftShard, bool]]) -
 
 
 def _replace_manifests(drafts: dict[str, Draft], out: Location) -> None:
-    """No old split is ever used beside a new one. Train goes first and comes last, so no run starts on a part."""
-    names = sorted(drafts, key=["validation", "test", "train"].index)
+    """Swaps the manifests so that no old split is used beside a new one. Train's is deleted first and written last."""
+    names = sorted(drafts, key=["validation", "test", "train"].index)  # so no run starts on a part of the data set
     for name in reversed(names[1:]):
         if name != drafts[names[0]].manifest.held_out_from:  # a holdout is refused beside any but its own source
             (out / name / MANIFEST).delete()
@@ -65,7 +65,7 @@ def _replace_manifests(drafts: dict[str, Draft], out: Location) -> None:
 
 
 def _clear_older_files(draft: Draft, folder: Location) -> None:
-    """By the form of their names, since the manifest that listed them may be damaged, or was never written."""
+    """Deletes leftovers by the form of their names, since the manifest that listed them may be damaged or missing."""
     for name in set(folder.children()) - draft.manifest.file_names:
         if _OWN_FILE.fullmatch(name):
             (folder / name).delete()

@@ -1,4 +1,4 @@
-"""The first stages: the input to blocks of dialogues.
+"""Reads the input into blocks of dialogues.
 
 A task detects each file's layout, and reads the file if it is small. Large ones are left to a task for each piece.
 """
@@ -28,8 +28,8 @@ from dbert.corpus.reading import Reading
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.sources import reporting_damage
 from dbert.corpus.statistics import Statistics
-from dbert.prepare.blocks import Blocks, Entry, Written, write_blocks
-from dbert.prepare.posts import PostBlock, forest_in, sent_by_thread, write_posts
+from dbert.prepare.blocks import BlockRow, DialogueBlock, DialogueBlocks, write_blocks
+from dbert.prepare.posts import PostBlock, forest_in, partition_by_thread, write_posts
 from dbert.prepare.report import Report
 from dbert.prepare.settings import PrepareSettings
 from dbert.prepare.tables import Exchange
@@ -43,12 +43,15 @@ class Sources:
     settings: ReadSettings
 
     def version(self) -> str | None:
-        """Changes whenever reading could give other dialogues. It is None if only reading can tell."""
+        """Returns a key that changes whenever reading could give other dialogues, or None if only reading can tell."""
         if self.settings.reader:  # a user's code may depend on any module, file, variable or service
             return None
         version = stamp(self.locations, self.settings)  # first, since it names a source that does not exist
         files = [*self.locations, *id_list_files(self.settings)]
         return version if all(file.has_exact_versions for file in files) else None
+
+
+DialogueSource = Sources | Iterable[Dialogue]
 
 
 @dataclass(frozen=True)
@@ -57,68 +60,68 @@ class _LargeFile:
     encoding: str
     layout: FileLayout
     pieces: int
-    place: int | str  # of its input among those of the task, or the name of its decompressed copy
+    place: int | str  # the index of its input among the task's, or the name of its seekable copy
 
 
 @dataclass
-class _Portion:
+class _ReadResult:
     """Holds what was read of some small files, of a piece of a large one, or of some trees."""
 
-    written: Written = field(default_factory=Written)
+    blocks: list[DialogueBlock] = field(default_factory=list)
     statistics: Statistics = field(default_factory=lambda: Statistics(is_quiet=True))
     posts: list[PostBlock] = field(default_factory=list)
     lines: int = 0
-    next_file: _LargeFile | None = None
+    next_file: _LargeFile | None = None  # the large file that follows these small ones
 
 
-def read(source: Sources | Iterable[Dialogue], settings: PrepareSettings, tasks: Tasks, report: Report) -> Blocks:
+def read(source: DialogueSource, settings: PrepareSettings, tasks: Tasks, report: Report) -> DialogueBlocks:
     if not isinstance(source, Sources):
-        return Blocks(tasks.keyed("input", None).run("reading", partial(_write_given, settings), [source]))
+        return DialogueBlocks(tasks.keyed("input", None).run("reading", partial(_write_dialogues, settings), [source]))
     tasks = tasks.keyed("input", source.version())
-    reader = _Reader(settings, source.settings, IdLists(source.settings))
-    portions, posts = [], []
-    for folder, portion, lines_before in _portions(source, reader, tasks):
-        report.statistics.add(portion.statistics, lines_before)
-        portions.append((folder, portion.written))
-        posts += [(folder, block, lines_before) for block in portion.posts]
+    reader = _ReadingTasks(settings, source.settings, IdLists(source.settings))
+    results, posts = [], []
+    for folder, result, lines_before in _read_inputs(source, reader, tasks):
+        report.statistics.add(result.statistics, lines_before)
+        results.append((folder, result.blocks))
+        posts += [(folder, block, lines_before) for block in result.posts]
     if posts:
-        sent, buckets = sent_by_thread(posts, tasks)
-        join = partial(reader.trees, sent.sent, posts[0][1].layout)
-        for folder, portion in tasks.run("joining posts", join, buckets):
-            report.statistics.add(portion.statistics)
-            portions.append((folder, portion.written))
+        sent, buckets = partition_by_thread(posts, tasks)
+        join = partial(reader.join_posts, sent.sent, posts[0][1].layout)
+        for folder, result in tasks.run("joining posts", join, buckets):
+            report.statistics.add(result.statistics)
+            results.append((folder, result.blocks))
         tasks.discard(sent)
     check_corpus(source.locations, source.settings, reader.id_lists, report.statistics)
-    return Blocks(portions)
+    return DialogueBlocks(results)
 
 
-def _write_given(settings: PrepareSettings, dialogues: Iterable[Dialogue], folder: Path) -> Written:
+def _write_dialogues(settings: PrepareSettings, dialogues: Iterable[Dialogue], folder: Path) -> list[DialogueBlock]:
     default = settings.default_split
-    entries = ((each.texts, each.context_only, each.split or default, each.group, "", False) for each in dialogues)
-    return write_blocks(entries, folder, settings.task_bytes)
+    rows = ((each.texts, each.context_only, each.split or default, each.group, "", False) for each in dialogues)
+    return write_blocks(rows, folder, settings.task_bytes)
 
 
-def _portions(source: Sources, reader: "_Reader", tasks: Tasks) -> Iterator[tuple[Path, _Portion, int]]:
-    """Yields them in the order of the input, each with its folder and the lines before it in its file."""
-    groups = _groups(inputs_of(source.locations), tasks.task_bytes)
-    stage = zip(tasks.run("reading", reader.files, groups), groups, strict=True)
-    small = [(folder, portion, group) for (folder, portions), group in stage for portion in portions]
+def _read_inputs(source: Sources, reader: "_ReadingTasks", tasks: Tasks) -> Iterator[tuple[Path, _ReadResult, int]]:
+    """Yields the results in the order of the input, each with its folder and the lines before it in its file."""
+    groups = _group_inputs(inputs_of(source.locations), tasks.task_bytes)
+    stage = zip(tasks.run("reading", reader.read_files, groups), groups, strict=True)
+    small = [(folder, result, group) for (folder, results), group in stage for result in results]
     items = [
         (file, folder / file.place if isinstance(file.place, str) else group[file.place][0].location, index)
-        for folder, portion, group in small
-        if (file := portion.next_file)
+        for folder, result, group in small
+        if (file := result.next_file)
         for index in range(file.pieces)
     ]
-    pieces = iter(tasks.run("reading pieces", reader.piece, items))
-    tasks.discard([(folder, None) for folder, portion, _ in small if portion.next_file], "*.zst")
-    for folder, portion, _ in small:
-        yield folder, portion, (lines := 0)
-        for piece_folder, piece in islice(pieces, portion.next_file.pieces if portion.next_file else 0):
+    pieces = iter(tasks.run("reading pieces", reader.read_piece, items))
+    tasks.discard([(folder, None) for folder, result, _ in small if result.next_file], "*.zst")
+    for folder, result, _ in small:
+        yield folder, result, (lines := 0)
+        for piece_folder, piece in islice(pieces, result.next_file.pieces if result.next_file else 0):
             yield piece_folder, piece, lines
             lines += piece.lines
 
 
-def _groups(inputs: list[Input], most_bytes: int) -> list[list[tuple[Input, int]]]:
+def _group_inputs(inputs: list[Input], most_bytes: int) -> list[list[tuple[Input, int]]]:
     """Shares the inputs among tasks, each with its size. Only this process can read a pipe, so it then reads all."""
     stats = stats_of([each.location for each in inputs])
     groups, held, has_pipe = list[list[tuple[Input, int]]](), 0, not all(stats)
@@ -132,70 +135,72 @@ def _groups(inputs: list[Input], most_bytes: int) -> list[list[tuple[Input, int]
 
 
 @dataclass(frozen=True)
-class _Reader:
-    """Each public method is a task."""
+class _ReadingTasks:
+    """Holds the settings that the reading tasks share. Each public method is a task."""
 
     settings: PrepareSettings
     reading: ReadSettings
     id_lists: IdLists
 
-    def files(self, group: list[tuple[Input, int]], folder: Path) -> list[_Portion]:
-        portions, planning, most_bytes = list[_Portion](), Statistics(is_quiet=True), self.settings.task_bytes
+    def read_files(self, group: list[tuple[Input, int]], folder: Path) -> list[_ReadResult]:
+        """Reads the group's small files, and leaves each large one to `read_piece`. A large file ends a result."""
+        results, planning, most_bytes = list[_ReadResult](), Statistics(is_quiet=True), self.settings.task_bytes
         files = (
             (place, *planned)
             for place, (each, _) in enumerate(group)
             for planned in planned_files(each, self.reading, Purpose.TRAINING, planning)
         )
 
-        def small_files(portion: _Portion) -> Iterator[Entry]:
+        def small_files(result: _ReadResult) -> Iterator[BlockRow]:
             for place, file, layout in files:
-                reading = Reading(file.name, self.reading, portion.statistics, layout.unit)
+                reading = Reading(file.name, self.reading, result.statistics, layout.unit)
                 if allows_cuts(file, layout):
                     is_in_place = file.stream and group[place][0].location.serves_ranges
-                    where, size = (place, group[place][1]) if is_in_place else (f"{len(portions)}.zst", 0)
+                    where, size = (place, group[place][1]) if is_in_place else (f"{len(results)}.zst", 0)
                     if not is_in_place and file.is_longer_than(most_bytes):
                         size = write_seekable(file, layout, reading, folder / str(where))
                     if (pieces := -(-size // most_bytes)) > 1:
-                        portion.next_file = _LargeFile(file.name, file.encoding, layout, pieces, where)
+                        result.next_file = _LargeFile(file.name, file.encoding, layout, pieces, where)
                         return
-                yield from self._entries(records_in(file, layout, reading), layout, reading, portion, folder)
+                yield from self._block_rows(records_in(file, layout, reading), layout, reading, result, folder)
 
-        while not portions or portions[-1].next_file:
-            portions.append(portion := _Portion())
-            portion.written = write_blocks(small_files(portion), folder, most_bytes, f"{len(portions)}-")
-        planning.add(portions[0].statistics)
-        portions[0].statistics = planning
-        return portions
+        while not results or results[-1].next_file:
+            results.append(result := _ReadResult())
+            result.blocks = write_blocks(small_files(result), folder, most_bytes, f"{len(results)}-")
+        planning.add(results[0].statistics)
+        results[0].statistics = planning
+        return results
 
-    def piece(self, item: tuple[_LargeFile, Path | Location, int], folder: Path) -> _Portion:
-        (file, where, index), portion = item, _Portion()
-        reading = Reading(file.name, self.reading, portion.statistics, file.layout.unit)
+    def read_piece(self, item: tuple[_LargeFile, Path | Location, int], folder: Path) -> _ReadResult:
+        (file, where, index), result = item, _ReadResult()
+        reading = Reading(file.name, self.reading, result.statistics, file.layout.unit)
         with reporting_damage(file.name):
             stream: Any = SeekableZstdFile(where) if isinstance(where, Path) else where.stream(BLOCK_BYTES)
             with stream:
                 records = piece_records(stream, file.encoding, file.layout, index, file.pieces, reading)
-                entries = self._entries(records, file.layout, reading, portion, folder)
-                portion.written = write_blocks(entries, folder, self.settings.task_bytes)
-        portion.lines = reading.lines
-        return portion
+                rows = self._block_rows(records, file.layout, reading, result, folder)
+                result.blocks = write_blocks(rows, folder, self.settings.task_bytes)
+        result.lines = reading.lines
+        return result
 
-    def trees(self, sent: Exchange, layout: FileLayout, bucket: int, folder: Path) -> _Portion:
-        reading = Reading("the posts", self.reading, (portion := _Portion()).statistics, layout.unit)
+    def join_posts(self, sent: Exchange, layout: FileLayout, bucket: int, folder: Path) -> _ReadResult:
+        reading = Reading("the posts", self.reading, (result := _ReadResult()).statistics, layout.unit)
         with closing(forest_in(sent, bucket)) as forest:
-            entries = self._trained(paths_of(forest, layout, reading), layout, reading)
-            portion.written = write_blocks(entries, folder, self.settings.task_bytes)
-        return portion
+            rows = self._training_rows(paths_of(forest, layout, reading), layout, reading)
+            result.blocks = write_blocks(rows, folder, self.settings.task_bytes)
+        return result
 
-    def _entries(
-        self, records: Iterator[Record], layout: FileLayout, reading: Reading, portion: _Portion, folder: Path
-    ) -> Iterator[Entry]:
-        """Posts are put aside, until all that they may answer has been read."""
+    def _block_rows(
+        self, records: Iterator[Record], layout: FileLayout, reading: Reading, result: _ReadResult, folder: Path
+    ) -> Iterator[BlockRow]:
+        """Returns the records' dialogues as rows. Posts are written aside instead, until all input has been read."""
         if not layout.has_linked_rows:
-            return self._trained(dialogues_in(records, layout, reading), layout, reading)
-        portion.posts += write_posts(posts_in(records, layout, reading), layout, folder, self.settings.task_bytes)
+            return self._training_rows(dialogues_in(records, layout, reading), layout, reading)
+        result.posts += write_posts(posts_in(records, layout, reading), layout, folder, self.settings.task_bytes)
         return iter([])
 
-    def _trained(self, extracted: Iterable[Dialogue], layout: FileLayout, reading: Reading) -> Iterator[Entry]:
+    def _training_rows(self, extracted: Iterable[Dialogue], layout: FileLayout, reading: Reading) -> Iterator[BlockRow]:
+        """Yields a row for each dialogue that is fit for training and belongs to a split that is being written."""
         default, is_hidden = self.settings.default_split, bool(multiprocessing.parent_process()) or None
         dialogues = for_training(extracted, layout, reading, self.id_lists)
         for each in tqdm(dialogues, "reading", unit=" dialogues", leave=False, disable=is_hidden, delay=1):

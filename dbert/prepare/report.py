@@ -1,4 +1,4 @@
-"""What `prepare` tells its user."""
+"""Collects and words the report that `prepare` prints."""
 
 import logging
 from collections import Counter
@@ -13,7 +13,7 @@ from dbert.corpus.statistics import Statistics
 from dbert.data.split import COUNTED, Split
 from dbert.errors import DamagedError
 from dbert.prepare.draft import Draft
-from dbert.prepare.overlap import Overlap, Packed, overlaps
+from dbert.prepare.overlap import Overlap, PackSource, overlaps
 from dbert.prepare.spilt import dialogues_in
 from dbert.prepare.tables import Concatenation
 from dbert.prepare.tasks import Tasks
@@ -39,18 +39,19 @@ class Report:
     overlaps: dict[str, Overlap] = field(default_factory=dict)
 
     def count_dropped(self, by_task: Iterable[Counter[str]]) -> None:
-        """In an order that the number of tasks does not change."""
+        """Adds up what the tasks dropped, in an order that the number of tasks does not change."""
         self.dropped.update(dict(sorted(sum(by_task, Counter[str]()).items())))
 
-    def tally_replies(self, split: str, dialogues: Concatenation) -> None:
+    def count_replies(self, split: str, dialogues: Concatenation) -> None:
         first = dialogues.between(0, _DIALOGUES_TO_COUNT_REPLIES_IN).tables()
         replies = (dialogue.replies.values() for table in first for dialogue in dialogues_in(table))
         self.replies[split] = Counter(chain.from_iterable(replies))
 
-    def describe(self, drafts: dict[str, Draft], stored: dict[str, Split], tasks: Tasks) -> None:
+    def add_splits(self, drafts: dict[str, Draft], stored: dict[str, Split], tasks: Tasks) -> None:
+        """Records the drafts' counts, and measures how the other splits overlap with train."""
         self.counts = {name: drafts[name].counts for name in SPLITS if name in drafts}
         self.dropped["turns that no reply sees"] = sum(counts["unseen turns"] for counts in self.counts.values())
-        splits: dict[str, Packed] = {**stored, **drafts}
+        splits: dict[str, PackSource] = {**stored, **drafts}
         others = [name for name in SPLITS[1:] if name in splits and ("train" in drafts or name in drafts)]
         try:
             if "train" in splits and others:
@@ -63,7 +64,7 @@ class Report:
             more = f" and {layout.files - 1:,} more files" if layout.files > 1 else ""
             yield f"Read {layout.first_file}{more}: {layout.dialogues:,} dialogues, {layout.turns:,} turns"
             yield f"  layout: {description}"
-            yield from (f"  - {_shown(example)}" for example in layout.examples)
+            yield from (f"  - {_format_example(example)}" for example in layout.examples)
         if files := self.files_of_windows:
             more = f" and {len(files) - 1:,} more files" if files[1:] else ""
             yield f"Merged the overlapping windows of {files[0]}{more}; --windows false keeps each record as it is"
@@ -74,7 +75,7 @@ class Report:
         for name, counts in self.counts.items():
             yield f"{name}: " + ", ".join(f"{counts[column]:,} {column}" for column in COUNTED)
             yield f"  {_cut_share(counts):.1%} of turns cut, {_unknown_share(counts):.2%} of tokens unknown"
-            yield f"  {_commonest(self.replies[name], counts['samples'])}"
+            yield f"  {_format_commonest_replies(self.replies[name], counts['samples'])}"
         for name, overlap in self.overlaps.items():
             dialogues = f"{overlap.dialogues.sum():,} of {len(overlap.dialogues):,} {name} dialogues"
             pairs = f"{overlap.pairs.mean():.1%} of its replies with the turn before them"
@@ -91,13 +92,13 @@ class Report:
                 yield f"{shared:.0%} of the {name} dialogues are in train too, so their scores will flatter the model"
 
 
-def _commonest(replies: Counter[str], samples: int) -> str:
+def _format_commonest_replies(replies: Counter[str], samples: int) -> str:
     among = f" among {replies.total():,} of them" if replies.total() < samples else ""
     common = [f"{glimpse(text)} {count:,}" for text, count in replies.most_common(_REPLIES_SHOWN) if count > 1]
     return f"commonest replies{among}: {', '.join(common) or 'none is repeated'}"
 
 
-def _shown(turns: list[Turn]) -> str:
+def _format_example(turns: list[Turn]) -> str:
     shown = [
         f"{glimpse(speaker)[1:-1]}: " * bool(speaker) + glimpse(text) for text, speaker, *_ in turns[:_TURNS_SHOWN]
     ]

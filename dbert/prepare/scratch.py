@@ -1,4 +1,4 @@
-"""The folder in which tasks keep their files. It outlasts a kill, so that the same command goes on from there."""
+"""Manages the folder in which tasks keep their files. It outlasts a kill, so that the same command can resume."""
 
 import hashlib
 import logging
@@ -15,8 +15,7 @@ from pathlib import Path
 from fsspec.implementations.local import make_path_posix
 
 from dbert.errors import UserError
-from dbert.prepare.engines.settings import EngineSettings
-from dbert.prepare.settings import PrepareSettings
+from dbert.prepare.settings import ExecutorSettings, PrepareSettings
 from dbert.storage import Location
 
 logger = logging.getLogger(__name__)
@@ -26,14 +25,14 @@ _SHARE_WORTH_KEEPING = 1 / 4  # of one task's text. Less is redone in seconds, a
 
 
 @contextmanager
-def scratch_folder(out: Location, settings: PrepareSettings, work: str) -> Iterator[Path]:
-    """Gives a folder with the tasks that were kept for the same split, code and `work`. The caller has leased `out`."""
+def scratch_folder(out: Location, settings: PrepareSettings, resume_key: str) -> Iterator[Path]:
+    """Gives a folder with the tasks kept for the same split, code and `resume_key`. The caller has leased `out`."""
     split = settings.default_split
-    home = _parent(out, settings.engine) / f".dbert-prepare-{_digest(os.getuid(), out.real_path, split)}"
+    home = _scratch_root(out, settings.executor) / f".dbert-prepare-{_digest(os.getuid(), out.real_path, split)}"
     home.mkdir(0o700, parents=True, exist_ok=True)
     if home.lstat().st_uid != os.getuid():
         raise UserError(f"{home} belongs to another user; choose another --scratch")
-    folder, is_kept = _take_over(home, _digest(_code(), work)), False
+    folder, is_kept = _take_over(home, _digest(_code_version(), resume_key)), False
     try:
         yield folder
     except (KeyboardInterrupt, OSError, UserError):
@@ -67,7 +66,7 @@ def _take_over(home: Path, key: str) -> Path:
     return folder
 
 
-def _parent(out: Location, settings: EngineSettings) -> Path:
+def _scratch_root(out: Location, settings: ExecutorSettings) -> Path:
     if "://" in (settings.scratch or "") or (settings.is_spread and not settings.scratch and "://" in out.url):
         raise UserError("--scratch must name a folder on a disk, which with Slurm all nodes share")
     default = out.real_path if settings.is_spread else tempfile.gettempdir()
@@ -75,13 +74,13 @@ def _parent(out: Location, settings: EngineSettings) -> Path:
 
 
 def delete_tree(folder: Path) -> None:
-    """Renames it first, so that a part of it is never taken for finished tasks."""
+    """Renames the folder before deleting it, so that a part of it is never taken for finished tasks."""
     with suppress(FileNotFoundError):
         shutil.rmtree(folder.rename(folder.with_name(f"deleted-{uuid.uuid4().hex}")), ignore_errors=True)
 
 
-def _code() -> tuple[list[bytes], list[str], str]:
-    """Another dbert may do a task otherwise, whatever its version number, and so may another library or Python."""
+def _code_version() -> tuple[list[bytes], list[str], str]:
+    """Returns dbert's sources and the versions of Python and all libraries, since any may change a task's result."""
     sources = [file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
     libraries = {each.name for folder in sys.path for each in Path(folder).glob("*.dist-info")}  # with their versions
     return sources, sorted(libraries), sys.version

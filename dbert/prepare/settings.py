@@ -1,4 +1,4 @@
-"""What users choose of a data set."""
+"""Defines the flags of `dbert prepare`."""
 
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -6,10 +6,67 @@ from typing import Annotated
 from dbert.corpus.splits import split_name
 from dbert.errors import UserError, require_positive
 from dbert.flags import Section
-from dbert.prepare.cleaning.settings import CleaningSettings
-from dbert.prepare.engines.settings import EngineSettings
 
 DEFAULT_TOKENIZER = "bert-base-uncased"
+
+
+@dataclass(frozen=True)
+class CleaningSettings:
+    """What to drop. The report counts each kind.
+
+    Args:
+        exclude: Test files or prepared data sets. Drop dialogues that hold one of theirs, or share 13 words in a row.
+        dedupe: Drop dialogues that repeat an earlier one of their split.
+        similarity: Dedupe, and also drop near-duplicates whose replies have about this Jaccard similarity, such as 0.8.
+        max_same_reply: Train the same reply at most so many times. Further copies are only context.
+        max_repetition: Drop dialogues in which a syllable, word or phrase comes more than so many times in a row.
+        drop_urls: Drop dialogues with a URL.
+        block_list: A file with a word or phrase a line. Drop dialogues that have any.
+    """
+
+    exclude: list[str] = field(default_factory=list, metadata={"action": "extend"})
+    dedupe: bool = False
+    similarity: float | None = None
+    max_same_reply: int | None = None
+    max_repetition: int | None = None
+    drop_urls: bool = False
+    block_list: str | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(max_same_reply=self.max_same_reply)
+        if self.similarity is not None and not 0.5 <= self.similarity <= 0.95:
+            raise UserError(f"--similarity {self.similarity:g} is not from 0.5 to 0.95")
+        if self.max_repetition is not None and not 2 <= self.max_repetition <= 1000:
+            raise UserError(f"--max_repetition {self.max_repetition} is not from 2 to 1000")
+
+    @property
+    def drops_repeats(self) -> bool:
+        return self.dedupe or bool(self.similarity)
+
+
+@dataclass(frozen=True)
+class ExecutorSettings:
+    """Where the work is done. None of this changes the data set.
+
+    Args:
+        workers: Processes on this machine, or on each node. By default, one for each core.
+        slurm_nodes: Spread the tasks over this many Slurm nodes: the job's own inside a job, or else whole nodes that
+            srun asks for. Needs the `cluster` extra.
+        scratch: The folder for the tasks' files. By default in $TMPDIR, or in a local --out if the tasks are spread
+            over nodes, which must all see it.
+    """
+
+    workers: int | None = None
+    slurm_nodes: int | None = None
+    scratch: str | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(workers=self.workers, slurm_nodes=self.slurm_nodes)
+
+    @property
+    def is_spread(self) -> bool:
+        """Tells whether tasks run on other nodes, so that the scratch folder must be shared."""
+        return self.slurm_nodes is not None
 
 
 @dataclass(frozen=True)
@@ -35,7 +92,7 @@ class PrepareSettings:
     overwrite: bool = False
     task_megabytes: float = 32.0
     cleaning: Annotated[CleaningSettings, Section()] = field(default_factory=CleaningSettings)
-    engine: Annotated[EngineSettings, Section()] = field(default_factory=EngineSettings)
+    executor: Annotated[ExecutorSettings, Section()] = field(default_factory=ExecutorSettings)
 
     def __post_init__(self) -> None:
         require_positive(task_megabytes=self.task_megabytes)

@@ -1,4 +1,4 @@
-"""The Arrow files through which tasks hand rows on."""
+"""Writes and reads the Arrow files through which tasks hand rows on."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from dbert.packing.indices import offsets_of
 
 
 def write_table(file: Path, parts: Iterable[pa.Table]) -> None:
-    """There is one part at least, and only one is in memory."""
+    """Writes one or more tables as one file, holding only one at a time in memory."""
     parts = iter(parts)
     with pa.ipc.new_file(file, (first := next(parts)).schema) as writer:
         writer.write(first)
@@ -23,7 +23,7 @@ def write_table(file: Path, parts: Iterable[pa.Table]) -> None:
 
 
 def read_table(file: Path) -> pa.Table:
-    """Mapped, so only the rows and columns that are used get read."""
+    """Maps the file into memory, so that only the rows and columns that are used get read."""
     with pa.memory_map(str(file)) as mapped:
         return pa.ipc.open_file(mapped).read_all()
 
@@ -42,7 +42,7 @@ class Rows:
 
 
 class Concatenation:
-    """Rows of several files, end to end."""
+    """Treats ranges of rows from several files as one table, without reading them."""
 
     def __init__(self, parts: Iterable[Rows]) -> None:
         self.parts = list(filter(None, parts))
@@ -71,7 +71,7 @@ class Concatenation:
 
 @dataclass(frozen=True)
 class Exchange:
-    """All-to-all: each task of a stage leaves a file with a batch of rows for each task of the next."""
+    """Moves rows all-to-all: each task of a stage leaves a file with a batch of rows for each task of the next."""
 
     stage: Path
     senders: int
@@ -88,7 +88,7 @@ class Exchange:
         return pa.Table.from_batches(self.batches(receiver))
 
     def batches(self, receiver: int) -> Iterator[pa.RecordBatch]:
-        """Yields the rows in the order of the senders, and then in each one's own."""
+        """Yields the batch that each sender left for this receiver, in the order of the senders."""
         for sender in range(self.senders):
             with pa.OSFile(str(self.stage / str(sender) / "sent.arrow")) as file:
                 yield pa.ipc.open_file(file).get_batch(receiver)

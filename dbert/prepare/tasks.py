@@ -1,6 +1,6 @@
 """Runs the stages of `prepare` as tasks, and keeps what each task made, so that none is done twice.
 
-A task is a plain function of an item and an empty folder. Its folder takes its final name once all is in it.
+A task is a plain function of an item and an empty folder. Its result is stored as JSON, by its return type.
 """
 
 import logging
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar, get_type_hints
+from typing import Any, Generic, get_type_hints
 
 import pyarrow as pa
 from pydantic import TypeAdapter
@@ -19,13 +19,11 @@ from tqdm import tqdm
 
 from dbert.data.order import part_of
 from dbert.prepare.engines.choice import Engine
+from dbert.prepare.engines.workers import R, T
 from dbert.prepare.scratch import UNKEYED, delete_tree
 from dbert.prepare.tables import Exchange
 
 logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _RESULT = "result.json"
 _SMALLEST_SHARE = 1 / 8  # of `task_bytes`
@@ -35,6 +33,8 @@ _MOST_DELETING = 256
 
 @dataclass(frozen=True)
 class Stage(Generic[R]):
+    """Holds the results of a finished stage. Iterating gives each task's folder and result."""
+
     folder: Path
     results: list[R]
 
@@ -49,8 +49,8 @@ class Stage(Generic[R]):
 @dataclass(frozen=True)
 class Tasks:
     folder: Path
-    engine: Engine | None
-    task_bytes: int  # of text that one holds in memory
+    executor: Engine | None
+    task_bytes: int  # the most text that one task holds in memory
 
     def keyed(self, kind: str, key: str | None) -> "Tasks":
         """Returns the tasks whose results also depend on `key`, and deletes those that were kept for another key.
@@ -64,22 +64,22 @@ class Tasks:
         return replace(self, folder=folder)
 
     def for_corpus_of(self, size: int) -> "Tasks":
-        """A small one is done here in less time than a worker takes to start."""
-        return self if self.count_for(size) > 1 else replace(self, engine=None)
+        """Drops the executor for a corpus of `size` bytes that takes less time than a worker needs to start."""
+        return self if self.count_for(size) > 1 else replace(self, executor=None)
 
     def count_for(self, size: int, is_light: bool = False) -> int:
-        """Of tasks for so many bytes. Heavy work is cut finer than memory asks, to keep more cores busy."""
+        """Returns the number of tasks for `size` bytes. Heavy work is cut finer, to keep more cores busy."""
         finest = 1 if is_light else min(int(size / (self.task_bytes * _SMALLEST_SHARE)), _ENOUGH_TASKS)
         return max(-(-size // self.task_bytes), finest, 1)
 
     def grouped(self, items: list[T], size: int, is_light: bool = False) -> list[list[T]]:
-        """Into tasks, given the bytes of all the items."""
+        """Divides items of `size` bytes in all into consecutive groups, one for each task."""
         count = min(len(items), self.count_for(size, is_light))
         parts = (part_of(range(len(items)), index, count) for index in range(count))
         return [items[part.start : part.stop] for part in parts]
 
     def run(self, name: str, task: Callable[[T, Path], R], items: Sequence[T]) -> Stage[R]:
-        """The same name must mean the same work. Results are stored as JSON, by the task's return type."""
+        """Runs the task on each item that has no stored result yet. The same `name` must mean the same work."""
         folder = self.folder / name.replace(" ", "-")
         folder.mkdir(parents=True, exist_ok=True)
         results = {int(done.name): (done / _RESULT).read_bytes() for done in folder.glob("[0-9]*")}
@@ -91,32 +91,33 @@ class Tasks:
         return Stage(folder, [parse(results[number]) for number in range(len(items))])
 
     def discard(self, stage: Iterable[tuple[Path, Any]], pattern: str = "*.arrow") -> None:
-        """Frees the disk, once the stage that reads its tables is done. Its tasks still count as done."""
+        """Deletes a stage's tables, once the stage that reads them is done. Its tasks still count as done."""
         self._delete([folder for folder, _ in stage], pattern)
 
     def clear(self) -> None:
-        """Renamed first, so that what a kill leaves is never taken for finished tasks."""
+        """Deletes all tasks' files. It renames their folder first, so that what a kill leaves is never reused."""
         doomed = self.folder.rename(self.folder.with_name(uuid.uuid4().hex))
         self._delete([*doomed.glob("*/*/[0-9]*"), *doomed.glob("*/tokens-*/*/[0-9]*")], "*")
 
     def _delete(self, folders: list[Path], pattern: str) -> None:
-        """As tasks, since the time that it takes grows with the bytes."""
+        """Deletes the matching files on the workers, since the time that it takes grows with the bytes."""
         shares = min(_MOST_DELETING, len(folders) // 2 or 1)
         groups = [folders[share::shares] for share in range(shares)]
-        list((self.engine.map if self.engine else map)(partial(_delete_files, pattern), groups))
+        list((self.executor.map if self.executor else map)(partial(_delete_files, pattern), groups))
 
     def map(self, name: str, task: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-        """For work that leaves nothing to keep. A lone task runs in this process, so it may read a pipe."""
-        if len(items) < 2 or not self.engine:
+        """Runs tasks whose results are not kept. A lone task runs in this process, so it may read a pipe."""
+        if len(items) < 2 or not self.executor:
             return map(task, items)
         is_watched = os.isatty(2)
         if not is_watched:
             logger.info(f"{name}: {len(items):,} tasks")
-        results = self.engine.map(task, items)
+        results = self.executor.map(task, items)
         return iter(tqdm(results, name, len(items), leave=False, unit=" tasks", disable=not is_watched, delay=1))
 
 
 def _run_in(stage: Path, task: Callable[[T, Path], Any], numbered: tuple[int, T]) -> bytes:
+    """Runs one task in a temporary folder, commits that by renaming it, and returns the result as JSON."""
     number, item = numbered
     folder, draft = stage / str(number), stage / f".{uuid.uuid4().hex}"
     draft.mkdir()
@@ -131,7 +132,7 @@ def _run_in(stage: Path, task: Callable[[T, Path], Any], numbered: tuple[int, T]
     except OSError:
         if not folder.exists():
             raise
-        shutil.rmtree(draft)  # the engine thought this task lost, and ran it twice
+        shutil.rmtree(draft)  # the executor thought this task lost, and ran it twice
         return (folder / _RESULT).read_bytes()  # a user's reader may not have read the same both times
     return result
 

@@ -1,4 +1,4 @@
-"""Tasks for the tests of engines, in a module that workers import quickly.
+"""Tasks for the tests of executors, in a module that workers import quickly.
 
 As a script, it coordinates: SCENE FOLDER SETTING=N...
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from dbert.errors import UserError, reporting_to_user
 from dbert.prepare.engines.choice import started_engine
-from dbert.prepare.engines.settings import EngineSettings
+from dbert.prepare.settings import ExecutorSettings
 
 
 def slept(seconds):
@@ -50,31 +50,31 @@ def die(_):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def endless(engine, folder):
+def endless(executor, folder):
     (folder / "coordinator").write_text(str(os.getpid()))
-    list(engine.map(partial(hang, folder), range(100)))
+    list(executor.map(partial(hang, folder), range(100)))
 
 
-def hasty(engine, _):
-    next(engine.map(bytes, [30_000_000] * 100))
+def hasty(executor, _):
+    next(executor.map(bytes, [30_000_000] * 100))
 
 
-def deadly(engine, _):
-    list(engine.map(die, [0]))
+def deadly(executor, _):
+    list(executor.map(die, [0]))
 
 
-def stages(engine, folder):
-    print("nodes", *sorted(engine.map(partial(meet, folder, 4), range(4))))
-    print("conditions", *engine.map(conditions, [0]))
-    print("order", *engine.map(slept, [0.3, 0, 0.1]), *engine.map(slept, []))
+def stages(executor, folder):
+    print("nodes", *sorted(executor.map(partial(meet, folder, 4), range(4))))
+    print("conditions", *executor.map(conditions, [0]))
+    print("order", *executor.map(slept, [0.3, 0, 0.1]), *executor.map(slept, []))
     try:
-        list(engine.map(partial(refuse_the_first_two, folder), range(200)))
+        list(executor.map(partial(refuse_the_first_two, folder), range(200)))
     finally:
-        print("later", *engine.map(slept, [0.5] * 8))
+        print("later", *executor.map(slept, [0.5] * 8))
 
 
 if __name__ == "__main__":
     scene, folder, *flags = sys.argv[1:]
-    settings = EngineSettings(**{name: int(value) for name, value in (flag.split("=") for flag in flags)})
-    with reporting_to_user(), started_engine(settings, Path(folder)) as engine:
-        globals()[scene](engine, Path(folder))
+    settings = ExecutorSettings(**{name: int(value) for name, value in (flag.split("=") for flag in flags)})
+    with reporting_to_user(), started_engine(settings, Path(folder)) as executor:
+        globals()[scene](executor, Path(folder))

@@ -1,4 +1,4 @@
-"""The engine that spreads tasks over Slurm's nodes."""
+"""The executor that spreads tasks over Slurm's nodes."""
 
 import os
 import re

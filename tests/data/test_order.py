@@ -23,6 +23,7 @@ from dbert.packing.pack import unpack_dialogues
 from dbert.prepare.overlap import overlaps
 from dbert.prepare.prepare import prepare
 from dbert.prepare.settings import PrepareSettings
+from dbert.prepare.tasks import Tasks
 from dbert.storage import Location
 from dbert.training.batches import Batches
 from dbert.training.cluster.ranks import Ranks
@@ -159,7 +160,7 @@ def test_the_layers_get_nearly_full_blocks_in_few_shapes(dailydialog, batch, mos
     size = packs.packs_for(batch)
     batches = [source.at(range(step * size, (step + 1) * size))[0] for step in range(packs.packs // size)]
     for stack in ("turns", "views", "replies"):
-        owners = [getattr(batch, stack).shared.owners for batch in batches]
+        owners = [getattr(batch, stack).shared.segment_ids for batch in batches]
         assert torch.cat(owners).ge(0).float().mean() > 0.95
         assert len({blocks.shape for blocks in owners}) <= most_shapes
 
@@ -170,7 +171,7 @@ def test_the_overlap_with_train_is_what_a_plain_comparison_of_tokens_finds(daily
     test = Split.open(Location(str(tmp_path)), "test")
     known, asked = ([tuple(map(tuple, d)) for d in unpack_dialogues(split.packs())] for split in (train, test))
     dialogues, pairs = set(known), {pair for dialogue in known for pair in pairwise(dialogue)}
-    overlap = overlaps(train, {"test": test.packs()})["test"]
+    overlap = overlaps(train, {"test": test.packs()}, Tasks(tmp_path, None, 2**25))["test"]
     assert overlap.pairs.tolist() == [pair in pairs for dialogue in asked for pair in pairwise(dialogue)]
     assert overlap.dialogues.tolist() == [dialogue in dialogues for dialogue in asked]
     assert overlap.dialogues.sum() >= 112  # so many are the same word for word

@@ -13,9 +13,8 @@ from dbert.data.split import Split
 from dbert.data.texts import text_samples
 from dbert.flags import settings_from
 from dbert.prepare.cleaning.filters import Filters
-from dbert.prepare.cleaning.settings import CleaningSettings
 from dbert.prepare.prepare import prepare
-from dbert.prepare.settings import PrepareSettings
+from dbert.prepare.settings import CleaningSettings, PrepareSettings
 from dbert.storage import Location
 from dbert.tokenizer.tokenizer import Tokenizer
 from tests.corpus.layouts import corpus_of, jsonl, saved, turns_in
@@ -50,8 +49,8 @@ def cleaned(tmp_path, tokenizer):
     return run
 
 
-@pytest.mark.parametrize(("language", "stretch"), [({}, 13), ({"vocabulary": IDEOGRAPHS, "space": ""}, 20)])
-def test_exclude_drops_copies_and_long_stretches_however_they_are_typed(cleaned, language, stretch):
+@pytest.mark.parametrize(("language", "ngram_length"), [({}, 13), ({"vocabulary": IDEOGRAPHS, "space": ""}, 20)])
+def test_exclude_drops_copies_and_long_ngrams_however_they_are_typed(cleaned, language, ngram_length):
     space = language.get("space", " ")
     test, others = [*chatter(5, 1, **language), ["Is it far?", "No, it isn't."]], chatter(100, 2, **language)
 
@@ -66,10 +65,10 @@ def test_exclude_drops_copies_and_long_stretches_however_they_are_typed(cleaned,
             for turn in test[1]
         ],
         [turn[: len(turn) // 2] if place == 1 else turn for place, turn in enumerate(test[2])],
-        quoting(3, stretch),
+        quoting(3, ngram_length),
         ["is it far ？", "no , it isn ' t"],
     ]
-    innocent = [quoting(4, stretch - 1), ["Is it far?", "Yes."]]
+    innocent = [quoting(4, ngram_length - 1), ["Is it far?", "Yes."]]
     split, dropped = cleaned(overlapping + innocent + others, test)
     assert sorted(split.dialogues()) == sorted(innocent + others)
     assert dropped == {"dialogues that overlap with --exclude": 5}
@@ -204,13 +203,13 @@ def test_dailydialog_loses_its_test_dialogues_and_keeps_95_percent(corpora, tmp_
     prepare(map(Dialogue.of, train), Location(str(tmp_path)), tokenizer, settings_from(settings, PrepareSettings))
     kept = list(Split.open(Location(str(tmp_path)), "test").dialogues())
 
-    def stretches(turns):
+    def ngrams(turns):
         words = re.findall("[a-z0-9]+", " ".join(turns).lower())
         return {tuple(words[start : start + 15]) for start in range(max(1, len(words) - 14))}
 
-    in_test = set().union(*map(stretches, test))
-    assert sum(not in_test.isdisjoint(stretches(turns)) for turns in train) > 200
-    assert all(in_test.isdisjoint(stretches(turns)) for turns in kept)
+    in_test = set().union(*map(ngrams, test))
+    assert sum(not in_test.isdisjoint(ngrams(turns)) for turns in train) > 200
+    assert all(in_test.isdisjoint(ngrams(turns)) for turns in kept)
     assert len(kept) >= 0.95 * len(train)
 
 
@@ -316,8 +315,10 @@ def test_a_bland_reply_is_trained_up_to_the_cap_and_stays_as_context(cleaned):
 )
 def test_each_filter_catches_its_own_and_no_more(tmp_path, turn, fault):
     (tmp_path / "list.txt").write_bytes('\ufeffDarn\r\n\r\n "hang it",\r\n笨蛋\r\na$$\r\n250'.encode())
-    filters = Filters.of(CleaningSettings(drop_urls=True, max_repetition=4, block_list=f"{tmp_path}/list.txt"), "train")
-    found = filters.fault_of(["hello", turn])
+    filters = Filters.from_settings(
+        CleaningSettings(drop_urls=True, max_repetition=4, block_list=f"{tmp_path}/list.txt"), "train"
+    )
+    found = filters.reason_to_drop(["hello", turn])
     assert fault in found if fault else found is None
 
 

@@ -198,7 +198,7 @@ def test_overwrite_repairs_cut_manifests_one_by_one_and_clears_what_they_listed(
 def test_a_lost_tokenizer_is_taken_from_another_split_or_asked_for(
     data, source, tmp_path, tokenizer_folder, capsys, monkeypatch
 ):
-    monkeypatch.setattr("dbert.prepare.stored.DEFAULT_TOKENIZER", str(tmp_path / "other"))
+    monkeypatch.setattr("dbert.prepare.existing.DEFAULT_TOKENIZER", str(tmp_path / "other"))
     dbert("prepare", source, "--split", "test", "--out", data)
     sound, command = files_in(data), ["prepare", source, "--overwrite", "--out", data]
     next(data.glob("train/tokenizer-*")).unlink()
@@ -217,7 +217,7 @@ def test_a_lost_tokenizer_is_taken_from_another_split_or_asked_for(
 
 
 def test_a_lost_default_tokenizer_is_fetched_again(data, source, tokenizer_folder, monkeypatch):
-    monkeypatch.setattr("dbert.prepare.stored.DEFAULT_TOKENIZER", str(tokenizer_folder))
+    monkeypatch.setattr("dbert.prepare.existing.DEFAULT_TOKENIZER", str(tokenizer_folder))
     sound = files_in(data)
     next(data.glob("train/tokenizer-*")).unlink()
     dbert("prepare", source, "--overwrite", "--out", data)

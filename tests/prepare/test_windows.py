@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.split import find_splits
-from dbert.prepare.blocks import Blocks, write_blocks
+from dbert.prepare.blocks import DialogueBlocks, write_blocks
 from dbert.prepare.report import Report
-from dbert.prepare.spilt import dialogues_in, hashed_turns, spill
+from dbert.prepare.spilt import dialogues_in, hashed_turns, serialize
 from dbert.prepare.tasks import Tasks
 from dbert.prepare.windows.stage import merge_windows
 from dbert.storage import Location
@@ -40,7 +40,7 @@ def staged(tmp_path, monkeypatch):
 
     def run(rows, task_bytes=2**20):
         (folder := tmp_path / str(next(numbers))).mkdir()
-        blocks, report = Blocks([(folder, write_blocks(rows, folder, task_bytes))]), Report()
+        blocks, report = DialogueBlocks([(folder, write_blocks(rows, folder, task_bytes))]), Report()
         tables = [rows.read() for rows in merge_windows(blocks, True, Tasks(folder, None, task_bytes), report).rows]
         return [
             Row(dialogue.turns, tuple(dialogue.context_only), group=group or None)
@@ -217,7 +217,7 @@ def test_rows_that_lie_apart_and_overlap_stay_as_they_are_in_one_group(staged, o
         [[f"I am {a}", "Hello", f"{b}, please", f"One {b}", c] for a, b, c in product("abcd", "efghijkl", "xyz")],
     ],
 )
-def test_templates_and_stock_phrases_are_not_merged_and_make_no_large_group(staged, dialogues):
+def test_templates_and_boilerplate_are_not_merged_and_make_no_large_group(staged, dialogues):
     rows, files = staged(list(map(Row, dialogues)))
     assert not files
     assert max(Counter(row.group for row in rows if row.group).values(), default=0) <= 3
@@ -263,7 +263,10 @@ def test_only_the_files_of_windows_are_merged(staged, others):
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.lists(st.text("a\"\\,]/'\n谢", min_size=1, max_size=3), min_size=1), min_size=1))
 def test_turns_have_equal_hashes_only_if_they_are_equal_whatever_json_escapes(dialogues):
-    chunk = {"dialogue": [spill(turns, (1,), "tree") for turns in dialogues], "split": np.zeros(len(dialogues), "u1")}
+    chunk = {
+        "dialogue": [serialize(turns, (1,), "tree") for turns in dialogues],
+        "split": np.zeros(len(dialogues), "u1"),
+    }
     hashes, _, lengths = hashed_turns(pa.table(chunk))
     assert lengths.tolist() == list(map(len, dialogues))
     assert len(set(hashes)) == len(set(chain(*dialogues))) == len(set(zip(hashes, chain(*dialogues), strict=True)))

@@ -1,1 +1,1 @@
-"""What `prepare` can be asked to drop: test data, repeats, and the usual dross of dialogue corpora."""
+"""Drops what the user asks to have dropped: test data, duplicates, and the usual noise of dialogue corpora."""

@@ -1,4 +1,4 @@
-"""The dialogues that `--exclude` names: in users' files, a prepared data set, or one split of it."""
+"""Reads the dialogues that `--exclude` names: users' files, a prepared data set, or one split of it."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -15,12 +15,12 @@ logger = logging.getLogger(__name__)
 
 
 def excluded_dialogues(sources: Sequence[str], settings: ReadSettings, replaced: Sequence[Location]) -> list[list[str]]:
-    """`replaced` are the splits that are being written, which may hold this very input."""
+    """Returns the sources' dialogues, but not those of the splits being `replaced`, which may hold this very input."""
     dialogues = []
     for source in map(Location, sources):
         try:
             splits = splits_at(source)
-            own = list(_of_splits(splits, replaced) if splits else _of_files(source, settings))
+            own = list(_read_splits(splits, replaced) if splits else _read_files(source, settings))
         except UserError as error:
             raise type(error)(f"in --exclude: {error}") from error
         logger.info(f"Excluding {len(own):,} dialogues of {source}")
@@ -28,7 +28,7 @@ def excluded_dialogues(sources: Sequence[str], settings: ReadSettings, replaced:
     return dialogues
 
 
-def _of_splits(splits: list[Split], replaced: Sequence[Location]) -> Iterator[list[str]]:
+def _read_splits(splits: list[Split], replaced: Sequence[Location]) -> Iterator[list[str]]:
     others = [split for split in splits if split.folder.real_path not in {folder.real_path for folder in replaced}]
     if not others:
         raise UserError(f"{splits[0].folder} is what this command writes; name the test data")
@@ -36,8 +36,8 @@ def _of_splits(splits: list[Split], replaced: Sequence[Location]) -> Iterator[li
         yield from split.whole_dialogues()
 
 
-def _of_files(source: Location, settings: ReadSettings) -> list[list[str]]:
-    """The flags describe the input, and test data may or may not look like it. So it is read in both ways."""
+def _read_files(source: Location, settings: ReadSettings) -> list[list[str]]:
+    """Reads the files both with the input's flags and with none, since test data may or may not look like the input."""
     like_input = replace(settings, where=None, files=None, reply_role=None, validation_ids=None, test_ids=None)
     is_pipe = not stamp([source], like_input)
     dialogues: dict[tuple[str, ...], list[str]] = {}

@@ -1,4 +1,4 @@
-"""The filters that judge each dialogue alone, after DialoGPT's and LCCC's."""
+"""Drops dialogues by rules that look at one dialogue alone, after the filters of DialoGPT and LCCC."""
 
 import re
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from typing import Self
 
 from dbert.corpus.reading import glimpse
 from dbert.errors import UserError
-from dbert.prepare.cleaning.settings import CleaningSettings
-from dbert.prepare.cleaning.words import folded, plain, words_and_signs_in
+from dbert.prepare.cleaning.words import fold_case, strip_punctuation, words_and_signs_in
+from dbert.prepare.settings import CleaningSettings
 from dbert.storage import Location
 
 _DOT = r"(?:\.| \. )"  # as tokenised corpora have it, too
@@ -25,23 +25,23 @@ class Filters:
     drop_urls: bool
     max_repetition: int | None
     blocked: tuple[tuple[str, ...], ...]
-    split: str  # the input's other splits may be the test data
+    split: str  # the only split that is filtered, since the others may be the test data
 
     @classmethod
-    def of(cls, settings: CleaningSettings, split: str) -> Self:
+    def from_settings(cls, settings: CleaningSettings, split: str) -> Self:
         blocked = () if settings.block_list is None else _read_block_list(Location(settings.block_list))
         return cls(settings.drop_urls, settings.max_repetition, blocked, split)
 
     def __bool__(self) -> bool:
         return bool(self.drop_urls or self.max_repetition or self.blocked)
 
-    def fault_of(self, turns: list[str]) -> str | None:
-        """As the report words it."""
-        if self.drop_urls and any(_URL.search(folded(turn)) for turn in turns):
+    def reason_to_drop(self, turns: list[str]) -> str | None:
+        """Returns the report's words for the first filter that the dialogue fails, or None if it passes all."""
+        if self.drop_urls and any(_URL.search(fold_case(turn)) for turn in turns):
             return "dialogues with a URL"
         if self.blocked and any(map(self._is_blocked, turns)):
             return "dialogues with a word of the block list"
-        if self.max_repetition and any(self._repetition.search(plain(turn)) for turn in turns):
+        if self.max_repetition and any(self._repetition.search(strip_punctuation(turn)) for turn in turns):
             return "dialogues with long repetition"
         return None
 
@@ -66,7 +66,7 @@ class Filters:
 
     @cached_property
     def _repetition(self) -> re.Pattern[str]:
-        """What repeats starts with no digit, so 1000000 is none."""
+        """Returns the pattern of a phrase that repeats too often. It starts with no digit, so 1000000 passes."""
         return re.compile(rf"([^\d ].{{0,{_LONGEST_REPEATED - 1}}}?)\1{{{self.max_repetition}}}")
 
 

@@ -1,1 +1,1 @@
-"""What runs the tasks of a stage: this process, a pool of processes, or Dask on Slurm's nodes."""
+"""Runs the tasks of a stage in this process, in a pool of processes, or with Dask on Slurm's nodes."""

@@ -1,4 +1,4 @@
-"""Workers on Slurm's nodes. Dask is optional, and so is imported where it is used."""
+"""Runs tasks on Slurm's nodes. Dask is optional, and so is imported where it is used."""
 
 import asyncio
 import logging
@@ -15,26 +15,23 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from dbert.errors import Outage, UserError, one_line
 from dbert.prepare.engines.node import DASK_CONFIG, KEY_FILE, MODULE, NO_DASHBOARD, security_in
-from dbert.prepare.engines.settings import EngineSettings
-from dbert.prepare.engines.workers import OUT_OF_MEMORY
+from dbert.prepare.engines.workers import OUT_OF_MEMORY, R, T
+from dbert.prepare.settings import ExecutorSettings
 
 if TYPE_CHECKING:
     from distributed import Client
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
-R = TypeVar("R")
 
+class SlurmCluster:
+    """Runs Dask's scheduler in this process, and its workers in one Slurm step. Each takes tasks once it is up."""
 
-class Cluster:
-    """Dask's scheduler runs in this process, and its workers in one Slurm step. Each takes tasks once it is up."""
-
-    def __init__(self, settings: EngineSettings, scratch: Path) -> None:
+    def __init__(self, settings: ExecutorSettings, scratch: Path) -> None:
         if not (find_spec("distributed") and find_spec("cryptography")):
             raise UserError(
                 "spreading over Slurm needs Dask; in dbert's clone, run `pip install -c constraints.txt '.[cluster]'`"
@@ -46,11 +43,11 @@ class Cluster:
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         from distributed import KilledWorker
 
-        client, step = self._started
+        client, step = self._client_and_step
         loop = client.loop.asyncio_loop  # type: ignore[union-attr]
         # Each result is fetched as soon as it exists. Dask would compute it again if it were lost with its worker.
         results = deque(
-            asyncio.run_coroutine_threadsafe(_fetched(task), loop) for task in client.map(function, items, pure=False)
+            asyncio.run_coroutine_threadsafe(_fetch(task), loop) for task in client.map(function, items, pure=False)
         )
         try:
             while results:
@@ -68,7 +65,7 @@ class Cluster:
         self._cleanup.close()
 
     @cached_property
-    def _started(self) -> tuple["Client", futures.Future[int]]:
+    def _client_and_step(self) -> tuple["Client", futures.Future[int]]:
         enter = self._cleanup.enter_context
         folder = Path(enter(tempfile.TemporaryDirectory(prefix="dask-", dir=self._scratch, ignore_cleanup_errors=True)))
         client = enter(_scheduler(folder))
@@ -79,19 +76,19 @@ class Cluster:
         return client, step
 
 
-async def _fetched(task: Awaitable[R]) -> R:
+async def _fetch(task: Awaitable[R]) -> R:
     return await task
 
 
 def _report_lost_worker(event: tuple[float, dict[str, Any]]) -> None:
-    _, facts = event
-    if facts.get("action") == "remove-worker":
-        logger.warning(f"lost the worker at {facts['worker']}; its tasks will run again")
+    _, details = event
+    if details.get("action") == "remove-worker":
+        logger.warning(f"lost the worker at {details['worker']}; its tasks will run again")
 
 
 @contextmanager
 def _scheduler(folder: Path) -> Iterator["Client"]:
-    """Whoever can connect can run code, so it takes a key that is made here, and that only this user can read."""
+    """Starts Dask's scheduler. Whoever connects can run code, so it demands a new key that only this user can read."""
     import dask
     from distributed import Client, LocalCluster, Security
 

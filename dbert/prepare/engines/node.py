@@ -1,4 +1,4 @@
-"""What `srun` starts on each node, and the settings that it shares with Dask's scheduler."""
+"""Starts the workers of one node under `srun`, and holds the settings that they share with Dask's scheduler."""
 
 import asyncio
 import logging
@@ -41,7 +41,7 @@ def security_in(folder: Path) -> "Security":
 
 
 def _serve_on_node(scheduler: str, folder: Path, workers: int) -> None:
-    """Until the input closes. A node that cannot serve says why, and the others go on."""
+    """Keeps workers running until standard input closes. A node that cannot serve says why, and the others go on."""
     import dask
 
     left_out = f"dbert: warning: {os.environ['SLURMD_NODENAME']} is left out"
@@ -62,7 +62,7 @@ def _serve_on_node(scheduler: str, folder: Path, workers: int) -> None:
 
 @retry(stop=stop_after_attempt(3), reraise=True)
 async def _keep_a_worker(scheduler: str, folder: Path) -> None:
-    """Dask's nanny replaces a worker that is killed, unless that happens as the first one starts."""
+    """Runs a worker under Dask's nanny, which replaces it if it is killed. The retries cover a kill as it starts."""
     from distributed import Nanny
     from distributed.comm import get_address_host
     from distributed.utils import get_ip
@@ -86,7 +86,7 @@ def _leave_node() -> None:
 
 
 def dask_setup(_worker: object) -> None:
-    """Dask calls this, by its name, in each worker."""
+    """Tunes each worker. Dask finds this function by its name."""
     tune_worker()
 
 

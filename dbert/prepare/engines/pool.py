@@ -1,4 +1,4 @@
-"""Workers on this machine."""
+"""Runs tasks in a pool of processes on this machine."""
 
 import multiprocessing
 import os
@@ -10,13 +10,9 @@ from concurrent import futures
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from multiprocessing.connection import Connection
-from typing import TypeVar
 
 from dbert.errors import UserError
-from dbert.prepare.engines.workers import OUT_OF_MEMORY, tune_worker
-
-T = TypeVar("T")
-R = TypeVar("R")
+from dbert.prepare.engines.workers import OUT_OF_MEMORY, R, T, tune_worker
 
 
 class Pool:
@@ -25,7 +21,7 @@ class Pool:
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         try:
-            for result in self._submitted(function, items):
+            for result in self._submit(function, items):
                 yield result.result()
         except futures.BrokenExecutor as error:
             raise UserError(f"a worker was killed, {OUT_OF_MEMORY}") from error
@@ -33,8 +29,8 @@ class Pool:
     def close(self) -> None:
         self._cleanup.close()
 
-    def _submitted(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[futures.Future[R]]:
-        """A few at a time. Python 3.11's executor prints a traceback if it breaks as tasks are added or cancelled."""
+    def _submit(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[futures.Future[R]]:
+        """Submits a few tasks at a time. Python 3.11 prints a traceback if the pool breaks as tasks come or go."""
         executor = self._executor
         results: deque[futures.Future[R]] = deque()
         unfinished: set[futures.Future[R]] = set()
@@ -61,7 +57,7 @@ class Pool:
 
 @contextmanager
 def _holding_ctrl_c() -> Iterator[None]:
-    """Ctrl-C is for the parent. A worker that starts here inherits the mask, and so is deaf to it from birth."""
+    """Defers Ctrl-C, which is for the parent. A worker that starts meanwhile inherits the mask, and never gets it."""
     with ExitStack() as restore:
         # Other threads have no such mask, and Python would raise what they receive here, between a spawn's two steps.
         if threading.current_thread() is threading.main_thread():
@@ -79,7 +75,7 @@ _in_task = threading.Semaphore(0)  # a worker that ended while sending a result 
 
 def _start_in_pool(lifeline: Connection) -> None:
     def exit_when_closed() -> None:
-        """The executor cannot stop a task, and its workers would wait for ever on a parent that was killed."""
+        """Ends the worker, since the pool cannot stop a task, and would wait for ever on a killed parent."""
         lifeline.poll(None)
         parent = multiprocessing.parent_process()
         while parent and parent.is_alive() and not _in_task.acquire(timeout=0.1):

@@ -1,11 +1,14 @@
-"""What the workers of every engine have in common."""
+"""Holds what the workers of all executors have in common."""
 
 import gc
 import os
 import threading
+from typing import TypeVar
 
 from tqdm import tqdm
 
+T = TypeVar("T")  # a task's item
+R = TypeVar("R")  # a task's result
 OUT_OF_MEMORY = "perhaps for lack of memory; try fewer --workers"
 
 

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from dbert.corpus.extract.trees import MOST_CONTEXT_TURNS
 from dbert.corpus.splits import SPLITS
-from dbert.prepare.blocks import Entry
+from dbert.prepare.blocks import BlockRow
 from dbert.storage.scratch import DisjointSets
 
 _BASE, _PRIME = 0x1B873593CC9E2D51, 2**61 - 1
@@ -26,7 +26,9 @@ _NUMBER_COPIES = """INSERT INTO copies SELECT row, min(row) OVER alike, rank() O
 WINDOW alike AS (PARTITION BY key ORDER BY row) ORDER BY row"""
 
 
-class Window(NamedTuple):
+class DialogueWindow(NamedTuple):
+    """Holds a row of the input that may be a sliding window over a longer dialogue."""
+
     row: int
     first: int  # the first row with these turns, split and id
     copy: int  # from 1, among those rows
@@ -34,8 +36,8 @@ class Window(NamedTuple):
     turns: list[str]
     context_only: list[int]
 
-    def is_telling(self, overlap: int) -> bool:
-        """Unrelated dialogues often share a turn, or a greeting and its answer, unless an id tells them apart."""
+    def is_significant(self, overlap: int) -> bool:
+        """Tells whether an overlap of so many turns is no chance. Without ids, dialogues often share a greeting."""
         return bool(self.scope[1]) or (overlap > 1 and len(self.turns) > 2)
 
 
@@ -45,8 +47,8 @@ class Link(NamedTuple):
     is_sibling: bool = False  # it overlaps all but that row's last turn, as another reply to one context
 
 
-class Merger:
-    """Takes each window's row, split, id and JSON, and indexes them on disk. One tree at a time is in memory."""
+class WindowMerger:
+    """Indexes windows on disk, given each one's row, split, id and JSON. One tree at a time is in memory."""
 
     def __init__(self, database: Connection, windows: Iterable[tuple[int, int, int, bytes]]) -> None:
         self._database, self.repeated_turns = database, 0
@@ -54,15 +56,15 @@ class Merger:
         keyed = ((*each, hash((*each[1:3], *from_json(each[3])[0]))) for each in windows)
         database.executemany("INSERT INTO texts VALUES (?, ?, ?, ?, ?)", keyed)
         database.execute(_NUMBER_COPIES)
-        endings = ((key, window.row) for window in self._windows() if window.copy == 1 for key in _endings(window))
+        endings = ((key, window.row) for window in self._windows() if window.copy == 1 for key in _suffix_keys(window))
         database.executemany("INSERT INTO endings VALUES (?, ?)", endings)
         database.execute("CREATE INDEX by_key ON endings (key, row)")
         triples = pairwise(pairwise(chain([None], self._windows(), [None])))
-        links = ((each.row, *self._link(each, above, below)) for (above, each), (_, below) in triples if each)
+        links = ((each.row, *self._find_link(each, above, below)) for (above, each), (_, below) in triples if each)
         database.executemany("INSERT INTO links VALUES (?, ?, ?, ?)", links)
 
-    def entries(self, groups: DisjointSets) -> Iterator[Entry]:
-        """Joins the windows of each tree and of each id in `groups`, and names each path's group by its root there."""
+    def merged_rows(self, groups: DisjointSets) -> Iterator[BlockRow]:
+        """Yields the merged paths. It joins the rows of each tree and id in `groups`, whose roots name the groups."""
         query, trees = self._database.execute, DisjointSets(len(groups.parents))
         for row, parent in query("SELECT row, parent FROM links WHERE parent ORDER BY overlap DESC, row DESC"):
             groups.join(row, parent)
@@ -73,46 +75,51 @@ class Merger:
         self._database.create_function("tree_of", 1, trees.find)
         rows = query("SELECT tree_of(row), * FROM windows JOIN links USING (row) ORDER BY 1, row")
         for tree, own in groupby(rows, itemgetter(0)):
-            linked = [(_window(*row[1:7]), Link(*row[7:])) for row in own]
+            linked = [(_parse_window(*row[1:7]), Link(*row[7:])) for row in own]
             split, group = SPLITS[linked[0][0].scope[0]], str(groups.find(tree)) if tree in groups else None
             yield from ((turns, context_only, split, group, "", False) for turns, context_only in self._paths(linked))
 
-    def _windows(self) -> Iterator[Window]:
-        return (_window(*row) for row in self._database.execute("SELECT * FROM windows ORDER BY row"))
+    def _windows(self) -> Iterator[DialogueWindow]:
+        return (_parse_window(*row) for row in self._database.execute("SELECT * FROM windows ORDER BY row"))
 
-    def _link(self, window: Window, *neighbours: Window | None) -> Link:
-        """Finds its longest overlap. One that is not telling counts only with an adjacent row."""
-        row, turns, starts = window.row, window.turns, _starts(window)
+    def _find_link(self, window: DialogueWindow, *neighbours: DialogueWindow | None) -> Link:
+        """Links the window to the row that it overlaps most. An insignificant overlap needs an adjacent row."""
+        row, turns, prefixes = window.row, window.turns, _prefix_keys(window)
         adjacent = [each for each in neighbours if each and abs(row - each.row) == 1 and each.scope == window.scope]
         if any(other.turns == turns for other in adjacent):  # then the order does not show which copy goes on
-            adjacent = [other for other in adjacent if other.turns != turns and not window.is_telling(len(turns) - 1)]
-        # One that adds a turn to an adjacent row may also lie wholly within another dialogue, by chance.
+            is_by_chance = not window.is_significant(len(turns) - 1)
+            adjacent = [other for other in adjacent if other.turns != turns and is_by_chance]
+        # A window that adds a turn to an adjacent row may also lie wholly within another dialogue, by chance.
         adds_a_turn = any(other.turns[1 - len(turns) :] == turns[:-1] for other in adjacent)
         for overlap in range(len(turns) - adds_a_turn, 0, -1):
             for other in adjacent:
                 if other.turns[-1] == turns[overlap - 1] and other.turns[-overlap:] == turns[:overlap]:
                     return Link(overlap, other.row)
-            if window.is_telling(overlap) and (fits := self._first_two(starts[overlap], window)):
-                return Link(overlap, None if fits[1:] else self._copy_of(fits[0], window))
+            if window.is_significant(overlap) and (fits := self._first_two_rows(prefixes[overlap], window)):
+                return Link(overlap, None if fits[1:] else self._same_copy(fits[0], window))
             if overlap == len(turns) - 1:
-                fits = self._first_two(~starts[overlap], window) if window.is_telling(overlap) else []
+                fits = self._first_two_rows(~prefixes[overlap], window) if window.is_significant(overlap) else []
                 siblings = [other.row for other in adjacent if other.row < row and other.turns[:-1] == turns[:-1]]
-                if siblings := siblings or [self._copy_of(first, window) for first in fits if first < window.first]:
+                if siblings := siblings or [self._same_copy(first, window) for first in fits if first < window.first]:
                     return Link(overlap, siblings[0], is_sibling=True)
         return Link()
 
-    def _first_two(self, key: int, window: Window) -> list[int]:
+    def _first_two_rows(self, key: int, window: DialogueWindow) -> list[int]:
+        """Returns the first two other rows that have this key among their `_suffix_keys`."""
         query = "SELECT row FROM endings WHERE key = ? AND row != ? ORDER BY row LIMIT 2"
         return [row for (row,) in self._database.execute(query, (key, window.first))]
 
-    def _copy_of(self, first: int, window: Window) -> int:
-        """Second copies go together, so that a repeated dialogue comes out twice."""
+    def _same_copy(self, first: int, window: DialogueWindow) -> int:
+        """Returns the copy of row `first` that has the window's copy number, so a repeated dialogue stays twice."""
         query = "SELECT row FROM copies WHERE first = ? AND copy <= ? ORDER BY copy DESC LIMIT 1"
         return first if window.copy == 1 else self._database.execute(query, (first, window.copy)).fetchone()[0]
 
-    def _paths(self, linked: list[tuple[Window, Link]]) -> Iterator[tuple[list[str], tuple[int, ...]]]:
-        """A turn is trained by its first path if any window trains it, unless it is in an overlap that several fit."""
-        after = defaultdict[int | None, list[tuple[Window, Link]]](list)
+    def _paths(self, linked: list[tuple[DialogueWindow, Link]]) -> Iterator[tuple[list[str], tuple[int, ...]]]:
+        """Yields the turns and the context-only turns of each path from root to leaf, in one tree of linked windows.
+
+        A turn is trained by its first path if any window trains it, unless it is in an overlap that several rows fit.
+        """
+        after = defaultdict[int | None, list[tuple[DialogueWindow, Link]]](list)
         for window, link in linked:
             after[link.parent].append((window, link))
         [(root, ambiguous)] = after[None]
@@ -137,18 +144,18 @@ class Merger:
                 yield [texts[turn] for turn in path[::-1]], context_only
 
 
-def _window(row: int, first: int, copy: int, split: int, dialogue_id: int, dialogue: bytes) -> Window:
-    return Window(row, first, copy, (split, dialogue_id), *from_json(dialogue)[:2])
+def _parse_window(row: int, first: int, copy: int, split: int, dialogue_id: int, dialogue: bytes) -> DialogueWindow:
+    return DialogueWindow(row, first, copy, (split, dialogue_id), *from_json(dialogue)[:2])
 
 
-def _starts(window: Window) -> list[int]:
-    """Returns the keys of none of its turns, of the first, the first two, and so on, by a polynomial hash."""
+def _prefix_keys(window: DialogueWindow) -> list[int]:
+    """Returns a polynomial hash of each prefix of the window's turns, from the empty one to the whole."""
     hashes = (hash((window.scope, turn)) for turn in window.turns)
     return list(accumulate(hashes, lambda key, turn: (key * _BASE + turn) % _PRIME, initial=0))
 
 
-def _endings(window: Window) -> Iterator[int]:
-    """Yields the keys of its last turn, its last two, and so on. Then, complemented, that of all but its last."""
-    starts, power = _starts(window), 1
-    yield from ((starts[-1] - start * (power := power * _BASE % _PRIME)) % _PRIME for start in starts[-2::-1])
-    yield ~starts[-2]
+def _suffix_keys(window: DialogueWindow) -> Iterator[int]:
+    """Yields the hash of each suffix of the turns, shortest first, then the complemented hash of all but the last."""
+    prefixes, power = _prefix_keys(window), 1
+    yield from ((prefixes[-1] - start * (power := power * _BASE % _PRIME)) % _PRIME for start in prefixes[-2::-1])
+    yield ~prefixes[-2]

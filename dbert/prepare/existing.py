@@ -1,4 +1,4 @@
-"""What a data set holds already, and what that asks of the splits that are added to it."""
+"""Finds the splits that a data set already holds, and makes the splits that are added agree with them."""
 
 import hashlib
 import logging
@@ -19,7 +19,7 @@ from dbert.tokenizer.vocabulary import Training, train_tokenizer
 logger = logging.getLogger(__name__)
 
 
-class Stored:
+class ExistingSplits:
     def __init__(self, out: Location, writing: Collection[str], overwrite: bool) -> None:
         self.splits: dict[str, Split] = {}
         for name in SPLITS:
@@ -32,26 +32,26 @@ class Stored:
                     raise
                 logger.warning("%s is damaged, so the tokenizer and limits in it are ignored", out / name / MANIFEST)
         self._all = list(self.splits.values())
-        self._staying = [split for name, split in self.splits.items() if not (overwrite and name in writing)]
+        self._kept = [split for name, split in self.splits.items() if not (overwrite and name in writing)]
         self._keep_holdout_apart(writing)
 
     def limits(self, asked: dict[str, int]) -> Limits:
+        """Returns the existing or default limits, updated by `asked`. They may not differ from a kept split's."""
         usual = self._all[0].manifest.limits if self._all else Limits()
         limits = usual.model_copy(update=asked)
-        if self._staying and limits != usual:
-            raise UserError(
-                f"{self._staying[0].folder} was made with {usual}, not {limits}; keep those, or change --out"
-            )
+        if self._kept and limits != usual:
+            raise UserError(f"{self._kept[0].folder} was made with {usual}, not {limits}; keep those, or change --out")
         return limits
 
     def tokenizer(self, asked: Tokenizer | None) -> tuple[Tokenizer, Training | None]:
-        if asked and not self._staying:
+        """Returns the tokenizer to use, and how it was trained. It may not differ from a kept split's."""
+        if asked and not self._kept:
             return asked, None
         for split in self._all:
             with suppress(DamagedError):  # each split has a copy
                 if asked and not asked.encodes_like(split.tokenizer):
                     raise UserError(
-                        f"{self._staying[0].folder} was made with another tokenizer; drop --tokenizer, or change --out"
+                        f"{self._kept[0].folder} was made with another tokenizer; drop --tokenizer, or change --out"
                     )
                 return split.tokenizer, split.manifest.tokenizer_training
         if not asked and self._all and self._all[0].manifest.tokenizer_training:
@@ -73,15 +73,14 @@ class Stored:
         )
 
     def trained_tokenizer(self, size: int, sample: Callable[[], list[str]]) -> tuple[Tokenizer, Training | None]:
-        """The stored one, unless it is being replaced together with the text that it was trained on."""
-        if self._staying:
-            before = self._staying[0].manifest.tokenizer_training
+        """Trains a tokenizer on `sample()`, unless a kept split has one or one is stored for this very text."""
+        if self._kept:
+            before = self._kept[0].manifest.tokenizer_training
             if not before or before.size != size:
                 raise UserError(
-                    f"{self._staying[0].folder} was made with another tokenizer; "
-                    "drop --train_tokenizer, or change --out"
+                    f"{self._kept[0].folder} was made with another tokenizer; drop --train_tokenizer, or change --out"
                 )
-            logger.info("Using the tokenizer that is stored in %s, and training none", self._staying[0].folder)
+            logger.info("Using the tokenizer that is stored in %s, and training none", self._kept[0].folder)
             return self.tokenizer(None)
         training = Training.of(size, texts := sample())
         for split in self._all:

@@ -14,27 +14,27 @@ import pytest
 from dbert.errors import UserError
 from dbert.prepare.engines import pool
 from dbert.prepare.engines.choice import started_engine
-from dbert.prepare.engines.settings import EngineSettings
+from dbert.prepare.settings import ExecutorSettings
 from tests.cluster import tasks
 from tests.harness import ROOT, running, the_error, wait_for
 
 
 @pytest.fixture(params=[1, 2], ids=["one process", "pool"])
-def engine(request, tmp_path):
-    with started_engine(EngineSettings(workers=request.param), tmp_path) as engine:
-        yield engine
+def executor(request, tmp_path):
+    with started_engine(ExecutorSettings(workers=request.param), tmp_path) as executor:
+        yield executor
 
 
-def test_results_come_in_order_stage_after_stage(engine):
-    assert list(engine.map(tasks.slept, [0.3, 0, 0.1, 0])) == [0.3, 0, 0.1, 0]
-    assert list(engine.map(tasks.slept, [])) == []
-    assert list(engine.map(partial(pow, 2), range(500))) == [2**power for power in range(500)]
+def test_results_come_in_order_stage_after_stage(executor):
+    assert list(executor.map(tasks.slept, [0.3, 0, 0.1, 0])) == [0.3, 0, 0.1, 0]
+    assert list(executor.map(tasks.slept, [])) == []
+    assert list(executor.map(partial(pow, 2), range(500))) == [2**power for power in range(500)]
 
 
-def test_the_first_failure_in_order_is_raised_as_it_was_and_the_rest_are_cancelled(engine, tmp_path):
+def test_the_first_failure_in_order_is_raised_as_it_was_and_the_rest_are_cancelled(executor, tmp_path):
     with pytest.raises(UserError, match=r"^task 0 is refused$"):
-        list(engine.map(partial(tasks.refuse_the_first_two, tmp_path), range(200)))
-    assert list(engine.map(abs, [-1])) == [1]
+        list(executor.map(partial(tasks.refuse_the_first_two, tmp_path), range(200)))
+    assert list(executor.map(abs, [-1])) == [1]
     assert len(list(tmp_path.iterdir())) < 100
 
 
@@ -45,13 +45,13 @@ def test_leaving_while_large_results_are_on_their_way_does_not_hang(tmp_path):
 
 def test_no_process_starts_before_the_first_task(tmp_path):
     before = multiprocessing.active_children()
-    with started_engine(EngineSettings(workers=2), tmp_path):
+    with started_engine(ExecutorSettings(workers=2), tmp_path):
         assert multiprocessing.active_children() == before
 
 
 def test_workers_use_one_core_each_and_do_not_import_torch(tmp_path):
-    with started_engine(EngineSettings(workers=2), tmp_path) as engine:
-        assert list(engine.map(tasks.conditions, [0])) == [("false", 50_000, False)]
+    with started_engine(ExecutorSettings(workers=2), tmp_path) as executor:
+        assert list(executor.map(tasks.conditions, [0])) == [("false", 50_000, False)]
 
 
 @pytest.mark.parametrize(("victim", "status"), [("parent", -signal.SIGKILL), ("worker", 2), ("ctrl-c", 130)])
@@ -88,7 +88,7 @@ def test_a_ctrl_c_that_another_thread_receives_waits_until_a_worker_has_started(
 def test_spreading_without_what_it_needs_is_refused_before_any_work(tmp_path, monkeypatch, missing, advice):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setitem(sys.modules, missing, None)
-    with pytest.raises(UserError, match=advice), started_engine(EngineSettings(slurm_nodes=2), tmp_path):
+    with pytest.raises(UserError, match=advice), started_engine(ExecutorSettings(slurm_nodes=2), tmp_path):
         pass
 
 

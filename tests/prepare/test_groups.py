@@ -63,12 +63,12 @@ def test_trees_are_held_out_whole_and_printed_whole_and_each_reply_is_one_sample
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_families_that_share_a_dialogue_fall_on_one_side_however_far_apart_they_lie(tmp_path, monkeypatch, seed):
+def test_groups_that_share_a_dialogue_fall_on_one_side_however_far_apart_they_lie(tmp_path, monkeypatch, seed):
     monkeypatch.setattr("dbert.prepare.holdout._MORE_CANDIDATES", 0)
     monkeypatch.setattr("dbert.prepare.holdout._LINKS_A_TASK", 100)
     rng = random.Random(seed)
     rows = [(f"d{rng.randrange(400)}", rng.choice([None, f"f{rng.randrange(100)}"])) for _ in range(300)]
-    paths = [Dialogue.of([rng.choice([text, text.upper()]), "yes"], group=family) for text, family in rows]
+    paths = [Dialogue.of([rng.choice([text, text.upper()]), "yes"], group=group) for text, group in rows]
     splits = splits_of(paths, tmp_path, holdout=12, dedupe=seed % 2 == 0, workers=1, task_megabytes=0.004)
     texts = [{turns[0].lower() for turns in split.dialogues()} for split in splits.values()]
     inside, outside = ({key for row in rows if row[0] in side for key in row if key} for side in texts)
@@ -76,12 +76,12 @@ def test_families_that_share_a_dialogue_fall_on_one_side_however_far_apart_they_
     assert not inside & outside
 
 
-def test_dedupe_keeps_a_path_for_each_reply_and_its_families_on_one_side(tmp_path):
+def test_dedupe_keeps_a_path_for_each_reply_and_its_groups_on_one_side(tmp_path):
     paths = []
     for tree in range(20):
         for copy in "xy":
-            start, family = [f"a{tree}", f"b{tree}"], f"{copy}{tree}"
-            paths += [Dialogue.of([*start, f"c{tree}"], (), family), Dialogue.of([*start, family], (1,), family)]
+            start, group = [f"a{tree}", f"b{tree}"], f"{copy}{tree}"
+            paths += [Dialogue.of([*start, f"c{tree}"], (), group), Dialogue.of([*start, group], (1,), group)]
     paths.append(Dialogue.of(["a0", "b0", "x0"], (2,), "x0"))
     splits = splits_of(paths, tmp_path, holdout=12, dedupe=True)
     replies = Counter(sample.reply for split in splits.values() for sample in text_samples(split, split.packs()))
@@ -110,7 +110,7 @@ def test_the_turns_beside_the_shards_are_checked_repaired_and_cleared(tmp_path):
 
 def test_a_holdout_leaves_the_bytes_that_the_rest_would_make_alone(tmp_path, monkeypatch):
     monkeypatch.setattr("dbert.prepare.spilt.CHUNK_BYTES", 300)
-    monkeypatch.setattr("dbert.prepare.shuffle._places", lambda numbers: np.array(numbers, np.uint64))  # no shuffle
+    monkeypatch.setattr("dbert.prepare.shuffle._sort_keys", lambda numbers: np.array(numbers, np.uint64))  # no shuffle
     paths = [path._replace(group=None) for path in forest(30)]
     rest = splits_of(paths, tmp_path / "a", split="test", holdout=20, workers=1)["test"]
     prepare(paths[20:], Location(f"{tmp_path}/b"), rest.tokenizer, PrepareSettings(split="test"))

@@ -1,0 +1,72 @@
+"""Drops the dialogues that overlap with the test data of `--exclude`, much as GPT-3's data was decontaminated."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from dbert.prepare.cleaning.deduplication import Deduplicator, Signatures, drop_rows
+from dbert.prepare.cleaning.matching import Matcher, Matches, PatternKind, cumulative_coverage
+from dbert.prepare.hashing import isin_sorted
+from dbert.prepare.spilt import chunks_of, dialogues_in
+
+_MOST_SOURCES = 10  # a pattern that occurs in more different dialogues of the input is boilerplate
+
+
+@dataclass(frozen=True)
+class Decontaminator(Deduplicator):
+    """Keys a dialogue by the patterns that it shares with the test data, and drops it unless those are boilerplate.
+
+    A key's payload is its source: the dialogue's group id or hash, so that copies and a tree's paths count once.
+    """
+
+    NAME = "dialogues that overlap with --exclude"
+
+    index: Path
+
+    @classmethod
+    def create(cls, index: np.ndarray, folder: Path) -> Self:
+        np.save(file := folder / "excluded.npy", index)
+        return cls(file)
+
+    def signatures(self, bucket: pa.Table) -> Signatures:
+        groups = bucket["group"].to_numpy()
+        sources, rows, keys = np.where(groups, groups, bucket["hash"].to_numpy()), [], []
+        for row, matches, is_copy in self._matches(bucket):
+            rows.append(row)
+            # A copy gets a key of its own, so that it is never taken for boilerplate.
+            keys.append(sources[row : row + 1] if is_copy else matches.hashes)
+        found = Signatures.from_rows(keys)
+        owners = np.array(rows, np.int64)[found.rows]
+        return Signatures(owners, found.keys, sources[owners])
+
+    def find(self, copies: np.ndarray, payloads: np.ndarray) -> np.ndarray:
+        """Marks the keys that have too few different sources to be boilerplate."""
+        numbers = np.repeat(np.arange(len(copies), dtype=np.uint64), copies)
+        distinct = np.unique(np.stack([numbers, payloads]), axis=1)
+        return np.repeat(np.unique(distinct[0], return_counts=True)[1] <= _MOST_SOURCES, copies)
+
+    def filter(self, bucket: pa.Table, duplicates: Signatures) -> pa.Table:
+        rows, rare = np.unique(duplicates.rows), np.unique(duplicates.keys)
+        found = self._matches(bucket.take(rows))
+        dropped = [row for row, matches, is_copy in found if is_copy or _is_contaminated(matches, rare)]
+        return drop_rows(bucket, rows[dropped])
+
+    def _matches(self, dialogues: pa.Table) -> Iterator[tuple[int, Matches, bool]]:
+        matcher, first = Matcher(np.asarray(np.load(self.index, "r"))), 0
+        for chunk in chunks_of(dialogues):
+            for number, matches in matcher.matches_in(dialogue.turns for dialogue in dialogues_in(chunk)):
+                yield first + number, matches, matcher.is_copy(matches)
+            first += len(chunk)
+
+
+def _is_contaminated(matches: Matches, rare: np.ndarray) -> bool:
+    """Tells whether a `rare` pattern matches. An n-gram does not count if half of it is boilerplate."""
+    is_rare = isin_sorted(rare, matches.hashes)
+    boilerplate = cumulative_coverage(matches.starts[~is_rare], matches.ends[~is_rare], matches.length)
+    # Such an n-gram is rare only by chance, as when a common word follows a greeting.
+    is_spared = 2 * (boilerplate[matches.ends] - boilerplate[matches.starts]) >= matches.ends - matches.starts
+    return bool((is_rare & ~(is_spared & (matches.kinds == PatternKind.NGRAM))).any())
