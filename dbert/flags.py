@@ -86,8 +86,6 @@ class Parser(argparse.ArgumentParser):
             options = {"action": "store_true", "default": argparse.SUPPRESS, "help": options["help"]}
         elif bool in _alternatives(kind) and not has_positionals:
             options |= {"nargs": "?", "const": True}
-            opposite = {"const": False, "type": lambda word: not self._parse(f"--no_{name}", bool, word)}
-            group.add_argument(f"--no_{name}", **options | opposite | {"dest": name, "help": argparse.SUPPRESS})
         elif item := _item_of(kind):
             options |= {"nargs": "+", "type": partial(self._parse, f"--{name}", item)}
         group.add_argument(f"--{name}", **options | dict(field.metadata))

@@ -56,7 +56,6 @@ def parser_of(*positionals):
         (["--text", "[a, b]"], {"text": "[a, b]"}),
         (["--switch", "--count", "1"], {"switch": True, "count": 1}),
         (["--switch", "--switch", "false"], {"switch": False}),
-        (["--no_switch"], {"switch": False}),
         (["--inner.pair", "[1e-3, 1]"], {"inner.pair": (0.001, 1.0)}),
         (["--files", "1", "null"], {"files": ["1", "null"]}),
     ],

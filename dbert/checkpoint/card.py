@@ -5,9 +5,10 @@ from contextlib import suppress
 from importlib.metadata import version
 
 from dbert.checkpoint.format import CheckpointManifest
-from dbert.checkpoint.lineage import OF_DBERT
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
+from dbert.model.configuring import describe_shape
+from dbert.model.settings import DBERT_ORIGIN
 from dbert.storage import Location
 from dbert.storage.migrations import UNKNOWN
 
@@ -56,7 +57,7 @@ print(Responder.from_pretrained(".").reply(["the first turn", "the second turn"]
 def model_card(manifest: CheckpointManifest, parameters: int, precision: str) -> str:
     config, progress, score = DialogBertConfig.from_dict(manifest.model), manifest.progress, manifest.score
     facts = {
-        "model": f"{config.shape_in_words}, {config.form} form, {parameters / 1e6:.1f}M parameters in {precision}",
+        "model": f"{describe_shape(config)}, {config.form} form, {parameters / 1e6:.1f}M parameters in {precision}",
         "vocabulary": f"{config.vocab_size:,} tokens",
         "context": f"up to {config.context_turns} turns of {config.max_turn_tokens} tokens, with [CLS] and [SEP]",
         "started from": manifest.origin or "random weights",
@@ -80,7 +81,7 @@ def training_data_of(model: str, config: DialogBertConfig) -> list[str]:
     with suppress(FileNotFoundError, UserError):
         card = (Location(model) / "README.md").read().decode(errors="replace")
     fingerprints = re.findall(r"[0-9a-f]{16}", "".join(re.findall(r"\| `data` \|.*", card)))
-    is_whole = fingerprints and "| branched |" not in card and f"| started from | {OF_DBERT} |" not in card
+    is_whole = fingerprints and "| branched |" not in card and f"| started from | {DBERT_ORIGIN} |" not in card
     return fingerprints if is_whole else [*fingerprints, UNKNOWN]
 
 

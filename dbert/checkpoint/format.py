@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import safetensors.torch
+from pydantic import field_validator
 from torch import Tensor
 
 from dbert.checkpoint.tensor_files import as_safetensors, read_tensors
 from dbert.data.order import Handover
 from dbert.data.split import Totals
 from dbert.errors import DamagedError, UserError
+from dbert.model.settings import OBJECTIVE_FLAGS
 from dbert.storage import Location
 from dbert.storage.manifest import FrozenModel, Manifest, StoredFile, check_size
 from dbert.storage.migrations import CHECKPOINT
@@ -119,6 +121,11 @@ class CheckpointManifest(Manifest):
     optimizer: OptimizerCounts
     tokenizer: StoredFile
     files: list[RankFile]
+
+    @field_validator("settings")
+    @classmethod
+    def _with_later_objectives_off(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        return settings | {flag: 0.0 for flag in OBJECTIVE_FLAGS if flag not in settings}
 
     @property
     def mix_start(self) -> Progress:

@@ -8,13 +8,13 @@ from dbert.storage.migrations import UNKNOWN
 
 
 def hparams_of(
-    learned: Values, init: str | None, corpora: Sequence[Source], branch: Branch | None, last_step: int
+    hyperparameters: Values, init: str | None, corpora: Sequence[Source], branch: Branch | None, last_step: int
 ) -> Values:
     """By flag. Each is a number, a switch or a text, and what is not set is left out."""
     trained = [source for source in corpora if source.share]
-    values = learned | {
+    values = hyperparameters | {
         "data": " ".join(map(_label, trained)),
-        "init": init if init in (None, UNKNOWN) else f"{init}@{learned['init'][:6]}",
+        "init": init if init in (None, UNKNOWN) else f"{init}@{hyperparameters['init'][:6]}",
         "mix": " ".join(f"{source.share:.3g}" for source in trained) if trained[1:] else None,
         "steps": last_step,
         "branch": branch and branch.parent,

@@ -12,16 +12,15 @@ from dbert.checkpoint.catalog import Catalog
 from dbert.checkpoint.format import Branch, CheckpointManifest, Source
 from dbert.data.split import Split
 from dbert.errors import UserError
+from dbert.model.settings import DBERT_ORIGIN
 from dbert.storage import Location
 from dbert.storage.migrations import UNKNOWN
 from dbert.storage.retry import RetryPolicy
 
-OF_DBERT = "a dbert model"
-
 
 def init_data_of(manifest: CheckpointManifest) -> list[str]:
     """Returns the fingerprints of what the run's `--init` was trained on."""
-    return manifest.init_data or [UNKNOWN] * (manifest.origin == OF_DBERT)
+    return manifest.init_data or [UNKNOWN] * (manifest.origin == DBERT_ORIGIN)
 
 
 def trained_on(manifest: CheckpointManifest) -> list[str]:

@@ -60,10 +60,10 @@ class Answers:
         drawn = draw_candidates(exam.samples, candidates, responder.processor) if candidates else None
         model, packs, totals = responder.model, exam.held_out.packs, exam.split.manifest.totals
         at_once = totals.packs_for(responder.batch)
-        batches = len(range(0, len(packs), at_once)) * (2 if model.dorn else 1)
+        batches = len(range(0, len(packs), at_once)) * (2 if model.config.can_order_turns else 1)
         with tqdm(desc="scoring", total=batches, leave=False, disable=None) as bar:
             losses = exam.held_out.losses(scorer(model), at_once, bar.update)
-            ordering = Ordering.measure(model, packs, at_once, bar.update) if model.dorn else None
+            ordering = Ordering.measure(model, packs, at_once, bar.update) if model.config.can_order_turns else None
         ranking = Ranking.measure(responder, exam.samples, drawn) if drawn else None
         replies = responder.replies((sample.context for sample in exam.samples), decoding)
         counted = tqdm(replies, "replying", len(exam.samples), leave=False, disable=None)

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from dbert.model.dialogbert import DialogBert
-from dbert.model.layout import Gathered
-from dbert.model.pretraining import encode
+from dbert.model.objectives import dorn_scores
+from dbert.model.packed import GatheredBlocks
+from dbert.model.packed_passes import encode_batch
 from dbert.packing.batch import Blocks
 from dbert.packing.collate import Views, collate
 from dbert.packing.corruption import Corruption
@@ -51,9 +52,9 @@ class Ordering:
 def _count_pairs(model: DialogBert, samples: Samples, shuffles: Corruption) -> np.ndarray:
     """-> [2, long contexts]: all pairs, and those in order"""
     batch = collate(samples, Views(shuffles, mask_turn=[], masked=False), token_turns=0).to(model.device)
-    assert model.dorn and batch.shuffled
-    layout = Gathered(Blocks.one_each(samples.context_lengths[samples.is_long]).to(model.device))
-    scores = model.dorn.scores(encode(model, batch).context_states[-len(batch.shuffled.gold_scores) :], layout)
+    assert batch.shuffled
+    layout = GatheredBlocks(Blocks.per_sequence(samples.context_lengths[samples.is_long]).to(model.device))
+    scores = dorn_scores(model, encode_batch(model, batch).context_states[-len(batch.shuffled.gold_scores) :], layout)
     gold = layout.pad(batch.shuffled.gold_scores[:, None])[..., 0]  # 0 on padding, and above it on turns
     is_pair = (gold[:, :, None] < gold[:, None, :]) & layout.mask[:, :, None]
     is_in_order = is_pair & (scores[:, :, None] < scores[:, None, :])

@@ -9,7 +9,7 @@ import torch
 
 from dbert.data.split import Split
 from dbert.model.dialogbert import DialogBert
-from dbert.model.pretraining import reply_losses
+from dbert.model.packed_passes import reply_losses
 from dbert.packing.collate import collate
 from dbert.packing.pack import Pack
 from dbert.packing.samples import Samples

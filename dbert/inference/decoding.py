@@ -21,7 +21,7 @@ from dbert.inference.characters import WholeCharacters
 from dbert.inference.settings import Decoding
 from dbert.inference.spelling import Bans
 from dbert.model.cache import empty_cache
-from dbert.model.dialogbert import DialogBert, shifted
+from dbert.model.dialogbert import DialogBert, shift_right
 from dbert.model.dialogbert_model import Encoding
 from dbert.tokenizer.tokenizer import Tokenizer
 
@@ -64,7 +64,7 @@ def decode(
     for place in range(config.longest_reply):
         logits = model.decoder.next_logits(tokens[:, None], memory, cache)[:, 0]
         logits.index_fill_(1, never if place else torch.cat([never, not_first]), -torch.inf)
-        so_far = shifted(replies[unfinished, : place + 1], config.decoder_start_token_id)
+        so_far = shift_right(replies[unfinished, : place + 1], config.decoder_start_token_id)
         for processor in processors:
             logits = processor(so_far, logits)
         tokens = logits.argmax(-1) if draws is None else _sample(logits, draws[unfinished, place], decoding)
@@ -74,7 +74,7 @@ def decode(
             break
         if len(going_on) < len(tokens):
             unfinished, tokens = unfinished[going_on], tokens[going_on]
-            memory = memory.of(going_on)
+            memory = memory.select(going_on)
             cache.batch_select_indices(going_on)
     return replies
 

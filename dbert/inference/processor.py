@@ -13,7 +13,7 @@ from transformers import BatchFeature, ProcessorMixin
 from dbert.corpus.reading import glimpse
 from dbert.inference.contexts import Turn, Turns, is_one_context, reply_in, speech_in
 from dbert.model.config import DialogBertConfig
-from dbert.model.dialogbert import IGNORED_LABEL, shifted
+from dbert.model.dialogbert import IGNORED_LABEL, shift_right
 from dbert.packing.indices import lengths_of, mask_of
 from dbert.packing.pack import Flag, Pack
 from dbert.portable.saving import SavedWithCode
@@ -76,7 +76,7 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
             raise TypeError("a sample is a list of turns; of a table, give the column that has those")
         inputs = self([sample[:-1] for sample in samples], [sample[-1] for sample in samples])
         # Label smoothing hides the labels from the model.
-        inputs["decoder_input_ids"] = shifted(inputs["labels"], self.stored_tokenizer.cls_id)
+        inputs["decoder_input_ids"] = shift_right(inputs["labels"], self.stored_tokenizer.cls_id)
         return inputs
 
     def collate_labelled(self, samples: Sequence[tuple[Turns, Any]]) -> BatchFeature:

@@ -21,8 +21,10 @@ from dbert.inference.spelling import on_one_line
 from dbert.model.dialogbert import DialogBert
 from dbert.model.dialogbert_model import Encoding
 from dbert.model.generation import remove_loops
-from dbert.model.layout import Packed, Padded
+from dbert.model.layout import Padded
 from dbert.model.memory import Memory
+from dbert.model.objectives import dorn_scores
+from dbert.model.packed import Packed
 from dbert.packing.batch import Ragged, as_index
 from dbert.packing.indices import lengths_of, mask_of
 from dbert.packing.pack import Flag, Pack
@@ -109,7 +111,7 @@ class Responder:
 
     def order(self, turns: Sequence[SomeTurn]) -> list[SomeTurn]:
         """Shuffled turns, in the order in which DORN thinks that they were said."""
-        if not self.model.dorn:
+        if not self.model.config.can_order_turns:
             raise ValueError("this model cannot order turns, since it was trained without DUOR's ranking")
         if len(self.processor.seen_turns(turns)) < len(turns):
             raise ValueError(
@@ -118,7 +120,7 @@ class Responder:
             )
         with self._inferring():
             encoding = self._encode([turns])
-            scores = self.model.dorn.scores(encoding["last_hidden_state"], Padded(encoding["turn_mask"]))[0]
+            scores = dorn_scores(self.model, encoding["last_hidden_state"], Padded(encoding["turn_mask"]))[0]
         return [turns[place] for place in scores.argsort(stable=True).tolist()]
 
     def replies(self, contexts: Iterable[Turns], decoding: Decoding, first_number: int = 0) -> Iterator[str]:

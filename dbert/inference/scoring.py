@@ -10,8 +10,10 @@ import numpy as np
 import torch
 
 from dbert.model.dialogbert import DialogBert
-from dbert.model.layout import Packed, Padded
+from dbert.model.layout import Padded
 from dbert.model.memory import Memory
+from dbert.model.packed import Packed
+from dbert.model.vocabulary_loss import cross_entropies
 from dbert.packing.batch import Blocks, Ragged, as_index
 from dbert.packing.blocks import choose_blocks
 from dbert.packing.indices import lengths_of, offsets_of, ranges
@@ -53,8 +55,8 @@ def log_probabilities(model: DialogBert, memory: Memory, replies: Pack, candidat
         layout = Packed(Ragged.in_blocks(lengths[places], blocks).to(model.device))
         rows = ranges(starts[places], lengths[places])
         inputs, targets = (as_index(replies.tokens[rows + skip]).to(model.device) for skip in (0, 1))
-        own = memory.of(torch.tensor([run.context for run in batch], device=model.device)).compacted()
-        losses = model.decoder.token_losses(inputs, layout, own, targets).double().cpu().numpy()
+        own = memory.select(torch.tensor([run.context for run in batch], device=model.device)).compacted()
+        losses = model.decoder(inputs, layout, own, targets, cross_entropies).double().cpu().numpy()
         sums[places] = -np.add.reduceat(losses, offsets_of(lengths[places])[:-1])
     return sums
 

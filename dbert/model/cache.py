@@ -13,7 +13,7 @@ def empty_cache() -> EncoderDecoderCache:
 
 
 def tokens_so_far(cache: EncoderDecoderCache, newest: Tensor, layers: int) -> Tensor:
-    """[sequences, length]. They are kept as the keys of one more layer, so that they follow their beams."""
+    """Appends the newest tokens, and returns all. They are cached as one more layer's keys, to follow their beams."""
     kept: list[Any] = cache.self_attention_cache.layers
     kept.extend(DynamicLayer() for _ in range(len(kept), layers + 1))
     as_keys = newest[:, None, :, None]
@@ -22,17 +22,18 @@ def tokens_so_far(cache: EncoderDecoderCache, newest: Tensor, layers: int) -> Te
 
 @dataclass(frozen=True)
 class KVCache:
-    """One layer's part. Tensors are [sequences, length, hidden], which the cache holds as a single head."""
+    """Gives one layer its part of the cache. Tensors are [sequences, length, hidden], cached as a single head."""
 
     cache: EncoderDecoderCache
     layer: int
 
-    def reply_so_far(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Appends those of the newest tokens."""
+    def append(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Appends the newest tokens' keys and values, and returns those of the whole reply so far."""
         keys, values = self.cache.self_attention_cache.update(keys[:, None], values[:, None], self.layer)
         return keys[:, 0], values[:, 0]
 
-    def context(self, compute: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, Tensor]:
+    def cross_attention(self, compute: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, Tensor]:
+        """Returns the memory's keys and values, which are computed at the first token alone."""
         kept = self.cache.cross_attention_cache
         if not kept.get_seq_length(self.layer):
             keys, values = compute()

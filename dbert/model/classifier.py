@@ -9,12 +9,13 @@ from transformers.modeling_outputs import SequenceClassifierOutput
 
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert_model import Encoders
+from dbert.model.heads import HEADS
 
 
 class DialogBertForSequenceClassification(Encoders):
-    """The head sees the latest turn by itself, the same in its context, and the mean of all turns."""
+    """Classifies a context from its latest turn's vector, that turn's state in context, and the mean of all states."""
 
-    _keys_to_ignore_on_load_unexpected = [r"^(decoder|mur|duor)\."]  # noqa: RUF012
+    _keys_to_ignore_on_load_unexpected = [rf"^{name}\." for name in ("decoder", *HEADS)]  # noqa: RUF012
 
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
@@ -28,7 +29,7 @@ class DialogBertForSequenceClassification(Encoders):
         labels: Tensor | None = None,
         return_dict: bool = True,
     ) -> Any:
-        """[batch, labels] logits and, given `labels`, the loss of `config.problem_type`."""
+        """Returns [batch, labels] logits and, given `labels`, the loss of `config.problem_type`."""
         features = self.features(input_ids, attention_mask)
         logits = self.classifier(F.dropout(features, self.config.dropout, self.training))
         loss = None if labels is None else self.loss_function(labels=labels, pooled_logits=logits, config=self.config)
@@ -42,8 +43,9 @@ class DialogBertForSequenceClassification(Encoders):
         return torch.cat(parts, dim=-1)
 
     def set_limits(self, max_turn_tokens: int, context_turns: int) -> None:
-        """Each new position starts as a copy of the last. The processor needs the same limits."""
+        """Resizes the position tables; a new position starts as a copy of the last. Give the processor these too."""
         self.config.max_turn_tokens, self.config.context_turns = max_turn_tokens, context_turns
+        self.config.duor_head = None  # a classifier has none, and one kind grows with the factorial of the turns
         _resize(self.utterance_encoder.transformer.positions, max_turn_tokens)
         _resize(self.context_encoder.transformer.positions, context_turns)
 

@@ -1,27 +1,30 @@
 """The model's shape, as `config.json` holds it."""
 
-from dataclasses import asdict
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from transformers import PreTrainedConfig
 
-from dbert.errors import UserError
-from dbert.model.settings import BLOCKS, SIZES, TOKEN_TURNS, Form, ModelSettings, Shape
+from dbert.model.settings import TOKEN_TURNS, Form
 from dbert.portable.saving import SavedWithCode
-from dbert.storage.migrations import MODEL, current_version, migrated
+from dbert.versioning import Fields, Migrations, current_version, migrate
 
-_FORMS: dict[Form, dict[str, Any]] = {
-    "improved": {"norm_first": True, "turn_pooling": "mean", "context_positions": "from_latest"},
-    "paper": {"norm_first": False, "turn_pooling": "cls", "context_positions": "from_first"},
-}
-_PRESETS = ("size", "form", "block")  # settings that stand for several fields
-_FIELD_OF = {
-    "layers": "num_hidden_layers",
-    "width": "hidden_size",
-    "heads": "num_attention_heads",
-    "shared_embeddings": "tie_word_embeddings",
-}
-_MOST_CLASSIFIED_TURNS = 8  # 46,233 classes
+
+def _from_version_1(config: Fields) -> Fields:
+    """The decoder saw turn vectors alone, and had embeddings of its own. There was one rate of dropout."""
+    absent = {"context_layers": None, "token_turns": 0, "copying": False, "tie_word_embeddings": False}
+    return absent | config | {"attention_dropout": config["dropout"]}
+
+
+def _from_version_2(config: Fields) -> Fields:
+    """The layers were BERT's."""
+    return config | {"activation": "gelu", "qk_norm": False, "rotary": False, "ngram_rows": 0}
+
+
+def _from_version_3(config: Fields) -> Fields:
+    return config | {"biases": True}
+
+
+MODEL_MIGRATIONS: Migrations = [_from_version_1, _from_version_2, _from_version_3]
 
 
 class DialogBertConfig(SavedWithCode, PreTrainedConfig):
@@ -34,7 +37,7 @@ class DialogBertConfig(SavedWithCode, PreTrainedConfig):
     }
     keys_to_ignore_at_inference = ["encoder_last_hidden_state", "turn_vectors", "turn_mask"]  # noqa: RUF012
 
-    format_version: int = current_version(MODEL)
+    format_version: int = current_version(MODEL_MIGRATIONS)
     vocab_size: int = 30522
     max_turn_tokens: int = 30
     context_turns: int = 7
@@ -66,33 +69,20 @@ class DialogBertConfig(SavedWithCode, PreTrainedConfig):
     is_encoder_decoder: bool = True
 
     @classmethod
-    def of(cls, settings: ModelSettings, **set_by_run: Any) -> Self:
-        settings = settings.resolved()
-        settings.check_heads()
-        chosen = {name: value for name, value in asdict(settings).items() if value is not None}
-        fields = {_FIELD_OF.get(name, name): value for name, value in chosen.items() if name not in _PRESETS}
-        fields["intermediate_size"] = 4 * settings.shape.width
-        return cls(**fields | _FORMS[settings.form] | set_by_run)
-
-    @classmethod
     def from_dict(cls, config_dict: dict[str, Any], **options: Any) -> Any:
-        """Every stored config comes this way."""
-        fields = migrated(MODEL, config_dict.get("format_version", cls.format_version), config_dict, "this model")
+        """Migrates a stored config to the current version. transformers loads every config through this method."""
+        version = config_dict.get("format_version", cls.format_version)
+        fields = migrate(MODEL_MIGRATIONS, version, config_dict, "this model")
         return super().from_dict(fields | {"format_version": cls.format_version}, **options)
 
     def __post_init__(self, **options: Any) -> None:
         if self.attention_dropout is None:  # as a stored config may have it
             self.attention_dropout = self.dropout
-        if self.duor_head == "classification" and self.context_turns > _MOST_CLASSIFIED_TURNS:
-            raise UserError(
-                f"--objectives.duor_task classification has a class for each order of up to {_MOST_CLASSIFIED_TURNS} "
-                f"turns, and the data has --context_turns {self.context_turns}; prepare it with fewer, or use ranking"
-            )
         super().__post_init__(**options)
 
     @property
     def longest_reply(self) -> int:
-        """In tokens, without `[CLS]` and `[SEP]`."""
+        """Returns the most tokens that a reply may have, without `[CLS]` and `[SEP]`."""
         return self.max_turn_tokens - 2
 
     @property
@@ -100,29 +90,17 @@ class DialogBertConfig(SavedWithCode, PreTrainedConfig):
         return "improved" if self.norm_first else "paper"
 
     @property
-    def chosen_settings(self) -> dict[str, Any]:
-        """The `ModelSettings` that the weights depend on, but for the shape."""
-        layers = {name: getattr(self, name) for name in BLOCKS["bert"]}
-        return {
-            **layers,
-            "block": "modern" if layers != BLOCKS["bert"] and self.context_layers else "bert",
-            "form": self.form,
-            "context_layers": self.context_layers,
-            "token_turns": self.token_turns,
-            "copying": self.copying,
-            "shared_embeddings": self.tie_word_embeddings,
-        }
-
-    @property
-    def shape(self) -> Shape:
-        return Shape(self.num_hidden_layers, self.hidden_size, self.num_attention_heads)
-
-    @property
     def head_size(self) -> int:
         return self.hidden_size // self.num_attention_heads
 
     @property
-    def shape_in_words(self) -> str:
-        if self.shape == SIZES[self.shape.nearest_size]:
-            return self.shape.nearest_size
-        return f"{self.num_hidden_layers} layers of width {self.hidden_size}"
+    def context_depth(self) -> int:
+        return self.context_layers or self.num_hidden_layers
+
+    @property
+    def can_order_turns(self) -> bool:
+        """Says whether the model has DORN, the one head that scores each turn's place."""
+        return self.duor_head in ("improved", "paper")
+
+    def has_head(self, objective: str) -> bool:
+        return bool(getattr(self, f"{objective}_head", None))

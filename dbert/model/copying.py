@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dbert.model.layout import Padding
+from dbert.model.layout import BlockLayout
 from dbert.model.memory import Memory
 from dbert.packing.batch import NO_TOKEN
 
@@ -19,16 +19,18 @@ _LEAST_SHARE = 1e-30
 
 
 @dataclass(frozen=True)
-class Pointing:
+class CopyAttention:
+    """Holds the pointer's attention over the memory, for each token of the replies."""
+
     shares: Tensor  # [blocks, reply rows, memory rows] float32
     tokens: Tensor  # [blocks, 1, memory rows]
 
     def log_share(self, token: Tensor | int) -> Tensor:
-        """-> [blocks, reply rows]. That of `NO_TOKEN` is the vocabulary's."""
+        """Returns the log of the attention on a token, as [blocks, reply rows]. `NO_TOKEN` gives log(written)."""
         return (self.shares * (self.tokens == token)).sum(-1).clamp(min=_LEAST_SHARE).log()
 
     def added_to(self, logits: Tensor) -> Tensor:
-        """The logits of the mixture. Only those of the memory's tokens change, which spares passes over the rest."""
+        """Returns the mixture's logits. Only those of the memory's tokens change, which spares passes over the rest."""
         logits, tokens = logits.float(), self.tokens.clamp(min=0).expand_as(self.shares)
         shares = self.shares * (self.tokens != NO_TOKEN)
         copied = torch.zeros_like(logits).scatter_add_(-1, tokens, shares).gather(-1, tokens).clamp(min=_LEAST_SHARE)
@@ -43,10 +45,11 @@ class Pointer(nn.Module):
         self.query = nn.Linear(hidden_size, hidden_size)
         self.bonuses = nn.Linear(hidden_size, 2)
 
-    def forward(self, states: Tensor, inputs: Tensor, blocks: Padding, memory: Memory) -> Pointing:
-        """`states` are in blocks.
+    def forward(self, states: Tensor, inputs: Tensor, blocks: BlockLayout, memory: Memory) -> CopyAttention:
+        """Attends from the decoder's `states`, in blocks, to the memory.
 
-        One bonus is for writing. The other is for a token that follows the input, so that a copy can go on.
+        One learned bonus favours the vocabulary. The other favours a token that follows the input token in the
+        context, so that a copy can go on.
         """
         assert memory.tokens is not None
         tokens = memory.tokens[:, None]
@@ -56,4 +59,4 @@ class Pointer(nn.Module):
         follows_input = F.pad(tokens[..., :-1], (1, 0), value=NO_TOKEN) == inputs
         scores = scores + torch.where(tokens == NO_TOKEN, to_write, to_go_on * follows_input)
         visible = memory.visible_to(blocks)[:, 0]
-        return Pointing(scores.masked_fill(~visible, torch.finfo(scores.dtype).min).softmax(-1), tokens)
+        return CopyAttention(scores.masked_fill(~visible, torch.finfo(scores.dtype).min).softmax(-1), tokens)

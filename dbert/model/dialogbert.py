@@ -1,24 +1,24 @@
-"""The whole model as transformers knows it: padded tensors in, logits or generated tokens out."""
+"""The whole model as transformers knows it: padded tensors go in, and logits or generated tokens come out."""
 
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import EncoderDecoderCache, GenerationConfig, GenerationMixin
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert_model import Encoders, Encoding
 from dbert.model.generation import GeneratesWithoutLoops
+from dbert.model.heads import HEADS
 from dbert.model.networks import Decoder
-from dbert.model.objectives import DistributedOrderRanking, duor_head, mur_head
 
 IGNORED_LABEL = -100
 
 
-def shifted(labels: Tensor, start_token: int) -> Tensor:
-    """The decoder's inputs for these labels."""
+def shift_right(labels: Tensor, start_token: int) -> Tensor:
+    """Returns the decoder's inputs for these labels."""
     return F.pad(labels[:, :-1].clamp(min=0), (1, 0), value=start_token)
 
 
@@ -31,13 +31,9 @@ class DialogBert(GeneratesWithoutLoops, Encoders, GenerationMixin):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
         self.decoder = Decoder(config)
-        self.mur, self.duor = mur_head(config), duor_head(config)
+        for objective, head in HEADS.items():
+            self.add_module(objective, nn.ModuleDict(head(config)) if config.has_head(objective) else None)
         self.post_init()
-
-    @property
-    def dorn(self) -> DistributedOrderRanking | None:
-        """The one head that can put turns in order."""
-        return self.duor if isinstance(self.duor, DistributedOrderRanking) else None
 
     def forward(
         self,
@@ -52,7 +48,7 @@ class DialogBert(GeneratesWithoutLoops, Encoders, GenerationMixin):
         return_dict: bool | None = True,
         **for_other_models: Any,
     ) -> Any:
-        """The logits of a reply to each context and, given `labels`, their loss per token.
+        """Returns the logits of a reply to each context and, given `labels`, their loss per token.
 
         Args:
             input_ids, attention_mask: The contexts, as `encode` takes them. Or give its result as `encoder_outputs`.
@@ -64,10 +60,10 @@ class DialogBert(GeneratesWithoutLoops, Encoders, GenerationMixin):
         if decoder_input_ids is None:
             if labels is None:
                 raise ValueError("give labels or decoder_input_ids; for the vectors of contexts alone, use AutoModel")
-            decoder_input_ids = shifted(labels, self.config.decoder_start_token_id)
+            decoder_input_ids = shift_right(labels, self.config.decoder_start_token_id)
         cache = past_key_values if cache is None else cache
         self._check_reply_length(decoder_input_ids.shape[1] + (0 if cache is None else cache.get_seq_length()))
-        encoding = self._encoded(input_ids, attention_mask, encoder_outputs)
+        encoding = self._encoding(input_ids, attention_mask, encoder_outputs)
         logits = self.decoder.next_logits(decoder_input_ids, encoding.memory, cache)
         loss = None
         if labels is not None:
@@ -77,17 +73,17 @@ class DialogBert(GeneratesWithoutLoops, Encoders, GenerationMixin):
         return output.to_tuple() if return_dict is False else output
 
     def generate(self, inputs: Tensor | None = None, *arguments: Any, **options: Any) -> Any:
-        """That of transformers, which would refuse a mask of three dimensions, so the contexts are encoded here."""
+        """Encodes the contexts, whose 3-D mask transformers would refuse, and then generates as usual."""
         input_ids, mask = options.pop("input_ids", inputs), options.pop("attention_mask", None)
         with torch.no_grad():
-            encoding = self._encoded(input_ids, mask, options.pop("encoder_outputs", None))
+            encoding = self._encoding(input_ids, mask, options.pop("encoder_outputs", None))
         # A copy, since beam search expands it in place.
         return super().generate(None, *arguments, encoder_outputs=Encoding(**encoding), **options)
 
     def _prepare_generated_length(  # type: ignore[override]
         self, generation_config: GenerationConfig, has_default_max_length: bool, **others: Any
     ) -> GenerationConfig:
-        """A reply may grow as long as a turn in training, and no longer, whatever is asked for."""
+        """Lets a reply grow as long as a turn in training, and no longer, whatever is asked for."""
         longest = 1 + self.config.longest_reply
         if has_default_max_length and generation_config.max_new_tokens is None:
             generation_config.max_new_tokens = longest
@@ -95,7 +91,7 @@ class DialogBert(GeneratesWithoutLoops, Encoders, GenerationMixin):
         generation_config.max_length = min(generation_config.max_length, longest)
         return generation_config
 
-    def _encoded(self, input_ids: Tensor | None, attention_mask: Tensor | None, encoding: Encoding | None) -> Encoding:
+    def _encoding(self, input_ids: Tensor | None, attention_mask: Tensor | None, encoding: Encoding | None) -> Encoding:
         if encoding is not None:
             return encoding
         if input_ids is None:

@@ -1,4 +1,4 @@
-"""The two encoders as transformers knows them: padded turns in, vectors out."""
+"""The two encoders as transformers knows them: padded turns go in, and vectors come out."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -11,11 +11,13 @@ from transformers import initialization as init
 from transformers.utils import ModelOutput
 
 from dbert.model.config import DialogBertConfig
-from dbert.model.layout import Layout, Packed, Padded, mean_of_each
+from dbert.model.heads import HEADS
+from dbert.model.layout import Padded, SequenceLayout, mean_pool
 from dbert.model.memory import Memory
 from dbert.model.networks import ContextEncoder, UtteranceEncoder
 from dbert.model.ngrams import NgramEmbedding
-from dbert.packing.batch import NO_TOKEN, Ragged
+from dbert.model.packed import lay_out_turns
+from dbert.packing.batch import NO_TOKEN
 
 
 @dataclass
@@ -41,6 +43,8 @@ class Encoding(ModelOutput):
 
 
 class Encoders(PreTrainedModel):
+    """Holds the utterance encoder and the context encoder, which every DialogBERT class has."""
+
     config_class = DialogBertConfig
     config: DialogBertConfig
     supports_gradient_checkpointing = True
@@ -51,7 +55,7 @@ class Encoders(PreTrainedModel):
         self.context_encoder = ContextEncoder(config)
 
     def encode(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Encoding:
-        """The vectors of each turn and each context.
+        """Returns the vectors of each turn and each context.
 
         Args:
             input_ids: [batch, turns, tokens], oldest turn first. Each turn is `[CLS] ... [SEP]`, padded on the right.
@@ -60,30 +64,28 @@ class Encoders(PreTrainedModel):
         token_mask = self._token_mask(input_ids, attention_mask)
         is_turn = token_mask.any(-1)
         tokens = input_ids[is_turn]
-        numbers = torch.arange(len(tokens), device=tokens.device)
-        return self.encode_turns(tokens, Padded(token_mask[is_turn]), numbers, is_turn)
+        turn_ids = torch.arange(len(tokens), device=tokens.device)
+        return self.encode_turns(tokens, Padded(token_mask[is_turn]), turn_ids, is_turn)
 
     def encode_distinct(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Encoding:
-        """The same without the decoder's tokens, packed, and with a turn encoded once for all contexts that have it."""
+        """Works like `encode`, but encodes a turn once for all contexts that have it, and gives no token states."""
         token_mask = self._token_mask(input_ids, attention_mask)
         is_turn = token_mask.any(-1)
-        distinct, numbers = input_ids.masked_fill(~token_mask, NO_TOKEN)[is_turn].unique(dim=0, return_inverse=True)
-        is_token = distinct != NO_TOKEN
-        turns = Packed(Ragged.of_turns(is_token.sum(1).cpu().numpy()).to(input_ids.device))
-        vectors, _ = self.utterance_encoder(distinct[is_token], turns)
-        return self._in_context(vectors.index_select(0, numbers), is_turn)
+        distinct, turn_ids = input_ids.masked_fill(~token_mask, NO_TOKEN)[is_turn].unique(dim=0, return_inverse=True)
+        vectors, _ = self.utterance_encoder(*lay_out_turns(distinct, distinct != NO_TOKEN))
+        return self._encode_contexts(vectors.index_select(0, turn_ids), is_turn)
 
-    def encode_turns(self, tokens: Tensor, layout: Layout, numbers: Tensor, turn_mask: Tensor) -> Encoding:
-        """`numbers` say which of the turns stands at each place where the [batch, turns] mask is true."""
+    def encode_turns(self, tokens: Tensor, layout: SequenceLayout, turn_ids: Tensor, turn_mask: Tensor) -> Encoding:
+        """Encodes turns, and then contexts. `turn_ids` name the turn at each true place of the [batch, turns] mask."""
         vectors, token_states = self.utterance_encoder(tokens, layout)
-        encoding = self._in_context(vectors[numbers], turn_mask)
+        encoding = self._encode_contexts(vectors[turn_ids], turn_mask)
         if not self.config.token_turns:
             return encoding
         # Each context's latest turns, as counted among the turns of all contexts. A short one has fewer.
         counts = turn_mask.sum(1, keepdim=True)
-        back = torch.arange(min(self.config.token_turns, turn_mask.shape[1]), device=numbers.device)
+        back = torch.arange(min(self.config.token_turns, turn_mask.shape[1]), device=turn_ids.device)
         latest = (counts.cumsum(0) - 1 - back).clamp(min=0)  # [batch, token turns]
-        turns, read, states = layout.one_each, numbers[latest], encoding["last_hidden_state"][turn_mask]
+        turns, read, states = layout.per_sequence, turn_ids[latest], encoding["last_hidden_state"][turn_mask]
         is_token = turns.mask[read] & (back < counts)[..., None]
         return Encoding(
             **encoding,
@@ -102,14 +104,14 @@ class Encoders(PreTrainedModel):
         if isinstance(module, NgramEmbedding):
             init.zeros_(module.weight)
 
-    def _in_context(self, vectors: Tensor, turn_mask: Tensor) -> Encoding:
+    def _encode_contexts(self, vectors: Tensor, turn_mask: Tensor) -> Encoding:
         contexts = Padded(turn_mask)
         windows = vectors.new_zeros(*turn_mask.shape, vectors.shape[-1]).index_put((turn_mask,), vectors)
         states = contexts.pad(self.context_encoder(windows, contexts))
-        return Encoding(states, mean_of_each(states, contexts), windows, turn_mask)
+        return Encoding(states, mean_pool(states, contexts), windows, turn_mask)
 
     def _token_mask(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
-        """Past the limits lies an index error in a table of positions, which on a GPU ends the process."""
+        """Returns the mask of real tokens. It refuses input past the limits, since an index error kills a GPU job."""
         turns, tokens = self.config.context_turns, self.config.max_turn_tokens
         if input_ids.ndim != 3 or input_ids.shape[1] > turns or input_ids.shape[2] > tokens:
             raise ValueError(
@@ -120,9 +122,9 @@ class Encoders(PreTrainedModel):
 
 
 class DialogBertModel(Encoders):
-    """What `AutoModel` loads: DialogBERT without its decoder."""
+    """DialogBERT without its decoder. This is the class that `AutoModel` loads."""
 
-    _keys_to_ignore_on_load_unexpected = [r"^(decoder|mur|duor|classifier)\."]  # noqa: RUF012
+    _keys_to_ignore_on_load_unexpected = [rf"^{name}\." for name in ("decoder", "classifier", *HEADS)]  # noqa: RUF012
 
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)

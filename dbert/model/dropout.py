@@ -8,7 +8,7 @@ from dbert.ops import dropout_mask
 
 
 def has_own_masks(rows: Tensor) -> bool:
-    """On a GPU, torch's dropout is one fused kernel."""
+    """Says whether dbert draws the masks. On a GPU it does not, since torch's dropout is one fused kernel there."""
     return rows.is_cpu
 
 

@@ -34,7 +34,7 @@ def remove_loops(replies: Tensor, tokenizer: Tokenizer, min_tokens: int = 1) -> 
 
 
 class GeneratesWithoutLoops:
-    """A mixin for a model of transformers, whose `generate` takes loops out unless `no_repeat_ngram_size` is set."""
+    """Makes a transformers model's `generate` take loops out, unless `no_repeat_ngram_size` is set."""
 
     generation_config: GenerationConfig
     tokenizer_json: bytes | None = None  # from the model's folder, if that has one

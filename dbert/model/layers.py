@@ -18,7 +18,7 @@ from transformers import EncoderDecoderCache
 from dbert.model.cache import KVCache
 from dbert.model.config import DialogBertConfig
 from dbert.model.dropout import dropout, has_own_masks
-from dbert.model.layout import Layout, visibility
+from dbert.model.layout import SequenceLayout, segment_mask
 from dbert.model.memory import Memory, MemoryProjection
 from dbert.model.precision import Embedding, LayerNorm
 from dbert.model.rotary import Rotation
@@ -26,12 +26,12 @@ from dbert.model.rotary import Rotation
 
 @dataclass(frozen=True)
 class AttentionInputs:
-    """What each row of a stack's blocks attends to. The masks are [blocks, 1, queries, keys]."""
+    """Holds what all layers of a stack attend by. The masks are [blocks, 1, queries, keys]."""
 
-    own_rows: Tensor
+    self_mask: Tensor
     rotation: Rotation | None
     memory: Memory | None = None
-    memory_rows: Tensor | None = None
+    memory_mask: Tensor | None = None
 
 
 def layer_norm(config: DialogBertConfig) -> LayerNorm:
@@ -43,17 +43,17 @@ def squared_relu(rows: Tensor) -> Tensor:
 
 
 def _without_cudnn(queries: Tensor) -> AbstractContextManager[Any]:
-    """An H100 would prefer its attention, which is slow to plan each shape, and reported to give NaN under masks."""
+    """Turns off cuDNN's attention, which is slow to plan each shape, and is reported to give NaN under masks."""
     # A user's own choice among the other back ends stands. The compiler cannot trace the question.
     if queries.is_cuda and (torch.compiler.is_compiling() or torch.backends.cuda.cudnn_sdp_enabled()):
         return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
     return nullcontext()
 
 
-class Branch(nn.Module):
-    """A residual branch: one projection enters it, and `transform` does the rest."""
+class Sublayer(nn.Module):
+    """Adds `transform(project(rows))` to the residual stream, with LayerNorm before or after."""
 
-    enter: Callable[[Tensor], Tensor]  # methods of each subclass
+    project: Callable[[Tensor], Tensor]  # methods of each subclass
     transform: Callable[..., Tensor]
 
     def __init__(self, config: DialogBertConfig) -> None:
@@ -65,39 +65,41 @@ class Branch(nn.Module):
     def forward(self, rows: Tensor, *inputs: Any) -> Tensor:
         normalise = self.norm if self.norm_first else lambda rows: rows
         if torch.compiler.is_compiling():  # a compiler recomputes all that a checkpoint holds, a product too
-            entered = self.enter(self._checkpointed(normalise, rows))
+            projected = self.project(self._checkpointed(normalise, rows))
         else:
-            entered = self._checkpointed(lambda rows: self.enter(normalise(rows)), rows)
-        rows = dropout(self._checkpointed(self.transform, entered, *inputs), self._dropout * self.training, add_to=rows)
+            projected = self._checkpointed(lambda rows: self.project(normalise(rows)), rows)
+        rows = dropout(
+            self._checkpointed(self.transform, projected, *inputs), self._dropout * self.training, add_to=rows
+        )
         return rows if self.norm_first else self.norm(rows)
 
     @property
     def is_random(self) -> bool:
-        """Whether `transform` is."""
+        """Says whether `transform` draws random numbers, which a recomputation must then draw again."""
         return False
 
     def _checkpointed(self, half: Callable[..., Tensor], *inputs: Any) -> Tensor:
-        """Each half ends in a large matrix product. Recomputing stops at its input, so that is not done again."""
+        """Runs one half of the sublayer. Recomputation stops short of the large matrix product that ends each half."""
         if not self.selective_checkpointing:
             return half(*inputs)
         return checkpoint(half, *inputs, use_reentrant=False, preserve_rng_state=self.is_random)
 
 
-class FeedForward(Branch):
+class FeedForward(Sublayer):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
         self.activation = F.gelu if config.activation == "gelu" else squared_relu
         self.widen = nn.Linear(config.hidden_size, config.intermediate_size, config.biases)
         self.narrow = nn.Linear(config.intermediate_size, config.hidden_size, config.biases)
 
-    def enter(self, rows: Tensor) -> Tensor:
+    def project(self, rows: Tensor) -> Tensor:
         return self.widen(rows)
 
     def transform(self, wide: Tensor) -> Tensor:
         return self.narrow(self.activation(wide))
 
 
-class Attention(Branch):
+class Attention(Sublayer):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
         self.heads, self.head_size, self.qk_norm = config.num_attention_heads, config.head_size, config.qk_norm
@@ -109,15 +111,15 @@ class Attention(Branch):
     def is_random(self) -> bool:
         return self._weights_dropout > 0
 
-    def for_matching(self, rows: Tensor, rotation: Rotation | None = None) -> Tensor:
-        """Queries or keys. Normalised, their products cannot grow until attention sees one row alone."""
+    def normalise_and_rotate(self, rows: Tensor, rotation: Rotation | None = None) -> Tensor:
+        """Applies QK-norm, which keeps attention from collapsing onto one row, and rotary positions."""
         heads = rows.unflatten(-1, (-1, self.head_size))
         if self.qk_norm:
             heads = F.layer_norm(heads, (self.head_size,))
-        return (rotation.of(heads) if rotation else heads).flatten(-2)
+        return (rotation.apply(heads) if rotation else heads).flatten(-2)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
-        """On [blocks, width, hidden]."""
+        """Attends and projects the output. The tensors are [blocks, width, hidden]."""
         queries, keys, values = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (queries, keys, values))
         rate = self._weights_dropout * self.training
         if rate and has_own_masks(queries):  # torch has no fused attention with dropout there either
@@ -129,7 +131,7 @@ class Attention(Branch):
         return self.output(attended.transpose(1, 2).flatten(2))
 
     def attend_fused(self, projections: list[Tensor], visible: Tensor, rotation: Rotation | None = None) -> Tensor:
-        """Does the work of `for_matching` and `attend`."""
+        """Does the work of `normalise_and_rotate` and `attend`."""
         assert self.fused
         angles = (rotation.cosines, rotation.sines) if rotation else ()
         return self.output(self.fused(projections, visible, self.heads, self.qk_norm, *angles))
@@ -140,17 +142,20 @@ class SelfAttention(Attention):
         super().__init__(config)
         self.query_key_value = nn.Linear(config.hidden_size, 3 * config.hidden_size, config.biases)
 
-    def enter(self, rows: Tensor) -> Tensor:
+    def project(self, rows: Tensor) -> Tensor:
         return self.query_key_value(rows)
 
     def transform(self, projected: Tensor, inputs: AttentionInputs, kv_cache: KVCache | None) -> Tensor:
         if self.fused:
-            return self.attend_fused([projected], inputs.own_rows, inputs.rotation)
+            return self.attend_fused([projected], inputs.self_mask, inputs.rotation)
         queries, keys, values = projected.chunk(3, dim=-1)
-        queries, keys = self.for_matching(queries, inputs.rotation), self.for_matching(keys, inputs.rotation)
+        queries, keys = (
+            self.normalise_and_rotate(queries, inputs.rotation),
+            self.normalise_and_rotate(keys, inputs.rotation),
+        )
         if kv_cache:
-            keys, values = kv_cache.reply_so_far(keys, values)
-        return self.attend(queries, keys, values, inputs.own_rows)
+            keys, values = kv_cache.append(keys, values)
+        return self.attend(queries, keys, values, inputs.self_mask)
 
 
 class CrossAttention(Attention):
@@ -159,7 +164,7 @@ class CrossAttention(Attention):
         self.query = nn.Linear(config.hidden_size, config.hidden_size, config.biases)
         self.key_value = MemoryProjection(config.hidden_size, 2 * config.hidden_size, config.biases)
 
-    def enter(self, rows: Tensor) -> Tensor:
+    def project(self, rows: Tensor) -> Tensor:
         return self.query(rows)
 
     def transform(self, queries: Tensor, memory: Memory, visible: Tensor, kv_cache: KVCache | None) -> Tensor:
@@ -167,13 +172,15 @@ class CrossAttention(Attention):
             keys_and_values = memory.layout.pad(self.key_value(memory.states, memory.token_states))
             return self.attend_fused([queries, keys_and_values], visible)
 
-        def of_context() -> tuple[Tensor, ...]:
+        def project_memory() -> tuple[Tensor, ...]:
             # Parted before they are padded, so that their gradients are joined where they are small.
             keys, values = map(memory.layout.pad, self.key_value(memory.states, memory.token_states).chunk(2, dim=-1))
-            return self.for_matching(keys), values
+            return self.normalise_and_rotate(keys), values
 
-        keys, values = kv_cache.context(of_context) if kv_cache else of_context()
-        return self.attend(memory.by_context(self.for_matching(queries)), keys, values, visible).view_as(queries)
+        keys, values = kv_cache.cross_attention(project_memory) if kv_cache else project_memory()
+        return self.attend(memory.by_context(self.normalise_and_rotate(queries)), keys, values, visible).view_as(
+            queries
+        )
 
 
 class Layer(nn.Module):
@@ -186,12 +193,12 @@ class Layer(nn.Module):
     def forward(self, rows: Tensor, inputs: AttentionInputs, kv_cache: KVCache | None = None) -> Tensor:
         rows = self.self_attention(rows, inputs, kv_cache)
         if self.cross_attention:
-            rows = self.cross_attention(rows, inputs.memory, inputs.memory_rows, kv_cache)
+            rows = self.cross_attention(rows, inputs.memory, inputs.memory_mask, kv_cache)
         return self.feed_forward(rows)
 
 
 class Transformer(nn.Module):
-    """Adds positions to its inputs, and runs the layers on them in blocks. It returns the blocks."""
+    """Adds positions to its inputs, runs the layers on them in blocks, and returns those blocks."""
 
     def __init__(self, config: DialogBertConfig, positions: int, layers: int, is_decoder: bool = False) -> None:
         super().__init__()
@@ -206,20 +213,20 @@ class Transformer(nn.Module):
         self,
         inputs: Tensor,
         positions: Tensor,
-        layout: Layout,
+        layout: SequenceLayout,
         memory: Memory | None = None,
         cache: EncoderDecoderCache | None = None,
     ) -> Tensor:
-        blocks, rate = layout.for_layers, self._dropout * self.training
+        blocks, rate = layout.blocks, self._dropout * self.training
         # Padding gets a position too: in fp16, LayerNorm's gradient is NaN on a row of zeros.
         positions = blocks.pad_indices(positions)
         rows = dropout(self.input_norm(blocks.pad(inputs) + self.positions(positions)), rate)
         rotation = Rotation.at(positions, self._rotated_size, rows.dtype) if self._rotated_size else None
-        attended = AttentionInputs(visibility(blocks, blocks), rotation)
+        attended = AttentionInputs(segment_mask(blocks, blocks), rotation)
         if memory:
             cached = 0 if cache is None else cache.get_seq_length()
-            up_to_itself = F.pad(attended.own_rows, (cached, 0), value=True).tril(cached)
-            attended = AttentionInputs(up_to_itself, rotation, memory, memory.visible_to(blocks))
+            causal_mask = F.pad(attended.self_mask, (cached, 0), value=True).tril(cached)
+            attended = AttentionInputs(causal_mask, rotation, memory, memory.visible_to(blocks))
         for index, layer in enumerate(self.layers):
             if self.gradient_checkpointing and cache is None:
                 rows = checkpoint(layer, rows, attended, use_reentrant=False)

@@ -1,84 +1,63 @@
-"""How sequences lie in a tensor: packed for pretraining, padded for everything else.
+"""How sequences lie in a tensor: padded for transformers, and packed (see `packed.py`) where speed counts.
 
-The layers work on blocks of rows, and on which rows see which, so both faces of the model share them.
+The layers work on blocks of rows, and on which rows see which, so they serve both layouts.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
-import torch
 from torch import Tensor
 
-from dbert.ops import gather_rows, sum_rows
-from dbert.packing.batch import Blocks, Memories, Ragged
 
-
-class Gathered:
-    """Rows are [rows, hidden], and a gather takes them to blocks."""
-
-    def __init__(self, blocks: Blocks) -> None:
-        self._blocks, self.owners = blocks, blocks.owners
+class BlockLayout(Protocol):
+    """Maps rows to and from padded blocks of shape [blocks, width]."""
 
     @property
-    def mask(self) -> Tensor:
-        return self.owners >= 0
-
-    def pad(self, rows: Tensor) -> Tensor:
-        """-> [blocks, width, hidden]"""
-        return gather_rows(rows, self._blocks.from_rows).unflatten(0, self.owners.shape)
-
-    def pad_indices(self, indices: Tensor) -> Tensor:
-        """[rows] -> [blocks, width]. Padding gets the last row's."""
-        return indices[self._blocks.from_rows.sources].view_as(self.owners)
-
-    def unpad(self, blocks: Tensor) -> Tensor:
-        return gather_rows(blocks.flatten(0, 1), self._blocks.to_rows)
+    def segment_ids(self) -> Tensor: ...  # [blocks, width]: tells the sequences of a block apart; -1 on padding
+    @property
+    def mask(self) -> Tensor: ...  # [blocks, width]: false on padding
+    def pad(self, rows: Tensor) -> Tensor: ...
+    def pad_indices(self, indices: Tensor) -> Tensor: ...
+    def unpad(self, blocks: Tensor) -> Tensor: ...
 
 
-class Packed:
-    """The layers take nearly full blocks, which sequences share."""
-
-    def __init__(self, ragged: Ragged) -> None:
-        self._ragged, self.for_layers = ragged, Gathered(ragged.shared)
-        self.positions, self.positions_from_end = ragged.positions, ragged.positions_from_end
+class MemoryLayout(Protocol):
+    """Maps the rows of the decoder's memory to padded blocks."""
 
     @property
-    def one_each(self) -> Gathered:
-        assert self._ragged.one_each
-        return Gathered(self._ragged.one_each)
-
-    def sum_of_each(self, values: Tensor) -> Tensor:
-        """[rows] -> [sequences], where no row is padding."""
-        return torch.segment_reduce(values, "sum", lengths=self.positions_from_end[self.positions == 0] + 1)
+    def segment_ids(self) -> Tensor: ...
+    def pad(self, rows: Tensor) -> Tensor: ...
 
 
-class Summed:
-    """The decoder's memory in blocks. Rows are the states of turns and of tokens, each once, and a block's add them."""
+class SequenceLayout(Protocol):
+    """Says where the rows of a batch of sequences lie."""
 
-    def __init__(self, memories: Memories) -> None:
-        self._sums, self.owners = memories.sums, memories.owners
-
-    def pad(self, rows: Tensor) -> Tensor:
-        """-> [blocks, width, hidden]"""
-        return sum_rows(rows, self._sums).unflatten(0, self.owners.shape)
+    @property
+    def blocks(self) -> BlockLayout: ...  # for the layers; sequences may share a block
+    @property
+    def per_sequence(self) -> BlockLayout: ...  # for pooling; each sequence has its own block
+    @property
+    def positions(self) -> Tensor: ...
+    @property
+    def positions_from_end(self) -> Tensor: ...
 
 
 @dataclass(frozen=True)
 class Padded:
-    """Rows are [sequences, longest, hidden] already."""
+    """Lays out rows that are [sequences, longest, hidden] already, so that each sequence is its own block."""
 
     mask: Tensor  # [sequences, longest] bool
 
     @property
-    def for_layers(self) -> Self:
+    def blocks(self) -> Self:
         return self
 
     @property
-    def one_each(self) -> Self:
+    def per_sequence(self) -> Self:
         return self
 
     @property
-    def owners(self) -> Tensor:
+    def segment_ids(self) -> Tensor:
         return self.mask.long() - 1
 
     @property
@@ -99,16 +78,17 @@ class Padded:
         return blocks
 
 
-Layout = Packed | Padded
-Padding = Gathered | Padded
+def lay_out_turns(tokens: Tensor, mask: Tensor) -> tuple[Tensor, SequenceLayout]:
+    """Leaves [turns, tokens] padded. A model's folder has this in place of the faster function in `packed.py`."""
+    return tokens * mask, Padded(mask)
 
 
-def mean_of_each(rows: Tensor, layout: Padding) -> Tensor:
-    """-> [sequences, hidden]"""
+def mean_pool(rows: Tensor, layout: BlockLayout) -> Tensor:
+    """Returns the mean of each sequence's rows, as [sequences, hidden]."""
     return layout.pad(rows).sum(1) / layout.mask.sum(1, keepdim=True).clamp(min=1)
 
 
-def visibility(queries: Padding, keys: Padding | Summed) -> Tensor:
-    """-> [blocks, 1, queries, keys]. A row sees its own sequence. Padding sees all, since to see nothing gives NaN."""
-    owners = queries.owners[:, None, :, None]
-    return (owners == keys.owners[:, None, None]) | (owners < 0)
+def segment_mask(queries: BlockLayout, keys: MemoryLayout) -> Tensor:
+    """Returns the [blocks, 1, queries, keys] attention mask under which a row sees its own sequence."""
+    segment_ids = queries.segment_ids[:, None, :, None]
+    return (segment_ids == keys.segment_ids[:, None, None]) | (segment_ids < 0)  # padding that saw nothing would be NaN

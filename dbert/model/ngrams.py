@@ -1,6 +1,6 @@
 """Embeddings of the bigram and the trigram that end at each of the decoder's inputs, found by a hash.
 
-Most of a short reply is stock phrases. A table learns one from a few sightings, where attention needs many.
+Most of a short reply is set phrases. A table learns one from a few sightings, where attention needs many.
 """
 
 from functools import reduce
@@ -16,10 +16,10 @@ _MULTIPLIERS = ((36313, 27191), (46337, 57191, 91121))  # for the latest token f
 
 
 class NgramEmbedding(Embedding):
-    """N-grams that collide share a row."""
+    """Sums the rows of each token's bigram and trigram. N-grams whose hashes collide share a row."""
 
     def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:  # type: ignore[override]
-        """Along the last dimension, whose end `positions` describe. Before a reply's start, tokens count as 0."""
+        """Embeds the last tokens, one for each of `positions`. Tokens before a reply's start count as 0."""
         length, padded = positions.shape[-1], F.pad(tokens, (2, 0))
         earlier = [padded.narrow(-1, -length - back, length) * (positions >= back) for back in range(3)]
         hashes = [reduce(xor, map(mul, earlier, multipliers)) for multipliers in _MULTIPLIERS]

@@ -1,106 +1,136 @@
-"""The three losses. Each is a sum over its batch; the trainer divides by the whole step's counts."""
+"""The pretraining objectives. Each loss is a sum over its batch, which the trainer divides by the whole step's count.
+
+A new objective needs an entry in `OBJECTIVES`, a weight in `settings.py`, and any parameters in `heads.py`.
+"""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from dbert.model.config import DialogBertConfig
-from dbert.model.layout import Padding, mean_of_each
-from dbert.model.settings import Form
+from dbert.model.dialogbert import DialogBert
+from dbert.model.layout import BlockLayout, mean_pool
+from dbert.model.packed_passes import EncodedBatch, decoder_inputs
+from dbert.model.vocabulary_loss import summed_cross_entropy
 from dbert.ops import dorn_loss, gather_rows, sum_rows
-from dbert.packing.batch import MaskedView, ShuffledView
+from dbert.packing.batch import Batch, Counts, MaskedView, ShuffledView
 
 
-class MaskedUtteranceRegression(nn.Module):
-    """Eq. 6 and 7, as a mean over the vector's elements."""
-
-    def __init__(self, hidden_size: int, form: Form) -> None:
-        super().__init__()
-        self.standardizes = form == "improved"
-        self.converter = nn.Linear(hidden_size, hidden_size)
-
-    def forward(self, context_states: Tensor, turn_vectors: Tensor, view: MaskedView) -> Tensor:
-        vectors = turn_vectors.detach().float()
-        if self.standardizes:  # a raw target is easiest to predict when all turns get one vector
-            deviations = vectors - _mean_of_its_pack(vectors, view)
-            vectors = deviations / (_mean_of_its_pack(deviations.square(), view).sqrt() + 1e-5)
-        predicted = self.converter(context_states.index_select(0, view.rows))
-        errors = F.mse_loss(predicted.float(), vectors[view.turns], reduction="none").mean(-1)
-        return (errors * (view.turns >= 0)).sum()
+@dataclass(frozen=True)
+class Objective:
+    loss: Callable[[DialogBert, Batch, EncodedBatch], Tensor]
+    mean_over: str  # a field of `Counts`
+    multiply_adds: Callable[[Counts, DialogBertConfig], int]  # of its forward pass after the utterance encoder, for MFU
+    view: Literal["masked", "shuffled"] | None = None  # the corrupted copy of each context that it reads
 
 
-def _mean_of_its_pack(rows: Tensor, view: MaskedView) -> Tensor:
-    """For each turn."""
+def next_utterance_generation(model: DialogBert, batch: Batch, encoded: EncodedBatch) -> Tensor:
+    """Returns the replies' negative log-likelihood (Eq. 5)."""
+    return model.decoder(*decoder_inputs(model, batch, encoded), summed_cross_entropy)
+
+
+def masked_utterance_regression(model: DialogBert, batch: Batch, encoded: EncodedBatch) -> Tensor:
+    """Returns the error in predicting each hidden turn's vector (Eq. 6 and 7), as a mean over the vector's elements."""
+    view = batch.masked
+    assert view
+    if model.config.mur_head == "retrieval":
+        return _masked_utterance_retrieval(model, view, encoded)
+    vectors = encoded.turn_vectors.detach().float()
+    if model.config.mur_head == "improved":  # a raw target is easiest to predict when all turns get one vector
+        deviations = vectors - _pack_means(vectors, view)
+        vectors = deviations / (_pack_means(deviations.square(), view).sqrt() + 1e-5)
+    predicted = model.get_submodule("mur.converter")(encoded.context_states.index_select(0, view.rows))
+    errors = F.mse_loss(predicted.float(), vectors[view.turns], reduction="none").mean(-1)
+    return (errors * (view.turns >= 0)).sum()
+
+
+def _pack_means(turn_rows: Tensor, view: MaskedView) -> Tensor:
+    """Returns, for each turn, the mean over the turns of its pack."""
     sizes = view.pack_sums.term_offsets.diff().clamp(min=1)
-    return (sum_rows(rows, view.pack_sums) / sizes[:, None])[view.turn_packs]
+    return (sum_rows(turn_rows, view.pack_sums) / sizes[:, None])[view.turn_packs]
 
 
-class MaskedUtteranceRetrieval(nn.Module):
-    """Mehri et al. (2019). The candidates are the context turns of the hidden turn's pack."""
-
-    def __init__(self, hidden_size: int) -> None:
-        super().__init__()
-        self.query = nn.Linear(hidden_size, hidden_size)
-
-    def forward(self, context_states: Tensor, turn_vectors: Tensor, view: MaskedView) -> Tensor:
-        queries = self.query(context_states.index_select(0, view.rows))
-        scores = (queries * queries.shape[-1] ** -0.5 @ turn_vectors.T).float()
-        scores = scores.masked_fill(view.turn_packs[view.turns, None] != view.turn_packs, -math.inf)
-        return F.cross_entropy(scores, view.turns, ignore_index=-1, reduction="sum")
+def _masked_utterance_retrieval(model: DialogBert, view: MaskedView, encoded: EncodedBatch) -> Tensor:
+    """Returns the loss of picking each hidden turn out of its pack's context turns (Mehri et al., 2019)."""
+    queries = model.get_submodule("mur.query")(encoded.context_states.index_select(0, view.rows))
+    scores = (queries * queries.shape[-1] ** -0.5 @ encoded.turn_vectors.T).float()
+    scores = scores.masked_fill(view.turn_packs[view.turns, None] != view.turn_packs, -math.inf)
+    return F.cross_entropy(scores, view.turns, ignore_index=-1, reduction="sum")
 
 
-class DistributedOrderRanking(nn.Module):
-    """DORN, Eq. 8-11. The pairwise sum of Eq. 8 is (W h_i) . mean_j(h_j), which is linear in the context's length."""
-
-    def __init__(self, hidden_size: int, form: Form) -> None:
-        super().__init__()
-        self.scale = hidden_size**-0.5 if form == "improved" else 1.0
-        self.projection = nn.Linear(hidden_size, hidden_size, bias=False)
-
-    def forward(self, context_states: Tensor, view: ShuffledView) -> Tensor:
-        states = gather_rows(context_states, view.rows)
-        projected = self.projection(states)
-        return dorn_loss(projected, states.to(projected.dtype), view.gold_scores, view.offsets, self.scale).sum()
-
-    def scores(self, context_states: Tensor, layout: Padding) -> Tensor:
-        """Eq. 8, as [contexts, longest]. A turn that was said later scores higher, and padding highest."""
-        projected, mean = layout.pad(self.projection(context_states)), mean_of_each(context_states, layout)
-        return (self.scale * (projected.float() * mean[:, None]).sum(-1)).masked_fill(~layout.mask, math.inf)
+def distributed_order_ranking(model: DialogBert, batch: Batch, encoded: EncodedBatch) -> Tensor:
+    """Returns the divergence of DORN's ranking of each shuffled context from the true order (Eq. 8 to 11)."""
+    view = batch.shuffled
+    assert view
+    states = gather_rows(encoded.context_states, view.rows)
+    if not model.config.can_order_turns:
+        return _order_classification(model, view, states)
+    projected, scale = model.get_submodule("duor.projection")(states), _dorn_scale(model.config)
+    return dorn_loss(projected, states.to(projected.dtype), view.gold_scores, view.offsets, scale).sum()
 
 
-class UtteranceOrderClassification(nn.Module):
-    """Sun et al. (2019): from the mean of a context's states, one class among all permutations of all lengths."""
+def dorn_scores(model: DialogBert, context_states: Tensor, layout: BlockLayout) -> Tensor:
+    """Returns Eq. 8 as [contexts, longest]. A turn that was said later scores higher, and padding highest.
 
-    def __init__(self, hidden_size: int, context_turns: int) -> None:
-        super().__init__()
-        self.context_turns = context_turns
-        self.classifier = nn.Linear(hidden_size, sum(math.factorial(turns + 1) for turns in range(context_turns)))
-
-    def forward(self, context_states: Tensor, view: ShuffledView) -> Tensor:
-        places = torch.arange(self.context_turns, device=context_states.device)
-        lengths = view.offsets.diff()[:, None].clamp(max=self.context_turns)  # padding may be longer
-        is_turn = places < lengths  # [contexts, context turns]
-        rows = (view.offsets[:-1, None] + places) * is_turn
-        states = gather_rows(context_states, view.rows)[rows]
-        logits = self.classifier((states * is_turn[..., None]).sum(1) / lengths.clamp(min=1))
-
-        # Shorter contexts' classes come first, and those of one length are in lexicographic order (the Lehmer code).
-        gold, factorials = view.gold_scores[rows].masked_fill(~is_turn, math.inf), places.clamp(min=1).cumprod(0)
-        smaller_later = (gold[:, :, None] > gold[:, None, :]).triu(1).sum(-1)
-        rank = (smaller_later * factorials[(lengths - 1 - places).clamp(min=0)]).sum(1)
-        losses = F.cross_entropy(logits.float(), (factorials * is_turn)[:, 1:].sum(1) + rank, reduction="none")
-        return (losses * (is_turn & (gold > 0)).any(1)).sum()
+    The equation's sum over pairs is (W h_i) . mean_j(h_j), which is linear in the context's length.
+    """
+    projected = layout.pad(model.get_submodule("duor.projection")(context_states))
+    scores = (projected.float() * mean_pool(context_states, layout)[:, None]).sum(-1)
+    return (_dorn_scale(model.config) * scores).masked_fill(~layout.mask, math.inf)
 
 
-def mur_head(config: DialogBertConfig) -> nn.Module | None:
-    if config.mur_head == "retrieval":
-        return MaskedUtteranceRetrieval(config.hidden_size)
-    return MaskedUtteranceRegression(config.hidden_size, config.mur_head) if config.mur_head else None
+def _dorn_scale(config: DialogBertConfig) -> float:
+    return config.hidden_size**-0.5 if config.duor_head == "improved" else 1.0
 
 
-def duor_head(config: DialogBertConfig) -> nn.Module | None:
-    if config.duor_head == "classification":
-        return UtteranceOrderClassification(config.hidden_size, config.context_turns)
-    return DistributedOrderRanking(config.hidden_size, config.duor_head) if config.duor_head else None
+def _order_classification(model: DialogBert, view: ShuffledView, states: Tensor) -> Tensor:
+    """Returns the loss of naming each context's permutation from the mean of its states (Sun et al., 2019)."""
+    places = torch.arange(model.config.context_turns, device=states.device)
+    lengths = view.offsets.diff()[:, None].clamp(max=len(places))  # padding may be longer
+    is_turn = places < lengths  # [contexts, context turns]
+    rows = (view.offsets[:-1, None] + places) * is_turn
+    logits = model.get_submodule("duor.classifier")((states[rows] * is_turn[..., None]).sum(1) / lengths.clamp(min=1))
+
+    # Shorter contexts' classes come first, and those of one length are in lexicographic order (the Lehmer code).
+    gold, factorials = view.gold_scores[rows].masked_fill(~is_turn, math.inf), places.clamp(min=1).cumprod(0)
+    smaller_later = (gold[:, :, None] > gold[:, None, :]).triu(1).sum(-1)
+    rank = (smaller_later * factorials[(lengths - 1 - places).clamp(min=0)]).sum(1)
+    losses = F.cross_entropy(logits.float(), (factorials * is_turn)[:, 1:].sum(1) + rank, reduction="none")
+    return (losses * (is_turn & (gold > 0)).any(1)).sum()
+
+
+def encoder_weights(config: DialogBertConfig, layers: int) -> int:
+    """Counts the weights in the matrices of so many encoder layers, each of which is a multiply-add for each row."""
+    return layers * config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
+
+
+def _nug_multiply_adds(counts: Counts, config: DialogBertConfig) -> int:
+    square, layers = config.hidden_size**2, config.num_hidden_layers
+    head = (1 + config.copying) * square + config.hidden_size * config.vocab_size
+    memory_rows = counts.context_turns + bool(config.token_turns) * counts.turn_tokens
+    return (
+        counts.context_turns * encoder_weights(config, config.context_depth)
+        + counts.reply_tokens * (encoder_weights(config, layers) + head)
+        + (counts.reply_tokens + memory_rows) * layers * 2 * square  # cross-attention
+    )
+
+
+def _mur_multiply_adds(counts: Counts, config: DialogBertConfig) -> int:
+    encoding = counts.long_context_turns * encoder_weights(config, config.context_depth)
+    return encoding + counts.long_contexts * config.hidden_size**2
+
+
+def _duor_multiply_adds(counts: Counts, config: DialogBertConfig) -> int:
+    return counts.long_context_turns * (encoder_weights(config, config.context_depth) + config.hidden_size**2)
+
+
+OBJECTIVES = {
+    "nug": Objective(next_utterance_generation, "reply_tokens", _nug_multiply_adds),
+    "mur": Objective(masked_utterance_regression, "long_contexts", _mur_multiply_adds, view="masked"),
+    "duor": Objective(distributed_order_ranking, "long_contexts", _duor_multiply_adds, view="shuffled"),
+}

@@ -1,23 +1,22 @@
-"""The model as the trainer knows it: a packed batch in, losses out."""
+"""The model as the trainer knows it: a packed batch goes in, and losses come out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
-from dbert.model.layers import Branch, Transformer
-from dbert.model.layout import Packed, Summed
-from dbert.model.memory import Memory
+from dbert.model.layers import Sublayer, Transformer
+from dbert.model.objectives import OBJECTIVES
+from dbert.model.packed_passes import encode_batch
 from dbert.model.settings import ObjectiveSettings
-from dbert.ops import gather_rows
 from dbert.packing.batch import Batch, Counts
 
 
 class Pretraining(nn.Module):
-    """Wraps a model whose config has the `heads` of these objectives."""
+    """Computes the objectives' losses for a model whose config has their `heads`."""
 
     def __init__(self, model: DialogBert, objectives: ObjectiveSettings) -> None:
         super().__init__()
@@ -28,74 +27,41 @@ class Pretraining(nn.Module):
         model.utterance_encoder.requires_grad_()  # its embeddings may be tied to the decoder's
 
     def checkpoint_activations(self) -> None:
+        """Makes the backward pass recompute each whole layer."""
         for module in self.modules():
             if isinstance(module, Transformer):
                 module.gradient_checkpointing = True
 
     def checkpoint_selectively(self) -> None:
-        """A branch keeps its input and its first projection, and recomputes LayerNorm, GELU, attention and memory."""
+        """Makes each sublayer keep only its input and its first projection, and recompute its cheap activations."""
         for module in self.modules():
-            if isinstance(module, Branch):
+            if isinstance(module, Sublayer):
                 module.selective_checkpointing = True
 
     def forward(self, batch: Batch, step_counts: Counts | Tensor) -> dict[str, Tensor]:
-        """This batch's part of each mean loss of its step, and of their weighted sum, `loss` (Eq. 12).
+        """Returns this batch's part of each mean loss of its step, and of their weighted sum, `loss` (Eq. 12).
 
         `step_counts` cover all ranks and micro-batches, so the parts add up to the same however the step is split.
         A CUDA graph takes them as a tensor, since it would freeze a number.
         """
-        encoded = encode(self.model, batch)
-        _, reply_tokens, long_contexts, *_ = step_counts
-        long_contexts = long_contexts + (long_contexts == 0)
-        losses = {}
-        if "nug" in self.weights:
-            losses["nug"] = self.model.decoder(*_replies(self.model, batch, encoded)) / reply_tokens
-        if self.model.mur:
-            losses["mur"] = self.model.mur(encoded.context_states, encoded.turn_vectors, batch.masked) / long_contexts
-        if self.model.duor:
-            losses["duor"] = self.model.duor(encoded.context_states, batch.shuffled) / long_contexts
+        encoded, losses = encode_batch(self.model, batch), {}
+        counts: dict[str, Any] = dict(zip(Counts._fields, step_counts, strict=True))
+        for name in self.weights:
+            count = counts[OBJECTIVES[name].mean_over]
+            losses[name] = OBJECTIVES[name].loss(self.model, batch, encoded) / (count + (count == 0))
         return {"loss": torch.stack([self.weights[name] * loss for name, loss in losses.items()]).sum(), **losses}
 
 
-def spoiled_unless_finite(loss: Tensor) -> Tensor:
-    """A step is skipped for its gradients alone, and an infinite loss can have finite ones. This makes them NaN."""
+def nan_unless_finite(loss: Tensor) -> Tensor:
+    """Gives an infinite loss NaN gradients. It may have finite ones, and only the gradients get a step skipped."""
     return loss * (1 + 0 * loss.detach())
 
 
 def model_from_weights(config: DialogBertConfig, weights: Mapping[str, Tensor]) -> DialogBert:
-    """The plain model, in evaluation mode, around the weights of a `Pretraining`; it takes them without a copy."""
+    """Builds the plain model, in evaluation mode, around the weights of a `Pretraining`, without copying them."""
     with torch.device("meta"):
         model = DialogBert(config)
-    each_once = {name: weights[f"model.{name}"] for name, _ in model.named_parameters()}
-    model.load_state_dict(each_once, strict=False, assign=True)
+    untied = {name: weights[f"model.{name}"] for name, _ in model.named_parameters()}
+    model.load_state_dict(untied, strict=False, assign=True)
     model.tie_weights()
     return model.eval()
-
-
-@dataclass(frozen=True)
-class Encoded:
-    token_states: Tensor  # [turn tokens, hidden]
-    turn_vectors: Tensor  # [turns, hidden]
-    context_states: Tensor  # [context rows, hidden]: every view of every context
-
-
-def encode(model: DialogBert, batch: Batch) -> Encoded:
-    """In one call to each encoder."""
-    turn_vectors, token_states = model.utterance_encoder(batch.turn_tokens, Packed(batch.turns))
-    context_states = model.context_encoder(gather_rows(turn_vectors, batch.windows), Packed(batch.views))
-    return Encoded(token_states, turn_vectors, context_states)
-
-
-def reply_losses(model: DialogBert, batch: Batch) -> Tensor:
-    """Eq. 5 for each reply of a batch that has no fixed shapes."""
-    losses = model.decoder.token_losses(*_replies(model, batch, encode(model, batch)))
-    return Packed(batch.replies).sum_of_each(losses)
-
-
-def _replies(model: DialogBert, batch: Batch, encoded: Encoded) -> tuple[Tensor, Packed, Memory, Tensor]:
-    """The decoder's arguments."""
-    memories = batch.memories
-    turn_states = gather_rows(encoded.context_states, memories.turns)
-    token_states = encoded.token_states if model.config.token_turns else None
-    memory = Memory(turn_states, Summed(memories), memories.tokens, token_states)
-    return batch.reply_inputs, Packed(batch.replies), memory, batch.reply_targets

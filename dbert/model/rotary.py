@@ -1,4 +1,4 @@
-"""Rotary positions (Su et al., 2021), under which a query and a key meet by how far apart they are."""
+"""Rotary positions (Su et al., 2021), under which a query's product with a key depends on their distance."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -23,6 +23,6 @@ class Rotation:
         cosines, sines = angles.cos().to(dtype), angles.sin().to(dtype)
         return cls(torch.cat([cosines, cosines], -1), torch.cat([-sines, sines], -1))
 
-    def of(self, heads: Tensor) -> Tensor:
-        """[blocks, width, heads, head size]"""
+    def apply(self, heads: Tensor) -> Tensor:
+        """Rotates queries or keys of shape [blocks, width, heads, head size]."""
         return torch.addcmul(heads * self.cosines, heads.roll(heads.shape[-1] // 2, -1), self.sines)

@@ -12,6 +12,9 @@ Form = Literal["improved", "paper"]
 Block = Literal["modern", "bert"]
 Activation = Literal["relu2", "gelu"]
 
+OBJECTIVE_NAMES = ("nug", "mur", "duor")  # each is a weight in `ObjectiveSettings`
+OBJECTIVE_FLAGS = tuple(f"objectives.{name}" for name in OBJECTIVE_NAMES)
+DBERT_ORIGIN = "a dbert model"  # how runs and model cards record such an --init
 TOKEN_TURNS = 4  # of the improved form
 _HEAD_SIZE = 64
 
@@ -94,7 +97,7 @@ class ModelSettings:
                 raise UserError(f"--model.{name} {rate} is not a share from 0 to below 1")
 
     def check_heads(self) -> None:
-        """Only once the shape is final, since --init may yet bring its own width."""
+        """Refuses heads that do not fit the width. Call it once the shape is final, since --init may change that."""
         _, width, heads = self.shape
         if width % heads:
             raise UserError(f"--model.width {width} cannot be split among --model.heads {heads}")
@@ -110,7 +113,7 @@ class ModelSettings:
         return Shape(self.layers or named.layers, width, heads)
 
     def resolved(self) -> Self:
-        """With the choice of the size, the form or the block for each setting that was left open."""
+        """Returns a copy in which the size, the form and the block have filled each setting that was left open."""
         is_improved = self.form == "improved"
         block = self.block or ("modern" if is_improved else "bert")
         token_turns = (TOKEN_TURNS if is_improved else 0) if self.token_turns is None else self.token_turns
@@ -150,16 +153,22 @@ class ObjectiveSettings:
 
     def __post_init__(self) -> None:
         if not self.weights or not all(0 < weight < math.inf for weight in self.weights.values()):
-            raise UserError("--objectives.nug, .mur and .duor must be 0 or more, and one of them above 0")
+            raise UserError(f"--objectives.{', .'.join(OBJECTIVE_NAMES)} must be 0 or more, and one of them above 0")
 
     @property
     def weights(self) -> dict[str, float]:
-        """Of the objectives that are on."""
-        return {name: weight for name in ("nug", "mur", "duor") if (weight := getattr(self, name))}
+        """Returns the weight of each objective that is on."""
+        return {name: weight for name in OBJECTIVE_NAMES if (weight := getattr(self, name))}
 
     @property
     def heads(self) -> dict[str, str | None]:
-        """The fields of the model's config that give it a head for each objective that is on."""
-        mur = self.form if self.mur_task == "regression" else self.mur_task
-        duor = self.form if self.duor_task == "ranking" else self.duor_task
-        return {"mur_head": mur if self.mur else None, "duor_head": duor if self.duor else None}
+        """Returns the config's `NAME_head` fields, which say what each objective beside NUG adds to the model.
+
+        The value is None for an objective that is off, the name of an alternative task, or else the form.
+        """
+        heads: dict[str, str | None] = {}
+        for name in OBJECTIVE_NAMES[1:]:
+            task = getattr(self, f"{name}_task", None)
+            variant = self.form if task == getattr(ObjectiveSettings, f"{name}_task", None) else task
+            heads[f"{name}_head"] = variant if name in self.weights else None
+        return heads

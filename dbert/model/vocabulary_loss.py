@@ -22,17 +22,17 @@ _ALIGNMENT = 64  # of the vocabulary: tensor cores are slow on rows of logits th
 
 
 def summed_cross_entropy(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, copy_odds: Tensor) -> Tensor:
-    """The float32 sum of -log(p + exp(copy_odds)); p is a target's softmax in `F.linear(states, weight, bias)`.
+    """Returns the float32 sum of -log(p + exp(copy_odds)) over the targets.
 
-    A target of NO_TOKEN adds nothing.
+    Here p is a target's softmax in `F.linear(states, weight, bias)`. A target of NO_TOKEN adds nothing.
     """
-    return _SummedCrossEntropy.apply(*_aligned(*_as_autocast_would(states, weight, bias)), targets, copy_odds)
+    return _SummedCrossEntropy.apply(*_pad_vocabulary(*_as_autocast_would(states, weight, bias)), targets, copy_odds)
 
 
 @torch.no_grad()
 def cross_entropies(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, copy_odds: Tensor) -> Tensor:
-    """The terms of that sum. With no gradient to keep, they take the vocabulary a few columns at a time."""
-    states, weight, bias = _aligned(*_as_autocast_would(states, weight, bias))
+    """Returns the terms of `summed_cross_entropy`, with no gradient, from a few columns of logits at a time."""
+    states, weight, bias = _pad_vocabulary(*_as_autocast_would(states, weight, bias))
     columns = _CPU_COLUMNS_IN_CACHE if weight.is_cpu else aligned(_LOGITS_A_CHUNK["cuda"] // len(states), _ALIGNMENT)
     wanted, log_sums = torch.zeros_like(copy_odds), []
     for start in range(0, len(weight), columns):
@@ -45,7 +45,7 @@ def cross_entropies(states: Tensor, weight: Tensor, bias: Tensor, targets: Tenso
 
 
 def _as_autocast_would(*tensors: Tensor) -> list[Tensor]:
-    """It leaves alone a product that is written to a buffer."""
+    """Casts the tensors by hand, since autocast skips a product that is written to a buffer."""
     device = "cpu" if tensors[0].is_cpu else "cuda"
     return [
         tensor.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else tensor
@@ -53,15 +53,15 @@ def _as_autocast_would(*tensors: Tensor) -> list[Tensor]:
     ]
 
 
-def _aligned(states: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """In half precision, with more tokens, whose probability is 0."""
+def _pad_vocabulary(states: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Aligns a half-precision vocabulary by adding tokens whose probability is 0."""
     if weight.dtype == torch.float32 or not (more := -len(weight) % _ALIGNMENT):
         return states, weight, bias
     return states, F.pad(weight, (0, 0, 0, more)), F.pad(bias, (0, more), value=-torch.inf)
 
 
 def _chunks(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """Some rows, their losses, and the gradient of their logits, which the next chunk overwrites."""
+    """Yields a slice of rows, their losses, and the gradient of their logits, which the next chunk overwrites."""
     rows = _LOGITS_A_CHUNK["cpu" if weight.is_cpu else "cuda"] // len(weight)
     columns = _CPU_COLUMNS_A_PRODUCT if weight.is_cpu and weight.dtype == torch.float32 else len(weight)
     buffer = states.new_empty(min(rows, len(states)), len(weight))
@@ -74,7 +74,8 @@ def _chunks(states: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> It
 
 
 def _losses_leaving_gradient(logits: Tensor, wanted: Tensor) -> Tensor:
-    """The target's own probability is never used, since half precision may round it to 0 or to 1."""
+    """Returns each row's loss, and overwrites the logits with their gradient."""
+    # The target's own probability is never used, since half precision may round it to 0 or to 1.
     below_likeliest = logits.amax(-1, keepdim=True).float() - logits.gather(1, wanted)
     probabilities = torch.softmax(logits, -1, out=logits)
     by_likeliest = below_likeliest - probabilities.amax(-1, keepdim=True).float().log()

@@ -67,7 +67,7 @@ def _for_matching(
     width: tl.constexpr,
     NORMALISES: tl.constexpr,
 ) -> tl.tensor:
-    """Normalises and rotates queries or keys, as `Attention.for_matching` does."""
+    """Normalises and rotates queries or keys, as `Attention.normalise_and_rotate` does."""
     rows = projected.to(tl.float32)
     if NORMALISES:
         rows, _ = _normalised(rows)

@@ -79,22 +79,22 @@ class Blocks(Tensors):
 
     from_rows: RowMap  # [rows] -> [blocks * width]
     to_rows: RowMap  # [blocks * width] -> [rows]
-    owners: Tensor  # [blocks, width] int64: the sequence that a row belongs to, or -1 on padding
+    segment_ids: Tensor  # [blocks, width] int64: the sequence that a row belongs to, or -1 on padding
 
     @classmethod
     def of(cls, lengths: np.ndarray, chosen: np.ndarray, shape: tuple[int, int], rows: int) -> Self:
         """`chosen` is each sequence's block."""
         slots = ranges(starts_in_blocks(lengths, chosen, shape[1]), lengths)
-        sources, owners = np.full((2, shape[0] * shape[1]), -1)
-        sources[slots], owners[slots] = np.arange(len(slots)), np.repeat(np.arange(len(lengths)), lengths)
+        sources, segment_ids = np.full((2, shape[0] * shape[1]), -1)
+        sources[slots], segment_ids[slots] = np.arange(len(slots)), np.repeat(np.arange(len(lengths)), lengths)
         # Each map is the other's transpose, which spares the sorting that `RowMap.of` does.
         is_filled, one_reader_each = sources >= 0, np.minimum(np.arange(rows + 1), len(slots))
         from_rows = RowMap(as_index(sources), as_index(slots, rows), as_index(one_reader_each))
         to_rows = RowMap(as_index(slots, rows, -1), as_index(sources[is_filled], rows), as_index(offsets_of(is_filled)))
-        return cls(from_rows, to_rows, as_index(owners).view(shape))
+        return cls(from_rows, to_rows, as_index(segment_ids).view(shape))
 
     @classmethod
-    def one_each(cls, lengths: np.ndarray) -> Self:
+    def per_sequence(cls, lengths: np.ndarray) -> Self:
         return cls.of(lengths, np.arange(len(lengths)), (len(lengths), int(lengths.max())), int(lengths.sum()))
 
 
@@ -105,7 +105,7 @@ class Ragged(Tensors):
     shared: Blocks  # nearly full, for the layers
     positions: Tensor  # [rows]: counted from the start of the row's sequence
     positions_from_end: Tensor  # [rows]
-    one_each: Blocks | None = None  # for turns alone, whose vectors are sums over each
+    per_sequence: Blocks | None = None  # for turns alone, whose vectors are sums over each
 
     @classmethod
     def of(
@@ -124,7 +124,7 @@ class Ragged(Tensors):
         shapes = shapes or Shapes()
         ragged = cls.of(lengths, shapes, "turns")
         shape = shapes.size("turns.count", len(lengths)), shapes.size("turns.longest", lengths.max())
-        return replace(ragged, one_each=Blocks.of(lengths, np.arange(len(lengths)), shape, ragged.rows))
+        return replace(ragged, per_sequence=Blocks.of(lengths, np.arange(len(lengths)), shape, ragged.rows))
 
     @classmethod
     def in_blocks(cls, lengths: np.ndarray, blocks: Blocks) -> Self:
@@ -137,8 +137,8 @@ class Ragged(Tensors):
 
     @property
     def count(self) -> int:
-        assert self.one_each
-        return len(self.one_each.owners)
+        assert self.per_sequence
+        return len(self.per_sequence.segment_ids)
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ class Memories(Tensors):
     turns: RowMap  # context rows -> those of the clean view
     sums: RowSums  # those, and after them the turn tokens if any are read -> [blocks * width]
     tokens: Tensor  # [blocks, width]: NO_TOKEN on a turn's row, and on padding
-    owners: Tensor  # [blocks, width]: the reply, or -1 on padding
+    segment_ids: Tensor  # [blocks, width]: the reply, or -1 on padding
 
 
 @dataclass(frozen=True)

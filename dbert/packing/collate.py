@@ -150,18 +150,18 @@ def _replies(
 
     rows, places = _memory_rows(samples, turns, token_turns)
     slots, is_token = ranges(starts_in_blocks(memory_lengths, chosen, width), memory_lengths), places >= 0
-    tokens, owners = np.full((2, len(replies.shared.owners) * width), [[NO_TOKEN], [-1]])
+    tokens, segment_ids = np.full((2, len(replies.shared.segment_ids) * width), [[NO_TOKEN], [-1]])
     tokens[slots[is_token]] = turns.tokens[places[is_token]]
-    owners[slots] = np.repeat(np.arange(len(lengths)), memory_lengths)
+    segment_ids[slots] = np.repeat(np.arange(len(lengths)), memory_lengths)
     clean_rows = shapes.size("memories.turns", samples.context_lengths.sum())
     sums = RowSums.of(
         np.append(slots, slots[is_token]),
         np.append(rows, clean_rows + places[is_token]),
-        shape=(len(owners), clean_rows + (token_rows if token_turns else 0)),
+        shape=(len(segment_ids), clean_rows + (token_rows if token_turns else 0)),
         terms=shapes.size("memories.terms", len(slots) + is_token.sum()),
     )
     clean = RowMap.of(np.arange(samples.context_lengths.sum()), context_rows, clean_rows)
-    return replies, Memories(clean, sums, as_index(tokens).view(-1, width), as_index(owners).view(-1, width))
+    return replies, Memories(clean, sums, as_index(tokens).view(-1, width), as_index(segment_ids).view(-1, width))
 
 
 def _memory_rows(samples: Samples, turns: _Turns, token_turns: int) -> tuple[np.ndarray, np.ndarray]:

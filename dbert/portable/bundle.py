@@ -21,6 +21,7 @@ _CLASSES = {
 }
 _STAND_INS = {
     "dbert.ops": "dbert.ops.reference",  # the kernels need nvcc
+    "dbert.model.packed": "dbert.model.layout",  # packing is faster, but takes hundreds of lines
     "dbert.portable.bundle": "dbert.portable.bundled",  # the copy has no package to copy from
 }
 _DOCSTRING = '"""DialogBERT for transformers, copied out of dbert {}. Each part is headed by its path there."""'

@@ -11,7 +11,8 @@ from pydantic import BaseModel, ConfigDict, PositiveInt, StringConstraints, Vali
 
 from dbert.errors import DamagedError, UserError, one_line
 from dbert.storage import Location
-from dbert.storage.migrations import current_version, migrated
+from dbert.storage.migrations import MIGRATIONS
+from dbert.versioning import current_version, migrate
 
 MANIFEST = "manifest.json"
 
@@ -97,14 +98,14 @@ class Versioned(FrozenModel):
             if header.format != cls.FORMAT:
                 raise UserError(f"{file} describes a {header.format!r}, not a {cls.FORMAT!r}")
             fields = {key: value for key, value in json.loads(content).items() if key not in _Header.model_fields}
-            return cls.model_validate(migrated(cls.FORMAT, header.version, fields, file))
+            return cls.model_validate(migrate(MIGRATIONS.get(cls.FORMAT, []), header.version, fields, file))
         except ValidationError as error:
             raise DamagedError(f"{file} is damaged: {one_line(error)}") from error
         except (KeyError, TypeError) as error:  # from a migration
             raise DamagedError(f"{file} is damaged: a field is missing or wrong ({one_line(error)})") from error
 
     def encode(self) -> bytes:
-        header = _Header(format=self.FORMAT, version=current_version(self.FORMAT))
+        header = _Header(format=self.FORMAT, version=current_version(MIGRATIONS.get(self.FORMAT, [])))
         return json.dumps(header.model_dump() | self.model_dump(), indent=1).encode()
 
 

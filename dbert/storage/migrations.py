@@ -1,33 +1,9 @@
-"""Brings what an earlier dbert stored up to today's version of its format, in memory. No file is rewritten.
+"""The migrations of data sets and runs. Those of a model travel with its code, in `model/config.py`."""
 
-A step takes the fields of one version and gives those of the next. It states what that version did in its own numbers,
-and never by today's defaults, which will change.
-"""
+from dbert.versioning import Fields, Migrations
 
-from collections.abc import Callable
-from typing import Any
-
-from dbert.errors import UserError
-
-Fields = dict[str, Any]
-
-DATA_SET, ATTEMPT, CHECKPOINT, MODEL = "dbert data set", "dbert attempt", "dbert checkpoint", "dbert model"
+DATA_SET, ATTEMPT, CHECKPOINT = "dbert data set", "dbert attempt", "dbert checkpoint"
 UNKNOWN = "unknown"  # what an earlier version did not record
-_BERTS_LAYERS = {"activation": "gelu", "qk_norm": False, "rotary": False, "ngram_rows": 0}
-
-
-def current_version(kind: str) -> int:
-    return len(_STEPS.get(kind, [])) + 1
-
-
-def migrated(kind: str, version: int, fields: Fields, name: object) -> Fields:
-    if version > current_version(kind):
-        raise UserError(
-            f"{name} has format version {version}, and this dbert reads up to {current_version(kind)}: upgrade dbert"
-        )
-    for step in _STEPS.get(kind, [])[version - 1 :]:
-        fields = step(fields)
-    return fields
 
 
 def _data_set_1(manifest: Fields) -> Fields:
@@ -72,7 +48,10 @@ def _checkpoint_2(manifest: Fields) -> Fields:
         "model.width": model["hidden_size"],
         "model.heads": model["num_attention_heads"],
         "model.block": "bert",
-        **{f"model.{name}": value for name, value in _BERTS_LAYERS.items()},
+        "model.activation": "gelu",
+        "model.qk_norm": False,
+        "model.rotary": False,
+        "model.ngram_rows": 0,
     }
     counts["applied_steps"] = counts.pop("adam_steps")
     return manifest | {"settings": manifest["settings"] | settings, "optimizer": counts}
@@ -96,23 +75,8 @@ def _checkpoint_4(manifest: Fields) -> Fields:
     return manifest | {"settings": settings | {"model.biases": True}, "command": command}
 
 
-def _model_1(config: Fields) -> Fields:
-    """The decoder saw turn vectors alone, and had embeddings of its own. There was one rate of dropout."""
-    absent = {"context_layers": None, "token_turns": 0, "copying": False, "tie_word_embeddings": False}
-    return absent | config | {"attention_dropout": config["dropout"]}
-
-
-def _model_2(config: Fields) -> Fields:
-    return config | _BERTS_LAYERS
-
-
-def _model_3(config: Fields) -> Fields:
-    return config | {"biases": True}
-
-
-_STEPS: dict[str, list[Callable[[Fields], Fields]]] = {
+MIGRATIONS: dict[str, Migrations] = {
     DATA_SET: [_data_set_1],
     ATTEMPT: [_attempt_1],
     CHECKPOINT: [_checkpoint_1, _checkpoint_2, _checkpoint_3, _checkpoint_4],
-    MODEL: [_model_1, _model_2, _model_3],
 }

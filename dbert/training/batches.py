@@ -10,6 +10,7 @@ from dbert.data.mixture import Mixture
 from dbert.data.order import Window, part_of
 from dbert.data.reader import PackReader
 from dbert.model.config import DialogBertConfig
+from dbert.model.objectives import OBJECTIVES
 from dbert.packing.batch import Batch
 from dbert.packing.collate import Views, collate, longest_sequences
 from dbert.packing.corruption import Corruption
@@ -88,5 +89,6 @@ class Batches:
     def _collate(self, packs: list[Pack], positions: range, shapes: Shapes) -> Batch:
         samples = Samples.of(packs, self.data.limits.context_turns)
         corruption = Corruption.draw(samples, self._seed, positions)
-        views = Views(corruption, self._mask_turn, bool(self._model.mur_head), bool(self._model.duor_head))
+        needed = {objective.view for name, objective in OBJECTIVES.items() if self._model.has_head(name)}
+        views = Views(corruption, self._mask_turn, "masked" in needed, "shuffled" in needed)
         return collate(samples, views, shapes, token_turns=self._model.token_turns)

@@ -10,6 +10,7 @@ from collections.abc import Collection
 import torch
 
 from dbert.model.config import DialogBertConfig
+from dbert.model.objectives import OBJECTIVES, encoder_weights
 from dbert.packing.batch import Counts
 
 # Dense, in half precision, as NVIDIA states them. The first name that matches counts.
@@ -18,20 +19,8 @@ _FLOP_A_MULTIPLY_ADD = 6  # two forward, and four backward
 
 
 def useful_flop(counts: Counts, model: DialogBertConfig, objectives: Collection[str]) -> int:
-    square, feed_forward = model.hidden_size**2, 2 * model.hidden_size * model.intermediate_size
-    layers = model.num_hidden_layers
-    encoder = (model.context_layers or layers) * (4 * square + feed_forward)
-
-    multiply_adds = counts.turn_tokens * layers * (4 * square + feed_forward)
-    if "nug" in objectives:
-        decoder = layers * (6 * square + feed_forward) + square + model.hidden_size * model.vocab_size
-        multiply_adds += counts.reply_tokens * (decoder + model.copying * square)
-        multiply_adds += counts.context_turns * encoder
-        multiply_adds += (counts.context_turns + bool(model.token_turns) * counts.turn_tokens) * layers * 2 * square
-    if "mur" in objectives:
-        multiply_adds += counts.long_context_turns * encoder + counts.long_contexts * square
-    if "duor" in objectives:
-        multiply_adds += counts.long_context_turns * (encoder + square)
+    multiply_adds = counts.turn_tokens * encoder_weights(model, model.num_hidden_layers)
+    multiply_adds += sum(OBJECTIVES[name].multiply_adds(counts, model) for name in objectives)
     return _FLOP_A_MULTIPLY_ADD * multiply_adds
 
 

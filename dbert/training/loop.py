@@ -10,9 +10,10 @@ from dbert.training.cluster.ranks import Ranks
 from dbert.training.cluster.signals import StopRequest
 from dbert.training.loader import Loader
 from dbert.training.monitor import Monitor
+from dbert.training.save_timer import SaveTimer
 from dbert.training.saving import Saver
 from dbert.training.settings.flags import Intervals
-from dbert.training.settings.schedule import SaveTimer, Schedule
+from dbert.training.settings.schedule import Schedule
 from dbert.training.validation import Validator
 from dbert.training.zero.engine import Engine
 

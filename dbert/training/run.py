@@ -31,11 +31,12 @@ from dbert.training.loop import Loop
 from dbert.training.monitor import Monitor
 from dbert.training.profiling import profiled
 from dbert.training.resuming import resume, take_over
+from dbert.training.save_timer import SaveTimer
 from dbert.training.saving import Saver
 from dbert.training.settings.describe import describe_dry_run, describe_plan
 from dbert.training.settings.history import check_resumable, read_history
 from dbert.training.settings.plan import Plan, make_plan
-from dbert.training.settings.schedule import SaveTimer, Schedule
+from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import Request
 from dbert.training.validation import PastScores, Validator
 from dbert.training.zero import graph
@@ -95,7 +96,7 @@ def _plan_and_train(request: Request, stop: StopRequest, watchdog: Watchdog, ran
 @contextmanager
 def claimed(plan: Plan, ranks: Ranks) -> Iterator[Attempt]:
     """Takes the run over from any other job that has the same settings."""
-    out, unsaved = plan.settings.out, plan.learned if plan.is_new else None
+    out, unsaved = plan.settings.out, plan.hyperparameters if plan.is_new else None
     attempt = ranks.ask_first(lambda: Attempt.begin(out, ranks.count, plan.schedule.last_step, unsaved))
     pulse = attempt.pulse
     if unsaved and ranks.is_first:
@@ -124,7 +125,7 @@ def start(
 
     # Again, since the job that was just superseded may have saved and pruned after the plan was made.
     history = ranks.ask_first(lambda: read_history(settings.out))
-    check_resumable(history, plan.learned)
+    check_resumable(history, plan.hyperparameters)
     if any(checkpoint.manifest.branch != plan.branch for checkpoint in history.checkpoints):
         raise UserError(f"another job has just begun {settings.out} from elsewhere; change --out")
     parent = plan.parent if history.is_empty else None
@@ -140,7 +141,9 @@ def start(
     scores = validator.past_scores(history.checkpoints) if validator else PastScores()
 
     monitor = Monitor(attempt, schedule, plan, engine.autocast_dtype or plan.execution.dtype, ranks)
-    monitor.log_settings(hparams_of(plan.learned, plan.command.init, plan.sources, plan.branch, schedule.last_step))
+    monitor.log_settings(
+        hparams_of(plan.hyperparameters, plan.command.init, plan.sources, plan.branch, schedule.last_step)
+    )
     timer = SaveTimer(settings.intervals, schedule.start.step, scores.best_perplexity)
     committer = Committer(attempt, plan.data.tokenizer, settings.safeguards.keep, frozenset(history.unreadable))
     saver = Saver(committer, engine.state, _manifest_of(plan, schedule, scores, leaks.init_data), monitor.flush, ranks)
@@ -210,7 +213,7 @@ def _manifest_of(
         validation=scores.packs_name,
         rescored=scores.rescored,
         command=plan.command,
-        settings=plan.learned,
+        settings=plan.hyperparameters,
         model=plan.model.to_diff_dict(),
         origin=plan.origin,
         init_data=init_data,

@@ -1,5 +1,6 @@
-"""`--init`: a run's first weights, from a dbert model or a BERT."""
+"""`--init`: a run's first weights, from a model of a family in `model/converters.py`."""
 
+import hashlib
 import logging
 from collections import Counter
 from dataclasses import dataclass
@@ -8,18 +9,16 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from transformers import BertForMaskedLM
 
 from dbert.checkpoint.card import training_data_of
-from dbert.checkpoint.lineage import OF_DBERT
 from dbert.console.credentials import without_credentials
 from dbert.data.mixture import Mixture
 from dbert.errors import UserError
+from dbert.flags import Values
 from dbert.inference.loading import model_folder, read_config, read_weights, refuse_missing
-from dbert.model.bert import weights_from_bert
-from dbert.model.config import DialogBertConfig
+from dbert.model.configuring import shape_of
+from dbert.model.converters import CONVERTERS, DBERT, Converter
 from dbert.model.dialogbert import DialogBert
-from dbert.model.settings import BLOCKS
 from dbert.tokenizer.pretrained import read_tokenizer
 
 logger = logging.getLogger(__name__)
@@ -29,38 +28,47 @@ _SHAPE = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermedia
 
 @dataclass(frozen=True)
 class Origin:
-    """What a run inherits from the model that it starts from."""
+    """Holds what a run inherits from the model that it starts from."""
 
     description: str  # for the model card, so never a path
     shape: dict[str, Any]  # fields of the config
-    settings: dict[str, Any]  # by flag name
+    settings: Values
 
     @classmethod
-    def of(cls, description: str, config: Any) -> Self:
-        """Only a dbert model has a form. A BERT's layers suit either."""
-        shape = {name: getattr(config, name) for name in _SHAPE}
-        dimensions = DialogBertConfig(**shape).shape
-        chosen = config.chosen_settings if description == OF_DBERT else {"block": "bert", **BLOCKS["bert"]}
-        settings = {"size": dimensions.nearest_size, **dimensions._asdict(), **chosen}
-        return cls(description, shape, {f"model.{name}": value for name, value in settings.items()})
+    def from_config(cls, config: Any, converter: Converter, hub_name: str | None = None) -> Self:
+        shape = shape_of(config)
+        settings = {"size": shape.nearest_size, **shape._asdict(), **converter.settings(config)}
+        return cls(
+            hub_name or converter.description,
+            {name: getattr(config, name) for name in _SHAPE},
+            {f"model.{name}": value for name, value in settings.items()},
+        )
+
+
+def inherited_flags(converter: Converter) -> list[str]:
+    """Returns the flags whose values any model of this family decides."""
+    return list(Origin.from_config(converter.source_class.config_class(), converter).settings)
 
 
 @dataclass(frozen=True)
 class WarmStart:
+    """Holds the weights of `--init` until they are moved into the run's model."""
+
     origin: Origin
-    weights: dict[str, Tensor]
-    is_bert: bool
+    weights: dict[str, Tensor]  # under the source's own names
+    converter: Converter
     trained_on: tuple[str, ...] = ()  # the fingerprints of a dbert model's corpora
 
     @classmethod
     def read(cls, name: str, data: Mixture) -> Self:
+        """Loads a model by path, URL or hub name, and refuses one whose tokenizer is not the data's."""
         with model_folder(name) as folder:
             kind = read_config(folder)["model_type"]
-            if kind not in (DialogBertConfig.model_type, "bert"):
-                raise UserError(f"it is a {kind} model, and --init takes a dbert model or a BERT")
-            if read_tokenizer(folder, as_it_is=kind != "bert").encodes_like(data.tokenizer):
-                is_on_hub = not Path(folder).exists()
-                return cls._of_bert(folder, name * is_on_hub) if kind == "bert" else cls._of_dbert(folder, name)
+            if not (converter := CONVERTERS.get(kind)):
+                known = " or ".join(each.description for each in CONVERTERS.values())
+                raise UserError(f"it is a {kind} model, and --init takes {known}")
+            if read_tokenizer(folder, as_it_is=converter is DBERT).encodes_like(data.tokenizer):
+                return cls._load(name, folder, converter)
         shown = without_credentials(name)
         raise UserError(
             f"{data.corpora[0].train.folder} was made with another tokenizer than that of --init {shown}; "
@@ -68,24 +76,25 @@ class WarmStart:
         )
 
     @classmethod
-    def _of_dbert(cls, folder: str, name: str) -> Self:
-        model, missing = read_weights(DialogBert, folder)
-        refuse_missing(missing)
-        origin = Origin.of(OF_DBERT, model.config)
-        return cls(origin, model.state_dict(), is_bert=False, trained_on=tuple(training_data_of(name, model.config)))
+    def _load(cls, name: str, folder: str, converter: Converter) -> Self:
+        model, missing = read_weights(converter.source_class, folder)
+        refuse_missing({key for key in missing if not key.startswith(converter.optional_weights)})
+        weights = {key: weight for key, weight in model.state_dict().items() if key not in missing}
+        if converter is DBERT:
+            trained_on = tuple(training_data_of(name, model.config))
+            return cls(Origin.from_config(model.config, converter), weights, converter, trained_on)
+        hub_name = None if Path(folder).exists() else name
+        return cls(Origin.from_config(model.config, converter, hub_name), weights, converter)
 
-    @classmethod
-    def _of_bert(cls, folder: str, public_name: str) -> Self:
-        model, missing = read_weights(BertForMaskedLM, folder)
-        refuse_missing({name for name in missing if not name.startswith("cls.")})
-        if model.config.hidden_act != "gelu":
-            raise UserError(f"its activation is {model.config.hidden_act}, and DialogBERT's is gelu")
-        weights = {name: weight for name, weight in model.state_dict().items() if name not in missing}
-        return cls(Origin.of(public_name or "a BERT model", model.config), weights, is_bert=True)
+    def checksum(self) -> str:
+        digest = hashlib.sha256()
+        for _, weight in sorted(self.weights.items()):
+            digest.update(weight.contiguous().numpy().data)
+        return digest.hexdigest()[:16]
 
     def describe(self, model: DialogBert) -> None:
-        """The model may be on the meta device."""
-        offered, taken, left = self._weights_for(model.config), Counter[str](), Counter[str]()
+        """Logs which of the model's weights come from `--init`. The model may be on the meta device."""
+        offered, taken, left = self.converter.weights(self.weights, model.config), Counter[str](), Counter[str]()
         for name, parameter in model.named_parameters():
             part = "decoder's cross-attention" if "cross_attention" in name else name.partition(".")[0]
             count = offered[name][: len(parameter)].numel() if name in offered else 0
@@ -97,20 +106,16 @@ class WarmStart:
         ):
             listed = ", ".join(f"{part.replace('_', ' ')} ({count:,})" for part, count in counts.items() if count)
             logger.info("%s: %s", heading, listed or "none")
-        if self.is_bert and model.config.norm_first:
-            logger.info(
-                "In the improved form, these layers do not compute just what BERT's do; --model.form paper does"
-            )
+        if (form := self.converter.exact_form) and form != model.config.form:
+            message = "In the %s form, these layers do not compute just what those of %s do; --model.form %s does"
+            logger.info(message, model.config.form, self.converter.description, form)
 
     @torch.no_grad()
     def move_into(self, model: DialogBert) -> None:
-        """Token and position embeddings may differ in length. The rows that both have are taken."""
-        offered = self._weights_for(model.config)
+        """Copies the weights into the model. Of embeddings that differ in length, it copies the rows that both have."""
+        offered = self.converter.weights(self.weights, model.config)
         for name, parameter in model.named_parameters():
             if name in offered:
                 rows = min(len(parameter), len(offered[name]))
                 parameter[:rows] = offered[name][:rows]
         self.weights.clear()  # the plan that holds them lasts as long as the run
-
-    def _weights_for(self, config: DialogBertConfig) -> dict[str, Tensor]:
-        return weights_from_bert(self.weights, config) if self.is_bert else self.weights

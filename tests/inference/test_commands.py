@@ -10,9 +10,10 @@ import pytest
 import safetensors.torch
 
 from dbert import DialogBertProcessor
+from dbert.model.config import MODEL_MIGRATIONS
 from dbert.storage import Location
-from dbert.storage.migrations import MODEL, current_version
 from dbert.tokenizer.tokenizer import Tokenizer
+from dbert.versioning import current_version
 from tests.console.test_terminal import unwritable
 from tests.harness import dbert, printed, refusal
 from tests.inference.toys import random_contexts
@@ -138,7 +139,7 @@ def drop_a_weight(folder):
             lambda folder: Tokenizer.of_whole_words(["tea"]).for_transformers().save_pretrained(folder),
             "its tokenizer 6",
         ),
-        (lambda folder: change_config(folder, format_version=current_version(MODEL) + 1), "upgrade dbert"),
+        (lambda folder: change_config(folder, format_version=current_version(MODEL_MIGRATIONS) + 1), "upgrade dbert"),
         (lambda folder: change_config(folder, model_type="bert"), "a bert model"),
         (lambda folder: change_config(folder, vocab_size=50), "do not fit"),
         (drop_a_weight, "decoder.vocabulary_bias"),

@@ -10,7 +10,7 @@ from transformers import AutoModelForSeq2SeqLM, GenerationConfig
 
 from dbert import DialogBert, DialogBertProcessor, Responder
 from dbert.inference.spelling import Bans
-from dbert.model.config import DialogBertConfig
+from dbert.model.configuring import config_for
 from dbert.model.settings import ModelSettings
 from dbert.tokenizer.vocabulary import train_tokenizer
 from tests.harness import printed
@@ -28,7 +28,7 @@ def folder(tmp_path_factory):
     """Its tokenizer spells numbers by their digits, and 鑫 and 😂 by their bytes."""
     tokenizer = train_tokenizer(["电话是王和李哈 no way. call pounds"] * 2, 300)
     torch.manual_seed(0)
-    config = DialogBertConfig.of(
+    config = config_for(
         ModelSettings("tiny", layers=1, width=64, heads=2, ngram_rows=0, dropout=0.0),
         vocab_size=tokenizer.vocab_size,
         pad_token_id=tokenizer.pad_id,

@@ -7,7 +7,7 @@ import torch
 
 from dbert import DialogBert, DialogBertProcessor, Responder
 from dbert.inference.spelling import Bans
-from dbert.model.config import DialogBertConfig
+from dbert.model.configuring import config_for
 from dbert.model.settings import ModelSettings
 from dbert.tokenizer.tokenizer import SPECIAL_TOKENS, Tokenizer
 from dbert.tokenizer.vocabulary import train_tokenizer
@@ -42,7 +42,7 @@ def lossless_responder(max_turn_tokens=LONGEST_TURN, text="Sí, más té"):
         "eos_token_id": tokenizer.sep_id,
         "decoder_start_token_id": tokenizer.cls_id,
     }
-    config = DialogBertConfig.of(
+    config = config_for(
         ModelSettings("tiny", form="paper"), vocab_size=tokenizer.vocab_size, max_turn_tokens=max_turn_tokens, **ids
     )
     return Responder(DialogBert(config), DialogBertProcessor.of(tokenizer, config))

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from dbert import DialogBert
 from dbert.errors import UserError
 from dbert.model import vocabulary_loss
-from dbert.model.config import DialogBertConfig
+from dbert.model.configuring import config_for
 from dbert.model.settings import ModelSettings
 from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN, VARIANTS, batch_of, pack_of, random_dialogue, toy_module
 
@@ -45,13 +45,13 @@ def test_input_past_the_models_limits_is_refused(context, reply):
 )
 def test_sizes(size, millions):
     with torch.device("meta"):
-        models = [DialogBert(DialogBertConfig.of(ModelSettings(size, form))) for form in ("improved", "paper")]
+        models = [DialogBert(config_for(ModelSettings(size, form))) for form in ("improved", "paper")]
     assert [model.num_parameters() / 1e6 for model in models] == pytest.approx(millions, abs=0.1)
 
 
 def test_classifying_the_orders_of_long_contexts_is_refused():
     with pytest.raises(UserError, match="--context_turns 9"):
-        DialogBertConfig.of(ModelSettings(), duor_head="classification", context_turns=9)
+        config_for(ModelSettings(), duor_head="classification", context_turns=9)
 
 
 def test_a_pointer_that_hardly_copies_has_finite_gradients_under_fp16_autocast():
@@ -118,7 +118,7 @@ def test_padding_gives_no_nan_in_training_even_where_it_is_a_whole_context(dtype
 def test_heads_that_do_not_suit_the_width_are_refused_once_that_is_final(width, heads, cause):
     settings = ModelSettings(width=width, heads=heads)
     with pytest.raises(UserError, match=cause):
-        DialogBertConfig.of(settings)
+        config_for(settings)
 
 
 def test_the_ngram_table_starts_at_zero_and_a_stored_one_is_loaded(tmp_path):

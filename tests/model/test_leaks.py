@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from dbert.model.layout import Gathered
-from dbert.model.pretraining import encode
+from dbert.model.packed import GatheredBlocks
+from dbert.model.packed_passes import encode_batch
 from dbert.packing.corruption import Corruption
 from dbert.packing.samples import Samples
 from tests.model.toys import CONTEXT_TURNS, batch_of, lengths_in, pack_of, random_dialogue, toy_module
@@ -20,7 +20,7 @@ def decoder_states(module, packs, sample):
     batch, seen = batch_of(packs, like=module), []
     with module.model.decoder.head.register_forward_hook(lambda _, __, states: seen.append(states)):
         module(batch, batch.counts)
-    return Gathered(batch.replies.shared).unpad(seen[0]).split(lengths_in(batch.replies.shared))[sample]
+    return GatheredBlocks(batch.replies.shared).unpad(seen[0]).split(lengths_in(batch.replies.shared))[sample]
 
 
 def test_a_reply_depends_on_its_context_and_on_nothing_else(form):
@@ -54,7 +54,7 @@ def test_the_shuffled_view_holds_no_trace_of_the_true_order(form):
         drawn = Corruption.draw(Samples.of(packs, CONTEXT_TURNS), 0, range(1))
         places = np.append(drawn.shuffled_places[:-4], [true_order.index(index) for index in shown])
         batch = batch_of(packs, corruption=replace(drawn, shuffled_places=places))
-        return encode(module.model, batch).context_states[-4:], batch.shuffled.gold_scores[-4:]
+        return encode_batch(module.model, batch).context_states[-4:], batch.shuffled.gold_scores[-4:]
 
     (states, gold), (other_states, other_gold) = view([0, 1, 2, 3]), view([3, 2, 0, 1])
     torch.testing.assert_close(states, other_states)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dbert.model.config import DialogBertConfig
+from dbert.model.configuring import config_for
 from dbert.model.dialogbert import DialogBert
-from dbert.model.pretraining import Pretraining, reply_losses
+from dbert.model.packed_passes import reply_losses
+from dbert.model.pretraining import Pretraining
 from dbert.model.settings import ModelSettings, ObjectiveSettings
 from dbert.packing.collate import Views, collate
 from dbert.packing.corruption import Corruption
@@ -34,7 +35,7 @@ VARIANTS = {
 
 def toy_module(form="improved", dropout=0.0, width=20, model=None, **weights):
     objectives = ObjectiveSettings(**weights, form=form)
-    config = DialogBertConfig.of(
+    config = config_for(
         ModelSettings(
             "tiny", form, dropout=dropout, **({"ngram_rows": 97} if form == "improved" else {}) | (model or {})
         ),
@@ -103,7 +104,7 @@ def fixed_batches(like):
 
 
 def lengths_in(blocks):
-    return blocks.owners[blocks.owners >= 0].bincount().tolist()
+    return blocks.segment_ids[blocks.segment_ids >= 0].bincount().tolist()
 
 
 def check_half_precision(device, dtype):

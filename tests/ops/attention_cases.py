@@ -49,7 +49,9 @@ def errors(case, device, dtype):
         return [part.float() for tensor in tensors for part in tensor.split(hidden, dim=-1)]
 
     def plain(queries, keys, values):
-        return layer.attend(layer.for_matching(queries, rotation), layer.for_matching(keys, rotation), values, visible)
+        return layer.attend(
+            layer.normalise_and_rotate(queries, rotation), layer.normalise_and_rotate(keys, rotation), values, visible
+        )
 
     output_grad = torch.randn(BLOCKS, CASES[case][0], hidden).to(device, dtype)
     actual = output_and_grads(lambda *x: layer.attend_fused(list(x), visible, rotation), projections, output_grad)

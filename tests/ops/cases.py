@@ -78,7 +78,7 @@ class DornCase:
         compare_dorn_loss(*self.inputs(device, dtype), self.layout(normal(len(self.lengths), seed=3, device=device)))
 
 
-TURNS = Blocks.one_each(np.array([3, 1, 7, 2]))
+TURNS = Blocks.per_sequence(np.array([3, 1, 7, 2]))
 WINDOWS = row_map([2, 0, 5, 1, 3], zero_rows=2)
 # Outputs with no term, one and two, a crowded source row, and padding after the terms.
 SUMS = RowSums.of(np.array([0, 0, 3, *range(4, 40)]), np.array([0, 4, 1, *[2] * 36]), shape=(42, 6), terms=45)

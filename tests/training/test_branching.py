@@ -99,7 +99,7 @@ def test_another_mix_drops_the_weights_aloud_and_keeps_the_typed_order(mixed_run
 def test_the_parents_whole_command_plans_the_parents_steps(mixed_run, planned, toy_corpora):
     flags = MIXED | {"data": toy_corpora, "mix": (0.5, 0.3, 0.2)}
     parent, branch = planned(**flags), planned(branch=mixed_run, branch_step=4, **flags)
-    assert (branch.learned, branch.data.start.position) == (parent.learned, 0)
+    assert (branch.hyperparameters, branch.data.start.position) == (parent.hyperparameters, 0)
     assert [(branch.schedule.lr(step), branch.schedule.positions(step)) for step in branch.schedule.steps] == [
         (parent.schedule.lr(step), parent.schedule.positions(step)) for step in range(5, 9)
     ]
@@ -186,20 +186,22 @@ def test_a_branch_onto_another_mix_is_regularised_as_after_init_and_one_that_coo
     mixed_run, finishing, planned, toy_corpora
 ):
     def of_branch(parent, **flags):
-        return decay_and_rate(planned(branch=parent, more_steps=50, **flags).learned)
+        return decay_and_rate(planned(branch=parent, more_steps=50, **flags).hyperparameters)
 
-    after_init = decay_and_rate(planned(init=RELEASED / "model", data=RELEASED / "data").learned)
+    after_init = decay_and_rate(planned(init=RELEASED / "model", data=RELEASED / "data").hyperparameters)
     assert of_branch(mixed_run, decay=1) == decay_and_rate(saved(mixed_run)[0].manifest.settings) != after_init
     assert of_branch(mixed_run, data=toy_corpora[0]) == of_branch(mixed_run, mix=(1, 0, 0)) == after_init
     assert of_branch(finishing) == of_branch(finishing, data=toy_corpora[0]) == after_init
     assert of_branch(mixed_run, mix=(1, 0, 0), optimizer__ngram_rate=2)[2] == 2
-    assert planned(branch=finishing, data=toy_corpora[0], epochs=5).learned["model.dropout"] == 0.2  # it was chosen
+    assert (
+        planned(branch=finishing, data=toy_corpora[0], epochs=5).hyperparameters["model.dropout"] == 0.2
+    )  # it was chosen
 
 
 @pytest.mark.parametrize(("parents", "branchs"), [(5.0, 0.5), (2.0, 2.0)])
 def test_a_branch_keeps_an_ngram_rate_that_was_chosen_for_a_released_run(planned, tmp_path, parents, branchs):
     parent = released_run(tmp_path, lambda manifest: manifest["settings"].update({"optimizer.ngram_rate": parents}))
-    assert planned(branch=parent, data=tmp_path / "shop").learned["optimizer.ngram_rate"] == branchs
+    assert planned(branch=parent, data=tmp_path / "shop").hyperparameters["optimizer.ngram_rate"] == branchs
 
 
 def test_a_released_run_branches_with_the_curve_that_it_would_have_had(planned, tmp_path):

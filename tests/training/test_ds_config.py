@@ -12,7 +12,7 @@ from dbert.data.mixture import Mixture
 from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.model import dropout
-from dbert.model.config import DialogBertConfig
+from dbert.model.configuring import config_for
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.storage import Location
@@ -25,7 +25,8 @@ from dbert.training.settings.micro_batches import plan_micro_batches
 from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import read_request
 from dbert.training.settings.tuning import tuned
-from dbert.training.zero.ds_config import RecipeOwned, implied_settings, plan_execution
+from dbert.training.zero.ds_config import RecipeOwned, implied_settings
+from dbert.training.zero.execution import plan_execution
 from tests.harness import ROOT, prepared
 
 
@@ -41,9 +42,7 @@ def plan(toy_data, tmp_path):
         settings = tuned(request.resolve({}, implied), data)
         schedule = Schedule.plan(settings.schedule, data.totals, Progress())
         owned, ranks = RecipeOwned(800, schedule, settings.optimizer), Ranks(0, 2, torch.device(device), None)
-        return plan_execution(
-            settings.ds_config, settings.execution, owned, data, DialogBertConfig.of(settings.model), ranks
-        )
+        return plan_execution(settings.ds_config, settings.execution, owned, data, config_for(settings.model), ranks)
 
     return plan
 
@@ -105,7 +104,7 @@ def test_the_estimate_of_activations_is_near_what_the_backward_pass_keeps(
         Split.open(Location(str(tmp_path)), "train"),
         read_request([f"--model.form={form}", "--model.layers=12"]).settings,
     )
-    model = DialogBertConfig.of(
+    model = config_for(
         settings.model,
         **settings.objectives.heads,
         vocab_size=tokenizer.vocab_size,
@@ -163,7 +162,7 @@ def test_an_auto_micro_batch_fits_with_its_padding(tokenizer, tmp_path, gpu_of):
     prepared(dialogues, Location(str(tmp_path)), tokenizer, max_turn_tokens=256, context_turns=1)
     data, device = Mixture.open([Location(str(tmp_path))]), torch.device(gpu_of(18))
     settings = read_request(["--model.size=base"]).settings
-    model = DialogBertConfig.of(
+    model = config_for(
         settings.model, **settings.objectives.heads, vocab_size=tokenizer.vocab_size, max_turn_tokens=256
     )
     padded, unpadded = (

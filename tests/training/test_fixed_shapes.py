@@ -9,7 +9,7 @@ import torch
 from benchmarks.defaults import DEFAULT_MODEL
 from benchmarks.padding import flop
 from dbert.data.mixture import Mixture
-from dbert.model.config import DialogBertConfig
+from dbert.model.configuring import config_for
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.storage import Location
@@ -96,9 +96,7 @@ def weibo(corpora, tmp_path_factory):
 
 def module_for(data, **shape):
     settings = read_request(["--model.size=base", "--model.dropout=0.1"]).settings
-    config = DialogBertConfig.of(
-        settings.model, **settings.objectives.heads, vocab_size=data.tokenizer.vocab_size, **shape
-    )
+    config = config_for(settings.model, **settings.objectives.heads, vocab_size=data.tokenizer.vocab_size, **shape)
     return Pretraining(DialogBert(config), settings.objectives)
 
 
@@ -111,7 +109,7 @@ def test_nearly_all_micro_batches_of_weibo_fit_and_padding_adds_little(weibo):
     assert sum(fixed.at(part)[0].has_fixed_shapes for part in parts) > 0.99 * len(parts)
     unpadded = sum(flop(module, *exact.at(part)) for part in parts[:8]) / 8
     assert unpadded < flop(module, next(fixed.examples(32))) < 1.1 * unpadded
-    assert next(fixed.examples(32)).memories.owners.ge(0).float().mean() > 0.55
+    assert next(fixed.examples(32)).memories.segment_ids.ge(0).float().mean() > 0.55
 
 
 def test_all_steps_of_an_epoch_of_weibo_dispatch_one_sequence_of_ops_and_shapes(weibo):

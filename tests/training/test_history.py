@@ -139,7 +139,7 @@ def test_a_released_run_gives_the_settings_and_the_length_that_it_did_not_record
         tmp_path, settings=lambda all_: {key: all_[key] for key in all_ if key not in later} | {"model.dropout": 0.1}
     )
     settings = resumed_settings(read_request(["--recipe=dailydialog", "--data=d"]), manifest, data)
-    assert [settings.learned()[key] for key in later] == [0, False, False, 0.1]
+    assert [settings.hyperparameters()[key] for key in later] == [0, False, False, 0.1]
     assert (settings.schedule.epochs, settings.schedule.batch, settings.optimizer.clip) == (2, 160, 1)
 
 
@@ -148,7 +148,7 @@ def test_a_runs_first_model_still_overrides_the_users_own_recipe(tmp_path, rates
     (tmp_path / "mine.yaml").write_text(f"{{model: {{size: base, token_turns: 2}}, lr_by_size: {rates}}}")
     data = released_data()
     manifest, asked = released_manifest(tmp_path), read_request([f"--recipe={tmp_path}/mine.yaml", "--data=d"])
-    assert resumed_settings(asked, manifest, data).learned().items() <= manifest.settings.items()
+    assert resumed_settings(asked, manifest, data).hyperparameters().items() <= manifest.settings.items()
 
 
 def test_a_run_that_gives_its_recipe_stays_in_the_folder_that_it_was_found_in(tmp_path):

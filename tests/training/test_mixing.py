@@ -100,4 +100,4 @@ def test_a_checkpoint_records_no_url_that_has_credentials(planned, toy_data):
 def test_a_recipes_weights_are_for_its_own_corpora(tmp_path, flags, data, mix):
     (tmp_path / "mine.yaml").write_text("{data: [a, b], mix: [3, 1]}")
     settings = read_request([f"--recipe={tmp_path}/mine.yaml", *flags.split()]).settings
-    assert (settings.by_flag()["data"], settings.mix) == (data, mix)
+    assert (settings.as_flags()["data"], settings.mix) == (data, mix)

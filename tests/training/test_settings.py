@@ -7,7 +7,7 @@ from tests.harness import refusal
 OFFERED_FLAGS = """
     recipe data out init ds_config seed validate_packs lr_by_size local_rank epochs steps batch lr warmup
     log_every validate_every save_every save_minutes keep max_skipped_steps hang_minutes
-    dry_run activation_checkpointing apex sample_replies no_sample_replies model.size model.form model.dropout
+    dry_run activation_checkpointing apex sample_replies model.size model.form model.dropout
     model.context_layers model.token_turns model.copying model.shared_embeddings model.attention_dropout
     objectives.nug objectives.mur objectives.duor objectives.form objectives.mur_task objectives.duor_task
     optimizer.betas optimizer.eps optimizer.weight_decay optimizer.clip

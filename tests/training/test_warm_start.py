@@ -12,7 +12,8 @@ from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.mixture import Mixture
 from dbert.data.split import Split
 from dbert.errors import UserError
-from dbert.model.config import DialogBertConfig
+from dbert.model.configuring import config_for
+from dbert.model.converters import BERT
 from dbert.model.settings import ModelSettings
 from dbert.storage import Location
 from dbert.tokenizer.pretrained import read_tokenizer
@@ -104,7 +105,7 @@ def test_data_goes_with_its_bert_with_or_without_the_symbol_rule(tokenizer, tmp_
     bert = toy_bert(tmp_path / "bert", tokenizer)
     for name, stored in {"released": tokenizer, "new": read_tokenizer(str(bert))}.items():
         prepared(synthetic_dialogues(2), data := Location(str(tmp_path / name)), stored)
-        assert WarmStart.read(str(bert), Mixture.open([data])).is_bert
+        assert WarmStart.read(str(bert), Mixture.open([data])).converter is BERT
 
 
 def test_a_bert_without_its_head_gives_the_rest(toy_data, tokenizer, tmp_path):
@@ -116,11 +117,11 @@ def test_a_bert_without_its_head_gives_the_rest(toy_data, tokenizer, tmp_path):
 
 def test_in_the_improved_form_each_branch_reads_from_the_layer_norm_that_it_did_in_bert(tokenizer, tmp_path):
     bert = BertForMaskedLM.from_pretrained(toy_bert(tmp_path, tokenizer))
-    config = DialogBertConfig.of(
-        ModelSettings("tiny"), **Origin.of("", bert.config).shape, vocab_size=tokenizer.vocab_size
+    config = config_for(
+        ModelSettings("tiny"), **Origin.from_config(bert.config, BERT).shape, vocab_size=tokenizer.vocab_size
     )
     model = DialogBert(config)
-    WarmStart(Origin.of("", bert.config), dict(bert.state_dict()), is_bert=True).move_into(model)
+    WarmStart(Origin.from_config(bert.config, BERT), dict(bert.state_dict()), BERT).move_into(model)
     theirs = [norm.weight for norm in bert.bert.modules() if isinstance(norm, torch.nn.LayerNorm)]
     for stack in (model.utterance_encoder.transformer, model.decoder.transformer):
         ours = [branch.norm.weight for layer in stack.layers for branch in (layer.self_attention, layer.feed_forward)]

@@ -4,6 +4,7 @@ A branch commits the state that it starts from as its own first checkpoint. From
 """
 
 import logging
+import re
 from pathlib import PurePosixPath
 
 from dbert.checkpoint.attempt import check_same_settings
@@ -13,6 +14,7 @@ from dbert.data.mixture import Mixture
 from dbert.errors import UserError
 from dbert.flags import Values
 from dbert.model.config import DialogBertConfig
+from dbert.model.settings import OBJECTIVE_FLAGS
 from dbert.packing.pack import Limits
 from dbert.storage import Location
 from dbert.training.settings.history import resumed_settings
@@ -22,11 +24,11 @@ from dbert.training.settings.tuning import REGULARISATION
 
 logger = logging.getLogger(__name__)
 
-_TIED_TO_THE_STATE = ("model.", "objectives.form", "objectives.mur_task", "objectives.duor_task", "optimizer.name")
+_TIED_TO_THE_STATE = re.compile(r"model\..*|objectives\.(form|\w+_task)|optimizer\.name")
 
 
 def find_parent(settings: Settings, saved: CheckpointManifest | None) -> Checkpoint | None:
-    """The checkpoint that a branch starts from, unless --out already holds one of its own."""
+    """Returns the checkpoint that a new branch starts from, or None for any other run and for a resumed branch."""
     if not (parent := settings.branch):
         if settings.branch_step not in ("last", "latest"):
             raise UserError("--branch_step needs --branch, the run to start from")
@@ -48,6 +50,7 @@ def _check_same_branch(settings: Settings, parent: Location, branch: Branch | No
 
 
 def branch_from(run: Location, parent: Checkpoint, data: Mixture) -> Branch:
+    """Records where a new branch starts, and refuses data with another tokenizer or limits than its parent's."""
     saved = parent.manifest
     limits = Limits(**{name: saved.model[name] for name in Limits.model_fields})
     data.corpora[0].check_made_like(parent.read_tokenizer(), limits, f"--branch {run}")
@@ -56,20 +59,23 @@ def branch_from(run: Location, parent: Checkpoint, data: Mixture) -> Branch:
 
 
 def branch_settings(request: Request, parent: CheckpointManifest, data: Mixture) -> Settings:
-    """On other data, the parent's epochs mean nothing, and the regularisation that dbert chose is chosen anew."""
-    instead: Values = {}
+    """Resolves a new branch's settings from its parent's, and refuses changes that the saved state cannot follow.
+
+    On another mix, the parent's epochs mean nothing, and the regularisation that dbert chose is chosen anew.
+    """
+    overrides: Values = {}
     if not has_same_mix(parent, data):
-        instead = dict.fromkeys(set(REGULARISATION) - set(parent.command.chosen))
-        instead |= {"epochs": None, "steps": parent.last_step}
-    settings = resumed_settings(request, parent, data, instead)
-    now, before = settings.learned(), parent.settings
+        overrides = dict.fromkeys(set(REGULARISATION) - set(parent.command.chosen))
+        overrides |= {"epochs": None, "steps": parent.last_step}
+    settings = resumed_settings(request, parent, data, overrides)
+    now, before = settings.hyperparameters(), parent.settings
     check_same_settings(
         f"a branch cannot change the model, its heads or its optimizer, and {settings.branch} holds a run",
         before,
         _tied_to_the_state(now, before),
         way_out="restore them",
     )
-    if anew := [flag for flag in REGULARISATION if now[flag] != before[flag] and flag not in settings.stated]:
+    if anew := [flag for flag in REGULARISATION if now[flag] != before[flag] and flag not in settings.typed]:
         listed = ", ".join(f"--{flag} {now[flag]:g} (was {before[flag]:g})" for flag in anew)
         logger.info("These suit the branch's data, unless the command gives others: %s", listed)
     return settings
@@ -94,9 +100,7 @@ def has_same_mix(saved: CheckpointManifest, data: Mixture) -> bool:
     return all(saved.settings.get(key) == value for key, value in data.learned.items())
 
 
-def _tied_to_the_state(learned: Values, of_parent: Values) -> Values:
-    """Those that decide which tensors a checkpoint holds. An objective may be weighed anew, but not switched."""
-    tied = {key: value for key, value in learned.items() if key.startswith(_TIED_TO_THE_STATE)}
-    objectives = (f"objectives.{name}" for name in ("nug", "mur", "duor"))
-    switched = {key: learned[key] for key in objectives if bool(learned[key]) != bool(of_parent[key])}
-    return {key: value for key, value in tied.items() if key not in REGULARISATION} | switched
+def _tied_to_the_state(own: Values, of_parent: Values) -> Values:
+    """Picks the settings that decide which tensors a checkpoint holds. An objective may be reweighted, not switched."""
+    tied = {key: value for key, value in own.items() if _TIED_TO_THE_STATE.fullmatch(key) and key not in REGULARISATION}
+    return tied | {key: own[key] for key in OBJECTIVE_FLAGS if bool(own[key]) != bool(of_parent[key])}

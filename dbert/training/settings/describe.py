@@ -7,6 +7,7 @@ import math
 import torch
 
 from dbert.checkpoint.format import Branch
+from dbert.model.configuring import describe_shape
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.training.cluster.ranks import Ranks
@@ -26,7 +27,9 @@ def describe_plan(plan: Plan, ranks: Ranks) -> None:
     schedule, execution, totals = plan.schedule, plan.execution, plan.data.totals
     model, objectives = _weightless_model(plan), " + ".join(plan.settings.objectives.weights).upper()
     millions = model.num_parameters() / 1e6
-    logger.info(f"Model: {plan.model.shape_in_words}, {plan.model.form} form, {millions:.1f}M parameters, {objectives}")
+    logger.info(
+        f"Model: {describe_shape(plan.model)}, {plan.model.form} form, {millions:.1f}M parameters, {objectives}"
+    )
     if plan.warm_start:
         plan.warm_start.describe(model)
     steps_an_epoch = totals.packs / schedule.packs_a_step
@@ -73,7 +76,7 @@ def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
     activations = parts.packs * activation_bytes(plan.model, execution.dtype, parts.rows, parts.checkpointing, fuses)
 
     print("Settings:")
-    for flag, value in settings.by_flag().items():
+    for flag, value in settings.as_flags().items():
         print(f"  --{flag} {value}")
     print(f"DeepSpeed: {json.dumps(execution.config)}")
     print(f"Steps left: {len(plan.schedule.steps):,} of {plan.schedule.last_step:,}")

@@ -1,6 +1,5 @@
-"""What a run has stored, and whether a command may go on with it."""
+"""Reads what a run has stored, and decides whether a command may go on with it."""
 
-import hashlib
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -15,14 +14,14 @@ from dbert.data.split import Totals
 from dbert.errors import UserError
 from dbert.flags import Values, filled
 from dbert.inference.loading import NoModel
-from dbert.model.config import DialogBertConfig
+from dbert.model.converters import converter_of
 from dbert.storage import Location
 from dbert.storage.migrations import UNKNOWN
 from dbert.training.settings.flags import ScheduleSettings
 from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import Request, Settings
 from dbert.training.settings.tuning import tuned
-from dbert.training.warm_start import OF_DBERT, Origin, WarmStart
+from dbert.training.warm_start import WarmStart, inherited_flags
 
 logger = logging.getLogger(__name__)
 
@@ -34,39 +33,38 @@ def read_history(run: Location) -> Catalog:
     return catalog
 
 
-def check_resumable(history: Catalog, learned: dict[str, Any]) -> None:
+def check_resumable(history: Catalog, hyperparameters: dict[str, Any]) -> None:
+    """Refuses to go on with a run whose newest checkpoint has other hyperparameters."""
     for checkpoint in history.checkpoints[:1]:
-        check_same_settings(f"{history.run} holds a run", checkpoint.manifest.settings, learned)
+        check_same_settings(f"{history.run} holds a run", checkpoint.manifest.settings, hyperparameters)
 
 
 def resumed_settings(
-    request: Request, saved: CheckpointManifest, data: Mixture, instead: Values | None = None
+    request: Request, saved: CheckpointManifest, data: Mixture, overrides: Values | None = None
 ) -> Settings:
-    """What the command leaves open comes from the run, so a recipe whose defaults have changed changes nothing.
+    """Takes what the command leaves open from the stored run, so that a change to a bundled recipe changes no run.
 
-    A branch may have some values `instead` of the run's.
+    A branch replaces some of its parent's values with `overrides`.
     """
-    asked, instead = request.settings, instead or {}
+    asked, overrides = request.settings, overrides or {}
     length = {"epochs": saved.command.epochs, "steps": saved.command.steps}
     if not any(length.values()):
         length = _length_of(saved, data.totals, is_in_epochs=not asked.schedule.steps)
-    of_run = {key: value for key, value in saved.settings.items() if key in asked.learned()}
-    of_run |= length | saved.command.routine
-    inherited = Origin.of(saved.origin, DialogBertConfig.from_dict(saved.model)).settings if saved.origin else {}
-    of_init = {flag: saved.settings[flag] for flag in inherited}
-    settings = request.resolve(of_init, of_run | instead, saved.command.recipe)
-    schedule = filled(settings.schedule, lr=saved.settings["lr"])  # a stated --lr_by_size may lack the run's size
+    stored = {key: value for key, value in saved.settings.items() if key in asked.hyperparameters()}
+    stored |= length | saved.command.routine
+    inherited = {flag: stored[flag] for flag in inherited_flags(converter_of(saved.origin))} if saved.origin else {}
+    settings = request.for_stored_run(stored | overrides, saved.command.recipe, inherited)
+    schedule = filled(settings.schedule, lr=stored["lr"])  # a typed --lr_by_size may lack the run's size
     settings = tuned(replace(settings, schedule=schedule), data, is_pretrained=bool(saved.command.init))
-    now, before = settings.by_flag(), tuned(asked, data).by_flag()
-    if taken := [
-        f"--{key} {now[key]}" for key in of_run if key not in instead and key in now and now[key] != before.get(key)
-    ]:
-        logger.info("The command leaves these open, so they are the run's: %s", " ".join(taken))
+    now, if_new = settings.as_flags(), tuned(asked, data).as_flags()
+    left_open = [key for key in stored if key in now and key not in overrides]
+    if kept := [f"--{key} {now[key]}" for key in left_open if now[key] != if_new.get(key)]:
+        logger.info("The command leaves these open, so they are the run's: %s", " ".join(kept))
     return settings
 
 
 def _length_of(saved: CheckpointManifest, totals: Totals, is_in_epochs: bool) -> dict[str, Any]:
-    """Of a run that recorded only its last step."""
+    """Works out the --epochs or --steps of a run that recorded only its last step."""
     packs_a_step = totals.packs_for(saved.settings["batch"])
     epochs = saved.last_step * packs_a_step // totals.packs
     if is_in_epochs and epochs * totals.packs > (saved.last_step - 1) * packs_a_step:
@@ -74,16 +72,10 @@ def _length_of(saved: CheckpointManifest, totals: Totals, is_in_epochs: bool) ->
     return {"epochs": None, "steps": saved.last_step}
 
 
-def checksum_of(warm_start: WarmStart) -> str:
-    digest = hashlib.sha256()
-    for _, weight in sorted(warm_start.weights.items()):
-        digest.update(weight.contiguous().numpy().data)
-    return digest.hexdigest()[:16]
-
-
 def check_same_init(settings: Settings, data: Mixture, saved: CheckpointManifest) -> None:
+    """Refuses a typed --init that is not the model that the stored run started from."""
     name, began = settings.init, saved.command.init
-    is_same = "init" not in settings.stated or (_is_its_start(name, data, saved) if name and began else name == began)
+    is_same = "init" not in settings.typed or (_is_init_of_run(name, data, saved) if name and began else name == began)
     if not is_same:
         start = (saved.origin if began == UNKNOWN else began) or "random weights"
         raise UserError(
@@ -93,8 +85,8 @@ def check_same_init(settings: Settings, data: Mixture, saved: CheckpointManifest
         )
 
 
-def _is_its_start(name: str, data: Mixture, saved: CheckpointManifest) -> bool:
-    """A model is known by its weights, and one that is gone by its name. A run that recorded neither has its shape."""
+def _is_init_of_run(name: str, data: Mixture, saved: CheckpointManifest) -> bool:
+    """Compares --init with the run's by weights, by name if it is gone, or by shape if the run recorded neither."""
     began = saved.command.init or ""
     try:
         warm_start = WarmStart.read(name, data)
@@ -103,17 +95,17 @@ def _is_its_start(name: str, data: Mixture, saved: CheckpointManifest) -> bool:
     except UserError:
         return False
     if began != UNKNOWN:
-        return checksum_of(warm_start) == saved.settings["init"]
+        return warm_start.checksum() == saved.settings["init"]
     origin = warm_start.origin
     stored = saved.settings | {"model.size": origin.settings["model.size"]}  # only a name for the shape
     is_alike = origin.shape.items() <= saved.model.items() and origin.settings.items() <= stored.items()
-    return is_alike and warm_start.is_bert == (saved.origin != OF_DBERT)
+    return is_alike and warm_start.converter is converter_of(saved.origin)
 
 
 def schedule_after(history: Catalog, settings: ScheduleSettings, totals: Totals) -> tuple[Schedule, str | None]:
-    """The schedule, and the name of the checkpoint that it goes on from.
+    """Returns the schedule, and the name of the checkpoint that it goes on from.
 
-    One that would end the run is believed only if it is sound, since nothing will go on to load it.
+    A checkpoint that would end the run is verified here, since nothing will go on to load it.
     """
     for checkpoint in history.checkpoints:
         saved = checkpoint.manifest

@@ -40,8 +40,8 @@ class PackRows:
 
     @classmethod
     def of(cls, batch: Batch, packs: int) -> Self:
-        turns, views, replies = (stack.shared.owners for stack in (batch.turns, batch.views, batch.replies))
-        remembered = batch.memories.owners.numel()
+        turns, views, replies = (stack.shared.segment_ids for stack in (batch.turns, batch.views, batch.replies))
+        remembered = batch.memories.segment_ids.numel()
         rows = turns.numel(), views.numel(), replies.numel(), remembered, remembered * replies.shape[1]
         return cls(*(count / packs for count in rows))
 

@@ -1,4 +1,4 @@
-"""The preflight: all that can refuse a run. It claims no attempt, so it stops no live job."""
+"""Plans a run, and makes every check that can refuse it. Planning claims no attempt, so it stops no live job."""
 
 import logging
 from dataclasses import asdict, dataclass, replace
@@ -11,6 +11,7 @@ from dbert.data.mixture import Mixture
 from dbert.data.order import Handover, Window
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
+from dbert.model.configuring import config_for
 from dbert.recipes import RECIPES
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.settings.branching import branch_from, branch_model, branch_schedule, branch_settings, find_parent
@@ -19,7 +20,6 @@ from dbert.training.settings.handover import handover_from
 from dbert.training.settings.history import (
     check_resumable,
     check_same_init,
-    checksum_of,
     read_history,
     resumed_settings,
     schedule_after,
@@ -28,7 +28,8 @@ from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import Request, Settings
 from dbert.training.settings.tuning import REGULARISATION, tuned
 from dbert.training.warm_start import Origin, WarmStart
-from dbert.training.zero.ds_config import Execution, RecipeOwned, implied_settings, plan_execution
+from dbert.training.zero.ds_config import RecipeOwned, implied_settings
+from dbert.training.zero.execution import Execution, plan_execution
 from dbert.training.zero.optimizer import check_apex
 
 logger = logging.getLogger(__name__)
@@ -36,10 +37,12 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Plan:
+    """Holds all that is decided about a run before it starts."""
+
     settings: Settings  # with what they inherit from --init, or from the stored run
     data: Mixture
     model: DialogBertConfig
-    learned: dict[str, Any]  # what a checkpoint must share with this run to be resumed
+    hyperparameters: dict[str, Any]  # what a checkpoint must share with this run to be resumed
     schedule: Schedule
     planned_from: str | None  # the checkpoint that the schedule goes on from, which may yet prove damaged
     execution: Execution
@@ -60,7 +63,7 @@ class Plan:
         return sources_of(self.data, self.settings)
 
     def schedule_from(self, loaded: Checkpoint | None) -> Schedule:
-        """It is planned anew only if the run has moved on, or has fallen back to an older checkpoint."""
+        """Returns the schedule that follows the checkpoint that was really loaded, which may not be the planned one."""
         if (loaded.name if loaded else None) == self.planned_from:
             return self.schedule
         return Schedule.after(loaded.manifest if loaded else None, self.settings.schedule, self.data.totals)
@@ -68,34 +71,34 @@ class Plan:
 
 @dataclass(frozen=True)
 class _Start:
-    """What a new run takes from --init, a branch from its parent, and a stored run from its checkpoint."""
+    """Holds what a new run takes from --init, a branch from its parent, and a stored run from its checkpoint."""
 
     settings: Settings
     model: DialogBertConfig
-    init: str | None
-    init_checksum: str | None
-    origin: str | None
-    chosen: list[str]
+    chosen: list[str]  # the regularisation flags that were not left to dbert
+    init: str | None = None
+    init_checksum: str | None = None
+    origin: str | None = None
     warm_start: WarmStart | None = None
 
 
 def make_plan(request: Request, ranks: Ranks) -> Plan | None:
-    """Gathers the facts (the run, its parent, the data, --init), and resolves the request. None if it has finished."""
+    """Reads the stored run, its parent, the data and --init, and plans the request. A finished run gives None."""
     history = ranks.ask_first(lambda: read_history(request.settings.out))
     saved = next((checkpoint.manifest for checkpoint in history.checkpoints), None)
     parent = ranks.ask_first(lambda: find_parent(request.settings, saved))
     data, branch = ranks.ask_first(lambda: _data_and_branch(request.settings, saved, parent))
-    request = ranks.ask_first(lambda: request.for_branch_at(branch.step if branch else None))
+    request = ranks.ask_first(lambda: request.with_more_steps_from(branch.step if branch else None))
     with ranks.together():
         if ranks.is_first and parent:
-            own = _branched(request, data, parent.manifest)
+            own = _start_of_branch(request, data, parent.manifest)
         elif ranks.is_first:
-            own = _stored(request, data, saved) if saved else _new(request, data)
+            own = _start_of_stored_run(request, data, saved) if saved else _start_of_new_run(request, data)
     start = ranks.ask_first(lambda: replace(own, warm_start=None))
 
     settings = start.settings
-    learned = settings.learned() | data.learned | {"init": start.init_checksum}
-    check_resumable(history, learned)
+    hyperparameters = settings.hyperparameters() | data.learned | {"init": start.init_checksum}
+    check_resumable(history, hyperparameters)
     if parent and branch:
         schedule, planned_from = branch_schedule(parent.manifest, settings, data), None
         handover = ranks.ask_first(lambda: handover_from(parent.manifest, data, settings))
@@ -115,16 +118,16 @@ def make_plan(request: Request, ranks: Ranks) -> Plan | None:
         if ranks.is_first:
             settings.out.probe()
             if history.is_empty:
-                check_no_other_job(settings.out, attempt_numbers(settings.out), schedule.last_step, learned)
+                check_no_other_job(settings.out, attempt_numbers(settings.out), schedule.last_step, hyperparameters)
     return Plan(
         settings=settings,
         data=data,
         model=start.model,
-        learned=learned,
+        hyperparameters=hyperparameters,
         schedule=schedule,
         planned_from=planned_from,
         execution=execution,
-        command=_command(start),
+        command=_command_to_store(start),
         origin=start.origin,
         branch=branch,
         parent=parent,
@@ -142,45 +145,41 @@ def _data_and_branch(
     return taken_up_at(branch.mix_start, data) if branch else data, branch
 
 
-def _new(request: Request, data: Mixture) -> _Start:
+def _start_of_new_run(request: Request, data: Mixture) -> _Start:
     settings = request.settings
-    if settings.recipe == "finetune" and "init" not in settings.stated:
+    if settings.recipe == "finetune" and "init" not in settings.typed:
         raise UserError(
             "--recipe finetune needs --init, the --out of `dbert consolidate`; "
             "or, to compare, --init none with the --model flags that made that model"
         )
+    warm_start = WarmStart.read(settings.init, data) if settings.init else None
+    origin = warm_start.origin if warm_start else None
     implied = implied_settings(settings.ds_config, settings.execution)
-    if not (name := settings.init):
-        asked = request.resolve(of_init={}, of_run=implied)
-        settings = tuned(asked, data)
-        return _Start(settings, _model_config(settings, data, None), None, None, None, _chosen(asked))
-    warm_start = WarmStart.read(name, data)
-    asked = request.resolve(of_init=warm_start.origin.settings, of_run=implied)
-    settings = tuned(asked, data)
-    model, kind = _model_config(settings, data, warm_start.origin), warm_start.origin.description
-    return _Start(settings, model, without_credentials(name), checksum_of(warm_start), kind, _chosen(asked), warm_start)
+    asked = request.for_new_run(implied, origin.settings if origin else {})
+    settings, chosen = tuned(asked, data), [flag for flag in REGULARISATION if flag in asked.as_flags()]
+    model = _model_config(settings, data, origin)
+    if not (warm_start and settings.init):
+        return _Start(settings, model, chosen)
+    init = without_credentials(settings.init)
+    return _Start(settings, model, chosen, init, warm_start.checksum(), warm_start.origin.description, warm_start)
 
 
-def _stored(request: Request, data: Mixture, saved: CheckpointManifest) -> _Start:
+def _start_of_stored_run(request: Request, data: Mixture, saved: CheckpointManifest) -> _Start:
     settings = resumed_settings(request, saved, data)
     check_same_init(settings, data, saved)
     model = DialogBertConfig.from_dict(saved.model)
-    return _Start(settings, model, saved.command.init, saved.settings["init"], saved.origin, saved.command.chosen)
+    return _Start(settings, model, saved.command.chosen, saved.command.init, saved.settings["init"], saved.origin)
 
 
-def _branched(request: Request, data: Mixture, parent: CheckpointManifest) -> _Start:
+def _start_of_branch(request: Request, data: Mixture, parent: CheckpointManifest) -> _Start:
     settings = branch_settings(request, parent, data)
     check_same_init(settings, data, parent)
     model = branch_model(parent, settings)
-    chosen = [flag for flag in REGULARISATION if flag in parent.command.chosen or flag in settings.stated]
-    return _Start(settings, model, parent.command.init, parent.settings["init"], parent.origin, chosen)
+    chosen = [flag for flag in REGULARISATION if flag in parent.command.chosen or flag in settings.typed]
+    return _Start(settings, model, chosen, parent.command.init, parent.settings["init"], parent.origin)
 
 
-def _chosen(untuned: Settings) -> list[str]:
-    return [flag for flag in REGULARISATION if flag in untuned.by_flag()]
-
-
-def _command(start: _Start) -> Command:
+def _command_to_store(start: _Start) -> Command:
     settings, length = start.settings, start.settings.schedule
     return Command(
         recipe=settings.recipe if settings.recipe in RECIPES else None,
@@ -193,7 +192,7 @@ def _command(start: _Start) -> Command:
 
 
 def _model_config(settings: Settings, data: Mixture, origin: Origin | None) -> DialogBertConfig:
-    return DialogBertConfig.of(
+    return config_for(
         settings.model,
         **(origin.shape if origin else {}),
         **settings.objectives.heads,

@@ -1,13 +1,12 @@
 """What a step's number decides: its packs and its learning rate. The step counts batches, skipped or not."""
 
 import math
-import time
 from dataclasses import dataclass, replace
 from typing import Self
 
-from dbert.checkpoint.format import CheckpointManifest, Progress, Rewarmup, Score
+from dbert.checkpoint.format import CheckpointManifest, Progress, Rewarmup
 from dbert.data.split import Totals
-from dbert.training.settings.flags import Intervals, ScheduleSettings
+from dbert.training.settings.flags import ScheduleSettings
 
 
 @dataclass(frozen=True)
@@ -97,23 +96,3 @@ class Schedule:
 
 def _in_steps(share_or_steps: float, last_step: int) -> int:
     return round(share_or_steps * last_step if share_or_steps < 1 else share_or_steps)
-
-
-class SaveTimer:
-    """A save falls due by steps, by minutes or by a new best score, and stays due until it has begun."""
-
-    def __init__(self, intervals: Intervals, step: int, best_perplexity: float) -> None:
-        self._intervals, self._best_perplexity = intervals, best_perplexity
-        self.reset(step, None)
-
-    def reset(self, step: int, score: Score | None) -> None:
-        self._saved_step, self._saved_at = step, time.monotonic()
-        self._best_perplexity = min(self._best_perplexity, score.perplexity if score else math.inf)
-
-    def is_due(self, step: int) -> bool:
-        """The ranks' clocks differ, so they must agree on the answer."""
-        every, minutes = self._intervals.save_every, (time.monotonic() - self._saved_at) / 60
-        return step // every > self._saved_step // every or minutes >= self._intervals.save_minutes
-
-    def is_best(self, score: Score | None) -> bool:
-        return score is not None and score.perplexity < self._best_perplexity

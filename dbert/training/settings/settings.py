@@ -1,4 +1,4 @@
-"""A run's settings. From weakest to strongest: the defaults, the recipe, the stored run, the flags, and --init."""
+"""A run's settings are those that it stored or, for a new run, the recipe's. What the user types overrides them."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -22,12 +22,12 @@ from dbert.training.settings.flags import Paths, RunSettings, training_parser
 logger = logging.getLogger(__name__)
 
 _LENGTH = {"epochs", "steps"}
-_LEARNED = ("seed", "batch", "lr", "warmup", "decay", "shuffle_steps", "model", "objectives", "optimizer")
+_HYPERPARAMETERS = ("seed", "batch", "lr", "warmup", "decay", "shuffle_steps", "model", "objectives", "optimizer")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(RunSettings):
-    """With the `Paths` resolved, and defaults that follow from other flags. `tuned` adds those that need the data."""
+    """Holds a run's settings with its paths resolved. Those that depend on the data are left to `tuning.py`."""
 
     recipe: str
     init: str | None
@@ -37,70 +37,74 @@ class Settings(RunSettings):
     branch: Location | None
     branch_step: int | Literal["best", "last", "latest"]
     ds_config: Location
-    stated: frozenset[str]  # the flags that the command sets, itself or by a recipe of the user's own
+    typed: frozenset[str]  # the flags that the user set
 
-    def by_flag(self) -> Values:
-        values = values_of(self) | {"stated": None, "lr_by_size": None}
+    def as_flags(self) -> Values:
+        """Returns the value of each flag that has one, without credentials."""
+        values = values_of(self) | {"lr_by_size": None}
         values["branch_step"] = self.branch and self.branch_step
         values["init"] = self.init and without_credentials(self.init)
         values |= {flag: " ".join(map(str, values[flag] or ())) or None for flag in ("data", "mix")}
         return {flag: values[flag] for flag in training_parser().settings if values[flag] is not None}
 
-    def learned(self) -> Values:
-        """All that decides what is learned, but for the length. A run resumes only with the same."""
-        return {flag: value for flag, value in values_of(self).items() if flag.partition(".")[0] in _LEARNED}
+    def hyperparameters(self) -> Values:
+        """Returns all that decides what is learned, except the run's length. A run resumes only with the same."""
+        return {flag: value for flag, value in values_of(self).items() if flag.partition(".")[0] in _HYPERPARAMETERS}
 
 
 class Request:
-    """What a command asks for: its flags, and its recipe."""
+    """Holds what a command asks for. A recipe file of the user's own counts as typed, like the flags."""
 
     def __init__(self, flags: Values) -> None:
-        self._flags, self._recipe = flags, flags.get("recipe", Paths.recipe)
-        self._written = _read_recipe(self._recipe)
-        paths = settings_from(self._written | flags, Paths)
+        self._flags, self._recipe_name = flags, flags.get("recipe", Paths.recipe)
+        self._recipe = _read_recipe(self._recipe_name)
+        self._typed = flags if self._recipe_name in RECIPES else _overlay(self._recipe, flags)
+        paths = settings_from(self._recipe | flags, Paths)
         if paths.branch and not paths.out:
             raise UserError("--branch needs --out, a folder for the new run")
-        # The facts are found by these, so no fact changes them.
+        # Paths come from the command line, never from a stored run, which is found by them.
         self._data = [_location(url) for url in paths.data or ()]
-        self._mix = paths.mix if "mix" in flags else _mix_of_recipe(self._written, self._data)
-        self._out = _location(paths.out or f"runs/{PurePosixPath(str(Location(self._recipe))).stem}")
-        self.settings = self.resolve({}, {})  # before anything is known of the run or of --init
+        self._mix = paths.mix if "mix" in flags else _mix_of_recipe(self._recipe, self._data)
+        self._out = _location(paths.out or f"runs/{PurePosixPath(str(Location(self._recipe_name))).stem}")
+        self.settings = self.for_new_run({}, {})  # before anything has been read of the run or of --init
 
-    def for_branch_at(self, step: int | None) -> "Request":
-        """With --more_steps as the --steps that it comes to. A run that is no branch has no such step."""
+    def with_more_steps_from(self, branch_step: int | None) -> "Request":
+        """Turns --more_steps into the --steps that it comes to. `branch_step` is None for a run that is no branch."""
         if not (more := self.settings.schedule.more_steps):
             return self
-        if step is None:
+        if branch_step is None:
             raise UserError("--more_steps counts from the start of a --branch; for any other run, give --steps")
         if _LENGTH.isdisjoint(self._flags):
-            return Request(self._flags | {"steps": step + more})
+            return Request(self._flags | {"steps": branch_step + more})
         if "more_steps" in self._flags:
             raise UserError("--more_steps sets the branch's length, as --epochs and --steps do; give one")
         return self
 
-    def resolve(self, of_init: Values, of_run: Values, recipe_of_run: str | None = UNKNOWN) -> Settings:
-        """Both the model of --init and a stored run override a bundled recipe. A flag must not contradict the first.
+    def for_new_run(self, defaults: Values, inherited: Values) -> Settings:
+        """Returns the recipe's settings with the typed ones on top. `inherited` are those that --init decides."""
+        return self._settings(self._recipe_name, defaults | self._recipe, self._typed, inherited)
 
-        For a new run, `of_run` is what its way of running implies.
-        """
-        flags = self._flags
-        recipe = str(flags.get("recipe", recipe_of_run if recipe_of_run in RECIPES else self._recipe))
-        written = self._written if recipe == self._recipe else _read_recipe(recipe)
-        # Another recipe than the run's is meant as it stands.
-        has_defaults_only = "recipe" not in flags or (recipe in RECIPES and recipe_of_run in (recipe, UNKNOWN))
-        stated = _stated(flags if has_defaults_only else written | flags)
-        if _LENGTH & flags.keys():  # either flag replaces the recipe's length, however that is given
-            written = written | dict.fromkeys(_LENGTH)
-        left_open = {key: value for key, value in of_run.items() if key not in stated}
-        for key, value in of_init.items():
-            if flags.get(key, value) != value:
+    def for_stored_run(self, stored: Values, recipe_of_run: str | None, inherited: Values) -> Settings:
+        """Returns the stored settings with the typed ones on top. Another recipe than the run's counts as typed."""
+        name, typed = self._recipe_name, self._typed
+        if recipe_of_run == UNKNOWN:  # nor did such a run record how often it logs, validates and saves
+            stored = _overlay(self._recipe, stored)
+        elif "recipe" not in self._flags:
+            name = recipe_of_run if recipe_of_run in RECIPES else name
+        elif name != recipe_of_run:
+            typed = _overlay(self._recipe, self._flags)
+        if "lr_by_size" in typed:
+            stored = stored | {"lr": None}
+        return self._settings(name, training_parser().read_values(stored), typed, inherited)
+
+    def _settings(self, recipe: str, base: Values, typed: Values, inherited: Values) -> Settings:
+        for flag, value in inherited.items():
+            if self._flags.get(flag, value) != value:
                 raise UserError(
-                    f"--{key} is {flags[key]}, but the model that this run starts from makes it {value}; "
-                    f"drop --{key}, or start another run with --init none"
+                    f"--{flag} is {self._flags[flag]}, but the model that this run starts from makes it {value}; "
+                    f"drop --{flag}, or start another run with --init none"
                 )
-        return self._settings(recipe, written | training_parser().read_values(left_open) | flags | of_init, stated)
-
-    def _settings(self, recipe: str, values: Values, stated: frozenset[str]) -> Settings:
+        values = _overlay(base, typed) | inherited
         paths = settings_from(values, Paths)
         if paths.init == "":
             raise UserError("--init is empty; name a model, or say --init none")
@@ -120,7 +124,7 @@ class Request:
             "branch": paths.branch and _location(paths.branch),
             "branch_step": paths.branch_step,
             "ds_config": _location(ds_configs.get(paths.ds_config, paths.ds_config)),
-            "stated": stated,
+            "typed": frozenset(typed),
         }
         settings = settings_from(values | resolved, Settings)
         model, objectives = settings.model.resolved(), settings.objectives
@@ -137,9 +141,9 @@ def _location(url: str) -> Location:
     return Location(url, RetryPolicy(trusts_all=was_requeued()))  # the same command has then worked before
 
 
-def _mix_of_recipe(written: Values, data: list[Location]) -> list[float] | None:
-    """A recipe that names its corpora gives its weights to those alone, wherever they now are."""
-    recipe = settings_from(written, Paths)
+def _mix_of_recipe(values: Values, data: list[Location]) -> list[float] | None:
+    """Returns the recipe's weights. If it names its corpora, they apply to those alone, in any place and order."""
+    recipe = settings_from(values, Paths)
     if not (recipe.data and recipe.mix):
         return recipe.mix
     urls = [Location(url) for url in recipe.data]
@@ -153,9 +157,9 @@ def _mix_of_recipe(written: Values, data: list[Location]) -> list[float] | None:
     return None
 
 
-def _stated(values: Values) -> frozenset[str]:
-    stated = frozenset("lr" if key == "lr_by_size" else key for key in values)
-    return stated | _LENGTH if stated & _LENGTH else stated
+def _overlay(base: Values, top: Values) -> Values:
+    """Merges two sets of values. Either of --epochs and --steps on top replaces the base's length, given by either."""
+    return base | (dict.fromkeys(_LENGTH) if _LENGTH & top.keys() else {}) | top
 
 
 def _read_recipe(name_or_url: str) -> Values:

@@ -6,7 +6,6 @@ itself accepts a misspelt key in silence, and raises `TypeError` on "auto".
 
 import json
 import logging
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,16 +13,13 @@ import deepspeed
 import torch
 from deepspeed.accelerator import get_accelerator
 
-from dbert.data.mixture import Mixture
 from dbert.errors import UserError, one_line
 from dbert.flags import Values, flattened, suggestion
-from dbert.model.config import DialogBertConfig
 from dbert.storage import Location
 from dbert.training.cluster.hardware import fastest_dtype
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.settings.flags import ExecutionSettings, OptimizerSettings
-from dbert.training.settings.memory import has_room_for_whole_gradients
-from dbert.training.settings.micro_batches import MicroBatches, plan_micro_batches
+from dbert.training.settings.micro_batches import MicroBatches
 from dbert.training.settings.schedule import Schedule
 
 logger = logging.getLogger(__name__)
@@ -33,9 +29,9 @@ Json = dict[str, Any]
 _MICRO_BATCH = "train_micro_batch_size_per_gpu"
 _ACCUMULATION = "gradient_accumulation_steps"
 _ADAMW, _LINEAR_DECAY = ["AdamW", "adamw"], "WarmupDecayLR"
-_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _OWNED_BY_RECIPE = ("train_batch_size", _ACCUMULATION, "gradient_clipping", "optimizer", "scheduler")
-_SECTIONS = ("zero_optimization", *_HALF_TYPES, "torch_autocast", "data_types", "timers", "comms_logger")
+_SECTIONS = ("zero_optimization", *HALF_TYPES, "torch_autocast", "data_types", "timers", "comms_logger")
 _SWITCHES = (
     _MICRO_BATCH,
     "communication_data_type",
@@ -63,90 +59,15 @@ class RecipeOwned:
     optimizer: OptimizerSettings
 
 
-@dataclass(frozen=True)
-class Execution:
-    """How each step runs."""
-
-    config: Json  # ready for DeepSpeed
-    dtype: torch.dtype
-    micro_batches: MicroBatches
-    is_flat: bool  # whether `FlatEngine` runs it
-    compiles: bool
-
-    @property
-    def zero_stage(self) -> int:
-        return self.config["zero_optimization"]["stage"]
-
-    @property
-    def offloads(self) -> bool:
-        return _offloads(self.config)
-
-    @property
-    def precision(self) -> str:
-        weights = {dtype: name for name, dtype in _HALF_TYPES.items()}.get(self.dtype, "fp32")
-        return f"{weights} with autocast" if _autocasts(self.config) else weights
-
-
 def implied_settings(file: Location, settings: ExecutionSettings) -> Values:
     """What a new run learns with because of how it runs, unless its command says otherwise."""
-    written = flattened(_read(file))
+    written = flattened(read(file))
     is_adamw = settings.apex or written.get("optimizer.type") in _ADAMW
     has_no_constant_phase = written.get("scheduler.type") == _LINEAR_DECAY
     return ({"optimizer.name": "adamw"} if is_adamw else {}) | ({"decay": 1} if has_no_constant_phase else {})
 
 
-def plan_execution(
-    file: Location,
-    settings: ExecutionSettings,
-    owned: RecipeOwned,
-    data: Mixture,
-    model: DialogBertConfig,
-    ranks: Ranks,
-) -> Execution:
-    written = _read(file)
-    config = _without_autos({key: value for key, value in written.items() if key not in _OWNED_BY_RECIPE})
-    dtype = _choose_dtype(file, written, ranks.device)
-
-    micro_batch = config.get(_MICRO_BATCH)
-    if micro_batch is not None and not (isinstance(micro_batch, int) and micro_batch > 0):
-        raise UserError(f'{file}: {_MICRO_BATCH} must be a number of samples or "auto", not {json.dumps(micro_batch)}')
-    packs_a_rank = math.ceil(owned.schedule.packs_a_step / ranks.count)
-    packs_asked_for = micro_batch and data.totals.packs_for(micro_batch)
-    parts = plan_micro_batches(settings, data, model, ranks.device, dtype, packs_a_rank, packs_asked_for)
-
-    # The user's own arithmetic, in samples, may give another count than ours, in packs. Both mean the same batch.
-    in_samples = owned.batch / (micro_batch * ranks.count) if micro_batch else parts.count
-    _check_against_recipe(file, written, owned, {parts.count, in_samples})
-
-    config |= {_MICRO_BATCH: parts.packs, _ACCUMULATION: parts.count, "gradient_clipping": owned.optimizer.clip}
-    _fill_in_defaults(file, config, dtype, ranks)
-    try:
-        deepspeed.DeepSpeedConfig(config)
-    except (ValueError, TypeError, AssertionError) as error:
-        raise UserError(f"{file}: DeepSpeed refuses it: {one_line(error)}") from error
-    is_stage_3 = config["zero_optimization"]["stage"] == 3
-    if settings.compile and is_stage_3:
-        raise UserError(f"{file} asks for ZeRO-3, whose hooks break each compiled layer apart; drop --compile")
-    has_room = has_room_for_whole_gradients(ranks.device, dtype, model)
-    compiles = ranks.device.type == "cuda" and not is_stage_3 if settings.compile is None else settings.compile
-    return Execution(config, dtype, parts, _can_be_flat(config, has_room), compiles)
-
-
-def _offloads(config: Json) -> bool:
-    return (config["zero_optimization"].get("offload_optimizer") or {}).get("device", "none") != "none"
-
-
-def _autocasts(config: Json) -> bool:
-    return bool(config.get("torch_autocast", {}).get("enabled"))
-
-
-def _can_be_flat(config: Json, has_room: bool) -> bool:
-    """Each rank then holds whole gradients, as ZeRO-1 does anyway. Autocast is done by DeepSpeed's own forward."""
-    stage = config["zero_optimization"]["stage"]
-    return (stage == 1 or (stage == 2 and has_room)) and not _offloads(config) and not _autocasts(config)
-
-
-def _read(file: Location) -> Json:
+def read(file: Location) -> Json:
     try:
         written = json.loads(file.read())
     except FileNotFoundError:
@@ -168,6 +89,26 @@ def _read(file: Location) -> Json:
     return written
 
 
+def micro_batch_in(file: Location, written: Json) -> int | None:
+    """Returns the micro-batch that the JSON asks for, in samples, or None if it leaves that to dbert."""
+    size = _without_autos(written).get(_MICRO_BATCH)
+    if size is not None and not (isinstance(size, int) and size > 0):
+        raise UserError(f'{file}: {_MICRO_BATCH} must be a number of samples or "auto", not {json.dumps(size)}')
+    return size
+
+
+def complete(file: Location, written: Json, parts: MicroBatches, clip: float, dtype: torch.dtype, ranks: Ranks) -> Json:
+    """Returns the config that DeepSpeed gets, once DeepSpeed has accepted it."""
+    config = _without_autos({key: value for key, value in written.items() if key not in _OWNED_BY_RECIPE})
+    config |= {_MICRO_BATCH: parts.packs, _ACCUMULATION: parts.count, "gradient_clipping": clip}
+    _fill_in_defaults(file, config, dtype, ranks)
+    try:
+        deepspeed.DeepSpeedConfig(config)
+    except (ValueError, TypeError, AssertionError) as error:
+        raise UserError(f"{file}: DeepSpeed refuses it: {one_line(error)}") from error
+    return config
+
+
 def _without_autos(section: Json) -> Json:
     """What dbert does not go on to set then has DeepSpeed's default."""
     return {
@@ -177,8 +118,8 @@ def _without_autos(section: Json) -> Json:
     }
 
 
-def _choose_dtype(file: Location, written: Json, device: torch.device) -> torch.dtype:
-    wishes = {dtype: written.get(name, {}).get("enabled", False) for name, dtype in _HALF_TYPES.items()}
+def choose_dtype(file: Location, written: Json, device: torch.device) -> torch.dtype:
+    wishes = {dtype: written.get(name, {}).get("enabled", False) for name, dtype in HALF_TYPES.items()}
     if any(wish not in (True, False, "auto") for wish in wishes.values()):
         raise UserError(f'{file}: "enabled" must be true, false or "auto" under "bf16" and "fp16"')
     forced = [dtype for dtype, wish in wishes.items() if wish and wish != "auto"]
@@ -194,7 +135,7 @@ def _choose_dtype(file: Location, written: Json, device: torch.device) -> torch.
     return fastest if wishes.get(fastest) else torch.float32
 
 
-def _check_against_recipe(file: Location, written: Json, owned: RecipeOwned, accumulations: set[float]) -> None:
+def check_against_recipe(file: Location, written: Json, owned: RecipeOwned, accumulations: set[float]) -> None:
     schedule, optimizer = owned.schedule, owned.optimizer
     agreeing: dict[str, list[Any]] = {
         "train_batch_size": [owned.batch],
@@ -221,7 +162,7 @@ def _check_against_recipe(file: Location, written: Json, owned: RecipeOwned, acc
 
 
 def _fill_in_defaults(file: Location, config: Json, dtype: torch.dtype, ranks: Ranks) -> None:
-    for name, half_type in _HALF_TYPES.items():
+    for name, half_type in HALF_TYPES.items():
         config.setdefault(name, {})["enabled"] = dtype == half_type
     zero = config.setdefault("zero_optimization", {})
     if zero.setdefault("stage", 2) == 0:

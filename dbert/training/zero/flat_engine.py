@@ -17,8 +17,8 @@ from dbert.packing.parcel import Parcel
 from dbert.training.cluster.failures import explaining_failures
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.loader import StepBatch
-from dbert.training.zero.ds_config import Execution
 from dbert.training.zero.engine import Engine, EngineSettings
+from dbert.training.zero.execution import Execution
 from dbert.training.zero.flat_parameters import ALIGNMENT, FlatParameters
 from dbert.training.zero.graph import Graph, checked_graph
 from dbert.training.zero.optimizer import optimizer_for, parameter_groups

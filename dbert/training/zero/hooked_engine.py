@@ -6,12 +6,12 @@ No rank then holds a whole gradient, which is what ZeRO-3 and offloading are for
 from torch import Tensor
 from torch.profiler import record_function
 
-from dbert.model.pretraining import Pretraining, spoiled_unless_finite
+from dbert.model.pretraining import Pretraining, nan_unless_finite
 from dbert.packing.parcel import Parcel
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.loader import StepBatch
-from dbert.training.zero.ds_config import Execution
 from dbert.training.zero.engine import Engine, EngineSettings
+from dbert.training.zero.execution import Execution
 from dbert.training.zero.optimizer import optimizer_for, parameter_groups
 from dbert.training.zero.state import HookedState
 
@@ -35,7 +35,7 @@ class HookedEngine(Engine):
                 losses = self._deepspeed(parcel.to(self._ranks.device).batch, batch.counts)
             with record_function("backward"):
                 # DeepSpeed would average over ranks and micro-batches, but these parts are to be added.
-                loss = spoiled_unless_finite(losses["loss"]) * (weight * self._ranks.count)
+                loss = nan_unless_finite(losses["loss"]) * (weight * self._ranks.count)
                 self._deepspeed.backward(loss, scale_wrt_gas=False)
             with record_function("update"):
                 self._deepspeed.step()

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from dbert.model.layers import CrossAttention, SelfAttention
+from dbert.model.objectives import OBJECTIVES
 from dbert.model.pretraining import Pretraining
 
 
@@ -27,11 +28,12 @@ def idle_without_long_contexts(module: Pretraining) -> dict[nn.Parameter, slice]
     def add(part: nn.Module | None, rows: slice = slice(None)) -> None:
         idle.update(dict.fromkeys(part.parameters() if part else (), rows))
 
-    if "nug" not in module.weights:
+    without_samples = [name for name in module.weights if OBJECTIVES[name].mean_over == "long_contexts"]
+    if len(without_samples) == len(module.weights):
         add(model)
         return idle
-    add(model.mur)
-    add(model.duor)
+    for name in without_samples:
+        add(getattr(model, name, None))
     add(model.context_encoder.transformer.positions, slice(1, None))
     for attention in model.context_encoder.modules():
         if isinstance(attention, SelfAttention):

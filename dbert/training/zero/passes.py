@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.profiler import record_function
 
-from dbert.model.pretraining import Pretraining, spoiled_unless_finite
+from dbert.model.pretraining import Pretraining, nan_unless_finite
 from dbert.packing.batch import Batch, Counts
 from dbert.training.zero.flat_parameters import FlatParameters
 
@@ -27,6 +27,6 @@ class Passes:
         with record_function("forward"):
             losses = self._module(batch, self._counts_and_scale[:-1])
         with record_function("backward"):
-            scaled = spoiled_unless_finite(losses["loss"]) * self._counts_and_scale[-1]
+            scaled = nan_unless_finite(losses["loss"]) * self._counts_and_scale[-1]
             torch._foreach_copy_(self._gradient_views, torch.autograd.grad(scaled, self._parameters))
         return torch.stack(list(losses.values())).detach()

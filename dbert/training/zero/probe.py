@@ -14,7 +14,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from dbert.model.layers import Branch, Transformer
+from dbert.model.layers import Sublayer, Transformer
 from dbert.model.pretraining import Pretraining
 from dbert.packing.batch import Batch
 from dbert.training.zero.agreement import check_agreement
@@ -36,7 +36,7 @@ class Probe:
             weights = {
                 (branch_name, name): weight
                 for branch_name, branch in module.model.named_modules()
-                if isinstance(branch, Branch)
+                if isinstance(branch, Sublayer)
                 for name, weight in branch.named_parameters()
                 if weight.requires_grad
             }

@@ -7,7 +7,7 @@ import pytest
 
 from dbert import DialogBert, DialogBertProcessor
 from dbert.corpus.synthetic import synthetic_dialogues
-from dbert.model.config import DialogBertConfig
+from dbert.model.configuring import config_for
 from dbert.model.settings import ModelSettings
 from tests.harness import dbert, printed
 from tests.inference.calls import CALLS
@@ -34,7 +34,7 @@ def model(tokenizer, tmp_path_factory):
         "eos_token_id": tokenizer.sep_id,
         "decoder_start_token_id": tokenizer.cls_id,
     }
-    config = DialogBertConfig.of(ModelSettings("tiny"), vocab_size=tokenizer.vocab_size, duor_head="improved", **ids)
+    config = config_for(ModelSettings("tiny"), vocab_size=tokenizer.vocab_size, duor_head="improved", **ids)
     folder = tmp_path_factory.mktemp("model")
     DialogBert(config).save_pretrained(folder)
     DialogBertProcessor.of(tokenizer, config).save_pretrained(folder)
