@@ -1,1 +1,1 @@
-"""Measurements that run outside the tests."""
+"""Holds the measurements behind docs/results.md and docs/performance.md, which run outside the tests."""

@@ -1,4 +1,4 @@
-"""dbert's fused attention and each of torch's back ends, on the blocks and masks of a real micro-batch.
+"""Times dbert's fused attention and each of torch's back ends, on the blocks and masks of a real micro-batch.
 
     python -m benchmarks.attention --data URL
 
@@ -33,37 +33,42 @@ _BACK_ENDS = {
 
 
 def masks(batch: Batch) -> dict[str, Tensor]:
+    """Returns the attention masks that the model builds for this batch, by the name of their keys."""
     turns, replies = GatheredBlocks(batch.turns.shared), GatheredBlocks(batch.replies.shared)
-    of_memory = segment_mask(replies, PackedMemory(batch.memories))
+    memory_mask = segment_mask(replies, PackedMemory(batch.memories))
     return {
         "turns": segment_mask(turns, turns),
         "replies": segment_mask(replies, replies).tril(),
-        "memory": of_memory,
+        "memory": memory_mask,
         # Other data gives such a width, at which cuDNN is reported to give NaN.
-        "memory, 64 mod 128": F.pad(of_memory, (0, (64 - of_memory.shape[-1]) % 128)),
+        "memory, 64 mod 128": F.pad(memory_mask, (0, (64 - memory_mask.shape[-1]) % 128)),
     }
 
 
 def attend(back_end: SDPBackend, mask: Tensor, inputs: list[Tensor], output_grad: Tensor) -> list[Tensor]:
+    """Returns the output of torch's attention on `inputs` (queries, keys, values), and then their gradients."""
     with sdpa_kernel(back_end):
         return output_and_grads(partial(F.scaled_dot_product_attention, attn_mask=mask), inputs, output_grad)
 
 
 def attend_fused(mask: Tensor, inputs: list[Tensor], output_grad: Tensor) -> list[Tensor]:
-    """Takes the queries in one tensor, and the keys and values in another. Its results are laid out as `attend`'s."""
+    """Does what `attend` does with the fused kernel, whose `inputs` are the queries, and the joined keys and values."""
     heads = output_grad.shape[1]
     output, *grads = output_and_grads(
-        lambda *x: fused_attention(list(x), mask, heads, False), inputs, _rows(output_grad)
+        lambda *x: fused_attention(list(x), mask, heads, False), inputs, _merge_heads(output_grad)
     )
     parts = output, grads[0], *grads[1].chunk(2, dim=-1)
     return [part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in parts]
 
 
-def _rows(heads: Tensor) -> Tensor:
+def _merge_heads(heads: Tensor) -> Tensor:
+    """Turns [blocks, heads, rows, head width] into [blocks, rows, hidden]."""
     return heads.transpose(1, 2).flatten(2)
 
 
-def race(mask: Tensor, heads: int, dtype: torch.dtype) -> list[list[object]]:
+def compare(mask: Tensor, heads: int, dtype: torch.dtype) -> list[list[object]]:
+    """Returns each implementation's name, microseconds and error. Both figures are None if it refuses the inputs."""
+
     def normal(rows: int) -> Tensor:
         return torch.randn(len(mask), rows, heads, _HEAD_WIDTH, device=mask.device, dtype=dtype).transpose(1, 2)
 
@@ -72,7 +77,7 @@ def race(mask: Tensor, heads: int, dtype: torch.dtype) -> list[list[object]]:
     exact = attend(SDPBackend.MATH, mask, [tensor.float() for tensor in inputs], output_grad.float())
     rivals = {name: partial(attend, back_end, mask, inputs, output_grad) for name, back_end in _BACK_ENDS.items()}
     if mask.is_cuda and can_fuse(_HEAD_WIDTH, queries, dtype):
-        projections = [_rows(inputs[0]), torch.cat([_rows(tensor) for tensor in inputs[1:]], dim=-1)]
+        projections = [_merge_heads(inputs[0]), torch.cat([_merge_heads(tensor) for tensor in inputs[1:]], dim=-1)]
         rivals["fused"] = partial(attend_fused, mask, projections, output_grad)
     calls, errors = {}, {}
     for name, call in rivals.items():
@@ -92,7 +97,7 @@ def race(mask: Tensor, heads: int, dtype: torch.dtype) -> list[list[object]]:
 def main() -> None:
     work = Workload.from_flags("attention", __doc__)
     heads = max(1, work.hidden // _HEAD_WIDTH)
-    rows = [[name, *row] for name, mask in masks(work.batch).items() for row in race(mask, heads, work.dtype)]
+    rows = [[name, *row] for name, mask in masks(work.batch).items() for row in compare(mask, heads, work.dtype)]
     print(f"Forward and backward, {work}\n")
     print(tabulate(rows, ["keys", "", "microseconds", "error"], floatfmt=("", "", ",.0f", ".1e"), missingval="refused"))
 

@@ -1,4 +1,4 @@
-"""All that only a GPU can show, in twenty minutes and with no network. `make gpu-check` runs it.
+"""Tests and times all that only a GPU can show, in twenty minutes and with no network. `make gpu-check` runs it.
 
     python -m benchmarks.gpu_check [--out FOLDER] [--parts NAME...] [--minutes X] [--rehearse]
 
@@ -42,7 +42,9 @@ _LINES_SHOWN = 70
 _PYTEST = "-m pytest -q -p no:cacheprovider --confcutdir tests/ops"
 
 
-class Failed(Exception):
+class PartFailed(Exception):
+    """Ends a part. The message is the cause that the report shows."""
+
     pass
 
 
@@ -53,20 +55,21 @@ class Shell:
         self._deadline, self.transcript = deadline, ""
 
     def python(self, arguments: str, under: str = "") -> str:
+        """Runs Python with `arguments`, behind the command prefix `under`. Returns the output, or fails the part."""
         self.transcript += f"$ {under} python {arguments}\n".replace("$  ", "$ ")
         if (seconds := self._deadline - time.monotonic()) < 0.1:
-            raise Failed("no time was left")
+            raise PartFailed("no time was left")
         command = [*shlex.split(under), sys.executable, "-u", *shlex.split(arguments)]
-        # It ends the command with the rivals that it started: at the deadline, and when this process ends.
-        leash = ["setpriv", "--pdeathsig=TERM", "timeout", "--kill-after=3", f"{seconds:.1f}"]
+        # This ends the command and its subprocesses at the deadline, and when this process ends.
+        time_limit = ["setpriv", "--pdeathsig=TERM", "timeout", "--kill-after=3", f"{seconds:.1f}"]
         process = subprocess.run(
-            [*leash, *command], cwd=_ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+            [*time_limit, *command], cwd=_ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
         )
         output = process.stdout
         self.transcript += "".join(output.splitlines(keepends=True)[-_LINES_SHOWN:])
         if process.returncode:
             is_late = time.monotonic() > self._deadline - 0.1
-            raise Failed("time ran out" if is_late else f"exit status {process.returncode}")
+            raise PartFailed("time ran out" if is_late else f"exit status {process.returncode}")
         return output
 
     def on_ranks(self, devices: list[str], arguments: str) -> str:
@@ -84,7 +87,7 @@ class Shell:
         return output
 
 
-Part = Callable[[Shell], object]
+CheckPart = Callable[[Shell], object]
 
 
 @dataclass(frozen=True)
@@ -98,23 +101,25 @@ class PartResult:
 def require_words(output: str, *expected: str) -> None:
     for words in expected:
         if words not in output:
-            raise Failed(f"the run did not say {words!r}")
+            raise PartFailed(f"the run did not say {words!r}")
 
 
 def refuse_fallback(output: str) -> None:
     if fallback := re.search("Falling back.*", output):
-        raise Failed(fallback[0])
+        raise PartFailed(fallback[0])
 
 
 def tests(shell: Shell, selection: str, under: str = "") -> None:
+    """Runs pytest on `selection`, and fails unless some test passed and none failed."""
     if not re.search(r"\d+ passed", shell.python(f"{_PYTEST} {selection}", under)):
-        raise Failed("no test passed")
+        raise PartFailed("no test passed")
 
 
 def sanitized_tests(shell: Shell, tool: str) -> None:
+    """Runs the kernels' tests under a tool of compute-sanitizer."""
     sanitizer = shutil.which("compute-sanitizer") or shutil.which(find_nvcc().with_name("compute-sanitizer"))
     if not sanitizer:
-        raise Failed("compute-sanitizer is neither on PATH nor beside nvcc")
+        raise PartFailed("compute-sanitizer is neither on PATH nor beside nvcc")
     # Inside one of torch's cached blocks, a stray access would go unseen.
     under = f"env PYTORCH_NO_CUDA_MEMORY_CACHING=1 {shlex.quote(sanitizer)} --tool {tool} --error-exitcode 1"
     under += " --kernel-name kns=dbert --kernel-name kns=attend_ --report-api-errors no"
@@ -122,6 +127,7 @@ def sanitized_tests(shell: Shell, tool: str) -> None:
 
 
 def train_and_resume(shell: Shell, devices: list[str], flags: str, expected: list[str]) -> None:
+    """Trains briefly and resumes. The second run must print each of `expected`, and lower the perplexity."""
     batch = 100 * len(devices)  # a pack of the demo's for each rank
     train = f"dbert.train {flags} --batch {batch} --model.dropout 0.1 --warmup 10 --log_every 20"
     first, second = (shell.on_ranks(devices, f"{train} --steps {steps}") for steps in (12, 80))
@@ -129,10 +135,11 @@ def train_and_resume(shell: Shell, devices: list[str], flags: str, expected: lis
     refuse_fallback(first + second)
     require_words(second, *expected, "Resuming from")
     if not after < before:
-        raise Failed(f"the perplexity went from {before} to {after}")
+        raise PartFailed(f"the perplexity went from {before} to {after}")
 
 
 def benchmark(shell: Shell, arguments: str) -> None:
+    """Runs the benchmark that `arguments` begins with, and fails if a fast path fell back."""
     refuse_fallback(shell.python(f"-m benchmarks.{arguments}"))
 
 
@@ -142,17 +149,17 @@ def visible_gpus() -> list[str]:
     return chosen.split(",")[:count] if chosen else list(map(str, range(count)))
 
 
-def stages(scratch: str, out: str, devices: list[str], is_rehearsal: bool) -> list[dict[str, Part]]:
-    """In the order of their value. The parts of a stage share the GPUs, so one that is timed is alone."""
+def stages(scratch: str, out: str, devices: list[str], is_rehearsal: bool) -> list[dict[str, CheckPart]]:
+    """Returns the parts in stages, most valuable first. A stage's parts run at once, so a timed part is alone."""
 
-    def timed(name: str, arguments: str) -> dict[str, Part]:
+    def timed(name: str, arguments: str) -> dict[str, CheckPart]:
         return {name: partial(benchmark, arguments=arguments)}
 
-    def race(name: str, rival: str) -> dict[str, Part]:
+    def race(name: str, rival: str) -> dict[str, CheckPart]:
         # On one GPU's share of the default job. A graph keeps its memory, so two trainers of whole steps would not fit.
         return timed(name, f"throughput {weibo} {laps} --batch {share} --against={rival} --out {scratch}/{name}")
 
-    def resume(config: str, precision: str) -> Part:
+    def resume(config: str, precision: str) -> CheckPart:
         expected = (
             ["ops: torch forms"] if is_rehearsal else ["ops: CUDA kernels", "layers are compiled", "are a CUDA graph"]
         )
@@ -195,9 +202,9 @@ def stages(scratch: str, out: str, devices: list[str], is_rehearsal: bool) -> li
 
 
 def run_stages(
-    chosen: list[dict[str, Part]], deadline: float, publish: Callable[[Iterable[PartResult]], object]
+    chosen: list[dict[str, CheckPart]], deadline: float, publish: Callable[[Iterable[PartResult]], object]
 ) -> bool:
-    """Publishes all results after each, so that none is lost if this process is killed. Returns whether all passed."""
+    """Runs the stages, and returns whether all parts passed. It publishes after each part, so a kill loses none."""
     results = {name: PartResult(name) for stage in chosen for name in stage}
     publish(results.values())
     # One stage must not take the time of all the others.
@@ -214,7 +221,8 @@ def run_stages(
     return all(result.verdict == "passed" for result in results.values())
 
 
-def run(name: str, part: Part, deadline: float) -> PartResult:
+def run(name: str, part: CheckPart, deadline: float) -> PartResult:
+    """Runs one part, and turns any failure into its verdict."""
     shell, started_at, verdict = Shell(deadline), time.monotonic(), "passed"
     try:
         part(shell)
@@ -225,6 +233,7 @@ def run(name: str, part: Part, deadline: float) -> PartResult:
 
 
 def report(device: str, results: list[PartResult]) -> str:
+    """Returns the report as Markdown."""
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "deepspeed", "transformers"))
     lines = [f"# dbert on {device}", "", versions, "", "| part | verdict | seconds |", "|---|---|---|"]
     lines += [f"| {result.name} | {result.verdict} | {result.seconds:.0f} |" for result in results]

@@ -1,8 +1,8 @@
-"""Each CUDA kernel beside eager and compiled torch, on the rows of a real micro-batch.
+"""Times each CUDA kernel beside eager and compiled torch, on the rows of a real micro-batch.
 
     python -m benchmarks.kernels --data URL
 
-With no GPU, it times the two references alone.
+With no GPU, it times only the two torch implementations.
 """
 
 from collections.abc import Callable
@@ -21,25 +21,27 @@ from dbert.packing.batch import Batch, RowMap
 
 
 @dataclass(frozen=True)
-class Case:
+class OpCase:
+    """Holds three implementations of one op, and the shapes of its inputs."""
+
     shapes: list[tuple[int, int]]  # of the inputs that take a gradient
     eager: Callable[..., Tensor]
     to_compile: Callable[..., Tensor]
     kernel: Callable[..., Tensor]
 
 
-def indexed(source: Tensor, rows: RowMap) -> Tensor:
-    """The gather as a compiler fuses it best. Its gradient uses atomics."""
+def gather_by_indexing(source: Tensor, rows: RowMap) -> Tensor:
+    """Gathers rows in the way that a compiler fuses best. Its gradient uses atomics."""
     return torch.where(rows.sources[:, None] >= 0, source[rows.sources], 0)
 
 
-def cases(batch: Batch, hidden: int) -> dict[str, Case]:
-    def gather(rows: RowMap, width: int) -> Case:
-        forms = (partial(form, rows=rows) for form in (reference.gather_rows, indexed, cuda.gather_rows))
-        return Case([(len(rows.reader_offsets) - 1, width)], *forms)
+def cases(batch: Batch, hidden: int) -> dict[str, OpCase]:
+    def gather(rows: RowMap, width: int) -> OpCase:
+        forms = (partial(form, rows=rows) for form in (reference.gather_rows, gather_by_indexing, cuda.gather_rows))
+        return OpCase([(len(rows.reader_offsets) - 1, width)], *forms)
 
     sums = batch.memories.sums
-    plain_sum, kernel_sum = (partial(forms.sum_rows, sums=sums) for forms in (reference, cuda))
+    torch_sum, cuda_sum = (partial(forms.sum_rows, sums=sums) for forms in (reference, cuda))
     assert batch.shuffled
     gold, offsets = batch.shuffled.gold_scores, batch.shuffled.offsets
     eager, kernel = (
@@ -48,8 +50,8 @@ def cases(batch: Batch, hidden: int) -> dict[str, Case]:
     return {
         "gather_rows: tokens to blocks": gather(batch.turns.shared.from_rows, hidden),
         "gather_rows: turns to contexts": gather(batch.windows, hidden),
-        "sum_rows: the memory's keys": Case([(len(sums.reader_offsets) - 1, hidden)], plain_sum, plain_sum, kernel_sum),
-        "dorn_loss": Case([(len(gold), hidden)] * 2, eager, eager, kernel),
+        "sum_rows: the memory's keys": OpCase([(len(sums.reader_offsets) - 1, hidden)], torch_sum, torch_sum, cuda_sum),
+        "dorn_loss": OpCase([(len(gold), hidden)] * 2, eager, eager, kernel),
     }
 
 

@@ -1,4 +1,4 @@
-"""For benchmarks of single ops: a real micro-batch to run them on, and a timer."""
+"""Gives the benchmarks of single ops a real micro-batch to run on, and a timer."""
 
 import statistics
 from collections.abc import Callable
@@ -30,6 +30,7 @@ class Workload:
 
     @classmethod
     def from_flags(cls, module: str, docstring: str | None) -> Self:
+        """Parses the command line of the benchmark `module`, and loads the first packs of its --data."""
         parser = Parser(prog=f"python -m benchmarks.{module}", description=docstring)
         parser.add_argument("--data", required=True, metavar="URL", help="From `dbert prepare`.")
         parser.add_argument("--packs", type=int, default=128)
@@ -45,7 +46,7 @@ class Workload:
 
 
 def microseconds(calls: list[Callable[[], object]]) -> list[float]:
-    """The calls take turns. `Timer` warms each up, and waits for the device."""
+    """Returns each call's median time. The calls take turns; `Timer` warms each up, and waits for the device."""
     timers = [Timer("call()", globals={"call": call}, num_threads=torch.get_num_threads()) for call in calls]
     rounds = [[timer.timeit(_CALLS_A_ROUND).mean for timer in timers] for _ in range(_ROUNDS)]
     return [1e6 * statistics.median(seconds) for seconds in zip(*rounds, strict=True)]

@@ -1,4 +1,4 @@
-"""dbert's optimizer for any module, in one process and without DeepSpeed."""
+"""Runs dbert's optimizer on any module, in one process and without DeepSpeed."""
 
 import torch
 from torch import nn
@@ -10,7 +10,7 @@ from dbert.training.zero.optimizer import create_state, optimizer_for, parameter
 from dbert.training.zero.whole_matrices import WholeMatrices
 
 
-class LoneOptimizer:
+class StandaloneOptimizer:
     def __init__(self, module: nn.Module, plan: Plan) -> None:
         self._settings, dtype = plan.settings.optimizer, plan.execution.dtype
         groups, like = parameter_groups(module, self._settings), next(module.parameters())
@@ -29,6 +29,7 @@ class LoneOptimizer:
             parameter.grad = gradient
 
     def step(self, lr: float) -> None:
+        """Clips the gradients, updates the weights at the rate `lr`, and zeroes the gradients."""
         set_rate(self._optimizer, lr)
         nn.utils.clip_grad_norm_(self._flat, self._settings.clip or torch.inf)
         self._optimizer.step()

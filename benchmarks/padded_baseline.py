@@ -1,4 +1,4 @@
-"""The padded baseline to train DialogBERT: stock BERT modules, NUG alone, and every context padded to 9 x 30 tokens."""
+"""Trains DialogBERT the usual way: stock BERT modules, NUG alone, and every context padded to 9 x 30 tokens."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers import BertConfig, BertLMHeadModel, BertModel
 
-from benchmarks.racing import Runner, Steps, steps_that_fill
+from benchmarks.racing import LocalContender, Steps, steps_that_fill
 from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
@@ -28,6 +28,7 @@ class PaddedBatch(Tensors):
 
 
 def padded_batches(split: Split, size: int) -> Iterator[PaddedBatch]:
+    """Yields batches of `size` samples, going through the split in order and without end."""
     limits, tokenizer = split.manifest.limits, split.tokenizer
     opening, closing = ([tokenizer.cls_id, marker, tokenizer.sep_id] for marker in (tokenizer.cls_id, tokenizer.sep_id))
     samples: Iterator[tuple[list[list[int]], list[int]]] = (
@@ -45,7 +46,7 @@ def padded_batches(split: Split, size: int) -> Iterator[PaddedBatch]:
         yield PaddedBatch(contexts, replies)
 
 
-class PlainDialogBert(nn.Module):
+class PaddedDialogBert(nn.Module):
     def __init__(self, like: DialogBertConfig) -> None:
         super().__init__()
 
@@ -82,7 +83,9 @@ class PlainDialogBert(nn.Module):
 
 
 @dataclass(frozen=True)
-class PlainWay:
+class PaddedBaseline:
+    """Trains the padded model with AdamW, at the size of `like` and on `samples_a_step` samples for each update."""
+
     split: Split
     like: DialogBertConfig
     samples_a_step: int
@@ -90,14 +93,14 @@ class PlainWay:
     dtype: torch.dtype  # autocast's
 
     def steps(self, micro_batch: int) -> Steps:
-        """It yields after each micro-batch, since a step can take a minute. Its batches are ready on the device."""
+        """Trains on a few prebuilt batches. It yields after each micro-batch, since a step can take a minute."""
         if self.device.type == "cpu":  # dbert's malloc settings. oneDNN keeps its kernels, which suits fixed shapes
             hardware.set_up(self.device, is_fp32=False)
         accumulation = math.ceil(self.samples_a_step / micro_batch)
         size = round(self.samples_a_step / accumulation)
         ready = [batch.to(self.device) for batch in islice(padded_batches(self.split, size), _READY_BATCHES)]
         with self.device:
-            model = PlainDialogBert(self.like).train()
+            model = PaddedDialogBert(self.like).train()
         optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
         for number, batch in enumerate(cycle(ready)):
             with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
@@ -110,11 +113,11 @@ class PlainWay:
             yield size
 
     def best_micro_batch(self, candidates: Sequence[int], seconds: float) -> int:
-        """Tries each in this process, from the smallest until one does not fit."""
+        """Returns the fastest candidate size. It times each for `seconds`, from the smallest until one does not fit."""
         rates = {}
         for micro_batch in sorted({min(candidate, self.samples_a_step) for candidate in candidates}):
             try:
-                with Runner(self.steps(micro_batch), self.device) as runner:
+                with LocalContender(self.steps(micro_batch), self.device) as runner:
                     rates[micro_batch] = runner.lap(steps_that_fill(seconds, runner)).rate
             except torch.OutOfMemoryError:
                 break

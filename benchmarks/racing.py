@@ -1,7 +1,4 @@
-"""Ways of training take turns on one device, because a machine's speed drifts.
-
-A rival runs in a process of its own, so that its peak memory is its own too.
-"""
+"""Times several trainers in alternating laps on one device, so that a drift in the machine's speed hits all alike."""
 
 import multiprocessing
 import statistics
@@ -19,14 +16,16 @@ from tqdm import trange
 from benchmarks.memory import peak_resident_bytes
 from dbert.training.cluster.ranks import Ranks
 
-Steps = Generator[int, None, None]  # trains a little, and yields the number of samples
+Steps = Generator[int, None, None]  # each item trains one step, and is the step's number of samples
 
 
 @dataclass(frozen=True)
 class Lap:
+    """Holds what was measured over a few consecutive steps."""
+
     samples: int
     seconds: float
-    peak_bytes: int  # so far: of a GPU's tensors, or else resident in the process
+    peak_bytes: int  # the peak so far: of the tensors on a GPU, or else of the process's resident memory
 
     @property
     def rate(self) -> float:
@@ -37,7 +36,9 @@ class Contender(Protocol):
     def lap(self, steps: int) -> Lap: ...
 
 
-class Runner(AbstractContextManager["Runner"]):
+class LocalContender(AbstractContextManager["LocalContender"]):
+    """Times laps of `steps` in this process."""
+
     def __init__(self, steps: Steps, device: torch.device) -> None:
         self._steps, self._device = steps, device
 
@@ -47,7 +48,7 @@ class Runner(AbstractContextManager["Runner"]):
             samples = sum(islice(self._steps, steps))
             return Lap(samples, time.perf_counter() - started_at, peak_resident_bytes())
         try:
-            next(self._steps)  # takes back the memory that was lent to the others
+            next(self._steps)  # takes back the memory that `empty_cache` freed for the other contenders
             torch.cuda.synchronize(self._device)
             started_at = time.perf_counter()
             samples = sum(islice(self._steps, steps))
@@ -60,10 +61,10 @@ class Runner(AbstractContextManager["Runner"]):
         self._steps.close()
 
 
-class Rival(AbstractContextManager["Rival"]):
-    """A `Runner` in a new process, with as many threads as this one."""
+class SubprocessContender(AbstractContextManager["SubprocessContender"]):
+    """Times laps in a new process with as many threads as this one, so that its peak memory is its own."""
 
-    _runner: Runner  # in that process
+    _runner: LocalContender  # set only in the subprocess
 
     def __init__(self, make_steps: Callable[[], Steps], device: torch.device) -> None:
         arguments = make_steps, device, torch.get_num_threads()
@@ -81,7 +82,7 @@ class Rival(AbstractContextManager["Rival"]):
     def _begin(cls, make_steps: Callable[[], Steps], device: torch.device, threads: int) -> None:
         torch.set_num_threads(threads)
         torch.get_device_module(device).set_device(device)
-        cls._runner = Runner(make_steps(), device)
+        cls._runner = LocalContender(make_steps(), device)
 
     @classmethod
     def _lap(cls, steps: int) -> Lap:
@@ -93,6 +94,7 @@ class Rival(AbstractContextManager["Rival"]):
 
 
 def steps_that_fill(seconds: float, contender: Contender, warm_up: int = 1) -> int:
+    """Takes `warm_up` steps and times one more. Returns how many steps take about `seconds`."""
     contender.lap(warm_up)
     return max(1, round(seconds / contender.lap(1).seconds))
 
@@ -100,7 +102,7 @@ def steps_that_fill(seconds: float, contender: Contender, warm_up: int = 1) -> i
 def race(
     ours: Contender, rivals: Mapping[str, Contender], rounds: int, seconds: float, ranks: Ranks
 ) -> list[list[Lap]]:
-    """The laps of ours, and then of each rival. Ours runs on all ranks, and the rivals on the first alone."""
+    """Returns the laps of `ours`, then of each rival. `ours` runs on all ranks, and the rivals only on the first."""
     warm_up = 10 if ranks.device.type == "cuda" else 1  # a GPU's libraries set each new shape up
     counts = {ours: max(ranks.gather(steps_that_fill(seconds, ours, warm_up)))}
     counts |= {rival: steps_that_fill(seconds, rival, warm_up) for rival in rivals.values()}

@@ -1,4 +1,4 @@
-"""How fast dbert's whole trainer is, beside the padded baseline or other rivals.
+"""Measures how fast dbert's whole trainer is, beside the padded baseline or other rivals.
 
     python -m benchmarks.throughput --recipe weibo --data URL [--profile] [--against RIVAL]...
 
@@ -26,16 +26,16 @@ from functools import partial
 import torch
 from tabulate import tabulate
 
-from benchmarks.padded_baseline import PlainWay
-from benchmarks.racing import Lap, Rival, Runner, Steps, median_and_range, race
+from benchmarks.padded_baseline import PaddedBaseline
+from benchmarks.racing import Lap, LocalContender, Steps, SubprocessContender, median_and_range, race
 from benchmarks.trainer import (
-    WITHOUT,
-    Trainer,
+    KERNEL_SWITCHES,
+    SteppedTrainer,
     bare_steps,
-    lone_trainer_steps,
     only_corpus,
     parser_with_trainer_flags,
     plan_benchmark,
+    standalone_trainer_steps,
 )
 from dbert.errors import UserError, reporting_to_user, require_positive
 from dbert.packing.collate import collate
@@ -48,7 +48,7 @@ from dbert.training.profiling import profile_steps
 from dbert.training.settings.plan import Plan
 from dbert.training.settings.settings import read_request
 
-_RIVALS = ("plain", "bare", *WITHOUT)
+_RIVALS = ("plain", "bare", *KERNEL_SWITCHES)
 _PLAIN_MICRO_BATCHES = {"cpu": [8, 16, 32, 64], "cuda": [32, 64, 128, 256, 512, 1024]}
 _PACKS_COUNTED = 512
 
@@ -56,37 +56,41 @@ _PACKS_COUNTED = 512
 def rival_steps(
     name: str, number: int, plan: Plan, flags: argparse.Namespace, trainer_flags: list[str], ranks: Ranks
 ) -> Callable[[], Steps]:
+    """Returns a picklable function that starts the rival `name`. `number` gives the rival an output folder."""
     if name == "plain":
-        return plain_steps(plan, flags, ranks)
+        return padded_baseline_steps(plan, flags, ranks)
     if name == "bare":
         return partial(bare_steps, plan, ranks.device)
-    changes = [] if name in WITHOUT else shlex.split(name)
+    changes = [] if name in KERNEL_SWITCHES else shlex.split(name)
     out = plan.settings.out / f"rival-{number}"
-    return partial(lone_trainer_steps, [*trainer_flags, *changes, f"--out={out.url}"], name)
+    return partial(standalone_trainer_steps, [*trainer_flags, *changes, f"--out={out.url}"], name)
 
 
-def plain_steps(plan: Plan, flags: argparse.Namespace, ranks: Ranks) -> Callable[[], Steps]:
+def padded_baseline_steps(plan: Plan, flags: argparse.Namespace, ranks: Ranks) -> Callable[[], Steps]:
+    """Returns a picklable function that starts the padded baseline at its fastest micro-batch size."""
     samples = max(1, round(plan.schedule.packs_a_step * plan.data.totals.samples_a_pack / ranks.count))
-    plain = PlainWay(only_corpus(plan).train, plan.model, samples, ranks.device, plain_dtype(plan, ranks))
+    baseline = PaddedBaseline(only_corpus(plan).train, plan.model, samples, ranks.device, padded_dtype(plan, ranks))
     candidates = flags.plain_micro_batches or _PLAIN_MICRO_BATCHES[ranks.device.type]
     if len(candidates) == 1:
-        return partial(plain.steps, candidates[0])
+        return partial(baseline.steps, candidates[0])
     # In a process of its own, so that the largest leaves no mark on anyone's peak memory.
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, torch.set_num_threads, (torch.get_num_threads(),)) as process:
-        return partial(plain.steps, process.submit(plain.best_micro_batch, candidates, flags.seconds / 2).result())
+        return partial(
+            baseline.steps, process.submit(baseline.best_micro_batch, candidates, flags.seconds / 2).result()
+        )
 
 
-def plain_dtype(plan: Plan, ranks: Ranks) -> torch.dtype:
+def padded_dtype(plan: Plan, ranks: Ranks) -> torch.dtype:
     return plan.execution.dtype if ranks.device.type == "cuda" else torch.float32
 
 
-def report(laps: dict[str, list[Lap]], plan: Plan, ranks: Ranks) -> None:
+def print_report(laps: dict[str, list[Lap]], plan: Plan, ranks: Ranks) -> None:
     totals, device = plan.data.totals, ranks.device
     samples = Samples.of(list(only_corpus(plan).train.packs(range(_PACKS_COUNTED))), plan.model.context_turns)
     counts = collate(samples, token_turns=plan.model.token_turns).counts
     rates = {name: [lap.rate / (ranks.count if name == "dbert" else 1) for lap in own] for name, own in laps.items()}
-    dtypes = {name: plain_dtype(plan, ranks) if name == "plain" else plan.execution.dtype for name in laps}
+    dtypes = {name: padded_dtype(plan, ranks) if name == "plain" else plan.execution.dtype for name in laps}
     peaks = {dtype: peak_flops(device, dtype, tries=20) for dtype in set(dtypes.values())}
 
     def row(name: str) -> dict[str, object]:
@@ -118,8 +122,8 @@ def read_flags() -> tuple[argparse.Namespace, list[str]]:
     parser = parser_with_trainer_flags("throughput", __doc__)
     parser.add_argument("--against", action="append", metavar="RIVAL", help="By default plain; none for no rival.")
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=float, default=10, help="Of each turn, in whole steps.")
-    parser.add_argument("--plain_micro_batches", type=int, nargs="+", metavar="SAMPLES", help="Those to choose from.")
+    parser.add_argument("--seconds", type=float, default=10, help="The length of a lap, rounded to whole steps.")
+    parser.add_argument("--plain_micro_batches", type=int, nargs="+", metavar="SAMPLES", help="The sizes to try.")
     flags, trainer_flags = parser.parse_known_args()
     require_positive(
         rounds=flags.rounds, seconds=flags.seconds, plain_micro_batches=min(flags.plain_micro_batches or [1])
@@ -142,19 +146,19 @@ def main() -> None:
         if ranks.count > 1 and set(flags.against) - {"plain"}:
             raise UserError("on several ranks, the only rival is plain")
         plan = plan_benchmark(trainer_flags, ranks)
-        steps = Trainer.start(plan, ranks).steps()
-        ours = stack.enter_context(Runner(steps, ranks.device))
+        steps = SteppedTrainer.start(plan, ranks).steps()
+        ours = stack.enter_context(LocalContender(steps, ranks.device))
         ours.lap(1)  # the padded baseline must fit beside all that dbert keeps
         with ranks.together():
             rivals = {
                 name: stack.enter_context(
-                    Rival(rival_steps(name, number, plan, flags, trainer_flags, ranks), ranks.device)
+                    SubprocessContender(rival_steps(name, number, plan, flags, trainer_flags, ranks), ranks.device)
                 )
                 for number, name in enumerate(flags.against if ranks.is_first else [], 1)
             }
         laps = race(ours, rivals, flags.rounds, flags.seconds, ranks)
         if ranks.is_first:
-            report(dict(zip(["dbert", *rivals], laps, strict=True)), plan, ranks)
+            print_report(dict(zip(["dbert", *rivals], laps, strict=True)), plan, ranks)
         if plan.settings.profile:
             next(steps)  # the first after a pause is slow
             list(profile_steps(steps, plan.settings.out, ranks))

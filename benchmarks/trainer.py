@@ -1,4 +1,4 @@
-"""The real trainer, started so that a benchmark can take its steps by hand."""
+"""Starts the real trainer so that a benchmark can take its steps one by one."""
 
 import argparse
 import time
@@ -10,7 +10,7 @@ from typing import Self
 
 import torch
 
-from benchmarks.optimizer import LoneOptimizer
+from benchmarks.optimizer import StandaloneOptimizer
 from benchmarks.racing import Steps
 from dbert.checkpoint.attempt import Attempt
 from dbert.data.mixture import Corpus
@@ -31,15 +31,15 @@ from dbert.training.zero import compiling
 NEVER_SAVING = [f"--{flag}=1000000" for flag in ("validate_every", "save_every", "save_minutes")]
 _ENDLESS = ["--epochs=null", "--steps=1000000", *NEVER_SAVING]
 _READY_STEPS = 64
-# Rivals that lack one of dbert's kernels, and the attribute that switches it off.
-WITHOUT: dict[str, tuple[object, str, object]] = {
+# For each rival that lacks some of dbert's kernels: the module, attribute and value that switch those off.
+KERNEL_SWITCHES: dict[str, tuple[object, str, object]] = {
     "torch_forms": (choice, "KERNEL_DEVICE_TYPE", "none"),
     "torch_attention": (compiling, "fuses_attention", lambda *_: False),
 }
 
 
 def parser_with_trainer_flags(module: str, docstring: str | None) -> argparse.ArgumentParser:
-    """Its `parse_known_args` leaves the trainer's flags over."""
+    """Returns a parser for the benchmark `module`, whose `parse_known_args` leaves the trainer's flags over."""
     return argparse.ArgumentParser(
         f"python -m benchmarks.{module}",
         description=docstring,
@@ -50,6 +50,7 @@ def parser_with_trainer_flags(module: str, docstring: str | None) -> argparse.Ar
 
 
 def plan_benchmark(arguments: Sequence[str], ranks: Ranks) -> Plan:
+    """Plans a new, practically endless run from trainer flags. Its --out must be empty."""
     out = ranks.ask_first(lambda: time.strftime("runs/benchmark-%Y%m%d-%H%M%S"))
     request = read_request([f"--out={out}", *arguments, *_ENDLESS])
     if ranks.ask_first(request.settings.out.children):
@@ -68,7 +69,7 @@ def only_corpus(plan: Plan) -> Corpus:
 
 
 @dataclass(frozen=True)
-class Trainer:
+class SteppedTrainer:
     plan: Plan
     loop: Loop
 
@@ -78,6 +79,7 @@ class Trainer:
         return cls(plan, start(plan, attempt, ranks, heartbeat=lambda: None))
 
     def steps(self) -> Steps:
+        """Trains, and yields the number of samples in each step."""
         before = 0
         with closing(self.loop.steps(StopRequest())) as steps:
             for progress in steps:
@@ -85,16 +87,16 @@ class Trainer:
                 before = progress.samples
 
 
-def lone_trainer_steps(arguments: Sequence[str], rival: str = "") -> Steps:
-    """For a process that has no trainer yet."""
-    if rival in WITHOUT:
-        setattr(*WITHOUT[rival])
+def standalone_trainer_steps(arguments: Sequence[str], rival: str = "") -> Steps:
+    """Trains in a process that has no trainer yet, without the kernels that `rival` switches off, if any."""
+    if rival in KERNEL_SWITCHES:
+        setattr(*KERNEL_SWITCHES[rival])
     with joined_ranks() as ranks:
-        yield from Trainer.start(plan_benchmark(arguments, ranks), ranks).steps()
+        yield from SteppedTrainer.start(plan_benchmark(arguments, ranks), ranks).steps()
 
 
 def bare_steps(plan: Plan, device: torch.device) -> Steps:
-    """The same model and micro-batches, ready on the device. No DeepSpeed, so in bf16 no fp32 weights either."""
+    """Trains the plan's model on prebuilt batches, without DeepSpeed, and so in bf16 without fp32 master weights."""
     settings, schedule, execution = plan.settings, plan.schedule, plan.execution
     source = Batches(plan.data, plan.model, settings.seed, execution.micro_batches.capacities)
     ready = [
@@ -105,7 +107,7 @@ def bare_steps(plan: Plan, device: torch.device) -> Steps:
     module = pretraining_module(plan).to(device, execution.dtype).train()
     if execution.compiles:
         compiling.compile_checked(module, ready[0][0])
-    optimizer = LoneOptimizer(module, plan)
+    optimizer = StandaloneOptimizer(module, plan)
     for step, batches in enumerate(cycle(ready), 1):
         for batch in batches:
             (module(batch, batch.counts)["loss"] / len(batches)).backward()

@@ -1,8 +1,8 @@
-"""A synthetic corpus with Weibo's shape: 4.1 turns a dialogue, 11 characters a turn, and a long tail of characters.
+"""Prepares a synthetic corpus of Weibo's shape: 4.1 turns a dialogue, 11 characters a turn, many rare characters.
 
     python -m benchmarks.weibo_like --out DATA
 
-prepares it with a made-up vocabulary as large as bert-base-chinese's, so it needs no network. It is for timing alone.
+Its made-up vocabulary is as large as bert-base-chinese's, and needs no network. The data is only for timing.
 """
 
 import string
@@ -31,7 +31,7 @@ _SHARE_OF_TURNS_WITH_A_RARE_WORD = 0.1  # numbers and names, which no cache of w
 
 
 def weibo_like(count: int, alphabet: list[str]) -> Iterator[list[str]]:
-    """Characters are drawn from the alphabet by Zipf's law."""
+    """Yields the turns of `count` dialogues, whose characters are drawn from the alphabet by Zipf's law."""
     generator = np.random.default_rng(0)
     characters = np.array([*_PUNCTUATION, *generator.permutation(alphabet)[:_IDEOGRAPHS]])
     weights = 1 / np.arange(5, len(characters) + 5)
@@ -46,7 +46,7 @@ def weibo_like(count: int, alphabet: list[str]) -> Iterator[list[str]]:
 
 
 def reddit_like(count: int, alphabet: list[str]) -> Iterator[dict[str, str]]:
-    """Comments with such text, in no order. A third answer the submission, and a few threads are very large."""
+    """Yields `count` Reddit comments in random order. A third answer the submission, and a few threads are huge."""
     generator = np.random.default_rng(0)
     ends = np.cumsum(np.ceil(generator.lognormal(1.5, 1.5, count)).astype(np.int64))
     threads = np.searchsorted(ends, np.arange(count), side="right")

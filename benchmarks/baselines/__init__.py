@@ -1,4 +1,4 @@
-"""The paper's three baselines. They read dbert's shards, and predict the same reply tokens."""
+"""Holds the paper's three baselines. They read dbert's shards, and predict the same reply tokens."""
 
 from benchmarks.baselines.flat import Bart, Gpt2
 from benchmarks.baselines.recurrent import ContextPretrain

@@ -1,4 +1,4 @@
-"""The flat baselines, from transformers: a context is its turns' tokens, end to end.
+"""Holds the flat baselines, from transformers, whose context is its turns' tokens, end to end.
 
 They are judged at equal time, so they are spared what would only slow them: most padding, logits that nothing scores,
 and dropout on attention weights, which has no fused kernel on a CPU.
@@ -22,13 +22,13 @@ from dbert.packing.indices import mask_of, offsets_of, ranges
 from dbert.packing.pack import PACK_TOKENS
 from dbert.packing.samples import Samples
 
-_NOTHING = -1  # on padding, and as the label of a token that is only read
+_IGNORED = -1  # on padding, and as the label of a token that is only read
 _LENGTH_GROUPS = {"cpu": 4, "cuda": 1}  # on a GPU, more calls would cost more than padding does
 _MOST_BART_LAYERS = 6  # the paper's base size is BART's own, with half of BERT's layers in each stack
 
 
-class Flat(Baseline):
-    """The output layer shares the token embeddings, as in the models' own heads. Its bias starts as dbert's does."""
+class FlatBaseline(Baseline):
+    """Ties the output layer to the token embeddings, as the models' own heads do. Its bias starts as dbert's does."""
 
     model: BartModel | GPT2Model
 
@@ -41,25 +41,26 @@ class Flat(Baseline):
         self.vocabulary_bias.copy_(log_frequencies(reply_token_counts(data)))
 
     def padded(self, rows: np.ndarray, lengths: np.ndarray) -> Tensor:
-        table = np.full((len(lengths), lengths.max()), _NOTHING)
+        """Cuts `rows` into sequences of `lengths`, and returns them as [sequences, longest] on the device."""
+        table = np.full((len(lengths), lengths.max()), _IGNORED)
         table[mask_of(lengths)] = rows
         return as_index(table).to(self.device)
 
     def losses(self, states_of: Callable[[np.ndarray], Tensor], lengths: np.ndarray, labels: Tensor) -> Tensor:
-        """Of each row of `labels`. The model runs on groups of rows whose `lengths` are alike."""
+        """Returns each row's summed cross-entropy. `states_of` runs the model on a group of rows of similar length."""
         losses = torch.zeros(len(labels), device=self.device)
         table = self.model.get_input_embeddings().get_parameter("weight")
         for group in np.array_split(np.argsort(lengths), min(_LENGTH_GROUPS[self.device.type], len(lengths))):
             states = states_of(group)
             wanted = labels[group, : states.shape[1]]
-            rows, places = (wanted != _NOTHING).nonzero(as_tuple=True)
+            rows, places = (wanted != _IGNORED).nonzero(as_tuple=True)
             logits = F.linear(states[rows, places], table, self.vocabulary_bias)
-            of_tokens = F.cross_entropy(logits.float(), wanted[rows, places], reduction="none")
-            losses = losses.index_add(0, as_index(group).to(self.device)[rows], of_tokens)
+            token_losses = F.cross_entropy(logits.float(), wanted[rows, places], reduction="none")
+            losses = losses.index_add(0, as_index(group).to(self.device)[rows], token_losses)
         return losses
 
 
-class Bart(Flat):
+class Bart(FlatBaseline):
     def __init__(self, like: DialogBertConfig) -> None:
         super().__init__(like)
         stack = {
@@ -85,13 +86,13 @@ class Bart(Flat):
 
         def states_of(group: np.ndarray) -> Tensor:
             context, reply = contexts[group, : lengths[group].max()], replies[group, : reply_lengths[group].max()]
-            return self.model(context.clamp(min=0), context != _NOTHING, reply.clamp(min=0)).last_hidden_state
+            return self.model(context.clamp(min=0), context != _IGNORED, reply.clamp(min=0)).last_hidden_state
 
         return self.losses(states_of, lengths, self.padded(samples.reply_targets, reply_lengths))
 
 
-class Gpt2(Flat):
-    """As DialoGPT does, it trains on a whole dialogue at once, so it reads each token once."""
+class Gpt2(FlatBaseline):
+    """Trains on a whole dialogue at once, as DialoGPT does, and so reads each token once."""
 
     def __init__(self, like: DialogBertConfig) -> None:
         super().__init__(like)
@@ -127,16 +128,16 @@ class Gpt2(Flat):
         return self._text_losses(samples, places, lengths, is_scored).sum() / reply_lengths.sum()
 
     def _text_losses(self, samples: Samples, places: np.ndarray, lengths: np.ndarray, is_scored: np.ndarray) -> Tensor:
-        """`places` are those of the texts' tokens in the samples. Causal attention needs no mask for padding."""
+        """Returns each text's loss. `places` index `samples.tokens`. Causal attention needs no padding mask."""
         texts = self.padded(samples.tokens[places], lengths).clamp(min=0)
-        labels = self.padded(np.where(is_scored, samples.tokens[places + 1].astype(int), _NOTHING), lengths)
+        labels = self.padded(np.where(is_scored, samples.tokens[places + 1].astype(int), _IGNORED), lengths)
         return self.losses(
             lambda group: self.model(texts[group, : lengths[group].max()]).last_hidden_state, lengths, labels
         )
 
 
 def _context_spans(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
-    """Starts and lengths, in tokens."""
+    """Returns where each context starts in `samples.tokens`, and its number of tokens."""
     offsets = offsets_of(samples.turn_lengths)
     starts = offsets[samples.context_starts]
     return starts, offsets[samples.context_starts + samples.context_lengths] - starts

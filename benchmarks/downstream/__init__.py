@@ -1,1 +1,1 @@
-"""What pretraining is worth on DailyDialog's tasks."""
+"""Measures what pretraining is worth on DailyDialog's tasks."""

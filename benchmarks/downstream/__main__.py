@@ -16,7 +16,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from benchmarks.downstream.bench import ENCODERS, PRETRAINED, SHARES, TASKS, Bench, Run
+from benchmarks.downstream.bench import ENCODERS, PRETRAINED, SHARES, TASKS, DownstreamBenchmark, FinetuneRun
 from dbert.errors import reporting_to_user, require_positive
 from dbert.flags import Parser
 
@@ -28,14 +28,14 @@ _COLUMNS = {
 }
 
 
-def runs_of(bench: Bench, seeds: dict[str, int]) -> Iterator[Run]:
-    """Beyond acts, more seeds go only to the two pretrained models, whose gap is small."""
+def reported_runs(bench: DownstreamBenchmark, seeds: dict[str, int]) -> Iterator[FinetuneRun]:
+    """Yields the table's runs. All encoders get `seeds` on acts; elsewhere only the two close pretrained ones do."""
     for task, share, encoder in product(TASKS, SHARES, ENCODERS):
         count = seeds[share] if task == "act" or encoder in PRETRAINED else 1
-        yield from (Run(encoder, task, share, seed, bench.best_lr(encoder)) for seed in range(count))
+        yield from (FinetuneRun(encoder, task, share, seed, bench.best_lr(encoder)) for seed in range(count))
 
 
-def table(bench: Bench, runs: list[Run]) -> str:
+def table(bench: DownstreamBenchmark, runs: list[FinetuneRun]) -> str:
     def cell(encoder: str, share: str, task: str, score: str) -> str:
         own = [run for run in runs if (run.encoder, run.share, run.task) == (encoder, share, task)]
         values = [100 * bench.result(run)["test"][score] for run in own]
@@ -55,16 +55,16 @@ def main() -> None:
     parser.add_argument("--out", required=True, metavar="FOLDER", help="For the data, the models and the results.")
     parser.add_argument("--tokenizer", help="For dbert's models. By default one of 2,048 tokens is trained.")
     parser.add_argument("--pretrain", default="--model.size tiny --epochs 4", help="Flags for `dbert train`.")
-    parser.add_argument("--bert", default="google/bert_uncased_L-2_H-128_A-2", help="One of the same size.")
-    parser.add_argument("--seeds", type=int, default=3, help="With a tenth of the labels.")
-    parser.add_argument("--seeds_with_all", type=int, default=1, help="With all of them.")
+    parser.add_argument("--bert", default="google/bert_uncased_L-2_H-128_A-2", help="The flat baseline.")
+    parser.add_argument("--seeds", type=int, default=3, help="For runs on a tenth of the labels.")
+    parser.add_argument("--seeds_with_all", type=int, default=1, help="For runs on all labels.")
     flags = parser.parse_args()
     require_positive(seeds=flags.seeds, seeds_with_all=flags.seeds_with_all)
 
-    bench = Bench(Path(flags.corpus), Path(flags.out), flags.bert)
+    bench = DownstreamBenchmark(Path(flags.corpus), Path(flags.out), flags.bert)
     bench.pretrain(flags.tokenizer, flags.pretrain)
-    bench.take(bench.trials())
-    bench.take(runs := list(runs_of(bench, {"tenth": flags.seeds, "all": flags.seeds_with_all})))
+    bench.run_unclaimed(bench.rate_sweep())
+    bench.run_unclaimed(runs := list(reported_runs(bench, {"tenth": flags.seeds, "all": flags.seeds_with_all})))
     print(table(bench, runs))
     for encoder in PRETRAINED:
         print(f"Reply selection with no fine-tuning, {encoder}: {json.dumps(bench.zero_shot(encoder))}")

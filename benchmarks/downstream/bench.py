@@ -1,4 +1,4 @@
-"""The benchmark's data, models and runs. Each is made once, under a lock, and kept in one folder."""
+"""Makes the benchmark's data, models and results. Each is made once, under a lock, and kept in one folder."""
 
 import json
 import logging
@@ -48,7 +48,7 @@ _VALIDATION_DIALOGUES = 250
 _RANKED_SAMPLES, _CANDIDATES = 2000, 100
 
 
-class Run(NamedTuple):
+class FinetuneRun(NamedTuple):
     encoder: str
     task: str
     share: str
@@ -60,13 +60,13 @@ class Run(NamedTuple):
 
 
 @dataclass
-class Bench:
+class DownstreamBenchmark:
     corpus: Path
     folder: Path
     bert: str
 
     def pretrain(self, tokenizer: str | None, flags: str) -> None:
-        """On the train split, without what overlaps with the other two."""
+        """Prepares the data, keeping the held-out splits out of train, and pretrains with each set of objectives."""
         data, zips = self.folder / "data", {name: self.corpus / f"{name}.zip" for name in SPLITS}
         if missing := [str(file) for file in zips.values() if not file.exists()]:
             raise UserError(f"{missing[0]} does not exist")
@@ -77,34 +77,38 @@ class Bench:
                 for name in SPLITS[1:]:
                     _dbert("prepare", zips[name], "--out", data, "--split", name)
             for name, objectives in _OBJECTIVES.items():
-                if not (self._model(name) / "config.json").exists():
+                if not (self._model_folder(name) / "config.json").exists():
                     run, own = self.folder / "runs" / name, shlex.split(f"{flags} {objectives}")
                     _dbert("train", "--recipe", "dailydialog", "--data", data, "--out", run, *own)
-                    _dbert("consolidate", run, "--step", "last", "--out", self._model(name))
+                    _dbert("consolidate", run, "--step", "last", "--out", self._model_folder(name))
 
-    def trials(self) -> list[Run]:
-        return [Run(encoder, "act", "tenth", 0, lr) for encoder in ENCODERS for lr in _RATES[encoder]]
+    def rate_sweep(self) -> list[FinetuneRun]:
+        return [FinetuneRun(encoder, "act", "tenth", 0, lr) for encoder in ENCODERS for lr in _RATES[encoder]]
 
     def best_lr(self, encoder: str) -> float:
-        own = (run for run in self.trials() if run.encoder == encoder)
+        own = (run for run in self.rate_sweep() if run.encoder == encoder)
         return max(own, key=lambda run: self.result(run)["validation"]["weighted_f1"]).lr
 
-    def take(self, runs: Iterable[Run]) -> None:
-        """Those that no other copy of the command is at."""
+    def run_unclaimed(self, runs: Iterable[FinetuneRun]) -> None:
+        """Fine-tunes each of the runs that no other copy of the command has locked."""
         for run in runs:
             with suppress(Timeout):
                 self.result(run, timeout=0)
 
-    def result(self, run: Run, timeout: float = -1) -> dict[str, Any]:
-        return self._once(str(run), lambda: self._finetune(run), timeout)
+    def result(self, run: FinetuneRun, timeout: float = -1) -> dict[str, Any]:
+        """Returns the run's scores, and fine-tunes first if need be. It waits `timeout` seconds for the lock."""
+        return self._cached(str(run), lambda: self._finetune(run), timeout)
 
     def zero_shot(self, encoder: str) -> dict[str, Any]:
+        """Returns the scores of a pretrained model's decoder at ranking replies, with no fine-tuning."""
+
         def rank() -> dict[str, Any]:
-            return Ranking.measure(Responder.from_pretrained(self._model(encoder)), *self._ranked).scores()
+            return Ranking.measure(Responder.from_pretrained(self._model_folder(encoder)), *self._ranking_set).scores()
 
-        return self._once(f"{encoder}-zero-shot", rank)
+        return self._cached(f"{encoder}-zero-shot", rank)
 
-    def _once(self, name: str, measure: Callable[[], dict[str, Any]], timeout: float = -1) -> dict[str, Any]:
+    def _cached(self, name: str, measure: Callable[[], dict[str, Any]], timeout: float = -1) -> dict[str, Any]:
+        """Returns the stored result `name`, after measuring and storing it if there is none."""
         file = self.folder / "results" / f"{name}.json"
         with FileLock(self.folder / "locks" / name, timeout):
             if not file.exists():
@@ -114,21 +118,22 @@ class Bench:
                 Location(str(file)).publish(json.dumps(found).encode())
         return json.loads(file.read_text())
 
-    def _finetune(self, run: Run) -> dict[str, Any]:
+    def _finetune(self, run: FinetuneRun) -> dict[str, Any]:
         epochs = _EPOCHS[run.share] * (2 if run.encoder == "random" else 1)
         schedule, task = Schedule(epochs=epochs, lr=run.lr, seed=run.seed), self._task(run)
         torch.manual_seed(run.seed)
         if run.encoder == "bert" and run.task != "reply":
             return flat.finetune(self.bert, task, schedule)
         if run.encoder == "bert":
-            return selection.finetune(flat.FlatEncoder(self.bert, "mean"), task, schedule, *self._ranked)
-        folder = self._random_model(run.seed) if run.encoder == "random" else self._model(run.encoder)
+            return selection.finetune(flat.FlatEncoder(self.bert, "mean"), task, schedule, *self._ranking_set)
+        folder = self._random_model(run.seed) if run.encoder == "random" else self._model_folder(run.encoder)
         labeller = untrained_labeller(str(folder), task, LabelSettings(schedule))
         if run.task != "reply":
             return finetune(labeller, task, schedule)
-        return selection.finetune(selection.HierarchicalEncoder(labeller), task, schedule, *self._ranked)
+        return selection.finetune(selection.HierarchicalEncoder(labeller), task, schedule, *self._ranking_set)
 
-    def _task(self, run: Run) -> Task:
+    def _task(self, run: FinetuneRun) -> Task:
+        """Returns the labelled dialogues for a run, with its share of train and a sample of validation."""
         sources = {name: [Location(str(self.corpus / f"{name}.zip"))] for name in SPLITS}
         reading = ReadSettings(label_column="emotion" if run.task == "emotion" else "act")
         task = Task.of(read_labelled(sources, reading), LabelSettings())
@@ -142,8 +147,8 @@ class Bench:
         return replace(task, splits=task.splits | fewer)
 
     @cached_property
-    def _ranked(self) -> tuple[list[TextSample], list[list[str]]]:
-        """Some test samples, with the candidates that `dbert evaluate` gives them."""
+    def _ranking_set(self) -> tuple[list[TextSample], list[list[str]]]:
+        """Returns some test samples, and the candidates that `dbert evaluate` gives them."""
         split = Split.open(Location(str(self.folder / "data")), "test")
         samples, limits = list(text_samples(split, split.packs())), split.manifest.limits
         processor = DialogBertProcessor(split.tokenizer.for_transformers(), **dict(limits))
@@ -151,13 +156,14 @@ class Bench:
         chosen = np.random.default_rng(0).permutation(len(samples))[:_RANKED_SAMPLES]
         return [samples[number] for number in chosen], [candidates[number] for number in chosen]
 
-    def _model(self, name: str) -> Path:
+    def _model_folder(self, name: str) -> Path:
         return self.folder / "models" / name
 
     def _random_model(self, seed: int) -> Path:
+        """Returns the folder of an untrained model with the pretrained ones' shape, and writes it if need be."""
         with FileLock(self.folder / "pretraining.lock"):
-            if not ((folder := self._model(f"random-{seed}")) / "README.md").exists():
-                model, processor = load(DialogBert, str(self._model("nug")))
+            if not ((folder := self._model_folder(f"random-{seed}")) / "README.md").exists():
+                model, processor = load(DialogBert, str(self._model_folder("nug")))
                 folder.mkdir(exist_ok=True)
                 torch.manual_seed(seed)
                 write_model(DialogBert(model.config), processor, "Random weights.\n", folder)

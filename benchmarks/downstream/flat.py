@@ -1,4 +1,4 @@
-"""A stock BERT on the flattened context."""
+"""Fine-tunes a stock BERT on the flattened context."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -20,7 +20,7 @@ _PARTS_A_BATCH = 4
 
 
 class FlatEncoder(nn.Module):
-    """The latest turn comes first, in a segment of its own, so that it is always found in one place and is cut last."""
+    """Puts the latest turn first, in a segment of its own, so that it is always in one place and is cut last."""
 
     def __init__(self, name: str, pooling: Literal["cls", "mean"]) -> None:
         super().__init__()
@@ -30,7 +30,7 @@ class FlatEncoder(nn.Module):
         self._tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
 
     def forward(self, contexts: Sequence[list[str]]) -> Tensor:
-        """A batch is run in parts of like length, which spares most of the padding."""
+        """Returns each context's vector. Groups of similar length run apart, which spares most of the padding."""
         latest, earlier = [turns[-1] for turns in contexts], [" [SEP] ".join(turns[-2::-1]) for turns in contexts]
         inputs = self._tokenizer(latest, earlier, padding=True, return_tensors="pt").to(self.bert.device)
         lengths, order = inputs["attention_mask"].sum(1).clamp(max=_TOKENS).sort()
@@ -46,7 +46,7 @@ class FlatEncoder(nn.Module):
 
 
 class FlatClassifier(nn.Module):
-    """BERT's usual head."""
+    """Adds BERT's usual classification head to a flat encoder."""
 
     def __init__(self, name: str, classes: int) -> None:
         super().__init__()
@@ -60,6 +60,7 @@ class FlatClassifier(nn.Module):
 
 
 def finetune(name: str, task: Task, schedule: Schedule) -> dict[str, Any]:
+    """Fine-tunes the BERT `name` on the task's labels, and returns its scores."""
     model = FlatClassifier(name, len(task.classes))
 
     def collate(examples: list[Example]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Reply selection by a dual encoder, which any of the encoders can be: the batch's other replies are its negatives."""
+"""Trains any of the encoders as a dual encoder that selects replies, with in-batch negatives."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ _TURNS, _BATCH, _SCALE = 7, 64, 20
 
 
 class HierarchicalEncoder(nn.Module):
-    """It gives what a classifier's head would see."""
+    """Encodes contexts with dbert, into the features that its classifier's head would see."""
 
     def __init__(self, labeller: Labeller) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ def finetune(
     test: list[TextSample],
     candidates: list[list[str]],
 ) -> dict[str, Any]:
-    """Of `task`, it takes only the dialogues."""
+    """Trains on the task's dialogues without their labels, and scores the ranking of each test sample's candidates."""
     train, validation = ([_samples_of(each.turns) for each in task.splits[name]] for name in ("train", "validation"))
     model, metric = DualEncoder(encoder), Metric("MRR among all replies", _mrr)
     fitted = fit(model, _collate, train, sum(validation, []), replace(schedule, batch=_BATCH), metric)  # noqa: RUF017
@@ -79,5 +79,6 @@ def _collate(samples: list[TextSample]) -> dict[str, Any]:
 
 
 def _mrr(vectors: np.ndarray, _: np.ndarray) -> float:
+    """Returns the true replies' mean reciprocal rank. `vectors` is [samples, context and reply, width]."""
     scores = vectors[:, 0] @ vectors[:, 1].T
     return float((1 / (scores >= scores.diagonal()[:, None]).sum(1)).mean())

@@ -1,1 +1,1 @@
-"""A grid of variants, learning rates and seeds: train each, and report."""
+"""Trains a grid of variants, learning rates and seeds, and reports their scores."""

@@ -27,7 +27,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--grid", default="paper", metavar="NAME|FILE", help=f"{', '.join(GRIDS)}, or a YAML file.")
     parser.add_argument("--data", required=True, metavar="URL", help="The --out of `dbert prepare`.")
     parser.add_argument("--out", metavar="FOLDER", help="For results and logs. By default runs/study-GRID.")
-    parser.add_argument("--jobs", type=int, default=1, help="Runs at a time. They share the cores, or the first GPU.")
+    parser.add_argument("--jobs", type=int, default=1, help="Concurrent runs. They share the cores, or the first GPU.")
     parser.add_argument("--report", action="store_true", help="Train nothing, and report what has finished.")
     flags, trainer_flags = parser.parse_known_args(arguments)
     require_positive(jobs=flags.jobs)

@@ -1,4 +1,4 @@
-"""A study's grid, and the runs that follow from it and from the results so far."""
+"""Reads a study's grid, and works out which runs follow from it and from the results so far."""
 
 import shlex
 from collections import Counter
@@ -12,7 +12,7 @@ import yaml
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator, model_validator
 
 from benchmarks.baselines import BASELINES
-from benchmarks.study.results import Result, ScoredSplit, deciding, fingerprints
+from benchmarks.study.results import ScoredSplit, StudyResult, fingerprints, result_settings
 from dbert.errors import UserError, one_line
 from dbert.flags import suggestion
 from dbert.storage import Location
@@ -33,7 +33,7 @@ class Variant(FrozenModel):
     @field_validator("lr", mode="before")
     @classmethod
     def _list_a_lone_rate(cls, written: Any) -> Any:
-        """YAML reads 1e-3 as a string."""
+        """Wraps a single rate in a list. It may be a string, since YAML reads 1e-3 as one."""
         try:
             return [float(written)]
         except (TypeError, ValueError):
@@ -57,7 +57,7 @@ class Grid(FrozenModel):
             ) from None
         except (yaml.YAMLError, ValidationError) as error:
             raise UserError(f"{file} is not a study's grid: {one_line(error)}") from error
-        if repeated := [name for name, count in Counter(_names_as_written(text)).items() if count > 1]:
+        if repeated := [name for name, count in Counter(_variant_names(text)).items() if count > 1]:
             raise UserError(f"{file} has two variants named {repeated[0]}")
         return grid
 
@@ -91,10 +91,10 @@ class Study:
     flags: list[str]  # for the trainer. They override the grid's, and a variant's override them.
 
     def check(self) -> None:
-        """Finds a mistake now, rather than when its run comes up."""
+        """Refuses wrong data or flags now, rather than when their run comes up."""
         fingerprints(Location(self.data), self.grid.split)
         for name in self.grid.variants:
-            if taken := _named(self._flags_of(name)).intersection(_SET_BY_THE_STUDY):
+            if taken := _flag_names(self._flags_of(name)).intersection(_SET_BY_THE_STUDY):
                 raise UserError(f"the study sets {min(taken)} for each run; take it out of the flags")
             try:
                 if read_request(self.arguments(Run(name, lr=1, seed=0))).settings.dry_run:
@@ -108,11 +108,12 @@ class Study:
     def file(self, run: Run) -> Location:
         return Location(str(self.out / f"{run}.json"))
 
-    def result(self, run: Run) -> Result | None:
-        if not (result := Result.read(self.file(run))):
+    def result(self, run: Run) -> StudyResult | None:
+        """Returns the run's stored result, if any, and refuses one that other settings or data produced."""
+        if not (result := StudyResult.read(self.file(run))):
             return None
         baseline = self.grid.variants[run.variant].baseline
-        now = deciding(read_request(self.arguments(run)).settings, baseline, self._fingerprints)
+        now = result_settings(read_request(self.arguments(run)).settings, baseline, self._fingerprints)
         changes = [
             f"{key} was {was}, now {now[key]}" for key, was in result.settings.items() if now.get(key, was) != was
         ]
@@ -123,11 +124,12 @@ class Study:
         return result
 
     def sweep(self, name: str) -> list[Run]:
+        """Returns the runs that choose the variant's learning rate, or none if it takes another variant's rate."""
         rates = self.grid.variants[name].lr
         return [Run(name, lr, seed=0) for lr in rates] if isinstance(rates, list) else []
 
     def chosen_runs(self, name: str) -> list[Run]:
-        """Each seed at the best rate; none while that is unknown."""
+        """Returns a run for each of the variant's seeds at the best rate, or none while that rate is unknown."""
         variant = self.grid.variants[name]
         ranks = {}
         for run in self.sweep(variant.lr if isinstance(variant.lr, str) else name):
@@ -137,13 +139,13 @@ class Study:
         return [Run(name, min(ranks, key=ranks.__getitem__), seed) for seed in range(variant.seeds)]
 
     def unfinished(self) -> Iterator[Run]:
-        """Those that can start, in the grid's order."""
+        """Yields the runs that have no result and can start, in the grid's order."""
         for name in self.grid.variants:
             runs = [run for run in dict.fromkeys(self.sweep(name) + self.chosen_runs(name)) if not self.result(run)]
             yield from runs[:1] if self.grid.variants[name].baseline and not self.steps_of(name) else runs
 
     def steps_of(self, name: str) -> int | None:
-        """Once a run of the variant has finished. A baseline's first run finds the number, for all its others."""
+        """Returns the steps of a finished run of the variant. A baseline's first run sets them for its others."""
         results = filter(None, map(self.result, self.sweep(name) + self.chosen_runs(name)))
         return next((result.steps for result in results), None)
 
@@ -154,17 +156,18 @@ class Study:
     def _flags_of(self, name: str) -> list[str]:
         flags = []
         for layer in (shlex.split(self.grid.flags), self.flags, shlex.split(self.grid.variants[name].flags)):
-            if _named(layer) & {"--epochs", "--steps"}:  # either replaces an earlier length, however that was given
+            # Either flag replaces an earlier length, however that was given.
+            if _flag_names(layer) & {"--epochs", "--steps"}:
                 flags += ["--epochs=null", "--steps=null"]
             flags += layer
         return flags
 
 
-def _named(flags: list[str]) -> set[str]:
+def _flag_names(flags: list[str]) -> set[str]:
     return {flag.partition("=")[0] for flag in flags}
 
 
-def _names_as_written(grid: bytes) -> list[str]:
-    """Of its variants. Loading would keep only the last of two with one name."""
+def _variant_names(grid: bytes) -> list[str]:
+    """Returns the variants' names with any repeats, of which loading the YAML would keep only the last."""
     document: Any = yaml.compose(grid)
     return [name.value for key, variants in document.value if key.value == "variants" for name, _ in variants.value]

@@ -1,4 +1,4 @@
-"""A study's tables, and its plot of perplexity against training time."""
+"""Makes a study's tables, and its plot of perplexity against training time."""
 
 import io
 from dataclasses import dataclass
@@ -10,26 +10,26 @@ from matplotlib.ticker import ScalarFormatter
 from tabulate import tabulate
 
 from benchmarks.study.grid import Study
-from benchmarks.study.results import CURVE_PACKS, Result
+from benchmarks.study.results import CURVE_PACKS, StudyResult
 
 
 @dataclass(frozen=True)
-class Row:
+class VariantRow:
     name: str
     lr: float
-    seeds: list[Result]  # those that have finished, and did not diverge
+    seeds: list[StudyResult]  # of the runs that have finished, and did not diverge
 
 
-def finished_rows(study: Study) -> list[Row]:
+def finished_rows(study: Study) -> list[VariantRow]:
     chosen = {name: study.chosen_runs(name) for name in study.grid.variants}
     results = {
         name: [result for result in map(study.result, runs) if result and result.scores]
         for name, runs in chosen.items()
     }
-    return [Row(name, chosen[name][0].lr, seeds) for name, seeds in results.items() if seeds]
+    return [VariantRow(name, chosen[name][0].lr, seeds) for name, seeds in results.items() if seeds]
 
 
-def tables(study: Study, rows: list[Row]) -> str:
+def tables(study: Study, rows: list[VariantRow]) -> str:
     split, devices = study.grid.split, sorted({result.device for row in rows for result in row.seeds})
     sweeps = {name: study.sweep(name) for name in study.grid.variants if len(study.sweep(name)) > 1}
     swept = [
@@ -53,8 +53,8 @@ def tables(study: Study, rows: list[Row]) -> str:
     return "\n\n".join(part for part in parts if isinstance(part, str) and part) + "\n"
 
 
-def plot(rows: list[Row]) -> bytes:
-    """A PNG. A line is the median over seeds, which one slow machine does not move."""
+def plot(rows: list[VariantRow]) -> bytes:
+    """Returns a PNG of the curves. Each is the median over seeds, which one slow machine does not move."""
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     axes = figure.subplots()
     for number, row in enumerate(rows):
@@ -72,7 +72,8 @@ def plot(rows: list[Row]) -> bytes:
     return png.getvalue()
 
 
-def _caveats(study: Study, rows: list[Row]) -> dict[str, list[str]]:
+def _caveats(study: Study, rows: list[VariantRow]) -> dict[str, list[str]]:
+    """Returns, for each warning under the tables, the variants or runs that it applies to."""
     chosen = {name: {run: study.result(run) for run in study.chosen_runs(name)} for name in study.grid.variants}
     rates = {row.name: sorted(run.lr for run in study.sweep(row.name)) for row in rows}
     return {
@@ -89,7 +90,7 @@ def _caveats(study: Study, rows: list[Row]) -> dict[str, list[str]]:
     }
 
 
-def _cells(row: Row, study: Study) -> dict[str, str]:
+def _cells(row: VariantRow, study: Study) -> dict[str, str]:
     scores = [result.scores[study.grid.split] for result in row.seeds]
     return {
         "variant": row.name,

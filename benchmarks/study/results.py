@@ -1,4 +1,4 @@
-"""What a finished run leaves: one small JSON file."""
+"""Defines the small JSON file that a finished run leaves."""
 
 import math
 from pathlib import PurePosixPath
@@ -13,7 +13,7 @@ from dbert.training.settings.tuning import tuned
 
 ScoredSplit = Literal["validation", "test"]
 
-CURVE_PACKS = 32  # the first of the validation split
+CURVE_PACKS = 32  # the curve is scored on so many of the first validation packs
 
 
 class Scores(FrozenModel):
@@ -22,7 +22,7 @@ class Scores(FrozenModel):
     context_gain: float
 
 
-class Result(Versioned):
+class StudyResult(Versioned):
     FORMAT = "dbert study result"
 
     settings: dict[str, Any]
@@ -46,12 +46,13 @@ class Result(Versioned):
 
 
 def fingerprints(data: Location, reported: ScoredSplit) -> dict[str, str]:
+    """Returns the fingerprints of the splits that a run trains on and is scored on."""
     splits = {"data": "train", "validation data": "validation", f"{reported} data": reported}
     return {key: Split.open(data, name).manifest.fingerprint for key, name in splits.items()}
 
 
-def deciding(settings: Settings, baseline: str | None, data_fingerprints: dict[str, str]) -> dict[str, Any]:
-    """All that decides a run's result."""
+def result_settings(settings: Settings, baseline: str | None, data_fingerprints: dict[str, str]) -> dict[str, Any]:
+    """Returns every setting that affects a run's result, so that a stored result can be matched to its run."""
     assert settings.data, "a study has data"
     settings = tuned(settings, Mixture.open(settings.data))
     return {

@@ -26,6 +26,7 @@ class Workers:
         self.failed: set[Run] = set()
 
     def work(self) -> None:
+        """Runs until no run is left for these workers to take."""
         with ThreadPoolExecutor(self._count) as pool:
             try:
                 for worker in [pool.submit(self._work) for _ in range(self._count)]:
@@ -37,14 +38,14 @@ class Workers:
         while not self._stopping.is_set() and (
             runs := [run for run in self._study.unfinished() if run not in self.failed]
         ):
-            if any(self._take(run) for run in runs):
+            if any(self._try_run(run) for run in runs):
                 continue
             if all(map(self._study.chosen_runs, self._study.grid.variants)):
                 return  # others have the rest, and no more will follow from them
             self._stopping.wait(_SECONDS_BETWEEN_LOOKS)
 
-    def _take(self, run: Run) -> bool:
-        """False if another worker has it."""
+    def _try_run(self, run: Run) -> bool:
+        """Carries out the run unless it has finished or failed. Returns False if another worker has locked it."""
         try:
             with locked(self._study, str(run), timeout=0):
                 if run not in self.failed and not self._study.result(run):
@@ -55,7 +56,7 @@ class Workers:
 
     def _run(self, run: Run) -> None:
         study, baseline = self._study, self._study.grid.variants[run.variant].baseline
-        command = [sys.executable, "-m", "benchmarks.study.learning", *study.arguments(run)]
+        command = [sys.executable, "-m", "benchmarks.study.single_run", *study.arguments(run)]
         command += [f"--result={study.file(run)}", f"--split={study.grid.split}"]
         if baseline:
             steps = study.steps_of(run.variant)
@@ -75,7 +76,7 @@ class Workers:
 
 @contextmanager
 def locked(study: Study, name: str, timeout: float = -1) -> Iterator[None]:
-    """The system lifts the lock when its holder dies."""
+    """Holds the study's file lock `name`. The system releases it when its holder dies."""
     with FileLock(_work_folder(study) / f"{name}.lock", timeout):
         yield
 

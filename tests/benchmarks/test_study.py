@@ -8,7 +8,7 @@ import yaml
 
 from benchmarks.study.__main__ import main
 from benchmarks.study.grid import GRIDS, Grid, Run, Study
-from benchmarks.study.results import Result, Scores, deciding, fingerprints
+from benchmarks.study.results import Scores, StudyResult, fingerprints, result_settings
 from benchmarks.study.workers import Workers, locked
 from dbert.errors import UserError
 from dbert.storage import Location
@@ -43,12 +43,12 @@ def store(study, run, validation, test=None, context_gain=0.2):
         for split, value in (("validation", validation), ("test", test))
         if value
     }
-    settings = deciding(
+    settings = result_settings(
         read_request(study.arguments(run)).settings,
         study.grid.variants[run.variant].baseline,
         fingerprints(Location(study.data), "validation"),
     )
-    result = Result(
+    result = StudyResult(
         settings=settings, device="a CPU", parameters=10**6, steps=8, curve=[(30, 50), (90, 40)], scores=scores
     )
     study.file(run).publish(result.encode())
@@ -129,7 +129,7 @@ def test_workers_take_each_run_once_and_leave_what_another_has_locked(study, mon
 def test_each_variant_of_a_shipped_grid_is_another_run(name, toy_data, tmp_path):
     study = Study(Grid.read(name), str(toy_data), tmp_path, [])
     runs = {
-        str(deciding(read_request(study.arguments(Run(name, 1, 0))).settings, variant.baseline, {}))
+        str(result_settings(read_request(study.arguments(Run(name, 1, 0))).settings, variant.baseline, {}))
         for name, variant in study.grid.variants.items()
     }
     assert len(runs) == len(study.grid.variants)
@@ -167,7 +167,7 @@ def test_a_baseline_trains_for_the_steps_that_fit_and_is_not_trained_again(study
     grid = grid_file(tmp_path, {"flat": {"baseline": "gpt2", "lr": [3e-3]}})
     arguments = [f"--grid={grid}", f"--data={study.data}", f"--out={study.out}"]
     main(arguments)
-    result, log = Result.read(study.file(Run("flat", 3e-3, 0))), study.out / "work/flat.lr-0.003.seed-0.log"
+    result, log = StudyResult.read(study.file(Run("flat", 3e-3, 0))), study.out / "work/flat.lr-0.003.seed-0.log"
     ratio = float(re.search(r"gpt2 takes (\S+) steps", log.read_text())[1])
     assert result.steps == pytest.approx(8 * ratio, abs=1)
     assert result.curve[-1][1] < result.curve[0][1]
@@ -191,4 +191,4 @@ def test_a_run_that_fails_or_diverges_stops_no_other(study, tmp_path):
     table = (study.out / "table.md").read_text()
     assert re.findall(r"^\| (\S+) +\| 0.003 +\| 1 ", table, re.MULTILINE) == ["ours", "bart", "recurrent"]
     assert re.findall(r"^\| (\S+) +\| 1e\+30 +\| inf ", table, re.MULTILINE) == ["ours", "bart"]
-    assert len({Result.read(study.file(Run("bart", lr, 0))).steps for lr in (3e-3, 1e30)}) == 1
+    assert len({StudyResult.read(study.file(Run("bart", lr, 0))).steps for lr in (3e-3, 1e30)}) == 1

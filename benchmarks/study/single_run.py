@@ -1,4 +1,4 @@
-"""One run of a study: trains dbert or a baseline, scores it, and writes the result.
+"""Carries out one run of a study: trains dbert or a baseline, scores it, and writes the result.
 
 A baseline gets the time that dbert takes with the same flags. The two first take turns for a few steps, and the ratio
 of their speeds sets its number of steps, so that its learning rate too falls to zero as its time ends. Its later runs
@@ -20,9 +20,9 @@ import torch
 
 from benchmarks.baselines import BASELINES
 from benchmarks.baselines.training import baseline_steps
-from benchmarks.racing import Runner, Steps
-from benchmarks.study.results import CURVE_PACKS, Result, ScoredSplit, Scores, deciding, fingerprints
-from benchmarks.trainer import NEVER_SAVING, Trainer, only_corpus, parser_with_trainer_flags, plan_benchmark
+from benchmarks.racing import LocalContender, Steps
+from benchmarks.study.results import CURVE_PACKS, ScoredSplit, Scores, StudyResult, fingerprints, result_settings
+from benchmarks.trainer import NEVER_SAVING, SteppedTrainer, only_corpus, parser_with_trainer_flags, plan_benchmark
 from dbert.checkpoint.format import Progress
 from dbert.data.mixture import Mixture
 from dbert.data.order import part_of
@@ -46,16 +46,17 @@ _RACE_SHARE, _MOST_RACE_ROUNDS = 0.02, 12  # of a run's steps
 
 @dataclass(frozen=True)
 class Learner:
+    """Gives dbert and the baselines one interface for training and scoring."""
+
     steps: Steps
     step_count: int
     parameters: int
-    scorer: Callable[[], Scorer]  # with the weights as they are then
+    scorer: Callable[[], Scorer]  # uses the weights as they are at the call
 
 
 def dbert_learner(plan: Plan, ranks: Ranks) -> Learner:
-    trainer = Trainer.start(
-        replace(plan, data=Mixture.of(only_corpus(plan).train)), ranks
-    )  # its own validation would count as training time
+    # The trainer gets no validation split, since validating would count as training time.
+    trainer = SteppedTrainer.start(replace(plan, data=Mixture.of(only_corpus(plan).train)), ranks)
     state = trainer.loop.engine.state
     parameters = sum(shape.numel() for shape in state.shapes.values())
     return Learner(
@@ -75,12 +76,13 @@ def baseline_learner(name: str, plan: Plan, device: torch.device) -> Learner:
 
 
 def steps_in_equal_time(name: str, plan: Plan, arguments: list[str], ranks: Ranks) -> int:
+    """Races the baseline `name` against dbert. Returns how many of its steps take as long as dbert's whole run."""
     raced_steps = math.ceil(_RACE_SHARE * plan.schedule.last_step)
     rounds = min(raced_steps, _MOST_RACE_ROUNDS)
     endless = plan_benchmark([*arguments, _NEVER_GIVING_UP, f"--out={plan.settings.out / 'race'}"], ranks)
     with (
-        Runner(dbert_learner(endless, ranks).steps, ranks.device) as ours,
-        Runner(baseline_learner(name, endless, ranks.device).steps, ranks.device) as theirs,
+        LocalContender(dbert_learner(endless, ranks).steps, ranks.device) as ours,
+        LocalContender(baseline_learner(name, endless, ranks.device).steps, ranks.device) as theirs,
     ):
         _warm_up, *laps = [
             [runner.lap(raced_steps // rounds).seconds for runner in (ours, theirs)] for _ in range(1 + rounds)
@@ -90,15 +92,15 @@ def steps_in_equal_time(name: str, plan: Plan, arguments: list[str], ranks: Rank
     return max(1, round(plan.schedule.last_step * our_seconds / their_seconds))
 
 
-def stretched(plan: Plan, steps: int) -> Plan:
-    """The warm-up keeps its share."""
+def with_step_count(plan: Plan, steps: int) -> Plan:
+    """Returns the plan with another length, of which the warm-up keeps its share."""
     warmup_steps = round(plan.schedule.warmup_steps * steps / plan.schedule.last_step)
     length = replace(plan.settings.schedule, epochs=None, steps=steps, warmup=warmup_steps)
     return replace(plan, schedule=Schedule.plan(length, plan.data.totals, Progress()))
 
 
 def score(learner: Learner, split: Split, packs: int, plan: Plan) -> Scores | None:
-    """None if the run has diverged."""
+    """Scores the split's first `packs` packs. Returns None if the run has diverged."""
     losses = HeldOutPacks.read(split, range(min(packs, split.manifest.totals.packs))).losses(
         learner.scorer(), plan.execution.micro_batches.packs
     )
@@ -112,7 +114,7 @@ def score(learner: Learner, split: Split, packs: int, plan: Plan) -> Scores | No
 
 
 def train(learner: Learner, validation: Split, plan: Plan, device: torch.device) -> list[tuple[float, float]]:
-    """The curve. Its seconds leave out the start-up and the scoring."""
+    """Trains, and returns a curve of seconds and perplexity. The seconds leave out the start-up and the scoring."""
     curve, seconds = [], 0.0
     with closing(learner.steps) as steps:
         for point in range(_CURVE_POINTS):
@@ -129,23 +131,23 @@ def train(learner: Learner, validation: Split, plan: Plan, device: torch.device)
     return curve
 
 
-def learn(
+def train_and_score(
     arguments: list[str], baseline: str | None, baseline_step_count: int | None, last_split: ScoredSplit, ranks: Ranks
-) -> Result:
+) -> StudyResult:
     with TemporaryDirectory() as scratch:
         plan = make_plan(read_request([*arguments, *NEVER_SAVING, _NEVER_GIVING_UP, f"--out={scratch}"]), ranks)
         assert plan, "a new run has not finished"
         splits = {name: Split.open(only_corpus(plan).url, name) for name in {"validation", last_split}}
         if baseline:
             steps = baseline_step_count or steps_in_equal_time(baseline, plan, arguments, ranks)
-            learner = baseline_learner(baseline, stretched(plan, steps), ranks.device)
+            learner = baseline_learner(baseline, with_step_count(plan, steps), ranks.device)
         else:
             learner = dbert_learner(plan, ranks)
         curve = train(learner, splits["validation"], plan, ranks.device)
     packs = plan.settings.validation.validate_packs
     scores = {name: found for name in sorted(splits) if (found := score(learner, splits[name], packs, plan))}
-    return Result(
-        settings=deciding(plan.settings, baseline, fingerprints(only_corpus(plan).url, last_split)),
+    return StudyResult(
+        settings=result_settings(plan.settings, baseline, fingerprints(only_corpus(plan).url, last_split)),
         device=device_name(ranks.device),
         parameters=learner.parameters,
         steps=learner.step_count,
@@ -161,7 +163,7 @@ def device_name(device: torch.device) -> str:
 
 
 def read_flags() -> tuple[argparse.Namespace, list[str]]:
-    parser = parser_with_trainer_flags("study.learning", __doc__)
+    parser = parser_with_trainer_flags("study.single_run", __doc__)
     parser.add_argument("--result", type=Location, required=True)
     parser.add_argument("--baseline", choices=BASELINES)
     parser.add_argument("--baseline_steps", type=int)
@@ -172,4 +174,5 @@ def read_flags() -> tuple[argparse.Namespace, list[str]]:
 if __name__ == "__main__":
     flags, trainer_flags = read_flags()
     with reporting_to_user(), explaining_failures(), joined_ranks() as ranks:
-        flags.result.publish(learn(trainer_flags, flags.baseline, flags.baseline_steps, flags.split, ranks).encode())
+        result = train_and_score(trainer_flags, flags.baseline, flags.baseline_steps, flags.split, ranks)
+        flags.result.publish(result.encode())
