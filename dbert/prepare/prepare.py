@@ -88,6 +88,7 @@ def _check_settings(settings: PrepareSettings, tokenizer: Tokenizer | None) -> N
 
 
 def _exclusion_index(source: DialogueSource, out: Location, settings: PrepareSettings) -> np.ndarray | None:
+    """Returns the index of the dialogues that `--exclude` names, or None without that flag."""
     if not settings.cleaning.exclude:
         return None
     written = [out / name for name in (settings.default_split, *["validation"] * bool(settings.holdout))]

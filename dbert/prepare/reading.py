@@ -3,6 +3,7 @@
 A task detects each file's layout, and reads the file if it is small. Large ones are left to a task for each piece.
 """
 
+import hashlib
 import multiprocessing
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -22,7 +23,7 @@ from dbert.corpus.formats.records import Record
 from dbert.corpus.id_lists import IdLists
 from dbert.corpus.layout import FileLayout
 from dbert.corpus.pieces import BLOCK_BYTES, allows_cuts, piece_records, write_seekable
-from dbert.corpus.plan import Input, Purpose, id_list_files, inputs_of, planned_files, stamp, stats_of
+from dbert.corpus.plan import Input, Purpose, id_list_files, inputs_of, planned_files, stats_of
 from dbert.corpus.read import records_in
 from dbert.corpus.reading import Reading
 from dbert.corpus.settings import ReadSettings
@@ -35,6 +36,9 @@ from dbert.prepare.settings import PrepareSettings
 from dbert.prepare.tables import Exchange
 from dbert.prepare.tasks import Tasks
 from dbert.storage import Location
+from dbert.storage.location import Stat
+
+_Listing = list[tuple[Input, Stat | None]]  # a pipe has no stat
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,20 @@ class Sources:
     locations: Sequence[Location]
     settings: ReadSettings
 
-    def version(self) -> str | None:
+    def version(self, listing: _Listing) -> str | None:
         """Returns a key that changes whenever reading could give other dialogues, or None if only reading can tell."""
         if self.settings.reader:  # a user's code may depend on any module, file, variable or service
             return None
-        version = stamp(self.locations, self.settings)  # first, since it names a source that does not exist
-        files = [*self.locations, *id_list_files(self.settings)]
-        return version if all(file.has_exact_versions for file in files) else None
+        stats = [stat for _, stat in listing] + stats_of(id_lists := id_list_files(self.settings))
+        is_exact = all(file.has_exact_versions for file in [*self.locations, *id_lists])
+        if not (is_exact and all(stat and stat.version for stat in stats)):
+            return None
+        return hashlib.sha256(repr((self, listing, id_lists, stats)).encode()).hexdigest()
+
+
+def list_inputs(locations: Sequence[Location]) -> _Listing:
+    inputs = inputs_of(locations)
+    return list(zip(inputs, stats_of([each.location for each in inputs]), strict=True))
 
 
 DialogueSource = Sources | Iterable[Dialogue]
@@ -77,10 +88,11 @@ class _ReadResult:
 def read(source: DialogueSource, settings: PrepareSettings, tasks: Tasks, report: Report) -> DialogueBlocks:
     if not isinstance(source, Sources):
         return DialogueBlocks(tasks.keyed("input", None).run("reading", partial(_write_dialogues, settings), [source]))
-    tasks = tasks.keyed("input", source.version())
+    listing = list_inputs(source.locations)
+    tasks = tasks.keyed("input", source.version(listing))
     reader = _ReadingTasks(settings, source.settings, IdLists(source.settings))
     results, posts = [], []
-    for folder, result, lines_before in _read_inputs(source, reader, tasks):
+    for folder, result, lines_before in _read_inputs(listing, reader, tasks):
         report.statistics.add(result.statistics, lines_before)
         results.append((folder, result.blocks))
         posts += [(folder, block, lines_before) for block in result.posts]
@@ -101,9 +113,9 @@ def _write_dialogues(settings: PrepareSettings, dialogues: Iterable[Dialogue], f
     return write_blocks(rows, folder, settings.task_bytes)
 
 
-def _read_inputs(source: Sources, reader: "_ReadingTasks", tasks: Tasks) -> Iterator[tuple[Path, _ReadResult, int]]:
+def _read_inputs(listing: _Listing, reader: "_ReadingTasks", tasks: Tasks) -> Iterator[tuple[Path, _ReadResult, int]]:
     """Yields the results in the order of the input, each with its folder and the lines before it in its file."""
-    groups = _group_inputs(inputs_of(source.locations), tasks.task_bytes)
+    groups = _group_inputs(listing, tasks.task_bytes)
     stage = zip(tasks.run("reading", reader.read_files, groups), groups, strict=True)
     small = [(folder, result, group) for (folder, results), group in stage for result in results]
     items = [
@@ -121,11 +133,11 @@ def _read_inputs(source: Sources, reader: "_ReadingTasks", tasks: Tasks) -> Iter
             lines += piece.lines
 
 
-def _group_inputs(inputs: list[Input], most_bytes: int) -> list[list[tuple[Input, int]]]:
+def _group_inputs(listing: _Listing, most_bytes: int) -> list[list[tuple[Input, int]]]:
     """Shares the inputs among tasks, each with its size. Only this process can read a pipe, so it then reads all."""
-    stats = stats_of([each.location for each in inputs])
-    groups, held, has_pipe = list[list[tuple[Input, int]]](), 0, not all(stats)
-    for each, size in zip(inputs, (stat.size if stat else 0 for stat in stats), strict=True):
+    groups, held, has_pipe = list[list[tuple[Input, int]]](), 0, not all(stat for _, stat in listing)
+    for each, stat in listing:
+        size = stat.size if stat else 0
         if not groups or (held + size > most_bytes and not has_pipe):
             groups.append([])
             held = 0

@@ -16,10 +16,9 @@ import pytest
 import pyzstd
 
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS
-from dbert.corpus.plan import stamp
 from dbert.corpus.settings import ReadSettings
 from dbert.errors import UserError
-from dbert.prepare.reading import Sources, read
+from dbert.prepare.reading import Sources, list_inputs, read
 from dbert.prepare.report import Report
 from dbert.prepare.settings import PrepareSettings
 from dbert.prepare.spilt import dialogues_in
@@ -285,6 +284,10 @@ def test_a_file_in_a_store_is_cut_too(bucket, same, name):
     content = COMMON[name](chats(60))
     (file := Location(f"{bucket}/corpus/all")).publish(content.encode() if isinstance(content, str) else content)
     assert same(f"{bucket}/corpus", parts=3, size=file.size()) == 3
+
+
+def stamp(sources, settings):
+    return Sources(sources, settings).version(list_inputs(sources))
 
 
 def test_a_pipe_is_read_once_and_parsed_by_several_tasks(in_tasks):

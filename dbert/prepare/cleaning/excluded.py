@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dbert.corpus.corpus import Corpus
-from dbert.corpus.plan import stamp
 from dbert.corpus.settings import ReadSettings
 from dbert.data.split import Split, splits_at
 from dbert.errors import UserError
+from dbert.prepare.reading import list_inputs
 from dbert.storage import Location
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def _read_splits(splits: list[Split], replaced: Sequence[Location]) -> Iterator[
 def _read_files(source: Location, settings: ReadSettings) -> list[list[str]]:
     """Reads the files both with the input's flags and with none, since test data may or may not look like the input."""
     like_input = replace(settings, where=None, files=None, reply_role=None, validation_ids=None, test_ids=None)
-    is_pipe = not stamp([source], like_input)
+    is_pipe = not all(stat and stat.version for _, stat in list_inputs([source]))
     dialogues: dict[tuple[str, ...], list[str]] = {}
     errors = []
     for attempt in dict.fromkeys([like_input] if is_pipe else [like_input, ReadSettings()]):

@@ -51,7 +51,7 @@ def _may_be_windows(runs: list[RowRun], files: set[str] | None = None) -> np.nda
     return np.repeat(chosen, [count for *_, count in runs])
 
 
-def _candidates(item: _Item, files: set[str] | None = None) -> Iterator[pa.Table]:
+def _candidate_chunks(item: _Item, files: set[str] | None = None) -> Iterator[pa.Table]:
     """Yields chunks of the rows that may be windows, with their numbers."""
     offset, rows, runs = item
     block, chosen = rows.read().append_column("row", [offset + 1 + np.arange(len(rows))]), _may_be_windows(runs, files)
@@ -59,7 +59,7 @@ def _candidates(item: _Item, files: set[str] | None = None) -> Iterator[pa.Table
 
 
 def _send_keys(receivers: int, item: _Item, folder: Path) -> None:
-    keys = pa.concat_tables(keys_of(*hashed_turns(chunk), chunk["row"].to_numpy()) for chunk in _candidates(item))
+    keys = pa.concat_tables(keys_of(*hashed_turns(chunk), chunk["row"].to_numpy()) for chunk in _candidate_chunks(item))
     Exchange.send(keys, (keys["key"].to_numpy() % receivers).astype(np.min_scalar_type(receivers)), receivers, folder)
 
 
@@ -97,7 +97,7 @@ def _merge(
     for links in (batch for source, _ in linked for batch in read_table(source / "links.arrow").to_batches(2**16)):
         for row, other in zip(*links.to_pydict().values(), strict=True):
             groups.join(row, other)
-    chunks = (chunk.to_pydict() for item in items for chunk in _candidates(item, files))
+    chunks = (chunk.to_pydict() for item in items for chunk in _candidate_chunks(item, files))
     windows = (zip(each["row"], each["split"], each["group"], each["dialogue"], strict=True) for each in chunks)
     with closing(scratch_database()) as database:
         merger = WindowMerger(database, chain.from_iterable(windows))
