@@ -1,6 +1,6 @@
 """Pretrain, fine-tune and use DialogBERT, a hierarchical dialogue model.
 
-The names in `__all__`, as docs/python.md uses them, and the documented commands are the public interface. Everything
+The names in `__all__`, as docs/inference.md uses them, and the documented commands are the public interface. Everything
 else is internal. Importing any of these names registers the model with the `Auto` classes of transformers.
 """
 

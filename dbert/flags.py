@@ -50,7 +50,7 @@ class Parser(argparse.ArgumentParser):
         return super().add_argument(*names, **self._options(names[0], **options))
 
     def add_settings(self, settings: Any, prefix: str = "", without: Container[str] = ()) -> None:
-        """After the positional arguments. These flags are in the result only if the command gives them."""
+        """Adds a flag for each field, after any positional arguments. Only those that are typed get parsed values."""
         docstring = docstring_parser.parse(settings.__doc__)
         helps = {parameter.arg_name: parameter.description for parameter in docstring.params}
         group = self.add_argument_group((docstring.short_description or "").rstrip("."))
@@ -67,7 +67,7 @@ class Parser(argparse.ArgumentParser):
         return self.parse_args(arguments)
 
     def read_values(self, written: Mapping[str, Any]) -> Values:
-        """Settings from YAML or JSON, nested or dotted, each read as its flag would be."""
+        """Reads settings from YAML or JSON, nested or dotted, each as its flag would be read."""
         values = flattened(written, leaves=self.settings)
         for name in values:
             self._refuse_unknown(name, self.settings)
@@ -100,7 +100,7 @@ class Parser(argparse.ArgumentParser):
         return options
 
     def _parse(self, flag: str, kind: Any, written: Any) -> Any:
-        """Values are read from their text, so that `true` is no number and `123` may be a folder."""
+        """Parses a value from its text, so that `true` is no number and `123` may be a folder."""
         if (item := _item_of(kind)) and written is not None:
             return [self._parse(flag, item, each) for each in (written if isinstance(written, list) else [written])]
         value: Any = None if written is None else str(written)
@@ -120,7 +120,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def settings_from(values: Mapping[str, Any], kind: type[T], prefix: str = "") -> T:
-    """Of the values that the dataclass has fields for. The others keep their defaults."""
+    """Builds a settings dataclass from the values that it has fields for. Its other fields keep their defaults."""
     given = {}
     for field, section in _fields(kind):
         if section:
@@ -131,13 +131,13 @@ def settings_from(values: Mapping[str, Any], kind: type[T], prefix: str = "") ->
 
 
 def filled(settings: T, **defaults: Any) -> T:
-    """With these in the fields that were left open."""
+    """Returns a copy of the settings with these defaults in the fields that are None."""
     given: Any = settings
     return replace(given, **{name: value for name, value in defaults.items() if getattr(given, name) is None})
 
 
 def values_of(settings: Any, prefix: str = "") -> Values:
-    """The reverse of `settings_from`. A tuple becomes a list, as it does in JSON."""
+    """Reverses `settings_from`. A tuple becomes a list, as it does in JSON."""
     values: Values = {}
     for field, section in _fields(settings):
         value = getattr(settings, field.name)
@@ -149,7 +149,7 @@ def values_of(settings: Any, prefix: str = "") -> Values:
 
 
 def flattened(values: Mapping[str, Any], prefix: str = "", leaves: Container[str] = ()) -> Values:
-    """{"model": {"size": "tiny"}} -> {"model.size": "tiny"}"""
+    """Flattens nested keys with dots: {"model": {"size": "tiny"}} gives {"model.size": "tiny"}."""
     flat: Values = {}
     for key, value in values.items():
         name = f"{prefix}{key}"
@@ -170,13 +170,13 @@ def _fields(settings: Any) -> Iterator[tuple[Field[Any], Section | None]]:
 
 
 def _item_of(kind: Any) -> Any:
-    """`list[int] | None` -> int, and None for what is no list."""
+    """Returns a list type's item type, such as int for `list[int] | None`, and None for any other type."""
     alternatives = get_args(kind) if get_origin(kind) is UnionType else [kind]
     return next((get_args(each)[0] for each in alternatives if get_origin(each) is list), None)
 
 
 def _alternatives(kind: Any) -> list[Any]:
-    """`int | Literal["best"] | None` -> [int, "best"]"""
+    """Lists what a type allows: `int | Literal["best"] | None` gives [int, "best"]."""
     if get_origin(kind) in (Union, UnionType, Literal, list):
         return [each for part in get_args(kind) for each in _alternatives(part)]
     return [] if kind is NoneType else [get_origin(kind) or kind]

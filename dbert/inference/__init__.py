@@ -1,1 +1,1 @@
-"""Strings in; replies, scores and vectors out."""
+"""Takes strings, and gives replies, scores and vectors."""

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor
 
-from dbert.inference.spelling import on_one_line
+from dbert.inference.bans import on_one_line
 from dbert.tokenizer.lossless import BYTE_TOKENS
 from dbert.tokenizer.tokenizer import Tokenizer
 
@@ -14,7 +14,7 @@ _SECOND_BYTES = {0xC2: (0xA0, 0xBF), 0xE0: (0xA0, 0xBF), 0xED: (0x80, 0x9F), 0xF
 
 
 class WholeCharacters(LogitsProcessor):
-    """A character that was begun is finished, and none is begun that the reply has no room for. No reply is blank."""
+    """Bans the tokens that would break a UTF-8 character, start one that cannot fit, or leave the reply blank."""
 
     def __init__(self, tokenizer: Tokenizer, longest_reply: int) -> None:
         byte_of = [0] * tokenizer.vocab_size  # stays 0 for a token of whole characters

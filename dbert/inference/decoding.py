@@ -1,4 +1,4 @@
-"""Greedy, sampled and beam replies to encoded contexts."""
+"""Decodes replies to encoded contexts: greedily, by sampling, or by beam search."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,9 +17,9 @@ from transformers import (
     TopPLogitsWarper,
 )
 
+from dbert.inference.bans import Bans
 from dbert.inference.characters import WholeCharacters
 from dbert.inference.settings import Decoding
-from dbert.inference.spelling import Bans
 from dbert.model.cache import empty_cache
 from dbert.model.dialogbert import DialogBert, shift_right
 from dbert.model.dialogbert_model import Encoding
@@ -28,7 +28,7 @@ from dbert.tokenizer.tokenizer import Tokenizer
 
 @dataclass(frozen=True)
 class Constraints:
-    """What keeps a reply to text, however it is chosen."""
+    """Holds the rules that keep a reply to valid text, however its tokens are chosen."""
 
     bans: Bans
     processors: LogitsProcessorList
@@ -42,8 +42,11 @@ class Constraints:
 def decode(
     model: DialogBert, contexts: Encoding, numbers: range, decoding: Decoding, constraints: Constraints
 ) -> Tensor:
-    """-> [contexts, tokens], padded. A context's number, and not its place in the batch, decides its random draws."""
-    bans, processors = constraints.bans, LogitsProcessorList([*constraints.processors, *_asked(decoding, model)])
+    """Returns the replies, padded to [contexts, tokens]. A context's number, not its place, seeds its sampling."""
+    bans, processors = (
+        constraints.bans,
+        LogitsProcessorList([*constraints.processors, *_requested_processors(decoding, model)]),
+    )
     if decoding.num_beams > 1:
         return model.generate(
             encoder_outputs=contexts,
@@ -57,7 +60,7 @@ def decode(
     # Not `generate`, which would go on working on each finished reply until the batch's longest has ended.
     config, memory, cache = model.config, contexts.memory, empty_cache()
     replies = torch.full((len(numbers), config.longest_reply), config.pad_token_id, device=model.device)
-    draws = _draws(decoding.seed, numbers, config.longest_reply).to(model.device) if decoding.samples else None
+    draws = _uniform_draws(decoding.seed, numbers, config.longest_reply).to(model.device) if decoding.samples else None
     never, not_first = (replies.new_tensor(ids) for ids in (bans.suppress_tokens, bans.begin_suppress_tokens))
     unfinished = torch.arange(len(numbers), device=model.device)
     tokens = torch.full_like(unfinished, config.decoder_start_token_id)
@@ -79,7 +82,7 @@ def decode(
     return replies
 
 
-def _asked(decoding: Decoding, model: DialogBert) -> Iterator[LogitsProcessor]:
+def _requested_processors(decoding: Decoding, model: DialogBert) -> Iterator[LogitsProcessor]:
     if decoding.repetition_penalty != 1:
         yield RepetitionPenaltyLogitsProcessor(float(decoding.repetition_penalty))
     if decoding.no_repeat_ngram_size:
@@ -89,12 +92,12 @@ def _asked(decoding: Decoding, model: DialogBert) -> Iterator[LogitsProcessor]:
         yield MinLengthLogitsProcessor(1 + decoding.min_tokens, end)  # it counts `[CLS]`
 
 
-def _draws(seed: int, numbers: range, tokens: int) -> Tensor:
+def _uniform_draws(seed: int, numbers: range, tokens: int) -> Tensor:
     return torch.from_numpy(np.stack([np.random.default_rng([seed, number]).random(tokens) for number in numbers]))
 
 
 def _sample(logits: Tensor, draws: Tensor, decoding: Decoding) -> Tensor:
-    """The token at which the running sum of probabilities passes each draw."""
+    """Samples a token for each row: the one at which the running sum of probabilities passes its uniform draw."""
     scores = (logits.double() - logits.amax(-1, keepdim=True)) / (decoding.temperature or 1)
     if decoding.top_k:
         scores = TopKLogitsWarper(decoding.top_k)(None, scores)

@@ -21,12 +21,12 @@ Model = TypeVar("Model", bound=PreTrainedModel)
 
 
 class NoModel(UserError):
-    """What a name stands for is absent, or no whole model."""
+    """A name stands for nothing, or for no whole model."""
 
 
 @contextmanager
 def model_folder(name: str) -> Iterator[str]:
-    """What `from_pretrained` takes. Its errors inside the block end in one line, and its progress bars are hidden."""
+    """Yields a folder or hub name for `from_pretrained`, and turns errors in the block into one-line `NoModel`s."""
     with on_disk(name, (".json", ".txt", ".safetensors")) as folder, quiet_transformers():
         try:
             yield folder
@@ -36,7 +36,7 @@ def model_folder(name: str) -> Iterator[str]:
 
 
 def load(kind: type[Model], name: str, new_head: str = "", **config: Any) -> tuple[Model, DialogBertProcessor]:
-    """A dbert model, which may lack only the weights of `new_head`."""
+    """Loads a dbert model and its processor. The only weights that it may lack are those of `new_head`."""
     with model_folder(name) as folder:
         if (found := read_config(folder)["model_type"]) != DialogBertConfig.model_type:
             raise UserError(f"it is a {found} model, and not one that `dbert consolidate` wrote")
@@ -69,7 +69,7 @@ def read_config(folder: str) -> dict[str, Any]:
 
 
 def read_weights(kind: type[Model], folder: str, **config: Any) -> tuple[Model, set[str]]:
-    """The model in fp32, and the names of the weights that the folder lacks. It opens no pickle and runs no code."""
+    """Returns the model in fp32, and the names of the weights that it lacks. It opens no pickle and runs no code."""
     loaded: Any = kind.from_pretrained(
         folder,
         dtype=torch.float32,
@@ -84,7 +84,7 @@ def read_weights(kind: type[Model], folder: str, **config: Any) -> tuple[Model, 
 
 
 def refuse_missing(names: set[str]) -> None:
-    """transformers would fill them with random numbers."""
+    """Refuses a model that lacks these weights, which transformers would fill with random numbers."""
     if names >= {"decoder.vocabulary_bias", "decoder.head.0.weight"} and not any("encoder" in name for name in names):
         raise UserError("it has no decoder, so it cannot reply; a classifier is for `dbert label`")
     if names == {"classifier.weight", "classifier.bias"}:

@@ -1,4 +1,4 @@
-"""Lists of turns to the padded tensors that the model takes, and its tokens back to text."""
+"""Turns lists of turns into the padded tensors that the model takes, and its tokens back into text."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import BatchFeature, ProcessorMixin
 
-from dbert.corpus.reading import glimpse
+from dbert.errors import excerpt
 from dbert.inference.contexts import Turn, Turns, is_one_context, reply_in, speech_in
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL, shift_right
@@ -46,11 +46,11 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
         padding: bool | str = True,
         truncation: bool = True,
     ) -> BatchFeature:
-        """`input_ids` and `attention_mask`, as [contexts, turns, tokens]; and `labels`, given a reply to each context.
+        """Returns `input_ids` and `attention_mask` as [contexts, turns, tokens], and `labels` if replies are given.
 
         Args:
             contexts: Each is a list of strings or chat messages, oldest first. One such list is a batch of one.
-            padding, truncation: For the habit of tokenizers. Both are always on.
+            padding, truncation: Accepted because callers of tokenizers give them. Both are always on.
         """
         if padding not in (True, "longest") or truncation is not True:
             raise ValueError("the processor always pads to the longest turn, and cuts turns to the model's limit")
@@ -71,7 +71,7 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
         return BatchFeature(arrays, tensor_type=return_tensors)
 
     def collate(self, samples: Sequence[Turns]) -> BatchFeature:
-        """A `data_collator` for `Trainer`. A sample is a list of turns, of which the last is the reply."""
+        """Serves as `Trainer`'s `data_collator`. A sample is a list of turns, of which the last is the reply."""
         if any(isinstance(sample, Mapping | str) for sample in samples):
             raise TypeError("a sample is a list of turns; of a table, give the column that has those")
         inputs = self([sample[:-1] for sample in samples], [sample[-1] for sample in samples])
@@ -80,7 +80,7 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
         return inputs
 
     def collate_labelled(self, samples: Sequence[tuple[Turns, Any]]) -> BatchFeature:
-        """A classifier's `data_collator`. A sample is a pair of a context and its label's number."""
+        """Serves as a classifier's `data_collator`. A sample is a pair of a context and its label's number."""
         if any(
             isinstance(sample, Mapping | str) or len(sample) != 2 or isinstance(sample[1], str) for sample in samples
         ):
@@ -90,7 +90,7 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
         return inputs
 
     def decode(self, ids: Any, **for_tokenizers: Any) -> Any:
-        """The text of a reply, or of each in a batch, with no special token and no `##`."""
+        """Returns the text of a reply, or of each in a batch, with no special token and no `##`."""
         ids = ids.tolist() if isinstance(ids, Tensor | np.ndarray) else list(ids)
         if ids and isinstance(ids[0], Iterable):
             return self.batch_decode(ids)
@@ -104,12 +104,13 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
         return Tokenizer(self.tokenizer.backend_tokenizer.to_str().encode())
 
     def seen_turns(self, context: Any) -> list[str]:
-        """The text of the latest that are speech."""
+        """Returns the text of the turns that the model sees: the latest, without system prompts and tool turns."""
         if not (turns := speech_in(context)):
             raise ValueError("a context needs a turn that is not empty, and is no system prompt or tool turn")
         return turns[-self.context_turns :]
 
     def frame(self, turns: Sequence[str]) -> Pack:
+        """Tokenises turns as `[CLS] ... [SEP]`, and warns the first time that one is cut."""
         framed = frame_turns(turns, self.stored_tokenizer, self.max_turn_tokens)
         if self.warns_of_next_cut and (are_cut := framed.has(Flag.CUT)).any():
             self.warns_of_next_cut = False
@@ -119,10 +120,10 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
     def warn_if_cut(self, turn: str) -> None:
         if frame_turns([turn], self.stored_tokenizer, self.max_turn_tokens).has(Flag.CUT)[0]:
             message = "turns are cut to the %d tokens that this model reads, such as %s"
-            logger.warning(message, self.max_turn_tokens - 2, glimpse(turn))
+            logger.warning(message, self.max_turn_tokens - 2, excerpt(turn))
 
     def labels(self, replies: Turns) -> np.ndarray:
-        """Without `[CLS]`; and without `[SEP]` where a reply was cut, since its speaker did not stop there."""
+        """Returns the replies' padded targets. A cut reply has no `[SEP]`, since its speaker did not stop there."""
         turns = self.frame(list(map(reply_in, replies)))
         is_token = mask_of(turns.turn_lengths)
         labels = np.full(is_token.shape, IGNORED_LABEL)

@@ -9,15 +9,14 @@ from typing import Any, Self, TypeVar, overload
 import numpy as np
 import torch
 
-from dbert.corpus.reading import glimpse
-from dbert.errors import require_positive
+from dbert.errors import excerpt, require_positive
+from dbert.inference.bans import on_one_line
 from dbert.inference.contexts import Turn, Turns, batches, is_one_context, reply_in
 from dbert.inference.decoding import Constraints, decode
 from dbert.inference.loading import default_device, load
 from dbert.inference.processor import DialogBertProcessor
 from dbert.inference.scoring import log_probabilities, target_counts
 from dbert.inference.settings import BATCH, Decoding
-from dbert.inference.spelling import on_one_line
 from dbert.model.dialogbert import DialogBert
 from dbert.model.dialogbert_model import Encoding
 from dbert.model.generation import remove_loops
@@ -54,7 +53,7 @@ class Responder:
     def from_pretrained(
         cls, name: str | os.PathLike[str], device: str | torch.device | None = None, batch: int = BATCH
     ) -> Self:
-        """From a folder, a URL or the hub, in fp32; by default on a GPU if there is one."""
+        """Loads a model from a folder, a URL or the hub, in fp32, and by default onto a GPU if there is one."""
         model, processor = load(DialogBert, os.fspath(name))
         return cls(model.to(device or default_device()), processor, batch)
 
@@ -63,7 +62,7 @@ class Responder:
     @overload
     def reply(self, contexts: Contexts, **decoding: Any) -> list[str]: ...
     def reply(self, contexts: Any, **decoding: Any) -> str | list[str]:
-        """To one context, or to each of several. `decoding` has the fields of `Decoding`."""
+        """Returns a reply to one context, or a list of replies to several. `decoding` has `Decoding`'s fields."""
         replies = list(self.replies(_as_several(contexts), Decoding(**decoding)))
         return replies[0] if is_one_context(contexts) else replies
 
@@ -76,7 +75,7 @@ class Responder:
         self, context: Contexts, candidates: Iterable[Turn] | Iterable[Turns], *, truncate: bool = ..., pmi: bool = ...
     ) -> list[list[float]]: ...
     def score(self, context: Any, candidates: Any, *, truncate: bool = False, pmi: bool = False) -> Any:
-        """Each candidate reply's log-probability per token, its end included. Higher is likelier.
+        """Returns each candidate reply's log-probability per token, its end included. Higher is likelier.
 
         Args:
             context: One, or a list of them, which gives a list of scores for each.
@@ -85,7 +84,7 @@ class Responder:
             pmi: Give instead how much the context raises the log-probability of the whole reply. That ranks better.
         """
         contexts = _as_several(context)
-        texts, numbers = _numbered(candidates, len(contexts), may_be_lists=not is_one_context(context))
+        texts, numbers = _index_candidates(candidates, len(contexts), may_be_lists=not is_one_context(context))
         replies = self._frame_candidates(texts, numbers, truncate)
         scores: list[np.ndarray] = []
         with self._inferring():
@@ -102,7 +101,7 @@ class Responder:
         return scores[0].tolist() if is_one_context(context) else [each.tolist() for each in scores]
 
     def embed(self, contexts: Sequence[Turns] | Turns) -> np.ndarray:
-        """[hidden] for one context, and [contexts, hidden] for several: the mean of its turns' states."""
+        """Returns the mean of a context's turn states: [hidden] for one context, and [contexts, hidden] for several."""
         vectors = [torch.empty(0, self.model.config.hidden_size)]
         with self._inferring():
             for batch in batches(_as_several(contexts), self.batch):
@@ -110,7 +109,7 @@ class Responder:
         return torch.cat(vectors).numpy()[0 if is_one_context(contexts) else slice(None)]
 
     def order(self, turns: Sequence[SomeTurn]) -> list[SomeTurn]:
-        """Shuffled turns, in the order in which DORN thinks that they were said."""
+        """Sorts shuffled turns into the order in which DORN predicts that they were said."""
         if not self.model.config.can_order_turns:
             raise ValueError("this model cannot order turns, since it was trained without DUOR's ranking")
         if len(self.processor.seen_turns(turns)) < len(turns):
@@ -124,7 +123,7 @@ class Responder:
         return [turns[place] for place in scores.argsort(stable=True).tolist()]
 
     def replies(self, contexts: Iterable[Turns], decoding: Decoding, first_number: int = 0) -> Iterator[str]:
-        """In order, with one batch in memory."""
+        """Yields a reply to each context, a batch at a time. Sampling numbers the contexts from `first_number`."""
         numbers = range(first_number, first_number)
         for batch in batches(contexts, max(1, self.batch // decoding.num_beams)):
             numbers = range(numbers.stop, numbers.stop + len(batch))
@@ -146,7 +145,7 @@ class Responder:
             raise ValueError(
                 f"candidates[{are_cut[own].argmax()}] is longer than the {self.model.config.longest_reply} tokens that "
                 f"this model reads; shorten it, or give truncate=True to score its start alone: "
-                + glimpse(texts[are_cut.argmax()])
+                + excerpt(texts[are_cut.argmax()])
             )
         return replies
 
@@ -156,7 +155,7 @@ class Responder:
         return self.model.encode(torch.tensor([[turn]], device=self.model.device)).memory
 
     def _encode(self, contexts: Sequence[Turns]) -> Encoding:
-        """As `model.encode`, but with no padding in the utterance encoder, and once for a turn that contexts share."""
+        """Works like `model.encode`, but packs the turns, and encodes one that contexts share only once."""
         numbers: dict[str, int] = {}
         seen = [self.processor.seen_turns(context) for context in contexts]
         rows = [numbers.setdefault(turn, len(numbers)) for context in seen for turn in context]
@@ -167,7 +166,7 @@ class Responder:
 
     @contextmanager
     def _inferring(self) -> Iterator[None]:
-        """`Trainer` leaves dropout on, and may yet need it."""
+        """Switches dropout and gradients off, and then restores the mode, since a `Trainer` may share the model."""
         was_training = self.model.training
         self.model.eval()
         try:
@@ -183,8 +182,8 @@ def _as_several(contexts: Any) -> Sequence[Turns]:
     return [contexts] if is_one_context(contexts) else contexts
 
 
-def _numbered(candidates: Any, contexts: int, may_be_lists: bool) -> tuple[list[str], list[np.ndarray]]:
-    """The distinct candidates, and the numbers of each context's."""
+def _index_candidates(candidates: Any, contexts: int, may_be_lists: bool) -> tuple[list[str], list[np.ndarray]]:
+    """Returns the distinct candidate replies and, for each context, the indices of its own among them."""
     if isinstance(candidates, str | Mapping):
         raise TypeError("candidates are a list of replies, and not one reply")
     numbers: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""The log-probabilities of many candidate replies to each of several contexts.
+"""Computes the log-probabilities of many candidate replies to each of several contexts.
 
 A context's candidates are packed into blocks of their own, which all attend to one copy of its memory.
 """
@@ -23,49 +23,53 @@ from dbert.packing.shapes import block_width
 _ROWS_AT_ONCE = {"cpu": 1024, "cuda": 65_536}  # a CPU is fastest on what fits its cache
 
 
-class _Run(NamedTuple):
-    """Some of one context's candidates."""
+class _Chunk(NamedTuple):
+    """Holds as many of one context's candidates as fit in one pass of the decoder."""
 
     context: int
     places: np.ndarray  # among all the pairs
-    blocks: np.ndarray  # of each
+    blocks: np.ndarray  # the block of each candidate
 
 
 def target_counts(replies: Pack) -> np.ndarray:
-    """The `[SEP]` of a cut reply is no target."""
+    """Counts each reply's target tokens. The `[SEP]` of a cut reply is not one."""
     return replies.turn_lengths - 1 - replies.has(Flag.CUT)
 
 
 def log_probabilities(model: DialogBert, memory: Memory, replies: Pack, candidates: Sequence[np.ndarray]) -> np.ndarray:
-    """For each context of `memory`, `candidates` has numbers of `replies`. Returns a sum for each, end to end."""
+    """Returns the log-probability of each candidate of each context in `memory`, end to end.
+
+    `candidates` has, for each context, indices into `replies`.
+    """
     assert isinstance(memory.layout, Padded)
     numbers = np.concatenate(candidates)
     starts, lengths = offsets_of(replies.turn_lengths)[numbers], target_counts(replies)[numbers]
     width, sums = block_width(int(lengths.max(initial=0))), np.empty(len(numbers))
     most_blocks = max(1, _ROWS_AT_ONCE["cpu" if model.device.type == "cpu" else "cuda"] // width)
     memory_lengths = memory.layout.mask.sum(1).tolist()
-    runs = _runs(offsets_of(lengths_of(candidates)), lengths, width, most_blocks)
-    waiting = sorted(runs, key=lambda run: (run.blocks.max(), memory_lengths[run.context]))
+    chunks = _chunks(offsets_of(lengths_of(candidates)), lengths, width, most_blocks)
+    waiting = sorted(chunks, key=lambda chunk: (chunk.blocks.max(), memory_lengths[chunk.context]))
     while waiting:
         each = int(waiting[-1].blocks.max()) + 1
         batch, waiting = waiting[-(most_blocks // each) :], waiting[: -(most_blocks // each)]
-        places = np.concatenate([run.places for run in batch])
-        chosen = np.concatenate([run.blocks + number * each for number, run in enumerate(batch)])
+        places = np.concatenate([chunk.places for chunk in batch])
+        chosen = np.concatenate([chunk.blocks + number * each for number, chunk in enumerate(batch)])
         blocks = Blocks.of(lengths[places], chosen, (len(batch) * each, width), int(lengths[places].sum()))
         layout = Packed(Ragged.in_blocks(lengths[places], blocks).to(model.device))
         rows = ranges(starts[places], lengths[places])
         inputs, targets = (as_index(replies.tokens[rows + skip]).to(model.device) for skip in (0, 1))
-        own = memory.select(torch.tensor([run.context for run in batch], device=model.device)).compacted()
+        own = memory.select(torch.tensor([chunk.context for chunk in batch], device=model.device)).compacted()
         losses = model.decoder(inputs, layout, own, targets, cross_entropies).double().cpu().numpy()
         sums[places] = -np.add.reduceat(losses, offsets_of(lengths[places])[:-1])
     return sums
 
 
-def _runs(offsets: np.ndarray, lengths: np.ndarray, width: int, most_blocks: int) -> Iterator[_Run]:
+def _chunks(offsets: np.ndarray, lengths: np.ndarray, width: int, most_blocks: int) -> Iterator[_Chunk]:
+    """Packs each context's candidates into blocks, and splits those into chunks of at most `most_blocks`."""
     for context in np.flatnonzero(np.diff(offsets)).tolist():
         places = np.arange(offsets[context], offsets[context + 1])
         blocks = choose_blocks(lengths[places], width)
-        count = -(-(blocks.max() + 1) // most_blocks)  # of runs, which take turns at the blocks
+        count = -(-(blocks.max() + 1) // most_blocks)  # of chunks, which take the blocks in turn
         yield from (
-            _Run(context, places[own], blocks[own] // count) for own in np.arange(count)[:, None] == blocks % count
+            _Chunk(context, places[own], blocks[own] // count) for own in np.arange(count)[:, None] == blocks % count
         )

@@ -1,1 +1,1 @@
-"""Packs to a packed batch, where data meets model. `shapes.py` owns the batch's shapes."""
+"""Collates packs into a packed batch, where data meets model. `shapes.py` owns the batch's shapes."""

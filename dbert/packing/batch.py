@@ -22,13 +22,13 @@ NO_TOKEN = -1
 
 @dataclass(frozen=True)
 class Tensors:
-    """A tree of tensors that moves as one."""
+    """Lets a dataclass that holds a tree of tensors move to a device as one."""
 
     def to(self, device: torch.device) -> Self:
         return self.map(lambda tensor: tensor.to(device))
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        """In the order of `leaves`."""
+        """Returns a copy with `change` applied to each tensor, in the order of `leaves`."""
         changed = {
             name: change(value) if isinstance(value, Tensor) else value.map(change)
             for name, value in self._children().items()
@@ -46,7 +46,7 @@ class Tensors:
 
 @dataclass(frozen=True)
 class RowMap(Tensors):
-    """A gather of rows, with its transpose, which lets the backward pass add up in a fixed order without atomics."""
+    """Describes a gather of rows, and its transpose, with which the backward pass adds in a fixed order."""
 
     sources: Tensor  # [outputs] int64: the source row of each output row, or -1 for a row of zeros
     readers: Tensor  # [outputs that have a source, or more] int64: output rows, sorted by their source row
@@ -55,12 +55,12 @@ class RowMap(Tensors):
     @classmethod
     def of(cls, sources: np.ndarray, source_rows: int, outputs: int | None = None) -> Self:
         filled = np.flatnonzero(sources >= 0)
-        return cls(as_index(sources, outputs, -1), *_grouped(filled, sources[filled], source_rows, outputs))
+        return cls(as_index(sources, outputs, -1), *_sort_into_groups(filled, sources[filled], source_rows, outputs))
 
 
 @dataclass(frozen=True)
 class RowSums(Tensors):
-    """Each output row is a sum of source rows, or zero. With its transpose, as in a `RowMap`."""
+    """Describes output rows that are each a sum of source rows, or zero, and the transpose, as `RowMap` does."""
 
     terms: Tensor  # [terms] int64: source rows, sorted by the output row that they add to
     term_offsets: Tensor  # [outputs + 1] int64
@@ -69,13 +69,15 @@ class RowSums(Tensors):
 
     @classmethod
     def of(cls, outputs: np.ndarray, sources: np.ndarray, shape: tuple[int, int], terms: int | None = None) -> Self:
-        """Row `sources[i]` adds to row `outputs[i]`. `shape` is (outputs, source rows)."""
-        return cls(*_grouped(sources, outputs, shape[0], terms), *_grouped(outputs, sources, shape[1], terms))
+        """Builds the map in which row `sources[i]` adds to row `outputs[i]`. `shape` is (outputs, source rows)."""
+        return cls(
+            *_sort_into_groups(sources, outputs, shape[0], terms), *_sort_into_groups(outputs, sources, shape[1], terms)
+        )
 
 
 @dataclass(frozen=True)
 class Blocks(Tensors):
-    """Sequences in blocks of equal width, with padding at the end of each, and the way there and back."""
+    """Maps sequences into blocks of equal width, each padded at its end, and back again."""
 
     from_rows: RowMap  # [rows] -> [blocks * width]
     to_rows: RowMap  # [blocks * width] -> [rows]
@@ -83,7 +85,7 @@ class Blocks(Tensors):
 
     @classmethod
     def of(cls, lengths: np.ndarray, chosen: np.ndarray, shape: tuple[int, int], rows: int) -> Self:
-        """`chosen` is each sequence's block."""
+        """Builds the maps for `rows` rows in blocks of this `shape`. `chosen` is each sequence's block."""
         slots = ranges(starts_in_blocks(lengths, chosen, shape[1]), lengths)
         sources, segment_ids = np.full((2, shape[0] * shape[1]), -1)
         sources[slots], segment_ids[slots] = np.arange(len(slots)), np.repeat(np.arange(len(lengths)), lengths)
@@ -100,7 +102,7 @@ class Blocks(Tensors):
 
 @dataclass(frozen=True)
 class Ragged(Tensors):
-    """Sequences of unequal length whose rows lie end to end."""
+    """Describes sequences of unequal length whose rows lie end to end."""
 
     shared: Blocks  # nearly full, for the layers
     positions: Tensor  # [rows]: counted from the start of the row's sequence
@@ -111,7 +113,7 @@ class Ragged(Tensors):
     def of(
         cls, lengths: np.ndarray, shapes: Shapes | None = None, stack: str = "", chosen: np.ndarray | None = None
     ) -> Self:
-        """`stack` names its dimensions. `chosen` is each sequence's block, if they are chosen already."""
+        """Packs sequences into blocks, unless `chosen` gives each one's block. `stack` prefixes their dimensions."""
         shapes = shapes or Shapes()
         rows = shapes.size(f"{stack}.rows", lengths.sum())
         width = block_width(shapes.size(f"{stack}.longest", lengths.max()))
@@ -143,7 +145,7 @@ class Ragged(Tensors):
 
 @dataclass(frozen=True)
 class Memories(Tensors):
-    """What each reply attends to: a row for each turn of its clean context, then one for each token of the latest.
+    """Describes each reply's memory: a row for each turn of its context, then one for each of the latest tokens.
 
     A token's row is its own state plus its turn's. Each memory is in the block of the same number as its reply.
     """
@@ -156,7 +158,7 @@ class Memories(Tensors):
 
 @dataclass(frozen=True)
 class MaskedView(Tensors):
-    """What MUR predicts: one hidden turn in each context of two turns or more."""
+    """Holds what MUR predicts: one hidden turn in each context of two turns or more."""
 
     rows: Tensor  # [masked contexts]: the context row that stands in for the hidden turn
     turns: Tensor  # [masked contexts]: the hidden turn, or -1 on padding
@@ -166,7 +168,7 @@ class MaskedView(Tensors):
 
 @dataclass(frozen=True)
 class ShuffledView(Tensors):
-    """What DUOR predicts: the true order of each context of two turns or more.
+    """Holds what DUOR predicts: the true order of each context of two turns or more.
 
     Padding makes contexts of its own, of zero states and zero scores. Both then rank the rows alike, at no loss.
     """
@@ -177,7 +179,7 @@ class ShuffledView(Tensors):
 
 
 class Counts(NamedTuple):
-    """What each loss is a mean over, and what the useful arithmetic follows from."""
+    """Holds the denominators of the mean losses, and the sizes from which a step's useful FLOPs follow."""
 
     samples: int = 0
     reply_tokens: int = 0
@@ -204,6 +206,7 @@ class Batch(Tensors):
 
 
 def as_index(values: np.ndarray, size: int | None = None, padding: int = 0) -> Tensor:
+    """Returns the values as an int64 tensor, padded to `size` if that is given."""
     if size is None:
         return torch.from_numpy(np.ascontiguousarray(values, dtype=np.int64))
     index = np.full(size, padding, np.int64)
@@ -211,7 +214,7 @@ def as_index(values: np.ndarray, size: int | None = None, padding: int = 0) -> T
     return torch.from_numpy(index)
 
 
-def _grouped(values: np.ndarray, groups: np.ndarray, count: int, size: int | None) -> tuple[Tensor, Tensor]:
-    """The values, sorted by their group and then by themselves, and the offsets of the groups."""
+def _sort_into_groups(values: np.ndarray, groups: np.ndarray, count: int, size: int | None) -> tuple[Tensor, Tensor]:
+    """Returns the values, sorted by their group and then by themselves, and the offsets of the groups."""
     in_order = np.sort(groups.astype(np.int64) << 32 | values) & 0xFFFFFFFF  # several times faster than an argsort
     return as_index(in_order, size), as_index(offsets_of(np.bincount(groups, minlength=count)))

@@ -11,7 +11,7 @@ from dbert.packing.indices import offsets_of
 
 
 def choose_blocks(lengths: np.ndarray, width: int) -> np.ndarray:
-    """Each sequence's block, by first-fit decreasing.
+    """Returns each sequence's block, chosen by first-fit decreasing.
 
     It fills one block, and repeats that mix of lengths while they last, so its Python loops do not grow with the batch.
     """
@@ -42,7 +42,7 @@ def _longest_that_fit(counts: dict[int, int], room: int) -> dict[int, int]:
 
 
 def choose_paired_blocks(lengths: np.ndarray, width: int, memories: np.ndarray, memory_width: int) -> np.ndarray:
-    """Each reply's block, where its memory must fit in the memory block of the same number.
+    """Returns each reply's block, such that its memory also fits in the memory block of the same number.
 
     The longest replies go first. Of those of one length, the longest memories go to the blocks with most room for them.
     """
@@ -66,7 +66,7 @@ def choose_paired_blocks(lengths: np.ndarray, width: int, memories: np.ndarray, 
 
 
 def _takes_the_next_room(sizes: np.ndarray, rooms: np.ndarray) -> np.ndarray:
-    """Both fall. Each size in turn takes the largest room that is left, if it fits there."""
+    """Says which sizes are placed, if each in turn takes the largest room left that it fits. Both are descending."""
     large_enough, tried = np.searchsorted(-rooms, -sizes, "right"), np.arange(1, len(sizes) + 1)
     taken = tried + np.minimum.accumulate(np.minimum(large_enough - tried, 0))
     return np.diff(taken, prepend=0) > 0

@@ -1,4 +1,4 @@
-"""Samples to a packed batch."""
+"""Collates samples into a packed batch."""
 
 from dataclasses import dataclass
 
@@ -28,7 +28,7 @@ from dbert.packing.shapes import Shapes, block_width, memory_width
 
 @dataclass(frozen=True)
 class Views:
-    """The corrupted views of each context that go beside the clean one."""
+    """Says which corrupted views of each context go beside the clean one."""
 
     corruption: Corruption
     mask_turn: list[int]  # [CLS] [MASK] [SEP]
@@ -38,18 +38,19 @@ class Views:
 
 @dataclass(frozen=True)
 class _Turns:
-    """Those that the utterance encoder gets. A dialogue's last turn is in no context, so it is spared that."""
+    """Holds the turns that are encoded. A dialogue's last turn is in no context, so it is left out."""
 
     numbers: np.ndarray  # among the samples' turns; the mask turn comes after them, and has none
     lengths: np.ndarray
     tokens: np.ndarray
 
     def vectors_of(self, turns: np.ndarray) -> np.ndarray:
+        """Returns the row of each of these turns among the encoded turn vectors."""
         return np.where(turns == MASK_TURN, len(self.numbers), np.searchsorted(self.numbers, turns))
 
 
 def collate(samples: Samples, views: Views | None = None, shapes: Shapes | None = None, *, token_turns: int) -> Batch:
-    """A reply attends to each token of the latest `token_turns` of its context."""
+    """Builds every index that the model needs. A reply attends to each token of the latest `token_turns`."""
     shapes = shapes or Shapes()
     turns = _encoded_turns(samples, views.mask_turn if views and views.masked else [])
     starts, lengths = samples.context_starts[samples.is_long], samples.context_lengths[samples.is_long]
@@ -63,12 +64,12 @@ def collate(samples: Samples, views: Views | None = None, shapes: Shapes | None 
 
     encoded = Ragged.of_turns(turns.lengths, shapes)
     contexts = Ragged.of(np.concatenate([samples.context_lengths, *[lengths] * (len(view_turns) - 1)]), shapes, "views")
-    replies, memories = _replies(samples, turns, token_turns, encoded.rows, contexts.rows, shapes)
+    replies, memories = _replies_and_memories(samples, turns, token_turns, encoded.rows, contexts.rows, shapes)
     masked = shuffled = None
     if views and views.masked:
-        masked = _masked(samples, turns, views.corruption, encoded.count, shapes)
+        masked = _masked_view(samples, turns, views.corruption, encoded.count, shapes)
     if views and views.shuffled:
-        shuffled = _shuffled(lengths, views.corruption, len(windows), contexts.rows, shapes)
+        shuffled = _shuffled_view(lengths, views.corruption, len(windows), contexts.rows, shapes)
     return Batch(
         turn_tokens=as_index(turns.tokens, encoded.rows),
         turns=encoded,
@@ -93,7 +94,7 @@ def collate(samples: Samples, views: Views | None = None, shapes: Shapes | None 
 
 
 def longest_sequences(limits: Limits, token_turns: int) -> dict[str, int]:
-    """By the names of their dimensions."""
+    """Returns the most that each `.longest` dimension of a batch can be under these limits."""
     return {
         "turns.longest": limits.max_turn_tokens,
         "views.longest": limits.context_turns,
@@ -111,7 +112,7 @@ def _encoded_turns(samples: Samples, mask_turn: list[int]) -> _Turns:
     return _Turns(numbers, lengths, tokens)
 
 
-def _masked(samples: Samples, turns: _Turns, corruption: Corruption, vectors: int, shapes: Shapes) -> MaskedView:
+def _masked_view(samples: Samples, turns: _Turns, corruption: Corruption, vectors: int, shapes: Shapes) -> MaskedView:
     starts, lengths = samples.context_starts[samples.is_long], samples.context_lengths[samples.is_long]
     count, packs = shapes.size("masked.count", len(lengths)), samples.turn_packs[turns.numbers]
     shape = shapes.size("packs", packs.max() + 1), vectors
@@ -123,8 +124,10 @@ def _masked(samples: Samples, turns: _Turns, corruption: Corruption, vectors: in
     )
 
 
-def _shuffled(lengths: np.ndarray, corruption: Corruption, end: int, context_rows: int, shapes: Shapes) -> ShuffledView:
-    """Its rows are the last before `end`."""
+def _shuffled_view(
+    lengths: np.ndarray, corruption: Corruption, end: int, context_rows: int, shapes: Shapes
+) -> ShuffledView:
+    """Builds DUOR's view, whose context rows are the last before `end`."""
     real_rows = int(lengths.sum())
     rows = shapes.size("shuffled.rows", max(real_rows, shapes.are_fixed))  # a spare context needs a row to point at
     spare = shapes.size("shuffled.count", len(lengths) + 1) - len(lengths) if shapes.are_fixed else 0
@@ -138,9 +141,10 @@ def _shuffled(lengths: np.ndarray, corruption: Corruption, end: int, context_row
     )
 
 
-def _replies(
+def _replies_and_memories(
     samples: Samples, turns: _Turns, token_turns: int, token_rows: int, context_rows: int, shapes: Shapes
 ) -> tuple[Ragged, Memories]:
+    """Packs the replies into blocks, and each one's memory into the memory block of the same number."""
     lengths, memory_lengths = samples.reply_lengths, samples.memory_lengths(token_turns)
     reply_width = block_width(shapes.size("replies.longest", lengths.max()))
     rows_a_reply_row = shapes.size("memories.rows", memory_lengths.sum()) / shapes.size("replies.rows", lengths.sum())
@@ -165,7 +169,7 @@ def _replies(
 
 
 def _memory_rows(samples: Samples, turns: _Turns, token_turns: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each row of the memories, its context row, and its place in the turn tokens or else -1."""
+    """Returns, for each row of the memories, its context row, and its place in the turn tokens or else -1."""
     lengths = samples.context_lengths
     ends, read = offsets_of(lengths)[1:], np.minimum(lengths, token_turns)
     # A memory is made of runs: one row for each turn, and then many for each turn that is read token by token.

@@ -14,7 +14,7 @@ _MASKED_SHARE, _UNCHANGED_SHARE = 0.8, 0.1  # in the rest, a random turn stands 
 
 @dataclass(frozen=True)
 class Corruption:
-    """For each context of two turns or more."""
+    """Says how each context of two turns or more is masked and shuffled."""
 
     hidden_places: np.ndarray  # [long contexts]: which turn of the context MUR hides, from 0
     stand_ins: np.ndarray  # [long contexts]: the turn shown there instead, or MASK_TURN
@@ -22,14 +22,14 @@ class Corruption:
 
     @classmethod
     def draw(cls, samples: Samples, seed: int, positions: range) -> Self:
-        """`positions` are those of the samples' packs."""
+        """Draws the masks and shuffles. `positions` are those of the samples' packs in the sample order."""
         lengths, starts, packs = (
             values[samples.is_long] for values in (samples.context_lengths, samples.context_starts, samples.packs)
         )
         generators = [np.random.default_rng([seed, position]) for position in positions]
 
         def uniform(owners: np.ndarray) -> np.ndarray:
-            """A number in [0, 1) for each entry, from the generator of the pack that owns it."""
+            """Draws a number in [0, 1) for each entry, from the generator of the pack that owns it."""
             counts = np.bincount(owners, minlength=len(generators))
             return np.concatenate([source.random(count) for source, count in zip(generators, counts, strict=True)])
 

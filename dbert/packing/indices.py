@@ -6,23 +6,23 @@ import numpy as np
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
-    """[2, 3] -> [0, 2, 5]"""
+    """Returns where each sequence starts, and where the last ends: [2, 3] gives [0, 2, 5]."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def positions_in(lengths: np.ndarray) -> np.ndarray:
-    """[2, 3] -> [0, 1, 0, 1, 2]"""
+    """Returns each row's position in its sequence: [2, 3] gives [0, 1, 0, 1, 2]."""
     offsets = offsets_of(lengths)
     return np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
 
 
 def mask_of(lengths: np.ndarray) -> np.ndarray:
-    """[2, 1] -> [[True, True], [True, False]]"""
+    """Returns the mask of padded sequences: [2, 1] gives [[True, True], [True, False]]."""
     return np.arange(lengths.max()) < lengths[:, None]
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """[5, 9], [2, 3] -> [5, 6, 9, 10, 11]"""
+    """Concatenates ranges: the starts [5, 9] and the lengths [2, 3] give [5, 6, 9, 10, 11]."""
     return np.repeat(starts, lengths) + positions_in(lengths)
 
 
@@ -31,7 +31,7 @@ def lengths_of(sequences: Sequence[Sized]) -> np.ndarray:
 
 
 def starts_in_blocks(lengths: np.ndarray, blocks: np.ndarray, width: int) -> np.ndarray:
-    """[2, 3, 1], [1, 0, 1], 4 -> [4, 0, 6]"""
+    """Returns each sequence's first row in the flattened blocks: [2, 3, 1], [1, 0, 1] and 4 give [4, 0, 6]."""
     order = np.argsort(blocks, kind="stable")
     rows_before_block = offsets_of(np.bincount(blocks, lengths).astype(np.int64))[blocks[order]]
     starts = np.empty_like(lengths)

@@ -1,4 +1,4 @@
-"""A pack: a few tokenised dialogues within a fixed budget of tokens. The unit of storage, order and work."""
+"""A pack is a few tokenised dialogues within a budget of tokens. It is the unit of storage, order and work."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,7 +35,7 @@ class Flag(IntFlag):
 
 @dataclass(frozen=True)
 class Pack:
-    """Also any longer run of turns, before it is cut into packs or after they are joined."""
+    """Holds the turns of a pack, or any longer run of turns before it is cut into packs or after they are joined."""
 
     tokens: np.ndarray  # [tokens]: the turns, end to end, each as [CLS] ... [SEP]
     turn_lengths: np.ndarray  # [turns]
@@ -46,7 +46,7 @@ class Pack:
         return cls(*(np.concatenate([getattr(pack, field.name) for pack in packs]) for field in fields(cls)))
 
     def has(self, flag: Flag) -> np.ndarray:
-        """[turns] bool"""
+        """Returns a mask of the turns that have the flag."""
         return (self.turn_flags & int(flag)) != 0
 
     def turns(self) -> list[np.ndarray]:
@@ -85,7 +85,7 @@ def pack_dialogues(turns: Pack, limits: Limits) -> Iterator[Pack]:
 
 
 def unpack_dialogues(packs: Iterable[Pack]) -> Iterator[list[list[int]]]:
-    """The tokens of each turn of each dialogue, with cut dialogues joined again."""
+    """Yields each dialogue as the tokens of its turns, and joins again those that were cut across packs."""
     dialogue: list[list[int]] = []
     for pack in packs:
         firsts, repeats = pack.has(Flag.FIRST), pack.has(Flag.REPEATED)

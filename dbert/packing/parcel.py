@@ -26,11 +26,11 @@ class Parcel:
         return parcel
 
     def to(self, device: torch.device, copy: bool = False) -> Self:
-        """From pinned memory, the host does not wait for the copy."""
+        """Copies the batch to a device. From pinned memory, the host does not wait for the copy."""
         return self.around(self.buffer.to(device, non_blocking=self.buffer.is_cpu, copy=copy))
 
     def around(self, buffer: Tensor) -> Self:
-        """Of another buffer, which holds a batch of the same shapes."""
+        """Returns a view of another buffer, which holds a batch of the same shapes."""
         return self if buffer is self.buffer else self._laid_out(buffer, like=self.batch)
 
     @classmethod

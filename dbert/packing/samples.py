@@ -38,7 +38,7 @@ class Samples:
 
     @classmethod
     def with_wrong_contexts(cls, packs: Sequence[Pack], lenders: Sequence[Pack], context_turns: int) -> Self:
-        """Each pack's replies, with the contexts of its lender's samples, in turn."""
+        """Pairs each pack's replies with the contexts of its lender's samples, to measure the context gain."""
         both = cls.of([*packs, *lenders], context_turns)
         counts = np.bincount(both.packs)
         own, lent = counts[: len(packs)], counts[len(packs) :]
@@ -53,22 +53,22 @@ class Samples:
 
     @property
     def packs(self) -> np.ndarray:
-        """[samples]: the pack that holds the sample"""
+        """Returns the pack that holds each sample."""
         return self.turn_packs[self.replies]
 
     @property
     def context_turns(self) -> np.ndarray:
-        """[context rows]: the turns of each context, end to end"""
+        """Returns the turns of all contexts, end to end."""
         return ranges(self.context_starts, self.context_lengths)
 
     @property
     def is_long(self) -> np.ndarray:
-        """[samples]: a context of one turn has nothing to recover from and no order, so MUR and DUOR skip it"""
+        """Marks the samples with two context turns or more. One turn gives MUR and DUOR nothing to do."""
         return self.context_lengths > 1
 
     @property
     def reply_lengths(self) -> np.ndarray:
-        """[samples]: in targets. The [SEP] of a cut reply is none, since the speaker did not stop there"""
+        """Counts each reply's targets. A cut reply's `[SEP]` is none, since the speaker did not stop there."""
         return self.turn_lengths[self.replies] - 1 - self.turn_is_cut[self.replies]
 
     @property
@@ -76,10 +76,10 @@ class Samples:
         return self.tokens_of(self.replies, self.reply_lengths, skip=1)
 
     def memory_lengths(self, token_turns: int) -> np.ndarray:
-        """[samples]: the turns of its context, and the tokens of the latest `token_turns` of them"""
+        """Counts each sample's memory rows: its context's turns, and the tokens of the latest `token_turns`."""
         offsets, ends = offsets_of(self.turn_lengths), self.context_starts + self.context_lengths
         return self.context_lengths + offsets[ends] - offsets[np.maximum(self.context_starts, ends - token_turns)]
 
     def tokens_of(self, turns: np.ndarray, lengths: np.ndarray, skip: int = 0) -> np.ndarray:
-        """The first `lengths` tokens of each turn, after `skip` of them, end to end."""
+        """Returns the first `lengths` tokens of each turn, after `skip` of them, end to end."""
         return self.tokens[ranges(offsets_of(self.turn_lengths)[turns] + skip, lengths)]

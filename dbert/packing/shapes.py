@@ -24,7 +24,7 @@ class DoesNotFit(Exception):
 
 
 class Shapes:
-    """For one batch. A dimension with no capacity is as large as it needs to be."""
+    """Sizes the dimensions of one batch, and records what each needed. One with no capacity gets what it needs."""
 
     def __init__(self, capacities: Capacities | None = None) -> None:
         self._capacities, self.are_fixed = capacities or {}, capacities is not None
@@ -37,7 +37,7 @@ class Shapes:
         return size
 
     def blocks(self, stack: str, needed: int) -> int:
-        """With no capacity, one of a few sizes, since matrix and attention libraries set each new shape up afresh."""
+        """Sizes a number of blocks. With no capacity it is rounded up, since libraries plan each new shape afresh."""
         size = self.size(name := f"{stack}.blocks", needed)
         return size if name in self._capacities else aligned(size, 1 << max(0, size.bit_length() - _SIGNIFICANT_BITS))
 
@@ -55,7 +55,7 @@ def memory_width(longest: int, mean_rows_a_block: float) -> int:
 
 
 def capacities_for(batches: Sequence[Callable[[Shapes], object]], limits: Mapping[str, int]) -> dict[str, int]:
-    """Each of `batches` collates a sample of the data. `limits` are those that no batch can exceed."""
+    """Measures capacities that nearly every batch fits, on sample `batches`. No capacity exceeds its limit."""
 
     def measured(given: Capacities) -> dict[str, int]:
         sample = [Shapes(given) for _ in batches]

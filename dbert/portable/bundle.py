@@ -47,7 +47,8 @@ class _Import(NamedTuple):
 
 @cache
 def portable_code() -> str:
-    found = _reached()
+    """Returns the source of the one module that a model's folder carries."""
+    found = _dependencies()
     imports = sorted(
         {str(each) for each in found if isinstance(each, _Import)}, key=lambda line: (line[0] == "f", line)
     )
@@ -63,8 +64,9 @@ def portable_code() -> str:
     return "\n".join(parts) + "\n"
 
 
-def _reached() -> set[_Definition | _Import]:
-    waiting, found = [_resolved(*each) for each in _CLASSES.items()], set()
+def _dependencies() -> set[_Definition | _Import]:
+    """Returns every definition and import that the model's classes use, directly or not."""
+    waiting, found = [_resolve(*each) for each in _CLASSES.items()], set()
     while waiting:
         if (each := waiting.pop()) not in found:
             found.add(each)
@@ -73,18 +75,20 @@ def _reached() -> set[_Definition | _Import]:
 
 
 def _used_by(definition: _Definition) -> Iterator[_Definition | _Import]:
-    return (_resolved(definition.module, name) for name in definition.uses & _names_in(definition.module).keys())
+    return (_resolve(definition.module, name) for name in definition.uses & _names_in(definition.module).keys())
 
 
-def _resolved(module: str, name: str) -> _Definition | _Import:
+def _resolve(module: str, name: str) -> _Definition | _Import:
+    """Follows a name through the package's imports, to its definition or to an import from a library."""
     found = _names_in(_STAND_INS.get(module, module))[name]
     if isinstance(found, _Import) and found.module and found.module.startswith("dbert."):
-        return _resolved(found.module, found.name)
+        return _resolve(found.module, found.name)
     return found
 
 
 @cache
 def _names_in(module: str) -> dict[str, _Definition | _Import]:
+    """Parses a module, and returns its top-level definitions and imports by name."""
     text = _ROOT.joinpath(*module.split(".")).with_suffix(".py").read_text("utf-8")
     names: dict[str, _Definition | _Import] = {}
     lines, start = [f"{line}\n" for line in text.split("\n")], 0

@@ -1,4 +1,4 @@
-"""What stands in for `bundle.py` in the module that it writes."""
+"""Stands in for `bundle.py` in the module that it writes."""
 
 from pathlib import Path
 

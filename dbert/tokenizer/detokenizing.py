@@ -25,7 +25,7 @@ _IN_SINGLE_QUOTES = re.compile(r"(?<!\w)' (.+?) ?('(?!\w))")
 
 
 def detokenize(ids: Iterable[int], tokenizer: Tokenizer) -> str:
-    """BERT's tokenizer has split off all punctuation and each Chinese character, so its spacing is a guess."""
+    """Returns the text of a reply. A BERT's tokenizer has lost the original spacing, so that is restored by rules."""
     text = tokenizer.decode(token for token in ids if token >= 0 and token not in (tokenizer.unk_id, tokenizer.mask_id))
     if tokenizer.is_lossless:
         return text

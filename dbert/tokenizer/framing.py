@@ -1,4 +1,4 @@
-"""Texts to turns as the model takes them: `[CLS] ... [SEP]`, cut at the limit."""
+"""Turns texts into turns as the model takes them: `[CLS] ... [SEP]`, cut at the limit."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ _LONGEST_TOKEN = 100  # characters; WordPiece gives up on a longer word
 
 
 def frame_turns(texts: Sequence[str], tokenizer: Tokenizer, max_turn_tokens: int) -> Pack:
-    """Tokenised, cut at the limit, and with no other flag than that."""
+    """Tokenises each text as `[CLS] ... [SEP]`. One that is over the limit is cut, and gets `Flag.CUT`."""
     room = max_turn_tokens - 2
     most_characters = max_turn_tokens * _LONGEST_TOKEN  # what lies beyond is not worth tokenising
     ids, counts = tokenizer.encode([text[:most_characters] for text in texts])

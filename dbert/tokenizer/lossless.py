@@ -1,4 +1,4 @@
-"""The tokenizer that dbert trains: BPE over characters, which spells any other character by its UTF-8 bytes.
+"""The tokenizer that dbert trains: BPE over characters, which falls back to UTF-8 bytes for any other character.
 
 Unlike BPE over bytes, it has no token that ends inside a common character, and spends one token on each ideograph.
 """
@@ -19,7 +19,7 @@ _SPLIT = pre_tokenizers.Split(tokenizers.Regex(_WORD), "isolated")
 
 
 def untrained(with_prefix_space: bool) -> tokenizers.Tokenizer:
-    """With a prefix space, a word has the same tokens at the start of a turn as inside it."""
+    """Builds an empty lossless tokenizer. A prefix space gives a turn's first word its usual tokens."""
     backend = tokenizers.Tokenizer(tokenizers.models.BPE(byte_fallback=True))
     backend.pre_tokenizer = _SPLIT
     steps = [decoders.ByteFallback(), decoders.Fuse()]

@@ -17,7 +17,11 @@ SPACED_OUT = "[^ ](?: [^ ])+ ?"  # 花 了 3 1 万, as LCCC has it
 
 _IDEOGRAPH = re.compile(f"[{IDEOGRAPHS}]")
 # Each space of a turn that is spaced out from start to end. Left in, they would make two tokens of "31".
-_CLOSE_UP = {"type": "Replace", "pattern": {"Regex": rf"\G(?:\A(?={SPACED_OUT}\z)|(?!\A))[^ ]\K "}, "content": ""}
+_JOIN_SPACED_TEXT = {
+    "type": "Replace",
+    "pattern": {"Regex": rf"\G(?:\A(?={SPACED_OUT}\z)|(?!\A))[^ ]\K "},
+    "content": "",
+}
 _STAND_INS = {'"': "“”„‟", "'": "‘’‚‛`´", "...": "…", "-": "—–―‐‑‒"}
 _PLAIN_CHARACTERS = re.compile(f"\\[[{''.join(_STAND_INS.values())}]+]")
 _BERT_SPLIT = {"type": "BertPreTokenizer"}
@@ -25,11 +29,17 @@ _SYMBOL = r"[\p{S}\p{Cn}\x{FE0F}\x{20E3}]"  # also emoji newer than the library,
 
 
 def is_chinese(texts: Iterable[str]) -> bool:
+    """Says whether at least a tenth of the texts have an ideograph."""
     has_ideograph = [bool(_IDEOGRAPH.search(text)) for text in texts]
     return sum(has_ideograph) >= len(has_ideograph) / 10
 
 
-def fitted(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
+def add_rules(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
+    """Adds rules to a BERT's tokenizer that keep text from becoming `[UNK]`. Any other tokenizer stays as it is.
+
+    They lower the case for a vocabulary with no capitals, replace typographic punctuation that it lacks, join Chinese
+    that was written with a space after each character, and split unknown symbols from words.
+    """
     definition = json.loads(backend.to_str())
     *rules, bert = _normalizers_in(definition)
     if bert.get("type") != "BertNormalizer":
@@ -43,8 +53,8 @@ def fitted(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
     for stand_in, characters in _STAND_INS.items():
         if knows(stand_in) and (lost := "".join(character for character in characters if not knows(character))):
             rules.append({"type": "Replace", "pattern": {"Regex": f"[{lost}]"}, "content": stand_in})
-    if _CLOSE_UP not in rules and is_chinese(definition["model"]["vocab"]):
-        rules.insert(0, _CLOSE_UP)
+    if _JOIN_SPACED_TEXT not in rules and is_chinese(definition["model"]["vocab"]):
+        rules.insert(0, _JOIN_SPACED_TEXT)
     definition["normalizer"] = {"type": "Sequence", "normalizers": [*rules, bert]} if rules else bert
     if definition["pre_tokenizer"] == _BERT_SPLIT:
         steps = [_BERT_SPLIT, _symbol_rule(definition["model"]["vocab"])]
@@ -59,26 +69,27 @@ def without_symbol_rule(definition: dict[str, Any]) -> dict[str, Any]:
     return definition
 
 
-def closes_up(definition: dict[str, Any]) -> bool:
-    return _CLOSE_UP in _normalizers_in(definition)
+def joins_spaced_text(definition: dict[str, Any]) -> bool:
+    return _JOIN_SPACED_TEXT in _normalizers_in(definition)
 
 
 def works_word_by_word(definition: dict[str, Any]) -> bool:
-    """Whether the tokens of a text that is closed up are those of its words and ideographs, each taken alone."""
+    """Says whether a text's tokens are those of its words and ideographs taken one by one, once it is joined up."""
     *rules, bert = _normalizers_in(definition)
     return (
         bert.get("handle_chinese_chars") is True
         and without_symbol_rule(definition)["pre_tokenizer"] == _BERT_SPLIT
         and definition["model"]["type"] == "WordPiece"
-        and _CLOSE_UP not in rules[1:]
+        and _JOIN_SPACED_TEXT not in rules[1:]
         and all(
-            rule == _CLOSE_UP or _PLAIN_CHARACTERS.fullmatch(rule.get("pattern", {}).get("Regex", "")) for rule in rules
+            rule == _JOIN_SPACED_TEXT or _PLAIN_CHARACTERS.fullmatch(rule.get("pattern", {}).get("Regex", ""))
+            for rule in rules
         )
     )
 
 
 def _symbol_rule(vocabulary: Iterable[str]) -> dict[str, Any]:
-    """Parts a word from the symbols that no piece has, with which WordPiece would make one `[UNK]` of it all."""
+    """Returns a rule that splits symbols with no piece from a word, which WordPiece would turn whole into `[UNK]`."""
     inside_words = {character for token in vocabulary for character in token[1:]}
     known = sorted(each for each in inside_words if unicodedata.category(each)[0] in "SM")
     pattern = f"[{_SYMBOL}&&[^ {''.join(map(re.escape, known))}]]+"

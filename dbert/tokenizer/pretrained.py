@@ -1,17 +1,20 @@
-"""The tokenizer of a model or of a name on the hub. transformers takes seconds to import, and few commands need it."""
+"""Loads the tokenizer of a model or of a name on the hub. transformers is slow to import, so that is put off."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import tokenizers
+
 from dbert.errors import UserError, one_line
 from dbert.packing.pack import Limits
 from dbert.storage.fetch import on_disk
+from dbert.tokenizer.normalising import add_rules
 from dbert.tokenizer.tokenizer import SPECIAL_TOKENS, Tokenizer
 
 
 def read_tokenizer(name_or_folder: str, as_it_is: bool = False) -> Tokenizer:
-    """It gains rules for what its vocabulary lacks, unless it is taken `as_it_is`, as a dbert model's must be."""
+    """Loads a tokenizer, and adds rules for what its vocabulary lacks. A dbert model's must be taken `as_it_is`."""
     from transformers import AutoTokenizer
 
     no_vocabulary = UserError(f"the tokenizer {name_or_folder} has no vocabulary, in tokenizer.json or vocab.txt")
@@ -30,23 +33,27 @@ def read_tokenizer(name_or_folder: str, as_it_is: bool = False) -> Tokenizer:
     if len(vocabulary) == len(SPECIAL_TOKENS):
         raise no_vocabulary
     tokenizer = Tokenizer(pretrained.backend_tokenizer.to_str().encode())
-    return tokenizer if as_it_is else tokenizer.with_added_rules()
+    return tokenizer if as_it_is else with_added_rules(tokenizer)
+
+
+def with_added_rules(tokenizer: Tokenizer) -> Tokenizer:
+    return Tokenizer(add_rules(tokenizers.Tokenizer.from_buffer(tokenizer.definition)).to_str().encode())
 
 
 def tokenizer_and_limits(name: str) -> tuple[Tokenizer, dict[str, int]]:
-    """Only a dbert model has limits."""
+    """Returns the tokenizer that `--tokenizer` names and, if that is a dbert model, its limits on turns."""
     from transformers import PreTrainedConfig
 
     with on_disk(name, (".json", ".txt")) as folder, quiet_transformers():
-        tokenizer = read_tokenizer(folder, as_it_is=True)  # first, for its words on a wrong name
+        tokenizer = read_tokenizer(folder, as_it_is=True)  # first, since its error for a wrong name is the clearer
         config, _ = PreTrainedConfig.get_config_dict(folder)
     limits = {limit: config[limit] for limit in Limits.model_fields if limit in config}
-    return (tokenizer if limits else tokenizer.with_added_rules()), limits
+    return (tokenizer if limits else with_added_rules(tokenizer)), limits
 
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """Without its progress bars, and its warnings about things that dbert checks itself."""
+    """Hides the progress bars of transformers, and its warnings about things that dbert checks itself."""
     from transformers import logging
 
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

@@ -11,7 +11,7 @@ import tokenizers
 
 from dbert.packing.indices import lengths_of
 from dbert.tokenizer.lossless import bytes_of, is_lossless
-from dbert.tokenizer.normalising import SPACED_OUT, closes_up, fitted, without_symbol_rule, works_word_by_word
+from dbert.tokenizer.normalising import SPACED_OUT, joins_spaced_text, without_symbol_rule, works_word_by_word
 from dbert.tokenizer.word_cache import WordCache
 
 SPECIAL_TOKENS = {
@@ -26,7 +26,7 @@ _SPACED_OUT = re.compile(SPACED_OUT)
 
 
 class Tokenizer:
-    """A BERT's tokenizer, or a lossless one with BERT's special tokens. Its whole state is one JSON document."""
+    """Wraps a BERT's tokenizer, or a lossless one with BERT's special tokens. Its whole state is one JSON document."""
 
     def __init__(self, definition: bytes) -> None:
         self.definition = definition
@@ -46,32 +46,29 @@ class Tokenizer:
         only_special = all(token["special"] for token in parts["added_tokens"])
         by_word = only_special and (self.is_lossless or works_word_by_word(parts))
         self._words = WordCache(self._encode_whole) if by_word else None
-        self._closes_up = closes_up(parts)
+        self._joins_spaced_text = joins_spaced_text(parts)
 
     @classmethod
     def of_whole_words(cls, texts: Iterable[str]) -> Self:
-        """A vocabulary of every word in a small corpus."""
+        """Builds a tokenizer with a token for every word of a small corpus."""
         splitter = tokenizers.pre_tokenizers.BertPreTokenizer()
         words = sorted({word for text in set(texts) for word, _ in splitter.pre_tokenize_str(text.lower())})
         vocabulary = {token: index for index, token in enumerate([*SPECIAL_TOKENS.values(), *words])}
         return cls(tokenizers.BertWordPieceTokenizer(vocabulary).to_str().encode())
 
-    def with_added_rules(self) -> Self:
-        return type(self)(fitted(tokenizers.Tokenizer.from_buffer(self.definition)).to_str().encode())
-
     def without_symbol_rule(self) -> Self:
-        """As dbert 0.1.0 stored it."""
+        """Returns the tokenizer as version 1 of a data set stored it, before words were split from unknown symbols."""
         parts = without_symbol_rule(json.loads(self.definition))
         return type(self)(tokenizers.Tokenizer.from_str(json.dumps(parts)).to_str().encode())
 
     def encode(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The ids end to end, without `[CLS]` and `[SEP]`, and how many each text has."""
+        """Returns the ids end to end, without `[CLS]` and `[SEP]`, and how many each text has."""
         if self._prefix:
             texts = [text and self._prefix + text for text in texts]
         if self._words is None:
             encoded = list(map(self._encode_whole, texts))
             return np.fromiter(chain.from_iterable(encoded), np.int64), lengths_of(encoded)
-        if self._closes_up:
+        if self._joins_spaced_text:
             texts = [text.replace(" ", "") if " " in text and _SPACED_OUT.fullmatch(text) else text for text in texts]
         return self._words.encode(texts)
 
@@ -83,12 +80,12 @@ class Tokenizer:
         ids = [token for token in ids if token not in frame]
         if not self.is_lossless:
             return self._backend.decode(ids, skip_special_tokens=False)
-        # Where a turn was cut inside a character, the library would garble all that was spelt in bytes before it.
-        spelt = b"".join(map(bytes_of, filter(None, map(self._backend.id_to_token, ids))))
-        return spelt.decode(errors="ignore").removeprefix(self._prefix)
+        # Where a turn was cut inside a character, the library would garble all that was written in bytes before it.
+        encoded = b"".join(map(bytes_of, filter(None, map(self._backend.id_to_token, ids))))
+        return encoded.decode(errors="ignore").removeprefix(self._prefix)
 
     def encodes_like(self, other: "Tokenizer") -> bool:
-        """The symbol rule does not count: it only gives ids to words that would be `[UNK]`."""
+        """Says whether both give the same ids. The symbol rule does not count, since it only changes `[UNK]` words."""
         mine, theirs = (json.loads(each.without_symbol_rule().definition) for each in (self, other))
         return all(mine[part] == theirs[part] for part in ("normalizer", "pre_tokenizer", "model"))
 

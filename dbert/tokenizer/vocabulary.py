@@ -24,7 +24,7 @@ _SAMPLE_CHARACTERS = 20_000_000
 
 
 class Training(FrozenModel):
-    """What a tokenizer was trained from. The same input again gets the stored one, whatever version made it."""
+    """Records what a tokenizer was trained on, so that the same input gets the stored one again in any version."""
 
     size: int
     text_sha256: str
@@ -35,6 +35,7 @@ class Training(FrozenModel):
 
 
 def sample_of(shuffled_turns: Iterable[str]) -> list[str]:
+    """Takes the first turns, up to the amount of text that a tokenizer is trained on."""
     texts, characters = [], 0
     for text in shuffled_turns:
         texts.append(text[:10_000])
@@ -44,7 +45,7 @@ def sample_of(shuffled_turns: Iterable[str]) -> list[str]:
 
 
 def train_tokenizer(texts: list[str], size: int) -> Tokenizer:
-    """Of up to `size` tokens, unless those that spell any text are more. The same texts always give the same one."""
+    """Trains a lossless BPE tokenizer of up to `size` tokens. The same texts always give the same one."""
     if size < _FIXED_TOKENS:
         logger.info("It takes %d tokens to spell any text, so those come on top of the %d", _FIXED_TOKENS, size)
         size += _FIXED_TOKENS

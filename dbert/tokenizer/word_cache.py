@@ -30,7 +30,7 @@ class WordCache(dict[str, list[int]]):
         return self.setdefault(word, self._encode(word))
 
     def encode(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The ids end to end, and how many each text has."""
+        """Returns the ids end to end, and how many each text has."""
         text, text_offsets = "".join(texts), offsets_of(lengths_of(texts))
         codes = np.frombuffer(text.encode("utf-32-le"), "<u4")
         is_space, is_ideograph = codes == ord(" "), (codes >= FIRST_IDEOGRAPH) & (codes <= LAST_IDEOGRAPH)
@@ -43,7 +43,7 @@ class WordCache(dict[str, list[int]]):
         is_word = ~is_ideograph[stops - 1]
         spans = zip(starts[is_word].tolist(), stops[is_word].tolist(), strict=True)
         words = [self[text[start:stop]] for start, stop in spans]
-        rows = self._filled((2 * codes[stops - 1] + is_space[starts])[~is_word])
+        rows = self._cache_ideographs((2 * codes[stops - 1] + is_space[starts])[~is_word])
 
         counts = np.empty(len(starts), np.int64)
         counts[is_word], counts[~is_word] = lengths_of(words), self._ideograph_counts[rows]
@@ -53,7 +53,8 @@ class WordCache(dict[str, list[int]]):
         ids[~is_of_word] = self._ideograph_ids.take(ranges(rows * _MOST_IDEOGRAPH_TOKENS, counts[~is_word]))
         return ids, np.diff(offsets_of(counts)[boundaries.searchsorted(text_offsets)])
 
-    def _filled(self, rows: np.ndarray) -> np.ndarray:
+    def _cache_ideographs(self, rows: np.ndarray) -> np.ndarray:
+        """Tokenises the ideographs of these rows that are not in the table yet, and returns the rows."""
         for row in np.unique(rows[self._ideograph_counts[rows] == _UNSEEN]).tolist():
             ids = self._encode(" " * (row % 2) + chr(row // 2))
             self._ideograph_ids[row, : len(ids)], self._ideograph_counts[row] = ids, len(ids)

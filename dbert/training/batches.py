@@ -1,4 +1,4 @@
-"""The micro-batches at some positions of the sample order, and the capacities that nearly all of them fit."""
+"""Reads and collates the micro-batches at positions of the sample order, and measures their capacities."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -42,10 +42,10 @@ class Batches:
         return self.draw(positions, micro_batches)[0]
 
     def draw(self, positions: range, micro_batches: int) -> tuple[list[Batch], list[Drawn]]:
-        """With what they take from each corpus."""
+        """Returns the micro-batches at these positions, and how much they take from each corpus."""
         packs, batches = self._reader.at(positions), []
         for part in filter(None, (part_of(range(len(packs)), index, micro_batches) for index in range(micro_batches))):
-            batches += self._fitted(packs[part.start : part.stop], positions[part.start : part.stop])
+            batches += self._collate_to_fit(packs[part.start : part.stop], positions[part.start : part.stop])
         corpora, samples = (
             self._reader.order.corpora_at(positions),
             np.array([pack.has(Flag.REPLY).sum() for pack in packs]),
@@ -54,22 +54,22 @@ class Batches:
         return batches, [Drawn(packs=len(each), samples=int(each.sum())) for each in drawn]
 
     def filler(self) -> Batch:
-        """The least batch that runs every layer, for a rank that has no packs left in a step."""
+        """Returns the least batch that runs every layer, for a rank that has no packs left in a step."""
         flags = np.array([Flag.FIRST, Flag.REPLY, Flag.REPLY])
         pack = Pack(np.tile(self._mask_turn, len(flags)), np.full(len(flags), len(self._mask_turn)), flags)
         return self._collate([pack], range(1), Shapes())
 
     def capacities(self, packs: int) -> Capacities:
-        """For micro-batches of so many packs."""
+        """Measures the fixed shapes that nearly all micro-batches of so many packs fit."""
         limits = longest_sequences(self.data.limits, self._model.token_turns)
         return capacities_for(list(self._sample(packs)), limits)
 
     def examples(self, packs: int) -> Iterator[Batch]:
-        """Of those that the capacities were measured on, so each fits."""
+        """Yields the micro-batches that the capacities were measured on, each of which therefore fits."""
         return (collate_to(Shapes(self._capacities)) for collate_to in self._sample(packs))
 
     def _sample(self, packs: int) -> Iterator[Callable[[Shapes], Batch]]:
-        """From all over an epoch, and the same whatever the seed. Each corpus, however rare, leads some of them."""
+        """Yields collators of micro-batches from all over an epoch, whatever the seed. Each corpus leads some."""
         reader = PackReader(self.data, seed=0)
         stride = max(packs, self.data.totals.packs // _BATCHES_MEASURED)
         for number in range(_BATCHES_MEASURED):
@@ -77,13 +77,15 @@ class Batches:
             positions = range(start, start + packs)
             yield partial(self._collate, reader.at(positions), positions)
 
-    def _fitted(self, packs: list[Pack], positions: range) -> list[Batch]:
+    def _collate_to_fit(self, packs: list[Pack], positions: range) -> list[Batch]:
         try:
             return [self._collate(packs, positions, Shapes(self._capacities))]
         except DoesNotFit:
             # A CUDA graph keeps its memory, so a whole micro-batch might not fit beside it.
             if self._may_halve and (half := len(packs) // 2):
-                return self._fitted(packs[:half], positions[:half]) + self._fitted(packs[half:], positions[half:])
+                return self._collate_to_fit(packs[:half], positions[:half]) + self._collate_to_fit(
+                    packs[half:], positions[half:]
+                )
             return [self._collate(packs, positions, Shapes())]
 
     def _collate(self, packs: list[Pack], positions: range, shapes: Shapes) -> Batch:

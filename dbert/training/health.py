@@ -21,7 +21,7 @@ class RankReport:
 
     @classmethod
     def of(cls, outcome: Outcome, seconds_waited: float, device: torch.device) -> Self:
-        """Waits for the device."""
+        """Reads a step's outcome off the device, and so waits for it."""
         return cls(
             losses={name: loss.item() for name, loss in outcome.losses.items()},
             squared_norms={name: square.item() for name, square in outcome.squared_norms.items()},
@@ -36,7 +36,7 @@ def totals(parts: Sequence[Mapping[str, float]]) -> dict[str, float]:
 
 
 def health_curves(reports: Sequence[RankReport], seconds: float) -> dict[str, float]:
-    """`seconds` have passed since the last reports."""
+    """Returns the curves of norms, data waits, memory and stragglers, `seconds` after the last reports."""
     squares = totals([report.squared_norms for report in reports])
     curves = {f"norm/{name}": math.sqrt(square) for name, square in squares.items()}
     curves["perf/data_wait"] = statistics.mean(report.seconds_waited for report in reports) / seconds

@@ -32,7 +32,7 @@ _PACKS_A_ROUND = 32_768  # a few seconds of a rank's work, so that none waits lo
 
 
 class Leak(Versioned):
-    """The samples of one validation split that one train split has."""
+    """Lists the samples of one validation split that one train split also has."""
 
     FORMAT = "dbert overlap"
 
@@ -43,6 +43,8 @@ class Leak(Versioned):
 
 @dataclass(frozen=True)
 class Leaks:
+    """Says which validation samples a run may be scored on."""
+
     init_data: list[str]  # the fingerprints of what --init was trained on
     kept: dict[str, np.ndarray]  # [samples] bool, for each corpus that loses some
     can_score: bool
@@ -50,7 +52,7 @@ class Leaks:
 
     @classmethod
     def find(cls, plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Self:
-        """Writes nothing. A new run is refused if no sample is left to score."""
+        """Reads or computes the overlaps, and writes nothing. A new run with no sample left to score is refused."""
         init_data, others = ranks.ask_first(lambda: _training_data(plan))
         splits = {corpus.name: corpus.validation for corpus in plan.data.corpora if corpus.validation}
         most_packs = plan.settings.validation.validate_packs
@@ -60,10 +62,10 @@ class Leaks:
             for other in others
             if (split := corpus.validation) and other != corpus.fingerprint
         }
-        stored = ranks.ask_first(lambda: _read(plan.settings.out, files))
-        leaks = ranks.ask_first(lambda: _read(plan.settings.branch, files)) | stored
+        stored = ranks.ask_first(lambda: _read_stored(plan.settings.out, files))
+        leaks = ranks.ask_first(lambda: _read_stored(plan.settings.branch, files)) | stored
         unknown = sorted({other for _, other in files.keys() - leaks.keys()})
-        trains = ranks.ask_first(lambda: _find(plan, unknown))
+        trains = ranks.ask_first(lambda: _find_train_splits(plan, unknown))
         trained = {corpus.fingerprint for corpus in plan.data.trained.corpora}
         for other, train in list(trains.items()):
             wanted = {name: split for name, split in splits.items() if (name, other) in files.keys() - leaks.keys()}
@@ -84,12 +86,12 @@ class Leaks:
         kept = {}
         for name in splits:
             if own := [leak for (of, _), leak in sorted(leaks.items()) if of == name and leak.samples]:
-                kept[name] = _keep(name, own)
+                kept[name] = _kept_samples(name, own)
         unstored = {files[key]: leak for key, leak in leaks.items() if key not in stored}
         return cls(init_data, kept, _can_score(plan, kept, ranks), unstored)
 
     def store(self, plan: Plan) -> None:
-        """Spares later starts the search, and helps later branches and `evaluate` to find the corpora."""
+        """Saves the overlaps, so that later starts skip the search, and notes where the corpora are."""
         for name, leak in self.unstored.items():
             _file(plan.settings.out, name).publish(leak.encode())
         remember({corpus.fingerprint: str(corpus.url.absolute()) for corpus in plan.data.corpora})
@@ -111,7 +113,7 @@ def _file(run: Location, name: str) -> Location:
     return run / "overlap" / f"{name}.json"
 
 
-def _read(run: Location | None, files: Mapping[tuple[str, str], str]) -> dict[tuple[str, str], Leak]:
+def _read_stored(run: Location | None, files: Mapping[tuple[str, str], str]) -> dict[tuple[str, str], Leak]:
     leaks = {}
     for key, name in files.items():
         with suppress(DamagedError):  # it is worked out again
@@ -120,7 +122,7 @@ def _read(run: Location | None, files: Mapping[tuple[str, str], str]) -> dict[tu
     return leaks
 
 
-def _find(plan: Plan, fingerprints: list[str]) -> dict[str, Split]:
+def _find_train_splits(plan: Plan, fingerprints: list[str]) -> dict[str, Split]:
     own = {corpus.fingerprint: corpus.train for corpus in plan.data.corpora if corpus.fingerprint in fingerprints}
     if not (earlier := set(fingerprints) - own.keys()):
         return own
@@ -131,7 +133,7 @@ def _find(plan: Plan, fingerprints: list[str]) -> dict[str, Split]:
 def _compare(
     splits: Mapping[str, Split], most_packs: int, train: Split, ranks: Ranks, heartbeat: Callable[[], None]
 ) -> dict[str, Leak]:
-    """The ranks share one pass over the train split."""
+    """Finds the samples of each validation split that a train split has, in one pass that the ranks share."""
     logger.info("Looking for validation samples in %s", train.folder)
     limit = min(split.manifest.limits.max_turn_tokens for split in (train, *splits.values()))
     indexes = ranks.ask_first(
@@ -156,7 +158,7 @@ def _compare(
     }
 
 
-def _keep(name: str, leaks: list[Leak]) -> np.ndarray:
+def _kept_samples(name: str, leaks: list[Leak]) -> np.ndarray:
     kept = np.ones(leaks[0].checked, bool)
     for leak in leaks:
         kept[leak.samples] = False
@@ -168,7 +170,7 @@ def _keep(name: str, leaks: list[Leak]) -> np.ndarray:
 
 
 def _can_score(plan: Plan, kept: Mapping[str, np.ndarray], ranks: Ranks) -> bool:
-    """A run that has checkpoints goes on without scores, since a refusal would lose its work."""
+    """Says whether any sample is left to score. If not, a new run is refused, and an old one goes on unscored."""
     names = [name for name, weight in score_weights(plan.data).items() if weight]
     if not names or any(name not in kept or kept[name].any() for name in names):
         return bool(names)

@@ -25,7 +25,7 @@ _STEPS_AHEAD = 4
 
 @dataclass(frozen=True)
 class StepBatch:
-    """One step, as one rank sees it."""
+    """Holds one step's data, as one rank sees it."""
 
     step: int
     parcels: list[Parcel]  # its micro-batches, of which it may have more or fewer than other ranks
@@ -35,8 +35,8 @@ class StepBatch:
 
 
 @dataclass(frozen=True)
-class Part:
-    """What one rank has read for a step."""
+class RankShare:
+    """Holds what one rank has read for a step."""
 
     parcels: list[Parcel]
     drawn: list[Drawn]  # from each corpus
@@ -47,46 +47,49 @@ class Loader:
         self._batches, self._micro_batches, self._ranks = batches, micro_batches, ranks
 
     def batches(self, schedule: Schedule) -> Generator[StepBatch, None, None]:
-        """The ranks add up a step's counts during the step before it, so none waits for the others here."""
+        """Yields each step's data. The ranks add up a step's counts during the step before, so none waits here."""
         with ThreadPoolExecutor(_STEPS_AHEAD, "loader", initializer=start_no_team) as pool:
             reads = (pool.submit(self.part, schedule, step) for step in schedule.steps)
             ahead = deque(islice(reads, _STEPS_AHEAD))
-            announced: deque[Callable[[int, float], StepBatch]] = deque()
+            reducing: deque[Callable[[int, float], StepBatch]] = deque()
             for step in schedule.steps:
                 with record_function("fetch"):
                     asked_at = time.perf_counter()
-                    while ahead and len(announced) < 2:
-                        announced.append(self._announce(ahead.popleft()))
+                    while ahead and len(reducing) < 2:
+                        reducing.append(self._start_all_reduce(ahead.popleft()))
                         ahead.extend(islice(reads, 1))
                     seconds_waited = time.perf_counter() - asked_at
-                    batch = announced.popleft()(step, seconds_waited)
+                    batch = reducing.popleft()(step, seconds_waited)
                 yield batch
 
-    def part(self, schedule: Schedule, step: int) -> Part:
-        """A rank keeps its places in a last step that is cut short, since it has read those packs already."""
+    def part(self, schedule: Schedule, step: int) -> RankShare:
+        """Reads this rank's packs of a step. In a short last step it keeps its places, having read them already."""
         mine = part_of(range(schedule.packs_a_step), self._ranks.index, self._ranks.count)
         batches, drawn = self._batches.draw(schedule.positions(step)[mine.start : mine.stop], self._micro_batches)
         if self._ranks.device.type != "cuda":
-            return Part([Parcel.of(batch) for batch in batches], drawn)
+            return RankShare([Parcel.of(batch) for batch in batches], drawn)
         with torch.cuda.device(self._ranks.device):  # a new thread would otherwise start a context on the first GPU
-            return Part([Parcel.of(batch, pinned=True) for batch in batches], drawn)
+            return RankShare([Parcel.of(batch, pinned=True) for batch in batches], drawn)
 
-    def _announce(self, read: Future[Part]) -> Callable[[int, float], StepBatch]:
-        """A read that failed on one rank fails on all, when its step has come."""
+    def _start_all_reduce(self, read: Future[RankShare]) -> Callable[[int, float], StepBatch]:
+        """Starts adding up a step's counts over the ranks, and returns a function that waits for the `StepBatch`.
+
+        A read that failed on one rank fails on all, when its step has come.
+        """
         corpora = self._batches.data.corpora
         try:
             part, failure = read.result(), None
         except UserError as error:
-            part, failure = Part([], [Drawn()] * len(corpora)), error
+            part, failure = RankShare([], [Drawn()] * len(corpora)), error
         counts = map(sum, zip(Counts(), *(parcel.batch.counts for parcel in part.parcels), strict=True))
         by_corpus = (count for drawn in part.drawn for count in (drawn.packs, drawn.samples))
         totals = self._ranks.begin_adding_up([failure is not None, *by_corpus, *counts])
 
-        def agreed(step: int, seconds_waited: float) -> StepBatch:
+        def finish(step: int, seconds_waited: float) -> StepBatch:
             sums = map(int, totals())
             if next(sums):
                 self._ranks.fail_together(failure)
             drawn = {corpus.fingerprint: Drawn(packs=next(sums), samples=next(sums)) for corpus in corpora}
             return StepBatch(step, part.parcels, Counts(*sums), drawn, seconds_waited)
 
-        return agreed
+        return finish

@@ -52,7 +52,7 @@ class Loop:
                 raise
 
     def _validate_and_save(self, progress: Progress, stop: StopRequest) -> bool:
-        """Each if it is due. Returns whether any rank was asked to stop."""
+        """Validates and saves, each if it is due, and returns whether any rank was asked to stop."""
         step, score = progress.step, None
         is_last = step == self.schedule.last_step
         must_stop, is_save_due, is_saving = self.ranks.any_of(

@@ -1,4 +1,4 @@
-"""What a user sees of a run: a progress bar on a terminal or plain lines in a log, and TensorBoard's curves."""
+"""Shows a run to its user: a progress bar on a terminal or plain lines in a log, and TensorBoard's curves."""
 
 import logging
 import time
@@ -29,8 +29,8 @@ _NEGLIGIBLE_GAIN = 0.01
 
 
 @dataclass
-class _Window:
-    """The steps since the last that was logged."""
+class _LogInterval:
+    """Adds up the steps since the last that was logged."""
 
     opened_at: float = field(default_factory=time.perf_counter)
     samples: int = 0
@@ -40,7 +40,7 @@ class _Window:
 
 
 class Monitor(ExitStack):
-    """Every rank calls every method; the first rank alone shows anything."""
+    """Logs a run. Every rank calls every method, and the first rank alone shows anything."""
 
     def __init__(self, attempt: Attempt, schedule: Schedule, plan: Plan, dtype: torch.dtype, ranks: Ranks) -> None:
         """`dtype` is that of the matrix products."""
@@ -57,25 +57,25 @@ class Monitor(ExitStack):
         self._bar = self.enter_context(tqdm(initial=steps.start - 1, total=steps.stop - 1, unit="step", disable=hidden))
         if not self._bar.disable:
             self.enter_context(logging_redirect_tqdm([logging.getLogger("dbert")]))
-        self._started_at, self._window = time.perf_counter(), _Window()
+        self._started_at, self._interval = time.perf_counter(), _LogInterval()
 
     def log_settings(self, hparams: Values) -> None:
         if self._events:
             self._events.add_hparams(hparams)
 
     def count(self, batch: StepBatch) -> None:
-        self._window.samples += batch.counts.samples
-        self._window.reply_tokens += batch.counts.reply_tokens
-        self._window.flop += self._flop_of(batch.counts)
-        self._window.seconds_waited += batch.seconds_waited
+        self._interval.samples += batch.counts.samples
+        self._interval.reply_tokens += batch.counts.reply_tokens
+        self._interval.flop += self._flop_of(batch.counts)
+        self._interval.seconds_waited += batch.seconds_waited
         self._bar.update()
 
     def log_step(self, progress: Progress, outcome: Outcome) -> None:
         step, drawn = progress.step, progress.corpora
-        reports = self._ranks.gather(RankReport.of(outcome, self._window.seconds_waited, self._ranks.device))
+        reports = self._ranks.gather(RankReport.of(outcome, self._interval.seconds_waited, self._ranks.device))
         losses = totals([report.losses for report in reports])
-        window, self._window = self._window, _Window()
-        seconds = self._window.opened_at - window.opened_at
+        interval, self._interval = self._interval, _LogInterval()
+        seconds = self._interval.opened_at - interval.opened_at
         self._add(
             step,
             {f"train/{name}": loss for name, loss in losses.items()}
@@ -85,14 +85,14 @@ class Monitor(ExitStack):
                 "train/grad_norm": float(outcome.gradient_norm),
                 "train/skipped_steps": outcome.skipped_steps,
                 HOURS_LEFT: self._seconds_left(step) / 3600,
-                "perf/samples_per_second": window.samples / seconds,
-                "perf/reply_tokens_per_second": window.reply_tokens / seconds,
-                "perf/mfu": window.flop / seconds / self._peak_flops,
+                "perf/samples_per_second": interval.samples / seconds,
+                "perf/reply_tokens_per_second": interval.reply_tokens / seconds,
+                "perf/mfu": interval.flop / seconds / self._peak_flops,
             }
             | health_curves(reports, seconds),
         )
         summary = "  ".join(f"{name} {loss:.4f}" for name, loss in losses.items())
-        summary += f"  lr {outcome.lr:.2e}  {window.samples / seconds:,.0f} samples/s"
+        summary += f"  lr {outcome.lr:.2e}  {interval.samples / seconds:,.0f} samples/s"
         if self._bar.disable:
             logger.info(
                 f"step {step}/{self._steps[-1]}  {summary}  {tqdm.format_interval(self._seconds_left(step))} left"
@@ -127,7 +127,7 @@ class Monitor(ExitStack):
         """Keeps validations and saves out of the throughput. They still count toward the time left."""
         paused_at = time.perf_counter()
         yield
-        self._window.opened_at += time.perf_counter() - paused_at
+        self._interval.opened_at += time.perf_counter() - paused_at
 
     def _add(self, step: int, scalars: dict[str, float]) -> None:
         if self._events:

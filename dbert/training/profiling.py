@@ -32,7 +32,7 @@ def profiled(steps: Iterator[T], count: int, run: Location, ranks: Ranks) -> Ite
 
 
 def profile_steps(steps: Iterator[T], run: Location, ranks: Ranks) -> Iterator[T]:
-    """The next few steps. The first rank alone records them."""
+    """Passes on the next few steps, which the first rank alone records."""
     if not ranks.is_first:
         yield from islice(steps, STEPS)
         return

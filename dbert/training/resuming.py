@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def resume(history: Catalog, state: ZeroState, ranks: Ranks) -> Catalog:
-    """Returns the history from the checkpoint that was loaded. Any newer ones are then unreadable."""
+    """Loads the newest sound checkpoint, and returns the history with any newer ones marked unreadable."""
     if history.is_empty:
         return history
     checkpoints = history.checkpoints
@@ -27,8 +27,8 @@ def resume(history: Catalog, state: ZeroState, ranks: Ranks) -> Catalog:
     return replace(history, checkpoints=checkpoints[place:], unreadable=history.unreadable | damaged)
 
 
-def take_over(parent: Checkpoint, state: ZeroState, ranks: Ranks) -> None:
-    """A branch has planned from this very checkpoint, so no other can stand in."""
+def load_parent(parent: Checkpoint, state: ZeroState, ranks: Ranks) -> None:
+    """Loads a branch's parent. The branch was planned from this very checkpoint, so no other can stand in."""
     try:
         _restore(parent, state, ranks)
     except DamagedError as damage:
@@ -38,7 +38,7 @@ def take_over(parent: Checkpoint, state: ZeroState, ranks: Ranks) -> None:
 
 
 def _restore(checkpoint: Checkpoint, state: ZeroState, ranks: Ranks) -> None:
-    """Each file is read by one rank, which passes its tensors on, so storage serves each byte once."""
+    """Loads a checkpoint. One rank reads each file and broadcasts its tensors, so storage serves each byte once."""
     files, shapes = checkpoint.manifest.files, state.shapes
     with ranks.together():  # all ranks fall back at once, before any state has changed
         if {name for file in files for name in file.parameters} != shapes.keys():

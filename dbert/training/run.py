@@ -30,7 +30,7 @@ from dbert.training.loader import Loader
 from dbert.training.loop import Loop
 from dbert.training.monitor import Monitor
 from dbert.training.profiling import profiled
-from dbert.training.resuming import resume, take_over
+from dbert.training.resuming import load_parent, resume
 from dbert.training.save_timer import SaveTimer
 from dbert.training.saving import Saver
 from dbert.training.settings.describe import describe_dry_run, describe_plan
@@ -49,7 +49,7 @@ logger = logging.getLogger(__name__)
 
 
 def train(request: Request, stop: StopRequest) -> bool:
-    """Returns false if the run was stopped before its end."""
+    """Trains a run from where it stands, and returns false if it was stopped before its end."""
     minutes = request.settings.safeguards.hang_minutes
     timeout = timedelta(minutes=minutes + 1)  # the watchdog speaks first
     try:
@@ -135,7 +135,7 @@ def start(
     batches = Batches(plan.data, plan.model, settings.seed, parts.capacities, plan.execution.is_flat, plan.window)
     engine = _start_engine(module, plan, batches, ranks)
     if parent:
-        take_over(parent, engine.state, ranks)
+        load_parent(parent, engine.state, ranks)
     history = resume(history, engine.state, ranks)
     schedule = plan.schedule_from(next(iter(history.checkpoints), None))
     scores = validator.past_scores(history.checkpoints) if validator else PastScores()
@@ -203,7 +203,7 @@ def _start_engine(module: Pretraining, plan: Plan, batches: Batches, ranks: Rank
 def _manifest_of(
     plan: Plan, schedule: Schedule, scores: PastScores, init_data: list[str]
 ) -> Callable[..., CheckpointManifest]:
-    """With all that this job's checkpoints share."""
+    """Returns a manifest's constructor, with all fields filled in that this job's checkpoints share."""
     return partial(
         CheckpointManifest,
         last_step=schedule.last_step,

@@ -1,4 +1,4 @@
-"""Saves behind training. The protocol is all in `Saver._stages`."""
+"""Saves checkpoints in the background while training goes on. The protocol is all in `Saver._stages`."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 class Saver(AbstractContextManager["Saver"]):
-    """One save is in flight at a time, and leaving the context commits it. Every method is a collective."""
+    """Keeps one save in flight at a time, and commits it on leaving the context. Every method is a collective."""
 
     def __init__(
         self,
@@ -47,11 +47,11 @@ class Saver(AbstractContextManager["Saver"]):
 
     @property
     def is_busy(self) -> bool:
-        """On this rank."""
+        """Says whether this rank's background thread is still at work."""
         return self._stage is not None and not self._stage.done()
 
     def begin(self, progress: Progress, score: Score | None) -> None:
-        """Training waits for the save before this one, the gather and the copy to the host."""
+        """Starts a save. Training waits only for the previous save, the gather and the copy to the host."""
         self.finish()
         self._last_begun, self._stages_left = progress, self._stages(progress, score)
         self.advance()
@@ -84,7 +84,7 @@ class Saver(AbstractContextManager["Saver"]):
                 self.finish()
 
     def _stages(self, progress: Progress, score: Score | None) -> Iterator[Future[Any]]:
-        """Training goes on at each `yield`, until every rank's background thread is done."""
+        """Uploads each rank's file, then commits. Training goes on at each `yield`, until all ranks are done."""
         folder, counts = folder_for(self._committer.attempt, progress.step), self._state.counts()
         yield (upload := self._background.submit(write_rank_file, folder, self._ranks.index, self._gather_share()))
         with self._ranks.together():

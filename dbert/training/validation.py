@@ -40,7 +40,7 @@ _SAMPLE_DIALOGUES = 8
 
 @dataclass(frozen=True)
 class PastScores:
-    """A run's checkpoints, on the packs that this job scores."""
+    """Holds how a run's existing checkpoints score on the packs that this job validates on."""
 
     packs_name: str | None = None
     rescored: dict[str, Score] = field(default_factory=dict)
@@ -49,7 +49,7 @@ class PastScores:
 
 @dataclass(frozen=True)
 class _HeldOut:
-    """What is scored of one corpus."""
+    """Holds the validation samples that are scored of one corpus."""
 
     name: str  # of the samples, on all ranks together
     packs: HeldOutPacks  # this rank's
@@ -58,7 +58,7 @@ class _HeldOut:
 
     @classmethod
     def read(cls, split: Split, most_packs: int, kept: np.ndarray | None, ranks: Ranks) -> Self:
-        """`kept` chooses among the samples of all ranks. It is a collective."""
+        """Reads this rank's share, as a collective. `kept` is a mask over the samples of all ranks."""
         scored = range(split.manifest.totals.packs)[:most_packs]
         with ranks.together():
             packs = HeldOutPacks.read(split, part_of(scored, ranks.index, ranks.count))
@@ -109,7 +109,7 @@ class Validator:
         )
 
     def validate(self, step: int, state: ZeroState, monitor: Monitor) -> Score | None:
-        """None if the score is not finite."""
+        """Scores the current weights, and logs the score and sample replies. A score that is not finite gives None."""
         model = model_from_weights(self._model, state.weights())
         score = self._score(model)
         monitor.log_score(step, score)
@@ -126,7 +126,7 @@ class Validator:
         return PastScores(self.packs_name, rescored, best)
 
     def _rescore(self, checkpoints: Sequence[Checkpoint]) -> dict[str, Score]:
-        """Those that were scored on other packs, so that the best is the best on these."""
+        """Scores again the checkpoints that were validated on other packs, so that the best is the best on these."""
         alike = (each.manifest for each in checkpoints if each.manifest.validation == self.packs_name)
         known, scores = next((manifest.rescored for manifest in alike if manifest.rescored), {}), {}
         for checkpoint in checkpoints:
@@ -145,7 +145,9 @@ class Validator:
         return score
 
     def _score(self, model: DialogBert) -> Score:
-        return _whole({name: self._score_on(each, model) for name, each in self._held_out.items()}, self._weights)
+        return _combine_scores(
+            {name: self._score_on(each, model) for name, each in self._held_out.items()}, self._weights
+        )
 
     def _score_on(self, held_out: _HeldOut, model: DialogBert) -> Score:
         with self._ranks.together(), explaining_failures():
@@ -160,8 +162,8 @@ class Validator:
         return DialogBertProcessor.of(self._tokenizer, self._model)
 
 
-def _whole(scores: dict[str, Score], weights: Mapping[str, float]) -> Score:
-    """Of the weighted mean of their losses, which is the geometric mean of their perplexities."""
+def _combine_scores(scores: dict[str, Score], weights: Mapping[str, float]) -> Score:
+    """Combines the corpora's scores by the weighted geometric mean, which is the weighted mean of their losses."""
 
     def mean(values: Mapping[str, float]) -> float:
         total = sum(weights[name] for name in values)

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, GenerationConfig
 
 from dbert import DialogBert, DialogBertProcessor, Responder
-from dbert.inference.spelling import Bans
+from dbert.inference.bans import Bans
 from dbert.model.configuring import config_for
 from dbert.model.settings import ModelSettings
 from dbert.tokenizer.vocabulary import train_tokenizer

@@ -102,11 +102,13 @@ def test_contexts_may_share_their_candidates_and_each_is_encoded_once(responder)
         responder.score(CONTEXTS, [["tea"]])
 
 
-def test_a_long_candidate_among_short_ones_keeps_its_score_and_so_do_they():
-    responder = lossless_responder(max_turn_tokens=512)
+def test_a_scoring_pass_has_at_most_1024_rows_and_a_long_candidate_changes_no_score():
+    responder, rows = lossless_responder(max_turn_tokens=512), []
     candidates = [str(number) for number in range(255)]
     candidates.insert(100, "x" * 500)
-    scores = responder.score(["tea"], candidates)
+    with responder.model.decoder.head.register_forward_hook(lambda *call: rows.append(call[2].shape[:2].numel())):
+        scores = responder.score(["tea"], candidates)
+    assert max(rows) <= 1024 < sum(rows)
     assert scores[::20] == pytest.approx([responder.score(["tea"], [one])[0] for one in candidates[::20]], abs=1e-5)
 
 

@@ -6,7 +6,7 @@ import tokenizers
 import torch
 
 from dbert import DialogBert, DialogBertProcessor, Responder
-from dbert.inference.spelling import Bans
+from dbert.inference.bans import Bans
 from dbert.model.configuring import config_for
 from dbert.model.settings import ModelSettings
 from dbert.tokenizer.tokenizer import SPECIAL_TOKENS, Tokenizer

@@ -67,6 +67,13 @@ def test_the_copy_has_each_name_once_and_lacks_none_and_imports_little(tmp_path)
     finish([BIN / "ruff", "check", "--isolated", "--no-cache", "--select=F", tmp_path / CODE_NAME])
 
 
+def test_the_copy_has_nothing_that_only_reading_or_training_needs():
+    parts = set(re.findall(r"^# dbert/(.*)\.py$", portable_code(), re.M))
+    assert "model/layers" in parts
+    unneeded = ("corpus/", "storage/", "flags", "model/objectives", "model/packed", "model/vocab", "packing/shapes")
+    assert [part for part in parts if part.startswith(unneeded)] == []
+
+
 def test_torch_and_transformers_alone_give_the_same_numbers_and_save_a_folder_that_dbert_loads(tmp_path):
     responders = {"improved": toy_responder(), "paper": toy_responder("paper"), "lossless": lossless_responder()}
     for name, responder in responders.items():

@@ -12,7 +12,7 @@ from transformers import AutoTokenizer
 
 from dbert.data.split import Split
 from dbert.storage import Location
-from dbert.tokenizer.pretrained import read_tokenizer
+from dbert.tokenizer.pretrained import read_tokenizer, with_added_rules
 from dbert.tokenizer.tokenizer import Tokenizer
 from dbert.tokenizer.vocabulary import train_tokenizer
 from tests.corpus.layouts import corpus_of, turns_in
@@ -160,7 +160,7 @@ def test_a_split_that_is_added_to_a_released_data_set_has_its_vocabulary(tmp_pat
 def test_a_bert_keeps_the_word_beside_a_symbol_that_it_lacks(text, expected, lowercase):
     known = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "thanks", "ada", "+", "##+", "##^", "👍", "##👍"]
     bert = tokenizers.BertWordPieceTokenizer({token: index for index, token in enumerate(known)}, lowercase=lowercase)
-    assert tokens(Tokenizer(bert.to_str().encode()).with_added_rules(), text) == expected.split()
+    assert tokens(with_added_rules(Tokenizer(bert.to_str().encode())), text) == expected.split()
 
 
 def test_data_from_before_the_symbol_rule_takes_a_split_with_the_same_bert(tokenizer, tokenizer_folder, tmp_path):
@@ -168,8 +168,8 @@ def test_data_from_before_the_symbol_rule_takes_a_split_with_the_same_bert(token
     (tmp_path / "test.jsonl").write_text('["i am ben", "hello ben"]')
     dbert("prepare", tmp_path / "test.jsonl", "--split", "test", "--tokenizer", tokenizer_folder, "--out", data)
     assert Split.open(data, "test").tokenizer.definition == tokenizer.definition
-    assert tokenizer.with_added_rules().definition != tokenizer.definition
-    assert tokenizer.with_added_rules().without_symbol_rule().definition == tokenizer.definition
+    assert with_added_rules(tokenizer).definition != tokenizer.definition
+    assert with_added_rules(tokenizer).without_symbol_rule().definition == tokenizer.definition
 
 
 def test_a_tokenizer_with_phrases_of_its_own_is_given_whole_texts(tokenizer):

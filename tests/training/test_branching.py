@@ -13,6 +13,7 @@ from dbert.checkpoint.card import model_card
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.order import SampleOrder
 from dbert.errors import UserError
+from dbert.model.settings import OBJECTIVE_NAMES
 from dbert.storage import Location
 from dbert.tokenizer.tokenizer import Tokenizer
 from tests.data.test_mixture import assert_once_an_epoch
@@ -220,7 +221,8 @@ def test_a_released_run_branches_with_the_curve_that_it_would_have_had(planned, 
         ({"branch_step": 5}, "no checkpoint of step 5; it has 3, 4, 6, 8"),
         ({"more_steps": 1, "steps": 20}, "--more_steps sets the branch's length"),
         ({"model__layers": 3}, "--model.layers was 2, now 3"),
-        ({"objectives__mur": 0}, "--objectives.mur was 1.0, now 0.0"),
+        *(({f"objectives__{name}": 0}, f"--objectives.{name} was 1.0, now 0.0") for name in OBJECTIVE_NAMES),
+        ({"objectives__duor_task": "classification"}, "--objectives.duor_task was ranking, now classification"),
         ({"optimizer__name": "adamw"}, "--optimizer.name was muon, now adamw"),
         ({"mix": (1, 1)}, r"does not match the corpora of --data \(chats, pairs, odds\)"),
     ],

@@ -143,6 +143,13 @@ def test_a_released_run_gives_the_settings_and_the_length_that_it_did_not_record
     assert (settings.schedule.epochs, settings.schedule.batch, settings.optimizer.clip) == (2, 160, 1)
 
 
+def test_an_objective_that_a_stored_run_does_not_name_stays_off(tmp_path):
+    manifest = released_manifest(tmp_path, settings=lambda all_: {k: all_[k] for k in all_ if k != "objectives.duor"})
+    settings = resumed_settings(read_request(["--data=d"]), manifest, released_data())
+    assert settings.objectives.weights.keys() == {"nug", "mur"}
+    assert settings.hyperparameters().items() <= manifest.settings.items()
+
+
 @pytest.mark.parametrize("rates", ["{tiny: 0.003}", "{base: 0.5}"])
 def test_a_runs_first_model_still_overrides_the_users_own_recipe(tmp_path, rates):
     (tmp_path / "mine.yaml").write_text(f"{{model: {{size: base, token_turns: 2}}, lr_by_size: {rates}}}")

@@ -29,16 +29,22 @@ def stop_in_fp16(step):
 
 
 AUTOCAST = {"torch_autocast": {"enabled": True, "dtype": "bfloat16"}}
+BF16 = {"bf16": {"enabled": True}, "train_micro_batch_size_per_gpu": 80}  # not every CPU picks it
+# One for each way of keeping the state: flat partitions, ZeRO-3's, a loss scale, and DeepSpeed's hooks.
+SHORT_CONFIGS = [("zero2", BF16), ("zero3", {}), ("zero2_fp16", {}), ("fp32", AUTOCAST)]
 CONFIGS = [
     *((file.stem, {}) for file in sorted((ROOT / "ds_configs").glob("*.json"))),
-    # Not every CPU picks it.
-    *((name, {"bf16": {"enabled": True}, "train_micro_batch_size_per_gpu": 80}) for name in ("zero2", "zero3")),
+    ("zero2", BF16),
+    ("zero3", BF16),
     ("fp32", AUTOCAST),
     ("zero1", AUTOCAST | {"bf16": {"enabled": True}}),  # DeepSpeed has another class for it
 ]
 
 
-@pytest.mark.parametrize(("name", "changes"), CONFIGS)
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [each if each in SHORT_CONFIGS else pytest.param(*each, marks=pytest.mark.long) for each in CONFIGS],
+)
 def test_every_config_trains_saves_and_resumes(toy_data, tmp_path, name, changes):
     flags = RUN | {"data": toy_data, "ds_config": ds_config(tmp_path, name, **changes), "steps": 5, "batch": 240}
     flags |= {"narrow": True, "lr": 5e-3}

@@ -1,1 +1,1 @@
-"""Flags and recipes in, one resolved plan out."""
+"""Resolves flags and recipes into one plan."""

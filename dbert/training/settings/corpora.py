@@ -1,4 +1,4 @@
-"""The mixture that a command means, given the run that it goes on from."""
+"""Opens the mixture that a command means, given the run that it goes on from."""
 
 import logging
 from dataclasses import replace
@@ -16,15 +16,15 @@ logger = logging.getLogger(__name__)
 
 
 def open_data(settings: Settings, saved: CheckpointManifest | None) -> Mixture:
-    """`saved` is the run's newest checkpoint, or for a new branch its parent's."""
+    """Opens the run's corpora. `saved` is its newest checkpoint or, for a new branch, its parent's."""
     if saved and settings.branch and not settings.data:
-        data = _reopened(saved, settings)
+        data = _open_recorded(saved, settings)
     elif saved and not settings.data and saved.command.recipe not in ("demo", UNKNOWN, None):
         raise UserError(f"{settings.out} holds a run that is not the demo; give the --data or --branch that began it")
     else:
         data = Mixture.open(settings.data or [_demo_data(settings.out)], settings.mix)
     if saved:
-        data = _like_the_runs(data, saved.corpora, settings)
+        data = _with_stored_shares(data, saved.corpora, settings)
     unscored = [corpus.url for corpus in data.corpora if not corpus.validation]
     outcome = "the run will not be scored" if len(unscored) == len(data.corpora) else "the score leaves it out"
     for url in unscored:
@@ -32,7 +32,8 @@ def open_data(settings: Settings, saved: CheckpointManifest | None) -> Mixture:
     return data
 
 
-def taken_up_at(progress: Progress, data: Mixture) -> Mixture:
+def starting_at(progress: Progress, data: Mixture) -> Mixture:
+    """Returns the mixture as it goes on from this progress, with each corpus at the place that it had reached."""
     places = {fingerprint: drawn.packs for fingerprint, drawn in progress.corpora.items()}
     return replace(data, start=Start(progress.step, progress.packs, places))
 
@@ -41,7 +42,7 @@ def sources_of(data: Mixture, settings: Settings) -> list[Source]:
     return [
         Source(
             name=corpus.name,
-            url=_lasting(corpus.url, settings),
+            url=_url_to_record(corpus.url, settings),
             fingerprint=corpus.fingerprint,
             share=share,
             totals=corpus.totals,
@@ -59,8 +60,8 @@ def _demo_data(out: Location) -> Location:
     return out / "data"
 
 
-def _like_the_runs(data: Mixture, sources: list[Source], settings: Settings) -> Mixture:
-    """Corpora are known by their content, in any folder and order. Shares belong to the corpora that they were for."""
+def _with_stored_shares(data: Mixture, sources: list[Source], settings: Settings) -> Mixture:
+    """Gives the corpora the stored run's shares and order, if they are its corpora. They are known by content."""
     shares = {source.fingerprint: source.share for source in sources}
     trained = {fingerprint: share for fingerprint, share in shares.items() if share}
     given = [corpus.fingerprint for corpus in data.corpora]
@@ -74,7 +75,8 @@ def _like_the_runs(data: Mixture, sources: list[Source], settings: Settings) -> 
     return data.in_order_of(list(shares)) if is_same else data
 
 
-def _reopened(saved: CheckpointManifest, settings: Settings) -> Mixture:
+def _open_recorded(saved: CheckpointManifest, settings: Settings) -> Mixture:
+    """Opens the corpora at the URLs that a checkpoint recorded, and refuses them if they have changed."""
     urls = [Location(source.url, settings.out.retry) for source in saved.corpora if source.url]
     if not urls and saved.command.recipe == "demo":
         urls = [_demo_data(settings.out)]
@@ -87,7 +89,7 @@ def _reopened(saved: CheckpointManifest, settings: Settings) -> Mixture:
     raise UserError(f"the data that {settings.branch} was trained on {problem}; give --data")
 
 
-def _lasting(url: Location, settings: Settings) -> str | None:
-    """As a branch can open it: from any folder, without credentials, and after the run is gone."""
+def _url_to_record(url: Location, settings: Settings) -> str | None:
+    """Returns a URL that a later branch can open from any folder, or None if it has credentials or is the demo's."""
     is_the_demos = not settings.data and url == settings.out / "data"
     return None if is_the_demos or str(url) != url.url else url.absolute().url

@@ -1,4 +1,4 @@
-"""A plan, in words."""
+"""Prints a plan in words, at start-up and for `--dry_run`."""
 
 import json
 import logging
@@ -89,7 +89,7 @@ def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
 
 
 def _step_sizes(plan: Plan) -> str:
-    """With --epochs, the last step is cut short, and it may be the only one."""
+    """Describes the size of the steps. With --epochs, the last is cut short, and it may be the only one."""
     schedule = plan.schedule
     full, last = (
         f"about {packs * plan.data.totals.samples_a_pack:,.0f} samples ({packs:,} pack{'s' * (packs > 1)})"

@@ -10,7 +10,7 @@ from dbert.data.split import Split, Totals
 from dbert.errors import Outage, UserError
 from dbert.storage import Location
 from dbert.training.settings.branching import has_same_mix
-from dbert.training.settings.corpora import taken_up_at
+from dbert.training.settings.corpora import starting_at
 from dbert.training.settings.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -23,13 +23,13 @@ class _ParentCorpus:
 
 
 def handover_from(parent: CheckpointManifest, data: Mixture, settings: Settings) -> Handover:
-    """A branch that changes nothing about the order goes on in its parent's."""
+    """Returns where a branch takes up its parent's order of packs. With the same order, it simply goes on in it."""
     sources = [source for source in parent.corpora if source.share]
     found = {source: totals for source in sources if (totals := _totals_of(source, data))}
     if missing := [source.name for source in sources if source not in found]:
         return _by_counts_alone(parent, data, missing)
     corpora = [_ParentCorpus(source.fingerprint, totals) for source, totals in found.items()]
-    mix = Proportions(corpora, [source.share for source in sources], taken_up_at(parent.mix_start, data).start)
+    mix = Proportions(corpora, [source.share for source in sources], starting_at(parent.mix_start, data).start)
     seed, steps = parent.settings["seed"], parent.settings["shuffle_steps"]
     packs = mix.totals.packs_for(parent.settings["batch"])
     own = settings.seed, settings.schedule.shuffle_steps, data.totals.packs_for(settings.schedule.batch)
@@ -39,7 +39,7 @@ def handover_from(parent: CheckpointManifest, data: Mixture, settings: Settings)
 
 
 def _by_counts_alone(parent: CheckpointManifest, data: Mixture, missing: list[str]) -> Handover:
-    """The parent's windows cannot be laid out again, so its packs are taken to have been trained in turn."""
+    """Assumes that the parent trained its packs in turn, since its shuffle windows cannot be laid out again."""
     epochs = {}
     for corpus in data.corpora:
         epoch, trained = divmod(data.start.place_of(corpus), corpus.totals.packs)

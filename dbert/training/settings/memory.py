@@ -1,4 +1,4 @@
-"""How much of a GPU's memory a run needs: the answer to a micro-batch of `"auto"`."""
+"""Estimates how much of a GPU's memory a run needs, which decides a micro-batch of `"auto"`."""
 
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -23,37 +23,38 @@ _KEPT_BY_A_LAYER: dict[Checkpointing, tuple[int, int, int]] = {
     "selective": (9, 11, 0),
     "full": (1, 1, 0),
 }
-_MORE_FOR_MATCHING = (2, 3, 1)  # queries and keys, both before and after they are normalised or rotated
+_MORE_FOR_QK_NORM = (2, 3, 1)  # queries and keys, both before and after they are normalised or rotated
 _KEPT_ONCE = (3, 8, 1)
 _DROPOUT_BYTES_A_LAYER = (2, 3, 0)
 
 
 @dataclass(frozen=True)
 class PackRows:
-    """Those of a mean pack, in blocks. Short turns in long dialogues make many more than there are tokens."""
+    """Counts the padded rows of a mean pack. Short turns in long dialogues make many more rows than tokens."""
 
-    encoded: float  # tokens of turns
-    viewed: float  # each view of each context
-    decoded: float
-    remembered: float  # what the decoder attends to
+    turn_rows: float  # tokens of turns
+    context_rows: float  # each view of each context
+    reply_rows: float
+    memory_rows: float  # what the decoder attends to
     pairs: float  # of those and the rows of their block of replies; with long turns, they outgrow all else
 
     @classmethod
     def of(cls, batch: Batch, packs: int) -> Self:
         turns, views, replies = (stack.shared.segment_ids for stack in (batch.turns, batch.views, batch.replies))
-        remembered = batch.memories.segment_ids.numel()
-        rows = turns.numel(), views.numel(), replies.numel(), remembered, remembered * replies.shape[1]
+        memory_rows = batch.memories.segment_ids.numel()
+        rows = turns.numel(), views.numel(), replies.numel(), memory_rows, memory_rows * replies.shape[1]
         return cls(*(count / packs for count in rows))
 
-    def times(self, each: tuple[int, int, int], layers: int = 1, context_layers: int = 1) -> float:
-        others = self.encoded * each[0] + self.decoded * each[1] + self.remembered * each[2]
-        return layers * others + context_layers * self.viewed * each[0]
+    def weighted_sum(self, each: tuple[int, int, int], layers: int = 1, context_layers: int = 1) -> float:
+        """Sums the rows, weighted by `each` for (an encoder, the decoder, its memory), over so many layers."""
+        others = self.turn_rows * each[0] + self.reply_rows * each[1] + self.memory_rows * each[2]
+        return layers * others + context_layers * self.context_rows * each[0]
 
 
 def packs_that_fit(
     device: torch.device, dtype: torch.dtype, model: DialogBertConfig, rows: PackRows, checkpointing: Checkpointing
 ) -> int:
-    """A cautious estimate of the largest micro-batch, which may be 0. It leaves room to fall back to eager layers."""
+    """Estimates the largest micro-batch, which may be 0, with room left to fall back to eager layers."""
     budget = _CPU_ACTIVATION_BYTES
     if device.type == "cuda":
         unshared = state_bytes(
@@ -76,15 +77,18 @@ def activation_bytes(
     checkpointing: Checkpointing,
     fuses_attention: bool = False,
 ) -> float:
-    """Of one pack. The fused attention keeps neither matched queries and keys, nor a mask for each layer."""
+    """Estimates one pack's activations. Fused attention keeps neither normalised queries and keys nor masks."""
     depths, kept = _depths(model), _KEPT_BY_A_LAYER[checkpointing]
     layers_kept_whole = depths if checkpointing == "none" else (1, 1)  # the others are recomputed one at a time
     values = (
-        rows.times(kept, *depths) + rows.times(_KEPT_BY_A_LAYER["none"]) - rows.times(kept) + rows.times(_KEPT_ONCE)
+        rows.weighted_sum(kept, *depths)
+        + rows.weighted_sum(_KEPT_BY_A_LAYER["none"])
+        - rows.weighted_sum(kept)
+        + rows.weighted_sum(_KEPT_ONCE)
     )
-    keeps_matched = (model.qk_norm or model.rotary) and not fuses_attention
-    values += keeps_matched * rows.times(_MORE_FOR_MATCHING, *layers_kept_whole)
-    dropout_masks = rows.times(_DROPOUT_BYTES_A_LAYER, *((1, 1) if checkpointing == "full" else depths))
+    keeps_normalised = (model.qk_norm or model.rotary) and not fuses_attention
+    values += keeps_normalised * rows.weighted_sum(_MORE_FOR_QK_NORM, *layers_kept_whole)
+    dropout_masks = rows.weighted_sum(_DROPOUT_BYTES_A_LAYER, *((1, 1) if checkpointing == "full" else depths))
     attention_masks = 1 if fuses_attention else layers_kept_whole[0]
     a_pair = attention_masks * dtype.itemsize + _POINTER_BYTES * model.copying
     return (values * dtype.itemsize + dropout_masks) * model.hidden_size + rows.pairs * a_pair
@@ -93,9 +97,9 @@ def activation_bytes(
 def state_bytes(
     parameters: int, kept: float, dtype: torch.dtype, zero_stage: int, offloads: bool, is_flat: bool, ranks: int
 ) -> float:
-    """On one device, for an optimizer that keeps so many values a parameter.
+    """Estimates one device's weights, gradients and optimizer state, of which that keeps `kept` a parameter.
 
-    Each stage shards one more of: those and the fp32 weights, the fp32 gradients, and the working weights.
+    Each ZeRO stage shards one more of: the state with the fp32 weights, the fp32 gradients, and the working weights.
     """
     by_stage = {1: 0 if offloads else 4 * (1 + kept), 2: 0 if is_flat else 4, 3: dtype.itemsize}
     shared_out = sum(size / ranks if zero_stage >= stage else size for stage, size in by_stage.items())
@@ -103,16 +107,16 @@ def state_bytes(
 
 
 def _whole_gradient_bytes(dtype: torch.dtype) -> int:
-    """The latest micro-batch's, and the sum in fp32."""
+    """Counts a parameter's gradient from the latest micro-batch, and the running sum in fp32."""
     return dtype.itemsize + 4
 
 
 def _depths(model: DialogBertConfig) -> tuple[int, int]:
-    return model.num_hidden_layers, model.context_layers or model.num_hidden_layers
+    return model.num_hidden_layers, model.context_depth
 
 
 def _parameters(model: DialogBertConfig) -> int:
-    """An encoder's layer holds 12 H^2 and the decoder's 16, and there are up to two tables of tokens."""
+    """Estimates the parameters: 12 H^2 in an encoder's layer, 16 in the decoder's, and up to two token tables."""
     layers, context_layers = _depths(model)
     rows = (28 * layers + 12 * context_layers) * model.hidden_size + 2 * model.vocab_size + model.ngram_rows
     return rows * model.hidden_size

@@ -1,4 +1,4 @@
-"""How a rank's part of a step is cut into micro-batches that fit its device."""
+"""Cuts a rank's part of a step into micro-batches that fit its device."""
 
 import math
 from dataclasses import dataclass
@@ -34,6 +34,7 @@ def plan_micro_batches(
     packs_a_rank: int,
     packs_asked_for: int | None,
 ) -> MicroBatches:
+    """Chooses the fewest micro-batches that fit, their fixed shapes, and how much activation checkpointing to use."""
     is_on_gpu, batches = device.type == "cuda", Batches(data, model)
     has_fixed_shapes = is_on_gpu if settings.fixed_shapes is None else settings.fixed_shapes
 
@@ -59,5 +60,5 @@ def plan_micro_batches(
         checkpointing = "selective" if is_on_gpu and packs > room(rows) else "none"
     elif settings.selective_checkpointing:
         checkpointing = "selective"
-    padding = rows.times((1, 1, 0)) / unpadded.times((1, 1, 0)) - 1
+    padding = rows.weighted_sum((1, 1, 0)) / unpadded.weighted_sum((1, 1, 0)) - 1
     return MicroBatches(count, packs, capacities, rows, padding, checkpointing)

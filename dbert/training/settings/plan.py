@@ -15,7 +15,7 @@ from dbert.model.configuring import config_for
 from dbert.recipes import RECIPES
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.settings.branching import branch_from, branch_model, branch_schedule, branch_settings, find_parent
-from dbert.training.settings.corpora import open_data, sources_of, taken_up_at
+from dbert.training.settings.corpora import open_data, sources_of, starting_at
 from dbert.training.settings.handover import handover_from
 from dbert.training.settings.history import (
     check_resumable,
@@ -142,7 +142,7 @@ def _data_and_branch(
     data, branch = open_data(settings, parent.manifest if parent else saved), saved.branch if saved else None
     if parent and settings.branch:
         branch = branch_from(settings.branch, parent, data)
-    return taken_up_at(branch.mix_start, data) if branch else data, branch
+    return starting_at(branch.mix_start, data) if branch else data, branch
 
 
 def _start_of_new_run(request: Request, data: Mixture) -> _Start:

@@ -1,4 +1,4 @@
-"""What a step's number decides: its packs and its learning rate. The step counts batches, skipped or not."""
+"""Derives a step's packs and learning rate from its number. Steps count batches, skipped or not."""
 
 import math
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ class Schedule:
 
     @classmethod
     def plan(cls, settings: ScheduleSettings, totals: Totals, start: Progress, mix_start: int = 0) -> Self:
-        """Epochs count from the position at which the data was taken up."""
+        """Plans the steps from `start` to the end. Epochs count from `mix_start`, where the data was taken up."""
         assert settings.lr, "the plan resolves it"
         packs_a_step = totals.packs_for(settings.batch)
         if settings.steps:
@@ -36,6 +36,7 @@ class Schedule:
 
     @classmethod
     def after(cls, saved: CheckpointManifest | None, settings: ScheduleSettings, totals: Totals) -> Self:
+        """Plans the rest of a run from its checkpoint, if any. A run that was made longer warms up again."""
         if not saved:
             return cls.plan(settings, totals, Progress())
         schedule = replace(cls.plan(settings, totals, saved.progress, saved.mix_start.packs), rewarmup=saved.rewarmup)
@@ -47,7 +48,7 @@ class Schedule:
 
     @classmethod
     def branching(cls, parent: CheckpointManifest, settings: ScheduleSettings, totals: Totals, mix_start: int) -> Self:
-        """The rate goes on from the parent's. It rises to a higher one by a warm-up, and drops only to another --lr."""
+        """Plans a branch, whose rate goes on from its parent's: it warms up to rise, and drops only for a new --lr."""
         own, step = cls.plan(settings, totals, parent.progress, mix_start), parent.progress.step
         parents = replace(
             own,
@@ -64,10 +65,11 @@ class Schedule:
 
     @property
     def steps(self) -> range:
-        """Those still to do. They count from 1."""
+        """Returns the steps that are still to do. They count from 1."""
         return range(self.start.step + 1, self.last_step + 1)
 
     def positions(self, step: int) -> range:
+        """Returns the positions, in the sample order, of a step's packs."""
         # Counted from the start, so that a run made longer goes on where its last step was cut, and skips no pack.
         first = self.start.packs + (step - self.steps.start) * self.packs_a_step
         return range(first, min(first + self.packs_a_step, self.end_position))
@@ -76,7 +78,7 @@ class Schedule:
         return step % max(1, _in_steps(every, self.last_step)) == 0 or step == self.last_step
 
     def lr(self, step: int) -> float:
-        """A run that was made longer warms up again, from its last rate to the longer schedule's."""
+        """Returns a step's rate. A run that was made longer warms up from its last rate to the longer schedule's."""
         if (start := self.rewarmup) and start.lr < self._planned_lr(start.step):
             left = self.last_step - start.step
             steps = min(self.warmup_steps or left // 10, left // 2)

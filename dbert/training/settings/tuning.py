@@ -1,4 +1,4 @@
-"""The rate and the regularisation of a run that does not choose its own. docs/optimizer.md has the evidence."""
+"""Chooses the rate and the regularisation of a run that gives none. docs/training.md has the evidence."""
 
 import math
 from dataclasses import replace
@@ -38,10 +38,10 @@ def tuned(settings: Settings, data: Mixture, is_pretrained: bool = False) -> Set
     """
     schedule, optimizer = settings.schedule, settings.optimizer
     is_pretrained = is_pretrained or bool(settings.init) or data.start.step > 0
-    lr = schedule.lr or _peak_lr(settings, _true_batch(schedule, data.totals))
+    lr = schedule.lr or _peak_lr(settings, _effective_batch(schedule, data.totals))
     steps_an_epoch = data.totals.packs / data.totals.packs_for(schedule.batch)
     epochs = (schedule.steps - data.start.step) / steps_an_epoch if schedule.steps else schedule.epochs or 1
-    repeats = _notable_most(data.passes(epochs), data) > _FEW_EPOCHS
+    repeats = _most_repeats(data.passes(epochs), data) > _FEW_EPOCHS
     muon_decay = _MUON_DECAY_ON_REPEATS if repeats else _MUON_DECAY
     is_light = optimizer.name == "adamw" or is_pretrained  # more would wear pretrained weights away
     optimizer = filled(optimizer, weight_decay=_LIGHT_DECAY if is_light else muon_decay)
@@ -49,20 +49,21 @@ def tuned(settings: Settings, data: Mixture, is_pretrained: bool = False) -> Set
         settings,
         schedule=replace(schedule, lr=lr),
         model=filled(settings.model, dropout=_DROPOUT * repeats).resolved(),
-        optimizer=_with_ngrams(optimizer, lr, steps_an_epoch / _notable_most(data.repeats, data), is_pretrained),
+        optimizer=_with_ngrams(optimizer, lr, steps_an_epoch / _most_repeats(data.repeats, data), is_pretrained),
     )
 
 
-def _notable_most(repeats: list[float], data: Mixture) -> float:
-    """The corpus that comes round most often is the first to be learned by heart, but a sliver must not rule all."""
+def _most_repeats(repeats: list[float], data: Mixture) -> float:
+    """Returns the passes over the most repeated corpus, which overfits first. Tiny shares of the mix are ignored."""
     falling, shares = zip(*sorted(zip(repeats, data.shares, strict=True), reverse=True), strict=True)
     return next(times for times, share in zip(falling, accumulate(shares), strict=True) if share >= _NOTABLE_SHARE)
 
 
 def _with_ngrams(optimizer: OptimizerSettings, lr: float, steps_an_epoch: float, is_trained: bool) -> OptimizerSettings:
-    """A table that remembers a rare n-gram until its next epoch learns the replies by heart.
+    """Fills in the n-gram table's rate and decay.
 
-    So it forgets, whatever the run's length, which may yet be raised. A pretrained one must not, and learns slowly.
+    A table that remembers a rare n-gram until the next epoch memorises the replies, so it decays, whatever the run's
+    length, which may yet be raised. A pretrained table must not decay, and learns slowly.
     """
     if is_trained:
         return filled(optimizer, ngram_rate=_TRAINED_NGRAM_RATE, ngram_decay=0.0)
@@ -71,14 +72,14 @@ def _with_ngrams(optimizer: OptimizerSettings, lr: float, steps_an_epoch: float,
     return filled(optimizer, ngram_rate=_NGRAM_RATE, ngram_decay=_rounded(decay))
 
 
-def _true_batch(schedule: ScheduleSettings, totals: Totals) -> float:
+def _effective_batch(schedule: ScheduleSettings, totals: Totals) -> float:
     """Limits --batch to what a step can hold: from the half pack that is rounded to one, to the run's samples."""
     whole_run = math.inf if schedule.steps else (schedule.epochs or 1) * totals.samples
     return max(min(schedule.batch, whole_run), totals.samples_a_pack / 2)
 
 
 def _peak_lr(settings: Settings, batch: float) -> float:
-    """Only Muon on normalised attention is safe at the rate that a large batch asks for."""
+    """Scales the rate by width and batch. Only Muon with QK-norm is safe at the rate that a large batch asks for."""
     model, growth = settings.model, (batch / _AT_BATCH) ** _BATCH_POWER
     is_stable = settings.optimizer.name == "muon" and model.qk_norm
     lr = _LR * _AT_WIDTH / max(model.shape.width, _AT_WIDTH) * min(growth, _MOST_GROWTH if is_stable else 1)

@@ -12,13 +12,13 @@ _BREAK = re.compile(rf"\s*[{_CONTROLS}][\s{_CONTROLS}]*")
 
 
 def on_one_line(text: str) -> str:
-    """With no control character, which a terminal would obey."""
+    """Replaces line breaks and control characters, which a terminal would obey, with a space."""
     return _BREAK.sub(" ", text).strip()
 
 
 @dataclass(frozen=True)
 class Bans:
-    """Named as in a `GenerationConfig`."""
+    """Lists the tokens that a reply may not have, under the names that `GenerationConfig` uses."""
 
     suppress_tokens: list[int]
     begin_suppress_tokens: list[int]  # a reply is not empty, and does not start inside a word
