@@ -95,7 +95,7 @@ class Request:
             typed = _overlay(self._recipe, self._flags)
         if "lr_by_size" in typed:
             stored = stored | {"lr": None}
-        return self._settings(name, training_parser().read_values(stored), typed, inherited)
+        return self._settings(name, stored, typed, inherited)
 
     def _settings(self, recipe: str, base: Values, typed: Values, inherited: Values) -> Settings:
         for flag, value in inherited.items():
@@ -104,7 +104,7 @@ class Request:
                     f"--{flag} is {self._flags[flag]}, but the model that this run starts from makes it {value}; "
                     f"drop --{flag}, or start another run with --init none"
                 )
-        values = _overlay(base, typed) | inherited
+        values = _overlay(training_parser().read_values(base), typed) | inherited
         paths = settings_from(values, Paths)
         if paths.init == "":
             raise UserError("--init is empty; name a model, or say --init none")
