@@ -1,4 +1,4 @@
-// What every entry point shares: the element types, the shape of a block, and the launch.
+// Defines what every entry point shares: the element types, the shape of a block, and the launch.
 //
 // An entry point is a C function whose last two arguments are the element type and the stream. Its tensors are
 // contiguous and its integers are 64 bits wide. It returns without waiting for the device.
@@ -13,7 +13,7 @@
 
 namespace dbert {
 
-// Null on success; otherwise the reason, in static storage.
+// An Error is null on success, and otherwise points to the reason, in static storage.
 using Error = const char*;
 
 // Numbered as in dbert/ops/library.py.

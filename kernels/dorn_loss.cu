@@ -1,4 +1,4 @@
-// DORN's scores fused with their loss (Eq. 8-11), for contexts of any length that lie end to end.
+// Computes DORN's scores and their loss (Eq. 8-11) in one kernel, for contexts of any length that lie end to end.
 //
 // Eq. 8 averages (W h_i) . h_j over j, which is (W h_i) . mean(h): linear in the context's length. One block takes
 // one context, and all arithmetic is in float32. The forward pass leaves two things for the backward pass: each
@@ -13,7 +13,7 @@ namespace {
 
 constexpr unsigned kAllLanes = 0xffffffff;
 
-// Every lane gets the result, with the same bits.
+// Sums over a warp. Every lane gets the same bits.
 __device__ float warp_sum(float value) {
   for (int bit = kLanes / 2; bit > 0; bit /= 2) value += __shfl_xor_sync(kAllLanes, value, bit);
   return value;
@@ -24,7 +24,7 @@ __device__ float warp_max(float value) {
   return value;
 }
 
-// The rows of this block's context.
+// Holds the range of rows of this block's context.
 struct Context {
   int64_t begin, end;
 
@@ -32,7 +32,7 @@ struct Context {
   __device__ float length() const { return static_cast<float>(end - begin); }
 };
 
-// The logarithm of Eq. 9 or 10. A whole warp constructs it together.
+// Computes the logarithm of Eq. 9 or 10. A whole warp constructs it together.
 class LogSoftmax {
  public:
   __device__ LogSoftmax(const float* scores, Context context) {
@@ -52,7 +52,7 @@ class LogSoftmax {
   float peak_, log_total_;
 };
 
-// One thread for each column.
+// Writes the mean of the context's states, with one thread for each column.
 template <typename Element>
 __device__ void average_states(const Element* states, Context context, int64_t hidden, float* mean) {
   for (int64_t column = threadIdx.y * kLanes + threadIdx.x; column < hidden; column += kThreads) {
@@ -64,7 +64,7 @@ __device__ void average_states(const Element* states, Context context, int64_t h
   }
 }
 
-// Eq. 8, one warp for each row.
+// Writes the scores of Eq. 8, with one warp for each row.
 template <typename Element>
 __device__ void score_rows(const Element* projected, const float* mean, Context context, int64_t hidden, float scale,
                            float* scores) {
@@ -78,7 +78,7 @@ __device__ void score_rows(const Element* projected, const float* mean, Context 
   }
 }
 
-// Eq. 9-11, by one warp. Returns KL(P_hat || P), and overwrites each score with its slope.
+// Computes Eq. 9-11 in one warp. Returns KL(P_hat || P), and overwrites each score with its slope.
 __device__ float divergence_and_slopes(float* scores, const float* gold_scores, Context context, float scale) {
   const LogSoftmax log_predicted(scores, context), log_gold(gold_scores, context);
   const auto predicted = [&](int64_t row) { return expf(log_predicted(scores[row])); };
@@ -115,7 +115,7 @@ __global__ void forward(const Element* __restrict__ projected, const Element* __
   }
 }
 
-// One thread for each column. All the states of a context get one gradient, since they act only through their mean.
+// Each thread takes a column. All the states of a context get one gradient, since they act only through their mean.
 template <typename Element>
 __global__ void backward(const float* __restrict__ loss_grads, const Element* __restrict__ projected,
                          const float* __restrict__ means, const float* __restrict__ slopes,

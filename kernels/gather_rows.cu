@@ -1,4 +1,4 @@
-// Utterance padding: output[i] = source[sources[i]], or zeros where sources[i] is -1.
+// Gathers rows: output[i] = source[sources[i]], or zeros where sources[i] is -1.
 //
 // The backward pass is a gather too: each source row adds up the gradients of the output rows that read it. It needs
 // no atomics, so the order of the additions, and with it every bit of the result, is the same on each run.
@@ -14,7 +14,7 @@ constexpr int kWidestAccessBytes = 16;
 // still be adding them long after the rest of the grid had finished.
 constexpr int kMostReadersForOneWarp = 32;
 
-// What a thread moves in one memory access. The kernels count widths and columns in chunks.
+// A chunk is what a thread moves in one memory access. The kernels count widths and columns in chunks.
 template <typename Element, int Size>
 struct alignas(Size * sizeof(Element)) Chunk {
   static constexpr int kSize = Size;
@@ -38,7 +38,7 @@ struct Sum {
   }
 };
 
-// One warp for each output row.
+// Each warp copies one output row.
 template <typename ChunkT>
 __global__ void copy_rows(const ChunkT* __restrict__ source, const int64_t* __restrict__ sources,
                           ChunkT* __restrict__ output, int64_t output_rows, int64_t width) {
@@ -52,7 +52,7 @@ __global__ void copy_rows(const ChunkT* __restrict__ source, const int64_t* __re
   }
 }
 
-// One block for each tile of kWarps source rows by kLanes columns.
+// Sums the gradients of each source row's readers. Each block takes a tile of kWarps rows by kLanes columns.
 template <typename ChunkT>
 __global__ void sum_readers(const ChunkT* __restrict__ output_grad, const int64_t* __restrict__ readers,
                             const int64_t* __restrict__ reader_offsets, ChunkT* __restrict__ source_grad,

@@ -1,4 +1,4 @@
-"""The rehearsal's checks and its cost model, on handwritten logs. tests/null_gpu/scenarios/mock.py tests the mock."""
+"""Tests the rehearsal's checks and cost model on handwritten logs. null_gpu/scenarios/mock.py tests the mock."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 
 from tests.null_gpu import checks, log
 from tests.null_gpu.costs import cost_of
-from tests.null_gpu.estimate import OtherLaunches, estimate_step
+from tests.null_gpu.estimate import LaunchMismatch, estimate_step
 from tests.null_gpu.log import PASSES, PROVOKED, RECORDED_STEP, UNLOGGED_STEP, Event, Op, Operand
 
 MS, LAUNCH = 1e-3, 2e-6
@@ -85,7 +85,7 @@ def test_overlap_is_credited_only_where_no_wait_forbids_it(step, milliseconds):
 
 @pytest.mark.parametrize("captured", [[], [PRODUCT, PRODUCT], [PRODUCT | {"flop": 1}]])
 def test_there_is_no_estimate_unless_the_costed_launches_are_the_graphs(captured):
-    with pytest.raises(OtherLaunches):
+    with pytest.raises(LaunchMismatch):
         estimate_step(run_of([REPLAY, TRANSFER], captured))
 
 

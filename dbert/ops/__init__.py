@@ -1,4 +1,4 @@
-"""The ops that dbert computes its own way. docs/kernels.md is their manual."""
+"""Provides the ops that have custom kernels. docs/gpu.md describes them."""
 
 from dbert.ops.choice import choose_kernels, dorn_loss, dropout_mask, gather_rows, sum_rows
 

@@ -1,19 +1,19 @@
-"""Attention in short blocks as one torch custom op, which compiled layers use on a GPU."""
+"""Wraps the fused attention kernels as a torch custom op, which compiled layers use on a GPU."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-_MOST_QUERIES = 64  # of a block, which must fit a program's registers
+_MAX_QUERIES = 64  # per block, since they must all fit in one Triton program's registers
 _HEAD_SIZES = (32, 64, 128)
-_TILE = 32  # rows of keys, and the least of queries
-_LEAST_WARPS, _MOST_ELEMENTS_A_WARP = 4, 1024  # of the queries' tile; with more, registers spill
+_TILE = 32  # rows in a tile of keys, and the minimum in a tile of queries
+_MIN_WARPS, _MAX_ELEMENTS_PER_WARP = 4, 1024  # with more query elements per warp, registers spill
 
 
 def can_fuse(head_size: int, longest_sequence: int, dtype: torch.dtype) -> bool:
-    """In float32, tensor cores would round the products to TF32."""
-    return head_size in _HEAD_SIZES and longest_sequence <= _MOST_QUERIES and dtype != torch.float32
+    """Returns whether the fused kernel applies. It excludes float32, which tensor cores would round to TF32."""
+    return head_size in _HEAD_SIZES and longest_sequence <= _MAX_QUERIES and dtype != torch.float32
 
 
 def fused_attention(
@@ -28,10 +28,10 @@ def fused_attention(
 
     Args:
         projections: [blocks, width, ...] tensors that hold the queries, keys and values side by side: all three in one,
-            or the queries in one and the rest in another. Their gradients then need no joining.
+            or the queries in one and the rest in another. Their gradients then need no concatenation.
         visible: [blocks, 1, queries, keys]. Each query must see some key.
         normalises: Whether to apply QK-norm.
-        cosines, sines: Those of a `Rotation`, for self-attention.
+        cosines, sines: The rotary embedding's tables, from a `Rotation`. Only self-attention has them.
     """
     return attend_forward(projections, visible, cosines, sines, heads, normalises)[0]
 
@@ -45,7 +45,7 @@ def attend_forward(
     heads: int,
     normalises: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Also returns the logarithm of each softmax's sum, for the backward pass."""
+    """Returns the attended values, and each query's log-sum-exp of scores for the backward pass."""
     outputs = _allocate_outputs(projections, visible, cosines, sines, heads, normalises)
     _launch("attend_forward", projections, [visible, cosines, sines, *outputs], heads, normalises)
     return outputs
@@ -77,25 +77,25 @@ def _launch(
     normalises: bool,
     grads: list[Tensor] | None = None,
 ) -> None:
-    from dbert.ops import attention_kernels  # only a CUDA build of torch brings Triton
+    from dbert.ops import attention_kernels  # imported late, since only CUDA builds of torch install Triton
 
-    queries, keys, values = _three_parts([each.contiguous() for each in projections])
+    queries, keys, values = _split_qkv([each.contiguous() for each in projections])
     blocks, query_width, hidden = queries.shape
     with torch.cuda.device_of(queries):
         getattr(attention_kernels, kernel)[(blocks * heads,)](
             *(queries, keys, values),
             *(each if each is None else each.contiguous() for each in others),
-            *_three_parts(grads or []),
+            *_split_qkv(grads or []),
             *(query_width, keys.shape[1], queries.stride(1), keys.stride(1)),
             HEADS=heads,
             NORMALISES=normalises,
-            **_tiling(query_width, hidden // heads),
+            **_tile_sizes(query_width, hidden // heads),
         )
 
 
-def _tiling(query_width: int, head_size: int) -> dict[str, int]:
+def _tile_sizes(query_width: int, head_size: int) -> dict[str, int]:
     queries = max(_TILE, 1 << (query_width - 1).bit_length())
-    warps = max(_LEAST_WARPS, queries * head_size // _MOST_ELEMENTS_A_WARP)
+    warps = max(_MIN_WARPS, queries * head_size // _MAX_ELEMENTS_PER_WARP)
     return {"HEAD": head_size, "QUERIES": queries, "KEYS": _TILE, "num_warps": warps, "num_stages": 1}
 
 
@@ -103,7 +103,7 @@ def _hidden_size(projections: list[Tensor]) -> int:
     return sum(each.shape[-1] for each in projections) // 3
 
 
-def _three_parts(projections: list[Tensor]) -> list[Tensor]:
+def _split_qkv(projections: list[Tensor]) -> list[Tensor]:
     return [part for each in projections for part in each.split(_hidden_size(projections), dim=-1)]
 
 
@@ -125,7 +125,7 @@ def _save_inputs_and_outputs(ctx: Any, inputs: tuple[Any, ...], output: tuple[Te
     ctx.save_for_backward(*projections, visible, cosines, sines, *output)
 
 
-def _differentiate(ctx: Any, output_grad: Tensor, _: Tensor) -> tuple[Any, ...]:
+def _backward(ctx: Any, output_grad: Tensor, _: Tensor) -> tuple[Any, ...]:
     *projections, visible, cosines, sines, output, log_sums = ctx.saved_tensors
     saved = projections, visible, cosines, sines, output, log_sums
     return attend_backward(*saved, output_grad, ctx.heads, ctx.normalises), *[None] * 5
@@ -133,4 +133,4 @@ def _differentiate(ctx: Any, output_grad: Tensor, _: Tensor) -> tuple[Any, ...]:
 
 attend_forward.register_fake(_allocate_outputs)
 attend_backward.register_fake(_allocate_grads)
-attend_forward.register_autograd(_differentiate, setup_context=_save_inputs_and_outputs)
+attend_forward.register_autograd(_backward, setup_context=_save_inputs_and_outputs)

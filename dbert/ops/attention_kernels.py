@@ -1,6 +1,6 @@
-"""Triton kernels for attention in blocks of a few dozen rows, with QK-norm and rotary positions inside.
+"""Defines Triton kernels for attention in blocks of a few dozen rows, with QK-norm and rotary positions inside.
 
-The arithmetic of such a block is negligible, so the cost is the traffic to memory. Each kernel reads the projections
+The arithmetic of such a block is negligible, so the cost is memory traffic. Each kernel reads the projections
 once, and the backward one normalises and rotates them again rather than load the results.
 
 A program serves one head of one block. All its queries are one tile, so it owns every gradient that it writes, and
@@ -10,12 +10,12 @@ needs no atomics. It takes the keys a tile at a time, as FlashAttention does (Da
 import triton
 import triton.language as tl
 
-_EPSILON = tl.constexpr(1e-5)  # F.layer_norm's
-_HIDDEN_SCORE = tl.constexpr(-1e30)  # finite, since a query may see no key of a whole tile
+_EPSILON = tl.constexpr(1e-5)  # F.layer_norm's default
+_MASKED_SCORE = tl.constexpr(-1e30)  # finite, since a query may see no key of a whole tile
 
 
 @triton.jit
-def _tile(
+def _tile_offsets(
     block: tl.tensor,
     head: tl.tensor,
     first: tl.tensor,
@@ -36,7 +36,7 @@ def _swap_halves(rows: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _rotation(
+def _load_rotation(
     cosines: tl.tensor,
     sines: tl.tensor,
     block: tl.tensor,
@@ -45,20 +45,20 @@ def _rotation(
     ROWS: tl.constexpr,
     HEAD: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    at, exists = _tile(block, 0, first, width, HEAD, ROWS, HEAD)
+    at, exists = _tile_offsets(block, 0, first, width, HEAD, ROWS, HEAD)
     return tl.load(cosines + at, exists, 0).to(tl.float32), tl.load(sines + at, exists, 0).to(tl.float32)
 
 
 @triton.jit
-def _normalised(rows: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """Also returns the inverse of each row's deviation."""
+def _layer_norm(rows: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Returns the normalised rows, and the inverse of each row's standard deviation."""
     centred = rows - tl.sum(rows, 1, keep_dims=True) / rows.shape[1]
-    inverse = tl.rsqrt(tl.sum(centred * centred, 1, keep_dims=True) / rows.shape[1] + _EPSILON)
-    return centred * inverse, inverse
+    inverse_std = tl.rsqrt(tl.sum(centred * centred, 1, keep_dims=True) / rows.shape[1] + _EPSILON)
+    return centred * inverse_std, inverse_std
 
 
 @triton.jit
-def _for_matching(
+def _norm_and_rotate(
     projected: tl.tensor,
     cosines: tl.tensor,
     sines: tl.tensor,
@@ -70,15 +70,15 @@ def _for_matching(
     """Normalises and rotates queries or keys, as `Attention.normalise_and_rotate` does."""
     rows = projected.to(tl.float32)
     if NORMALISES:
-        rows, _ = _normalised(rows)
+        rows, _ = _layer_norm(rows)
     if cosines is not None:
-        cosine, sine = _rotation(cosines, sines, block, first, width, rows.shape[0], rows.shape[1])
+        cosine, sine = _load_rotation(cosines, sines, block, first, width, rows.shape[0], rows.shape[1])
         rows = rows * cosine + _swap_halves(rows) * sine
     return rows.to(projected.dtype)
 
 
 @triton.jit
-def _for_matching_backward(
+def _norm_and_rotate_grad(
     grad: tl.tensor,
     projected: tl.tensor,
     cosines: tl.tensor,
@@ -89,17 +89,17 @@ def _for_matching_backward(
     NORMALISES: tl.constexpr,
 ) -> tl.tensor:
     if cosines is not None:
-        cosine, sine = _rotation(cosines, sines, block, first, width, grad.shape[0], grad.shape[1])
+        cosine, sine = _load_rotation(cosines, sines, block, first, width, grad.shape[0], grad.shape[1])
         grad = grad * cosine - _swap_halves(grad) * sine
     if NORMALISES:
-        rows, inverse = _normalised(projected.to(tl.float32))
+        rows, inverse_std = _layer_norm(projected.to(tl.float32))
         along = tl.sum(grad, 1, keep_dims=True) + rows * tl.sum(grad * rows, 1, keep_dims=True)
-        grad = (grad - along / grad.shape[1]) * inverse
+        grad = (grad - along / grad.shape[1]) * inverse_std
     return grad.to(projected.dtype)
 
 
 @triton.jit
-def _scores(
+def _masked_scores(
     query: tl.tensor,
     key: tl.tensor,
     visible: tl.tensor,
@@ -108,22 +108,22 @@ def _scores(
     query_width: tl.constexpr,
     key_width: tl.constexpr,
 ) -> tl.tensor:
-    at, is_query = _tile(block, 0, 0, query_width, key_width, query.shape[0], key.shape[0])
+    at, is_query = _tile_offsets(block, 0, 0, query_width, key_width, query.shape[0], key.shape[0])
     is_key = first_key + tl.arange(0, key.shape[0])[None, :] < key_width
     is_visible = tl.load(visible + first_key + at, is_query & is_key, 0) != 0
-    return tl.where(is_visible, tl.dot(query, key.T) * query.shape[1] ** -0.5, _HIDDEN_SCORE)
+    return tl.where(is_visible, tl.dot(query, key.T) * query.shape[1] ** -0.5, _MASKED_SCORE)
 
 
 @triton.jit
 def attend_forward(
     queries: tl.tensor,  # [blocks, query_width, query_stride]
     keys: tl.tensor,  # [blocks, key_width, key_stride]
-    values: tl.tensor,  # as the keys
+    values: tl.tensor,  # laid out like the keys
     visible: tl.tensor,  # [blocks, query_width, key_width]
     cosines: tl.tensor,  # [blocks, width, HEAD] in self-attention with rotary positions, or else None
     sines: tl.tensor,
     output: tl.tensor,  # [blocks, query_width, HEADS * HEAD]
-    log_sums: tl.tensor,  # [blocks, HEADS, query_width], of each softmax
+    log_sums: tl.tensor,  # [blocks, HEADS, query_width]: each query's log-sum-exp
     query_width: tl.constexpr,
     key_width: tl.constexpr,
     query_stride: tl.constexpr,
@@ -136,27 +136,26 @@ def attend_forward(
 ) -> None:
     program = tl.program_id(0).to(tl.int64)
     block, head = program // HEADS, program % HEADS
-    at, is_query = _tile(block, head, 0, query_width, query_stride, QUERIES, HEAD)
-    query = _for_matching(tl.load(queries + at, is_query, 0), cosines, sines, block, 0, query_width, NORMALISES)
+    at, is_query = _tile_offsets(block, head, 0, query_width, query_stride, QUERIES, HEAD)
+    query = _norm_and_rotate(tl.load(queries + at, is_query, 0), cosines, sines, block, 0, query_width, NORMALISES)
 
-    peak = tl.full([QUERIES], _HIDDEN_SCORE, tl.float32)
+    row_max = tl.full([QUERIES], _MASKED_SCORE, tl.float32)
     total = tl.zeros([QUERIES], tl.float32)
     attended = tl.zeros([QUERIES, HEAD], tl.float32)
     for first in range(0, key_width, KEYS):
-        key_at, is_key = _tile(block, head, first, key_width, key_stride, KEYS, HEAD)
+        key_at, is_key = _tile_offsets(block, head, first, key_width, key_stride, KEYS, HEAD)
         key, value = tl.load(keys + key_at, is_key, 0), tl.load(values + key_at, is_key, 0)
-        key = _for_matching(key, cosines, sines, block, first, key_width, NORMALISES)
-        scores = _scores(query, key, visible, block, first, query_width, key_width)
-        new_peak = tl.maximum(peak, tl.max(scores, 1))
-        weights, fading = tl.exp(scores - new_peak[:, None]), tl.exp(peak - new_peak)
-        attended = tl.dot(weights.to(value.dtype), value, attended * fading[:, None])
-        peak, total = new_peak, total * fading + tl.sum(weights, 1)
+        key = _norm_and_rotate(key, cosines, sines, block, first, key_width, NORMALISES)
+        scores = _masked_scores(query, key, visible, block, first, query_width, key_width)
+        new_max = tl.maximum(row_max, tl.max(scores, 1))
+        weights, rescale = tl.exp(scores - new_max[:, None]), tl.exp(row_max - new_max)
+        attended = tl.dot(weights.to(value.dtype), value, attended * rescale[:, None])
+        row_max, total = new_max, total * rescale + tl.sum(weights, 1)
 
-    at, is_query = _tile(block, head, 0, query_width, HEADS * HEAD, QUERIES, HEAD)
+    at, is_query = _tile_offsets(block, head, 0, query_width, HEADS * HEAD, QUERIES, HEAD)
     tl.store(output + at, (attended / total[:, None]).to(query.dtype), is_query)
-    tl.store(
-        log_sums + program * query_width + tl.arange(0, QUERIES)[:, None], (peak + tl.log(total))[:, None], is_query
-    )
+    log_sum_at = log_sums + program * query_width + tl.arange(0, QUERIES)[:, None]
+    tl.store(log_sum_at, (row_max + tl.log(total))[:, None], is_query)
 
 
 @triton.jit
@@ -185,26 +184,26 @@ def attend_backward(
 ) -> None:
     program = tl.program_id(0).to(tl.int64)
     block, head = program // HEADS, program % HEADS
-    at, is_query = _tile(block, head, 0, query_width, HEADS * HEAD, QUERIES, HEAD)
+    at, is_query = _tile_offsets(block, head, 0, query_width, HEADS * HEAD, QUERIES, HEAD)
     output_grad = tl.load(output_grads + at, is_query, 0)
     mean_grad = tl.sum(output_grad.to(tl.float32) * tl.load(output + at, is_query, 0).to(tl.float32), 1, keep_dims=True)
     log_sum = tl.load(log_sums + program * query_width + tl.arange(0, QUERIES)[:, None], is_query, 0)
-    at, is_query = _tile(block, head, 0, query_width, query_stride, QUERIES, HEAD)
+    at, is_query = _tile_offsets(block, head, 0, query_width, query_stride, QUERIES, HEAD)
     projected_query = tl.load(queries + at, is_query, 0)
-    query = _for_matching(projected_query, cosines, sines, block, 0, query_width, NORMALISES)
+    query = _norm_and_rotate(projected_query, cosines, sines, block, 0, query_width, NORMALISES)
 
     query_grad = tl.zeros([QUERIES, HEAD], tl.float32)
     for first in range(0, key_width, KEYS):
-        key_at, is_key = _tile(block, head, first, key_width, key_stride, KEYS, HEAD)
+        key_at, is_key = _tile_offsets(block, head, first, key_width, key_stride, KEYS, HEAD)
         projected_key, value = tl.load(keys + key_at, is_key, 0), tl.load(values + key_at, is_key, 0)
-        key = _for_matching(projected_key, cosines, sines, block, first, key_width, NORMALISES)
-        weights = tl.exp(_scores(query, key, visible, block, first, query_width, key_width) - log_sum)
+        key = _norm_and_rotate(projected_key, cosines, sines, block, first, key_width, NORMALISES)
+        weights = tl.exp(_masked_scores(query, key, visible, block, first, query_width, key_width) - log_sum)
         tl.store(value_grads + key_at, tl.dot(weights.to(value.dtype).T, output_grad).to(value.dtype), is_key)
         score_grads = (weights * (tl.dot(output_grad, value.T) - mean_grad) * HEAD**-0.5).to(key.dtype)
         query_grad = tl.dot(score_grads, key, query_grad)
         key_grad = tl.dot(score_grads.T, query)
-        key_grad = _for_matching_backward(key_grad, projected_key, cosines, sines, block, first, key_width, NORMALISES)
+        key_grad = _norm_and_rotate_grad(key_grad, projected_key, cosines, sines, block, first, key_width, NORMALISES)
         tl.store(key_grads + key_at, key_grad, is_key)
 
-    query_grad = _for_matching_backward(query_grad, projected_query, cosines, sines, block, 0, query_width, NORMALISES)
+    query_grad = _norm_and_rotate_grad(query_grad, projected_query, cosines, sines, block, 0, query_width, NORMALISES)
     tl.store(query_grads + at, query_grad, is_query)

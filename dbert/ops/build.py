@@ -1,7 +1,7 @@
 """Compiles kernels/ with nvcc into a shared library, once, in the user's cache folder.
 
-A library gets its name only when it is whole, so any number of processes and machines may build at once, and any of
-them may be killed. The lock only saves them from repeating each other's work.
+A library is renamed into place once it is complete, so any number of processes and machines may build at once, and
+any of them may be killed. The lock only saves them from repeating each other's work.
 """
 
 import hashlib
@@ -32,14 +32,14 @@ def built_library(architecture: str) -> Path:
     A machine that cannot build takes the newest library that any nvcc has made of the same sources.
     """
     sources, flags = bundled_folder("kernels"), [*NVCC_FLAGS, f"--gpu-architecture={architecture}"]
-    host = (platform.machine(), platform.libc_ver())  # unlike machines may share a home folder
+    host = (platform.machine(), platform.libc_ver())  # different kinds of machine may share a home folder
     contents = [(path.name, path.read_bytes()) for path in sorted(sources.glob("*.cu*"))]
-    prefix = f"{architecture}-{_fingerprint(flags, host, contents)}"
+    prefix = f"{architecture}-{_short_hash(flags, host, contents)}"
     try:
         nvcc = find_nvcc()
-        library = cache_folder("kernels") / f"{prefix}-{_fingerprint(_run(nvcc, '--version'))}.so"
+        library = cache_folder("kernels") / f"{prefix}-{_short_hash(_run_nvcc(nvcc, '--version'))}.so"
         if not library.exists():
-            _compile_once(nvcc, flags, sources, library)
+            _compile_under_lock(nvcc, flags, sources, library)
         return library
     except (BuildError, OSError):
         if cached := list(cache_folder("kernels").glob(f"{prefix}-*.so")):
@@ -56,33 +56,33 @@ def find_nvcc() -> Path:
 
 
 def nvcc_release(nvcc: Path) -> str:
-    return next(line for line in _run(nvcc, "--version").splitlines() if "release" in line)
+    return next(line for line in _run_nvcc(nvcc, "--version").splitlines() if "release" in line)
 
 
-def _fingerprint(*facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+def _short_hash(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
 
 
-def _compile_once(nvcc: Path, flags: list[str], sources: Path, library: Path) -> None:
+def _compile_under_lock(nvcc: Path, flags: list[str], sources: Path, library: Path) -> None:
     library.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
         # Some cluster file systems have no locks, or are slow to free a dead machine's. Build without one then.
         with suppress(OSError, NotImplementedError):
             held.enter_context(FileLock(library.with_suffix(".lock"), timeout=LOCK_WAIT_SECONDS))
         if not library.exists():
-            _compile(nvcc, flags, sources, library)
+            _compile_atomically(nvcc, flags, sources, library)
 
 
-def _compile(nvcc: Path, flags: list[str], sources: Path, library: Path) -> None:
+def _compile_atomically(nvcc: Path, flags: list[str], sources: Path, library: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="unfinished-", dir=library.parent) as scratch:
         draft = Path(scratch, library.name)
-        _run(nvcc, *flags, *sorted(sources.glob("*.cu")), "-o", draft)
+        _run_nvcc(nvcc, *flags, *sorted(sources.glob("*.cu")), "-o", draft)
         with draft.open("rb") as file:
             os.fsync(file.fileno())  # or a power cut could leave the name without the contents
         draft.replace(library)
 
 
-def _run(nvcc: Path, *arguments: str | Path) -> str:
+def _run_nvcc(nvcc: Path, *arguments: str | Path) -> str:
     result = subprocess.run(
         [nvcc, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     )

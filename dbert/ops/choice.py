@@ -17,27 +17,27 @@ logger = logging.getLogger(__name__)
 
 KERNEL_DEVICE_TYPE = "cuda"
 
-# An op, so that compiled layers call NumPy as eager ones do, and draw the same masks.
+# As a custom op it is not traced, so compiled layers call NumPy as eager ones do, and draw the same masks.
 dropout_mask = torch.library.custom_op("dbert::dropout_mask", reference.dropout_mask, mutates_args=())
 dropout_mask.register_fake(lambda seed, size, rate: seed.new_empty(size, dtype=torch.float32))
 
 
 def gather_rows(source: Tensor, rows: RowMap) -> Tensor:
-    """[source rows, width] -> [outputs, width]. An output row whose source is -1 is zero."""
+    """Returns [outputs, width], each row a copy of the source row that `rows` names, or zeros where it names -1."""
     if _use_kernels(source.device, source.dtype):
         return cuda.gather_rows(source, rows)
     return reference.gather_rows(source, rows)
 
 
 def sum_rows(source: Tensor, sums: RowSums) -> Tensor:
-    """[source rows, width] -> [outputs, width], added in float32."""
+    """Returns [outputs, width], each row the sum of the source rows that `sums` lists for it, added in float32."""
     if _use_kernels(source.device, source.dtype):
         return cuda.sum_rows(source, sums)
     return reference.sum_rows(source, sums)
 
 
 def dorn_loss(projected: Tensor, states: Tensor, gold_scores: Tensor, offsets: Tensor, scale: float) -> Tensor:
-    """Eq. 8-11 for contexts that lie end to end. Returns each context's KL divergence, in float32.
+    """Returns each context's ordering loss (the KL divergence of Eq. 8-11) in float32. Contexts lie end to end.
 
     `projected` is W h and `states` is h, both [rows, hidden]. `gold_scores` is y, [rows], and takes no gradient.
     `offsets`, [contexts + 1], rises from 0 to rows. `scale` multiplies the scores of Eq. 8.
@@ -48,13 +48,13 @@ def dorn_loss(projected: Tensor, states: Tensor, gold_scores: Tensor, offsets: T
 
 
 def choose_kernels(device: torch.device, dtype: torch.dtype) -> str:
-    """Makes the choice now, not at the first use of an op, and describes it."""
+    """Builds and checks the kernels now rather than at first use, and returns a description of what will run."""
     if device.type != KERNEL_DEVICE_TYPE:
-        return "torch forms"
+        return "reference implementations"
     device = torch.empty(0, device=device).device  # "cuda" -> "cuda:0", as tensors will name it
     if _use_kernels(device, dtype):
         return f"CUDA kernels ({architecture_of(device)})"
-    return "torch forms (the CUDA kernels are unusable: see the warning)"
+    return "reference implementations (the CUDA kernels are unusable: see the warning)"
 
 
 @torch.compiler.assume_constant_result  # torch.compile must run the check, not trace it
@@ -67,18 +67,18 @@ def _kernels_work(device: torch.device, dtype: torch.dtype) -> bool:
     try:
         if dtype not in DTYPE_CODES:
             raise TypeError("they take float32, bfloat16 and float16 only")
-        with _plain_autograd(device):
+        with _default_autograd_state(device):
             check_kernels(device, dtype)
-    except Exception as cause:  # whatever went wrong, the references can still train
-        message = "Falling back to the torch forms: the CUDA kernels are unusable for %s on %s. %s: %s"
+    except Exception as cause:  # whatever went wrong, the reference implementations can still train
+        message = "Falling back to the reference implementations: the CUDA kernels are unusable for %s on %s. %s: %s"
         logger.warning(message, dtype, device, type(cause).__name__, cause)
         return False
     return True
 
 
 @contextmanager
-def _plain_autograd(device: torch.device) -> Iterator[None]:
-    """An op's first use may come under no_grad, inference mode, autocast or activation checkpointing."""
+def _default_autograd_state(device: torch.device) -> Iterator[None]:
+    """Suspends no_grad, inference mode, autocast and activation checkpointing, which may surround an op's first use."""
     with (
         torch.inference_mode(False),
         torch.enable_grad(),

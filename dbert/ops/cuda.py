@@ -1,4 +1,4 @@
-"""Each op as torch custom ops that launch its kernels, with the signature of its reference.
+"""Wraps the CUDA kernels as torch custom ops, behind the same signatures as the reference implementations.
 
 Shapes and types are checked here. The values of indices are trusted, since reading them would wait for the device.
 """
@@ -40,7 +40,7 @@ def _as_index(indices: Tensor) -> Tensor:
     return indices.long().contiguous()
 
 
-# Utterance padding
+# Gathering and summing rows
 
 
 @torch.library.custom_op("dbert::gather_rows_forward", mutates_args=())
@@ -60,7 +60,7 @@ def gather_rows_backward(output_grad: Tensor, readers: Tensor, reader_offsets: T
 
 @torch.library.custom_op("dbert::sum_rows_forward", mutates_args=())
 def sum_rows_forward(source: Tensor, terms: Tensor, offsets: Tensor, readers: Tensor, reader_offsets: Tensor) -> Tensor:
-    """A gather's backward pass sums rows, so its kernel serves both ways."""
+    """Sums source rows with the gather's backward kernel, which does the same work."""
     return gather_rows_backward(source, terms, offsets)
 
 
@@ -77,15 +77,15 @@ def _save_transpose(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Non
     ctx.save_for_backward(readers, reader_offsets)
 
 
-def _differentiate_gather(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
+def _gather_backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
     return gather_rows_backward(output_grad, *ctx.saved_tensors), *[None] * (len(ctx.needs_input_grad) - 1)
 
 
 gather_rows_forward.register_fake(_allocate_gathered)
 gather_rows_backward.register_fake(_allocate_sums)
 sum_rows_forward.register_fake(_allocate_sums)
-gather_rows_forward.register_autograd(_differentiate_gather, setup_context=_save_transpose)
-sum_rows_forward.register_autograd(_differentiate_gather, setup_context=_save_transpose)
+gather_rows_forward.register_autograd(_gather_backward, setup_context=_save_transpose)
+sum_rows_forward.register_autograd(_gather_backward, setup_context=_save_transpose)
 
 
 # DORN
@@ -95,7 +95,7 @@ sum_rows_forward.register_autograd(_differentiate_gather, setup_context=_save_tr
 def dorn_loss_forward(
     projected: Tensor, states: Tensor, gold_scores: Tensor, offsets: Tensor, scale: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns each context's loss; and, for the backward pass, its mean state and each of its rows' slopes."""
+    """Returns each context's loss and, for the backward pass, its mean state and the loss's slope by each score."""
     losses, means, slopes = _allocate_dorn_outputs(projected, states, gold_scores, offsets, scale)
     inputs = projected.contiguous(), states.contiguous(), gold_scores.contiguous(), _as_index(offsets)
     launch("dorn_loss_forward", *inputs, losses, means, slopes, *means.shape, float(scale), dtype=states.dtype)
@@ -132,11 +132,11 @@ def _save_means_and_slopes(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tens
     ctx.save_for_backward(projected, means, slopes, offsets)
 
 
-def _differentiate_dorn(ctx: Any, loss_grads: Tensor, *_: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
+def _dorn_backward(ctx: Any, loss_grads: Tensor, *_: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
     projected_grad, states_grad = dorn_loss_backward(loss_grads, *ctx.saved_tensors)
     return projected_grad, states_grad, None, None, None
 
 
 dorn_loss_forward.register_fake(_allocate_dorn_outputs)
 dorn_loss_backward.register_fake(_allocate_dorn_grads)
-dorn_loss_forward.register_autograd(_differentiate_dorn, setup_context=_save_means_and_slopes)
+dorn_loss_forward.register_autograd(_dorn_backward, setup_context=_save_means_and_slopes)

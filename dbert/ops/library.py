@@ -26,7 +26,7 @@ def launch(entry_point: str, *arguments: Tensor | int | float, dtype: torch.dtyp
 
     function = getattr(library_for(device), entry_point)
     function.restype = ctypes.c_char_p
-    with entered(device) as stream:
+    with current_stream_on(device) as stream:
         error = function(*map(_to_c, arguments), _to_c(DTYPE_CODES[dtype]), ctypes.c_void_p(stream))
     if error is not None:
         raise LaunchError(f"{entry_point} could not be launched: {error.decode()}")
@@ -43,8 +43,8 @@ def architecture_of(device: torch.device) -> str:
 
 
 @contextmanager
-def entered(device: torch.device) -> Iterator[int]:
-    """Makes the device current, and gives the handle of torch's current stream on it."""
+def current_stream_on(device: torch.device) -> Iterator[int]:
+    """Makes the device current, and yields the handle of torch's current stream on it."""
     with torch.cuda.device(device):
         yield torch.cuda.current_stream().cuda_stream
 

@@ -1,4 +1,4 @@
-"""Compares the kernels with the references, forward and backward."""
+"""Compares the kernels with the reference implementations, forward and backward."""
 
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -11,17 +11,17 @@ from dbert.ops import cuda, reference
 from dbert.packing.batch import RowMap, RowSums, as_index
 from dbert.packing.indices import offsets_of
 
-# Both forms add in float32, in different orders. A sum's error follows the size of its terms, not its own, so this
-# is a share of the tensor's largest value, which stands for them. It allows about 100 roundings.
+# Both implementations add in float32, in different orders. A sum's error grows with its terms rather than its result,
+# so the tolerance is relative to the tensor's largest value, as a proxy for the terms. It allows about 100 roundings.
 SUMMATION_TOLERANCE = 1e-5
 
 
 class SelfCheckFailed(RuntimeError):
-    """A kernel's result is not the reference's."""
+    """A kernel's result differs from the reference implementation's."""
 
 
 def check_kernels(device: torch.device, dtype: torch.dtype) -> None:
-    """Takes every path of every kernel on small inputs, and raises `SelfCheckFailed` if one is wrong."""
+    """Runs every path of every kernel on small inputs, and raises `SelfCheckFailed` if one is wrong."""
     random = np.random.default_rng(0)  # leaves the global generators alone
 
     def normal(*shape: int) -> Tensor:
@@ -43,26 +43,25 @@ def check_kernels(device: torch.device, dtype: torch.dtype) -> None:
 def compare_gather_rows(source: Tensor, rows: RowMap | RowSums, output_grad: Tensor) -> None:
     op = "gather_rows" if isinstance(rows, RowMap) else "sum_rows"
 
-    def results_of(forms: ModuleType) -> list[Tensor]:
-        return output_and_grads(lambda source: getattr(forms, op)(source, rows), [source], output_grad)
+    def results_of(ops: ModuleType) -> list[Tensor]:
+        return output_and_grads(lambda source: getattr(ops, op)(source, rows), [source], output_grad)
 
     outputs, grads = zip(results_of(cuda), results_of(reference), strict=True)
-    _compare(op, *outputs)
-    _compare(f"{op}' gradient", *grads)
+    _check_close(op, *outputs)
+    _check_close(f"{op}' gradient", *grads)
 
 
 def compare_dorn_loss(
     projected: Tensor, states: Tensor, gold_scores: Tensor, offsets: Tensor, scale: float, loss_grads: Tensor
 ) -> None:
-    def results_of(form: Callable[..., Tensor]) -> list[Tensor]:
-        return output_and_grads(lambda *pair: form(*pair, gold_scores, offsets, scale), [projected, states], loss_grads)
+    def results_of(loss: Callable[..., Tensor]) -> list[Tensor]:
+        return output_and_grads(lambda *pair: loss(*pair, gold_scores, offsets, scale), [projected, states], loss_grads)
 
-    losses, projected_grads, states_grads = zip(
-        results_of(cuda.dorn_loss), results_of(reference.dorn_loss), strict=True
-    )
-    _compare("dorn_loss", *losses, term_size=1.0)  # however small a divergence is, it is a difference of logarithms
-    _compare("dorn_loss's gradient of projected", *projected_grads)
-    _compare("dorn_loss's gradient of states", *states_grads)
+    actual, expected = results_of(cuda.dorn_loss), results_of(reference.dorn_loss)
+    losses, projected_grads, states_grads = zip(actual, expected, strict=True)
+    _check_close("dorn_loss", *losses, term_size=1.0)  # even a tiny divergence is a difference of logarithms
+    _check_close("dorn_loss's gradient of projected", *projected_grads)
+    _check_close("dorn_loss's gradient of states", *states_grads)
 
 
 def output_and_grads(function: Callable[..., Tensor], inputs: Sequence[Tensor], output_grad: Tensor) -> list[Tensor]:
@@ -71,7 +70,7 @@ def output_and_grads(function: Callable[..., Tensor], inputs: Sequence[Tensor], 
     return [output.detach(), *torch.autograd.grad(output, leaves, output_grad)]
 
 
-def _compare(name: str, actual: Tensor, expected: Tensor, *, term_size: float = 0.0) -> None:
+def _check_close(name: str, actual: Tensor, expected: Tensor, *, term_size: float = 0.0) -> None:
     if expected.numel():
         term_size = max(term_size, expected.abs().max().item())
     # Two close sums may also round to neighbouring values of the result's type, which may be subnormal.

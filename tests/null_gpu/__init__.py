@@ -1,1 +1,1 @@
-"""Rehearses the CUDA path on a GPU that computes nothing. docs/rehearsal.md describes it."""
+"""Rehearses the CUDA path on a GPU that computes nothing. docs/development.md describes it."""

@@ -1,4 +1,4 @@
-"""Compiles mock/ into a library, and gives the environment in which a process takes that for its GPU."""
+"""Compiles mock/ into a library, and builds the environment in which a process uses that library as its GPU."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from dbert.ops.build import find_nvcc
 
-# Caches of its own, so that nothing that was built for the mock is ever loaded on a real GPU.
+# The mock has its own caches, so that nothing that was built for the mock is ever loaded on a real GPU.
 HOME = Path(sys.prefix, "null-gpu")
 LIBRARY = HOME / "lib/libcuda.so.1"
 
@@ -18,13 +18,13 @@ _OTHER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")  # without them,
 _SOURCES = Path(__file__).with_name("mock")
 _PACKAGES = Path(sysconfig.get_path("platlib"))
 _TORCH_LIBRARIES = ("torch_cuda", "c10_cuda", "torch_python", "caffe2_nvrtc")
-# The real libraries still put errors into words.
+# The real libraries still turn error codes into messages.
 _MOCKED = re.compile(r"(cuda[A-Z]|cu[A-Z]|cublas|nccl)(?!.*(etErrorString|etErrorName|etStatus|etLastError))\w+")
 _QUEUES_WORK = re.compile("Launch|Memcpy|Memset|gem[mv]|nccl(Broadcast|Gather|Reduce)")
 
 
 def build_library():
-    """Does nothing if the library is newer than its sources."""
+    """Compiles the mock, unless the library is newer than its sources."""
     changed_at = max(file.stat().st_mtime for file in [Path(__file__), *_SOURCES.iterdir()])
     if LIBRARY.exists() and LIBRARY.stat().st_mtime > changed_at:
         return
@@ -40,7 +40,7 @@ def build_library():
 
 
 def environment(log, ranks):
-    """The process is rank 0 of `ranks`, and its device's calls go to the file `log`."""
+    """Returns the environment of a process that is rank 0 of `ranks`, and logs its device calls to the file `log`."""
     as_launched = {"RANK": "0", "WORLD_SIZE": str(ranks), "LOCAL_RANK": "2"}  # so a tensor left on GPU 0 shows
     inherited = {name: value for name, value in os.environ.items() if name not in _OTHER_CACHES}
     return inherited | {

@@ -1,11 +1,11 @@
-"""What fails a rehearsal. Each check returns a line for each fault that it finds."""
+"""Defines what fails a rehearsal. Each check returns a line for each fault that it finds."""
 
 import re
 from collections import Counter
 
 from tests.null_gpu.log import PROVOKED, RECORDED_STEP, UNLOGGED_STEP, in_context, sections
 
-MOST_MEMORY_ERROR = 0.15
+MAX_MEMORY_ERROR = 0.15
 
 _FAULTS = {
     "illegal": "an illegal call: {0.name}",
@@ -31,7 +31,7 @@ def faults_in(events):
 
 
 def peak_reserved_bytes(events):
-    """Leaves out the recorded step, which is the rehearsal's own."""
+    """Returns the peak of reserved memory outside the recorded step, which a real run does not take."""
     reserved = (event for event, names in in_context(events) if event.call == "reserved" and RECORDED_STEP not in names)
     return max((event.bytes for event in reserved), default=0)
 
@@ -42,6 +42,6 @@ def estimated_bytes(dry_run_output):
 
 def memory_faults(estimated, peak):
     error = abs(estimated - peak) / peak
-    if error <= MOST_MEMORY_ERROR:
+    if error <= MAX_MEMORY_ERROR:
         return []
-    return [f"--dry_run misjudges the peak of reserved memory by {error:.0%}, which is over {MOST_MEMORY_ERROR:.0%}"]
+    return [f"--dry_run misjudges the peak of reserved memory by {error:.0%}, which is over {MAX_MEMORY_ERROR:.0%}"]

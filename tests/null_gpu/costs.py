@@ -1,4 +1,4 @@
-"""What an op would take on an H100 SXM, from its arguments and its launches. Every rate here is assumed."""
+"""Estimates an op's time on an H100 SXM from its arguments and launches. Every rate here is assumed."""
 
 import math
 import re
@@ -15,11 +15,11 @@ ROLLING = 0.9e12
 NETWORK = 50e9
 
 # Seconds
-A_BLOCK = 1e-9
-A_LAUNCH = 2e-6
+PER_BLOCK = 1e-9
+PER_LAUNCH = 2e-6
 OPTIMIZER_AND_HOST = 5e-3  # or what the optimizer's kernels take, if that is more
 
-_PRODUCTS_A_TILE = {"forward": 2, "backward": 5}
+_PRODUCTS_PER_TILE = {"forward": 2, "backward": 5}
 _TORCH_TILE = 64
 _OVERWRITING = ("zeros_like", "new_zeros", "fill_", "zero_", "copy_")  # they do not read their first argument
 _LOOKUPS = ("embedding", "index", "index_select", "gather", "gather_rows_forward")  # they read only what they write
@@ -29,7 +29,7 @@ _STRIDED_KERNELS = r"\d(unrolled_)?elementwise_kernel|CatArray"  # in mangled na
 
 @dataclass(frozen=True)
 class Cost:
-    """A row of the step's table, or one op's part of it."""
+    """Holds a row of the step's table, or one op's part of that row."""
 
     kind: str
     seconds: float = 0.0
@@ -51,18 +51,18 @@ def cost_of(op, launches):
     if flop:
         kind, seconds = "products", max(flop / PRODUCT_FLOPS, moved / STREAMING)
     elif op.name.startswith("triton."):
-        kind, seconds = _triton(op, launches, moved)
+        kind, seconds = _triton_cost(op, launches, moved)
     elif "scaled_dot_product" in op.name:
-        kind, seconds = _torch_attention(op, moved)
+        kind, seconds = _torch_attention_cost(op, moved)
     elif "layer_norm" in op.name:
-        kind, seconds = _layer_norm(op, launches, moved)
+        kind, seconds = _layer_norm_cost(op, launches, moved)
     else:
-        kind, seconds = _bound_by_memory(op, launches, moved)
-    return Cost(kind, seconds + A_LAUNCH * len(launches), len(launches), _blocks(launches), moved, flop)
+        kind, seconds = _memory_bound_cost(op, launches, moved)
+    return Cost(kind, seconds + PER_LAUNCH * len(launches), len(launches), _blocks(launches), moved, flop)
 
 
 def cost_of_transfer(launch):
-    return Cost(f"network: {launch.name}", launch.bytes / NETWORK + A_LAUNCH, 1, bytes=launch.bytes)
+    return Cost(f"network: {launch.name}", launch.bytes / NETWORK + PER_LAUNCH, 1, bytes=launch.bytes)
 
 
 def _bytes_moved(op):
@@ -74,9 +74,9 @@ def _bytes_moved(op):
     return _bytes(op.inputs[name in _OVERWRITING :]) + _bytes(op.outputs)
 
 
-def _triton(op, launches, moved):
+def _triton_cost(op, launches, moved):
     name, programs = op.name.removeprefix("triton."), _blocks(launches)
-    seconds = max(moved / STREAMING, programs * A_BLOCK)
+    seconds = max(moved / STREAMING, programs * PER_BLOCK)
     if not name.startswith("attend_"):
         return re.sub(_NOISE_IN_NAMES, "", re.sub(r"^triton_\w{3}_fused_+", "compiled: ", name)), seconds
     sizes = op.numbers  # dbert's attention has a program for each head of each block
@@ -85,7 +85,7 @@ def _triton(op, launches, moved):
     return f"fused attention, {sizes['query_width']} x {sizes['key_width']}", seconds
 
 
-def _torch_attention(op, moved):
+def _torch_attention_cost(op, moved):
     way = "backward" if "backward" in op.name else "forward"
     queries, keys = op.inputs[1:3] if way == "backward" else op.inputs[:2]  # the output's gradient comes first
     blocks, heads, rows, head_size = queries.shape
@@ -94,34 +94,34 @@ def _torch_attention(op, moved):
 
 
 def _attention_seconds(way, pairs, head_size, moved):
-    """`pairs` counts each query with each key, in whole tiles. Backward, half of the traffic is not hidden."""
-    arithmetic = 2 * _PRODUCTS_A_TILE[way] * pairs * head_size / ATTENTION_FLOPS[way]
+    """Returns the time for `pairs` query-key pairs. Backward, only half of the traffic overlaps the arithmetic."""
+    arithmetic = 2 * _PRODUCTS_PER_TILE[way] * pairs * head_size / ATTENTION_FLOPS[way]
     return max(arithmetic + (way == "backward") * moved / STREAMING / 2, moved / STREAMING)
 
 
-def _layer_norm(op, launches, moved):
-    """torch gives each row a block, however short the row is."""
-    seconds = max(moved / BY_ROW, _blocks(_named(launches, "vectorized_layer_norm|grad_input")) * A_BLOCK)
-    if _named(launches, "elementwise"):  # it made its input contiguous
+def _layer_norm_cost(op, launches, moved):
+    """Returns the table row and time of torch's LayerNorm, which gives a whole block to each row, however short."""
+    seconds = max(moved / BY_ROW, _blocks(_matching(launches, "vectorized_layer_norm|grad_input")) * PER_BLOCK)
+    if _matching(launches, "elementwise"):  # it made its input contiguous
         seconds += 2 * op.inputs[0].bytes / STRIDED
-    if _named(launches, "Gamma"):  # it read the rows and their gradient again, for the weights' gradient
+    if _matching(launches, "Gamma"):  # it read the rows and their gradient again, for the weights' gradient
         seconds += _bytes(op.inputs[:2]) / STREAMING
     return f"LayerNorm, width {op.inputs[0].width}", seconds
 
 
-def _bound_by_memory(op, launches, moved):
+def _memory_bound_cost(op, launches, moved):
     if op.name == "aten.roll":
         return "roll", moved / ROLLING
     if re.search("rows_|dorn|embedding", op.name):
         return "gathers and sums of rows", moved / BY_ROW
-    seconds = moved / (STRIDED if _named(launches, _STRIDED_KERNELS) else STREAMING)
+    seconds = moved / (STRIDED if _matching(launches, _STRIDED_KERNELS) else STREAMING)
     if op.name in ("aten.sum", "aten.cat") or "dropout" in op.name:
         return op.name.removeprefix("aten.").removesuffix("_backward"), seconds
     largest = max((*op.inputs, *op.outputs), key=lambda operand: operand.bytes, default=None)
     return f"other ops, width {largest.width if largest else 1}", seconds
 
 
-def _named(launches, pattern):
+def _matching(launches, pattern):
     return [launch for launch in launches if re.search(pattern, launch.name)]
 
 

@@ -1,8 +1,4 @@
-"""Estimates a step from a log.
-
-The last unlogged step says what ran, and on which streams. The recorded step, which must launch just the same, says
-what each launch read and wrote.
-"""
+"""Estimates a step's time from the launches of the last unlogged step, and their operands in the recorded step."""
 
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, replace
@@ -13,12 +9,12 @@ from tests.null_gpu.costs import OPTIMIZER_AND_HOST, Cost, cost_of, cost_of_tran
 from tests.null_gpu.log import PASSES, RECORDED_STEP, UNLOGGED_STEP, graphs, in_context, sections
 from tests.null_gpu.timeline import Timeline
 
-_LEAST_SECONDS_SHOWN = 3e-4
+_MIN_SECONDS_SHOWN = 3e-4
 _LONGEST_NAME = 64
 
 
-class OtherLaunches(Exception):
-    """The launches that have a cost are not those of the step."""
+class LaunchMismatch(Exception):
+    """The recorded step launched other kernels than the step that is being estimated."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,7 @@ class Estimate:
         return sum(row.seconds for row in self.rows)
 
     def table(self):
-        shown = sorted((row for row in self.rows if row.seconds >= _LEAST_SECONDS_SHOWN), key=lambda row: -row.seconds)
+        shown = sorted((row for row in self.rows if row.seconds >= _MIN_SECONDS_SHOWN), key=lambda row: -row.seconds)
         rest = sum((row for row in self.rows if row not in shown), Cost("the rest"))
         cells = [
             (row.kind[:_LONGEST_NAME], row.launches, row.blocks, row.bytes / 1e9, row.flop / 1e12, row.seconds * 1e3)
@@ -74,7 +70,7 @@ def _costed_launches(recorded):
 def _check_same(ran, costed):
     ran, costed = Counter(map(_signature, ran)), Counter(map(_signature, costed))
     if ran != costed:
-        raise OtherLaunches(
+        raise LaunchMismatch(
             f"the step has {(ran - costed).total()} launches with no cost, and lacks {(costed - ran).total()} "
             f"that have one, such as {next(iter((ran - costed) + (costed - ran)))}"
         )

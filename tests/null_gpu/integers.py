@@ -11,8 +11,8 @@ aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
-class IntegersAreComputed(TorchDispatchMode):
-    """Each op still takes CUDA's own dispatch, with its checks. Its result is then filled in, unless it is floats.
+class ComputeIntegersOnHost(TorchDispatchMode):
+    """Runs each op through CUDA's own dispatch and checks, and then computes its integer results on the host.
 
     Floats that reach the host are 1, since callers divide by them. Integers that follow from floats are constants.
     """
@@ -57,7 +57,7 @@ def _fill_in(results, op, arguments, options):
 
 
 def _last_choice(scores, choices):
-    """The last token is no special one, so a reply runs to its full length."""
+    """Returns the last index as an argmax. The last token is not special, so a reply runs to its full length."""
     return scores.numel() // max(1, choices.numel()) - 1
 
 

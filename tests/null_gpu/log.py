@@ -16,7 +16,7 @@ PROVOKED = "faults on purpose"
 
 @dataclass(frozen=True)
 class Operand:
-    """A tensor that an op reads or writes."""
+    """Describes a tensor that an op reads or writes."""
 
     shape: tuple[int, ...]
     item_bytes: int
@@ -37,7 +37,7 @@ class Operand:
 
 @dataclass(frozen=True)
 class Op:
-    """One of torch's ops, such as "aten.mm", or a Triton kernel, such as "triton.attend"."""
+    """Describes one of torch's ops, such as "aten.mm", or a Triton kernel, such as "triton.attend"."""
 
     name: str
     inputs: tuple[Operand, ...] = ()
@@ -47,7 +47,7 @@ class Op:
 
 @dataclass(frozen=True)
 class Event:
-    """One line of the log. `call` is one of `LAUNCHES`, or one of these:
+    """Holds one line of the log. `call` is one of `LAUNCHES`, or one of these:
 
     - "record" and "wait": a stream records the CUDA event `handle`, or waits for it.
     - "replay": a stream runs the graph `handle`.

@@ -15,7 +15,7 @@ def note(call, **fields):
     mock.null_gpu_write(json.dumps({"call": call, **fields}).encode())
 
 
-def written():
+def log_lines():
     return Path(os.environ["NULL_GPU_LOG"]).read_text().splitlines()
 
 

@@ -1,11 +1,11 @@
-"""What the rehearsal runs."""
+"""Defines the parts of the rehearsal, one function each."""
 
 import os
 import sys
 from pathlib import Path
 
 from tests.null_gpu import checks
-from tests.null_gpu.estimate import OtherLaunches, estimate_step
+from tests.null_gpu.estimate import LaunchMismatch, estimate_step
 
 NOT_REHEARSED = [
     "dbert prepare, dbert inspect: they use no GPU",
@@ -37,7 +37,7 @@ def weibo(stage):
     stage.faults += checks.memory_faults(estimated, peak)
     try:
         stage.estimate = estimate_step(run.events)
-    except OtherLaunches as error:
+    except LaunchMismatch as error:
         stage.faults.append(str(error))
 
 
@@ -52,7 +52,7 @@ def resume(stage):
 
 
 def pairs(stage):
-    """Trains on two-turn dialogues, whose steps hold the weights still that get no gradient."""
+    """Trains on two-turn dialogues, whose steps freeze the weights that get no gradient."""
     (source := stage.folder / "pairs.txt").write_text("".join(f"table {n} please\tit is {n}\n" for n in range(2000)))
     flags = ["--train_tokenizer", 300, "--out", data := stage.folder / "data"]
     stage.on_cpu("prepare", Path(sys.executable).with_name("dbert"), "prepare", source, *flags)

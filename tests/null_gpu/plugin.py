@@ -1,11 +1,11 @@
-"""A pytest plugin for the null GPU. Of the project's tests it keeps those that need a GPU, and notes each outcome."""
+"""Makes pytest run only the scenarios and the tests that need a GPU, and notes each outcome in the log."""
 
 from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from tests.null_gpu.integers import IntegersAreComputed
+from tests.null_gpu.integers import ComputeIntegersOnHost
 from tests.null_gpu.log import PROVOKED
 from tests.null_gpu.notes import mock, note, section
 from tests.null_gpu.patches import patch_every_process
@@ -47,7 +47,7 @@ def pytest_runtest_call(item):
     with (
         section(item.name),
         section(PROVOKED) if item.originalname in PROVOKES_FAULTS else nullcontext(),
-        IntegersAreComputed() if item.originalname in NEEDS_INTEGERS else nullcontext(),
+        ComputeIntegersOnHost() if item.originalname in NEEDS_INTEGERS else nullcontext(),
     ):
         return (yield)
 
@@ -65,6 +65,6 @@ def pytest_runtest_logreport(report):
 
 
 def _needs_a_gpu(item):
-    """A test takes the fixture `gpu` itself, or through a fixture that has it as a parameter."""
+    """Returns whether a test takes the fixture `gpu`, directly or as another fixture's parameter."""
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     return "gpu" in item.fixturenames or any(isinstance(each, str) and each == "gpu" for each in parameters)

@@ -19,16 +19,16 @@ aten = torch.ops.aten
 # A lookup's gradient is added to new zeros: in place, unless autograd sees a dispatch mode.
 _IN_PLACE = {aten.index_add.default: aten.index_add_.default, aten.scatter_add.default: aten.scatter_add_.default}
 _CUDA = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
-_plain_compiled_run, _plain_written_run = CachingAutotuner.run, JITFunction.run
+_plain_compiled_run, _plain_jit_run = CachingAutotuner.run, JITFunction.run
 
 
 @contextmanager
 def recording():
-    with patch.object(CachingAutotuner, "run", _run_compiled), patch.object(JITFunction, "run", _run_written), _Ops():
+    with patch.object(CachingAutotuner, "run", _run_compiled), patch.object(JITFunction, "run", _run_jit), _Recorder():
         yield
 
 
-class _Ops(TorchDispatchMode):
+class _Recorder(TorchDispatchMode):
     _zeros = None
 
     @classmethod
@@ -51,10 +51,10 @@ class _Ops(TorchDispatchMode):
 
 
 def _run_compiled(kernel, *arguments, **options):
-    """Inductor passes whole buffers. Of each, a kernel touches one item for each point and each way that it indexes."""
+    """Records an Inductor kernel, taking it to touch one item of a buffer for each point and each index expression."""
     if kernel.custom_kernel:  # written by hand, and only launched by Inductor
         named = dict(zip(kernel.triton_meta["signature"], arguments, strict=False)) | kernel.launchers[0].config.kwargs
-        with _written_kernel(kernel.fn.__name__, kernel.triton_meta["constants"] | named):
+        with _jit_kernel(kernel.fn.__name__, kernel.triton_meta["constants"] | named):
             return _plain_compiled_run(kernel, *arguments, **options)
     named = dict(zip(kernel.triton_meta["signature"], arguments, strict=False))
     sizes = [size for name, size in named.items() if re.fullmatch(r"([xyz]|r\d_)numel", name)]
@@ -68,13 +68,13 @@ def _run_compiled(kernel, *arguments, **options):
         return _plain_compiled_run(kernel, *arguments, **options)
 
 
-def _run_written(kernel, *arguments, **options):
-    with _written_kernel(kernel.__name__, dict(zip(kernel.arg_names, arguments, strict=False)) | options):
-        return _plain_written_run(kernel, *arguments, **options)
+def _run_jit(kernel, *arguments, **options):
+    with _jit_kernel(kernel.__name__, dict(zip(kernel.arg_names, arguments, strict=False)) | options):
+        return _plain_jit_run(kernel, *arguments, **options)
 
 
-def _written_kernel(name, named):
-    """A kernel that was written by hand is taken to read or write each view that it gets once."""
+def _jit_kernel(name, named):
+    """Records a handwritten Triton kernel, taking it to read or write each of its views once."""
     views = {(each.data_ptr(), each.shape, each.stride()): each for each in named.values() if _is_tensor(each)}
     numbers = {key: each for key, each in named.items() if isinstance(each, int)}
     return _kernel(name, inputs=_operands(list(views.values())), numbers=numbers)

@@ -1,4 +1,4 @@
-"""Starts the processes of one part of the rehearsal, and keeps what they show."""
+"""Starts the processes of one part of the rehearsal, and keeps their output and logs."""
 
 import shutil
 import subprocess

@@ -4,14 +4,14 @@ from collections import defaultdict
 
 
 class Timeline:
-    """The device runs one kernel at a time, and the network one transfer. Each stream keeps its order."""
+    """Simulates a device that runs one kernel at a time and a network that runs one transfer, in stream order."""
 
     def __init__(self, graphs, seconds_of):
         self._graphs, self._seconds_of = graphs, seconds_of
         self._resources, self._events = defaultdict(float), defaultdict(float)  # when each is free, or has happened
 
     def run(self, events, start=0.0):
-        """Returns the time at which all of them are done."""
+        """Plays the events, and returns the time at which the last is done."""
         streams, host = defaultdict(float), start
         for event in events:
             now = max(streams[event.stream], host)

@@ -15,7 +15,7 @@ from dbert.training.validation import Validator
 from dbert.training.zero import graph
 from dbert.training.zero.engine import Engine
 from dbert.training.zero.passes import Passes
-from tests.null_gpu.integers import IntegersAreComputed
+from tests.null_gpu.integers import ComputeIntegersOnHost
 from tests.null_gpu.log import PASSES, RECORDED_STEP, UNLOGGED_STEP
 from tests.null_gpu.notes import mock, section
 from tests.null_gpu.patches import patch_every_process, stand_in_for_other_ranks
@@ -25,8 +25,8 @@ from tests.null_gpu.recording import recording
 def main(arguments):
     patch_every_process()
     stand_in_for_other_ranks()
-    _run_within(IntegersAreComputed, Validator, "validate")
-    _run_within(IntegersAreComputed, Responder, "reply")
+    _run_within(ComputeIntegersOnHost, Validator, "validate")
+    _run_within(ComputeIntegersOnHost, Responder, "reply")
     _mark_steps()
     if arguments[0] == "--record":
         _record_a_step_at_the_end()
@@ -46,7 +46,7 @@ def _run_within(context, owner, name):
 
 
 def _mark_steps():
-    """A section holds a whole turn of the loop, from the fetch to the check for a stop."""
+    """Wraps each iteration of the loop, from the fetch to the check for a stop, in a section of the log."""
     plain_steps = Loop.steps
 
     def marked_steps(loop, stop):
@@ -62,7 +62,7 @@ def _mark_steps():
 
 
 def _record_a_step_at_the_end():
-    """Recording changes what torch keeps in memory, so it must not touch the run that is checked."""
+    """Repeats a step with recording after the run, since recording changes what torch keeps in memory."""
     plain_steps, plain_step, plain_capture = Loop.steps, Engine.step, graph.capture
     repeat, is_recording = None, False
 

@@ -1,6 +1,6 @@
-"""Inputs for the fused attention, and its errors on them against the layers' own.
+"""Makes inputs for the fused attention, and measures its errors against the layers' own attention.
 
-As a script it prints those of Triton's interpreter, which must be switched on before Triton is imported.
+As a script it prints the errors under Triton's interpreter, which must be switched on before Triton is imported.
 """
 
 import json
@@ -26,7 +26,7 @@ CASES = {
 
 
 def inputs_of(case, device, dtype):
-    """The sequences lie in order, so some queries see no key of the first tile, and others none of the last."""
+    """Returns a case's inputs, in which some queries see no key of the first tile, and others none of the last."""
     queries, keys, size, normalises, rotates = CASES[case]
     torch.manual_seed(0)
     shapes = [(queries, 3)] if queries == keys else [(queries, 1), (keys, 2)]
@@ -39,7 +39,7 @@ def inputs_of(case, device, dtype):
 
 
 def errors(case, device, dtype):
-    """Of the output and of the gradients of the queries, keys and values, as shares of their norms in float32."""
+    """Returns the relative errors, against float32, of the output and of the query, key and value gradients."""
     projections, visible, normalises, rotation = inputs_of(case, device, dtype)
     hidden = HEADS * CASES[case][2]
     layer = SelfAttention(DialogBertConfig(hidden_size=hidden, num_attention_heads=HEADS, qk_norm=normalises))

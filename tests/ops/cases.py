@@ -1,4 +1,4 @@
-"""The inputs on which the kernels must equal the references: in the emulator, under sanitizers, and on a GPU.
+"""Lists the inputs on which the kernels must equal the reference implementations, emulated or on a GPU.
 
 dbert/ops/self_check.py makes the comparison, and gives the reason for its tolerances.
 """
@@ -25,12 +25,12 @@ def contiguous(tensor):
 
 
 def misaligned(tensor):
-    """The same values, one element past a 16-byte boundary."""
+    """Returns a copy that starts one element past a 16-byte boundary."""
     return tensor.new_empty(tensor.numel() + 1)[1:].view(tensor.shape).copy_(tensor)
 
 
 def strided(tensor):
-    """The same values, in every other element of their storage."""
+    """Returns a copy that takes every other element of its storage."""
     return torch.stack([tensor, torch.zeros_like(tensor)], dim=-1)[..., 0]
 
 
@@ -66,7 +66,7 @@ class DornCase:
         rows, scale = sum(self.lengths), self.hidden**-0.5
         projected, states = normal(2, rows, self.hidden, seed=1)
         if self.score_shift:
-            # Small integers, so that both forms get the same scores: softmax would magnify a rounding of large ones.
+            # Small integers give both implementations the same scores; softmax would magnify any rounding.
             projected, states, scale = projected.round(), states.round(), 1.0
             projected[:, 0], states[:, 0] = 1, self.score_shift
         gold_scores = torch.from_numpy(np.random.default_rng(2).random(rows, dtype=np.float32))

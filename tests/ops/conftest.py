@@ -31,7 +31,7 @@ def emulated_library(emulated_builds):
 
 @pytest.fixture
 def emulated(emulated_library, monkeypatch):
-    """The custom ops take CPU tensors, and run the kernels in the emulator."""
+    """Makes the custom ops take CPU tensors, and run the kernels in the emulator."""
     use_library(monkeypatch, emulated_library)
 
 

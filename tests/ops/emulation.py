@@ -15,7 +15,7 @@ COMPILE = ["g++", "-O1", "-g1", "-fPIC", "-Wall", "-Wextra", "-Werror", "-Wno-un
 
 @dataclass(frozen=True)
 class Bug:
-    """A deliberate fault in a kernel, to show that a check can fail."""
+    """Describes a deliberate fault in a kernel, which shows that a check can fail."""
 
     op: str
     correct: str
@@ -55,7 +55,7 @@ class EmulatedBuilds:
 
 
 def cuda_headers(nvcc):
-    """Asks nvcc, which may be a wrapper that lies far from its toolkit."""
+    """Asks nvcc for the folder of CUDA's headers, since nvcc may be a wrapper that lies far from its toolkit."""
     listing = subprocess.run([nvcc, "-M", "-x=cu", "/dev/null"], check=True, capture_output=True, text=True).stdout
     return next(Path(word).parent for word in listing.split() if word.endswith("/cuda_runtime_api.h"))
 
@@ -63,7 +63,7 @@ def cuda_headers(nvcc):
 def stand_in_for_gpu(monkeypatch):
     """Replaces the binding's two calls into torch.cuda, so that it launches on CPU tensors."""
     monkeypatch.setattr(library, "architecture_of", lambda device: "sm_90")
-    monkeypatch.setattr(library, "entered", lambda device: nullcontext(0))
+    monkeypatch.setattr(library, "current_stream_on", lambda device: nullcontext(0))
 
 
 def use_library(monkeypatch, path):

@@ -1,4 +1,4 @@
-"""The fused attention against the layers' own, in Triton's interpreter and on a GPU."""
+"""Tests the fused attention against the layers' own, in Triton's interpreter and on a GPU."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from tests.ops import attention_cases as cases
 
 
 def test_the_interpreted_kernels_equal_the_layers_attention():
-    """In float32, since the interpreter is wrong in bf16."""
+    """It runs in float32, since the interpreter is wrong in bf16."""
     output = finish([sys.executable, "-m", cases.__name__], cwd=ROOT, env=os.environ | {"TRITON_INTERPRET": "1"})
     errors = json.loads(output.splitlines()[-1])
     assert errors == {case: pytest.approx([0] * 4, abs=1e-5) for case in cases.CASES}  # about 100 roundings

@@ -1,4 +1,4 @@
-"""The build and its cache. A shell script stands in for nvcc wherever the compiler itself is not the subject."""
+"""Tests the build and its cache. A shell script stands in for nvcc unless the compiler itself is the subject."""
 
 import ctypes
 import multiprocessing

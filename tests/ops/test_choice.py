@@ -1,4 +1,4 @@
-"""The choice of path, and the loud fallback. The CPU plays the GPU's part."""
+"""Tests the choice of implementation, and the loud fallback. The CPU plays the GPU's part."""
 
 import random
 from contextlib import nullcontext
@@ -27,7 +27,7 @@ def cpu_as_gpu(monkeypatch):
 
 @pytest.fixture
 def launches(monkeypatch):
-    """The entry points that have been called."""
+    """Returns a list that collects the names of the entry points that are called."""
     names, launch = [], cuda.launch
 
     def record(name, *arguments, dtype):
@@ -39,7 +39,7 @@ def launches(monkeypatch):
 
 
 def assert_falls_back(caplog, cause):
-    assert choose_kernels(CPU, torch.float32).startswith("torch forms (the CUDA kernels are unusable")
+    assert choose_kernels(CPU, torch.float32).startswith("reference implementations (the CUDA kernels are unusable")
     assert torch.equal(gather_rows(SOURCE, WINDOWS), reference.gather_rows(SOURCE, WINDOWS))
     assert torch.equal(dorn_loss(*DORN_INPUTS), reference.dorn_loss(*DORN_INPUTS))
     (warning,) = [record for record in caplog.records if record.name == choice.__name__]
@@ -47,8 +47,8 @@ def assert_falls_back(caplog, cause):
     assert cause in warning.message
 
 
-def test_a_cpu_gets_the_torch_forms_in_silence(caplog):
-    assert choose_kernels(CPU, torch.bfloat16) == "torch forms"
+def test_a_cpu_gets_the_reference_implementations_in_silence(caplog):
+    assert choose_kernels(CPU, torch.bfloat16) == "reference implementations"
     assert not caplog.records
 
 
@@ -78,7 +78,7 @@ def test_the_first_use_may_come_under_activation_checkpointing(emulated, cpu_as_
     assert launches[-1] == "gather_rows_backward"
 
 
-@pytest.mark.parametrize("path", ["kernels", "torch forms"])
+@pytest.mark.parametrize("path", ["kernels", "reference implementations"])
 def test_the_ops_compile_into_one_graph(request, path):
     if path == "kernels":
         request.getfixturevalue("emulated")

@@ -1,4 +1,4 @@
-"""The custom ops and their kernels: on the CPU in the emulator, and on a GPU where there is one."""
+"""Tests the custom ops and their kernels, on the CPU in the emulator, and on a GPU where there is one."""
 
 import numpy as np
 import pytest
@@ -26,7 +26,7 @@ def device(request):
 
 @every_dtype
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_kernels_equal_the_torch_forms(device, case, dtype):
+def test_kernels_equal_the_reference_implementations(device, case, dtype):
     case.check(device, dtype)
 
 

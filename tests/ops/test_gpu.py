@@ -1,4 +1,4 @@
-"""What only a real device can show. test_custom_ops.py runs on one too."""
+"""Tests what only a real device can show. test_custom_ops.py runs on one too."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""Replies, scores and labels on a real device. tests/inference/test_devices.py simulates one."""
+"""Tests replies, scores and labels on a real device. tests/inference/test_devices.py simulates one."""
 
 import pytest
 

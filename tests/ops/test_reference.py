@@ -11,7 +11,7 @@ GATHER_CASES = {name: case for name, case in CASES.items() if name.startswith("g
 
 
 def pairwise_dorn_loss(projected, states, gold_scores, offsets, scale):
-    """Eq. 8-11 as printed, one context at a time."""
+    """Computes Eq. 8-11 as printed, one context at a time."""
     losses = []
     for begin, end in pairwise(offsets.tolist()):
         turns = range(begin, end)

@@ -1,4 +1,4 @@
-"""The kernels' source, run on the CPU through the custom ops, under ASan with UBSan and under TSan."""
+"""Runs the kernels' source on the CPU through the custom ops, under ASan with UBSan and under TSan."""
 
 import os
 import subprocess
@@ -69,7 +69,7 @@ def runtime_path(name):
 def outcomes_under(emulated_builds):
     @cache
     def run(sanitizer):
-        """The outcome for each bug that this sanitizer should catch, and under None for the kernels as they are."""
+        """Returns the outcome for each bug that this sanitizer should catch, and under None for the real kernels."""
         # The runtime looks for libstdc++'s functions as it starts, before Python would load them.
         preload = f"{runtime_path(RUNTIMES[sanitizer])} {runtime_path('libstdc++.so')}"
         flags = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]

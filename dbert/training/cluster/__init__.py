@@ -1,1 +1,1 @@
-"""Ranks, Slurm, signals, devices and their failures."""
+"""Handles ranks, Slurm, signals, devices and their failures."""

@@ -1,4 +1,4 @@
-"""Hangs, lost ranks and a lack of memory, each as one line."""
+"""Reports a hang, a lost rank or a lack of memory in one line."""
 
 import faulthandler
 import logging
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 class Watchdog(AbstractContextManager["Watchdog"]):
-    """Ends the process unless it is reset in time. An exception could not: the main thread is stuck in a library."""
+    """Exits the process unless `reset` is called in time. An exception would not reach a thread stuck in a library."""
 
     def __init__(self, minutes: float) -> None:
         self._minutes, self._dismissed = minutes, threading.Event()
@@ -48,6 +48,7 @@ class Watchdog(AbstractContextManager["Watchdog"]):
 
 @contextmanager
 def explaining_failures() -> Iterator[None]:
+    """Turns running out of memory into a `UserError`, and losing contact with another rank into an `Outage`."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
@@ -56,8 +57,7 @@ def explaining_failures() -> Iterator[None]:
             raise UserError(
                 "out of memory; lower train_micro_batch_size_per_gpu in the --ds_config, or add "
                 "--selective_checkpointing, --activation_checkpointing or --fixed_shapes false, "
-                "or use --ds_config zero3. "
-                "None of them changes what is learned"
+                "or use --ds_config zero3. None of them changes what is learned"
             ) from error
         if isinstance(error, dist.DistError) or "gloo" in str(error):
             raise Outage(f"lost contact with another rank, whose output may say why: {one_line(error)}") from error

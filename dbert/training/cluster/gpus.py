@@ -19,21 +19,21 @@ def require_usable_gpus() -> None:
     # Until CUDA has started, torch counts through NVML, which answers however old the driver is.
     if not (slurm.holds_gpus() or torch.cuda.device_count()):
         return
-    if obstacle := _obstacle():
+    if reason := _why_cuda_cannot_start():
         whose = "this Slurm job's GPUs" if slurm.holds_gpus() else "the GPUs"
         raise UserError(
-            f"torch cannot use {whose} on {socket.gethostname()}: {obstacle}. "
+            f"torch cannot use {whose} on {socket.gethostname()}: {reason}. "
             "To train on the CPU instead, set DS_ACCELERATOR=cpu"
         )
 
 
-def _obstacle() -> str | None:
+def _why_cuda_cannot_start() -> str | None:
     if not torch.version.cuda:
         return "it is built without CUDA; install a CUDA build of torch"
     try:
         torch.cuda.init()
     except RuntimeError as error:
-        needed, supported = int(torch.version.cuda.partition(".")[0]), _cuda_of_driver()
+        needed, supported = int(torch.version.cuda.partition(".")[0]), _driver_cuda_version()
         if supported and supported[0] < needed:
             driver = f"driver {_OLDEST_DRIVERS[needed]} or later" if needed in _OLDEST_DRIVERS else "a newer driver"
             return (
@@ -45,7 +45,7 @@ def _obstacle() -> str | None:
     return None
 
 
-def _cuda_of_driver() -> tuple[int, int] | None:
+def _driver_cuda_version() -> tuple[int, int] | None:
     """Returns the newest version of CUDA that the driver supports, if there is a driver."""
     version = ctypes.c_int()  # 12040 stands for 12.4
     try:

@@ -1,4 +1,4 @@
-"""What a device can do, and how it is set up for training."""
+"""Picks a device's fastest floating-point type, and tunes the process for training on a CPU."""
 
 import ctypes
 import os
@@ -17,25 +17,14 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
 
 
 def set_up(device: torch.device, is_fp32: bool) -> None:
-    """Before the first op."""
+    """Tunes memory allocation if the device is a CPU. It must be called before the first torch op."""
     if device.type == "cuda":
         return
-    _keep_freed_memory()
-    if is_fp32:
-        _keep_no_cpu_kernels()
-
-
-def _keep_freed_memory() -> None:
-    """malloc would return each large tensor to the kernel, which clears it for the next step."""
+    # malloc would return each large tensor to the OS, which would have to zero the pages again for the next step.
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(_M_MMAP_MAX, 0)
     mallopt(_M_TRIM_THRESHOLD, -1)
-
-
-def _keep_no_cpu_kernels() -> None:
-    """oneDNN would keep a kernel for each of the last 1,024 shapes.
-
-    Each may lie between freed tensors, so that the next large one fits no hole and the heap grows. In fp32 they are
-    only GELU's, and quick to make again.
-    """
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
+    # oneDNN caches a kernel for each of the last 1,024 shapes. They lie between freed tensors, so the heap fragments
+    # and grows. In fp32 they are only GELU's, and quick to make again.
+    if is_fp32:
+        os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")

@@ -1,4 +1,4 @@
-"""The processes of one run, and the little that they tell each other besides gradients."""
+"""Joins a run's processes, and runs the collectives that they need besides those on gradients."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ import torch.distributed as dist
 
 from dbert.errors import UserError
 from dbert.training.cluster.gpus import require_usable_gpus
-from dbert.training.cluster.signals import stop_signals_held
+from dbert.training.cluster.signals import deferring_stop_signals
 from dbert.training.cluster.slurm import LOOPBACK
 from dbert.training.cluster.threads import share_cores
 from dbert.training.zero.backend import get_accelerator, start_deepspeed
@@ -25,10 +25,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Ranks:
+    """Holds this process's rank, the world size and its device, and runs collectives on small host values."""
+
     index: int
     count: int
     device: torch.device
-    _hosts: Any  # a gloo group: talk between hosts does not wait for the GPU's queue to drain
+    _cpu_group: Any  # a gloo group, whose collectives do not wait for the GPU's queue to drain
 
     @property
     def is_first(self) -> bool:
@@ -38,28 +40,28 @@ class Ranks:
         return self.begin_adding_up(values)()
 
     def begin_adding_up(self, values: Sequence[float]) -> Callable[[], list[float]]:
-        """Does not wait for the other ranks; the function that it returns does."""
+        """Starts an all-reduce that sums each value over the ranks, and returns a function that waits for the sums."""
         totals = torch.tensor(values, dtype=torch.float64)
-        adding = dist.all_reduce(totals, group=self._hosts, async_op=True)
+        work = dist.all_reduce(totals, group=self._cpu_group, async_op=True)
 
         def result() -> list[float]:
-            adding.wait()
+            work.wait()
             return totals.tolist()
 
         return result
 
     def any_of(self, *flags: bool) -> list[bool]:
-        """For each flag, whether it is set on any rank."""
+        """Returns, for each flag, whether it is set on any rank."""
         return [total > 0 for total in self.add_up(flags)]
 
     def gather(self, value: T) -> list[T]:
         values = [value] * self.count
-        dist.all_gather_object(values, value, group=self._hosts)
+        dist.all_gather_object(values, value, group=self._cpu_group)
         return values
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """If the block ends in a `UserError` on any rank, it does on all. It must hold no collective."""
+        """Raises on every rank if the block raises a `UserError` on any. The block must contain no collective."""
         failure = None
         try:
             yield
@@ -70,25 +72,25 @@ class Ranks:
 
     @contextmanager
     def first_node_first(self) -> Iterator[None]:
-        """The other nodes' ranks run the block once the first node's have. It must hold no collective."""
+        """Runs the block on the first node's ranks, and then on all the others. It must contain no collective."""
         is_on_first_node = self.index == int(os.environ["LOCAL_RANK"])
         if not is_on_first_node:
-            dist.barrier(self._hosts)
+            dist.barrier(self._cpu_group)
         yield
         if is_on_first_node:
-            dist.barrier(self._hosts)
+            dist.barrier(self._cpu_group)
 
     def fail_together(self, failure: UserError | None) -> NoReturn:
-        """When all ranks know that one has a failure."""
+        """Raises the lowest rank's failure on every rank. All ranks must call it, and at least one with a failure."""
         raise next(filter(None, self.gather(failure)))
 
-    def ask_first(self, question: Callable[[], T]) -> T:
-        """Rank 0 works it out, and every rank gets the answer or the error."""
+    def ask_first(self, compute: Callable[[], T]) -> T:
+        """Calls `compute` on rank 0 alone, and gives every rank its result or its `UserError`."""
         answer: list[Any] = [None]
         with self.together():
             if self.is_first:
-                answer = [question()]
-        dist.broadcast_object_list(answer, src=0, group=self._hosts)
+                answer = [compute()]
+        dist.broadcast_object_list(answer, src=0, group=self._cpu_group)
         return answer[0]
 
 
@@ -99,22 +101,23 @@ def joined_ranks(timeout: timedelta = dist.default_pg_timeout) -> Iterator[Ranks
     accelerator = get_accelerator()
     backend = accelerator.communication_backend_name()
     device = _take_device(accelerator)
-    with stop_signals_held():  # torch gives up a connection that a signal interrupts
-        _join(backend, timeout)
-        hosts = dist.new_group(backend="gloo", timeout=timeout)
+    with deferring_stop_signals():  # torch gives up a connection that a signal interrupts
+        _init_process_group(backend, timeout)
+        cpu_group = dist.new_group(backend="gloo", timeout=timeout)
     start_deepspeed(backend)
 
     try:
-        yield Ranks(dist.get_rank(), dist.get_world_size(), device, hosts)
-        dist.barrier(hosts)  # launchers kill all ranks as soon as one has exited with a status other than 0
+        yield Ranks(dist.get_rank(), dist.get_world_size(), device, cpu_group)
+        dist.barrier(cpu_group)  # launchers kill all ranks as soon as one has exited with a status other than 0
     except UserError:
         dist.destroy_process_group()
         raise
-    # Not after a bug: the other ranks are then inside a collective, and this would wait for them.
+    # A bug skips this line: the other ranks are then inside a collective, and it would wait for them.
     dist.destroy_process_group()
 
 
 def _take_device(accelerator: Any) -> torch.device:
+    """Selects and returns this rank's device, and limits the rank to its share of the cores."""
     local_rank = int(os.environ.setdefault("LOCAL_RANK", "0"))
     share_cores()
     if accelerator.device_name() == "cpu":
@@ -128,8 +131,8 @@ def _take_device(accelerator: Any) -> torch.device:
     return torch.device(accelerator.device_name(local_rank))
 
 
-def _join(backend: str, timeout: timedelta) -> None:
-    """A run on one machine listens on loopback alone. torch would open its unauthenticated ports to the network."""
+def _init_process_group(backend: str, timeout: timedelta) -> None:
+    """Joins the other ranks. On one machine it listens only on loopback, since torch's ports have no authentication."""
     rank, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
     is_on_one_machine = ranks == 1 or os.environ.get("MASTER_ADDR") == LOOPBACK
     if is_on_one_machine:

@@ -17,6 +17,7 @@ class StopRequest:
 
 @contextmanager
 def listening_for_stop() -> Iterator[StopRequest]:
+    """Yields a request that USR1, TERM or Ctrl-C sets while the block runs. A second Ctrl-C quits at once."""
     request = StopRequest()
 
     def handle(number: int, _: Any) -> None:
@@ -36,8 +37,8 @@ def listening_for_stop() -> Iterator[StopRequest]:
 
 
 @contextmanager
-def stop_signals_held() -> Iterator[None]:
-    """They arrive after the block. Ctrl-C quits at once, since no handler of ours could run while torch waits."""
+def deferring_stop_signals() -> Iterator[None]:
+    """Delays USR1 and TERM until the block ends. Ctrl-C quits at once, since no handler can run while torch waits."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, set(STOP_SIGNALS) - {signal.SIGINT})
     on_ctrl_c = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:

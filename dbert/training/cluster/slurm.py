@@ -1,4 +1,4 @@
-"""What the trainer takes from Slurm, and the one thing that it tells the batch script."""
+"""Reads ranks and GPUs from Slurm's environment, and tells the batch script whether to requeue the job."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ LOOPBACK = "127.0.0.1"
 
 
 def adopt_srun_environment() -> None:
-    """Under `srun`, each task is a rank, unless a launcher inside the task has already said otherwise."""
+    """Sets RANK, WORLD_SIZE and the like from `srun`'s variables, unless a launcher has already set RANK."""
     environment = os.environ
     if "RANK" in environment or "SLURM_STEP_NUM_TASKS" not in environment:
         return
@@ -21,11 +21,11 @@ def adopt_srun_environment() -> None:
     # Jobs that share a node must not share a port. These lie below the range that Linux hands out by itself.
     environment.setdefault("MASTER_PORT", str(20_000 + int(environment["SLURM_JOB_ID"]) % 10_000))
     if "MASTER_ADDR" not in environment:
-        environment["MASTER_ADDR"] = LOOPBACK if environment["SLURM_STEP_NUM_NODES"] == "1" else _first_node()
+        environment["MASTER_ADDR"] = LOOPBACK if environment["SLURM_STEP_NUM_NODES"] == "1" else _first_node_hostname()
 
 
 def holds_gpus() -> bool:
-    """Tells whether Slurm has given this process GPUs. Older versions list them, and do not count them."""
+    """Returns whether Slurm has given this process GPUs. Older versions of Slurm list them, and give no count."""
     listed = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS")
     return bool(listed) or os.environ.get("SLURM_GPUS_ON_NODE", "0") != "0"
 
@@ -35,12 +35,13 @@ def was_requeued() -> bool:
 
 
 def ask_for_requeue(is_wanted: bool) -> None:
-    """An exit status cannot say this: a crash has no say in its own, and `srun` reports the worst of all tasks'."""
+    """Tells the batch script, through a file, whether to requeue the job."""
+    # An exit status would not do: a crash cannot choose its own, and `srun` reports the worst of all tasks.
     if is_first_rank() and (name := os.environ.get("DBERT_REQUEUE_FILE")) and Path(name).is_file():
         Path(name).write_text("requeue\n" if is_wanted else "")
 
 
-def _first_node() -> str:
+def _first_node_hostname() -> str:
     command = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
     try:
         return subprocess.check_output(command, text=True).split()[0]

@@ -7,16 +7,13 @@ import torch
 
 
 def share_cores() -> None:
-    """Divides the cores among the ranks of this machine. A GPU's rank uses them too, to initialise and to save."""
+    """Divides the cores among this machine's ranks. Ranks with a GPU use them too, to initialise and to save."""
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, torch.get_num_threads() // int(os.environ.get("LOCAL_SIZE", "1"))))
 
 
 def start_no_team() -> None:
-    """Makes the calling thread run torch's ops alone, where it would start an OpenMP team of its own.
-
-    `torch.set_num_threads` would also set the count of every thread that has yet to run an op.
-    """
+    """Limits the calling thread to one OpenMP thread. `torch.set_num_threads` would limit later threads too."""
     if torch.backends.openmp.is_available():
         torch.get_num_threads()  # torch sets a thread's count at its first use, which would undo the next line
         ctypes.CDLL(torch._C.__file__).omp_set_num_threads(1)  # of the OpenMP library that torch is linked with

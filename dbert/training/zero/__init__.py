@@ -1,1 +1,1 @@
-"""The optimizer step, and all that knows DeepSpeed."""
+"""Runs the optimizer step. No other package imports DeepSpeed."""

@@ -14,6 +14,6 @@ def start_deepspeed(backend: str) -> None:
     # The table is replaced, since reading it would probe every other op, for a second or more.
     deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
     deepspeed.utils.logger.setLevel(logging.WARNING)
-    # DeepSpeed calls collectives by their old names, which no user can mend, and each rank would say so.
+    # DeepSpeed calls collectives by their old names, which users cannot fix, and every rank would warn.
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
     deepspeed.init_distributed(backend)

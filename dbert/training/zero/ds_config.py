@@ -1,7 +1,6 @@
-"""A user's DeepSpeed JSON, checked and with every "auto" resolved.
+"""Checks a user's DeepSpeed JSON and resolves each "auto". DeepSpeed ignores misspelt keys, and fails on "auto".
 
-The JSON owns how a run trains: ZeRO stage, precision, offload, micro-batch. The recipe owns what is learned. DeepSpeed
-itself accepts a misspelt key in silence, and raises `TypeError` on "auto".
+The JSON owns how a run executes: ZeRO stage, precision, offload and micro-batch. The recipe owns the hyperparameters.
 """
 
 import json
@@ -32,7 +31,7 @@ _ADAMW, _LINEAR_DECAY = ["AdamW", "adamw"], "WarmupDecayLR"
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _OWNED_BY_RECIPE = ("train_batch_size", _ACCUMULATION, "gradient_clipping", "optimizer", "scheduler")
 _SECTIONS = ("zero_optimization", *HALF_TYPES, "torch_autocast", "data_types", "timers", "comms_logger")
-_SWITCHES = (
+_SCALARS = (
     _MICRO_BATCH,
     "communication_data_type",
     "prescale_gradients",
@@ -52,7 +51,7 @@ _KEYS_THAT_DEEPSPEED_DOES_NOT_CHECK = (
 
 @dataclass(frozen=True)
 class RecipeOwned:
-    """What the JSON may repeat, and must not contradict."""
+    """Holds the recipe's hyperparameters that the JSON may repeat, but must not contradict."""
 
     batch: int
     schedule: Schedule
@@ -60,7 +59,7 @@ class RecipeOwned:
 
 
 def implied_settings(file: Location, settings: ExecutionSettings) -> Values:
-    """What a new run learns with because of how it runs, unless its command says otherwise."""
+    """Returns the hyperparameters that --apex or the JSON's optimizer and scheduler imply, as a new run's defaults."""
     written = flattened(read(file))
     is_adamw = settings.apex or written.get("optimizer.type") in _ADAMW
     has_no_constant_phase = written.get("scheduler.type") == _LINEAR_DECAY
@@ -68,6 +67,7 @@ def implied_settings(file: Location, settings: ExecutionSettings) -> Values:
 
 
 def read(file: Location) -> Json:
+    """Returns the JSON as it is written, and raises a `UserError` if it is malformed or has an unknown key."""
     try:
         written = json.loads(file.read())
     except FileNotFoundError:
@@ -76,7 +76,7 @@ def read(file: Location) -> Json:
         raise UserError(f"{file} is not JSON: {one_line(error)}") from error
     if not isinstance(written, dict):
         raise UserError(f"{file} is not a DeepSpeed configuration, which is a JSON object")
-    known = (*_SECTIONS, *_SWITCHES, *_OWNED_BY_RECIPE)
+    known = (*_SECTIONS, *_SCALARS, *_OWNED_BY_RECIPE)
     for key, value in written.items():
         if key not in known:
             raise UserError(f'{file}: "{key}" is not a key that dbert takes{suggestion(key, known)}')
@@ -89,7 +89,7 @@ def read(file: Location) -> Json:
     return written
 
 
-def micro_batch_in(file: Location, written: Json) -> int | None:
+def micro_batch_size(file: Location, written: Json) -> int | None:
     """Returns the micro-batch that the JSON asks for, in samples, or None if it leaves that to dbert."""
     size = _without_autos(written).get(_MICRO_BATCH)
     if size is not None and not (isinstance(size, int) and size > 0):
@@ -97,10 +97,10 @@ def micro_batch_in(file: Location, written: Json) -> int | None:
     return size
 
 
-def complete(file: Location, written: Json, parts: MicroBatches, clip: float, dtype: torch.dtype, ranks: Ranks) -> Json:
-    """Returns the config that DeepSpeed gets, once DeepSpeed has accepted it."""
+def complete(file: Location, written: Json, micro: MicroBatches, clip: float, dtype: torch.dtype, ranks: Ranks) -> Json:
+    """Returns the JSON with the micro-batches, clipping, precision and defaults filled in, as DeepSpeed accepts it."""
     config = _without_autos({key: value for key, value in written.items() if key not in _OWNED_BY_RECIPE})
-    config |= {_MICRO_BATCH: parts.packs, _ACCUMULATION: parts.count, "gradient_clipping": clip}
+    config |= {_MICRO_BATCH: micro.packs, _ACCUMULATION: micro.count, "gradient_clipping": clip}
     _fill_in_defaults(file, config, dtype, ranks)
     try:
         deepspeed.DeepSpeedConfig(config)
@@ -110,7 +110,7 @@ def complete(file: Location, written: Json, parts: MicroBatches, clip: float, dt
 
 
 def _without_autos(section: Json) -> Json:
-    """What dbert does not go on to set then has DeepSpeed's default."""
+    """Returns the section without its "auto" values, so that DeepSpeed's defaults apply to those that stay unset."""
     return {
         key: _without_autos(value) if isinstance(value, dict) else value
         for key, value in section.items()
@@ -119,10 +119,10 @@ def _without_autos(section: Json) -> Json:
 
 
 def choose_dtype(file: Location, written: Json, device: torch.device) -> torch.dtype:
-    wishes = {dtype: written.get(name, {}).get("enabled", False) for name, dtype in HALF_TYPES.items()}
-    if any(wish not in (True, False, "auto") for wish in wishes.values()):
+    requested = {dtype: written.get(name, {}).get("enabled", False) for name, dtype in HALF_TYPES.items()}
+    if any(enabled not in (True, False, "auto") for enabled in requested.values()):
         raise UserError(f'{file}: "enabled" must be true, false or "auto" under "bf16" and "fp16"')
-    forced = [dtype for dtype, wish in wishes.items() if wish and wish != "auto"]
+    forced = [dtype for dtype, enabled in requested.items() if enabled and enabled != "auto"]
     if len(forced) > 1:
         raise UserError(f"{file} enables both bf16 and fp16; keep one")
     if forced == [torch.float16] and not get_accelerator().is_fp16_supported():
@@ -130,14 +130,14 @@ def choose_dtype(file: Location, written: Json, device: torch.device) -> torch.d
     if forced:
         return forced[0]
     fastest = fastest_dtype(device)
-    if fastest == torch.bfloat16 and device.type == "cuda" and not wishes[fastest]:
+    if fastest == torch.bfloat16 and device.type == "cuda" and not requested[fastest]:
         fastest = torch.float16
-    return fastest if wishes.get(fastest) else torch.float32
+    return fastest if requested.get(fastest) else torch.float32
 
 
 def check_against_recipe(file: Location, written: Json, owned: RecipeOwned, accumulations: set[float]) -> None:
     schedule, optimizer = owned.schedule, owned.optimizer
-    agreeing: dict[str, list[Any]] = {
+    allowed: dict[str, list[Any]] = {
         "train_batch_size": [owned.batch],
         _ACCUMULATION: sorted(accumulations),
         "gradient_clipping": [optimizer.clip],
@@ -154,8 +154,8 @@ def check_against_recipe(file: Location, written: Json, owned: RecipeOwned, accu
         "scheduler.params.total_num_steps": [schedule.last_step],
     }
     for key, value in flattened({key: written[key] for key in _OWNED_BY_RECIPE if key in written}).items():
-        if value != "auto" and value not in agreeing.get(key, []):
-            ours = f"makes it {json.dumps(agreeing[key][0])}" if key in agreeing else "has no such setting"
+        if value != "auto" and value not in allowed.get(key, []):
+            ours = f"makes it {json.dumps(allowed[key][0])}" if key in allowed else "has no such setting"
             raise UserError(
                 f'{file} sets {key} to {json.dumps(value)}, but the recipe owns that and {ours}; set it to "auto"'
             )
@@ -168,13 +168,11 @@ def _fill_in_defaults(file: Location, config: Json, dtype: torch.dtype, ranks: R
     if zero.setdefault("stage", 2) == 0:
         logger.warning("%s asks for ZeRO stage 0; it runs as stage 1, which learns the same and can be saved", file)
         zero["stage"] = 1
-    # It reorders the partitions but not DeepSpeed's map of them, so every checkpoint would be scrambled.
+    # This option reorders the partitions but not DeepSpeed's map of them, so every checkpoint would be scrambled.
     if zero.pop("round_robin_gradients", False):
-        logger.warning(
-            "%s asks for round_robin_gradients; it runs without, which learns the same and can be saved", file
-        )
-    # For `HookedEngine`. It makes the host wait for the device after each backward pass,
-    # and one rank has nothing to overlap.
+        message = "%s asks for round_robin_gradients; it runs without, which learns the same and can be saved"
+        logger.warning(message, file)
+    # Only `HookedEngine` overlaps. That costs a device sync after each backward pass, and gains nothing on one rank.
     zero.setdefault("overlap_comm", ranks.device.type == "cuda" and ranks.count > 1)
     # Without these two, a gradient that is not finite would be applied.
     config["bf16"]["check_grad_overflow"] = zero["compute_grad_norm"] = True

@@ -1,4 +1,4 @@
-"""One optimizer step under DeepSpeed."""
+"""Takes one optimizer step under DeepSpeed."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -14,7 +14,7 @@ from dbert.training.cluster.ranks import Ranks
 from dbert.training.loader import StepBatch
 from dbert.training.settings.flags import OptimizerSettings
 from dbert.training.zero.ds_config import Json
-from dbert.training.zero.idle import holding_still
+from dbert.training.zero.idle import freezing_spans
 from dbert.training.zero.meters import Stopwatch, measuring_norms
 from dbert.training.zero.optimizer import set_rate
 from dbert.training.zero.state import ZeroState
@@ -32,18 +32,18 @@ class EngineSettings:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Left on the device: reading a value waits for the step to finish, so only steps that are logged are read."""
+    """Holds a step's results on the device. Reading one waits for the step to finish, so only logged steps are read."""
 
-    losses: dict[str, Tensor]  # this rank's part of each
+    losses: dict[str, Tensor]  # this rank's part of each loss
     gradient_norm: Tensor | float  # before clipping
     lr: float
     skipped_steps: int  # in the whole run
     squared_norms: dict[str, Tensor]  # of this rank's partitions, if the step is logged
-    stopwatch: Stopwatch  # of the passes, as far as they wait for no other rank
+    stopwatch: Stopwatch  # times the model's passes, but not those that wait for other ranks
 
 
 class Engine(ABC):
-    """`FlatEngine` is the fast one, and `HookedEngine` the one that needs least memory."""
+    """Takes optimizer steps. `FlatEngine` is the faster subclass, and `HookedEngine` needs less memory."""
 
     state: ZeroState
 
@@ -58,12 +58,12 @@ class Engine(ABC):
 
     @property
     def is_healthy(self) -> bool:
-        """Weights that give nothing finite must not push the last sound ones out of those that are kept."""
+        """Is false while steps are skipped as not finite, when a save could push out the last good checkpoint."""
         return not self.state.skipped_in_a_row
 
     @property
     def autocast_dtype(self) -> torch.dtype | None:
-        """What DeepSpeed's forward pass casts to, if anything."""
+        """Returns the type that DeepSpeed's forward pass autocasts to, or None without autocast."""
         if not self._deepspeed.torch_autocast_enabled():
             return None
         return self._deepspeed.torch_autocast_dtype() or torch.get_autocast_dtype(self._ranks.device.type)
@@ -76,12 +76,12 @@ class Engine(ABC):
         may_overflow = self.state.can_lower_loss_scale
         idle = {} if batch.counts.long_contexts else self.state.idle_spans
         # In this order, the norms are measured after the idle weights are put back.
-        with holding_still(self._optimizer, idle), measuring_norms(self._optimizer, is_logged) as squared_norms:
+        with freezing_spans(self._optimizer, idle), measuring_norms(self._optimizer, is_logged) as squared_norms:
             losses = self._train(batch)
         if self._deepspeed.was_step_applied():
             self.state.skipped_in_a_row = 0
         elif not may_overflow:
-            self._count_skip(batch.step)
+            self._count_skipped_step(batch.step)
         gradient_norm, skipped_steps = self._deepspeed.get_global_grad_norm(), self._deepspeed.skipped_steps
         return Outcome(losses, gradient_norm, lr, skipped_steps, squared_norms, self._stopwatch)
 
@@ -89,7 +89,7 @@ class Engine(ABC):
     def _train(self, batch: StepBatch) -> dict[str, Tensor]:
         """Updates the weights, unless a gradient is not finite, and returns this rank's part of each loss."""
 
-    def _count_skip(self, step: int) -> None:
+    def _count_skipped_step(self, step: int) -> None:
         self.state.skipped_in_a_row += 1
         if self.state.skipped_in_a_row >= self._max_skipped_steps:
             raise UserError(

@@ -19,7 +19,7 @@ from dbert.training.zero.ds_config import HALF_TYPES, Json, RecipeOwned
 
 @dataclass(frozen=True)
 class Execution:
-    """How each step runs."""
+    """Describes how each step runs."""
 
     config: Json  # ready for DeepSpeed
     dtype: torch.dtype
@@ -51,22 +51,22 @@ def plan_execution(
 ) -> Execution:
     """Checks the DeepSpeed JSON against the recipe, and resolves each of its "auto" values for this device."""
     written = ds_config.read(file)
-    dtype, micro_batch = ds_config.choose_dtype(file, written, ranks.device), ds_config.micro_batch_in(file, written)
-    packs_a_rank = math.ceil(owned.schedule.packs_a_step / ranks.count)
+    dtype, micro_batch = ds_config.choose_dtype(file, written, ranks.device), ds_config.micro_batch_size(file, written)
+    packs_per_rank = math.ceil(owned.schedule.packs_a_step / ranks.count)
     packs_asked_for = micro_batch and data.totals.packs_for(micro_batch)
-    parts = plan_micro_batches(settings, data, model, ranks.device, dtype, packs_a_rank, packs_asked_for)
+    micro = plan_micro_batches(settings, data, model, ranks.device, dtype, packs_per_rank, packs_asked_for)
 
     # The user's own arithmetic, in samples, may give another count than ours, in packs. Both mean the same batch.
-    in_samples = owned.batch / (micro_batch * ranks.count) if micro_batch else parts.count
-    ds_config.check_against_recipe(file, written, owned, {parts.count, in_samples})
+    in_samples = owned.batch / (micro_batch * ranks.count) if micro_batch else micro.count
+    ds_config.check_against_recipe(file, written, owned, {micro.count, in_samples})
 
-    config = ds_config.complete(file, written, parts, owned.optimizer.clip, dtype, ranks)
+    config = ds_config.complete(file, written, micro, owned.optimizer.clip, dtype, ranks)
     is_stage_3 = config["zero_optimization"]["stage"] == 3
     if settings.compile and is_stage_3:
         raise UserError(f"{file} asks for ZeRO-3, whose hooks break each compiled layer apart; drop --compile")
     has_room = has_room_for_whole_gradients(ranks.device, dtype, model)
     compiles = ranks.device.type == "cuda" and not is_stage_3 if settings.compile is None else settings.compile
-    return Execution(config, dtype, parts, _can_be_flat(config, has_room), compiles)
+    return Execution(config, dtype, micro, _can_be_flat(config, has_room), compiles)
 
 
 def _offloads(config: Json) -> bool:
@@ -78,6 +78,6 @@ def _autocasts(config: Json) -> bool:
 
 
 def _can_be_flat(config: Json, has_room: bool) -> bool:
-    """Each rank then holds whole gradients, as ZeRO-1 does anyway. Autocast is done by DeepSpeed's own forward."""
+    """Returns whether `FlatEngine` applies. It keeps unsharded gradients, and bypasses DeepSpeed's autocast."""
     stage = config["zero_optimization"]["stage"]
     return (stage == 1 or (stage == 2 and has_room)) and not _offloads(config) and not _autocasts(config)

@@ -1,4 +1,4 @@
-"""The passes as a CUDA graph: the host launches it in one call, where it would launch thousands of kernels."""
+"""Captures the forward and backward passes as a CUDA graph, which launches thousands of kernels in one call."""
 
 import gc
 import logging
@@ -18,7 +18,7 @@ from dbert.training.zero.passes import Passes
 logger = logging.getLogger(__name__)
 
 GRAPH_DEVICE_TYPE = "cuda"
-_LEAST_TOLERANCE = 1e-4
+_MIN_TOLERANCE = 1e-4
 
 
 class Graph:
@@ -27,14 +27,14 @@ class Graph:
         self._replay = capture(partial(passes, self._input.batch))
 
     def __call__(self, parcel: Parcel) -> Tensor:
-        """As the passes. The next call overwrites the losses."""
+        """Replays the graph on a micro-batch, and returns its losses, which the next call overwrites."""
         with record_function("replay"):
             self._input.buffer.copy_(parcel.buffer, non_blocking=True)
             return self._replay()
 
 
 def checked_graph(passes: Passes, first: Parcel, second: Parcel, device: torch.device) -> Graph | None:
-    """Captures on one batch, and replays on another beside an eager pass, so that a value frozen in would show."""
+    """Captures a graph on `first`, and returns it if it matches an eager pass on `second`, or else None."""
 
     def results_of(run: Callable[[Parcel], Tensor]) -> list[Tensor]:
         torch.manual_seed(0)  # for dropout
@@ -42,22 +42,24 @@ def checked_graph(passes: Passes, first: Parcel, second: Parcel, device: torch.d
         torch._foreach_zero_(passes.gradients)
         return [result.to("cpu", copy=True) for result in (*run(second), *passes.gradients)]
 
+    # With another batch and loss scale than the capture's, a value that was frozen into the graph shows.
     expected = results_of(lambda parcel: passes(parcel.to(device).batch))
     try:
         passes.begin_step(first.batch.counts, loss_scale=1)
         graph = Graph(passes, first, device)
         # Both run the same kernels, but some of those add in no fixed order.
-        tolerance = max(2 * torch.finfo(passes.gradients[0].dtype).eps, _LEAST_TOLERANCE)
+        tolerance = max(2 * torch.finfo(passes.gradients[0].dtype).eps, _MIN_TOLERANCE)
         for ours, theirs in zip(results_of(graph), expected, strict=True):
             check_agreement(f"a {'gradient' if ours.ndim else 'loss'} of its first replay", ours, theirs, tolerance)
     except Exception as failure:  # whatever went wrong, eager passes can still train
         message = "Falling back to eager passes, which are slower: the CUDA graph is unusable on %s. %s"
-        logger.warning(message, device, _first_cause(failure))
+        logger.warning(message, device, _root_cause(failure))
         return None
     return graph
 
 
 def capture(function: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """Warms `function` up, captures it as a CUDA graph, and returns a function that replays the graph."""
     graph, stream, pool = torch.cuda.CUDAGraph(), torch.cuda.Stream(), torch.cuda.graph_pool_handle()
     generator = torch.cuda.default_generators[device := torch.cuda.current_device()]
     untouched = generator.clone_state()
@@ -84,14 +86,14 @@ def capture(function: Callable[[], Tensor]) -> Callable[[], Tensor]:
 
 
 def _release_memory() -> None:
-    """Neither another stream nor a graph can use what earlier passes have left in the cache, or in garbage."""
+    """Frees garbage and torch's cached blocks, which neither another stream nor a graph could reuse."""
     torch.cuda.synchronize()
     gc.collect()
     torch.cuda.empty_cache()
 
 
-def _first_cause(error: BaseException) -> str:
-    """Ending a capture that has failed raises an error of its own, which says only that there was an earlier one."""
+def _root_cause(error: BaseException) -> str:
+    """Describes the first error of a chain, since ending a failed capture raises a second one that says nothing."""
     while error.__context__ and not error.__suppress_context__:
         error = error.__context__
     return f"{type(error).__name__}: {one_line(error)}"

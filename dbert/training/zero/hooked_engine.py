@@ -1,6 +1,6 @@
-"""A step as DeepSpeed takes it: hooks on each parameter pass every micro-batch's gradients on as they are made.
+"""Takes a step in DeepSpeed's usual way: hooks on the parameters reduce each gradient as soon as it is computed.
 
-No rank then holds a whole gradient, which is what ZeRO-3 and offloading are for. No CUDA graph can hold the hooks.
+No rank then holds a whole gradient, which is what ZeRO-3 and offloading are for. A CUDA graph cannot capture hooks.
 """
 
 from torch import Tensor
@@ -29,7 +29,7 @@ class HookedEngine(Engine):
     def _train(self, batch: StepBatch) -> dict[str, Tensor]:
         totals: dict[str, Tensor] = {}
         for index in range(self._micro_batches):
-            # A rank that skipped a micro-batch would hang the others, so it runs the filler, which weighs nothing.
+            # A rank that skipped a micro-batch would hang the others, so it runs a filler batch with zero weight.
             parcel, weight = (batch.parcels[index], 1) if index < len(batch.parcels) else (self._filler, 0)
             with record_function("forward"), self._stopwatch.running():
                 losses = self._deepspeed(parcel.to(self._ranks.device).batch, batch.counts)

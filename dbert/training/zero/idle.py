@@ -1,6 +1,6 @@
 """Leaves the weights that get no gradient in a step as they are, as torch's optimizers skip a gradient of None.
 
-Left to the optimizer, they would decay, and Muon would scale their fading momentum or their rounding noise up to full
+Otherwise they would decay, and Muon would scale their fading momentum or their rounding noise up to full
 steps. They are found from the model's structure and the step's counts, which every rank has on the host. A test of the
 gradient's size would need a threshold for each precision and kernel.
 """
@@ -25,37 +25,37 @@ def idle_without_long_contexts(module: Pretraining) -> dict[nn.Parameter, slice]
     """
     model, idle = module.model, {}
 
-    def add(part: nn.Module | None, rows: slice = slice(None)) -> None:
+    def mark_idle(part: nn.Module | None, rows: slice = slice(None)) -> None:
         idle.update(dict.fromkeys(part.parameters() if part else (), rows))
 
     without_samples = [name for name in module.weights if OBJECTIVES[name].mean_over == "long_contexts"]
     if len(without_samples) == len(module.weights):
-        add(model)
+        mark_idle(model)
         return idle
     for name in without_samples:
-        add(getattr(model, name, None))
-    add(model.context_encoder.transformer.positions, slice(1, None))
+        mark_idle(getattr(model, name, None))
+    mark_idle(model.context_encoder.transformer.positions, slice(1, None))
     for attention in model.context_encoder.modules():
         if isinstance(attention, SelfAttention):
-            add(attention.query_key_value, slice(2 * model.config.hidden_size))
+            mark_idle(attention.query_key_value, slice(2 * model.config.hidden_size))
     for attention in model.decoder.modules():
         if isinstance(attention, CrossAttention) and not model.config.token_turns:
-            add(attention.norm if attention.norm_first else None)
-            add(attention.query)
-            add(attention.key_value, slice(model.config.hidden_size))
+            mark_idle(attention.norm if attention.norm_first else None)
+            mark_idle(attention.query)
+            mark_idle(attention.key_value, slice(model.config.hidden_size))
     return idle
 
 
 @contextmanager
-def holding_still(optimizer: torch.optim.Optimizer, spans: Mapping[Tensor, list[slice]]) -> Iterator[None]:
-    """Any optimizer's steps then change neither the weights nor the state in these spans of its flat partitions.
+def freezing_spans(optimizer: torch.optim.Optimizer, spans: Mapping[Tensor, list[slice]]) -> Iterator[None]:
+    """Keeps the optimizer from changing the weights or its state in these spans of its flat partitions.
 
-    It sees no gradient or momentum there, so a fused matrix's idle rows take no part in orthogonalising the others.
+    The optimizer sees zero gradient and momentum there, so a fused matrix's idle rows do not affect its other rows.
     """
     held: list[Tensor] = []
     copies: list[Tensor] = []
 
-    def set_aside(*_: Any) -> None:
+    def save_and_zero(*_: Any) -> None:
         for group in optimizer.param_groups:  # ZeRO steps the optimizer on one partition at a time
             for partition in filter(spans.__contains__, group["params"]):
                 parts = [partition.detach(), partition.grad, *map(optimizer.state[partition].get, group["state"])]
@@ -65,7 +65,7 @@ def holding_still(optimizer: torch.optim.Optimizer, spans: Mapping[Tensor, list[
                 copies.extend(torch._foreach_mul(weights + moments, 1))  # clones them all in one launch
                 torch._foreach_zero_(gradients + moments)
 
-    def put_back(*_: Any) -> None:
+    def restore(*_: Any) -> None:
         if held:
             torch._foreach_copy_(held, copies)
         held.clear()
@@ -73,6 +73,6 @@ def holding_still(optimizer: torch.optim.Optimizer, spans: Mapping[Tensor, list[
 
     with ExitStack() as hooks:
         if spans:
-            hooks.enter_context(optimizer.register_step_pre_hook(set_aside))
-            hooks.enter_context(optimizer.register_step_post_hook(put_back))
+            hooks.enter_context(optimizer.register_step_pre_hook(save_and_zero))
+            hooks.enter_context(optimizer.register_step_post_hook(restore))
         yield

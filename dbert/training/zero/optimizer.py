@@ -1,6 +1,6 @@
-"""Which optimizer each parameter gets, at which rate, and what state that keeps.
+"""Groups the parameters, and builds their optimizer and its state.
 
-All are torch's kind: an optimizer named in DeepSpeed's JSON would compile for a minute and a half.
+Each is a `torch.optim.Optimizer`, since one named in DeepSpeed's JSON would compile for a minute and a half.
 """
 
 from dataclasses import dataclass
@@ -15,13 +15,13 @@ from dbert.training.settings.flags import OptimizerSettings
 from dbert.training.zero.muon import MUON_STATE, Muon
 
 _ADAM_STATE = ("exp_avg", "exp_avg_sq")
-_MATRIX_RATE, _EMBEDDING_RATE = 3.0, 5.0  # under Muon, in multiples of --lr
-_MOST_OBLONG = 8  # a matrix that is narrower gives a few scores, or one for each of many classes, and is not hidden
+_MATRIX_LR, _EMBEDDING_LR = 3.0, 5.0  # under Muon, in multiples of --lr
+_MAX_ASPECT_RATIO = 8  # a more oblong matrix is an output head rather than a hidden layer, so it gets AdamW
 
 
 @dataclass(frozen=True)
-class Group:
-    """Parameters that are updated alike."""
+class ParamGroup:
+    """Holds parameters that share an update rule, a learning rate and a weight decay."""
 
     name: str  # as TensorBoard shows it
     params: list[nn.Parameter]
@@ -30,26 +30,29 @@ class Group:
     lr_multiple: float = 1.0
 
 
-def parameter_groups(module: nn.Module, settings: OptimizerSettings) -> list[Group]:
-    """Of the parameters that are trained."""
+def parameter_groups(module: nn.Module, settings: OptimizerSettings) -> list[ParamGroup]:
+    """Splits the trainable parameters into matrices, embeddings (under Muon), n-gram tables and the rest."""
     decay, ngram_decay, ngram_rate = settings.weight_decay, settings.ngram_decay, settings.ngram_rate
     assert decay is not None and ngram_decay is not None and ngram_rate is not None, "the plan resolves them"
     trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
     ngrams = _weights_of(module, NgramEmbedding)
     matrices = [parameter for parameter in trained if parameter.ndim > 1 and parameter not in ngrams]
     if settings.name == "adamw":
-        groups = [Group("matrices", matrices, _ADAM_STATE, decay)]
+        groups = [ParamGroup("matrices", matrices, _ADAM_STATE, decay)]
     else:
         tables = _weights_of(module, nn.Embedding)
-        hidden = [each for each in matrices if each not in tables and max(each.shape) <= _MOST_OBLONG * min(each.shape)]
-        hidden.sort(key=lambda matrix: matrix.shape)  # for Muon's batches
+        linear = [each for each in matrices if each not in tables]
+        hidden = [each for each in linear if max(each.shape) <= _MAX_ASPECT_RATIO * min(each.shape)]
+        hidden.sort(key=lambda matrix: matrix.shape)  # Muon batches neighbours of one shape
+        embeddings = [each for each in matrices if each in tables]
         groups = [
-            Group("matrices", hidden, MUON_STATE, decay, _MATRIX_RATE),
-            Group("embeddings", [each for each in matrices if each in tables], _ADAM_STATE, decay, _EMBEDDING_RATE),
+            ParamGroup("matrices", hidden, MUON_STATE, decay, _MATRIX_LR),
+            ParamGroup("embeddings", embeddings, _ADAM_STATE, decay, _EMBEDDING_LR),
         ]
-    groups.append(Group("ngrams", [each for each in trained if each in ngrams], _ADAM_STATE, ngram_decay, ngram_rate))
+    trained_ngrams = [each for each in trained if each in ngrams]
+    groups.append(ParamGroup("ngrams", trained_ngrams, _ADAM_STATE, ngram_decay, ngram_rate))
     grouped = {parameter for group in groups for parameter in group.params}
-    groups.append(Group("others", [parameter for parameter in trained if parameter not in grouped], _ADAM_STATE, 0.0))
+    groups.append(ParamGroup("others", [each for each in trained if each not in grouped], _ADAM_STATE, 0.0))
     return [group for group in groups if group.params]
 
 
@@ -58,7 +61,7 @@ def _weights_of(module: nn.Module, kind: type[nn.Embedding]) -> set[torch.Tensor
 
 
 def optimizer_for(
-    groups: list[Group], settings: OptimizerSettings, dtype: torch.dtype, use_apex: bool
+    groups: list[ParamGroup], settings: OptimizerSettings, dtype: torch.dtype, use_apex: bool
 ) -> torch.optim.Optimizer:
     fields = [dict(vars(group)) for group in groups]
     if settings.name == "muon":
@@ -69,7 +72,7 @@ def optimizer_for(
 
 
 def create_state(optimizer: torch.optim.Optimizer, partition: torch.Tensor, names: tuple[str, ...]) -> None:
-    """A first update would be too late to restore it, or to save after skipped steps."""
+    """Creates a partition's optimizer state now, so that it can be restored or saved before the first update."""
     parts = {name: torch.zeros_like(partition) for name in names}
     optimizer.state[partition] = {"step": torch.zeros((), device=partition.device), **parts}
 

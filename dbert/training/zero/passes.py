@@ -1,4 +1,4 @@
-"""Forward and backward over a micro-batch, as one function that a CUDA graph can capture."""
+"""Runs a micro-batch's forward and backward passes, as one function that a CUDA graph can capture."""
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from dbert.training.zero.flat_parameters import FlatParameters
 
 
 class Passes:
-    """All that they read and write, but for the batch and the losses, stays at one address."""
+    """Computes losses and gradients. Every tensor but the batch and the losses keeps its address, as a graph needs."""
 
     def __init__(self, module: Pretraining, flat: FlatParameters) -> None:
         self._module, self._parameters = module, list(flat.places)
@@ -19,11 +19,12 @@ class Passes:
         self._counts_and_scale = torch.ones(len(Counts._fields) + 1, device=self.gradients[0].device)
 
     def begin_step(self, counts: Counts, loss_scale: float) -> None:
+        """Sets the step's global counts, by which the losses are divided, and its loss scale."""
         for slot, value in zip(self._counts_and_scale, (*counts, loss_scale), strict=True):
             slot.fill_(value)  # a copy from the host would wait for the device
 
     def __call__(self, batch: Batch) -> Tensor:
-        """The losses, in the order of the module's."""
+        """Overwrites `gradients` with the batch's, and returns the losses, stacked in the module's order."""
         with record_function("forward"):
             losses = self._module(batch, self._counts_and_scale[:-1])
         with record_function("backward"):

@@ -1,4 +1,4 @@
-"""A pass through the first layer of each stack, by which two ways to run the layers are compared.
+"""Runs the first layer of each transformer stack forward and backward, to compare compiled layers with eager ones.
 
 The other layers would run the same code, need much more memory, and add rounding errors that could hide a wrong result.
 The backward pass starts from noise, since an objective such as the paper's DORN magnifies rounding many times.
@@ -19,51 +19,51 @@ from dbert.model.pretraining import Pretraining
 from dbert.packing.batch import Batch
 from dbert.training.zero.agreement import check_agreement
 
-_NOISE = 2**-4  # fp16 then holds both a row's gradient and the sum over all rows
-_ROUNDINGS_TOLERATED, _LEAST_TOLERANCE = 8, 1e-4  # fused kernels round fewer intermediate results than eager ones
-_LEAST_SHARE = 0.1  # of its branch's gradient. A parameter's that is smaller may be mostly the rounding of larger terms
+_NOISE_STD = 2**-4  # fp16 then holds both a row's gradient and the sum over all rows
+_ROUNDINGS_TOLERATED, _MIN_TOLERANCE = 8, 1e-4  # fused kernels round fewer intermediate results than eager ones
+_MIN_SHARE = 0.1  # a gradient below this share of its sublayer's may be mostly rounding error from larger terms
 
 
 @dataclass(frozen=True)
-class Probe:
+class LayerProbe:
     outputs: list[Tensor]  # of each stack
-    gradients: dict[str, dict[str, Tensor]]  # by branch, and then by parameter
+    gradients: dict[str, dict[str, Tensor]]  # by sublayer, and then by parameter
 
     @classmethod
-    def of(cls, module: Pretraining, batch: Batch, autocast: torch.dtype | None) -> Self:
+    def run(cls, module: Pretraining, batch: Batch, autocast: torch.dtype | None) -> Self:
         torch.manual_seed(0)  # for dropout and the noise
-        with _first_layers_alone(module) as outputs:
+        with _only_first_layers(module) as outputs:
             weights = {
-                (branch_name, name): weight
-                for branch_name, branch in module.model.named_modules()
-                if isinstance(branch, Sublayer)
-                for name, weight in branch.named_parameters()
+                (prefix, name): weight
+                for prefix, sublayer in module.model.named_modules()
+                if isinstance(sublayer, Sublayer)
+                for name, weight in sublayer.named_parameters()
                 if weight.requires_grad
             }
             with torch.autocast(batch.turn_tokens.device.type, autocast, enabled=bool(autocast)):
                 module.forward(batch, batch.counts)  # a call would run DeepSpeed's hooks
-            noise = [_NOISE * torch.randn(output.shape, device=output.device).to(output.dtype) for output in outputs]
+            noise = [_NOISE_STD * torch.randn(each.shape, device=each.device).to(each.dtype) for each in outputs]
             found = torch.autograd.grad(outputs, list(weights.values()), noise)
         gradients: dict[str, dict[str, Tensor]] = defaultdict(dict)
-        for (branch_name, name), gradient in zip(weights, found, strict=True):
-            gradients[branch_name][name] = gradient.cpu()
+        for (prefix, name), gradient in zip(weights, found, strict=True):
+            gradients[prefix][name] = gradient.cpu()
         return cls([output.detach().cpu() for output in outputs], gradients)
 
-    def check_against(self, eager: "Probe", dtype: torch.dtype) -> None:
-        """Takes each parameter by itself, since a matrix's gradient would drown out a LayerNorm's."""
-        tolerance = max(_ROUNDINGS_TOLERATED * torch.finfo(dtype).eps, _LEAST_TOLERANCE)
+    def check_against(self, eager: "LayerProbe", dtype: torch.dtype) -> None:
+        """Raises if a result differs. Gradients are compared one by one, or a matrix's would hide a LayerNorm's."""
+        tolerance = max(_ROUNDINGS_TOLERATED * torch.finfo(dtype).eps, _MIN_TOLERANCE)
         for ours, theirs in zip(self.outputs, eager.outputs, strict=True):
             check_agreement("a layer's output", ours, theirs, tolerance)
-        for branch, gradients in eager.gradients.items():
-            least_norm = _LEAST_SHARE * math.hypot(*(gradient.float().norm() for gradient in gradients.values()))
+        for sublayer, gradients in eager.gradients.items():
+            min_norm = _MIN_SHARE * math.hypot(*(gradient.float().norm() for gradient in gradients.values()))
             for name, theirs in gradients.items():
-                ours = self.gradients[branch][name]
-                check_agreement(f"the gradient of {branch}.{name}", ours, theirs, tolerance, least_norm)
+                ours = self.gradients[sublayer][name]
+                check_agreement(f"the gradient of {sublayer}.{name}", ours, theirs, tolerance, min_norm)
 
 
 @contextmanager
-def _first_layers_alone(module: Pretraining) -> Iterator[list[Tensor]]:
-    """Gives a list to which each stack adds its output."""
+def _only_first_layers(module: Pretraining) -> Iterator[list[Tensor]]:
+    """Cuts each stack down to its first layer, and yields a list that collects the stacks' outputs."""
     outputs: list[Tensor] = []
     with ExitStack() as undo:
         for stack in [part for part in module.modules() if isinstance(part, Transformer)]:

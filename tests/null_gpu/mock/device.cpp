@@ -1,4 +1,4 @@
-// What a node of four H100 SXM cards says of itself, and each thread's current device and last error.
+// Reports a node of four H100 SXM cards, and keeps each thread's current device and last error.
 #include <cstdio>
 #include <cstring>
 

@@ -1,4 +1,4 @@
-// The driver's interface, through which Triton's kernels are loaded and launched.
+// Mocks the driver's interface, through which Triton's kernels are loaded and launched.
 #include <cuda.h>
 #include <dlfcn.h>
 

@@ -8,7 +8,7 @@ namespace {
 
 using Names = std::unordered_map<const void*, const char*>;
 
-// What stood between <<< and >>>.
+// Holds what stood between <<< and >>>.
 thread_local struct {
   dim3 grid, block;
   size_t shared_bytes;

@@ -1,4 +1,4 @@
-// NCCL as rank 0 of WORLD_SIZE sees it. Each call is logged with the bytes that a ring would put on this rank's link.
+// Mocks NCCL for rank 0 of WORLD_SIZE. Each call is logged with the bytes that a ring would put on this rank's link.
 #include <cstdlib>
 #include <cstring>
 

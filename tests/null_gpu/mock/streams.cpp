@@ -1,4 +1,4 @@
-// Streams and events. All work is done as soon as it is queued, so a wait is only logged, or refused in a capture.
+// Mocks streams and events. Work is done as soon as it is queued, so a wait is only logged, or refused in a capture.
 #include "null_gpu.h"
 
 namespace null_gpu {

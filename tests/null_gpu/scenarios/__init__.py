@@ -1,1 +1,1 @@
-"""Tests that only the rehearsal runs. They are not named test_*.py, so that pytest collects them nowhere else."""
+"""Holds tests that only the rehearsal runs. They are not named test_*.py, so pytest collects them nowhere else."""

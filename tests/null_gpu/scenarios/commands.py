@@ -1,4 +1,4 @@
-"""Each command that uses a GPU but does not pretrain, and each call of `Responder`, on tiny models."""
+"""Runs each command that uses a GPU but does not pretrain, and each call of `Responder`, on tiny models."""
 
 import io
 import json
@@ -11,24 +11,24 @@ from dbert.model.configuring import config_for
 from dbert.model.settings import ModelSettings
 from tests.harness import dbert, printed
 from tests.inference.calls import CALLS
-from tests.null_gpu.integers import IntegersAreComputed
-from tests.null_gpu.notes import written
+from tests.null_gpu.integers import ComputeIntegersOnHost
+from tests.null_gpu.notes import log_lines
 
 DIALOGUES = list(synthetic_dialogues(20))
 
 
 @pytest.fixture(autouse=True)
 def _integers_and_launches():
-    """A command that stayed on the CPU would pass for no reason."""
-    before = len(written())
-    with IntegersAreComputed():
+    """Computes integers on the host, and fails a test that launched no kernel, since it stayed on the CPU."""
+    before = len(log_lines())
+    with ComputeIntegersOnHost():
         yield
-    assert any('"call": "kernel"' in line for line in written()[before:]), "it launched no kernel"
+    assert any('"call": "kernel"' in line for line in log_lines()[before:]), "it launched no kernel"
 
 
 @pytest.fixture(scope="module")
 def model(tokenizer, tmp_path_factory):
-    """Its heads are 64 wide, as the real sizes' are, so that it takes the same attention kernels."""
+    """Saves a tiny model whose heads are 64 wide, like the real sizes', so that it takes the same attention kernels."""
     ids = {
         "pad_token_id": tokenizer.pad_id,
         "eos_token_id": tokenizer.sep_id,

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.null_gpu import checks, log
-from tests.null_gpu.notes import section, written
+from tests.null_gpu.notes import log_lines, section
 from tests.null_gpu.recording import recording
 
 
@@ -19,16 +19,16 @@ def rows():
 
 @contextmanager
 def logged():
-    """Gives a list that afterwards holds the block's events. Their faults do not fail the rehearsal."""
+    """Yields a list that afterwards holds the block's events. Their faults do not fail the rehearsal."""
     events = []
     with section(log.PROVOKED):
-        before = len(written())
+        before = len(log_lines())
         yield events
-        events += log.parse(written()[before:])
+        events += log.parse(log_lines()[before:])
 
 
 def capture(work):
-    """The outer context restores the current stream, which a failed capture does not."""
+    """Captures `work` as a graph. The outer context restores the current stream, which a failed capture does not."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.stream(torch.cuda.Stream()), torch.cuda.graph(graph, capture_error_mode="thread_local"):
         work()
