@@ -1,4 +1,4 @@
-"""Where dbert keeps what it has compiled, and its notes of where corpora are."""
+"""Finds the user's cache, where dbert keeps what it has compiled and its notes of where corpora are."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The `dbert` command. It imports only the chosen subcommand, and only once its flags are read."""
+"""Runs the `dbert` command. It imports only the chosen subcommand, and only once its flags are read."""
 
 import importlib
 import sys

@@ -18,22 +18,19 @@ from dbert.console.credentials import without_credentials
 from dbert.console.terminal import GuardedStream, guarded_streams, printable
 
 _FIRST_RANK_HEAD_START_SECONDS = 5
+_NO_ROOM_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # Libraries that are not written in Python keep only the text of an error. The last two are SQLite's and tempfile's.
-_NO_ROOM = (
-    *map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)),
-    "database or disk is full",
-    "No usable temporary directory",
-)
+_NO_ROOM = (*map(os.strerror, _NO_ROOM_ERRNOS), "database or disk is full", "No usable temporary directory")
 
 
 class UserError(Exception):
-    """Something that the user can put right. The message names the file, the place and the way out."""
+    """Reports something that the user can put right. The message names the file, the place and the way out."""
 
     exit_status = 2
 
 
 class DamagedError(UserError):
-    """A stored file failed a check. An error in reading it is no damage."""
+    """A stored file failed a check. A failure to read the file does not count as damage."""
 
 
 class Outage(UserError):
@@ -49,7 +46,7 @@ def require_positive(**flags: float | None) -> None:
 
 
 def one_line(error: BaseException) -> str:
-    """What a library's exception says, fit to stand inside one of our messages."""
+    """Returns a library's exception as one line without credentials, to stand inside one of our messages."""
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
@@ -75,7 +72,7 @@ def is_first_rank() -> bool:
 
 
 def report_lost_output(error: OSError) -> None:
-    """A closed pipe is no fault: `| head` has seen enough."""
+    """Raises a `UserError` for a failed write to stdout, unless the reader closed the pipe, as `| head` does."""
     if not isinstance(error, BrokenPipeError):
         raise UserError(f"cannot write to stdout: {one_line(error)}") from error
 
@@ -90,7 +87,7 @@ def reporting_to_user() -> Iterator[None]:
         logger.handlers, logger.propagate = [handler], False
         logger.setLevel(logging.INFO if is_first_rank() else logging.WARNING)
         try:
-            with _checking_on_success(stdout), _naming_a_full_disk():
+            with _checking_stdout_on_success(stdout), _naming_a_full_disk():
                 yield
         except UserError as error:
             if not is_first_rank():
@@ -105,7 +102,7 @@ def reporting_to_user() -> Iterator[None]:
 
 @contextmanager
 def _naming_a_full_disk() -> Iterator[None]:
-    """`--out` and stdout report their own errors, which leaves temporary files and caches, whoever writes them."""
+    """Reports a full disk under any temporary file or cache. `--out` and stdout report their own errors."""
     try:
         yield
     except Exception as error:
@@ -115,8 +112,8 @@ def _naming_a_full_disk() -> Iterator[None]:
 
 
 @contextmanager
-def _checking_on_success(stdout: GuardedStream) -> Iterator[None]:
-    """A failure keeps its own line and status."""
+def _checking_stdout_on_success(stdout: GuardedStream) -> Iterator[None]:
+    """Reports a failed write to stdout if the block succeeds. A block that fails keeps its own message and status."""
 
     def check() -> None:
         stdout.flush()

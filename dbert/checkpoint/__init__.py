@@ -1,1 +1,1 @@
-"""The checkpoint format: write, list, read, consolidate."""
+"""Writes, lists, reads and consolidates checkpoints, and keeps a run's attempts and events."""

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from dbert.checkpoint.liveness import SILENT_MINUTES, Pulse
+from dbert.checkpoint.liveness import SILENT_MINUTES, Heartbeat
 from dbert.errors import UserError
 from dbert.storage import Location
+from dbert.storage.exclusive import create_exclusively
 from dbert.storage.manifest import Versioned
 from dbert.storage.migrations import ATTEMPT
 from dbert.storage.process import Process
@@ -23,7 +24,7 @@ class Claim(Versioned):
     ranks: int
     last_step: int
     slurm_job: str | None
-    settings: dict[str, Any] | None  # what it learns from, if it began a run that had no checkpoint
+    settings: dict[str, Any] | None  # the hyperparameters, if the run had no checkpoint to hold them
     process: Process | None
 
 
@@ -35,7 +36,7 @@ class Attempt:
 
     @classmethod
     def begin(cls, run: Location, ranks: int, last_step: int, settings: dict[str, Any] | None = None) -> Self:
-        """`settings` are given where no checkpoint holds them yet."""
+        """Claims the run's next attempt number. Pass the hyperparameters as `settings` if no checkpoint has them."""
         claim = Claim(
             token=uuid.uuid4().hex,
             started=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -51,14 +52,15 @@ class Attempt:
                 check_no_other_job(run, numbers, last_step, settings)
             file = claim_file(run, number := max(numbers, default=0) + 1)
             # A request that is retried after a lost answer finds its own claim.
-            if file.claim(claim.encode()) or file.read() == claim.encode():
+            if create_exclusively(file, claim.encode()) or file.read() == claim.encode():
                 return cls(run, number, claim)
 
     @property
-    def pulse(self) -> Pulse:
-        return Pulse(claim_file(self.run, self.number))
+    def pulse(self) -> Heartbeat:
+        return Heartbeat(claim_file(self.run, self.number))
 
     def check_visible(self) -> None:
+        """Raises unless this rank reads the same claim, as it would not if `--out` were on each node's own disk."""
         if Claim.read(claim_file(self.run, self.number)) != self.claim:
             raise UserError(f"not every rank sees the same {self.run}; --out must be on shared or object storage")
 
@@ -68,12 +70,12 @@ class Attempt:
 
 
 def check_no_other_job(run: Location, numbers: list[int], last_step: int, settings: dict[str, Any]) -> None:
-    """A live job that has saved nothing would lose all its work."""
+    """Raises if a live attempt has other settings and began with no checkpoint, since it would lose all its work."""
     for number in numbers:
         claim = Claim.read(file := claim_file(run, number))
         if not (claim and claim.settings and claim.process) or claim.process.is_known_to_be_dead:
             continue
-        if Pulse(file).is_alive(datetime.fromisoformat(claim.started).timestamp()):
+        if Heartbeat(file).is_alive(datetime.fromisoformat(claim.started).timestamp()):
             check_same_settings(
                 f"{run} is in use by attempt {number}, a live job",
                 claim.settings | {"steps": claim.last_step},
@@ -85,6 +87,7 @@ def check_no_other_job(run: Location, numbers: list[int], last_step: int, settin
 def check_same_settings(
     holder: str, before: dict[str, Any], now: dict[str, Any], way_out: str = "restore them, or change --out"
 ) -> None:
+    """Raises a `UserError` that begins with `holder` and lists the changes, if `now` differs from `before`."""
     if changes := [f"--{key} was {before.get(key)}, now {now[key]}" for key in now if before.get(key) != now[key]]:
         raise UserError(f"{holder} with other settings ({'; '.join(changes)}); {way_out}")
 

@@ -1,4 +1,4 @@
-"""The model card. Models get shared, so it names no path and quotes no text of the corpus."""
+"""Writes the model card. Models get shared, so it names no path and quotes no text of the corpus."""
 
 import re
 from contextlib import suppress
@@ -74,7 +74,7 @@ def model_card(manifest: CheckpointManifest, parameters: int, precision: str) ->
 
 
 def training_data_of(model: str, config: DialogBertConfig) -> list[str]:
-    """Returns the fingerprints of what a model was trained on. Before version 4, only its card has those of its run."""
+    """Returns the fingerprints of a model's training data. Before format version 4, they are read from its card."""
     if recorded := getattr(config, "trained_on", None):
         return list(recorded)
     card = ""

@@ -1,4 +1,4 @@
-"""What a run's checkpoint folders hold, and which checkpoint to take when some are damaged."""
+"""Lists a run's checkpoints, and chooses which one to take when some are damaged."""
 
 import logging
 import re
@@ -19,7 +19,7 @@ _FOLDER_NAME = re.compile(r"step-(\d+)\.attempt-(\d+)")
 
 
 def folder_for(attempt: Attempt, step: int) -> Location:
-    """Named by attempt too, so that a killed job's leftovers never mix with new files."""
+    """Returns a checkpoint's folder. Its name has the attempt, so a killed job's files never mix with new ones."""
     return attempt.run / "checkpoints" / f"step-{step}.attempt-{attempt.number}"
 
 
@@ -43,15 +43,15 @@ class Catalog:
                     catalog.unfinished[folder] = int(match[2])
             except DamagedError as damage:
                 catalog.unreadable[folder] = str(damage)
-        return replace(catalog, checkpoints=_scored_alike(catalog.checkpoints))
+        return replace(catalog, checkpoints=_with_comparable_scores(catalog.checkpoints))
 
     @property
     def is_empty(self) -> bool:
-        """Whether nothing was ever committed. Damage must never look like a new run."""
+        """Tells whether nothing was ever committed. Damaged checkpoints count, so they never look like a new run."""
         return not self.checkpoints and not self.unreadable
 
     def with_sizes_checked(self) -> Self:
-        """Checkpoints with a missing or cut file become unreadable. An altered byte shows only on loading."""
+        """Returns a copy that lists checkpoints with a missing or cut file as unreadable. It checks no checksum."""
         checked = replace(self, checkpoints=[], unreadable=dict(self.unreadable))
         for checkpoint in self.checkpoints:
             try:
@@ -62,10 +62,10 @@ class Catalog:
         return checked
 
     def candidates(self, step: Step | None, flag: str) -> list[Checkpoint]:
-        """Those that a user may mean by this value of the flag, the likeliest first.
+        """Returns the checkpoints that `step` may mean, the preferred one first. Errors name the option as `flag`.
 
-        Without a value that is the best. It is the last if the run has gone on without validation, or has no scores
-        on what it trains on: those of other corpora only measure forgetting, and so favour the earliest step.
+        Without a `step`, the best comes first. The last does if the run has gone on without validation, or has no score
+        on a corpus that it trains on: scores on others only measure forgetting, and so favour the earliest step.
         """
         run, saved = self.run, self.checkpoints
         if self.is_empty:
@@ -73,8 +73,10 @@ class Catalog:
         if step in ("last", "latest") or not saved:
             return saved
         if step is None:
-            is_guided = saved[0].manifest.validation and any(each.manifest.scores_a_trained_corpus for each in saved)
-            scored = best_first(saved) if is_guided else []
+            best_is_meaningful = saved[0].manifest.validation and any(
+                each.manifest.scores_a_trained_corpus for each in saved
+            )
+            scored = best_first(saved) if best_is_meaningful else []
             return scored + [checkpoint for checkpoint in saved if checkpoint not in scored]
         if step == "best":
             if scored := best_first(saved):
@@ -86,10 +88,8 @@ class Catalog:
         problem = f"{run} has no checkpoint of step {step}; it has {', '.join(map(str, steps))}"
         raise UserError("; ".join([problem, *self.unreadable.values()]))
 
-    def load_first_sound(
-        self, candidates: Sequence[Checkpoint], load: Callable[[Checkpoint], T]
-    ) -> tuple[Checkpoint, T]:
-        """Names each damaged checkpoint that it passes over."""
+    def load_first_sound(self, candidates: list[Checkpoint], load: Callable[[Checkpoint], T]) -> tuple[Checkpoint, T]:
+        """Returns the first candidate that `load` finds undamaged, and the result. Warns of each damaged one."""
         problems: list[str] = []
         for checkpoint in candidates:
             try:
@@ -108,24 +108,22 @@ class Catalog:
         return DamagedError(f"{listed}. No sound checkpoint can stand in, and nothing was deleted")
 
 
-def _scored_alike(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
-    """Each with its score on the latest validation packs, or with none. Scores on other packs do not compare."""
+def _with_comparable_scores(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
+    """Gives each checkpoint its score on the latest validation packs, or none. Other packs' scores do not compare."""
     manifests = (checkpoint.manifest for checkpoint in checkpoints)
     latest = next((manifest for manifest in manifests if manifest.score or manifest.rescored), None)
 
-    def alike(checkpoint: Checkpoint) -> Checkpoint:
+    def comparable(checkpoint: Checkpoint) -> Checkpoint:
         if not latest or checkpoint.manifest.validation in (latest.validation, None):
             return checkpoint
         score = latest.rescored.get(checkpoint.name)
-        manifest = checkpoint.manifest.model_copy(
-            update={"validation": latest.validation, "score": score, "rescored": {}}
-        )
-        return replace(checkpoint, manifest=manifest)
+        update: dict[str, object] = {"validation": latest.validation, "score": score, "rescored": {}}
+        return replace(checkpoint, manifest=checkpoint.manifest.model_copy(update=update))
 
-    return list(map(alike, checkpoints))
+    return list(map(comparable, checkpoints))
 
 
 def best_first(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
-    """Those with a validation score, by perplexity."""
+    """Returns the checkpoints that have a validation score, with the lowest perplexity first."""
     scored = [(score.perplexity, checkpoint) for checkpoint in checkpoints if (score := checkpoint.manifest.score)]
     return [checkpoint for _, checkpoint in sorted(scored, key=lambda pair: pair[0])]

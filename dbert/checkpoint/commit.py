@@ -1,4 +1,4 @@
-"""Makes a checkpoint exist, and old ones cease to. The manifest is written last and deleted first."""
+"""Commits a checkpoint, and prunes old ones. The manifest is written last and deleted first."""
 
 import logging
 from dataclasses import dataclass
@@ -21,25 +21,26 @@ class Committer:
     attempt: Attempt
     tokenizer: Tokenizer
     keep: int
-    damaged: frozenset[Location] = frozenset()  # found so at the start; they must not be kept in place of sound ones
+    damaged: frozenset[Location] = frozenset()  # found on resuming; pruning must not keep these in place of sound ones
 
     def commit(self, folder: Location, manifest: CheckpointManifest) -> None:
-        """Every rank's file must be in the folder."""
+        """Publishes the tokenizer and then the manifest. Every rank's file must already be in the folder."""
         (folder / manifest.tokenizer.name).publish(self.tokenizer.definition)
         self.attempt.check_not_superseded()
         manifest.publish(folder)
 
     def prune(self) -> None:
+        """Deletes all but the newest `keep` checkpoints and the best, and what earlier attempts left unfinished."""
         try:
-            surplus = self._surplus(Catalog.read(self.attempt.run))
+            surplus = self._folders_to_prune(Catalog.read(self.attempt.run))
             self.attempt.check_not_superseded()
             for folder in surplus:
                 (folder / MANIFEST).delete()
                 folder.delete_folder()
-        except UserError as error:  # space is not worth a run
+        except UserError as error:  # a failure to free space must not end the run
             logger.warning("old checkpoints were not cleared: %s", error)
 
-    def _surplus(self, catalog: Catalog) -> list[Location]:
+    def _folders_to_prune(self, catalog: Catalog) -> list[Location]:
         sound = [checkpoint for checkpoint in catalog.checkpoints if checkpoint.folder not in self.damaged]
         kept = {checkpoint.folder for checkpoint in sound[: max(self.keep, _FEWEST_KEPT)] + best_first(sound)[:1]}
         abandoned = [folder for folder, attempt in catalog.unfinished.items() if attempt < self.attempt.number]

@@ -1,4 +1,4 @@
-"""Several runs side by side: how far each is, its latest scores, and the settings in which they differ."""
+"""Compares runs: how far each is, its latest scores, and the settings in which they differ."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,10 +28,13 @@ class Comparison:
     def __str__(self) -> str:
         scored = list(map(_latest_scored, self.runs))
         by_corpus = len({name for each in scored if each and each.score for name in each.score.corpora}) > 1
-        results = [_progress(run) | _scores(each, by_corpus) for run, each in zip(self.runs, scored, strict=True)]
+        results = [
+            _progress_rows(run) | _latest_score_rows(each, by_corpus)
+            for run, each in zip(self.runs, scored, strict=True)
+        ]
         settings = [{f"--{flag}": value for flag, value in each.items()} for each in self._differing_settings()]
         table = tabulate(
-            [*_rows(results), *_rows(settings)],
+            [*_table_rows(results), *_table_rows(settings)],
             headers=["", *(str(run.catalog.run) for run in self.runs)],
             missingval="-",
             disable_numparse=True,
@@ -40,10 +43,10 @@ class Comparison:
         return table + caveat * (not self._have_same_validation())
 
     def _differing_settings(self) -> list[Values]:
-        """A run that has recorded none makes no difference."""
-        settings = list(map(_settings, self.runs))
+        """Returns each run's values of the settings that differ. A run with no checkpoint is not compared."""
+        settings = list(map(_hparams, self.runs))
         known = list(filter(None, settings))
-        flags = [flag for flag in _keys(known) if any(each.get(flag) != known[0].get(flag) for each in known)]
+        flags = [flag for flag in _all_keys(known) if any(each.get(flag) != known[0].get(flag) for each in known)]
         return [{flag: each.get(flag) for flag in flags} for each in settings]
 
     def _have_same_validation(self) -> bool:
@@ -54,16 +57,15 @@ def _latest_scored(run: RunStatus) -> CheckpointManifest | None:
     return next((each.manifest for each in run.catalog.checkpoints if each.manifest.score), None)
 
 
-def _settings(run: RunStatus) -> Values:
+def _hparams(run: RunStatus) -> Values:
     for checkpoint in run.catalog.checkpoints[:1]:
         saved = checkpoint.manifest
-        return hparams_of(
-            saved.settings, saved.command.init, saved.corpora, saved.branch, run.last_step or saved.last_step
-        )
+        last_step = run.last_step or saved.last_step
+        return hparams_of(saved.settings, saved.command.init, saved.corpora, saved.branch, last_step)
     return {}
 
 
-def _progress(run: RunStatus) -> Values:
+def _progress_rows(run: RunStatus) -> Values:
     newest = next((each.manifest for each in run.catalog.checkpoints), None)
     best = next((each.manifest for each in best_first(run.catalog.checkpoints)), None)
     return {
@@ -74,23 +76,23 @@ def _progress(run: RunStatus) -> Values:
     }
 
 
-def _scores(scored: CheckpointManifest | None, by_corpus: bool) -> Values:
+def _latest_score_rows(scored: CheckpointManifest | None, by_corpus: bool) -> Values:
     if not (scored and scored.score):
         return {}
-    rows = {"scored at step": f"{scored.progress.step:,}"} | _in_words("", scored.score)
+    rows = {"scored at step": f"{scored.progress.step:,}"} | _score_rows("", scored.score)
     for name, score in scored.score.corpora.items() if by_corpus else ():
-        rows |= _in_words(f"{name}: ", score)
+        rows |= _score_rows(f"{name}: ", score)
     return rows
 
 
-def _in_words(prefix: str, score: Score) -> Values:
+def _score_rows(prefix: str, score: Score) -> Values:
     gain = None if score.context_gain is None else f"{score.context_gain:.1%}"
     return {f"{prefix}perplexity": f"{score.perplexity:.2f}", f"{prefix}context gain": gain}
 
 
-def _keys(columns: Sequence[Values]) -> list[str]:
+def _all_keys(columns: Sequence[Values]) -> list[str]:
     return list(dict.fromkeys(key for column in columns for key in column))
 
 
-def _rows(columns: Sequence[Values]) -> list[list[Any]]:
-    return [[key, *(column.get(key) for column in columns)] for key in _keys(columns)]
+def _table_rows(columns: Sequence[Values]) -> list[list[Any]]:
+    return [[key, *(column.get(key) for column in columns)] for key in _all_keys(columns)]

@@ -1,4 +1,4 @@
-"""A sharded checkpoint to a transformers model folder."""
+"""Turns a sharded checkpoint into a transformers model folder."""
 
 import logging
 from collections.abc import Iterator
@@ -15,8 +15,8 @@ from dbert.checkpoint.folder import publish_model, write_model
 from dbert.checkpoint.format import Checkpoint
 from dbert.checkpoint.lineage import recorded_urls, remember, trained_on
 from dbert.errors import DamagedError, UserError
+from dbert.inference.bans import Bans
 from dbert.inference.processor import DialogBertProcessor
-from dbert.inference.spelling import Bans
 from dbert.model.config import DialogBertConfig
 from dbert.model.pretraining import model_from_weights
 from dbert.storage import Location
@@ -37,25 +37,22 @@ class _Pruned(UserError):
 def consolidate(
     run: Location, out: Location, step: Step | None = None, precision: Precision = "fp32", overwrite: bool = False
 ) -> None:
-    """Without a step, it takes the best where the run has scores, and otherwise the last."""
+    """Publishes a checkpoint of `run` as a model in `out`. By default that is the best, or without scores the last."""
     with TemporaryDirectory() as scratch:
-        checkpoint, catalog = _assemble(run, step, Path(scratch), precision)
+        checkpoint, catalog = _write_chosen_checkpoint(run, step, Path(scratch), precision)
         publish_model(Path(scratch), out, overwrite)
     remember(recorded_urls(checkpoint.manifest.corpora, checkpoint.manifest.branch))
     logger.info("Wrote step %d of %s to %s", checkpoint.manifest.progress.step, run, out)
-    logger.info(_standing(checkpoint, catalog.checkpoints))
+    logger.info(_compare_with_best_and_last(checkpoint, catalog.checkpoints))
 
 
-def _standing(taken: Checkpoint, saved: list[Checkpoint]) -> str:
-    """Says how the checkpoint that was taken compares with the best and the last."""
-
+def _compare_with_best_and_last(taken: Checkpoint, saved: list[Checkpoint]) -> str:
     def score_of(checkpoint: Checkpoint) -> str:
         manifest = checkpoint.manifest
         if manifest.branch and manifest.branch.step == manifest.progress.step:
             return "the parent's weights, and no score in this branch"
-        return (
-            f"a validation perplexity of {manifest.score.perplexity:.2f}" if manifest.score else "no validation score"
-        )
+        score = manifest.score
+        return f"a validation perplexity of {score.perplexity:.2f}" if score else "no validation score"
 
     notable = {"best": next(iter(best_first(saved)), None), "last": saved[0]}
     names = " and ".join(f"the {name}" for name, each in notable.items() if each is taken)
@@ -67,12 +64,14 @@ def _standing(taken: Checkpoint, saved: list[Checkpoint]) -> str:
     return (f"It is {names}, with " if names else "It has ") + f"{score_of(taken)}." + "".join(others)
 
 
-def _assemble(
+def _write_chosen_checkpoint(
     run: Location, step: Step | None, folder: Path, precision: Precision, tries: int = _MOST_TRIES
 ) -> tuple[Checkpoint, Catalog]:
+    """Writes the first sound checkpoint that fits `step` as a model. It chooses again if a live run prunes that one."""
+
     def write(checkpoint: Checkpoint) -> None:
         with _telling_pruned_from_damaged(checkpoint):
-            _write(checkpoint, folder, precision)
+            _write_checkpoint_as_model(checkpoint, folder, precision)
 
     catalog = Catalog.read(run)
     try:
@@ -81,12 +80,12 @@ def _assemble(
         if isinstance(step, int) or tries == 1:
             raise UserError(f"{pruned}; take another --step, or train with a higher --keep") from None
         logger.info("%s; choosing again", pruned)
-    return _assemble(run, step, folder, precision, tries - 1)
+    return _write_chosen_checkpoint(run, step, folder, precision, tries - 1)
 
 
 @contextmanager
 def _telling_pruned_from_damaged(checkpoint: Checkpoint) -> Iterator[None]:
-    """Pruning deletes the manifest first."""
+    """Turns a failed read into `_Pruned` if the manifest is gone, since pruning deletes the manifest first."""
     try:
         yield
     except (DamagedError, FileNotFoundError) as error:
@@ -97,7 +96,7 @@ def _telling_pruned_from_damaged(checkpoint: Checkpoint) -> Iterator[None]:
         raise DamagedError(f"{checkpoint.folder} is damaged: it lost a file while it was being read") from error
 
 
-def _write(checkpoint: Checkpoint, folder: Path, precision: Precision) -> None:
+def _write_checkpoint_as_model(checkpoint: Checkpoint, folder: Path, precision: Precision) -> None:
     tokenizer, dtype = checkpoint.read_tokenizer(), _DTYPES[precision]
     config = DialogBertConfig.from_dict(checkpoint.manifest.model, dtype=dtype)
     config.update({"trained_on": trained_on(checkpoint.manifest)})

@@ -1,4 +1,4 @@
-"""TensorBoard events, kept here and uploaded whole from time to time.
+"""Keeps TensorBoard events in memory, and uploads the whole file from time to time.
 
 `SummaryWriter` spends five S3 requests on each scalar, and one storage error stops it for good.
 """
@@ -44,19 +44,19 @@ class EventLog:
         self._append(step=step, summary=Summary(value=values))
 
     def add_text(self, step: int, tag: str, lines: Iterable[str]) -> None:
-        """TensorBoard renders text as Markdown, in which an indented block alone stays as it was written."""
+        """Logs lines as an indented block, which is the only text that TensorBoard's Markdown leaves as it is."""
         block = "".join(f"    {' '.join(line.split())}\n" for line in lines)
         self._append(step=step, summary=text_pb(tag, block))
 
     def add_hparams(self, hparams: Mapping[str, Any]) -> None:
-        """The trial is named, or TensorBoard would show runs of the same settings as one."""
+        """Logs hparams under the run's name. Without it, TensorBoard would show runs of equal settings as one."""
         self._append(summary=hparams_pb(hparams, trial_id=str(self._run.absolute())))
 
     def upload(self) -> None:
         with self._uploading:
             try:
                 self._file.grow(self._content.getvalue())
-            except Exception as error:  # curves are not worth a run, and the next upload makes up for this one
+            except Exception as error:  # this must not end the run, and the next upload makes up for it
                 logger.warning("cannot write %s: %s", self._file, one_line(error))
 
     def close(self) -> None:
@@ -72,15 +72,15 @@ class EventLog:
 
 
 def last_point(run: Location, attempt: int, tag: str) -> ScalarEvent | None:
+    """Returns the last value that an attempt has uploaded for a scalar, if there is one."""
+    if (content := _event_file(run, attempt).read_if_present()) is None:
+        return None
     with TemporaryDirectory() as folder:
-        try:
-            Path(folder, "events.out.tfevents").write_bytes(_event_file(run, attempt).read())
-        except FileNotFoundError:
-            return None
+        Path(folder, "events.out.tfevents").write_bytes(content)
         events = EventAccumulator(folder).Reload()
     return events.Scalars(tag)[-1] if tag in events.Tags()["scalars"] else None
 
 
 def _event_file(run: Location, attempt: int) -> Location:
-    """Zero-padded, because a live TensorBoard skips a new file whose name sorts before the last one."""
+    """Returns an attempt's event file. The number is padded: a live TensorBoard skips a name that sorts earlier."""
     return run / "tensorboard" / f"events.out.tfevents.attempt-{attempt:06d}"

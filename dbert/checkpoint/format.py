@@ -1,4 +1,4 @@
-"""A checkpoint: one safetensors file a rank, the tokenizer, and a manifest that is written last.
+"""Defines a checkpoint: one safetensors file for each rank, the tokenizer, and a manifest that is written last.
 
 Tensors are whole, in fp32, and keyed by parameter name; the state is sharded by parameter. So any
 world size and ZeRO stage can load a checkpoint, and one CPU process can consolidate it.
@@ -28,7 +28,7 @@ ParameterState = dict[str, Tensor]  # WEIGHT and, unless the parameter is frozen
 
 
 class Drawn(FrozenModel):
-    """From one corpus."""
+    """Counts what training has consumed of one corpus."""
 
     packs: int = 0
     samples: int = 0
@@ -41,7 +41,7 @@ class Progress(FrozenModel):
     step: int = 0  # batches consumed, whether or not their update was skipped
     packs: int = 0  # the next position in the sample order
     samples: int = 0
-    corpora: dict[str, Drawn] = {}  # noqa: RUF012 - by fingerprint, with those that only a branch's parent had
+    corpora: dict[str, Drawn] = {}  # noqa: RUF012 - by fingerprint, including corpora of a branch's parent
 
     def after(self, step: Mapping[str, Drawn]) -> "Progress":
         whole = sum(step.values(), Drawn(packs=self.packs, samples=self.samples))
@@ -50,10 +50,10 @@ class Progress(FrozenModel):
 
 
 class Source(FrozenModel):
-    """One corpus of a run's mixture."""
+    """Records one corpus of a run's mixture."""
 
     name: str
-    url: str | None  # unless it has credentials, or the run made the data itself
+    url: str | None  # None if it has credentials, or the run made the data itself
     fingerprint: str
     share: float
     totals: Totals | None = None  # of its train split; versions before 5 did not record them
@@ -61,12 +61,12 @@ class Source(FrozenModel):
 
 class Score(FrozenModel):
     perplexity: float
-    context_gain: float | None  # a split of one pack has no wrong contexts to lend
-    corpora: dict[str, "Score"] = {}  # noqa: RUF012 - by name, those that it is the weighted whole of
+    context_gain: float | None  # None for a split of one pack, which has no other pack to take wrong contexts from
+    corpora: dict[str, "Score"] = {}  # noqa: RUF012 - by name, the scores that this is the weighted mean of
 
 
 class Rewarmup(FrozenModel):
-    """Where the learning rate stood when the run was made longer, or branched."""
+    """Records where the learning rate stood when the run was made longer, or branched."""
 
     step: int
     lr: float
@@ -76,19 +76,19 @@ class Rewarmup(FrozenModel):
 class Branch(FrozenModel):
     parent: str  # without credentials
     step: int
-    mix_start: Progress  # where its mixture was taken up: here, or as early as its parent took the same one up
-    handover: Handover = Handover()  # where its order of packs began: here, or where its parent's same one did
+    mix_start: Progress  # where the mixture began: at the branch, or earlier if the parent had the same one
+    handover: Handover = Handover()  # where the pack order began: at the branch, or earlier if it is the parent's
 
 
 class Command(FrozenModel):
-    """What a later command may leave open, beside the settings."""
+    """Records the flags, other than hyperparameters, that a later command may leave out."""
 
-    recipe: str | None  # unless it was a user's file
+    recipe: str | None  # None if it was a user's file
     init: str | None  # as it was typed, without credentials
     epochs: float | None
     steps: int | None
-    routine: dict[str, Any]  # by flag, what a later command may also change
-    chosen: list[str] = []  # noqa: RUF012 - the regularisation that was not left to dbert
+    routine: dict[str, Any]  # by flag, the settings that a later command may change
+    chosen: list[str] = []  # noqa: RUF012 - the regularisation flags that the user set
 
 
 class OptimizerCounts(FrozenModel):
@@ -110,11 +110,11 @@ class CheckpointManifest(Manifest):
     rewarmup: Rewarmup | None = None
     branch: Branch | None = None
     corpora: list[Source]
-    validation: str | None  # names the packs that the scores are of
+    validation: str | None  # identifies the validation packs that were scored
     score: Score | None  # if this step was validated
     rescored: dict[str, Score] = {}  # noqa: RUF012 - by folder, of checkpoints that were first scored on other packs
     command: Command
-    settings: dict[str, Any]  # all that decides what is learned, but for the run's length
+    settings: dict[str, Any]  # the hyperparameters, except the run's length
     model: dict[str, Any]  # config.json
     origin: str | None = None  # the kind of model that --init named
     init_data: list[str] = []  # noqa: RUF012 - the fingerprints of what that model was trained on
@@ -164,7 +164,7 @@ class Checkpoint:
         return states
 
     def weights(self) -> Iterator[tuple[str, Tensor]]:
-        """One at a time. The optimizer's state, which is most of each file, never stays in memory."""
+        """Yields the weights one at a time. The optimizer's state, which is most of each file, is never kept."""
         for file in self.manifest.files:
             file.verify(self.folder)
             keys = [f"{name}/{WEIGHT}" for name in file.parameters]
@@ -178,6 +178,7 @@ class Checkpoint:
             check_size(self.folder / file.name, file.size)
 
     def is_sound(self) -> bool:
+        """Reads every file, and tells whether all match their checksums."""
         try:
             for file in self.manifest.all_files:
                 file.verify(self.folder)
@@ -198,7 +199,7 @@ def write_rank_file(folder: Location, rank: int, states: Mapping[str, ParameterS
 
 
 def shard_parameters(sizes: Mapping[str, int], ranks: int) -> dict[str, int]:
-    """The rank that saves each parameter: the largest first, each to the rank that holds least."""
+    """Returns the rank that saves each parameter. The largest go first, each to the rank that holds least."""
     loads, owners = [0] * ranks, {}
     for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
         owners[name] = loads.index(min(loads))

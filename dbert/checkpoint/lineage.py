@@ -1,4 +1,4 @@
-"""The corpora that a checkpoint or a model was trained on, and where they are now.
+"""Tracks the corpora that a checkpoint or a model was trained on, and finds where they are now.
 
 Models get shared, so they record only fingerprints. The URLs stay in runs, and in the cache of the user who ran them.
 """
@@ -24,7 +24,7 @@ def init_data_of(manifest: CheckpointManifest) -> list[str]:
 
 
 def trained_on(manifest: CheckpointManifest) -> list[str]:
-    """Returns fingerprints, including those of a branch's ancestors and of `--init`. Unrecorded data is `UNKNOWN`."""
+    """Returns the fingerprints of all training data, with that of ancestors and `--init`. Unrecorded is `UNKNOWN`."""
     return sorted({*init_data_of(manifest), *(key for key, drawn in manifest.progress.corpora.items() if drawn.packs)})
 
 
@@ -34,13 +34,13 @@ def recorded_urls(sources: Sequence[Source], branch: Branch | None) -> dict[str,
     with suppress(UserError):
         while branch and branch.parent not in visited:
             visited.add(branch.parent)
-            for checkpoint in Catalog.read(_guess(branch.parent)).checkpoints[:1]:
+            for checkpoint in Catalog.read(_without_retries(branch.parent)).checkpoints[:1]:
                 sources, branch = sources + checkpoint.manifest.corpora, checkpoint.manifest.branch
     return {source.fingerprint: source.url for source in reversed(sources) if source.url}
 
 
 def remember(urls: Mapping[str, str]) -> None:
-    """Notes in the user's cache where corpora are, by URLs without credentials. Nothing fails without a cache."""
+    """Notes each fingerprint's URL, which must have no credentials, in the user's cache. A failure is ignored."""
     with suppress(OSError, RuntimeError):
         (folder := cache_folder("corpora")).mkdir(parents=True, exist_ok=True)
         for fingerprint in filter(str.isalnum, urls):
@@ -48,12 +48,14 @@ def remember(urls: Mapping[str, str]) -> None:
 
 
 def find_corpora(fingerprints: Iterable[str], near: Sequence[Location], places: Sequence[str] = ()) -> dict[str, Split]:
-    """Returns the train splits that it finds: in these places, where they were last seen, or beside those of `near`."""
+    """Returns train splits by fingerprint. It looks in `places`, at cached URLs, and in the siblings of `near`."""
     missing, found = set(fingerprints) - {UNKNOWN}, {}
-    candidates = chain(places, _remembered(sorted(missing)), _beside(near))
+    candidates = chain(places, _cached_urls(sorted(missing)), _sibling_folders(near))
     while missing and (url := next(candidates, None)):
         with suppress(UserError, FileNotFoundError):  # callers say which corpora they could not check
-            if (train := Split.find(_guess(url), "train")) and (fingerprint := train.manifest.fingerprint) in missing:
+            if (train := Split.find(_without_retries(url), "train")) and (
+                fingerprint := train.manifest.fingerprint
+            ) in missing:
                 train.check_shard_sizes()
                 missing.remove(fingerprint)
                 found[fingerprint] = Split.open(Location(url), "train")
@@ -61,24 +63,24 @@ def find_corpora(fingerprints: Iterable[str], near: Sequence[Location], places: 
 
 
 def in_words(fingerprints: Iterable[str]) -> str:
-    """Names corpora that were not found."""
+    """Names corpora by their fingerprints, for a message that says they were not found."""
     return ", ".join("data with no record" if key == UNKNOWN else f"the corpus {key}" for key in fingerprints)
 
 
-def _guess(url: str) -> Location:
-    """The user did not name this place, so it is passed over if it fails, and not waited for."""
+def _without_retries(url: str) -> Location:
+    """Returns a location that is tried once. The user did not name it, so it is not worth waiting for."""
     return Location(url, RetryPolicy(tries_once=True))
 
 
-def _remembered(fingerprints: list[str]) -> Iterator[str]:
+def _cached_urls(fingerprints: list[str]) -> Iterator[str]:
     for fingerprint in filter(str.isalnum, fingerprints):
         with suppress(OSError, RuntimeError, ValueError):
             yield (cache_folder("corpora") / fingerprint).read_text("utf-8")
 
 
-def _beside(urls: Sequence[Location]) -> Iterator[str]:
+def _sibling_folders(urls: Sequence[Location]) -> Iterator[str]:
     folders = dict.fromkeys(url.absolute().beside("").url for url in urls if url.serves_ranges)
     for folder in folders:
         with suppress(UserError, FileNotFoundError):
-            entries = [] if folder.endswith("://") else _guess(folder).entries()  # a bucket has no neighbours
+            entries = [] if folder.endswith("://") else _without_retries(folder).entries()  # a bucket has no neighbours
             yield from (folder + name for name, is_folder in entries if is_folder)

@@ -1,4 +1,4 @@
-"""Whether an attempt's job still runs. That decides who may have a run that has no checkpoint yet."""
+"""Tells whether an attempt's job still runs, which decides who may take over a run that has no checkpoint yet."""
 
 import threading
 import time
@@ -11,15 +11,15 @@ PULSE_EVERY_SECONDS = 30.0
 SILENT_MINUTES = 10  # longer than a job waits for storage, with room for clocks that differ
 
 
-class Pulse:
-    """Two files beside a claim: the time of the job's last sign of life, and a mark that it has ended."""
+class Heartbeat:
+    """Keeps two files beside a claim: the time of the job's last sign of life, and a mark that it has ended."""
 
     def __init__(self, claim: Location) -> None:
         self._beat, self._end = (Location(f"{claim.url}.{name}", claim.retry) for name in ("pulse", "ended"))
         self._has_ended = threading.Event()
 
     def start(self) -> None:
-        threading.Thread(target=self._keep_beating, name="pulse", daemon=True).start()
+        threading.Thread(target=self._send_until_ended, name="heartbeat", daemon=True).start()
 
     def end(self) -> None:
         self._has_ended.set()
@@ -30,11 +30,10 @@ class Pulse:
         with suppress(FileNotFoundError):
             self._end.size()
             return False
-        with suppress(FileNotFoundError):
-            started = float(self._beat.read())
-        return time.time() - started < 60 * SILENT_MINUTES
+        last_beat = self._beat.read_if_present()
+        return time.time() - (started if last_beat is None else float(last_beat)) < 60 * SILENT_MINUTES
 
-    def _keep_beating(self) -> None:
+    def _send_until_ended(self) -> None:
         while not self._has_ended.wait(PULSE_EVERY_SECONDS):
             with suppress(UserError):
                 self._beat.publish(b"%d\n" % time.time())

@@ -1,4 +1,4 @@
-"""Where a run stands, from its claims, manifests and curves."""
+"""Reports where a run stands, from its claims, manifests and TensorBoard events."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -22,7 +22,7 @@ class RunStatus:
 
     @classmethod
     def read(cls, run: Location) -> Self | None:
-        """None if no job has ever started there."""
+        """Returns the run's status, or None if no job has ever started there."""
         catalog = Catalog.read(run).with_sizes_checked()
         claims = {number: claim for number in attempt_numbers(run) if (claim := Claim.read(claim_file(run, number)))}
         saved_step = max((checkpoint.manifest.progress.step for checkpoint in catalog.checkpoints), default=0)
@@ -49,28 +49,30 @@ class RunStatus:
             "finished": self.is_finished,
             "hours_left": self.hours_left,
             "logged_at": self.logged_at,
-            "best": next(map(_summary, best_first(self.catalog.checkpoints)), None),
+            "best": next(map(_checkpoint_json, best_first(self.catalog.checkpoints)), None),
             "attempts": [
                 {"attempt": number, **claim.model_dump(exclude={"token", "settings", "process"})}
                 for number, claim in self.claims.items()
             ],
-            "checkpoints": [_summary(checkpoint) for checkpoint in reversed(self.catalog.checkpoints)],
+            "checkpoints": [_checkpoint_json(checkpoint) for checkpoint in reversed(self.catalog.checkpoints)],
             "damaged": list(self.catalog.unreadable.values()),
         }
 
     def __str__(self) -> str:
-        lines = [f"Step {self.step:,}" + (f" of {self.last_step:,}: {self._outlook()}" if self.last_step else "")]
-        lines += [f"Best: {_in_words(best)}" for best in best_first(self.catalog.checkpoints)[:1]]
+        lines = [
+            f"Step {self.step:,}" + (f" of {self.last_step:,}: {self._describe_time_left()}" if self.last_step else "")
+        ]
+        lines += [f"Best: {_describe_checkpoint(best)}" for best in best_first(self.catalog.checkpoints)[:1]]
         lines.append("\nAttempts:")
         for number, claim in self.claims.items():
             job = f", Slurm job {claim.slurm_job}" if claim.slurm_job else ""
             lines.append(f"  {number}: started {claim.started}, world size {claim.ranks}{job}")
         lines.append("\nCheckpoints:" if not self.catalog.is_empty else "\nNo checkpoint yet.")
-        lines += [f"  {_in_words(checkpoint)}" for checkpoint in reversed(self.catalog.checkpoints)]
+        lines += [f"  {_describe_checkpoint(checkpoint)}" for checkpoint in reversed(self.catalog.checkpoints)]
         lines += [f"  {problem}" for problem in self.catalog.unreadable.values()]
         return "\n".join(lines)
 
-    def _outlook(self) -> str:
+    def _describe_time_left(self) -> str:
         if self.is_finished:
             return "finished"
         if self.hours_left is None:
@@ -78,7 +80,7 @@ class RunStatus:
         return f"{self.time_left} left, as of {self.logged_at}"
 
 
-def _summary(checkpoint: Checkpoint) -> dict[str, Any]:
+def _checkpoint_json(checkpoint: Checkpoint) -> dict[str, Any]:
     manifest = checkpoint.manifest
     return {
         "step": manifest.progress.step,
@@ -89,8 +91,8 @@ def _summary(checkpoint: Checkpoint) -> dict[str, Any]:
     }
 
 
-def _in_words(checkpoint: Checkpoint) -> str:
-    facts = _summary(checkpoint)
+def _describe_checkpoint(checkpoint: Checkpoint) -> str:
+    facts = _checkpoint_json(checkpoint)
     words = f"step {facts['step']:,}"
     if facts["perplexity"] is not None:
         words += f", perplexity {facts['perplexity']:.2f}"

@@ -1,4 +1,4 @@
-"""Writes safetensors while training runs in another thread, and reads single tensors of one at a URL.
+"""Writes safetensors while training runs in another thread, and reads single tensors from a file at a URL.
 
 The library's `save` holds the GIL through two copies of all the data, which stops training for as long. Its
 `save_file` does not, but would need room for a checkpoint on each node's own disk, as would its `safe_open`.
@@ -17,7 +17,7 @@ from dbert.storage import Location
 
 
 def as_safetensors(tensors: Mapping[str, Tensor]) -> bytes:
-    """The tensors must be fp32, and on the host."""
+    """Returns the bytes of a safetensors file. The tensors must be fp32, and on the host."""
     offsets = [0, *accumulate(tensor.nbytes for tensor in tensors.values())]
     entries = {
         name: {"dtype": "F32", "shape": tensor.shape, "data_offsets": span}
@@ -36,7 +36,7 @@ def as_safetensors(tensors: Mapping[str, Tensor]) -> bytes:
 
 
 def read_tensors(file: Location, names: Iterable[str]) -> Iterator[Tensor]:
-    """Of a file that `as_safetensors` wrote, by a ranged read each."""
+    """Yields the named tensors of a file that `as_safetensors` wrote, with one range request for each."""
     data_start = 8 + int.from_bytes(file.read(0, 8), "little")
     entries = json.loads(file.read(8, data_start))
     for name in names:

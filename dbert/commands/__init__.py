@@ -1,1 +1,1 @@
-"""A module for each subcommand, whose `main` takes the flags of `parsers.py` and calls into the library."""
+"""Has a module for each subcommand, whose `main` takes the flags of `parsers.py` and calls into the library."""

@@ -14,10 +14,10 @@ from dbert.inference.settings import Decoding
 
 def main(flags: Namespace) -> None:
     decoding, responder = settings_from(vars(flags), Decoding), Responder.from_pretrained(flags.model)
-    print_lines(_replies(responder, decoding))
+    print_lines(_chat_replies(responder, decoding))
 
 
-def _replies(responder: Responder, decoding: Decoding) -> Iterator[str]:
+def _chat_replies(responder: Responder, decoding: Decoding) -> Iterator[str]:
     history: list[str] = []
     responder.processor.warns_of_next_cut = False  # each line is checked as it is typed
     for number, line in enumerate(_typed_lines()):
@@ -33,7 +33,7 @@ def _replies(responder: Responder, decoding: Decoding) -> Iterator[str]:
 
 
 def _typed_lines() -> Iterator[str]:
-    """From a pipe there is no prompt, so that the output is the replies alone."""
+    """Yields the non-empty lines of stdin. A pipe gets no prompt, so that the output is the replies alone."""
     sys.stdin.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     if is_terminal := sys.stdin.isatty():
         print(__doc__, file=sys.stderr)

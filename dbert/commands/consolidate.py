@@ -1,4 +1,4 @@
-"""Turn a run's checkpoint into a transformers model folder."""
+"""Turns a run's checkpoint into a transformers model folder."""
 
 from argparse import Namespace
 

@@ -1,4 +1,4 @@
-"""Prepare a synthetic corpus, pretrain the tiny model under DeepSpeed, consolidate it, and print its replies."""
+"""Prepares a synthetic corpus, pretrains the tiny model under DeepSpeed, consolidates it, and prints its replies."""
 
 from argparse import Namespace
 from pathlib import Path

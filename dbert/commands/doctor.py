@@ -1,4 +1,4 @@
-"""Check this machine, and optionally a folder or bucket, before a run needs them."""
+"""Checks this machine, and optionally a folder or bucket, before a run needs them."""
 
 import platform
 from argparse import Namespace
@@ -21,7 +21,7 @@ _SHOWN_VERSIONS = ("dbert", "torch", "deepspeed", "transformers", "webdataset", 
 
 
 class _Absent(Exception):
-    """Something that training can do without."""
+    """The machine lacks something that training can do without."""
 
 
 def main(flags: Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Score a model, or another system's replies, on a prepared split."""
+"""Scores a model, or another system's replies, on a prepared split."""
 
 import json
 import logging
@@ -13,8 +13,8 @@ from dbert.corpus.splits import split_name
 from dbert.data.split import Split
 from dbert.errors import DamagedError, UserError, require_positive
 from dbert.evaluation.baselines import read_replies
-from dbert.evaluation.evaluate import Answers, Exam, evaluate, seen_in
-from dbert.evaluation.table import table_lines, unchecked_in_words
+from dbert.evaluation.evaluate import EvaluationSet, Predictions, evaluate, seen_in
+from dbert.evaluation.table import describe_unchecked, table_lines
 from dbert.flags import settings_from
 from dbert.inference.responder import Responder
 from dbert.inference.settings import Decoding
@@ -38,29 +38,29 @@ def main(flags: Namespace) -> None:
 
     data = Location(flags.data)
     name = split_name(flags.split) if flags.split else "test" if Split.find(data, "test") else "validation"
-    exam = Exam.read(Split.open(data, name), flags.packs)
-    samples = exam.split.manifest.totals.samples  # in the whole split, whatever --packs is
-    replies = read_replies(Location(flags.replies), samples)[: len(exam.samples)] if flags.replies else None
-    train, given = Split.find(data, "train"), [_comparable_train(url, exam.split) for url in flags.trained_on or []]
-    answers, recorded = None, []
+    eval_set = EvaluationSet.read(Split.open(data, name), flags.packs)
+    samples = eval_set.split.manifest.totals.samples  # in the whole split, whatever --packs is
+    replies = read_replies(Location(flags.replies), samples)[: len(eval_set.samples)] if flags.replies else None
+    train, given = Split.find(data, "train"), [_comparable_train(url, eval_set.split) for url in flags.trained_on or []]
+    predictions, recorded = None, []
     if flags.model:
         responder = Responder.from_pretrained(flags.model, batch=flags.batch)
-        answers = Answers.of(responder, exam, decoding, flags.candidates)
+        predictions = Predictions.compute(responder, eval_set, decoding, flags.candidates)
         recorded = training_data_of(flags.model, responder.model.config)
     checked = {split.manifest.fingerprint: split for split in (train, *given) if split}
-    seen = [seen_in(split, exam) for split in checked.values()]
+    seen = [seen_in(split, eval_set) for split in checked.values()]
     for fingerprint, split in find_corpora(set(recorded) - checked.keys(), near=[data]).items():
         with suppress(DamagedError):  # the command does not name it, so it only goes unchecked
-            seen.append(seen_in(split, exam))
+            seen.append(seen_in(split, eval_set))
             checked[fingerprint] = split
     not_checked = [fingerprint for fingerprint in recorded if fingerprint not in checked]
     if given and UNKNOWN in not_checked:  # the user has named what the model does not record
         not_checked.remove(UNKNOWN)
     if not_checked and flags.json:
-        logger.warning(unchecked_in_words(not_checked))
+        logger.warning(describe_unchecked(not_checked))
 
     scores = {"split": name, "candidates": flags.candidates}
-    scores |= evaluate(exam, train, seen, answers, replies)
+    scores |= evaluate(eval_set, train, seen, predictions, replies)
     scores |= {"checked": [str(split.folder) for split in checked.values()], "not_checked": not_checked}
     print_lines([json.dumps(scores)] if flags.json else "\n".join(table_lines(scores)).split("\n"))
 

@@ -1,4 +1,4 @@
-"""Fine-tune a model to label turns or dialogues, and report how well it does."""
+"""Fine-tunes a model to label turns or dialogues, and reports how well it does."""
 
 import json
 import logging
@@ -8,11 +8,10 @@ from collections import Counter
 from pathlib import Path
 from tempfile import mkdtemp
 
-from dbert.checkpoint.folder import check_room_for_classifier, publish_model, write_model
+from dbert.checkpoint.folder import check_classifier_destination, publish_model, write_model
 from dbert.commands.output import print_lines
-from dbert.corpus.reading import glimpse
 from dbert.corpus.settings import ReadSettings
-from dbert.errors import UserError
+from dbert.errors import UserError, excerpt
 from dbert.flags import settings_from
 from dbert.labelling.card import classifier_card
 from dbert.labelling.finetune import finetune, untrained_labeller
@@ -29,14 +28,14 @@ _MOST_NAMED = 12
 
 def main(flags: Namespace) -> None:
     settings, reading = settings_from(vars(flags), LabelSettings), settings_from(vars(flags), ReadSettings)
-    check_room_for_classifier(out := Location(flags.out), flags.overwrite)
+    check_classifier_destination(out := Location(flags.out), flags.overwrite)
     urls = {"train": flags.sources, "validation": flags.validation, "test": flags.test}
     sources = {name: list(map(Location, own)) for name, own in urls.items() if own}
     task = Task.of(read_labelled(sources, reading, settings.missing_labels), settings)
     labeller = untrained_labeller(flags.model, task, settings)
     tokenizer, limit = labeller.processor.stored_tokenizer, labeller.model.config.max_turn_tokens
     task = with_disjoint_splits(task, tokenizer, limit, settings, finds_windows=reading.windows is not False)
-    _describe(task)
+    _log_task(task)
 
     scratch = Path(mkdtemp(prefix="dbert-classifier-"))
     try:
@@ -56,16 +55,16 @@ def main(flags: Namespace) -> None:
     logger.info("Wrote the classifier to %s", out)
 
 
-def _describe(task: Task) -> None:
+def _log_task(task: Task) -> None:
     logger.info(f"A label for each {task.level}, of {len(task.classes):,} classes")
     for name, dialogues in task.splits.items():
-        bare = sum(len(each.turns) - len(each.labels) for each in dialogues) if task.level == "turn" else 0
-        others = f", and {bare:,} turns with no label" if bare else ""
+        unlabelled = sum(len(each.turns) - len(each.labels) for each in dialogues) if task.level == "turn" else 0
+        others = f", and {unlabelled:,} turns with no label" if unlabelled else ""
         logger.info(f"  {name}: {len(task.labels(name)):,} labels in {len(dialogues):,} dialogues{others}")
     counts = Counter(task.classes[label] for label in task.labels("train"))
     shown = [f"{name} ({count:,})" for name, count in counts.most_common(_MOST_NAMED)]
     logger.info("  in train: %s", ", ".join(shown + ["..."] * (len(counts) > _MOST_NAMED)))
     [first] = next(task.examples("train", 3))[-1:]
-    logger.info("  such as: %s -> %s", glimpse(first.context), task.classes[first.label])
+    logger.info("  such as: %s -> %s", excerpt(first.context), task.classes[first.label])
     if unseen := [name for name in task.classes if name not in counts]:
-        logger.warning("no label of train is %s, so the model cannot learn that", glimpse(unseen))
+        logger.warning("no label of train is %s, so the model cannot learn that", excerpt(unseen))

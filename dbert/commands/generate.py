@@ -1,4 +1,4 @@
-"""Write the next turn of each dialogue in some files: a line each, in order."""
+"""Writes the next turn of each dialogue in some files: a line each, in order."""
 
 import logging
 from argparse import Namespace
@@ -21,10 +21,10 @@ def main(flags: Namespace) -> None:
     corpus = Corpus([Location(source) for source in flags.sources], reading)
     contexts, ahead = tee(context.texts for context in corpus.contexts())
     replies = Responder.from_pretrained(flags.model, batch=flags.batch).replies(filter(None, ahead), decoding)
-    print_lines(_a_line_each(contexts, replies))
+    print_lines(_one_line_per_dialogue(contexts, replies))
 
 
-def _a_line_each(contexts: Iterable[list[str]], replies: Iterator[str]) -> Iterator[str]:
+def _one_line_per_dialogue(contexts: Iterable[list[str]], replies: Iterator[str]) -> Iterator[str]:
     for number, turns in enumerate(contexts, 1):
         if not turns:
             logger.warning("dialogue %d is empty, and so is its line", number)

@@ -1,4 +1,4 @@
-"""Show what a prepared data set holds, where a run stands, or how runs compare."""
+"""Shows what a prepared data set holds, where a run stands, or how runs compare."""
 
 import json
 from argparse import Namespace
@@ -21,9 +21,7 @@ def main(flags: Namespace) -> None:
         if flags.split or flags.dialogues:
             raise UserError("--split, --dialogues and --contexts are for one data set; give one URL")
         _print_comparison([url, *others], flags.json)
-        return
-    splits = _open_splits(url, flags.split)
-    if not splits:
+    elif not (splits := _open_splits(url, flags.split)):
         _print_run(url, flags.json, flags.dialogues or flags.contexts)
     elif flags.dialogues or flags.contexts:
         split = next(iter(splits.values()))

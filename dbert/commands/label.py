@@ -1,4 +1,4 @@
-"""Label each dialogue in some files: a JSON list each, in order."""
+"""Labels each dialogue in some files: a JSON list each, in order."""
 
 import json
 from argparse import Namespace

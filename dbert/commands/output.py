@@ -1,4 +1,4 @@
-"""A command's result, for a terminal, a file or a pipe."""
+"""Prints a command's result to a terminal, a file or a pipe."""
 
 import sys
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from dbert.errors import report_lost_output
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    """Each as it comes, on one line, as UTF-8 in any locale. It asks for no more once the reader has gone."""
+    """Prints each line as it comes, escaped and as UTF-8 in any locale. It stops once the reader closes the pipe."""
     for line in lines:
         try:
             sys.stdout.buffer.write(f"{printable(line)}\n".encode())

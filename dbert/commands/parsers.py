@@ -1,4 +1,4 @@
-"""Each command's flags. They are read before the command is imported, so that `--help` and a refusal are instant."""
+"""Defines each command's flags. They are read before the command is imported, so `--help` and refusals are instant."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Tokenise files of dialogues into WebDataset shards, and report what they hold."""
+"""Tokenises files of dialogues into WebDataset shards, and reports what they hold."""
 
 import gc
 import logging
@@ -35,6 +35,6 @@ def main(flags: Namespace) -> None:
 
 
 def _tokenizer_and_limits(name: str) -> tuple[Tokenizer, dict[str, int]]:
-    """Of a prepared data set, so that the two can be mixed, or else of a model."""
+    """Returns the tokenizer and limits of `name`: a prepared data set to mix with, or else a model or tokenizer."""
     splits = splits_at(Location(name))
     return (splits[0].tokenizer, splits[0].manifest.limits.model_dump()) if splits else tokenizer_and_limits(name)

@@ -1,4 +1,4 @@
-"""The same trainer as `deepspeed dbert/train.py`."""
+"""Runs the same trainer as `deepspeed dbert/train.py`."""
 
 import gc
 import os
@@ -15,7 +15,7 @@ def main(flags: Namespace) -> None:
     # torch and DeepSpeed take seconds to import: a signal must not kill the job then, nor a wrong recipe wait.
     with listening_for_stop() as stop:
         adopt_srun_environment()
-        with _never_collected():
+        with _freezing_new_objects():
             from dbert.training.settings.settings import Request
 
             request = Request(vars(flags))
@@ -26,8 +26,8 @@ def main(flags: Namespace) -> None:
 
 
 @contextmanager
-def _never_collected() -> Iterator[None]:
-    """Imports make objects that last. Searching them for garbage would cost seconds: now, in DeepSpeed, and at exit."""
+def _freezing_new_objects() -> Iterator[None]:
+    """Hides what the block imports from the garbage collector, whose searches of it would cost seconds."""
     gc.disable()
     try:
         yield

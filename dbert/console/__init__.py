@@ -1,1 +1,1 @@
-"""What reaches a terminal or a log: no control character, and no credential."""
+"""Keeps control characters and credentials out of terminals and logs."""

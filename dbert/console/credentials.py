@@ -11,20 +11,20 @@ _QUERY = re.compile(r"://.*?(\?.+|#\w+=.*)")
 
 
 def without_credentials(text: str, url: str = "") -> str:
-    """s3://key:secret@bucket/a?token=x -> s3://bucket/a, for each URL in the text.
+    """Strips the secrets from each URL in the text: s3://key:secret@bucket/a?token=x becomes s3://bucket/a.
 
-    The secrets of `url` go wherever they stand, since libraries also quote pieces of a URL.
+    The secrets of `url` are removed wherever they stand, since libraries also quote pieces of a URL.
     """
     return _URL_IN_TEXT.sub(lambda found: _without_secrets(found[0], found[0]), _without_secrets(text, url))
 
 
 def user_in(url: str) -> str:
-    """`name:password@`, `token@` or nothing."""
-    return _part(_USER, url)
+    """Returns the URL's `name:password@` or `token@`, or an empty string."""
+    return _first_group(_USER, url)
 
 
 def links(url: str) -> list[str]:
-    """Of an fsspec chain, or the URL alone."""
+    """Splits an fsspec chain such as `zip://a::s3://b` into its URLs. Any other URL is a chain of one."""
     return _CHAIN.split(url)
 
 
@@ -37,9 +37,9 @@ def _without_secrets(text: str, url: str) -> str:
 def _secrets(url: str) -> Iterator[str]:
     for link in links(url):
         yield (user := user_in(link))
-        yield _part(_QUERY, link.replace(user, ""))
+        yield _first_group(_QUERY, link.replace(user, ""))
 
 
-def _part(pattern: re.Pattern[str], url: str) -> str:
+def _first_group(pattern: re.Pattern[str], url: str) -> str:
     match = pattern.search(url)
     return (match and match[1]) or ""

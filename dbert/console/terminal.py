@@ -1,4 +1,4 @@
-"""Text that is safe to show, and standard streams whose failure stops no work."""
+"""Makes text safe to show, and keeps a failure of stdout or stderr from stopping the work."""
 
 import json
 import os
@@ -13,7 +13,7 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\ud
 
 
 def printable(line: str) -> str:
-    """Control characters are escaped as JSON does it, so a line of JSON keeps its value."""
+    """Escapes control characters as JSON does, so that a line of JSON keeps its value."""
     return _CONTROLS.sub(lambda control: json.dumps(control[0])[1:-1], line)
 
 
@@ -46,19 +46,14 @@ class GuardedStream:
 
 @contextmanager
 def guarded_streams() -> Iterator[GuardedStream]:
-    """Stands in for stdout and stderr, and gives the first."""
-    with (
-        _guarded(sys.stdout) as stdout,
-        _guarded(sys.stderr) as stderr,
-        redirect_stdout(stdout),
-        redirect_stderr(stderr),
-    ):
-        yield stdout
+    """Replaces stdout and stderr with guarded streams during the block, and yields the one for stdout."""
+    with _guarded(sys.stdout) as out, _guarded(sys.stderr) as err, redirect_stdout(out), redirect_stderr(err):
+        yield out
 
 
 @contextmanager
 def _guarded(stream: TextIO | None) -> Iterator[GuardedStream]:
-    """After `>&-` there is no stream. The null device then takes its number, which a file of ours would get."""
+    """Guards a stream. If `>&-` closed it, the null device takes its descriptor, so that none of our files does."""
     guard = GuardedStream(stream or open(os.devnull, "w"))  # noqa: PTH123, SIM115
     try:
         yield guard

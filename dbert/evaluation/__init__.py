@@ -1,1 +1,1 @@
-"""How good a model is."""
+"""Computes a model's scores on a held-out split."""

@@ -1,4 +1,4 @@
-"""The replies that a model's are set beside: the commonest one, and those of another system."""
+"""Supplies the replies that a model's are compared with: the commonest one, and those of another system."""
 
 import io
 import re
@@ -17,7 +17,7 @@ _JSON_OR_QUOTED = re.compile(r'\{".*\}|\[".*\]|".*"')
 
 
 def commonest_reply(split: Split) -> str:
-    """Of those that a model could write, which an emoji that became `[UNK]` is not."""
+    """Returns the split's commonest reply, preferring those without `[UNK]`, which a model cannot write."""
     replies = Counter(
         tuple(turn.tolist())
         for pack in split.packs(range(_PACKS_COUNTED))
@@ -28,8 +28,8 @@ def commonest_reply(split: Split) -> str:
 
 
 def read_replies(file: Location, samples: int) -> list[str]:
-    """A line each. An empty line is an empty reply where that makes the count right, and otherwise nothing."""
-    lines = _lines(file, most=3 * samples + 100)
+    """Reads one reply a line. Empty lines count as empty replies only if that gives one reply for each sample."""
+    lines = _read_lines(file, most=3 * samples + 100)
     written = list(filter(None, lines))
     if sum(bool(_JSON_OR_QUOTED.fullmatch(line)) for line in written) > len(written) / 2:
         raise UserError(f"{file} holds JSON or quoted cells, which would be scored as words; save the bare replies")
@@ -49,7 +49,7 @@ def read_replies(file: Location, samples: int) -> list[str]:
     )
 
 
-def _lines(file: Location, most: int) -> list[str]:
+def _read_lines(file: Location, most: int) -> list[str]:
     try:
         with io.TextIOWrapper(file.stream(), "utf-8-sig") as text:
             lines = list(islice(iter(lambda: text.readline(MAX_RECORD_CHARACTERS), ""), most))

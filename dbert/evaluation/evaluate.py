@@ -1,4 +1,4 @@
-"""Every score of a model on a split, beside those of trivial responders and of another system."""
+"""Computes every score of a model on a split, beside those of trivial responders and of another system."""
 
 import logging
 from collections.abc import Sequence
@@ -26,8 +26,8 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Exam:
-    """The samples that are scored."""
+class EvaluationSet:
+    """Holds the samples that are scored, both as packs and as text."""
 
     split: Split
     held_out: HeldOutPacks
@@ -45,8 +45,8 @@ class Exam:
 
 
 @dataclass(frozen=True)
-class Answers:
-    """A model's, to each sample."""
+class Predictions:
+    """Holds a model's losses, turn order, reply rank and generated reply for each sample."""
 
     losses: SampleLosses
     has_wrong_contexts: bool
@@ -55,53 +55,57 @@ class Answers:
     replies: list[str]
 
     @classmethod
-    def of(cls, responder: Responder, exam: Exam, decoding: Decoding, candidates: int | None = None) -> Self:
-        _check_fit(responder, exam.split)
-        drawn = draw_candidates(exam.samples, candidates, responder.processor) if candidates else None
-        model, packs, totals = responder.model, exam.held_out.packs, exam.split.manifest.totals
+    def compute(cls, responder: Responder, eval_set: EvaluationSet, decoding: Decoding, candidates: int | None) -> Self:
+        _check_compatible(responder, eval_set.split)
+        drawn = draw_candidates(eval_set.samples, candidates, responder.processor) if candidates else None
+        model, packs, totals = responder.model, eval_set.held_out.packs, eval_set.split.manifest.totals
         at_once = totals.packs_for(responder.batch)
         batches = len(range(0, len(packs), at_once)) * (2 if model.config.can_order_turns else 1)
         with tqdm(desc="scoring", total=batches, leave=False, disable=None) as bar:
-            losses = exam.held_out.losses(scorer(model), at_once, bar.update)
+            losses = eval_set.held_out.losses(scorer(model), at_once, bar.update)
             ordering = Ordering.measure(model, packs, at_once, bar.update) if model.config.can_order_turns else None
-        ranking = Ranking.measure(responder, exam.samples, drawn) if drawn else None
-        replies = responder.replies((sample.context for sample in exam.samples), decoding)
-        counted = tqdm(replies, "replying", len(exam.samples), leave=False, disable=None)
+        ranking = Ranking.measure(responder, eval_set.samples, drawn) if drawn else None
+        replies = responder.replies((sample.context for sample in eval_set.samples), decoding)
+        counted = tqdm(replies, "replying", len(eval_set.samples), leave=False, disable=None)
         return cls(losses, totals.packs > 1, ordering, ranking, list(counted))
 
-    def scores(self, chosen: np.ndarray, text: TextScorer) -> dict[str, float | None]:
-        losses = self.losses.of(chosen)
+    def scores(self, mask: np.ndarray, text: TextScorer) -> dict[str, float | None]:
+        losses = self.losses.of(mask)
         return {
             "perplexity": losses.sums.perplexity,
             "perplexity_per_sample": losses.perplexity_per_sample,
             "context_gain": losses.sums.context_gain if self.has_wrong_contexts else None,
             "ordering_accuracy": None,
             "ordering_exact": None,
-            **(self.ordering.of(chosen).scores() if self.ordering else {}),
-            **(self.ranking.of(chosen).scores() if self.ranking else dict.fromkeys(SCORES)),
-            **text.scores(list(compress(self.replies, chosen))),
+            **(self.ordering.subset(mask).scores() if self.ordering else {}),
+            **(self.ranking.subset(mask).scores() if self.ranking else dict.fromkeys(SCORES)),
+            **text.scores(list(compress(self.replies, mask))),
         }
 
 
 def evaluate(
-    exam: Exam, train: Split | None, seen: Sequence[np.ndarray], answers: Answers | None, replies: list[str] | None
+    eval_set: EvaluationSet,
+    train: Split | None,
+    seen: Sequence[np.ndarray],
+    predictions: Predictions | None,
+    replies: list[str] | None,
 ) -> dict[str, Any]:
     """Returns the scores for `--json`. `seen` has the `seen_in` of each corpus. `replies` are another system's."""
-    references = [sample.reply for sample in exam.samples]
+    references = [sample.reply for sample in eval_set.samples]
     in_chinese = is_chinese(references)
     baselines = {
-        "commonest_reply": [commonest_reply(train or exam.split)] * len(references),
-        "last_turn": [sample.context[-1] for sample in exam.samples],
+        "commonest_reply": [commonest_reply(train or eval_set.split)] * len(references),
+        "last_turn": [sample.context[-1] for sample in eval_set.samples],
     }
 
-    def scores_on(chosen: np.ndarray) -> dict[str, Any]:
-        text = TextScorer(list(compress(references, chosen)), in_chinese)
+    def scores_on(mask: np.ndarray) -> dict[str, Any]:
+        text = TextScorer(list(compress(references, mask)), in_chinese)
         return {
-            "samples": int(chosen.sum()),
-            **(answers.scores(chosen, text) if answers else {}),
+            "samples": int(mask.sum()),
+            **(predictions.scores(mask, text) if predictions else {}),
             "bleu_signature": text.signature,
-            "replies": text.scores(list(compress(replies, chosen))) if replies else None,
-            "baselines": {name: text.scores(list(compress(texts, chosen))) for name, texts in baselines.items()},
+            "replies": text.scores(list(compress(replies, mask))) if replies else None,
+            "baselines": {name: text.scores(list(compress(texts, mask))) for name, texts in baselines.items()},
         }
 
     scores = scores_on(np.ones(len(references), dtype=bool))
@@ -111,15 +115,15 @@ def evaluate(
     return scores | {"unseen": scores if is_unseen.all() else scores_on(is_unseen)}
 
 
-def seen_in(train: Split, exam: Exam) -> np.ndarray:
-    """[samples] bool: whether the corpus has the reply after the same turn."""
+def seen_in(train: Split, eval_set: EvaluationSet) -> np.ndarray:
+    """Returns [samples] bool: whether `train` has the sample's reply after the same turn."""
     logger.info("Looking for the samples in %s", train.folder)
-    limit = min(split.manifest.limits.max_turn_tokens for split in (train, exam.split))
-    index = HeldOutIndex(exam.held_out.packs, limit)
+    limit = min(split.manifest.limits.max_turn_tokens for split in (train, eval_set.split))
+    index = HeldOutIndex(eval_set.held_out.packs, limit)
     return index.seen(hashes_in(train, index.hashes, limit, range(train.manifest.totals.packs)))
 
 
-def _check_fit(responder: Responder, split: Split) -> None:
+def _check_compatible(responder: Responder, split: Split) -> None:
     way_out = "prepare it with --tokenizer MODEL, which also takes the model's limits"
     if not responder.processor.stored_tokenizer.encodes_like(split.tokenizer):
         raise UserError(f"{split.folder} was made with another tokenizer than the model's; {way_out}")

@@ -1,4 +1,4 @@
-"""How well DORN puts the turns of shuffled contexts back in order."""
+"""Measures how well the order ranking network (DORN) puts the turns of shuffled contexts back in order."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from dbert.packing.samples import Samples
 
 @dataclass(frozen=True)
 class Ordering:
-    pairs: np.ndarray  # [samples]: of turns in its context, so none in a context of one turn
+    pairs: np.ndarray  # [samples]: the pairs of turns in each context, so 0 for a context of one turn
     pairs_in_order: np.ndarray  # [samples]
 
     @classmethod
@@ -36,11 +36,11 @@ class Ordering:
             on_batch()
         return cls(*np.concatenate(counts, axis=1))
 
-    def of(self, chosen: np.ndarray) -> "Ordering":
-        return Ordering(self.pairs[chosen], self.pairs_in_order[chosen])
+    def subset(self, mask: np.ndarray) -> "Ordering":
+        return Ordering(self.pairs[mask], self.pairs_in_order[mask])
 
     def scores(self) -> dict[str, float]:
-        """The shares of pairs, and of whole contexts, that are in order."""
+        """Returns the shares of pairs of turns, and of whole contexts, that are in order."""
         if not self.pairs.any():
             return {}
         return {
@@ -50,7 +50,7 @@ class Ordering:
 
 
 def _count_pairs(model: DialogBert, samples: Samples, shuffles: Corruption) -> np.ndarray:
-    """-> [2, long contexts]: all pairs, and those in order"""
+    """Returns [2, contexts of several turns]: each one's pairs of turns, and how many the model puts in order."""
     batch = collate(samples, Views(shuffles, mask_turn=[], masked=False), token_turns=0).to(model.device)
     assert batch.shuffled
     layout = GatheredBlocks(Blocks.per_sequence(samples.context_lengths[samples.is_long]).to(model.device))

@@ -1,4 +1,4 @@
-"""Perplexity, and context gain: how much worse it gets when each reply is given a wrong context."""
+"""Measures perplexity, and context gain: how much perplexity rises when each reply is given a wrong context."""
 
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
@@ -19,7 +19,7 @@ Scorer = Callable[[Samples], torch.Tensor]  # each reply's loss, summed over its
 
 @dataclass(frozen=True)
 class LossSums:
-    """Those of several ranks add up, field by field."""
+    """Holds losses summed over samples. The sums of several ranks can be added field by field."""
 
     reply_tokens: float
     with_right_context: float
@@ -40,8 +40,8 @@ class SampleLosses:
     with_right_context: np.ndarray  # [samples]: summed over the reply's tokens
     with_wrong_context: np.ndarray  # [samples]
 
-    def of(self, chosen: np.ndarray) -> "SampleLosses":
-        return SampleLosses(*(values[chosen] for values in astuple(self)))
+    def of(self, mask: np.ndarray) -> "SampleLosses":
+        return SampleLosses(*(values[mask] for values in astuple(self)))
 
     @property
     def sums(self) -> LossSums:
@@ -49,40 +49,37 @@ class SampleLosses:
 
     @property
     def perplexity_per_sample(self) -> float:
-        """The paper's measure, in which a short reply weighs as much as a long one."""
+        """Returns the paper's measure, in which a short reply weighs as much as a long one."""
         return float(np.exp((self.with_right_context / self.reply_tokens).mean()))
 
 
 @dataclass(frozen=True)
 class HeldOutPacks:
     packs: list[Pack]
-    # Wrong contexts come from half the split away. Nearby, the next context would hold the reply itself.
-    lenders: list[Pack]
+    # These supply the wrong contexts, from half the split away. Nearby, the next context would hold the reply itself.
+    distractors: list[Pack]
     context_turns: int
 
     @classmethod
     def read(cls, split: Split, numbers: range) -> Self:
         total = split.manifest.totals.packs
         start, stop = numbers.start + total // 2, numbers.stop + total // 2
-        lenders = [*split.packs(range(start, stop)), *split.packs(range(start - total, stop - total))]
-        return cls(list(split.packs(numbers)), lenders, split.manifest.limits.context_turns)
+        distractors = [*split.packs(range(start, stop)), *split.packs(range(start - total, stop - total))]
+        return cls(list(split.packs(numbers)), distractors, split.manifest.limits.context_turns)
 
     @torch.inference_mode()
     def losses(self, score: Scorer, packs_at_once: int, on_batch: Callable[[], object] = lambda: None) -> SampleLosses:
         columns = [np.empty((3, 0))]
         for start in range(0, len(self.packs), packs_at_once):
-            packs, lenders = self.packs[start : start + packs_at_once], self.lenders[start : start + packs_at_once]
-            right, wrong = (
-                Samples.of(packs, self.context_turns),
-                Samples.with_wrong_contexts(packs, lenders, self.context_turns),
-            )
-            columns.append(
-                np.stack([right.reply_lengths, *(score(samples).double().cpu() for samples in (right, wrong))])
-            )
+            batch = slice(start, start + packs_at_once)
+            right = Samples.of(self.packs[batch], self.context_turns)
+            wrong = Samples.with_wrong_contexts(self.packs[batch], self.distractors[batch], self.context_turns)
+            columns.append(np.stack([right.reply_lengths, score(right).double().cpu(), score(wrong).double().cpu()]))
             on_batch()
         return SampleLosses(*np.concatenate(columns, axis=1))
 
 
 def scorer(model: DialogBert) -> Scorer:
+    """Returns a function that gives the model's loss on each sample's reply."""
     token_turns = model.config.token_turns
     return lambda samples: reply_losses(model, collate(samples, token_turns=token_turns).to(model.device))

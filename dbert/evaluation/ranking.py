@@ -1,4 +1,4 @@
-"""Reply selection: how high each sample's reply ranks among replies drawn from other samples."""
+"""Measures reply selection: how high each sample's reply ranks among replies drawn from other samples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,11 +33,11 @@ class Ranking:
 
     @classmethod
     def of_scores(cls, scores: np.ndarray) -> Self:
-        """[samples, candidates], with the true reply first. It loses a tie, and NaN loses to all."""
+        """Ranks the true reply, which is first in [samples, candidates]. It loses a tie, and NaN loses to all."""
         return cls((~(scores < scores[:, :1])).sum(1))
 
-    def of(self, chosen: np.ndarray) -> "Ranking":
-        return Ranking(self.ranks[chosen])
+    def subset(self, mask: np.ndarray) -> "Ranking":
+        return Ranking(self.ranks[mask])
 
     def scores(self) -> dict[str, float]:
         means = (self.ranks <= 1).mean(), (self.ranks <= 10).mean(), (1 / self.ranks).mean()
@@ -45,7 +45,7 @@ class Ranking:
 
 
 def draw_candidates(samples: Sequence[TextSample], count: int, processor: DialogBertProcessor) -> list[list[str]]:
-    """Each sample's reply, and then others that the model can tell from it and from one another. Always the same."""
+    """Returns `count` replies for each sample: its own, then a seeded draw of others, all with different tokens."""
     numbers: dict[bytes, int] = {}
     framed = processor.frame([sample.reply for sample in samples]).turns()
     own = [numbers.setdefault(tokens.tobytes(), len(numbers)) for tokens in framed]

@@ -1,4 +1,4 @@
-"""An evaluation, for people."""
+"""Formats an evaluation's scores as tables."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -28,7 +28,7 @@ _COLUMNS = {
 def table_lines(scores: dict[str, Any]) -> Iterator[str]:
     among = f", with {scores['candidates']:,} candidates each" if scores["candidates"] else ""
     yield f"All {scores['samples']:,} samples of {scores['split']}{among}\n"
-    yield _table(scores)
+    yield _score_table(scores)
     unseen, checked = scores["unseen"], " or ".join(scores["checked"])
     if not checked:
         yield "\nThere are no scores on unseen samples, since no train split was found to compare with."
@@ -39,20 +39,20 @@ def table_lines(scores: dict[str, Any]) -> Iterator[str]:
     else:
         seen = scores["samples"] - unseen["samples"]
         yield f"\nThe {unseen['samples']:,} whose reply does not occur after the same turn in {checked} ({seen:,} do)\n"
-        yield _table(unseen)
+        yield _score_table(unseen)
     if scores["not_checked"]:
-        yield f"\nNot checked: {unchecked_in_words(scores['not_checked'])}."
+        yield f"\nNot checked: {describe_unchecked(scores['not_checked'])}."
     yield f"\nBLEU: {scores['bleu_signature']}"
 
 
-def unchecked_in_words(fingerprints: list[str]) -> str:
+def describe_unchecked(fingerprints: list[str]) -> str:
     return (
         f"the model may have seen any of these samples in {in_words(fingerprints)}, "
         "which it was trained on and which cannot be found or read; --trained_on takes a data set's URL"
     )
 
 
-def _table(scores: dict[str, Any]) -> str:
+def _score_table(scores: dict[str, Any]) -> str:
     rows = {"model": scores if "bleu" in scores else None, "--replies": scores["replies"]}
     rows |= {name.replace("_", " "): row for name, row in scores["baselines"].items()}
     keys = [key for key in _COLUMNS if any(row and row.get(key) is not None for row in rows.values())]

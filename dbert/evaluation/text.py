@@ -1,4 +1,4 @@
-"""Scores of replies as text, which need no model."""
+"""Scores replies as text, which needs no model."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ _FEWEST_REPEATS, _LEAST_REPEATED_SHARE = 5, 0.25  # of the trigrams of a reply t
 
 
 class TextScorer:
-    """All scores count sacreBLEU's words, in lower case as an uncased model's are. In Chinese, those are characters."""
+    """Scores replies against references. Words are sacreBLEU's, in lower case; in Chinese they are characters."""
 
     def __init__(self, references: Sequence[str], is_chinese: bool) -> None:
         # `force` spares a warning about " ." in corpora that come tokenised.
@@ -30,7 +30,7 @@ class TextScorer:
             "nist": corpus_nist(self._references, words, longest) if longest else 0.0,
             "distinct_1": _distinct(words, 1),
             "distinct_2": _distinct(words, 2),
-            "looping": sum(map(_loops, words)) / len(words),
+            "looping": sum(map(_is_looping, words)) / len(words),
             "reply_length": sum(map(len, words)) / len(words),
         }
 
@@ -38,13 +38,13 @@ class TextScorer:
         return self._bleu.tokenizer(text.lower()).split()
 
 
-def _loops(words: list[str]) -> bool:
-    """Tells whether a reply loops. This is the measure, so it shares nothing with the rule that takes loops out."""
+def _is_looping(words: list[str]) -> bool:
+    """Tells whether a reply repeats itself. As a measure, it shares no code with the decoder's rule against loops."""
     trigrams = list(ngrams(words, 3))
     return len(trigrams) - len(set(trigrams)) >= max(_FEWEST_REPEATS, _LEAST_REPEATED_SHARE * len(trigrams))
 
 
 def _distinct(replies: list[list[str]], length: int) -> float:
-    """Different n-grams, as a share of all n-grams."""
+    """Returns distinct-n: the different n-grams of this length, as a share of all of them."""
     found = [ngram for words in replies for ngram in ngrams(words, length)]
     return len(set(found)) / max(len(found), 1)

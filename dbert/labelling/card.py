@@ -1,4 +1,4 @@
-"""A classifier's model card. Its labels are in the config, and it names no path."""
+"""Writes a classifier's model card, which names no path. The labels are in the config."""
 
 from importlib.metadata import version
 from typing import Any

@@ -1,4 +1,4 @@
-"""From a pretrained model and a task to a classifier and its scores."""
+"""Fine-tunes a pretrained model into a classifier for a task, and scores it."""
 
 import logging
 import math
@@ -11,7 +11,7 @@ import torch
 
 from dbert.inference.loading import load
 from dbert.inference.processor import DialogBertProcessor
-from dbert.labelling.fitting import Fitted, Metric, fit
+from dbert.labelling.fitting import FitResult, Metric, fit
 from dbert.labelling.labeller import Labeller
 from dbert.labelling.scores import split_scores, weighted_f1
 from dbert.labelling.settings import LabelSettings, Schedule
@@ -30,7 +30,7 @@ _TURNS_MEASURED = 20_000
 
 
 def untrained_labeller(name: str, task: Task, settings: LabelSettings) -> Labeller:
-    """The pretrained encoders with a new head. Its limits fit the task, since a turn's end often tells its label."""
+    """Loads a model with a new head, and raises its limits to fit the task: a turn's end often tells its label."""
     torch.manual_seed(settings.schedule.seed)
     names = dict(enumerate(task.classes))
     model, processor = load(DialogBertForSequenceClassification, name, new_head="classifier", id2label=names)
@@ -44,14 +44,13 @@ def untrained_labeller(name: str, task: Task, settings: LabelSettings) -> Labell
     tokens = frame_turns(turns[:: math.ceil(len(turns) / _TURNS_MEASURED)], tokenizer, 513).turn_lengths
     lengths = lengths_of(dialogues) if task.level == "dialogue" else np.ones(1)
     model.set_limits(
-        settings.max_turn_tokens or max(config.max_turn_tokens, _fitting(tokens, _MOST_TURN_TOKENS)),
-        settings.context_turns or max(config.context_turns, _fitting(lengths, _MOST_CONTEXT_TURNS)),
+        settings.max_turn_tokens or max(config.max_turn_tokens, _limit_that_fits(tokens, _MOST_TURN_TOKENS)),
+        settings.context_turns or max(config.context_turns, _limit_that_fits(lengths, _MOST_CONTEXT_TURNS)),
     )
+    turns_cut, dialogues_cut = (tokens > config.max_turn_tokens).mean(), (lengths > config.context_turns).mean()
     logger.info(
-        f"Limits: --max_turn_tokens {config.max_turn_tokens} cuts {(tokens > config.max_turn_tokens).mean():.1%} of "
-        f"the turns; --context_turns {config.context_turns}"
-        + f" cuts {(lengths > config.context_turns).mean():.1%} of the dialogues"
-        * (task.level == "dialogue")
+        f"Limits: --max_turn_tokens {config.max_turn_tokens} cuts {turns_cut:.1%} of the turns; --context_turns "
+        f"{config.context_turns}{f' cuts {dialogues_cut:.1%} of the dialogues' if task.level == 'dialogue' else ''}"
     )
     processor = DialogBertProcessor.of(tokenizer, config)
     processor.warns_of_next_cut = False
@@ -66,9 +65,9 @@ def finetune(labeller: Labeller, task: Task, schedule: Schedule) -> dict[str, An
 
 
 def report_of(
-    fitted: Fitted, task: Task, classes: Callable[[list[list[str]]], Iterable[int]], context_turns: int
+    fitted: FitResult, task: Task, classes: Callable[[list[list[str]]], Iterable[int]], context_turns: int
 ) -> dict[str, Any]:
-    """What `--json` prints."""
+    """Returns the report that `--json` prints, with the scores of `classes`, which predicts each context's class."""
     [(majority, _)] = Counter(task.labels("train")).most_common(1)
     report = {"level": task.level, "classes": task.classes, **fitted._asdict(), "validation": None, "test": None}
     for name in task.splits.keys() - {"train"}:
@@ -77,5 +76,5 @@ def report_of(
     return report
 
 
-def _fitting(sizes: np.ndarray, most: int) -> int:
+def _limit_that_fits(sizes: np.ndarray, most: int) -> int:
     return min(most, int(np.quantile(sizes, _SHARE_THAT_FITS, method="higher")))

@@ -27,15 +27,14 @@ _VALIDATION_BATCH = 128
 
 class Metric(NamedTuple):
     name: str
-    of: Callable[[np.ndarray, np.ndarray], float]  # logits and labels; higher is better
+    compute: Callable[[np.ndarray, np.ndarray], float]  # takes logits and labels; higher is better
 
-    def for_trainer(self, found: Any) -> dict[str, float]:
-        return {
-            "score": self.of(found.predictions, found.label_ids) if np.isfinite(found.predictions).all() else -np.inf
-        }
+    def for_trainer(self, outputs: Any) -> dict[str, float]:
+        is_finite = np.isfinite(outputs.predictions).all()
+        return {"score": self.compute(outputs.predictions, outputs.label_ids) if is_finite else -np.inf}
 
 
-class Fitted(NamedTuple):
+class FitResult(NamedTuple):
     best_step: int
     steps: int
     lr: float
@@ -52,15 +51,20 @@ def fit(
     validation: Sequence[T],
     schedule: Schedule,
     metric: Metric,
-) -> Fitted:
-    """`train` has the examples of each dialogue. Neighbours stay in one batch, where the turns they share cost once."""
+) -> FitResult:
+    """Trains the model in place, and leaves it at the step with the best `metric` on `validation`.
+
+    `train` has a list of examples for each dialogue. Neighbours share a batch, so their turns are encoded once.
+    """
     size = math.ceil(schedule.batch / _GROUPS_A_BATCH)
     groups = [own[start : start + size] for own in train for start in range(0, len(own), size)]
     batch = max(1, round(schedule.batch * len(groups) / sum(map(len, groups))))
-    an_epoch = math.ceil(len(groups) / batch)
-    steps = math.ceil(an_epoch * (schedule.epochs or min(_MOST_EPOCHS, max(_USUAL_EPOCHS, _FEWEST_STEPS / an_epoch))))
+    steps_per_epoch = math.ceil(len(groups) / batch)
+    steps = math.ceil(
+        steps_per_epoch * (schedule.epochs or min(_MOST_EPOCHS, max(_USUAL_EPOCHS, _FEWEST_STEPS / steps_per_epoch)))
+    )
     lr, every = schedule.lr or default_lr(model.config.hidden_size), math.ceil(steps / _VALIDATIONS)
-    logger.info(f"Steps: {steps:,}, which is {steps / an_epoch:.3g} epochs, at a peak --lr of {lr:.2g}")
+    logger.info(f"Steps: {steps:,}, which is {steps / steps_per_epoch:.3g} epochs, at a peak --lr of {lr:.2g}")
 
     best = _BestStep(metric.name)
     # Libraries that the Trainer imports log to stdout, which is for the result.
@@ -98,7 +102,7 @@ def fit(
         raise UserError(f"training diverged at --lr {lr:g}; lower it")
     model.load_state_dict(best.weights)
     model.eval()
-    return Fitted(best.step, steps, lr)
+    return FitResult(best.step, steps, lr)
 
 
 class _BestStep(TrainerCallback):
@@ -110,11 +114,10 @@ class _BestStep(TrainerCallback):
 
     def on_evaluate(self, args: Any, state: TrainerState, control: Any, **others: Any) -> None:
         loss, score = others["metrics"]["eval_loss"], others["metrics"]["eval_score"]
-        logger.info(
-            f"step {state.global_step}/{state.max_steps}: validation loss {loss:.4f}, {self._metric} {score:.1%}"
-        )
+        step = state.global_step
+        logger.info(f"step {step}/{state.max_steps}: validation loss {loss:.4f}, {self._metric} {score:.1%}")
         if (score, -loss) > self._score:  # a small split often gives equal scores
-            self._score, self.step = (score, -loss), state.global_step
+            self._score, self.step = (score, -loss), step
             self.weights = {name: each.to("cpu", copy=True) for name, each in others["model"].state_dict().items()}
         if score == -np.inf:
             logger.warning("the model's output is no longer finite, so training stops")

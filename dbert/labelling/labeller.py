@@ -1,4 +1,4 @@
-"""Labels for contexts and for whole dialogues, from a classifier."""
+"""Labels contexts and whole dialogues with a classifier."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -41,7 +41,7 @@ class Labeller:
             yield from logits.argmax(1).tolist()
 
     def labels(self, dialogues: Iterable[Context]) -> Iterator[list[str | None]]:
-        """One for each turn as the file has them, or if the model labels dialogues, one in all. No text gets None."""
+        """Yields each dialogue's labels: one for each turn in the file (None if it has no text), or one in all."""
         each_dialogue, ahead = tee(map(self._contexts, dialogues))
         classes = self.classes(context for own in ahead for context in own if context)
         names: Any = self.model.config.id2label
@@ -49,6 +49,7 @@ class Labeller:
             yield [names[next(classes)] if context else None for context in contexts]
 
     def _contexts(self, dialogue: Context) -> list[list[str]]:
+        """Returns the model's input for each label of the dialogue. It is empty for a turn that has no text."""
         limit, latest = self.processor.context_turns, list[str]()
         if getattr(self.model.config, "label_level", "turn") == "dialogue":
             if len(speech := dialogue.texts) > limit and not self._has_warned:

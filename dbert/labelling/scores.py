@@ -1,4 +1,4 @@
-"""How well labels were predicted, beside always giving the commonest."""
+"""Scores predicted labels, beside a baseline that always predicts the commonest one."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -41,7 +41,7 @@ def report_lines(report: dict[str, Any]) -> Iterator[str]:
 
 
 def _scores(labels: Any, predicted: Any) -> dict[str, float]:
-    """Macro F1 is over the classes that the split has, so that the model and the majority share them."""
+    """Returns accuracy and F1. Macro F1 is over the classes in `labels`, so the model and the baseline share them."""
     present = np.unique(labels)
     return {
         "accuracy": float(accuracy_score(labels, predicted)),
@@ -51,14 +51,13 @@ def _scores(labels: Any, predicted: Any) -> dict[str, float]:
 
 
 def _confusion_table(counts: np.ndarray, classes: list[str]) -> str:
-    """Of many classes, only the commonest mistakes."""
+    """Formats the confusion matrix or, if there are many classes, only the commonest mistakes."""
     if len(classes) <= _MOST_CLASSES_IN_A_TABLE:
         headers = ["true \\ predicted", *classes]
         rows = [[name, *row] for name, row in zip(classes, counts.tolist(), strict=True)]
     else:
-        mistakes = sorted(
-            ((true, given) for true, given in np.argwhere(counts) if true != given), key=lambda at: -counts[at]
-        )
+        mistakes = [(true, given) for true, given in np.argwhere(counts) if true != given]
+        mistakes.sort(key=lambda at: -counts[at])
         headers = ["true", "predicted", "times"]
         rows = [[classes[at[0]], classes[at[1]], counts[at]] for at in mistakes[:_MOST_CLASSES_IN_A_TABLE]]
     return tabulate(rows, headers, disable_numparse=True, stralign="right")

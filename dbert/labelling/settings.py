@@ -1,4 +1,4 @@
-"""What users choose of fine-tuning on labels."""
+"""Defines the settings of `dbert finetune-labels`."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal

@@ -12,7 +12,7 @@ import numpy as np
 
 from dbert.corpus.splits import SPLITS
 from dbert.errors import UserError
-from dbert.labelling.groups import MOST_SHARERS, Row, row_groups
+from dbert.labelling.groups import BOILERPLATE_GROUPS, HashedRow, row_groups
 from dbert.labelling.settings import LabelSettings
 from dbert.labelling.task import Task
 from dbert.packing.indices import lengths_of, offsets_of
@@ -31,13 +31,13 @@ def with_disjoint_splits(
     task: Task, tokenizer: Tokenizer, max_turn_tokens: int, settings: LabelSettings, finds_windows: bool = True
 ) -> Task:
     """Drops from train what validation or test has too, and holds out a validation split if there is none."""
-    rows, sizes = _as_seen(task, tokenizer, max_turn_tokens)
+    rows, sizes = _hash_dialogues(task, tokenizer, max_turn_tokens)
     groups, names = row_groups(rows, sizes, finds_windows), np.array([row.split for row in rows], object)
-    is_left_out = _leaks(rows, groups, names != "train")
+    is_left_out = _leaking_rows(rows, groups, names != "train")
     if "validation" not in task.splits and len(train := np.flatnonzero((names == "train") & ~is_left_out)):
         size = settings.holdout or min(_MOST_HELD_OUT, max(1, len(train) // 10))
-        names[train[_drawn(groups[train], size, settings.schedule.seed)]] = "validation"
-        is_left_out = _leaks(rows, groups, names != "train")
+        names[train[_draw_validation(groups[train], size, settings.schedule.seed)]] = "validation"
+        is_left_out = _leaking_rows(rows, groups, names != "train")
     dialogues = list(chain.from_iterable(task.splits.values()))
     splits = {name: list(compress(dialogues, (names == name) & ~is_left_out)) for name in SPLITS}
     if is_left_out.any():
@@ -50,7 +50,7 @@ def with_disjoint_splits(
     return replace(task, splits={name: split for name, split in splits.items() if split})
 
 
-def _as_seen(task: Task, tokenizer: Tokenizer, max_turn_tokens: int) -> tuple[list[Row], dict[int, int]]:
+def _hash_dialogues(task: Task, tokenizer: Tokenizer, max_turn_tokens: int) -> tuple[list[HashedRow], dict[int, int]]:
     """Replaces each turn of each split with the hash of its tokens. Also gives the count of tokens for each hash."""
     rows, sizes = [], dict[int, int]()
     for name, dialogues in task.splits.items():
@@ -60,18 +60,17 @@ def _as_seen(task: Task, tokenizer: Tokenizer, max_turn_tokens: int) -> tuple[li
             hashes = tuple(hash_runs(framed.tokens.astype(np.uint64), framed.turn_lengths).tolist())
             sizes.update(zip(hashes, (framed.turn_lengths - 2).tolist(), strict=True))  # less [CLS] and [SEP]
             spans = pairwise(offsets_of(lengths_of([each.turns for each in batch])).tolist())
-            rows += [
-                Row(hashes[first:stop], name, each.group) for each, (first, stop) in zip(batch, spans, strict=True)
-            ]
+            for dialogue, (first, stop) in zip(batch, spans, strict=True):
+                rows.append(HashedRow(hashes[first:stop], name, dialogue.group))
     return rows, sizes
 
 
-def _leaks(rows: list[Row], groups: np.ndarray, is_scored: np.ndarray) -> np.ndarray:
-    """[rows] bool: the others that share a group with a scored row, or copy one that is not a stock exchange."""
-    sharers = defaultdict(set)
+def _leaking_rows(rows: list[HashedRow], groups: np.ndarray, is_scored: np.ndarray) -> np.ndarray:
+    """Returns [rows] bool: the train rows that share a group with a scored row, or copy one that is no boilerplate."""
+    groups_with = defaultdict(set)
     for row, group in zip(rows, groups.tolist(), strict=True):
-        sharers[row.turns].add(group)
-    scored = {row.turns for row in compress(rows, is_scored) if len(sharers[row.turns]) <= MOST_SHARERS}
+        groups_with[row.turns].add(group)
+    scored = {row.turns for row in compress(rows, is_scored) if len(groups_with[row.turns]) <= BOILERPLATE_GROUPS}
     is_copy = np.array([row.turns in scored for row in rows])
     return (is_copy | np.isin(groups, groups[is_scored])) & ~is_scored
 
@@ -88,8 +87,8 @@ def _why_none_is_left(task: Task, tokenizer: Tokenizer, max_turn_tokens: int) ->
     )
 
 
-def _drawn(groups: np.ndarray, size: int, seed: int) -> np.ndarray:
-    """[dialogues] bool: whether it is held out."""
+def _draw_validation(groups: np.ndarray, size: int, seed: int) -> np.ndarray:
+    """Returns [dialogues] bool: a seeded draw of whole groups, with about `size` dialogues, to hold out."""
     if (groups == groups[0]).all():
         return np.ones(len(groups), bool)
     order = np.random.default_rng(seed).permutation(len(groups))

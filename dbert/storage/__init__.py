@@ -1,4 +1,4 @@
-"""The one part that knows fsspec: read, publish whole or not at all, retry.
+"""Reads files, publishes them atomically, and retries. This is the only package that uses fsspec.
 
 Only "not found" means absent. `exists`, `isfile` and `glob` are never used, since s3fs answers them with "no" under a
 403 or a 503, and neither are `rm` and `cat`, which take names as patterns.

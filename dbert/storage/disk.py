@@ -1,4 +1,4 @@
-"""Writes a local file whole or not at all, which fsspec does not."""
+"""Writes a local file atomically, which fsspec does not."""
 
 import errno
 import os
@@ -10,6 +10,7 @@ _NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 def write_atomically(path: Path, content: bytes | Path, exclusive: bool) -> None:
+    """Writes the whole file or none of it. If `exclusive`, an existing file raises `FileExistsError`."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except FileExistsError as error:
@@ -25,7 +26,7 @@ def write_atomically(path: Path, content: bytes | Path, exclusive: bool) -> None
             file.flush()
             os.fsync(file.fileno())
         if exclusive:
-            _link(draft, path)
+            _link_exclusively(draft, path)
         else:
             draft.replace(path)
     finally:
@@ -37,8 +38,8 @@ def write_atomically(path: Path, content: bytes | Path, exclusive: bool) -> None
         os.close(folder)
 
 
-def _link(draft: Path, path: Path) -> None:
-    """Fails if the name is taken, where a rename would replace the file."""
+def _link_exclusively(draft: Path, path: Path) -> None:
+    """Gives `draft` the name `path`. This fails if the name is taken, where a rename would replace the file."""
     try:
         path.hardlink_to(draft)
     except OSError as error:

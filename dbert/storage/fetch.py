@@ -1,4 +1,4 @@
-"""Brings a folder to the disk, for libraries that read no URLs."""
+"""Downloads a model's folder, for libraries that cannot read URLs."""
 
 import shutil
 from collections.abc import Iterator
@@ -8,13 +8,13 @@ from tempfile import TemporaryDirectory
 
 from dbert.errors import UserError, one_line
 from dbert.storage.location import Location
-from dbert.storage.staging import whole_copy
+from dbert.storage.staging import last_complete_copy
 
 
 @contextmanager
 def on_disk(name: str, suffixes: tuple[str, ...]) -> Iterator[str]:
-    """For a URL, a temporary folder with its files of these kinds. A path or a name on the model hub stays as it is."""
-    folder = whole_copy(Location(name), "config.json")
+    """Yields a temporary folder with a URL's files that end in `suffixes`. A local path or hub name is not copied."""
+    folder = last_complete_copy(Location(name), "config.json")
     if "://" not in name:
         yield folder.url
         return

@@ -1,8 +1,8 @@
-"""One writer at a time for a folder, on a disk or in an object store, whatever machines the writers are on.
+"""Lets one writer at a time into a folder, on a disk or in an object store, whatever machines the writers are on.
 
-The writer claims a hidden file in the folder by exclusive create, and counts heartbeats in a second one. A rival takes
-the claim over if the holder is known to be dead, or if the count stands still while the rival watches it, so no two
-clocks are compared. A silent holder may only be paused, and therefore reads its claim again before every change.
+The writer claims a hidden file in the folder by exclusive create, and counts heartbeats in a second one. Another writer
+takes the claim over if the holder is known to be dead, or if it sees the count stand still, so no two clocks are
+compared. A silent holder may only be paused, so it reads its claim again before every change. That check is the fence.
 """
 
 import itertools
@@ -20,6 +20,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from dbert.errors import UserError
+from dbert.storage.exclusive import create_exclusively
 from dbert.storage.location import Location
 from dbert.storage.process import Process
 from dbert.storage.retry import RetryPolicy
@@ -46,7 +47,7 @@ class _Holder(BaseModel):
 
 @contextmanager
 def leased(folder: Location) -> Iterator[Location]:
-    """Refuses a folder that has a live writer. Make all changes through the result, which can also go to workers."""
+    """Yields the folder to make all changes through, in workers too. Raises `UserError` if it has a live writer."""
     job = f"Slurm job {number}" if (number := os.environ.get("SLURM_JOB_ID")) else f"process {os.getpid()}"
     holder = _Holder(token=uuid.uuid4().hex, process=Process.this(), name=f"{job} on {socket.gethostname()}")
     claim = holder.model_dump_json().encode()
@@ -55,7 +56,7 @@ def leased(folder: Location) -> Iterator[Location]:
         with _removing_new_empty_folders(folder):
             _acquire(folder, claim)
             # An outage must not delay the exit. A claim that stays behind is taken over like a killed job's.
-            with _holding(_fenced(Location(folder.url, RetryPolicy(tries_once=True)), claim)):
+            with _sending_heartbeats(_fenced(Location(folder.url, RetryPolicy(tries_once=True)), claim)):
                 yield _fenced(folder, claim)
     finally:
         _own_tokens.remove(holder.token)
@@ -63,13 +64,13 @@ def leased(folder: Location) -> Iterator[Location]:
 
 def _acquire(folder: Location, claim: bytes) -> None:
     file = folder / _CLAIM
-    while (found := _content_of(file)) != claim:
+    while (found := file.read_if_present()) != claim:
         if found is None:
-            file.claim(claim)
+            create_exclusively(file, claim)
         else:
             _refuse_if_alive(folder, found)
-            # Two rivals may both get here. If the slower deletes the faster one's new claim, the fence stops that one.
-            if _content_of(file) == found:
+            # Two writers may both get here. If the slower deletes the faster one's new claim, the fence stops that one.
+            if file.read_if_present() == found:
                 file.delete()
 
 
@@ -89,18 +90,18 @@ def _refuse_if_alive(folder: Location, claim: bytes) -> None:
 
 
 def _is_alive_here(holder: _Holder) -> bool | None:
-    """Returns None for a holder on another machine."""
+    """Returns whether the holder still runs, or None if it is on another machine."""
     if holder.process == Process.this():
         return holder.token in _own_tokens
-    return not holder.process.is_known_to_be_dead if holder.process.is_visible else None
+    return not holder.process.is_known_to_be_dead if holder.process.is_on_this_machine else None
 
 
 def _shows_a_heartbeat(folder: Location, claim: bytes) -> bool:
-    first = _content_of(folder / _HEARTBEAT)
+    first = (folder / _HEARTBEAT).read_if_present()
     for _ in range(MISSED_HEARTBEATS):
         time.sleep(HEARTBEAT_SECONDS)
-        latest = _content_of(folder / _HEARTBEAT)
-        if _content_of(folder / _CLAIM) != claim:
+        latest = (folder / _HEARTBEAT).read_if_present()
+        if (folder / _CLAIM).read_if_present() != claim:
             return False
         if latest not in (first, None):
             return True
@@ -108,8 +109,8 @@ def _shows_a_heartbeat(folder: Location, claim: bytes) -> bool:
 
 
 @contextmanager
-def _holding(folder: Location) -> Iterator[None]:
-    """Sends heartbeats, and then gives the claim up. If it was lost, that replaces whatever error the loss caused."""
+def _sending_heartbeats(folder: Location) -> Iterator[None]:
+    """Sends heartbeats during the block, then gives the claim up. `LeaseLost` replaces any error of the block."""
     has_ended = threading.Event()
 
     def beat() -> None:
@@ -119,12 +120,12 @@ def _holding(folder: Location) -> Iterator[None]:
             with suppress(UserError):
                 (folder / _HEARTBEAT).publish(b"%d\n" % count)
 
-    (heart := threading.Thread(target=beat, name="heartbeat", daemon=True)).start()
+    (thread := threading.Thread(target=beat, name="heartbeat", daemon=True)).start()
     try:
         yield
     finally:
         has_ended.set()
-        heart.join()
+        thread.join()
         try:
             (folder / _HEARTBEAT).delete()
             (folder / _CLAIM).delete()
@@ -135,23 +136,18 @@ def _holding(folder: Location) -> Iterator[None]:
 
 
 def _fenced(folder: Location, claim: bytes) -> Location:
+    """Returns the folder, such that each write or delete under it first checks that the claim is still held."""
     return Location(folder.url, folder.retry.fenced(partial(_check_held, folder, claim)))
 
 
 def _check_held(folder: Location, claim: bytes) -> None:
-    if _content_of(folder / _CLAIM) != claim:
+    if (folder / _CLAIM).read_if_present() != claim:
         raise LeaseLost(f"another dbert command has taken over {folder}, or deleted it, so this one stops")
-
-
-def _content_of(file: Location) -> bytes | None:
-    with suppress(FileNotFoundError):
-        return file.read()
-    return None
 
 
 @contextmanager
 def _removing_new_empty_folders(folder: Location) -> Iterator[None]:
-    """A command that fails leaves no folder that was made only for its claim."""
+    """Removes the local folders that the block creates and leaves empty, as a command that fails does."""
     paths = [Path(folder.real_path), *Path(folder.real_path).parents] if folder.is_local else []
     new = list(itertools.takewhile(lambda path: not os.path.lexists(path), paths))
     try:

@@ -1,9 +1,8 @@
-"""A file or folder on a disk or in an object store, and all that dbert does with one."""
+"""Defines `Location`, through which dbert reads and writes every file on a disk or in an object store."""
 
 import io
 import logging
 import os
-import re
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,22 +11,20 @@ from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
-import aiohttp
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from dbert.console.credentials import links, user_in, without_credentials
+from dbert.console.credentials import without_credentials
 from dbert.errors import UserError, one_line
 from dbert.storage.disk import write_atomically
-from dbert.storage.election import create_by_election
+from dbert.storage.filesystem import open_filesystem
 from dbert.storage.retry import RetryPolicy, Unsupported
-from dbert.storage.s3 import plain_write_errors, s3_options
+from dbert.storage.s3 import S3_SCHEMES, plain_write_errors
 from dbert.storage.streams import open_stream
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_S3_SCHEMES = ("s3", "s3a")
 _VERSION_KEYS = ("ETag", "etag", "CRC", "mtime", "LastModified", "Last-Modified")  # fsspec's backends differ
 
 
@@ -43,7 +40,7 @@ class Stat(NamedTuple):
 
 @dataclass(frozen=True)
 class Location:
-    """A file or folder, by local path or fsspec URL. Prints without credentials."""
+    """Names a file or folder by local path or fsspec URL. Its operations retry, and it prints without credentials."""
 
     url: str
     retry: RetryPolicy = field(default_factory=RetryPolicy, compare=False)
@@ -53,7 +50,7 @@ class Location:
         return Location(f"{path.removesuffix('/')}/{name}{chained}{outer}", self.retry)
 
     def beside(self, name: str) -> "Location":
-        """In the same folder."""
+        """Returns the location called `name` in the same folder as this one."""
         return Location("".join(self.url.rpartition("/")[:2]) + name, self.retry)
 
     def __str__(self) -> str:
@@ -63,7 +60,7 @@ class Location:
         return f"Location({str(self)!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without the file system, which another process opens with its own keys."""
+        """Pickles the location without its file system, which another process opens with its own credentials."""
         return Location, (self.url, self.retry)
 
     @property
@@ -72,21 +69,21 @@ class Location:
 
     @property
     def serves_ranges(self) -> bool:
-        """Surely, and at no great cost: a web server may not, and a file in an archive is read from its start."""
+        """Tells if range reads are sure to be cheap. A web server may refuse them, and archives are read in order."""
         return self.is_local or self._is_on_s3
 
     @property
     def has_exact_versions(self) -> bool:
-        """Whether `stat` shows every change. A web server or an archive may give only a date, which can be kept."""
+        """Tells whether `stat` shows every change. A web server or archive may give only a date, which can be kept."""
         return self.is_local or self._is_on_s3
 
     def absolute(self) -> "Location":
-        """The same place from any working folder. Links are not followed."""
+        """Returns a location that does not depend on the working folder. Links are not followed."""
         url = os.path.normpath(self._path) if self.is_local else self.url.removesuffix("/")
         return Location(url, self.retry)
 
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
-        """The file, or what it has of a range. Raises `FileNotFoundError` if it is absent."""
+        """Returns the file's bytes, or those that it has in a range. Raises `FileNotFoundError` if it is absent."""
 
         def fetch() -> bytes:
             try:
@@ -96,18 +93,23 @@ class Location:
                     return b""
                 raise
 
-        return self._persist("read", fetch)
+        return self._with_retries("read", fetch)
+
+    def read_if_present(self) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return self.read()
+        return None
 
     def size(self) -> int:
-        return self._persist("read", lambda: self._fs.size(self._path))
+        return self._with_retries("read", lambda: self._fs.size(self._path))
 
     def stat(self) -> Stat | None:
-        """None for a pipe, or whatever else may not be the same when it is opened again."""
+        """Returns the size and version, or None for a pipe or anything else that may differ when opened again."""
         if self.is_local and self._path.startswith(("/dev/std", "/dev/fd/", "/proc/")):  # each process has its own
             return None
         path = self.real_path
         try:
-            info = self._persist("read", lambda: self._fs.info(path))
+            info = self._with_retries("read", lambda: self._fs.info(path))
         except FileNotFoundError:  # a link to a pipe, or to nothing
             return None
         if info["type"] != "file" or info.get("size") is None:
@@ -117,16 +119,16 @@ class Location:
         return Stat(info["size"], next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None))
 
     def stream(self, block_bytes: int | None = None) -> io.BufferedReader:
-        """`block_bytes` is how far a store is read ahead."""
-        return open_stream(self._fs, self._path, partial(self._persist, "read"), block_bytes)
+        """Opens the file for reading. `block_bytes` is how far a remote file is read ahead."""
+        return open_stream(self._fs, self._path, partial(self._with_retries, "read"), block_bytes)
 
     def is_folder(self) -> bool:
-        """Raises `FileNotFoundError` if it is absent."""
-        return self._persist("read", lambda: self._fs.info(self._path))["type"] == "directory"
+        """Tells a folder from a file. Raises `FileNotFoundError` if there is neither."""
+        return self._with_retries("read", lambda: self._fs.info(self._path))["type"] == "directory"
 
     def entries(self) -> list[Entry]:
-        """What a folder holds, sorted. Raises `FileNotFoundError` if it is absent."""
-        listing = self._persist("list", lambda: self._fs.ls(self._path, detail=True))
+        """Returns the folder's files and subfolders, sorted. Raises `FileNotFoundError` if it is absent."""
+        listing = self._with_retries("list", lambda: self._fs.ls(self._path, detail=True))
         return sorted(
             Entry(PurePosixPath(item["name"]).name, item["type"] == "directory" or _is_linked_folder(item))
             for item in listing
@@ -134,26 +136,27 @@ class Location:
         )
 
     def children(self) -> list[str]:
-        """The names in a folder, sorted; none if it is absent."""
+        """Returns the names in the folder, sorted. An absent folder has none."""
         try:
-            paths = self._persist("list", lambda: self._fs.ls(self._path, detail=False))
+            paths = self._with_retries("list", lambda: self._fs.ls(self._path, detail=False))
         except FileNotFoundError:
             return []
         return sorted(PurePosixPath(path).name for path in paths if path.rstrip("/") != self._path.rstrip("/"))
 
     def publish(self, content: bytes | Path) -> None:
-        """Readers see the whole file or none of it. A path's content is streamed."""
+        """Writes the file atomically: readers see all of it or none. A path's content is streamed."""
         self._write(content, exclusive=False)
 
-    def claim(self, content: bytes) -> bool:
-        """Publishes the file unless it exists, and says whether it did. Rivals must differ in their content."""
-        if self.is_local or self._hidden_beside(uuid.uuid4().hex)._has_conditional_writes():
-            with suppress(Unsupported):  # a disk without hard links
-                return self._create(content)
-        return create_by_election(self, self._hidden_beside("votes"), content)
+    def publish_if_absent(self, content: bytes) -> bool:
+        """Makes one conditional write and returns whether it succeeded. `exclusive.py` also handles stores without."""
+        try:
+            self._write(content, exclusive=True)
+        except FileExistsError:
+            return False
+        return True
 
     def grow(self, content: bytes) -> None:
-        """Brings a log up to `content`, which extends what was given before. Tries once."""
+        """Extends a log file to `content`, which must begin with what was written before. It does not retry."""
         if not self.is_local:
             self._upload(content, "overwrite")
             return
@@ -164,18 +167,18 @@ class Location:
 
     def delete(self) -> None:
         with suppress(FileNotFoundError):
-            self._persist("delete", lambda: self._fs.rm_file(self._path))
+            self._with_retries("delete", lambda: self._fs.rm_file(self._path))
 
     def delete_folder(self) -> None:
-        """A folder that holds files alone."""
+        """Deletes a folder that has no subfolders, with its files."""
         for name in self.children():
             (self / name).delete()
         if not self._fs.async_impl:
             with suppress(FileNotFoundError):
-                self._persist("delete", lambda: self._fs.rmdir(self._path))
+                self._with_retries("delete", lambda: self._fs.rmdir(self._path))
 
     def probe(self) -> None:
-        """Writes, lists, reads and deletes a file in this folder. Says so if the store has no conditional writes."""
+        """Writes, lists, reads and deletes a file in this folder. Logs it if the store has no conditional writes."""
         name = f"probe-{uuid.uuid4().hex}"
         (self / name).publish(name.encode())
         try:
@@ -183,33 +186,23 @@ class Location:
                 raise UserError(f"{self} does not give back a file that was just written to it")
         finally:
             (self / name).delete()
-        if not (self / name)._has_conditional_writes():
+        if not (self / name).has_conditional_writes():
             logger.info("The store of %s refuses or ignores If-None-Match, so jobs vote on who holds an attempt", self)
 
-    def _has_conditional_writes(self) -> bool:
-        """Tried on this spare name. Some stores refuse `If-None-Match`, and some ignore it and overwrite."""
+    def has_conditional_writes(self) -> bool:
+        """Tests whether the store obeys `If-None-Match`, by writing and deleting this file, which must be unused."""
         try:
-            self._create(b"first")
-            is_refused = not self._create(b"second")
+            self.publish_if_absent(b"first")
+            is_refused = not self.publish_if_absent(b"second")
         except Unsupported:
             is_refused = False
         self.delete()
         return is_refused
 
-    def _create(self, content: bytes) -> bool:
-        try:
-            self._write(content, exclusive=True)
-        except FileExistsError:
-            return False
-        return True
-
-    def _hidden_beside(self, suffix: str) -> "Location":
-        return self.beside(f".{self.url.rpartition('/')[2]}.{suffix}")
-
     def copy_to(self, target: "Location") -> None:
         """Publishes the file under another name in the same store. On a disk that is a hard link, and needs no room."""
         if self._fs.async_impl:
-            target._persist("write", lambda: self._fs.cp_file(self._path, target._path))
+            target._with_retries("write", lambda: self._fs.cp_file(self._path, target._path))
         elif not self.is_local:
             target.publish(self.read())
         else:
@@ -227,26 +220,7 @@ class Location:
 
     @cached_property
     def _resolved(self) -> tuple[fsspec.AbstractFileSystem, str]:
-        # A cached listing would hide what other processes have written since. Archives do not take the option.
-        options: dict[str, Any] = {} if "::" in self.url else {"use_listings_cache": False}
-        if self.url.startswith(("http:", "https:")):  # a long download is no fault, and a silent one is
-            options = {"client_kwargs": {"timeout": aiohttp.ClientTimeout(sock_connect=30, sock_read=300)}}
-        for link in links(self.url):
-            scheme, _, path = link.partition("://")
-            # Libraries would take a piece of the password for a bucket or a port, and quote it.
-            if scheme in _S3_SCHEMES and user_in(link):
-                raise UserError(f"{self} has keys in its URL; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
-            if re.search(r"[/?#\[\]\\]", user_in(link)):
-                raise UserError(f"{self} has a password with one of / ? # [ ] \\ in it; percent-encode the password")
-            if scheme in _S3_SCHEMES and path:
-                options[scheme] = self.retry.persist("reach", self.url, partial(s3_options, path))
-        try:
-            return fsspec.url_to_fs(self.url, **options)
-        except FileNotFoundError:
-            raise FileNotFoundError(str(self)) from None
-        except Exception as error:  # archives and some backends connect here, and each has its own exceptions
-            problem = without_credentials(one_line(error), self.url)
-            raise UserError(f"{self} is not a URL that can be opened: {problem}") from None
+        return open_filesystem(self.url, self.retry)
 
     @property
     def _fs(self) -> fsspec.AbstractFileSystem:
@@ -262,14 +236,14 @@ class Location:
 
     @property
     def _is_on_s3(self) -> bool:
-        return self.url.partition("://")[0] in _S3_SCHEMES and "::" not in self.url
+        return self.url.partition("://")[0] in S3_SCHEMES and "::" not in self.url
 
     def _write(self, content: bytes | Path, exclusive: bool) -> None:
         try:
             if self.is_local:
-                self._persist("write", lambda: write_atomically(Path(self._path), content, exclusive))
+                self._with_retries("write", lambda: write_atomically(Path(self._path), content, exclusive))
             else:
-                self._persist("write", lambda: self._upload(content, "create" if exclusive else "overwrite"))
+                self._with_retries("write", lambda: self._upload(content, "create" if exclusive else "overwrite"))
         except FileNotFoundError as error:
             raise UserError(f"cannot write {self}: {one_line(error)}") from error
 
@@ -284,8 +258,8 @@ class Location:
             else:
                 self._fs.pipe_file(self._path, content, mode=mode)
 
-    def _persist(self, verb: str, action: Callable[[], T]) -> T:
-        return self.retry.persist(verb, self.url, action, self.is_local)
+    def _with_retries(self, verb: str, action: Callable[[], T]) -> T:
+        return self.retry.call(verb, self.url, action, self.is_local)
 
 
 def _is_linked_folder(item: dict[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""What every stored format shares: a versioned manifest, written last, that lists checksummed files beside it."""
+"""Has what all stored formats share: a versioned manifest, written last, that lists checksummed files beside it."""
 
 import hashlib
 import io
@@ -30,7 +30,7 @@ class StoredFile(FrozenModel):
 
     @classmethod
     def of(cls, name: str, content: bytes) -> Self:
-        """`{digest}` in the name stands for the start of the content's checksum."""
+        """Describes a file with this content. `{digest}` in the name is replaced by the start of its checksum."""
         sha256 = hashlib.sha256(content).hexdigest()
         return cls(name=name.format(digest=sha256[:16]), size=len(content), sha256=sha256)
 
@@ -44,7 +44,7 @@ class StoredFile(FrozenModel):
         return content
 
     def verify(self, folder: Location) -> None:
-        """The checks of `read`, without holding the file in memory."""
+        """Checks the file's size and checksum without holding it in memory. Raises `DamagedError` if either is off."""
         file = folder / self.name
         check_size(file, self.size)
         with _missing_is_damage(file), file.stream() as stream:
@@ -60,7 +60,7 @@ def sha256_of(stream: io.BufferedReader) -> str:
 
 
 def check_size(file: Location, listed: int) -> None:
-    """Finds a missing or cut file without reading it."""
+    """Raises `DamagedError` if the file is missing or does not have the listed size. It does not read the file."""
     with _missing_is_damage(file):
         size = file.size()
     if size != listed:
@@ -82,16 +82,14 @@ class _Header(BaseModel):
 
 
 class Versioned(FrozenModel):
-    """A JSON file that names its format and version."""
+    """Is stored as a JSON file that names its format and version."""
 
     FORMAT: ClassVar[str]
 
     @classmethod
     def read(cls, file: Location) -> Self | None:
-        """None if the file is absent."""
-        try:
-            content = file.read()
-        except FileNotFoundError:
+        """Returns the file's content, migrated to the current version, or None if the file is absent."""
+        if (content := file.read_if_present()) is None:
             return None
         try:
             header = _Header.model_validate_json(content)
@@ -110,7 +108,7 @@ class Versioned(FrozenModel):
 
 
 class Manifest(Versioned):
-    """What a manifest does not list does not exist."""
+    """Lists a folder's files. Readers ignore any file that the manifest does not list."""
 
     @classmethod
     def find(cls, folder: Location) -> Self | None:

@@ -1,4 +1,4 @@
-"""The migrations of data sets and runs. Those of a model travel with its code, in `model/config.py`."""
+"""Has the migrations of data sets and runs. A model's migrations travel with its code, in `model/config.py`."""
 
 from dbert.versioning import Fields, Migrations
 
@@ -7,7 +7,7 @@ UNKNOWN = "unknown"  # what an earlier version did not record
 
 
 def _data_set_1(manifest: Fields) -> Fields:
-    """Every pack had room for two of the longest samples that the limits allow."""
+    """In version 1, every pack had room for two of the longest samples that the limits allow."""
     limits = manifest["limits"]
     room = max(512, 2 * (limits["context_turns"] + 1) * limits["max_turn_tokens"])
     return manifest | {"shards": [{**shard, "pack_tokens": room} for shard in manifest["shards"]]}
@@ -36,7 +36,7 @@ def _checkpoint_1(manifest: Fields) -> Fields:
 
 
 def _checkpoint_2(manifest: Fields) -> Fields:
-    """AdamW trained BERT's layers, with no constant phase, and an epoch shuffled only the shards."""
+    """In version 2, AdamW trained BERT's layers, with no constant phase, and an epoch shuffled only the shards."""
     model, counts = manifest["model"], dict(manifest["optimizer"])
     settings = {
         "decay": 1.0,
@@ -58,7 +58,7 @@ def _checkpoint_2(manifest: Fields) -> Fields:
 
 
 def _checkpoint_3(manifest: Fields) -> Fields:
-    """A run had one corpus."""
+    """In version 3, a run had one corpus."""
     progress, fingerprint = manifest["progress"], manifest["settings"]["data"]
     drawn = {"packs": progress["packs"], "samples": progress["samples"]}
     return manifest | {
@@ -68,7 +68,7 @@ def _checkpoint_3(manifest: Fields) -> Fields:
 
 
 def _checkpoint_4(manifest: Fields) -> Fields:
-    """Linear maps had biases. The n-gram rate was not listed as chosen, but only a user could give it another value."""
+    """In version 4, linear maps had biases, and an n-gram rate that the user had set was not listed as chosen."""
     settings, command = manifest["settings"], manifest["command"]
     if settings["optimizer.ngram_rate"] != (0.5 if command["init"] else 5.0):
         command = command | {"chosen": [*command.get("chosen", []), "optimizer.ngram_rate"]}

@@ -8,21 +8,21 @@ from dbert.storage.manifest import FrozenModel
 
 
 class Process(FrozenModel):
-    machine: str  # where, and for whom, its number means this process
-    number: int
-    born: str | None  # numbers are used again
+    machine: str  # the boot, PID namespace and user within which `number` is meaningful
+    number: int  # the PID
+    born: str | None  # the start time, since PIDs are reused
 
     @classmethod
     def this(cls) -> Self:
         return cls(machine=_machine(), number=os.getpid(), born=_birth_of(os.getpid()))
 
     @property
-    def is_visible(self) -> bool:
+    def is_on_this_machine(self) -> bool:
         return self.machine == _machine()
 
     @property
     def is_known_to_be_dead(self) -> bool:
-        return self.is_visible and _birth_of(self.number) != self.born
+        return self.is_on_this_machine and _birth_of(self.number) != self.born
 
 
 def _machine() -> str:
@@ -31,7 +31,7 @@ def _machine() -> str:
 
 
 def _birth_of(process: int) -> str | None:
-    """None if it has exited. See proc_pid_stat(5)."""
+    """Returns the start time of the process with this PID, or None if it has exited. See proc_pid_stat(5)."""
     try:
         state, *fields = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):

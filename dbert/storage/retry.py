@@ -1,4 +1,4 @@
-"""Which storage errors are waited out, and for how long."""
+"""Decides which storage errors are retried, and for how long."""
 
 import copy
 import logging
@@ -16,8 +16,8 @@ from dbert.errors import Outage, UserError, one_line
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_ANSWERS = (FileNotFoundError, FileExistsError)
-_BEYOND_WAITING = (NotADirectoryError, IsADirectoryError, NotImplementedError, UserError)
+_ABSENT_OR_EXISTS = (FileNotFoundError, FileExistsError)
+_PERMANENT_ERRORS = (NotADirectoryError, IsADirectoryError, NotImplementedError, UserError)
 # At first these mean a wrong URL or key. Once the same kind of request has worked, they mean an outage.
 _REFUSALS = (
     PermissionError,
@@ -33,19 +33,19 @@ _REFUSALS = (
 
 
 class Unsupported(UserError):
-    """The store does not have what was asked of it."""
+    """The store does not support the operation."""
 
 
 class RetryPolicy:
-    """Shared by a URL and all that lies under it."""
+    """Retries the requests for a URL and for all files under it. `trusts_all` starts it as after `trust_all`."""
 
     def __init__(self, trusts_all: bool = False, tries_once: bool = False) -> None:
-        self._proven: set[str] = set()
+        self._verbs_that_worked: set[str] = set()
         self._trusts_all, self._tries_once = trusts_all, tries_once
         self._fence: Callable[[], None] | None = None
 
     def fenced(self, fence: Callable[[], None]) -> Self:
-        """Returns a copy that calls `fence` before each try to write or delete. It refuses with a `UserError`."""
+        """Returns a copy that calls `fence` before each try to write or delete. A fence refuses by `UserError`."""
         policy = copy.copy(self)
         policy._fence = fence
         return policy
@@ -55,22 +55,25 @@ class RetryPolicy:
             self._fence()
 
     def trust_all(self) -> None:
-        """The URL and its keys are known to be right, so from now on a refusal is waited out too."""
+        """Declares the URL and credentials right, so that from now on refusals, such as a 403, are retried too."""
         self._trusts_all = True
 
-    def persist(self, verb: str, url: str, action: Callable[[], T], is_local: bool = False) -> T:
-        """Retries until there is a result or an answer: the file is absent, or it exists."""
+    def call(self, verb: str, url: str, action: Callable[[], T], is_local: bool = False) -> T:
+        """Calls `action`, and retries transient errors until it succeeds or the time is up, which raises `Outage`.
+
+        `FileNotFoundError` and `FileExistsError` pass through. Any other permanent error becomes a `UserError`.
+        """
         seconds, shown = 0 if self._tries_once else _retry_seconds(), without_credentials(url, url)
 
         def attempt() -> T:
             if verb in ("write", "delete"):
                 self.check_fence()
-            return _unmasked(action)
+            return _unmasking_http_errors(action)
 
-        def may_pass(error: BaseException) -> bool:
-            if not isinstance(error, Exception) or isinstance(error, _ANSWERS + _BEYOND_WAITING):
+        def is_transient(error: BaseException) -> bool:
+            if not isinstance(error, Exception) or isinstance(error, _ABSENT_OR_EXISTS + _PERMANENT_ERRORS):
                 return False
-            return not _is_refusal(error) or self._trusts_all or verb in self._proven
+            return not _is_refusal(error) or self._trusts_all or verb in self._verbs_that_worked
 
         def problem(error: BaseException) -> str:
             return without_credentials(f"cannot {verb} {url}: {one_line(error)}", url)
@@ -80,7 +83,7 @@ class RetryPolicy:
                 logger.warning("%s; trying again for %g s", problem(error), seconds)
 
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(may_pass),
+            retry=tenacity.retry_if_exception(is_transient),
             stop=tenacity.stop_after_delay(seconds),
             wait=tenacity.wait_random_exponential(multiplier=0.5, max=20),
             before_sleep=warn,
@@ -90,17 +93,17 @@ class RetryPolicy:
             result = retrying(attempt)
         except UserError:
             raise
-        except _ANSWERS as answer:
+        except _ABSENT_OR_EXISTS as answer:
             if shown == url:
                 raise
             raise type(answer)(shown) from None
         except Exception as error:  # each fsspec backend raises its own client's exceptions
             cause = error if shown == url else None  # a traceback would print it, with the URL
-            if may_pass(error):
+            if is_transient(error):
                 raise Outage(f"{problem(error)}; gave up after {seconds:g} s") from cause
             raise (Unsupported if isinstance(error, NotImplementedError) else UserError)(problem(error)) from cause
-        if not is_local:  # a disk that refuses one folder says nothing by having allowed another
-            self._proven.add(verb)
+        if not is_local:  # on a disk, each folder has its own permissions, so one success proves nothing
+            self._verbs_that_worked.add(verb)
         return result
 
 
@@ -113,13 +116,12 @@ def _retry_seconds() -> float:
 
 
 def _is_refusal(error: BaseException) -> bool:
-    return isinstance(error, _REFUSALS) or (
-        isinstance(error, aiohttp.ClientResponseError) and error.status in (401, 403)
-    )
+    is_forbidden = isinstance(error, aiohttp.ClientResponseError) and error.status in (401, 403)
+    return is_forbidden or isinstance(error, _REFUSALS)
 
 
-def _unmasked(action: Callable[[], T]) -> T:
-    """fsspec reports any failure to reach an HTTP file as "not found"."""
+def _unmasking_http_errors(action: Callable[[], T]) -> T:
+    """Calls `action`, and raises the real error where fsspec reports an unreachable HTTP file as "not found"."""
     try:
         return action()
     except FileNotFoundError as error:

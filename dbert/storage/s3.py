@@ -12,24 +12,19 @@ from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
 from fsspec.config import apply_config
 
-_S3FS_PARTS_AT_ONCE = 10  # its default `max_concurrency`
+S3_SCHEMES = ("s3", "s3a")
+_S3FS_PARTS_AT_ONCE = 10  # s3fs's default `max_concurrency`
 _SPARE_CONNECTIONS = 32
-# botocore's own entry but for the default, under which it sends a checksum in a trailer that many stores refuse.
-_NO_TRAILERS = {
-    "request_checksum_calculation": (
-        "request_checksum_calculation",
-        "AWS_REQUEST_CHECKSUM_CALCULATION",
-        "when_required",
-        None,
-    )
-}
+# botocore's own entry, with another default. By default it sends a checksum in a trailer, which many stores refuse.
+_CHECKSUMS = "request_checksum_calculation"
+_NO_TRAILERS = {_CHECKSUMS: (_CHECKSUMS, "AWS_REQUEST_CHECKSUM_CALCULATION", "when_required", None)}
 _PATH_STYLE_REFUSALS = ("SecondLevelDomainForbidden", "PathStyleDomainForbidden")  # Alibaba OSS, Tencent COS
 
 _is_virtual_hosted: dict[tuple[str, str], bool] = {}  # by endpoint and bucket
 
 
 def s3_options(path: str) -> dict[str, Any]:
-    """For `bucket/key`. The first call for a bucket may ask the store how it is addressed."""
+    """Returns s3fs's options for `bucket/key`. The first call for a bucket may ask the store how it is addressed."""
     options = _options(session_vars=_NO_TRAILERS)
     client = fsspec.filesystem("s3", **options).s3.meta
     host = urlsplit(client.endpoint_url).hostname
@@ -45,12 +40,12 @@ def s3_options(path: str) -> dict[str, Any]:
 
 @contextmanager
 def plain_write_errors() -> Iterator[None]:
-    """s3fs knows a 412 only in AWS's wording, and makes an `OSError` of the rest, which would be waited out."""
+    """Raises a 412 as `FileExistsError` and a 501 as `NotImplementedError`. s3fs's `OSError` would be retried."""
     try:
         yield
     except OSError as error:
-        status, code = _answer(error)
-        if status == HTTPStatus.PRECONDITION_FAILED:
+        status, code = _status_and_code(error)
+        if status == HTTPStatus.PRECONDITION_FAILED:  # s3fs recognises this only in AWS's wording
             raise FileExistsError(error.strerror) from error
         if status == HTTPStatus.NOT_IMPLEMENTED or code == "NotImplemented":
             raise NotImplementedError(error.strerror) from error
@@ -58,10 +53,10 @@ def plain_write_errors() -> Iterator[None]:
 
 
 def _options(**more: Any) -> dict[str, Any]:
-    """A process has one client, and an upload's parts would take all of its ten connections from the loader."""
-    users = apply_config(fsspec.get_filesystem_class("s3"), {})  # fsspec would replace their `config_kwargs` with ours
-    connections = users.get("max_concurrency", _S3FS_PARTS_AT_ONCE) + _SPARE_CONNECTIONS
-    config = {"max_pool_connections": connections} | (users.get("config_kwargs") or {})
+    """Returns options with a larger connection pool, or an upload's parts would take all ten from the loader."""
+    user = apply_config(fsspec.get_filesystem_class("s3"), {})  # fsspec would replace the user's `config_kwargs`
+    connections = user.get("max_concurrency", _S3FS_PARTS_AT_ONCE) + _SPARE_CONNECTIONS
+    config = {"max_pool_connections": connections} | (user.get("config_kwargs") or {})
     return more | {"use_listings_cache": False, "config_kwargs": config}
 
 
@@ -72,7 +67,7 @@ def _virtual_hosted(options: dict[str, Any], **more_config: Any) -> dict[str, An
 
 
 def _needs_virtual_host(options: dict[str, Any], bucket: str, key: str) -> bool:
-    """Only on proof: asked for `bucket.host/key`, a store that goes by paths would say that the file is absent."""
+    """Tells if the store proves to need `bucket.host/key`. A path-style store would call any such file absent."""
 
     def lists_bucket(options: dict[str, Any]) -> bool:
         listing = fsspec.filesystem("s3", **options).call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1)
@@ -82,7 +77,7 @@ def _needs_virtual_host(options: dict[str, Any], bucket: str, key: str) -> bool:
         lists_bucket(options)
         return False
     except OSError as error:
-        status, code = _answer(error)
+        status, code = _status_and_code(error)
         if code in _PATH_STYLE_REFUSALS:
             return True
         if not 300 <= status < 500 or status == HTTPStatus.TOO_MANY_REQUESTS:
@@ -93,8 +88,8 @@ def _needs_virtual_host(options: dict[str, Any], bucket: str, key: str) -> bool:
         return False
 
 
-def _answer(error: OSError) -> tuple[int, str]:
-    """The HTTP status and S3's error code behind an error of s3fs."""
+def _status_and_code(error: OSError) -> tuple[int, str]:
+    """Returns the HTTP status and S3's error code behind an error of s3fs."""
     response = error.__cause__.response if isinstance(error.__cause__, ClientError) else {}
     return response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), response.get("Error", {}).get("Code", "")
 

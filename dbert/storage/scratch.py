@@ -1,4 +1,4 @@
-"""Temporary storage for what does not fit in memory. It has no name on disk, so a killed process leaves nothing."""
+"""Stores what does not fit in memory. The files have no names on disk, so a killed process leaves nothing behind."""
 
 import mmap
 import os
@@ -16,16 +16,14 @@ _PAGE_BYTES = 16 * 1024  # sorts read and write a page at a time
 
 
 def scratch_database() -> sqlite3.Connection:
-    """SQLite's ORDER BY and GROUP BY are external sorts."""
+    """Returns an SQLite database in a temporary file. Its ORDER BY and GROUP BY serve as external sorts."""
     database = sqlite3.connect("")
-    database.executescript(
-        f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA journal_mode = OFF; PRAGMA cache_size = -{_CACHE_KIB};"
-    )
+    database.executescript(f"PRAGMA page_size={_PAGE_BYTES}; PRAGMA journal_mode=OFF; PRAGMA cache_size=-{_CACHE_KIB};")
     return database
 
 
 class DisjointSets:
-    """Union-find over the numbers from 1 to `most`, in a temporary file. A set goes by its least number."""
+    """Does union-find over the numbers from 1 to `most`, in a temporary file. A set's root is its least number."""
 
     def __init__(self, most: int) -> None:
         with TemporaryFile() as file:
@@ -33,7 +31,7 @@ class DisjointSets:
             self.parents = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
 
     def __contains__(self, number: int) -> bool:
-        """Whether it has been joined to any."""
+        """Tells whether `join` has been called with this number."""
         return bool(self.parents[number])
 
     def find(self, number: int) -> int:
@@ -43,13 +41,13 @@ class DisjointSets:
         return number
 
     def join(self, one: int, other: int) -> bool:
-        """Whether they were apart."""
+        """Merges the sets of two numbers, and returns whether they were different sets."""
         one, other = self.find(one), self.find(other)
         self.parents[one] = self.parents[other] = min(one, other)
         return one != other
 
     def roots(self, start: int, stop: int) -> array:
-        """Returns the set of each of these numbers, or 0 for one that has not been joined to any."""
+        """Returns the root of each number from `start` to `stop`, or 0 for a number that was never joined."""
         roots = array("q", self.parents[start:stop].tobytes())
         for number in compress(range(start, stop), roots):
             roots[number - start] = self.find(number)
@@ -58,7 +56,7 @@ class DisjointSets:
 
 @contextmanager
 def reporting_a_full_disk() -> Iterator[None]:
-    """Sources and `--out` report their own errors, which leaves the temporary files."""
+    """Reports an I/O error as a lack of temporary space, since sources and `--out` report their own errors."""
     try:
         yield
     except (OSError, sqlite3.OperationalError) as error:

@@ -12,14 +12,14 @@ _GLOB = re.compile(r"(?P<folder>[^*?\[]*/)?(?P<pattern>[^/]*[*?\[].*?)(?P<outer>
 
 
 def files_at(source: Location) -> list[Location]:
-    """Sorted, and none hidden. Each comes once, however many links lead to it.
+    """Returns the files that a name, folder or glob stands for: sorted, none hidden, and each once despite links.
 
     A name is a glob only if nothing has that very name. Raises `FileNotFoundError` if nothing matches either.
     """
     try:
         found = _files_in(source)
     except FileNotFoundError:
-        if not (matches := _matches(source)):
+        if not (matches := _glob_matches(source)):
             raise
         found = [file for match in matches for file in _files_in(match)]
     return list({file.real_path: file for file in found}.values())
@@ -29,7 +29,7 @@ def _files_in(source: Location) -> list[Location]:
     return [source / name for name in _names_below(source, math.inf)] if source.is_folder() else [source]
 
 
-def _matches(source: Location) -> list[Location]:
+def _glob_matches(source: Location) -> list[Location]:
     if not (glob := _GLOB.fullmatch(source.url.removesuffix("/"))):
         return []
     folder = Location((glob["folder"] or ".") + (glob["outer"] or ""), source.retry)
@@ -39,7 +39,7 @@ def _matches(source: Location) -> list[Location]:
 
 
 def _names_below(folder: Location, depth: float, above: tuple[str, ...] = ()) -> Iterator[str]:
-    """Of files, and of the folders that lie at this depth."""
+    """Yields the relative paths of the files down to `depth` levels, and of the folders at that level."""
     if folder.real_path in above:  # a link back up
         return
     for name, is_folder in folder.entries():

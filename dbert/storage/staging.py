@@ -1,4 +1,4 @@
-"""Replaces several files of a folder as one, which neither a disk nor an object store can do by itself.
+"""Replaces several files of a folder atomically, which neither a disk nor an object store can do by itself.
 
 A work folder takes copies of the old files, and then the new ones. Only then does the folder change: one file, the
 marker, is deleted first and put in place last. While it is absent, the old files are whole in the work folder, and
@@ -26,7 +26,10 @@ _BLOCK_BYTES = 2**20
 
 
 def replace_files(folder: Location, new: Sequence[Path], keep: Iterable[str]) -> None:
-    """The last new file is the marker. `keep` names the old files: those to be replaced, and all that go with them."""
+    """Puts the `new` files in the folder, all or none. The last one is the marker.
+
+    `keep` names the old files to back up: those to be replaced, and all that belong with them.
+    """
     replacement = _Replacement(folder, folder / f"replacing-{uuid.uuid4().hex}")
     try:
         replacement.stage(new, keep)
@@ -36,19 +39,19 @@ def replace_files(folder: Location, new: Sequence[Path], keep: Iterable[str]) ->
     finally:
         try:
             if replacement in _Replacement.all_in(folder):
-                replacement.settle()
+                replacement.finish_or_roll_back()
         except UserError as error:
             logger.warning("%s; %s keeps the old files until the next try", error, replacement.work)
 
 
 def undo_unfinished(folder: Location) -> None:
-    """After a kill. A replacement that is still staging its files fails, and changes nothing."""
+    """Rolls back replacements that a kill cut off. One that is still staging its files fails, and changes nothing."""
     for replacement in _Replacement.all_in(folder):
-        replacement.settle()
+        replacement.finish_or_roll_back()
 
 
-def whole_copy(folder: Location, marker: str) -> Location:
-    """The folder, or its old files while their replacement is unfinished."""
+def last_complete_copy(folder: Location, marker: str) -> Location:
+    """Returns the folder, or the backup of its old files while their replacement is unfinished."""
     if marker in folder.children():
         return folder
     return next((found.old for found in _Replacement.all_in(folder) if marker in found.old.children()), folder)
@@ -92,15 +95,15 @@ class _Replacement:
         for name in names:
             (self.new / name).copy_to(self.folder / name)
 
-    def settle(self) -> None:
+    def finish_or_roll_back(self) -> None:
         """Leaves the folder all old or all new, and deletes the work folder. It can be cut off, and called again."""
         if _JOURNAL in self.work.children():
-            self._undo(self._journal())
+            self._roll_back(self._journal())
             (self.work / _JOURNAL).delete()
         for folder in (self.new, self.old, self.work):
             folder.delete_folder()
 
-    def _undo(self, names: list[str]) -> None:
+    def _roll_back(self, names: list[str]) -> None:
         present, old, new = self.folder.children(), self.old.children(), self.new.children()
         if names[-1] in present or names[-1] not in new:  # the swap has ended, or had not begun
             return

@@ -1,4 +1,4 @@
-"""Reads a file of any size from its start, through outages."""
+"""Streams a file of any size, and retries reads through outages."""
 
 import io
 from collections.abc import Callable
@@ -13,23 +13,25 @@ from fsspec.implementations.local import LocalFileSystem
 from dbert.console.credentials import without_credentials
 from dbert.errors import one_line
 
-Persist = Callable[[Callable[[], Any]], Any]
+WithRetries = Callable[[Callable[[], Any]], Any]
 
 _BUFFER_BYTES = 2**20
 
 
-def open_stream(fs: AbstractFileSystem, path: str, persist: Persist, block_bytes: int | None) -> io.BufferedReader:
+def open_stream(
+    fs: AbstractFileSystem, path: str, with_retries: WithRetries, block_bytes: int | None
+) -> io.BufferedReader:
     if isinstance(fs, LocalFileSystem) and Path(path).is_fifo():
         return io.BufferedReader(io.FileIO(path), _BUFFER_BYTES)
-    file = persist(lambda: fs.open(path, "rb", block_size=block_bytes))
-    if isinstance(file, HTTPFile) and not persist(lambda: _serves_ranges(file)):
-        file = persist(lambda: fs.open(path, "rb", block_size=0))
-    return io.BufferedReader(_PersistentReader(file, persist), _BUFFER_BYTES)
+    file = with_retries(lambda: fs.open(path, "rb", block_size=block_bytes))
+    if isinstance(file, HTTPFile) and not with_retries(lambda: _serves_ranges(file)):
+        file = with_retries(lambda: fs.open(path, "rb", block_size=0))
+    return io.BufferedReader(_RetryingReader(file, with_retries), _BUFFER_BYTES)
 
 
-class _PersistentReader(io.RawIOBase):
-    def __init__(self, file: Any, persist: Persist) -> None:
-        self._file, self._persist = file, persist
+class _RetryingReader(io.RawIOBase):
+    def __init__(self, file: Any, with_retries: WithRetries) -> None:
+        self._file, self._with_retries = file, with_retries
 
     def readable(self) -> bool:
         return True
@@ -42,7 +44,7 @@ class _PersistentReader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         if not isinstance(self._file, HTTPStreamFile):
-            return self._persist(lambda: self._file.readinto(buffer))
+            return self._with_retries(lambda: self._file.readinto(buffer))
         try:
             return self._file.readinto(buffer)
         except aiohttp.ClientError as error:  # a retry could not go on from here
@@ -54,7 +56,7 @@ class _PersistentReader(io.RawIOBase):
 
 
 def _serves_ranges(file: HTTPFile) -> bool:
-    """Or has no need to, since the file is one block."""
+    """Tells whether the server answers range requests, or need not because the file fits in one block."""
     try:
         return file.size <= file.blocksize or bool(file._fetch_range(file.size - 1, file.size))
     except ValueError:

@@ -15,7 +15,7 @@ def test_scores_equal_those_of_the_slow_reference(packs_at_once):
     module = toy_module()
     long, short = random_dialogue(5, seed=1), random_dialogue(3, seed=2)
     held_out = HeldOutPacks(
-        [pack_of(long), pack_of(short)], lenders=[pack_of(short), pack_of(long)], context_turns=CONTEXT_TURNS
+        [pack_of(long), pack_of(short)], distractors=[pack_of(short), pack_of(long)], context_turns=CONTEXT_TURNS
     )
     sums = held_out.losses(scorer(module.model), packs_at_once).sums
 
@@ -34,5 +34,5 @@ def test_scores_equal_those_of_the_slow_reference(packs_at_once):
 def test_wrong_contexts_come_from_half_the_split_away(toy_data):
     split = Split.open(Location(str(toy_data)), "train")
     packs = [pack.tokens.tolist() for pack in split.packs()]
-    lenders = [pack.tokens.tolist() for pack in HeldOutPacks.read(split, range(3, 20)).lenders]
-    assert lenders == [packs[(number + len(packs) // 2) % len(packs)] for number in range(3, 20)]
+    distractors = [pack.tokens.tolist() for pack in HeldOutPacks.read(split, range(3, 20)).distractors]
+    assert distractors == [packs[(number + len(packs) // 2) % len(packs)] for number in range(3, 20)]

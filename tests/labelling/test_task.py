@@ -11,7 +11,7 @@ from dbert.errors import UserError
 from dbert.labelling.scores import report_lines, split_scores
 from dbert.labelling.settings import LabelSettings, Schedule
 from dbert.labelling.splitting import with_disjoint_splits
-from dbert.labelling.task import Labelled, Task, read_labelled
+from dbert.labelling.task import LabelledDialogue, Task, read_labelled
 from dbert.storage import Location
 from dbert.tokenizer.tokenizer import Tokenizer
 
@@ -19,7 +19,7 @@ from dbert.tokenizer.tokenizer import Tokenizer
 def dialogue(name, labels, group=None):
     """A turn for each character of `labels`, where a dot is no label."""
     turns = [f"{name} {turn}" for turn in range(len(labels))]
-    return Labelled(turns, {turn: label for turn, label in enumerate(labels) if label != "."}, group)
+    return LabelledDialogue(turns, {turn: label for turn, label in enumerate(labels) if label != "."}, group)
 
 
 def split_task(given, settings):
@@ -50,7 +50,7 @@ def test_a_turns_context_ends_in_it_and_a_dialogues_is_all_of_it():
 def test_labels_that_differ_in_case_are_one_class_and_numbers_are_in_order():
     labels = ["joy", "Joy", "Joy", "10", "9"]
     task = split_task(
-        {"train": [Labelled([str(n)], {0: label}, None) for n, label in enumerate(labels)]}, LabelSettings()
+        {"train": [LabelledDialogue([str(n)], {0: label}, None) for n, label in enumerate(labels)]}, LabelSettings()
     )
     assert task.classes == ["Joy", "9", "10"]
     assert sorted(task.labels("train") + task.labels("validation")) == [0, 0, 0, 1, 2]
@@ -63,12 +63,12 @@ def test_no_dialogue_is_on_both_sides_as_a_copy_a_window_or_a_path(seed):
         copy, slid = dialogue(f"copy{n}", "ab"), dialogue(f"slid{n}", "abababa").turns
         pairs = dialogue(f"pair{n}", "aaaa").turns
         dialogues += [copy, copy._replace(turns=[turn.upper() for turn in copy.turns], group=f"row {n}")]
-        dialogues += [Labelled([f"cut{n} is so very long that {end}"], {0: end}, None) for end in "ab"]
+        dialogues += [LabelledDialogue([f"cut{n} is so very long that {end}"], {0: end}, None) for end in "ab"]
         dialogues += [dialogue(f"grown{n}", "." * turns + "a") for turns in (1, 2, 4)]
-        dialogues += [Labelled(slid[start : start + 3], {2: "b"}, None) for start in range(3)]
-        dialogues += [Labelled(slid[start : start + 3], {2: "b"}, f"row {n} {start}") for start in range(3, 5)]
-        dialogues += [Labelled(pairs[start : start + 2], {1: "a"}, None) for start in range(3)]
-        dialogues += [Labelled([f"post{n}", f"post{n} {reply}"], {1: reply}, None) for reply in "ab"]
+        dialogues += [LabelledDialogue(slid[start : start + 3], {2: "b"}, None) for start in range(3)]
+        dialogues += [LabelledDialogue(slid[start : start + 3], {2: "b"}, f"row {n} {start}") for start in range(3, 5)]
+        dialogues += [LabelledDialogue(pairs[start : start + 2], {1: "a"}, None) for start in range(3)]
+        dialogues += [LabelledDialogue([f"post{n}", f"post{n} {reply}"], {1: reply}, None) for reply in "ab"]
         dialogues += [dialogue(f"tree{n} {leaf}", "ab", group=str(n)) for leaf in range(2)]
     random.Random(seed).shuffle(dialogues)
     task = split_task({"train": dialogues}, LabelSettings(Schedule(seed=seed), holdout=60))
@@ -82,7 +82,7 @@ def test_no_dialogue_is_on_both_sides_as_a_copy_a_window_or_a_path(seed):
 def test_a_window_that_all_dialogues_have_by_chance_does_not_make_them_one(has_ids):
     wholes = {str(n): [f"{n} a", f"{n} b", "yeah", "right", f"{n} c"] for n in range(10)}
     pairs = [
-        Labelled(turns[start : start + 2], {1: "ab"[start % 2]}, name if has_ids else None)
+        LabelledDialogue(turns[start : start + 2], {1: "ab"[start % 2]}, name if has_ids else None)
         for name, turns in wholes.items()
         for start in range(4)
     ]
@@ -96,7 +96,7 @@ def speech(name, turns=8):
 
 def row(turns, group=None):
     """Its label is a coin toss."""
-    return Labelled(turns, {len(turns) - 1: random.Random(str(turns)).choice("ab")}, group)
+    return LabelledDialogue(turns, {len(turns) - 1: random.Random(str(turns)).choice("ab")}, group)
 
 
 def windows(turns, width, group=None):
@@ -170,7 +170,7 @@ def test_a_refusal_names_a_vocabulary_that_makes_all_dialogues_alike():
 
 
 def test_a_group_too_large_for_validation_stays_in_train():
-    thread = [Labelled(["hello", str(n)], {1: "a"}, "thread") for n in range(95)]
+    thread = [LabelledDialogue(["hello", str(n)], {1: "a"}, "thread") for n in range(95)]
     others = [dialogue(n, "bb") for n in range(5)]
     assert split_task({"train": thread + others}, LabelSettings()).splits["train"] == thread
 

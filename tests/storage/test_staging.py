@@ -9,7 +9,7 @@ import pytest
 
 from dbert.errors import Outage, UserError
 from dbert.storage import Location
-from dbert.storage.staging import replace_files, undo_unfinished, whole_copy
+from dbert.storage.staging import last_complete_copy, replace_files, undo_unfinished
 
 OLD = {"same": b"same", "weights": b"old", "marker": b"old"}
 NEW = {"added": b"new", "weights": b"new", "marker": b"new"}
@@ -56,7 +56,7 @@ def test_a_failure_at_any_point_leaves_all_the_old_files_or_all_the_new(folder, 
         countdown = iter([False] * point + [True])
         with failing(monkeypatch, lambda _, due=countdown: next(due), is_kill), suppress(Outage):
             replace()
-        whole = {name: content for name, content in contents(whole_copy(folder, "marker")).items() if content}
+        whole = {name: content for name, content in contents(last_complete_copy(folder, "marker")).items() if content}
         if whole != OLD:
             break
         if is_kill:

@@ -11,6 +11,7 @@ import s3fs
 from dbert.checkpoint.catalog import Catalog
 from dbert.errors import Outage, UserError
 from dbert.storage import Location
+from dbert.storage.exclusive import create_exclusively
 from tests.harness import wait_for
 
 
@@ -27,7 +28,7 @@ def test_files_are_published_listed_read_by_range_and_deleted(folder):
 
 
 def test_only_the_first_claim_wins(folder):
-    assert [(folder / "claim").claim(content) for content in (b"first", b"second")] == [True, False]
+    assert [create_exclusively(folder / "claim", content) for content in (b"first", b"second")] == [True, False]
     assert (folder / "claim").read() == b"first"
 
 

@@ -15,7 +15,7 @@ import s3fs
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.errors import UserError
 from dbert.storage import Location, s3
-from dbert.storage.election import create_by_election
+from dbert.storage.exclusive import create_by_election, create_exclusively
 from tests.conftest import S3_PORT
 from tests.harness import dbert
 from tests.jobs import saved, train
@@ -62,7 +62,7 @@ def test_the_preflight_finds_what_the_store_lacks_and_the_first_claim_wins(store
         Location(bucket).probe()
     assert ("If-None-Match" in caplog.text) == (quirk in WITHOUT_CONDITIONS)
     file = Location(bucket) / "claim"
-    assert [file.claim(content) for content in (b"first", b"second")] == [True, False]
+    assert [create_exclusively(file, content) for content in (b"first", b"second")] == [True, False]
     assert (file.read(), Location(bucket).children()) == (b"first", ["claim"])
 
 
@@ -79,7 +79,7 @@ def test_of_jobs_that_start_together_one_gets_the_claim(store, bucket, quirk):
     store.quirks, store.choose = [quirk], hold_writes
     file = Location(bucket) / "claim"
     with ThreadPoolExecutor(3) as pool:
-        won = list(pool.map(file.claim, contents))
+        won = list(pool.map(create_exclusively, [file] * 3, contents))
     assert won == [content == file.read() for content in contents]
     assert won.count(True) == 1
 
@@ -132,6 +132,8 @@ class RacedFile:
         if self.name not in (files := self.race.request()):
             raise FileNotFoundError(self.name)
         return files[self.name]
+
+    read_if_present = Location.read_if_present
 
     def publish(self, content):
         self.race.request()[self.name] = content

@@ -18,7 +18,7 @@ def test_a_second_model_is_refused_while_the_first_is_being_published(folder, tm
         model_folder.publish_model(tmp_path / model, folder, overwrite=False)
 
     with held_before(monkeypatch, *moment, lambda: publish("first")) as first:
-        for rival in (lambda: publish("second"), lambda: model_folder.check_room_for_classifier(folder, False)):
+        for rival in (lambda: publish("second"), lambda: model_folder.check_classifier_destination(folder, False)):
             with pytest.raises(UserError, match="is writing to"):
                 rival()
     first.result()
