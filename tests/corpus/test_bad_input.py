@@ -2,9 +2,11 @@
 
 import json
 import re
+import sys
 import tracemalloc
 from functools import partial
 
+import pyarrow
 import pytest
 
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS
@@ -66,11 +68,28 @@ def test_a_bad_record_stops_the_job_at_its_line_or_is_skipped_and_counted(tmp_pa
     assert +corpus.statistics.dropped == {"bad records": 1}
 
 
-def test_a_parquet_row_is_held_to_the_limit_in_characters(tmp_path):
-    file = saved(tmp_path, parquet([{"turns": turns} for turns in [*DIALOGUES, [HUGE, "b"]]]))
+def arrow(records):
+    table = pyarrow.Table.from_pylist(records)
+    with pyarrow.ipc.new_stream(content := pyarrow.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table)
+    return content.getvalue().to_pybytes()
+
+
+@pytest.mark.parametrize("write", [parquet, arrow])
+def test_a_parquet_or_arrow_row_is_held_to_the_limit_in_characters(tmp_path, write):
+    file = saved(tmp_path, write([{"turns": turns} for turns in [*DIALOGUES, [HUGE, "b"]]]))
     with pytest.raises(UserError, match=rf"row {len(DIALOGUES) + 1}: .*limit of 5,000,000 characters"):
         turns_in(corpus_of(file))
     assert turns_in(corpus_of(file, skip_bad_records=True)) == DIALOGUES
+
+
+def test_a_readers_dialogue_is_held_to_the_limit_in_characters(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    script = saved(tmp_path, "import json\ndef read(stream): return json.load(stream)", "mine.py")
+    file, reader = saved(tmp_path, document([*DIALOGUES, [HUGE, "b"]])), f"{script}:read"
+    with pytest.raises(UserError, match=rf"dialogue {len(DIALOGUES) + 1}: .*limit of 5,000,000 characters"):
+        turns_in(corpus_of(file, reader=reader))
+    assert turns_in(corpus_of(file, reader=reader, skip_bad_records=True)) == DIALOGUES
 
 
 BAD_FILES = {
