@@ -1,1 +1,1 @@
-"""Reads users' files as dialogues: sources -> formats -> records -> a layout, detected once -> extracted turns."""
+"""Reads users' files as dialogues: it opens each file, detects its layout, parses records and extracts their turns."""

@@ -7,14 +7,14 @@ from typing import TypeVar
 
 from dbert.corpus.dialogue import Context, Dialogue
 from dbert.corpus.extract.dialogues import dialogues_in, posts_in
-from dbert.corpus.extract.speech import Speech
 from dbert.corpus.extract.trees import Forest
+from dbert.corpus.extract.turn_filter import TurnFilter
 from dbert.corpus.extract.turns import TurnReader
 from dbert.corpus.id_lists import IdLists
 from dbert.corpus.layout import FileLayout
 from dbert.corpus.plan import Purpose, inputs_of, planned_files
 from dbert.corpus.read import records_in
-from dbert.corpus.reading import Reading, encodable
+from dbert.corpus.reading import Reading, escape_surrogates
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.statistics import LayoutCount, Statistics
 from dbert.errors import UserError
@@ -26,75 +26,75 @@ T = TypeVar("T")
 
 
 class Corpus:
-    """Reads in this process. `prepare` does the same in tasks."""
+    """Reads a corpus in this process. `prepare` runs the same steps in parallel tasks."""
 
     def __init__(self, sources: Sequence[Location], settings: ReadSettings) -> None:
         self._sources, self._settings = sources, settings
         self.statistics, self._id_lists = Statistics(), IdLists(settings)
 
     def dialogues(self) -> Iterator[Dialogue]:
-        for extracted, layout, reading in self._files(Purpose.TRAINING):
-            yield from for_training(extracted, layout, reading, self._id_lists)
+        """Yields the dialogues to train on, which hold only speech and have at least one reply."""
+        for extracted, layout, state in self._dialogues_by_file(Purpose.TRAINING):
+            yield from for_training(extracted, layout, state, self._id_lists)
 
     def contexts(self, with_labels: bool = False) -> Iterator[Context]:
-        """Yields one for every dialogue, even an empty one."""
-        for extracted, layout, reading in self._files(Purpose.LABELLING if with_labels else Purpose.ANSWERING):
-            yield from _counted(Speech(layout, reading).context, extracted, layout, reading, self._id_lists)
+        """Yields a context for every dialogue, even an empty one."""
+        purpose = Purpose.LABELLING if with_labels else Purpose.INFERENCE
+        for extracted, layout, state in self._dialogues_by_file(purpose):
+            yield from _filter_and_count(TurnFilter(layout, state).to_context, extracted, layout, state, self._id_lists)
 
-    def _files(self, purpose: Purpose) -> Iterator[tuple[Iterator[Dialogue], FileLayout, Reading]]:
-        """Posts may answer those of any file, so their trees come last."""
-        settings, of_trees = self._settings, None
+    def _dialogues_by_file(self, purpose: Purpose) -> Iterator[tuple[Iterator[Dialogue], FileLayout, Reading]]:
+        """Yields each file's dialogues. Trees come last, since a post may answer one in any other file."""
+        settings, first_linked = self._settings, None
         with closing(Forest()) as forest:
             for each in inputs_of(self._sources):
                 for file, layout in planned_files(each, settings, purpose, self.statistics):
-                    reading = Reading(file.name, settings, self.statistics, layout.unit)
-                    records = records_in(file, layout, reading)
+                    state = Reading(file.name, settings, self.statistics, layout.unit)
+                    records = records_in(file, layout, state)
                     if layout.has_linked_rows:
-                        forest.add(posts_in(records, layout, reading))
-                        of_trees = of_trees or (layout, reading)
+                        forest.add(posts_in(records, layout, state))
+                        first_linked = first_linked or (layout, state)
                     else:
-                        yield dialogues_in(records, layout, reading), layout, reading
-            if of_trees:
-                yield paths_of(forest, *of_trees), *of_trees
+                        yield dialogues_in(records, layout, state), layout, state
+            if first_linked:
+                yield paths_of(forest, *first_linked), *first_linked
         check_corpus(self._sources, settings, self._id_lists, self.statistics)
 
 
-def paths_of(forest: Forest, layout: FileLayout, reading: Reading) -> Iterator[Dialogue]:
-    return map(TurnReader(layout).with_speakers, forest.paths(reading))
+def paths_of(forest: Forest, layout: FileLayout, state: Reading) -> Iterator[Dialogue]:
+    return map(TurnReader(layout).with_speakers, forest.paths(state))
 
 
 def for_training(
-    extracted: Iterable[Dialogue], layout: FileLayout, reading: Reading, id_lists: IdLists
+    extracted: Iterable[Dialogue], layout: FileLayout, state: Reading, id_lists: IdLists
 ) -> Iterator[Dialogue]:
-    return _counted(Speech(layout, reading).dialogue, extracted, layout, reading, id_lists)
+    return _filter_and_count(TurnFilter(layout, state).to_training_dialogue, extracted, layout, state, id_lists)
 
 
-def _counted(
-    finish: Callable[[Dialogue], T | None],
-    extracted: Iterable[Dialogue],
-    layout: FileLayout,
-    reading: Reading,
-    id_lists: IdLists,
+def _filter_and_count(
+    keep: Callable[[Dialogue], T | None], source: Iterable[Dialogue], layout: FileLayout, state: Reading, ids: IdLists
 ) -> Iterator[T]:
-    statistics, has_lists = reading.statistics, bool(id_lists)
-    count = statistics.count(str(layout), LayoutCount())
-    for dialogue in extracted:
+    """Assigns splits by id, passes each dialogue through `keep`, and counts those read and those kept."""
+    statistics, has_lists = state.statistics, bool(ids)
+    count = statistics.add_layout(str(layout), LayoutCount())
+    for dialogue in source:
         count.dialogues += 1
         count.turns += len(dialogue.turns)
-        if finished := finish(id_lists.placed(dialogue, reading) if has_lists else dialogue):
+        if kept := keep(ids.assign_split(dialogue, state) if has_lists else dialogue):
             statistics.kept += 1
-            yield finished
+            yield kept
 
 
 def check_corpus(
     sources: Sequence[Location], settings: ReadSettings, id_lists: IdLists, statistics: Statistics
 ) -> None:
+    """Raises an error if a source, a flag or a list of ids matched nothing. Call it after every file is read."""
     for source in sources:
-        if encodable(str(source)) not in statistics.sources:
+        if escape_surrogates(str(source)) not in statistics.sources:
             pattern = f" that matches --files {settings.files}" if settings.files else ""
             raise UserError(f"{source} holds no file of dialogues{pattern}")
-    for key in sorted(statistics.awaited_keys.keys() - statistics.found_keys):
-        raise UserError(f"a flag names {key}, and no record of {statistics.awaited_keys[key]} has that")
+    for key in sorted(statistics.unseen_keys.keys() - statistics.found_keys):
+        raise UserError(f"a flag names {key}, and no record of {statistics.unseen_keys[key]} has that")
     if statistics.speakers and not statistics.kept:
         speakers = ", ".join(speaker or "(no name)" for speaker, _ in statistics.speakers.most_common(8))
         raise UserError(f"no reply is by --reply_role {settings.reply_role}; the speakers are {speakers}")
@@ -104,8 +104,8 @@ def check_corpus(
         raise UserError(f"{names} has no dialogue of two turns or more, after dropping {dropped}")
     id_lists.report_unseen(statistics.listed_ids)
     if len(statistics.named_for_splits) > 1 and not id_lists:
-        cure = "give them to --validation and --test" if settings.label_column else "prepare each with its own --split"
+        fix = "give them to --validation and --test" if settings.label_column else "prepare each with its own --split"
         logger.warning(
             f"{' and '.join(statistics.named_for_splits.values())} went into one split, since a file's name never "
-            f"chooses it; to keep them apart, {cure} (--files chooses among those in a folder or an archive)"
+            f"chooses it; to keep them apart, {fix} (--files chooses among those in a folder or an archive)"
         )

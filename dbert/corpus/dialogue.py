@@ -1,10 +1,10 @@
-"""Turns, and the dialogues, contexts and posts that hold them."""
+"""Defines turns, and the dialogues, contexts and posts that hold them."""
 
 from collections.abc import Container, Iterable
 from typing import NamedTuple, Self
 
 MAX_RECORD_CHARACTERS = 5_000_000
-MAX_RECORD_BYTES = 4 * MAX_RECORD_CHARACTERS  # the most that they can take in UTF-8
+MAX_RECORD_BYTES = 4 * MAX_RECORD_CHARACTERS  # a character takes at most four bytes in UTF-8
 TOO_LONG = f"it is longer than the limit of {MAX_RECORD_CHARACTERS:,} characters"
 
 
@@ -12,21 +12,21 @@ class Turn(NamedTuple):
     text: str
     speaker: str | None = None
     label: str | None = None
-    is_reply: bool = True  # whether it is trained, given a turn before it
+    is_reply: bool = True  # whether the model is trained to produce it, if a turn precedes it
 
 
 class Dialogue(NamedTuple):
-    """As extracted, it has all of a record's turns. For training it has only speech, with one reply or more."""
+    """Holds all of a record's turns at first. After `TurnFilter`, it holds only speech, with at least one reply."""
 
     turns: list[Turn]
     id: str | None = None
-    split: str | None = None  # where the file or a list of ids puts it
-    group: str | None = None  # shared by the paths of one tree, and by the pieces or windows of one dialogue
-    places: tuple[int, ...] = ()  # of the turns in the file, if that has them in another order
+    split: str | None = None  # the split that the file or a list of ids assigns
+    group: str | None = None  # shared by the paths of one tree, and by the segments or windows of one dialogue
+    places: tuple[int, ...] = ()  # each turn's index in the file, if the turns were reordered
 
     @classmethod
     def of(cls, texts: Iterable[str], context_only: Container[int] = (), group: str | None = None) -> Self:
-        return cls([Turn(text, is_reply=place not in context_only) for place, text in enumerate(texts)], group=group)
+        return cls([Turn(text, is_reply=index not in context_only) for index, text in enumerate(texts)], group=group)
 
     @property
     def texts(self) -> list[str]:
@@ -34,15 +34,15 @@ class Dialogue(NamedTuple):
 
     @property
     def context_only(self) -> tuple[int, ...]:
-        """Lists the turns after the first that are not trained."""
-        return tuple([place for place, turn in enumerate(self.turns) if not turn.is_reply and place])
+        """Lists the indices of the turns that are not trained on, apart from the first turn."""
+        return tuple([index for index, turn in enumerate(self.turns) if not turn.is_reply and index])
 
 
 class Context(NamedTuple):
-    """A dialogue to answer or to label. A turn that is no speech is empty, so that outputs line up with the file."""
+    """Holds a dialogue to answer or label. Turns that are not speech are blank, so outputs line up with the file."""
 
     turns: list[Turn]
-    places: tuple[int, ...]  # of the turns in the file
+    places: tuple[int, ...]  # each turn's index in the file
     split: str | None
     group: str | None
 
@@ -52,12 +52,12 @@ class Context(NamedTuple):
 
 
 class Post(NamedTuple):
-    """A turn in a tree of replies."""
+    """Holds one turn in a tree of replies, with the id of the post that it answers."""
 
     id: str
     parent: str | None
     turn: Turn
-    thread: str | None = None  # where there is one, ids need be unique only within it
+    thread: str | None = None  # if it is set, ids need only be unique within the thread
     split: str | None = None
     file: str = ""
     line: int = 0

@@ -1,4 +1,4 @@
-"""Lists of the ids that belong in each split."""
+"""Reads the lists of dialogue ids that --validation_ids and --test_ids name."""
 
 import logging
 import re
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 class IdLists:
-    """MultiWOZ gives its official splits so."""
+    """Assigns dialogues to splits by their ids, which is how MultiWOZ publishes its official splits."""
 
     def __init__(self, settings: ReadSettings) -> None:
         self._sources = {"validation": settings.validation_ids, "test": settings.test_ids}
@@ -29,11 +29,11 @@ class IdLists:
     def __bool__(self) -> bool:
         return bool(self._splits)
 
-    def placed(self, dialogue: Dialogue, reading: Reading) -> Dialogue:
+    def assign_split(self, dialogue: Dialogue, state: Reading) -> Dialogue:
         if dialogue.id is None:
-            raise UserError(f"{reading.name} has dialogues with no id to find in the lists; --dialogue_column names it")
-        if split := self._splits.get(name := _plain_id(dialogue.id)):
-            reading.statistics.listed_ids.add(name)
+            raise UserError(f"{state.name} has dialogues with no id to find in the lists; --dialogue_column names it")
+        if split := self._splits.get(name := _canonical_id(dialogue.id)):
+            state.statistics.listed_ids.add(name)
         return dialogue._replace(split=split or dialogue.split or "train")
 
     def report_unseen(self, seen: set[str]) -> None:
@@ -46,10 +46,10 @@ class IdLists:
 
 
 def _ids_in(source: Location, settings: ReadSettings) -> list[str]:
-    """The file has one on each line, or is a JSON list."""
+    """Reads a file that has one id on each line, or a JSON list of ids."""
     plain = ReadSettings(encoding=settings.encoding)
     ids = [
-        _plain_id(name)
+        _canonical_id(name)
         for location in locations_in(source)
         for file in files_in(location, location == source, plain)
         for _, line in lines_in(file, Reading(file.name, plain, Statistics()))
@@ -60,6 +60,6 @@ def _ids_in(source: Location, settings: ReadSettings) -> list[str]:
     return ids
 
 
-def _plain_id(name: str) -> str:
-    """MultiWOZ's releases differ in whether an id ends in .json."""
+def _canonical_id(name: str) -> str:
+    """Drops case and the suffix .json, which only some of MultiWOZ's releases have."""
     return name.upper().removesuffix(".JSON")

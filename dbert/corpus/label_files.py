@@ -1,4 +1,4 @@
-"""DailyDialog's labels. Beside dialogues_train.txt lies dialogues_act_train.txt, with a line of numbers a dialogue."""
+"""Reads DailyDialog's label files, such as dialogues_act_train.txt, which have a line of numbers for each dialogue."""
 
 import re
 from collections.abc import Iterator
@@ -26,47 +26,46 @@ _LABELS = re.compile(rf"dialogues_({'|'.join(_CLASSES)})(_[a-z]+)?\.txt(\.\w+)?$
 
 
 def is_label_file(file: File) -> bool:
-    return not file.is_chosen and bool(_LABELS.search(file.name))
+    return not file.is_explicit and bool(_LABELS.search(file.name))
 
 
 def label_file_of(name: str, label_column: str) -> str | None:
+    """Returns the name of the file with these labels for a DailyDialog text file, or None if there is none."""
     kind, named = label_column.strip().lower().removesuffix("s"), _DIALOGUES.fullmatch(name)
     return f"{named[1]}_{kind}{named[2] or ''}.txt" if named and kind in _CLASSES else None
 
 
-def with_labels(records: Iterator[Record], file: File, label_file: str, reading: Reading) -> Iterator[Record]:
-    """The corpus as published has one dialogue with a label too few. A second is a bad record."""
-    [(kind, _, _)], of_labels = _LABELS.findall(label_file), replace(reading, name=label_file)
-    classes, lines, has_forgiven = _CLASSES[kind], _lines_beside(file, of_labels), False
+def with_labels(records: Iterator[Record], file: File, label_file: str, state: Reading) -> Iterator[Record]:
+    """Adds each record's labels. The published corpus has one dialogue a label short, so one mismatch is skipped."""
+    [(kind, _, _)], label_state = _LABELS.findall(label_file), replace(state, name=label_file)
+    classes, lines, has_skipped = _CLASSES[kind], _read_label_lines(file, label_state), False
     for record, line in zip_longest(records, lines):
         if not (record and line):
-            raise UserError(
-                f"{label_file} has {len(lines):,} lines, and {file.name} has "
-                f"{'more' if record else 'fewer'} dialogues; each needs its line of labels"
-            )
+            counts = f"{label_file} has {len(lines):,} lines, and {file.name} has {'more' if record else 'fewer'}"
+            raise UserError(f"{counts} dialogues; each needs its line of labels")
         words = re.findall(r'[^\s,;"]+', line[1])
         labels = [classes.get(int(word)) if word.isdecimal() and len(word) < 3 else None for word in words]
         if not labels or None in labels:
-            raise of_labels.error(line[0], f"its labels are not all numbers from {min(classes)} to {max(classes)}")
-        if has_forgiven or kind == "topic" or len(record.value) == len(labels):
-            value = {"turns": record.value, reading.settings.label_column: labels[0] if kind == "topic" else labels}
+            raise label_state.error(line[0], f"its labels are not all numbers from {min(classes)} to {max(classes)}")
+        if has_skipped or kind == "topic" or len(record.value) == len(labels):
+            value = {"turns": record.value, state.settings.label_column: labels[0] if kind == "topic" else labels}
             yield record._replace(value=value)
         else:
-            has_forgiven, problem = True, f": it has {len(record.value)} turns, and {len(labels)} labels"
-            reading.statistics.leave_out("bad records", f"{file.name}, line ", record.line, problem)
+            has_skipped, problem = True, f": it has {len(record.value)} turns, and {len(labels)} labels"
+            state.statistics.leave_out("bad records", f"{file.name}, line ", record.line, problem)
 
 
-def _lines_beside(file: File, reading: Reading) -> list[Line]:
+def _read_label_lines(file: File, state: Reading) -> list[Line]:
     assert file.location
-    name, is_in_archive = reading.name.rpartition("/")[2], file.name != str(file.location)
-    for location in [file.location] if is_in_archive else _files_named(file.location.beside(name)):
+    name, is_in_archive = state.name.rpartition("/")[2], file.name != str(file.location)
+    for location in [file.location] if is_in_archive else _find_plain_or_gzipped(file.location.beside(name)):
         for other in files_in(location, False, ReadSettings(encoding=file.encoding)):
-            if other.name.startswith(reading.name):
-                return [line for line in lines_in(other, reading) if line[1].strip()]
+            if other.name.startswith(state.name):
+                return [line for line in lines_in(other, state) if line[1].strip()]
     raise UserError(f"{file.name} has no {name} beside it, which would hold its labels")
 
 
-def _files_named(location: Location) -> list[Location]:
+def _find_plain_or_gzipped(location: Location) -> list[Location]:
     for candidate in (location, Location(f"{location.url}.gz")):
         with suppress(UserError):
             return locations_in(candidate)

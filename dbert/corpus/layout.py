@@ -1,4 +1,4 @@
-"""A layout is all that must be known of a file to read its dialogues, as one plain value."""
+"""Defines a layout: one plain value that says everything needed to read a file's dialogues."""
 
 import re
 import shlex
@@ -79,8 +79,8 @@ class Layout:
     def __str__(self) -> str:
         return as_flags({field.name: getattr(self, field.name) for field in fields(Layout)})
 
-    def filled(self, **found: Any) -> Self:
-        """Sets the fields that are still open."""
+    def with_defaults(self, **found: Any) -> Self:
+        """Returns a copy in which the given values fill the fields that are still None."""
         return replace(self, **{name: value for name, value in found.items() if getattr(self, name) is None})
 
     @property
@@ -101,49 +101,51 @@ class Layout:
         return self.format in ("csv", "tsv")
 
     @property
-    def has_a_turn_a_row(self) -> bool:
+    def has_turn_per_row(self) -> bool:
         return not (self.select or self.context_column or self.reply_column or column(self.replies_column))
 
     @property
     def has_linked_rows(self) -> bool:
-        return self.has_a_turn_a_row and bool(column(self.parent_column))
+        """Tells whether each row is a post that names its parent."""
+        return self.has_turn_per_row and bool(column(self.parent_column))
 
     @property
     def groups_rows(self) -> bool:
-        """Tells whether several records that do not name each other make one dialogue."""
-        joins_exchanges = self.reply_column and listed(self.dialogue_column) and not (self.select or self.windows)
-        return bool(self.has_a_turn_a_row or joins_exchanges) and not self.has_linked_rows
+        """Tells whether a dialogue is made of several records, which do not name their parents."""
+        joins_exchanges = self.reply_column and split_names(self.dialogue_column) and not (self.select or self.windows)
+        return bool(self.has_turn_per_row or joins_exchanges) and not self.has_linked_rows
 
     @property
     def unit(self) -> str:
+        """Names what the numbers in error messages count."""
         return "dialogue" if self.reader else "row" if self.format in ("parquet", "arrow") else "line"
 
 
 @dataclass(frozen=True)
-class Table:
+class TableShape:
     delimiter: str
-    width: int  # of most rows
-    first_line: int  # of the header, or else of the rows
+    width: int  # the number of cells in most rows
+    first_line: int  # the header's line, or else the first row's
     header: tuple[str, ...] = ()
-    is_ragged: bool = False
+    is_ragged: bool = False  # rows may have more cells than `width`
 
 
 @dataclass(frozen=True)
 class FileLayout(Layout):
-    """The layout of one file, as detection has completed it, with the details that no flag states."""
+    """Holds one file's layout as detection has completed it, with the details that no flag states."""
 
-    table: Table | None = None
-    keeps_empty_cells: bool = False  # of a table with one column, so that outputs line up with its rows
-    has_rules: bool = False  # lines such as ---- part its blocks
-    is_quoted: bool = False  # its blocks are the one column of a spreadsheet
-    variant: tuple[str, ...] = ()  # of its dialect
-    labels_are_roles: bool = False  # so that "Note:" is speech beside "Human:"
-    system_speaks: bool = False
+    table: TableShape | None = None
+    keeps_empty_cells: bool = False  # in a table of one column, so that outputs line up with its rows
+    has_rules: bool = False  # horizontal rules such as ---- separate the blocks
+    is_quoted: bool = False  # the blocks are the one column of a spreadsheet
+    variant: tuple[str, ...] = ()  # extra arguments for the dialect's reader
+    labels_are_roles: bool = False  # only roles are speaker labels, so "Note:" is speech beside "Human:"
+    system_speaks: bool = False  # "system" is a speaker, and not a prompt
     label_file: str | None = None
     has_label_vectors: bool = False  # a list such as [0, 1, 0] beside the turns is one label
-    known_keys: frozenset[str] | None = None  # of a sample, if later records may have others
-    passed_keys: frozenset[str] = frozenset()  # that `records` passes by in the sample, and that hold no dialogues
-    awaited_keys: frozenset[str] = frozenset()  # that flags name, and that the sample lacks
+    known_keys: frozenset[str] | None = None  # the sample's keys, if later records may have others
+    skipped_keys: frozenset[str] = frozenset()  # the sample's keys outside `records`, which hold no dialogues
+    unseen_keys: frozenset[str] = frozenset()  # the keys that flags name and the sample lacks
 
 
 def as_flags(values: Mapping[str, Any]) -> str:
@@ -152,19 +154,20 @@ def as_flags(values: Mapping[str, Any]) -> str:
 
 
 def column(flag: str | None) -> str | None:
+    """Returns a flag's value, or None if the flag is unset or is "none"."""
     return None if flag == NONE else flag
 
 
-def listed(flag: str | None, separator: str = ",") -> list[str]:
-    """A backslash keeps a separator that is part of a name."""
+def split_names(flag: str | None, separator: str = ",") -> list[str]:
+    """Splits a flag's value into names. A backslash escapes a separator that is part of a name."""
     names = re.split(rf"(?<!\\)\{separator}", flag) if flag and flag != NONE else []
     return [name.replace(f"\\{separator}", separator) for name in names]
 
 
 def keys_in(*flags: str | None) -> list[str]:
-    """Lists the keys of all the turns that flags name: history,instruction+input has three."""
-    return [key for flag in flags for turn in listed(flag) for key in listed(turn, "+")]
+    """Lists every key that the flags name: "history,instruction+input" names three."""
+    return [key for flag in flags for turn in split_names(flag) for key in split_names(turn, "+")]
 
 
-def joined(names: Iterable[str], separator: str = ",") -> str:
+def join_names(names: Iterable[str], separator: str = ",") -> str:
     return separator.join(name.replace(separator, f"\\{separator}") for name in names)

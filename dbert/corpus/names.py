@@ -1,4 +1,4 @@
-"""The usual names of keys and columns, in lower case and without spaces or punctuation."""
+"""Lists the usual names of keys and columns, in lower case and without spaces or punctuation."""
 
 import re
 from collections.abc import Collection
@@ -58,10 +58,10 @@ THREAD = Names(f"{_DIALOGUE}{_NUMBER} (link|(message)?tree|root|submission)id")
 SPLIT = Names("(data(set)?)?split(name)? (data|sub)?set partition fold stage 划分")
 WEIGHT = Names("(loss|sample|train(ing)?)?weight loss (is)?train(able)? 权重")
 LABEL = Names(r"(gold)?labels? target y flag class status preference \d+ 标签")
-VERDICT = Names("(is)?(correct|positive|chosen|preferred|accepted|gold|true|match) ktotag")
+IS_CORRECT = Names("(is)?(correct|positive|chosen|preferred|accepted|gold|true|match) ktotag")
 REJECTED = Names(r"(is)?(rejected|negative)\w* neg distractors? wrong\w*")
-# Text that goes with a dialogue, and is no turn of it.
-ASIDE = Names(
+# Keys of text that accompanies a dialogue, and is not one of its turns.
+METADATA = Names(
     r"\w*(system(prompt|message)?|persona(s|lity)?|profile|title|topics?|subject|summary\d*|synopsis|description|goals?"
     r"|situation|scenario|scene|setting|knowledge|facts?|documents?|tools?|functions?|notes?|tags?|domains?|category"
     r"|source|url|license|citation|meta(data)?|instructions|guidelines?|rationale|reason(ing)?(content)?|thinking"
@@ -79,8 +79,8 @@ OTHER_COLUMN = Names("index label acts? emotions? topics? score split chosen rej
 
 
 @lru_cache(256)
-def exchange_in(keys: tuple[str, ...]) -> tuple[list[str], list[str]]:
-    """The keys of contexts and of replies. None, where a speaker beside a text shows that the record is one turn."""
+def exchange_keys(keys: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """Returns the context keys and the reply keys. Both are empty if a speaker and a text show a single turn."""
     for context_names, reply_names in [(CONTEXT, REPLY), *_PAIRS]:
         contexts, replies = context_names.among(keys), reply_names.among(keys)
         others = [key for key in keys if key not in contexts + replies]
@@ -91,7 +91,7 @@ def exchange_in(keys: tuple[str, ...]) -> tuple[list[str], list[str]]:
 
 
 def key_named(name: str | None, keys: Collection[str]) -> str | None:
-    """The key that a flag means, by its name in any spelling, or by its number."""
+    """Returns the key that a flag's value means, by its name in any spelling or by its column number."""
     if name is None or name in keys:
         return name
     numbered = {str(number): key for number, key in enumerate(keys, 1)}

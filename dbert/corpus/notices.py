@@ -1,8 +1,8 @@
-"""What an app writes among people's messages, in the commonest languages."""
+"""Recognizes the notices that a chat app writes among people's messages, in the commonest languages."""
 
 import re
 
-NOTICE = "(notice)"  # the speaker of a turn that is one
+NOTICE = "(notice)"  # the speaker that marks a turn as a notice
 
 _PHRASES = """this message was deleted|this message has been deleted|you deleted this message|missed voice call
 |missed video call|missed group voice call|missed group video call|image omitted|video omitted|audio omitted
@@ -14,7 +14,7 @@ _PHRASES = """this message was deleted|this message has been deleted|you deleted
 |pesan ini telah dihapus|данное сообщение удалено|вы удалили данное сообщение
 |此消息已删除|这条消息已删除|此訊息已刪除"""
 _PLACEHOLDERS = frozenset(_PHRASES.replace("\n", "").split("|"))
-# Every turn is looked at, and its last character clears most.
+# Every turn is tested, so its last character rules out most before the slower tests.
 NOTICE_ENDINGS = frozenset(case(text[-1]) for text in (*_PLACEHOLDERS, *"]>.。ltnr") for case in (str.lower, str.upper))
 _LONGEST = 100  # characters
 _BRACKETED = re.compile(
@@ -30,11 +30,12 @@ _EVENT = re.compile(
 
 
 def is_placeholder(text: str) -> bool:
-    """Tells whether it stands for a message that is gone, or that is no text."""
+    """Tells whether the text stands in for a deleted message or an attachment."""
     return text[-1:] in NOTICE_ENDINGS and (
         text.lower().rstrip(".。") in _PLACEHOLDERS or bool(_BRACKETED.fullmatch(text))
     )
 
 
 def is_notice(text: str) -> bool:
+    """Tells whether the text is a short placeholder, or an event such as "Ann has joined the chat"."""
     return len(text) < _LONGEST and (is_placeholder(text) or bool(_EVENT.fullmatch(text)))

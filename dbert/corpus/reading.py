@@ -1,4 +1,4 @@
-"""One file being read, and the ways in which that stops."""
+"""Holds the state of a file while it is read, and the errors that can stop the reader."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,38 +11,41 @@ from dbert.messages.content import BadRecord
 
 
 class NoDialogues(UserError):
-    """The file holds something else. In a folder or an archive, it is passed over."""
+    """Says that a file holds something other than dialogues. In a folder or an archive, such a file is skipped."""
 
 
 class OutOfOrder(BadRecord):
-    """Its turns go against their times. Skipping it is no cure, since any number of others may be like it."""
+    """Says that turns contradict their timestamps. It is never skipped, since many records may have the same fault."""
 
 
 @dataclass
 class Reading:
+    """Holds what every reader needs to count lines and to report the bad records of one file."""
+
     name: str
     settings: ReadSettings
     statistics: Statistics
-    unit: str = "line"
-    patience: int = 0  # the bad records that a sample passes over
-    lines_before: Callable[[], int] = lambda: 0  # in a piece of a file; it takes a pass, so only an error asks
+    unit: str = "line"  # what the numbers in messages count
+    tolerated_errors: int = 0  # how many are skipped without --skip_bad_records, as detection does
+    lines_before: Callable[[], int] = lambda: 0  # before this piece of the file; slow, so only errors call it
     lines: int = 0  # read so far
 
     def error(self, line: int, problem: object) -> UserError:
+        """Returns an error that names the file and the line."""
         return UserError(f"{self.name}, {self.unit} {self.lines_before() + line}: {problem}")
 
     def reject(self, line: int, problem: object) -> None:
-        """Stops at a bad record, unless the user has asked to skip those."""
+        """Raises an error for a bad record, or only counts the record if bad records may be skipped."""
         if isinstance(problem, OutOfOrder):
             raise self.error(line, problem) from problem
-        is_borne = self.statistics.dropped["bad records"] < self.patience and TOO_LONG not in str(problem)
-        if not (self.settings.skip_bad_records or is_borne):
+        is_tolerated = self.statistics.dropped["bad records"] < self.tolerated_errors and TOO_LONG not in str(problem)
+        if not (self.settings.skip_bad_records or is_tolerated):
             raise self.error(line, f"{problem}; mend it, or leave such records out with --skip_bad_records")
         self.statistics.leave_out("bad records", f"{self.name}, {self.unit} ", line, f": {problem}")
 
 
-def encodable(text: str) -> str:
-    """Escapes lone surrogates, which a file's name may have and JSON may not."""
+def escape_surrogates(text: str) -> str:
+    """Escapes lone surrogates, which a file name may contain and JSON may not."""
     return text.encode(errors="backslashreplace").decode()
 
 

@@ -1,4 +1,4 @@
-"""What users can say about their files."""
+"""Defines the flags that choose and describe the input files."""
 
 from dataclasses import dataclass
 
@@ -11,12 +11,12 @@ class ReadSettings(Layout):
     """Which files to read, and what to take from them. What the layout leaves open is detected for each.
 
     Args:
-        encoding: Of the text, such as gb18030 or utf-16.
+        encoding: The text's encoding, such as gb18030 or utf-16.
         files: A pattern, such as '*/train.zip', for the files to read in folders and archives.
         reply_role: Train this speaker's replies alone. Speakers with no name take turns as first and second.
         join_turns: Join one speaker's consecutive turns.
         validation_ids: A file of dialogue ids, one a line, which go to the validation split.
-        test_ids: The same, for the test split.
+        test_ids: A file of dialogue ids, one a line, which go to the test split.
         skip_bad_records: Count a bad record and go on.
         skip_speech_check: Read turns even if they look like names, ids or times.
     """

@@ -21,12 +21,12 @@ import pyzstd
 from dbert.corpus.files import CHUNK_BYTES, File
 from dbert.corpus.formats.custom import custom_jsonl
 from dbert.corpus.formats.workbook import is_workbook, sheets
-from dbert.corpus.reading import encodable
+from dbert.corpus.reading import escape_surrogates
 from dbert.corpus.settings import ReadSettings
 from dbert.errors import UserError, is_full_disk, one_line
 from dbert.storage import Location, files_at
 
-_MOST_WRAPPINGS = 8
+_MAX_NESTING = 8
 _ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
 _TAR = re.compile(rb".{257}ustar[\0 ]", re.DOTALL)
 _CANNOT_OPEN = re.compile(rb"Rar!\x1a|7z\xbc\xaf")
@@ -44,17 +44,18 @@ _DAMAGE = OSError, EOFError, NotImplementedError, zlib.error, lzma.LZMAError, zi
 
 
 def locations_in(source: Location) -> list[Location]:
+    """Lists the files that a path, folder or glob names, apart from the files of prepared data sets."""
     try:
         return [each for each in files_at(source) if each == source or not _PREPARED.search(str(each))]
     except FileNotFoundError:
         raise UserError(f"{source} does not exist") from None
 
 
-def files_in(location: Location, is_chosen: bool, settings: ReadSettings) -> Iterator[File]:
-    """Yields the file, or those that it holds. Each is open until the next one is asked for."""
-    with reporting_damage(top := encodable(str(location))), location.stream() as outer:
-        for name, stream, is_sheet in _unwrapped(top, outer, 0):
-            is_named = is_chosen and name == top
+def files_in(location: Location, is_explicit: bool, settings: ReadSettings) -> Iterator[File]:
+    """Yields the file at a location, or the files in that archive. Each is open until the next is requested."""
+    with reporting_damage(top := escape_surrogates(str(location))), location.stream() as outer:
+        for name, stream, is_sheet in _unpack(top, outer, 0):
+            is_named = is_explicit and name == top
             if not (is_named or _matches(name, settings.files)):
                 continue
             if _SPREADSHEET.search(name):
@@ -63,7 +64,7 @@ def files_in(location: Location, is_chosen: bool, settings: ReadSettings) -> Ite
                 raise UserError(f"{name} is a RAR or 7z archive; unpack it")
             chunks = custom_jsonl(settings.reader, stream, name) if settings.reader else _chunks_in(stream, name)
             with closing(File(name, chunks, "utf-8" if is_sheet or settings.reader else settings.encoding)) as file:
-                file.is_chosen, file.location = is_named, location
+                file.is_explicit, file.location = is_named, location
                 file.stream = stream if stream is outer and stream.seekable() and not settings.reader else None
                 yield file
 
@@ -74,37 +75,37 @@ def _chunks_in(stream: IO[bytes], name: str) -> Iterator[bytes]:
 
 
 def _matches(name: str, pattern: str | None) -> bool:
-    """The pattern may name the file, or a folder or an archive that holds it."""
+    """Tells whether the `--files` pattern matches the file, or a folder or an archive that holds it."""
     return not pattern or fnmatchcase(f"/{name}/", f"*/{pattern.removeprefix('*/').strip('/')}/*")
 
 
-def _unwrapped(name: str, stream: io.BufferedReader, wrappings: int) -> Iterator[tuple[str, io.BufferedReader, bool]]:
-    """Yields each file's name and stream, and whether it is a sheet of a workbook."""
-    if wrappings > _MOST_WRAPPINGS:
-        raise UserError(f"{name} is inside more than {_MOST_WRAPPINGS} archives; unpack it")
+def _unpack(name: str, stream: io.BufferedReader, depth: int) -> Iterator[tuple[str, io.BufferedReader, bool]]:
+    """Opens compression and archives recursively, and yields (name, stream, is a workbook's sheet) for each file."""
+    if depth > _MAX_NESTING:
+        raise UserError(f"{name} is inside more than {_MAX_NESTING} archives; unpack it")
     start = stream.peek(512)
     if decompress := next((opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, start)), None):
-        yield from _unwrapped(name, io.BufferedReader(decompress(stream)), wrappings + 1)
+        yield from _unpack(name, io.BufferedReader(decompress(stream)), depth + 1)
     elif _ZIP.match(start):
         with ExitStack() as stack:
             seekable: IO[bytes] = stream
-            if wrappings or not stream.seekable():  # a zip has its index at the end
+            if depth or not stream.seekable():  # a zip has its index at the end
                 shutil.copyfileobj(stream, seekable := stack.enter_context(TemporaryFile()))
             if is_workbook(name, archive := stack.enter_context(zipfile.ZipFile(seekable))):
                 yield from ((f"{name}/{sheet}.csv", cells, True) for sheet, cells in sheets(seekable, name))
             else:
-                yield from _members(name, _zip_members(archive, name), wrappings)
+                yield from _unpack_members(name, _zip_members(archive, name), depth)
     elif _TAR.match(start):
-        yield from _members(name, _tar_members(stream), wrappings)
+        yield from _unpack_members(name, _tar_members(stream), depth)
     else:
         yield name, stream, False
 
 
-def _members(archive: str, members: Iterator[tuple[str, Any]], wrappings: int) -> Iterator[tuple[str, Any, bool]]:
+def _unpack_members(archive: str, members: Iterator[tuple[str, Any]], depth: int) -> Iterator[tuple[str, Any, bool]]:
     for path, stream in members:
         if not _HIDDEN.search(path):
-            with reporting_damage(name := f"{archive}/{encodable(path)}"):
-                yield from _unwrapped(name, stream, wrappings + 1)
+            with reporting_damage(name := f"{archive}/{escape_surrogates(path)}"):
+                yield from _unpack(name, stream, depth + 1)
 
 
 def _zip_members(archive: zipfile.ZipFile, name: str) -> Iterator[tuple[str, Any]]:
@@ -124,7 +125,7 @@ def _tar_members(stream: IO[bytes]) -> Iterator[tuple[str, Any]]:
                 content = archive.extractfile(member)
                 content.seekable = lambda: False  # in a streamed tar, it raises instead
                 yield member.name.removeprefix("./"), content
-        # tarfile takes a cut or damaged header for the end. Reading on also checks the compression's own checksum.
+        # tarfile takes a cut or damaged header for the end. The rest is read to check the compression's own checksum.
         if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError("it ends too early")
         while stream.read(2**20):
@@ -133,6 +134,7 @@ def _tar_members(stream: IO[bytes]) -> Iterator[tuple[str, Any]]:
 
 @contextmanager
 def reporting_damage(name: str) -> Iterator[None]:
+    """Turns an I/O or decompression error into a `UserError` that names the file."""
     try:
         yield
     except (*_DAMAGE, pyzstd.ZstdError) as error:

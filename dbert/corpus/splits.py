@@ -1,4 +1,4 @@
-"""The names of splits."""
+"""Names the three splits, and recognizes their other spellings, such as dev or test_unseen."""
 
 import re
 from functools import lru_cache
@@ -13,17 +13,18 @@ _SPELLINGS = re.compile(
 )
 
 
-def split_spelt(spelling: object) -> str | None:
-    return _split_spelt(spelling) if isinstance(spelling, str) else None
+def parse_split(spelling: object) -> str | None:
+    """Returns the split that a value names, or None if it names none."""
+    return _parse_split(spelling) if isinstance(spelling, str) else None
 
 
 @lru_cache(256)
-def _split_spelt(spelling: str) -> str | None:
+def _parse_split(spelling: str) -> str | None:
     match = _SPELLINGS.fullmatch(spelling.strip())
     return match.lastgroup if match else None
 
 
 def split_name(spelling: str) -> str:
-    if name := split_spelt(spelling):
+    if name := parse_split(spelling):
         return name
     raise UserError(f"--split {spelling} is not one of {', '.join(SPLITS)}")

@@ -1,4 +1,4 @@
-"""The demo's corpus. It is synthetic: templates and random choices, with no real dialogue in it.
+"""Generates the demo's synthetic corpus from templates and random choices. It holds no real dialogue.
 
 Replies repeat a name, a dish or a city from earlier turns, so a model that ignores the context cannot get them right.
 """

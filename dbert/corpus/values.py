@@ -1,4 +1,4 @@
-"""Tells speech from ids and labels by their look."""
+"""Tells speech from ids, names and class labels by the look of the values."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -23,51 +23,53 @@ def is_id(text: str) -> bool:
     return len(text) < 200 and bool(_ID.fullmatch(text))
 
 
-def is_label(text: str) -> bool:
+def is_bare_word(text: str) -> bool:
+    """Tells whether the text is one ASCII word that is not small talk, as a name or a class label would be."""
     return bool(_WORD.fullmatch(text)) and not _SMALL_TALK.fullmatch(text)
 
 
 def are_ids(values: Iterable[Any]) -> bool:
-    return share(is_id, filled(values)) >= 0.9
+    return fraction(is_id, non_empty(values)) >= 0.9
 
 
 def are_speech(values: Iterable[Any]) -> bool:
-    texts = filled(value for value in values if isinstance(value, str))
-    return share(lambda text: not is_id(text) and not is_label(text), texts) >= 0.3
+    """Tells whether a good part of the strings are neither ids nor bare words."""
+    texts = non_empty(value for value in values if isinstance(value, str))
+    return fraction(lambda text: not is_id(text) and not is_bare_word(text), texts) >= 0.3
 
 
 def are_sentences(values: Iterable[Any]) -> bool:
-    """Surer than `are_speech`, for text that no name speaks for."""
-    return share(_SENTENCE.search, filled(values)) >= 0.5
+    """Tests more strictly than `are_speech`, for a column whose name does not suggest that it holds turns."""
+    return fraction(_SENTENCE.search, non_empty(values)) >= 0.5
 
 
 def are_names(texts: Sequence[str]) -> bool:
-    """Speakers and classes are short, and keep coming back. A post that has many replies comes in one run."""
-    is_short = share(lambda text: _NAME.fullmatch(text) and not _SMALL_TALK.fullmatch(text), texts) >= 0.9
+    """Tells whether the texts are short and recur in separate runs. A post with many replies recurs in one run."""
+    is_short = fraction(lambda text: _NAME.fullmatch(text) and not _SMALL_TALK.fullmatch(text), texts) >= 0.9
     return is_short and max(map(len, texts)) < 40 and len(list(groupby(texts))) > 1.4 * len(set(texts))
 
 
 def are_classes(values: Iterable[Any]) -> bool:
-    """Words that come again, such as emotions or speakers."""
-    texts = filled(values)
-    if share(_CHINESE_WORD.fullmatch, texts) == 1:
+    """Tells whether the values are single words that recur, such as emotions or speakers."""
+    texts = non_empty(values)
+    if fraction(_CHINESE_WORD.fullmatch, texts) == 1:
         return 1 < len(set(texts)) <= len(texts) / 4
-    return len(texts) >= 4 and share(is_label, texts) >= 0.9 and len(set(texts)) < len(texts)
+    return len(texts) >= 4 and fraction(is_bare_word, texts) >= 0.9 and len(set(texts)) < len(texts)
 
 
-def filled(values: Iterable[Any]) -> list[str]:
+def non_empty(values: Iterable[Any]) -> list[str]:
     return [text for value in values if value is not None and (text := str(value).strip())]
 
 
-def share(has_mark: Callable[[Any], object], values: Sequence[Any]) -> float:
-    return sum(bool(has_mark(value)) for value in values) / max(len(values), 1)
+def fraction(predicate: Callable[[Any], object], values: Sequence[Any]) -> float:
+    return sum(bool(predicate(value)) for value in values) / max(len(values), 1)
 
 
-def label_of(value: Any) -> str | None:
-    """Gives a speaker or an id as text. A spreadsheet may have made 12.0 of 12."""
+def as_name(value: Any) -> str | None:
+    """Returns a speaker or an id as text. A spreadsheet may have turned 12 into 12.0, which this undoes."""
     if isinstance(value, dict):
-        return next((label_of(value[key]) for key in names.SPEAKER.among(value) or names.ID.among(value)), None)
+        return next((as_name(value[key]) for key in names.SPEAKER.among(value) or names.ID.among(value)), None)
     if value is None or isinstance(value, list):
-        return (value and ", ".join(filled(value))) or None
+        return (value and ", ".join(non_empty(value))) or None
     text = str(value).strip()
     return text[:-2] if text.endswith(".0") and _WHOLE_NUMBER.fullmatch(text) else text

@@ -1,4 +1,4 @@
-"""What a caller may give as a context: a list of turns, each a string or a chat message."""
+"""Checks and reads what a caller may give as a context: a list of turns, each a string or a chat message."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -15,7 +15,7 @@ _MESSAGE = '{"role": "user", "content": "hello"}'
 
 
 def is_one_context(contexts: Any) -> bool:
-    """And not a list of them."""
+    """Tells a single context from a list of contexts."""
     if isinstance(contexts, str):
         return True
     require_list(contexts)
@@ -23,16 +23,16 @@ def is_one_context(contexts: Any) -> bool:
 
 
 def speech_in(context: Any) -> list[str]:
-    """The turns that `prepare` would keep: none that is empty, and no system prompt or tool turn."""
+    """Returns the texts of the turns that `prepare` would keep: no empty turn, system prompt or tool turn."""
     require_list(context)
-    texts = list(map(text_in, context))
+    texts = list(map(_turn_text, context))
     if all(isinstance(turn, str) for turn in context):
         return list(filter(None, texts))
     roles = [str(turn.get("role", "")) if isinstance(turn, Mapping) else "" for turn in context]
     return [text for text, speaks in zip(texts, are_speakers(roles), strict=True) if text and speaks]
 
 
-def text_in(turn: Any) -> str:
+def _turn_text(turn: Any) -> str:
     if isinstance(turn, str):
         return turn.strip()
     if not isinstance(turn, Mapping) or not turn.keys() & {"content", "tool_calls"}:
@@ -44,13 +44,13 @@ def text_in(turn: Any) -> str:
 
 
 def reply_in(turn: Any) -> str:
-    if not (text := text_in(turn)):
+    if not (text := _turn_text(turn)):
         raise ValueError("a reply is empty")
     return text
 
 
 def require_list(turns: Any) -> None:
-    """An array or a table's column will do. A dict would give its keys, and a set has no order."""
+    """Raises `TypeError` unless given a list, an array or a column. A dict would give keys, and a set has no order."""
     if isinstance(turns, str | bytes | Mapping) or not (hasattr(turns, "__len__") and hasattr(turns, "__getitem__")):
         raise TypeError(f"a context is a list of strings, or of messages such as {_MESSAGE}, and not {turns!r:.80}")
 

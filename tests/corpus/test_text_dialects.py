@@ -5,7 +5,7 @@ import pytest
 from dbert.corpus.dialects import TEXT_DIALECTS
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS
 from dbert.corpus.formats.text import lines_in
-from dbert.corpus.values import filled
+from dbert.corpus.values import non_empty
 from dbert.errors import UserError
 from tests.corpus.formats.inputs import file_of, reading
 from tests.corpus.layouts import DIALOGUES, LAYOUTS, OF_PAIRS, PAIRS, table
@@ -67,14 +67,14 @@ OTHER_FILES = {
 
 
 def claims(content):
-    head = filled(content.split("\n"))
+    head = non_empty(content.split("\n"))
     return [name for name, dialect in TEXT_DIALECTS.items() if dialect.recognises(head)]
 
 
 def read(name, content, **settings):
     dialect, own = TEXT_DIALECTS[name], reading(**settings)
     records = dialect.records(
-        lines_in(file_of(content.encode()), own), own, *dialect.variant(filled(content.split("\n")))
+        lines_in(file_of(content.encode()), own), own, *dialect.variant(non_empty(content.split("\n")))
     )
     return [record.value for record in records], own.statistics.dropped
 

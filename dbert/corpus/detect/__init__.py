@@ -1,1 +1,4 @@
-"""Decides a layout from the start of a file, and checks that it gives speech. Only the planner imports this."""
+"""Detects a file's layout from its start, and checks that the layout gives speech. Only `plan.py` imports this.
+
+`asked` is the layout that the user's flags state. Each `with_...` function returns a layout with more fields filled in.
+"""

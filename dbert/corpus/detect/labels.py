@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from dbert.corpus.detect.columns import Columns
-from dbert.corpus.detect.sample import Purpose, Sample
-from dbert.corpus.detect.spelling import lacks
+from dbert.corpus.detect.flag_columns import missing_column_message
+from dbert.corpus.detect.sample import FileSample, Purpose
 from dbert.corpus.extract.dialogues import record_reader
 from dbert.corpus.extract.labels import as_list, is_vector, value_in
-from dbert.corpus.formats.records import Record, records_within
+from dbert.corpus.formats.records import Record, objects_within
 from dbert.corpus.label_files import label_file_of
 from dbert.corpus.layout import FileLayout
 from dbert.corpus.names import key_named
@@ -16,31 +16,31 @@ from dbert.corpus.reading import NoDialogues
 from dbert.messages.content import BadRecord
 
 
-def with_label_file(sample: Sample, layout: FileLayout) -> FileLayout:
+def with_label_file(sample: FileSample, layout: FileLayout) -> FileLayout:
     is_wanted = layout.format == "eou" and sample.purpose == Purpose.LABELLING
     return replace(layout, label_file=label_file_of(sample.file.name, layout.label_column or "") if is_wanted else None)
 
 
-def apart_from_labels(sample: Sample, records: list[Record], layout: FileLayout) -> tuple[FileLayout, list[Record]]:
-    """The layout has the column as the file spells it, if the labels are to be read."""
+def hide_labels(sample: FileSample, records: list[Record], layout: FileLayout) -> tuple[FileLayout, list[Record]]:
+    """Removes the label column from the records. The layout gets the column's real key if labels are to be read."""
     if not (asked := layout.label_column):
         return layout, records
     values, needs_labels = [record.value for record in records], sample.purpose == Purpose.LABELLING
-    inner = list(records_within(values))
+    inner = list(objects_within(values))
     keys = list(dict.fromkeys([*Columns(values).keys, *Columns(inner).keys]))
-    is_path = asked not in keys and any(mark in asked for mark in ".[") and not asked.isdigit()
+    is_path = asked not in keys and any(sign in asked for sign in ".[") and not asked.isdigit()
     if is_path and any(value_in(value, asked) not in (None, []) for value in (*values, *inner)):
         key: str | None = asked
     elif key := key_named(asked.strip(), keys):
-        records = [record._replace(value=_without(record.value, key)) for record in records]
+        records = [record._replace(value=_without_key(record.value, key)) for record in records]
     elif needs_labels:
-        raise NoDialogues(lacks(sample, "label_column", keys))
+        raise NoDialogues(missing_column_message(sample, "label_column", keys))
     return replace(layout, label_column=key if needs_labels else None), records
 
 
 def with_label_vectors(records: list[Record], layout: FileLayout) -> FileLayout:
-    """Lists such as [0, 1, 0] are one-hot if they all have one length, and so do not fit the turns."""
-    if not layout.label_column or layout.has_a_turn_a_row:
+    """Treats lists such as [0, 1, 0] as one-hot labels if all have one length that does not match the turns."""
+    if not layout.label_column or layout.has_turn_per_row:
         return layout
     try:
         lists = [as_list(value_in(record.value, layout.label_column)) or [] for record in records]
@@ -49,11 +49,11 @@ def with_label_vectors(records: list[Record], layout: FileLayout) -> FileLayout:
             sizes = {len(each.turns) for record in records for each in read(record.value)}
             return replace(layout, has_label_vectors=sizes != {len(lists[0])})
     except BadRecord:
-        pass  # it is named by its line when the file is read
+        pass  # the full read reports it, with its line
     return layout
 
 
-def _without(value: Any, key: str) -> Any:
+def _without_key(value: Any, key: str) -> Any:
     if isinstance(value, dict):
-        return {name: _without(child, key) for name, child in value.items() if name != key}
-    return [_without(child, key) for child in value] if isinstance(value, list) else value
+        return {name: _without_key(child, key) for name, child in value.items() if name != key}
+    return [_without_key(child, key) for child in value] if isinstance(value, list) else value

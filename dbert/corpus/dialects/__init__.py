@@ -1,40 +1,15 @@
-"""The well-known dialects of the field, each a small reader of its own. The first that recognises a file reads it."""
+"""Lists the dialects, each of which is a module here. The first one that recognises a file reads it."""
 
+from importlib import import_module
 from typing import Any
 
-from dbert.corpus.dialects import (
-    convai2,
-    dialogpt,
-    e_m,
-    empathetic,
-    human_assistant,
-    irc,
-    label_first,
-    messenger,
-    numbered_columns,
-    parlai,
-    reddit,
-    slack,
-    subtitles,
-    whatsapp,
-)
 from dbert.corpus.dialects.dialect import Dialect
 
-TEXT_DIALECTS: dict[str, Dialect[str]] = {
-    "parlai": parlai.DIALECT,
-    "dialogpt": dialogpt.DIALECT,  # its weights and keys can look like ConvAI2's numbers, or like labels
-    "convai2": convai2.DIALECT,
-    "label_first": label_first.DIALECT,
-    "e_m": e_m.DIALECT,
-    "subtitles": subtitles.DIALECT,
-    "irc": irc.DIALECT,
-    "whatsapp": whatsapp.DIALECT,
-}
-RECORD_DIALECTS: dict[str, Dialect[dict[str, Any]]] = {
-    "empathetic": empathetic.DIALECT,
-    "slack": slack.DIALECT,
-    "messenger": messenger.DIALECT,
-    "reddit": reddit.DIALECT,
-    "human_assistant": human_assistant.DIALECT,
-    "numbered_columns": numbered_columns.DIALECT,
-}
+
+def _load(*names: str) -> dict[str, Dialect[Any]]:
+    return {name: import_module(f"{__name__}.{name}").DIALECT for name in names}
+
+
+# DialoGPT comes early, since its weights and keys can look like ConvAI2's numbers, or like labels.
+TEXT_DIALECTS = _load("parlai", "dialogpt", "convai2", "label_first", "e_m", "subtitles", "irc", "whatsapp")
+RECORD_DIALECTS = _load("empathetic", "slack", "messenger", "reddit", "human_assistant", "numbered_columns")

@@ -1,4 +1,4 @@
-"""EmpatheticDialogues: a turn a row, with `_comma_` for commas. `context` is an emotion, and `prompt` a situation."""
+"""Reads EmpatheticDialogues: one turn per row, `_comma_` for commas, and an emotion in the column `context`."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,7 +10,7 @@ from dbert.corpus.values import are_speech
 from dbert.messages.names import canonical
 
 
-def _recognises(head: list[dict[str, Any]]) -> bool:
+def _looks_like_empathetic(head: list[dict[str, Any]]) -> bool:
     keys = {canonical(key): key for row in head for key in row}
     if not keys.keys() >= {"convid", "utteranceidx", "utterance"}:
         return False
@@ -19,7 +19,7 @@ def _recognises(head: list[dict[str, Any]]) -> bool:
     return has_escapes or (has_emotions and "prompt" in keys)
 
 
-def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
+def _restore_commas(records: Iterable[Record], state: Reading) -> Iterator[Record]:
     for record in records:
         for key, value in record.value.items() if isinstance(record.value, dict) else ():
             if isinstance(value, str):
@@ -27,6 +27,5 @@ def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
         yield record
 
 
-DIALECT = Dialect(
-    _recognises, _records, {"text_column": "utterance", "dialogue_column": "conv_id", "order_by": "utterance_idx"}
-)
+_FLAGS = {"text_column": "utterance", "dialogue_column": "conv_id", "order_by": "utterance_idx"}
+DIALECT = Dialect(_looks_like_empathetic, _restore_commas, _FLAGS)

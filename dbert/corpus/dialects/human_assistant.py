@@ -1,4 +1,4 @@
-"""A dialogue in one string of `Human:` and `Assistant:` turns, as in hh-rlhf, or `### Human:` as in Guanaco."""
+"""Reads dialogues in one string of `Human:` and `Assistant:` turns (hh-rlhf), or `### Human:` turns (Guanaco)."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from dbert.corpus import names
 from dbert.corpus.dialects.dialect import Dialect
 from dbert.corpus.formats.records import Record
 from dbert.corpus.reading import Reading
-from dbert.corpus.values import share
+from dbert.corpus.values import fraction
 from dbert.messages.names import Names
 
 _KEY = "labelled_turns"
@@ -23,8 +23,8 @@ _REJECTED = Names(r"\w*rejected\w*")
 _WHOLE = Names(r"chosen\w*", "text")
 
 
-def _split(text: str) -> list[dict[str, str]]:
-    """What parts the first two turns parts them all, so a turn may itself say "Human:" after anything less."""
+def _split_turns(text: str) -> list[dict[str, str]]:
+    """Splits at whatever separates the first two turns, so a turn may itself say "Human:" after a smaller gap."""
     ends = {gap: found.end() for gap in (_HASHED, _IN_PARAGRAPHS, _IN_LINES) if (found := gap.search(text, 1))}
     gap = _HASHED if text.startswith("###") else min(ends, key=ends.__getitem__, default=_RUN_ON)
     before, *parts = gap.split(text)
@@ -32,13 +32,13 @@ def _split(text: str) -> list[dict[str, str]]:
     return [{"speaker": role.title(), "text": turn.strip()} for role, turn in pairs]
 
 
-def _turns(row: dict[str, Any]) -> list[dict[str, str]]:
-    """Empty unless one string holds the dialogue, or all but its last reply."""
+def _turns_in_row(row: dict[str, Any]) -> list[dict[str, str]]:
+    """Returns the turns if one string holds the whole dialogue or all but its last reply, and else an empty list."""
     texts = {key: text.strip() for key, text in row.items() if isinstance(text, str) and key not in _REJECTED}
     opened = [key for key, text in texts.items() if _OPENS.match(text) and _HUMAN.search(text)]
     if len(keys := _WHOLE.among(opened) or opened) != 1:
         return []
-    turns, others = _split(texts[keys[0]]), [key for key in row if key not in opened and row[key]]
+    turns, others = _split_turns(texts[keys[0]]), [key for key in row if key not in opened and row[key]]
     if keys[0] in _CHOSEN or not (replies := _CHOSEN.among(others) or names.REPLY.among(others)):
         return turns
     reply = re.sub(r"(?i)\A(?:### ?)?Assistant:\s*", "", texts.get(replies[0], ""))
@@ -49,19 +49,19 @@ def _turns(row: dict[str, Any]) -> list[dict[str, str]]:
     return [*(turns[:-1] if turns[-1] == {"speaker": "Assistant", "text": ""} else turns), last]
 
 
-def _recognises(head: list[dict[str, Any]]) -> bool:
-    casts = [{turn["speaker"] for turn in _turns(row) if turn["text"]} for row in head]
-    return share(lambda cast: cast >= {"Human", "Assistant"}, casts) >= 0.75
+def _looks_like_human_assistant(head: list[dict[str, Any]]) -> bool:
+    speaker_sets = [{turn["speaker"] for turn in _turns_in_row(row) if turn["text"]} for row in head]
+    return fraction(lambda speakers: speakers >= {"Human", "Assistant"}, speaker_sets) >= 0.75
 
 
-def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
+def _read_records(records: Iterable[Record], state: Reading) -> Iterator[Record]:
     for record in records:
-        if isinstance(row := record.value, dict) and (turns := _turns(row)):
-            reading.statistics.dropped.update("rejected replies" for key in _REJECTED.among(row)[:1] if row[key])
+        if isinstance(row := record.value, dict) and (turns := _turns_in_row(row)):
+            state.statistics.dropped.update("rejected replies" for key in _REJECTED.among(row)[:1] if row[key])
             row[_KEY] = turns
             yield record
         else:
-            reading.reject(record.line, "it has no one text of Human: and Assistant: turns, as the first records do")
+            state.reject(record.line, "it has no one text of Human: and Assistant: turns, as the first records do")
 
 
-DIALECT = Dialect(_recognises, _records, {"select": _KEY}, is_stateless=True)
+DIALECT = Dialect(_looks_like_human_assistant, _read_records, {"select": _KEY}, is_stateless=True)

@@ -1,4 +1,4 @@
-"""A Messenger or Instagram export, newest first. It writes each byte of UTF-8 as a character of its own."""
+"""Reads a Messenger or Instagram export, which is newest first and writes each byte of UTF-8 as a character."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,18 +12,18 @@ from dbert.corpus.reading import Reading
 _NOTICE = re.compile(r".{1,80} sent an attachment\.|.{0,80}[Rr]eacted \S+ to your message|.{0,80}[Ll]iked a message")
 
 
-def _messages(row: Any) -> list[dict[str, Any]]:
+def _messages_in(row: Any) -> list[dict[str, Any]]:
     messages = row.get("messages") if isinstance(row, dict) else None
     return [each for each in messages if isinstance(each, dict)] if isinstance(messages, list) else []
 
 
-def _recognises(head: list[dict[str, Any]]) -> bool:
-    return any(message.keys() >= {"sender_name", "timestamp_ms"} for message in _messages(head[0]))
+def _looks_like_messenger(head: list[dict[str, Any]]) -> bool:
+    return any(message.keys() >= {"sender_name", "timestamp_ms"} for message in _messages_in(head[0]))
 
 
-def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
+def _repair_messages(records: Iterable[Record], state: Reading) -> Iterator[Record]:
     for record in records:
-        for message in _messages(record.value):
+        for message in _messages_in(record.value):
             for key in message.keys() & {"sender_name", "content"}:
                 with suppress(UnicodeError, AttributeError):  # another tool has mended it already
                     message[key] = message[key].encode("latin-1").decode().strip()
@@ -32,8 +32,5 @@ def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
         yield record
 
 
-DIALECT = Dialect(
-    _recognises,
-    _records,
-    {"select": "messages", "text_column": "content", "speaker_column": "sender_name", "type_column": "type"},
-)
+_FLAGS = {"select": "messages", "text_column": "content", "speaker_column": "sender_name", "type_column": "type"}
+DIALECT = Dialect(_looks_like_messenger, _repair_messages, _FLAGS)

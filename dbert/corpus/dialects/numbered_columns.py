@@ -1,4 +1,4 @@
-"""A dialogue a row, in columns such as `turn 1, turn 2`, MTurk's `Answer.sentence1`, or `user1, bot1, user2, bot2`."""
+"""Reads one dialogue per row, from columns such as `turn 1, turn 2`, MTurk's `Answer.sentence1`, or `user1, bot1`."""
 
 import re
 from collections import defaultdict
@@ -27,28 +27,28 @@ _SPEECH_BESIDE = (names.CONTEXT, names.REPLY, names.TEXT, names.TURN_LIST)
 
 
 @lru_cache(256)
-def _families(keys: tuple[str, ...]) -> dict[str, dict[int, str]]:
-    """Gives the keys of each stem, by their numbers."""
-    families = defaultdict[str, dict[int, str]](dict)
+def _keys_by_stem(keys: tuple[str, ...]) -> dict[str, dict[int, str]]:
+    """Groups numbered keys by stem: user1 and user2 give {"user": {1: "user1", 2: "user2"}}."""
+    by_stem = defaultdict[str, dict[int, str]](dict)
     for key in keys:
         if (match := _NUMBERED.fullmatch(key)) and (stem := canonical(match[1] + match[3])):
-            families[stem][int(match[2])] = key
-    return dict(families)
+            by_stem[stem][int(match[2])] = key
+    return dict(by_stem)
 
 
-def _stems(head: list[dict[str, Any]]) -> list[str]:
-    """Gives those of the turns in the order of speaking, or none if the columns are anything else."""
+def _turn_stems(head: list[dict[str, Any]]) -> list[str]:
+    """Returns the stems of the columns with turns, in speaking order, or none if the columns hold anything else."""
     keys = tuple(dict.fromkeys(chain.from_iterable(head)))
     spoken = [key for key in keys if are_speech(row.get(key) for row in head)]
-    families = {stem: list(family.values()) for stem, family in _families(keys).items() if len(family) > 1}
-    stems = [stem for stem, family in families.items() if sum(key in spoken for key in family) > len(family) / 2]
+    by_stem = {stem: list(numbered.values()) for stem, numbered in _keys_by_stem(keys).items() if len(numbered) > 1}
+    stems = [stem for stem, numbered in by_stem.items() if sum(key in spoken for key in numbered) > len(numbered) / 2]
     stems = [stem for stem in stems if stem not in names.SPEAKER or not _TURN.among(stems)]
-    columns = [key for key in keys if any(key in families[stem] for stem in stems)]
+    columns = [key for key in keys if any(key in by_stem[stem] for stem in stems)]
     others = [key for key in spoken if key not in columns]
     if any(kind.among(others) for kind in _SPEECH_BESIDE):
         return []
     if len(stems) == 2:
-        take_turns = columns[1] in families[stems[1]]  # else they are sorted by name, which tells nothing
+        take_turns = columns[1] in by_stem[stems[1]]  # else they are sorted by name, which tells nothing
         order = next(([a, b] for a, b in (stems, stems[::-1]) if a in _ASKS and b in _ANSWERS), [])
         return stems if order and take_turns else order
     if len(stems) != 1 or _ALTERNATIVE.search(stems[0]):
@@ -58,26 +58,28 @@ def _stems(head: list[dict[str, Any]]) -> list[str]:
     return stems if len(columns) > 2 and spoken == columns else []
 
 
-def _turns(row: dict[str, Any], stems: tuple[str, ...]) -> list[Any]:
-    families = _families(tuple(row))
-    speakers = next((families[stem] for stem in names.SPEAKER.among(families) if stem not in stems), {})
+def _turns_in_row(row: dict[str, Any], stems: tuple[str, ...]) -> list[Any]:
+    by_stem = _keys_by_stem(tuple(row))
+    speakers = next((by_stem[stem] for stem in names.SPEAKER.among(by_stem) if stem not in stems), {})
     turns = []
-    for number, place in sorted((n, place) for place, stem in enumerate(stems) for n in families.get(stem, ())):
-        cell = row[families[stems[place]][number]]
+    for number, index in sorted((n, index) for index, stem in enumerate(stems) for n in by_stem.get(stem, ())):
+        cell = row[by_stem[stems[index]][number]]
         text = "" if cell in (None, "{}") else str(cell) if isinstance(cell, int | float) else cell  # {} is MTurk's
-        turns.append({"speaker": stems[place] if stems[1:] else row.get(speakers.get(number, "")), "text": text})
+        turns.append({"speaker": stems[index] if stems[1:] else row.get(speakers.get(number, "")), "text": text})
     while turns and not str(turns[-1]["text"]).strip():
         turns.pop()
     return turns if speakers or stems[1:] else [turn["text"] for turn in turns]
 
 
-def _records(records: Iterable[Record], reading: Reading, *stems: str) -> Iterator[Record]:
+def _read_records(records: Iterable[Record], state: Reading, *stems: str) -> Iterator[Record]:
     for record in records:
-        if isinstance(row := record.value, dict) and any(stem in _families(tuple(row)) for stem in stems):
-            row[_KEY] = _turns(row, stems)
+        if isinstance(row := record.value, dict) and any(stem in _keys_by_stem(tuple(row)) for stem in stems):
+            row[_KEY] = _turns_in_row(row, stems)
             yield record
         else:
-            reading.reject(record.line, "it has no numbered columns of turns")
+            state.reject(record.line, "it has no numbered columns of turns")
 
 
-DIALECT = Dialect(_stems, _records, {"select": _KEY}, lambda head: tuple(_stems(head)), is_stateless=True)
+DIALECT = Dialect(
+    _turn_stems, _read_records, {"select": _KEY}, lambda head: tuple(_turn_stems(head)), is_stateless=True
+)

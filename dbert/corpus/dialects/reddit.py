@@ -1,4 +1,4 @@
-"""Reddit's comments and submissions. Their ids overlap, so each gets its full name: t1_ or t3_, and its id."""
+"""Reads Reddit's comments and submissions. Their ids overlap, so each id gets its prefix, t1_ or t3_."""
 
 import html
 import re
@@ -10,7 +10,7 @@ from dbert.corpus.dialects.dialect import Dialect
 from dbert.corpus.formats.records import Record
 from dbert.corpus.notices import is_placeholder
 from dbert.corpus.reading import Reading
-from dbert.corpus.values import filled, share
+from dbert.corpus.values import fraction, non_empty
 from dbert.messages.names import Names
 
 _COLUMNS = {
@@ -26,51 +26,49 @@ _ENTITY = re.compile(r"&(?:amp;(?=#|nbsp;))?(#?\w{1,8};)")  # the editor's own a
 
 
 @lru_cache(256)
-def _keys(keys: tuple[str, ...]) -> dict[str, str]:
+def _keys_by_standard_name(keys: tuple[str, ...]) -> dict[str, str]:
     return {name: found[0] for name, spellings in _COLUMNS.items() if (found := spellings.among(keys))}
 
 
-def _recognises(head: list[dict[str, Any]]) -> bool:
-    rows = [{name: row[key] for name, key in _keys(tuple(row)).items()} for row in head]
+def _looks_like_reddit(head: list[dict[str, Any]]) -> bool:
+    rows = [{name: row[key] for name, key in _keys_by_standard_name(tuple(row)).items()} for row in head]
     parents = [str(row["parent_id"]).strip().lower() for row in rows if row.get("parent_id")]
-    are_posts = share(lambda row: "id" in row and ("body" in row or "title" in row), rows) >= 0.75
-    are_submissions = share(lambda row: "title" in row and "selftext" in row, rows) >= 0.75
-    return are_posts and (
-        share(lambda parent: parent.startswith(_KINDS), parents) >= 0.75 if parents else are_submissions
-    )
+    are_posts = fraction(lambda row: "id" in row and ("body" in row or "title" in row), rows) >= 0.75
+    are_submissions = fraction(lambda row: "title" in row and "selftext" in row, rows) >= 0.75
+    have_prefixes = fraction(lambda parent: parent.startswith(_KINDS), parents) >= 0.75
+    return are_posts and (have_prefixes if parents else are_submissions)
 
 
-def _unescaped(text: Any) -> Any:
+def _unescape_html(text: Any) -> Any:
     has_entities = isinstance(text, str) and "&" in text
     return _ENTITY.sub(lambda entity: html.unescape(f"&{entity[1]}").strip("\u200b"), text) if has_entities else text
 
 
-def _full_name(name: Any, kind: str) -> str:
+def _prefixed_id(name: Any, kind: str) -> str:
     text = "" if name is None else str(name).strip()
     return text[:3].lower() + text[3:] if text[:3].lower() in _KINDS else text and kind + text
 
 
-def _rewrite(row: dict[str, Any]) -> None:
-    """Writes the post under the dumps' names, and under the row's own."""
-    keys = _keys(tuple(row))
+def _standardize_row(row: dict[str, Any]) -> None:
+    """Rewrites a post's ids and text in place, under both the dumps' column names and the row's own."""
+    keys = _keys_by_standard_name(tuple(row))
     own, parent, body, link, title, selftext = [row.get(keys.get(name, name)) for name in _COLUMNS]
-    link = _full_name(link, "t3_")
-    if parent or (link and own and not title and _full_name(own, "t3_") != link):
-        own, parent = _full_name(own, "t1_"), _full_name(parent, "t3_" if f"t3_{parent}" == link else "t1_")
+    link = _prefixed_id(link, "t3_")
+    if parent or (link and own and not title and _prefixed_id(own, "t3_") != link):
+        own, parent = _prefixed_id(own, "t1_"), _prefixed_id(parent, "t3_" if f"t3_{parent}" == link else "t1_")
     else:
-        own = link = _full_name(own or row.get("id") or link, "t3_")
-        body = "\n".join(text for text in filled([title, selftext or body]) if not is_placeholder(text))
-    for name, value in {"id": own, "parent_id": parent or None, "body": _unescaped(body), "link_id": link}.items():
+        own = link = _prefixed_id(own or row.get("id") or link, "t3_")
+        body = "\n".join(text for text in non_empty([title, selftext or body]) if not is_placeholder(text))
+    for name, value in {"id": own, "parent_id": parent or None, "body": _unescape_html(body), "link_id": link}.items():
         row[name] = row[keys.get(name, name)] = value
 
 
-def _records(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
+def _read_records(records: Iterable[Record], state: Reading) -> Iterator[Record]:
     for record in records:
         if isinstance(record.value, dict):
-            _rewrite(record.value)
+            _standardize_row(record.value)
         yield record
 
 
-DIALECT = Dialect(
-    _recognises, _records, {"id_column": "id", "parent_column": "parent_id", "text_column": "body"}, is_stateless=True
-)
+_FLAGS = {"id_column": "id", "parent_column": "parent_id", "text_column": "body"}
+DIALECT = Dialect(_looks_like_reddit, _read_records, _FLAGS, is_stateless=True)

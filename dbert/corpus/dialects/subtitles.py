@@ -1,11 +1,10 @@
-"""Subtitles in SubRip, WebVTT or ASS, as one dialogue. A cue is a turn, and so is each line that starts with a dash."""
+"""Reads SubRip, WebVTT or ASS subtitles as one dialogue. Each cue, and each line that starts with a dash, is a turn."""
 
 import html
 import re
 from collections.abc import Iterable, Iterator
 
-from dbert.corpus.dialects.dialect import Dialect
-from dbert.corpus.dialects.lines import groups, one_chat
+from dbert.corpus.dialects.dialect import Dialect, chat_records, group_lines
 from dbert.corpus.formats.text import Line
 from dbert.corpus.reading import Reading
 
@@ -18,13 +17,13 @@ _NEXT_TURN = re.compile(r"(?:^|\n)[-–](?!\d) *")
 _SOUND = re.compile(r"^(?:\[[^\[\]]*\]|\([^()]*\)|（[^（）]*）|[♪\s])+")  # [door slams]
 
 
-def _recognises(head: list[str]) -> bool:
+def _looks_like_subtitles(head: list[str]) -> bool:
     return head[0].lower() == "[script info]" or any(map(_TIMING.match, head[:50]))
 
 
-def _cues(lines: Iterable[Line], reading: Reading) -> Iterator[tuple[int, str | None, str]]:
+def _read_cues(lines: Iterable[Line], state: Reading) -> Iterator[tuple[int, str | None, str]]:
     stripped = ((number, text.strip()) for number, text in lines)
-    for group in groups(stripped, lambda _, line: _TIMING.match(line) or line.startswith("Dialogue:"), reading):
+    for group in group_lines(stripped, lambda _, line: _TIMING.match(line) or line.startswith("Dialogue:"), state):
         number, first = group[0]
         if event := _EVENT.match(first):
             yield number, event[1] or None, re.sub(r"\\[Nn]", "\n", _ASS_MARKUP.sub("", event[2])).replace("\\h", " ")
@@ -34,20 +33,20 @@ def _cues(lines: Iterable[Line], reading: Reading) -> Iterator[tuple[int, str | 
             yield number, voice[1] if (voice := _VOICE.match(text)) else None, "" if is_next_number else text
 
 
-def _messages(lines: Iterable[Line], reading: Reading, is_rolling: bool) -> Iterator[tuple[int, str | None, str]]:
-    """In rolling captions, such as YouTube's, a cue shows the lines of the one before it again."""
+def _read_messages(lines: Iterable[Line], state: Reading, is_rolling: bool) -> Iterator[tuple[int, str | None, str]]:
+    """Yields (line, speaker, text) for each turn. Rolling captions, such as YouTube's, lose their repeated lines."""
     shown: list[str] = []
-    for number, speaker, cue in _cues(lines, reading):
+    for number, speaker, cue in _read_cues(lines, state):
         before, shown = shown * is_rolling, html.unescape(_MARKUP.sub("", cue)).split("\n")
         for turn in filter(None, _NEXT_TURN.split("\n".join(line for line in shown if line not in before))):
             if text := " ".join(_SOUND.sub("", turn).split()):
                 yield number, speaker, text
             else:
-                reading.statistics.dropped["notices and attachments"] += 1
+                state.statistics.dropped["notices and attachments"] += 1
 
 
 DIALECT = Dialect(
-    _recognises,
-    lambda lines, reading, *variant: one_chat(_messages(lines, reading, "rolling" in variant)),
+    _looks_like_subtitles,
+    lambda lines, state, *variant: chat_records(_read_messages(lines, state, "rolling" in variant)),
     variant=lambda head: ("rolling",) * any("><c>" in line for line in head),
 )

@@ -1,20 +1,19 @@
-"""A WhatsApp export: `[03.04.21, 09:16:05] Ann: text` from iOS, or `4/3/21, 9:16 AM - Ann: text` from Android."""
+"""Reads a WhatsApp export: `[03.04.21, 09:16:05] Ann: text` (iOS), or `4/3/21, 9:16 AM - Ann: text` (Android)."""
 
 import re
 from collections.abc import Iterable, Iterator
 
-from dbert.corpus.dialects.dialect import Dialect
-from dbert.corpus.dialects.lines import below_title, groups, one_chat, without_title
+from dbert.corpus.dialects.dialect import Dialect, below_title, chat_records, group_lines, without_title
 from dbert.corpus.formats.text import Line
 from dbert.corpus.notices import is_placeholder
 from dbert.corpus.reading import Reading
-from dbert.corpus.values import share
+from dbert.corpus.values import fraction
 
-_MARKS = "\u200e\u200f\u202a\u202b\u202c"  # of the direction of writing
+_BIDI_MARKS = "\u200e\u200f\u202a\u202b\u202c"  # invisible marks of text direction
 _DATE = r"\d{1,4}\u200f?[./-] ?\d{1,2}\u200f?[./-] ?\d{1,4}"
 _TIME = r"\d{1,2}[:.]\d\d(?:[:.]\d\d)?(?:\s?[^\W\d][^\d\t\]:,;|–-]{0,14}?)?"  # perhaps with PM, p. m. or nachm.
 _WHEN = rf"(?:{_DATE}[^\d\t\]]{{1,8}}{_TIME}|{_TIME}, {_DATE})"  # between them: a comma, à, klo or 下午
-_STAMP = re.compile(rf"[{_MARKS} ]*(?:\[{_WHEN}\]\s|{_WHEN}(?:\s[-–]|:)\s)")
+_STAMP = re.compile(rf"[{_BIDI_MARKS} ]*(?:\[{_WHEN}\]\s|{_WHEN}(?:\s[-–]|:)\s)")
 # A notice has no colon, unless within the quotes around a group's name.
 _SPEAKER = re.compile(r'((?:[^:"“”«»„<\t\n]|["“«„][^:"“”«»\n]*+["“”»]){1,60}):(?:\s|\Z)')
 _LOG_LEVEL = re.compile(r"\b(?:TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|CRITICAL|FATAL)\b", re.IGNORECASE)
@@ -42,33 +41,33 @@ _BESIDE_SPEECH = re.compile(
 )
 
 
-def _recognises(head: list[str]) -> bool:
+def _looks_like_whatsapp(head: list[str]) -> bool:
     lines = below_title(head, _STAMP.match)
     messages = [line[stamp.end() :] for line in lines if (stamp := _STAMP.match(line))]
     speakers = [speaker[1] for speaker in map(_SPEAKER.match, messages) if speaker]
-    if not speakers or share(_LOG_LEVEL.search, speakers) >= 0.5:
+    if not speakers or fraction(_LOG_LEVEL.search, speakers) >= 0.5:
         return False
     has_notice = any("end-to-end encrypt" in message.lower() or "\u200e" in message for message in messages)
     return has_notice or (len(speakers) >= max(2, len(messages) / 3) and len(messages) >= len(lines) / 10)
 
 
-def _messages(lines: Iterable[Line], reading: Reading) -> Iterator[tuple[int, str, str]]:
-    for group in groups(without_title(lines, _STAMP.match, reading), lambda _, line: _STAMP.match(line), reading):
+def _read_messages(lines: Iterable[Line], state: Reading) -> Iterator[tuple[int, str, str]]:
+    for group in group_lines(without_title(lines, _STAMP.match, state), lambda _, line: _STAMP.match(line), state):
         number, message = group[0][0], "\n".join(line for _, line in group).strip()
         if not (stamp := _STAMP.match(message)):
             if message:
-                reading.reject(number, "it does not start with a date and a time, as WhatsApp's messages do")
+                state.reject(number, "it does not start with a date and a time, as WhatsApp's messages do")
         elif (speaker := _SPEAKER.match(message, stamp.end())) and (text := _speech_in(message[speaker.end() :])):
-            yield number, speaker[1].strip(_MARKS + "~ \u202f"), text
+            yield number, speaker[1].strip(_BIDI_MARKS + "~ \u202f"), text
         else:
-            reading.statistics.dropped["notices and attachments"] += 1
+            state.statistics.dropped["notices and attachments"] += 1
 
 
 def _speech_in(message: str) -> str:
-    """Gives nothing of a notice, and the caption of an attachment."""
+    """Returns what a person wrote in a message: nothing for a notice, and only the caption for an attachment."""
     if _NOTICE.match(message) or is_placeholder(message.lstrip("\u200e")):
         return ""
     return _BESIDE_SPEECH.sub("", message).replace("\u200e", "").strip()
 
 
-DIALECT = Dialect(_recognises, lambda lines, reading: one_chat(_messages(lines, reading)))
+DIALECT = Dialect(_looks_like_whatsapp, lambda lines, state: chat_records(_read_messages(lines, state)))

@@ -1,1 +1,1 @@
-"""Extracts dialogues from records, by their layout. Nothing here guesses."""
+"""Extracts dialogues from records, given their layout. Nothing here guesses."""

@@ -1,4 +1,4 @@
-"""Records that hold a context and its reply."""
+"""Reads exchanges, which are records that hold a context and its reply."""
 
 from typing import Any
 
@@ -6,9 +6,9 @@ from dbert.corpus import names
 from dbert.corpus.dialogue import Dialogue, Turn
 from dbert.corpus.extract.labels import with_labels_of
 from dbert.corpus.extract.turns import TurnReader
-from dbert.corpus.formats.cells import is_marked_dialogue, turns_in_cells, without_eou
-from dbert.corpus.layout import FileLayout, column, listed
-from dbert.corpus.values import filled
+from dbert.corpus.formats.cells import is_list_or_eou, turns_in_cells, without_eou
+from dbert.corpus.layout import FileLayout, column, split_names
+from dbert.corpus.values import non_empty
 from dbert.errors import excerpt
 from dbert.messages.content import BadRecord, text_of
 from dbert.messages.roles import ASSISTANT_ROLE
@@ -16,32 +16,32 @@ from dbert.messages.roles import ASSISTANT_ROLE
 
 class ExchangeReader:
     def __init__(self, layout: FileLayout) -> None:
-        self._contexts = [listed(turn, "+") for turn in listed(layout.context_column)]
+        self._contexts = [split_names(turn, "+") for turn in split_names(layout.context_column)]
         self._separator = (column(layout.context_separator) or "").replace("\\n", "\n").replace("\\t", "\t")
         self._layout, self._turns = layout, TurnReader(layout)
 
     def read(self, row: Any) -> Dialogue:
-        dialogue = self._context(row)
+        dialogue = self._read_context(row)
         if key := self._layout.reply_column:
-            turns = dialogue.turns + self._reply(key, field(row, key), dialogue.turns)
+            turns = dialogue.turns + self._read_reply(key, value_at(row, key), dialogue.turns)
             places = dialogue.places and (*dialogue.places, *range(len(dialogue.turns), len(turns)))
             dialogue = Dialogue(turns, places=places)
         return with_labels_of(row, self._layout, self._turns.with_speakers(dialogue))
 
-    def _context(self, row: Any) -> Dialogue:
+    def _read_context(self, row: Any) -> Dialogue:
         parts, asker = [], None
         for first, *rest in self._contexts:
             is_needed = first == self._contexts[-1][0] and first not in names.HISTORY  # a first reply has no history
             if is_needed or (isinstance(row, dict) and row.get(first)):
-                parts.append(text_of([field(row, first), *map(row.get, rest)]) if rest else field(row, first))
+                parts.append(text_of([value_at(row, first), *map(row.get, rest)]) if rest else value_at(row, first))
                 asker = first
         if self._separator and parts and isinstance(parts[-1], str):
-            parts[-1] = filled(parts[-1].split(self._separator))
-        if len(parts) == 1 and isinstance(parts[0], str) and not is_marked_dialogue(parts[0]):
+            parts[-1] = non_empty(parts[-1].split(self._separator))
+        if len(parts) == 1 and isinstance(parts[0], str) and not is_list_or_eou(parts[0]):
             return Dialogue([Turn(parts[0].strip(), asker if self._layout.reply_column else None)])
         return self._turns.read(turns_in_cells(parts))
 
-    def _reply(self, key: str, reply: Any, context: list[Turn]) -> list[Turn]:
+    def _read_reply(self, key: str, reply: Any, context: list[Turn]) -> list[Turn]:
         items = [reply] if isinstance(reply, dict) else reply
         if isinstance(items, list) and items and isinstance(items[0], dict) and names.SPEAKER.among(items[0]):
             return self._turns.read(items).turns
@@ -54,7 +54,7 @@ class ExchangeReader:
         return [Turn((without_eou(text) if "__" in (text := text_of(reply)) else text).strip(), speaker)]
 
 
-def field(row: Any, key: str) -> Any:
+def value_at(row: Any, key: str) -> Any:
     if not isinstance(row, dict) or key not in row:
         raise BadRecord(f"{excerpt(row)} has no column {key}")
     return row[key]

@@ -1,4 +1,4 @@
-"""JMESPath, for `--select` and `--where`."""
+"""Evaluates the JMESPath expressions of `--select` and `--where`."""
 
 import json
 import re
@@ -17,44 +17,46 @@ _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _FALSE = re.compile(r"-?0(\.0*)?|-1(\.0*)?|false|no|neg(ative)?|rejected|wrong|incorrect|bad", re.IGNORECASE)
 
 
-def is_false(mark: Any) -> bool:
-    """Tells whether a file says that something is not to be trained."""
-    return bool(_FALSE.fullmatch(str(mark).strip()))
+def is_false(value: Any) -> bool:
+    """Tells whether a value, such as 0, "no" or "rejected", marks something as not to be trained on."""
+    return bool(_FALSE.fullmatch(str(value).strip()))
 
 
 def path_to(*keys: str) -> str:
+    """Returns the JMESPath expression for a chain of keys."""
     return ".".join(key if _NAME.fullmatch(key) else json.dumps(key, ensure_ascii=False) for key in keys)
 
 
-def selection(expression: str) -> Callable[[Any], Any]:
-    """Gives None where it finds nothing."""
+def compile_select(expression: str) -> Callable[[Any], Any]:
+    """Returns a function that applies a `--select` expression, and returns None where the expression finds nothing."""
     if expression == "@":
         return lambda value: value
-    if _NAME.fullmatch(expression):  # most are, and this takes a twentieth of the time
+    if _NAME.fullmatch(expression):  # most expressions are one key, and this takes a twentieth of the time
         return lambda value: value.get(expression) if isinstance(value, dict) else None
-    return _searching(_parsed(expression, "select"), TreeInterpreter())
+    return _evaluator(_parse(expression, "select"), TreeInterpreter())
 
 
-def condition(expression: str) -> Callable[[Any], bool]:
+def compile_where(expression: str) -> Callable[[Any], bool]:
     interpreter = _LooseInterpreter()
-    search = _searching(_parsed(expression, "where"), interpreter)
+    search = _evaluator(_parse(expression, "where"), interpreter)
     return lambda value: not interpreter._is_false(search(value))
 
 
 def fields_in(expression: str | None) -> set[str]:
-    nodes = _nodes(_parsed(expression, "where")) if expression else ()
+    """Returns the keys that a JMESPath expression mentions."""
+    nodes = _walk_syntax_tree(_parse(expression, "where")) if expression else ()
     return {node["value"] for node in nodes if node["type"] == "field"}
 
 
-def _nodes(node: Any) -> Iterator[dict[str, Any]]:
+def _walk_syntax_tree(node: Any) -> Iterator[dict[str, Any]]:
     if isinstance(node, dict):
         yield node
         for child in node["children"]:
-            yield from _nodes(child)
+            yield from _walk_syntax_tree(child)
 
 
 class _LooseInterpreter(TreeInterpreter):
-    """A table's cells are all text, and the same condition should hold for it as for the same rows in JSON."""
+    """Coerces text to numbers and booleans, so that a condition means the same for CSV cells as for JSON values."""
 
     def visit_comparator(self, node: Any, value: Any) -> Any:
         sides = [self.visit(child, value) for child in node["children"]]
@@ -76,9 +78,9 @@ def _as_number(value: Any) -> Any:
     return None
 
 
-def _parsed(expression: str, flag: str) -> Any:
+def _parse(expression: str, flag: str) -> Any:
     try:
-        nodes = list(_nodes(parsed := jmespath.compile(expression).parsed))
+        nodes = list(_walk_syntax_tree(parsed := jmespath.compile(expression).parsed))
         for call in (node for node in nodes if node["type"] == "function_expression"):
             with suppress(JMESPathTypeError):  # only its name and the number of its arguments are tried
                 Functions().call_function(call["value"], [None] * len(call["children"]))
@@ -87,7 +89,7 @@ def _parsed(expression: str, flag: str) -> Any:
     return parsed
 
 
-def _searching(parsed: Any, interpreter: TreeInterpreter) -> Callable[[Any], Any]:
+def _evaluator(parsed: Any, interpreter: TreeInterpreter) -> Callable[[Any], Any]:
     def search(value: Any) -> Any:
         try:
             return interpreter.visit(parsed, value)

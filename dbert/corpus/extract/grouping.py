@@ -1,4 +1,4 @@
-"""Joins rows into dialogues. Those of one dialogue may lie anywhere in their file, so they are grouped on disk."""
+"""Joins rows into dialogues. A dialogue's rows may lie anywhere in the file, so they are grouped on disk."""
 
 import marshal
 from collections.abc import Iterable, Iterator
@@ -8,14 +8,14 @@ from operator import itemgetter
 from typing import Any
 
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG, Dialogue, Turn
-from dbert.corpus.extract.exchanges import ExchangeReader, field
-from dbert.corpus.extract.marks import UnwantedRow, split_of
-from dbert.corpus.extract.ordering import Order, place_of
-from dbert.corpus.extract.turns import TurnReader, in_order
+from dbert.corpus.extract.exchanges import ExchangeReader, value_at
+from dbert.corpus.extract.ordering import TurnOrder, sort_key
+from dbert.corpus.extract.record_filter import ExcludedRow, split_of
+from dbert.corpus.extract.turns import TurnReader, ordered_dialogue
 from dbert.corpus.formats.records import Record
-from dbert.corpus.layout import FileLayout, column, keys_in, listed
+from dbert.corpus.layout import FileLayout, column, keys_in, split_names
 from dbert.corpus.reading import Reading
-from dbert.corpus.values import label_of
+from dbert.corpus.values import as_name
 from dbert.messages.content import BadRecord
 from dbert.storage.scratch import scratch_database
 
@@ -26,14 +26,14 @@ _ROWS_AT_ONCE = 256
 _ROW_OVERHEAD = 10  # characters, so that endless empty rows reach the limit too
 
 
-class Grouping:
-    """Without ids, a dialogue ends at an empty row, or where the turns' numbers start again."""
+class RowGrouper:
+    """Groups rows by dialogue id. Without ids, a dialogue ends at an empty row or where turn numbers restart."""
 
-    def __init__(self, layout: FileLayout, reading: Reading) -> None:
-        self._layout, self._reading, self._order = layout, reading, Order.of(layout)
-        self._ids, self._split = listed(layout.dialogue_column), column(layout.split_column)
+    def __init__(self, layout: FileLayout, state: Reading) -> None:
+        self._layout, self._state, self._order = layout, state, TurnOrder.from_layout(layout)
+        self._ids, self._split = split_names(layout.dialogue_column), column(layout.split_column)
         self._text = next(iter(keys_in(layout.text_column)), "")
-        self._turns, self._exchanges = TurnReader(layout), None if layout.has_a_turn_a_row else ExchangeReader(layout)
+        self._turns, self._exchanges = TurnReader(layout), None if layout.has_turn_per_row else ExchangeReader(layout)
 
     def dialogues(self, records: Iterable[Record]) -> Iterator[Dialogue]:
         with closing(scratch_database()) as database:
@@ -44,30 +44,31 @@ class Grouping:
             )
             order = "min(rowid) OVER (PARTITION BY dialogue), rowid" if scattered else "rowid"
             for key, runs in groupby(database.execute(f"SELECT * FROM runs ORDER BY {order}"), itemgetter(0)):
-                yield from self._joined(key, (marshal.loads(run) for _, run in runs))
+                yield from self._join_runs(key, (marshal.loads(run) for _, run in runs))
         if scattered and not (self._order.key or self._layout.order_by):
-            self._reading.statistics.warn(
+            self._state.statistics.warn(
                 "scattered rows",
-                f"{self._reading.name} has {scattered:,} dialogues whose rows lie apart, joined in the file's order; "
+                f"{self._state.name} has {scattered:,} dialogues whose rows lie apart, joined in the file's order; "
                 "if that is wrong, name the order with --order_by, or more columns with --dialogue_column",
             )
 
     def _runs(self, records: Iterable[Record]) -> Iterator[tuple[str, bytes]]:
-        """Yields the rows of one dialogue that follow one another, after its key."""
+        """Yields each run of consecutive rows of one dialogue, as the dialogue's key and the serialized rows."""
         for (section, ids, split), run in groupby(self._keyed_rows(records), itemgetter(0)):
             while rows := [row for _, row in islice(run, _ROWS_AT_ONCE)]:
                 yield ascii((section, ids, split)), marshal.dumps((",".join(ids) or None, split, rows))
 
     def _keyed_rows(self, records: Iterable[Record]) -> Iterator[tuple[Any, Row]]:
+        """Yields each row with the key of its dialogue, which is made of its section of the file, ids and split."""
         layout, key, ids = self._layout, self._order.key, list[Any]()
-        starts, last_place = 0, None
+        starts, last_number = 0, None
         for record in records:
             row = record.value if isinstance(record.value, dict) else {}
-            own = [label_of(row.get(name)) for name in self._ids]
+            own = [as_name(row.get(name)) for name in self._ids]
             ids = ids if layout.fill_down and not all(own) else own
-            if not ids and self._order.counts and (place := place_of(row.get(key))):
-                starts, last_place = starts + bool(last_place and place < last_place), place
-            section = record.path if layout.is_delimited and not ids else record.path[:-1]  # JSON's ends in a number
+            if not ids and self._order.counts and (number := sort_key(row.get(key))):
+                starts, last_number = starts + bool(last_number and number < last_number), number
+            section = record.path if layout.is_delimited and not ids else record.path[:-1]  # drops a JSON index
             try:
                 turns = self._turns_of(record.value)
                 if all(ids):
@@ -76,43 +77,43 @@ class Grouping:
                 elif any(turn.text for turn in turns):  # and not a line of totals under a table
                     raise BadRecord(f"it has no {' or '.join(self._ids)}")
             except BadRecord as problem:
-                if not isinstance(row, UnwantedRow):
-                    self._reading.reject(record.line, problem)
+                if not isinstance(row, ExcludedRow):
+                    self._state.reject(record.line, problem)
 
     def _turns_of(self, row: Any) -> list[Turn]:
-        if isinstance(row, UnwantedRow):
+        if isinstance(row, ExcludedRow):
             return [_GAP]
         if self._exchanges:
             return self._exchanges.read(row).turns
         if self._layout.is_delimited or not isinstance(row, dict):  # in JSON, a message may have no text
-            field(row, self._text)
-        return [self._turns.turn(row)]
+            value_at(row, self._text)
+        return [self._turns.read_turn(row)]
 
-    def _joined(self, key: str, runs: Iterator[tuple[Any, Any, list[Row]]]) -> list[Dialogue]:
+    def _join_runs(self, key: str, runs: Iterator[tuple[Any, Any, list[Row]]]) -> list[Dialogue]:
+        """Joins one dialogue's runs of rows in order, and splits the result wherever `--where` left a gap."""
         rows, characters = list[Row](), 0
         try:
-            for name, split, more in runs:  # noqa: B007 - all runs have the same
+            for name, split, more in runs:  # noqa: B007 - all runs have the same name and split
                 rows += more
                 characters += sum(len(turn[0]) + _ROW_OVERHEAD for _, _, turns in more for turn in turns)
                 if characters > MAX_RECORD_CHARACTERS:
                     raise BadRecord(f"the dialogue that starts here has too many rows: {TOO_LONG}")
-            if self._layout.where and self._order.may_reorder and not (rows := _with_placed_gaps(rows)):
+            if self._layout.where and self._order.may_reorder and not (rows := _drop_false_gaps(rows)):
                 return []
             _, values, items = zip(*rows, strict=True)
-            whole = in_order(
-                [[*map(Turn._make, turns)] for turns in items], self._order, list(values) if self._order.key else []
-            )
+            turns_by_row = [[*map(Turn._make, turns)] for turns in items]
+            whole = ordered_dialogue(turns_by_row, self._order, list(values) if self._order.key else [])
         except BadRecord as problem:
-            self._reading.reject(rows[0][0], problem)
+            self._state.reject(rows[0][0], problem)
             return []
         if not (self._layout.where and _GAP in whole.turns):
             return [self._turns.with_speakers(whole._replace(id=name, split=split))]
-        pieces = [list(turns) for is_gap, turns in groupby(whole.turns, _GAP.__eq__) if not is_gap]
-        return [self._turns.with_speakers(Dialogue(turns, name, split, self._reading.name + key)) for turns in pieces]
+        segments = [list(turns) for is_gap, turns in groupby(whole.turns, _GAP.__eq__) if not is_gap]
+        return [self._turns.with_speakers(Dialogue(turns, name, split, self._state.name + key)) for turns in segments]
 
 
-def _with_placed_gaps(rows: list[Row]) -> list[Row]:
-    """A gap needs a number of its own. With another row's, it stands for an alternative, such as a translation."""
+def _drop_false_gaps(rows: list[Row]) -> list[Row]:
+    """Drops each gap without a turn number of its own: it stands for an alternative row, such as a translation."""
     taken = {value for _, value, turns in rows if turns != [_GAP]}
-    gaps = {row[1]: row for row in rows if row[1] not in taken and place_of(row[1])}
+    gaps = {row[1]: row for row in rows if row[1] not in taken and sort_key(row[1])}
     return [row for row in rows if row[2] != [_GAP] or gaps.get(row[1]) is row]

@@ -1,4 +1,4 @@
-"""Posts that answer one another, as paths from root to leaf. Each reply is trained by the first path that has it."""
+"""Turns trees of posts into dialogues, one per path from root to leaf. Only a reply's first path trains on it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ from dbert.errors import excerpt
 from dbert.messages.content import BadRecord
 from dbert.storage.scratch import scratch_database
 
-MOST_CONTEXT_TURNS = 255  # that a path repeats of an earlier one
+MOST_CONTEXT_TURNS = 255  # the most turns that a path repeats from an earlier path
 _TRAINED_SPLITS = (None, "train")
 
 # A post without a thread gets the id at the top of its tree as one. Those in a cycle have no top, and get NULL.
@@ -43,7 +43,7 @@ FROM posts GROUP BY thread, id HAVING min(file) < max(file)
 
 
 def paths_in(posts: Sequence[Post], group: str) -> Iterator[Dialogue]:
-    """Yields the paths of posts that are all in one record."""
+    """Yields a dialogue for each path through the posts of one record."""
 
     def refuse(_: Post, problem: str) -> NoReturn:
         raise BadRecord(problem)
@@ -52,7 +52,7 @@ def paths_in(posts: Sequence[Post], group: str) -> Iterator[Dialogue]:
 
 
 class Forest:
-    """Holds the posts of many files, in any order. One thread or tree at a time is in memory."""
+    """Holds the posts of many files on disk, in any order. One thread or tree at a time is in memory."""
 
     def __init__(self) -> None:
         self._files, self._database = dict[str, int](), scratch_database()
@@ -66,26 +66,26 @@ class Forest:
         )
         self._database.executemany("INSERT INTO posts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
-    def paths(self, reading: Reading) -> Iterator[Dialogue]:
+    def paths(self, state: Reading) -> Iterator[Dialogue]:
         def reject(post: Post, problem: str) -> None:
-            replace(reading, name=post.file).reject(post.line, problem)
+            replace(state, name=post.file).reject(post.line, problem)
 
         if len(files := list(self._files)) > 1:
-            self._part_files_with_ids_of_their_own()
+            self._separate_clashing_files()
         self._database.executescript(_FIND_TOPS)
         for group, rows in groupby(self._database.execute(_BY_TREE), itemgetter(-1)):
             posts = [
                 Post(own, parent, Turn(text, speaker, label, bool(is_reply)), thread, split, files[file], line)
                 for own, parent, thread, split, file, line, _, text, speaker, label, is_reply, _ in rows
             ]
-            yield from _Tree(posts, reject, reading.statistics.dropped).paths(group or "cycles")
+            yield from _Tree(posts, reject, state.statistics.dropped).paths(group or "cycles")
 
     def close(self) -> None:
         self._database.close()
 
-    def _part_files_with_ids_of_their_own(self) -> None:
-        """Dumps that overlap give an id to the same post. Files that each count from 1 give it to another."""
-        same, other = Counter[int](), Counter[int]()
+    def _separate_clashing_files(self) -> None:
+        """Gives a file its own id space if its ids name other posts elsewhere, as when each file counts from 1."""
+        same, other = Counter[int](), Counter[int]()  # dumps that merely overlap give an id to the same post
         for files, differs in self._database.execute(_IDS_IN_SEVERAL_FILES):
             (other if differs else same).update(map(int, files.split(",")))
         apart = ", ".join(str(file) for file in other if other[file] >= same[file])
@@ -93,43 +93,43 @@ class Forest:
 
 
 class _Tree:
-    """Holds posts in memory, by their places. `reject` is given a bad one, which is left out if it returns."""
+    """Links posts in memory by their indices. A bad post goes to `reject`, and is left out if that returns."""
 
     def __init__(self, posts: Sequence[Post], reject: Callable[[Post, str], None], dropped: Counter[str]) -> None:
         self._posts, self._reject, self._dropped = posts, reject, dropped
         self._roots, self._replies = list[int](), defaultdict[int, list[int]](list)
         self._unvisited: dict[int, int | None] = {}  # each post's parent
-        places: dict[tuple[str | None, str], int] = {}
-        for place, post in enumerate(posts):
-            if (first := places.setdefault((post.thread, post.id), place)) == place:
+        indices: dict[tuple[str | None, str], int] = {}
+        for index, post in enumerate(posts):
+            if (first := indices.setdefault((post.thread, post.id), index)) == index:
                 continue
             if posts[first]._replace(file=post.file, line=post.line) == post:
                 dropped["repeated posts"] += 1
             else:
                 reject(post, f"another post has the id {excerpt(post.id)} too")
-        for (thread, _), place in places.items():
-            answered = posts[place].parent
-            parent = None if answered is None else places.get((thread, answered))
+        for (thread, _), index in indices.items():
+            answered = posts[index].parent
+            parent = None if answered is None else indices.get((thread, answered))
             if parent is None and answered is not None and answered == thread:
-                parent = places.get((None, answered))  # the post that opens a thread may not name it
-            self._unvisited[place] = parent
-            (self._roots if parent is None else self._replies[parent]).append(place)
+                parent = indices.get((None, answered))  # the post that opens a thread may not name it
+            self._unvisited[index] = parent
+            (self._roots if parent is None else self._replies[parent]).append(index)
 
     def paths(self, group: str) -> Iterator[Dialogue]:
         yield from self._paths_from(self._roots, group)
         for unreached in filter(self._unvisited.__contains__, list(self._unvisited)):
-            place = self._cycle_above(unreached)
-            post = self._posts[place]
+            index = self._find_ancestor_in_cycle(unreached)
+            post = self._posts[index]
             self._reject(post, f"the post {excerpt(post.id)} is its own ancestor: replies form a cycle")
-            self._replies[self._unvisited.pop(place) or 0].remove(place)
-            yield from self._paths_from(self._replies[place], group)
+            self._replies[self._unvisited.pop(index) or 0].remove(index)
+            yield from self._paths_from(self._replies[index], group)
 
-    def _cycle_above(self, place: int) -> int:
+    def _find_ancestor_in_cycle(self, index: int) -> int:
         seen = set()
-        while place not in seen:
-            seen.add(place)
-            place = self._unvisited[place] or 0
-        return place
+        while index not in seen:
+            seen.add(index)
+            index = self._unvisited[index] or 0
+        return index
 
     def _paths_from(self, roots: list[int], group: str) -> Iterator[Dialogue]:
         for root in roots:
@@ -141,14 +141,14 @@ class _Tree:
                 yield from self._walk(start, starts, top.thread or top.id, group)
 
     def _walk(self, start: int, starts: list[int], name: str, group: str) -> Iterator[Dialogue]:
-        """Walks depth first. Adds to `starts` the replies that cannot have their parent as context."""
+        """Yields the paths below `start`, depth first. Replies whose parent cannot be context go to `starts`."""
         posts, replies_to, unvisited = self._posts, self._replies.get, self._unvisited
         path, stack = list[Post](), [(start, 0)]
         shared = 0  # turns of the path that an earlier one has, or that are of another split
         while stack:
-            place, depth = stack.pop()
-            del unvisited[place]
-            post, replies = posts[place], replies_to(place, ())
+            index, depth = stack.pop()
+            del unvisited[index]
+            post, replies = posts[index], replies_to(index, ())
             if not post.turn.text:
                 self._dropped["notices and attachments" if post.turn.speaker == NOTICE else "empty turns"] += 1
                 starts += replies
@@ -165,10 +165,10 @@ class _Tree:
                     starts.append(reply)
             stack += (goes_on + elsewhere)[::-1]
             if not goes_on:
-                yield _dialogue(path, shared, name, group)
+                yield _path_as_dialogue(path, shared, name, group)
                 shared = depth + 1
 
 
-def _dialogue(path: list[Post], shared: int, name: str, group: str) -> Dialogue:
+def _path_as_dialogue(path: list[Post], shared: int, name: str, group: str) -> Dialogue:
     context = [Turn(post.turn.text, post.turn.speaker, None, False) for post in path[:shared][-MOST_CONTEXT_TURNS:]]
     return Dialogue(context + [post.turn for post in path[shared:]], name, path[-1].split, group)

@@ -1,1 +1,1 @@
-"""Turns files into records. Nothing here knows what a record means."""
+"""Parses files into records. Nothing here knows what a record means."""

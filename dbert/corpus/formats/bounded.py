@@ -19,10 +19,10 @@ from typing import IO, Any, TypeVar
 from dbert.errors import UserError, one_line
 
 T = TypeVar("T")
-Spend = Callable[[int], None]  # counts as bytes of output some work that a decoder's output does not show
+Spend = Callable[[int], None]  # charges work that yields no output against the limit on output, in bytes
 
 ROW_BYTES = 200  # what a row counts for beside its content, since even an empty one takes time
-_MEMORY, _OUTPUT, _SECONDS = (2**30, 8), (2**28, 1000), (5, 1e-5)  # for any file, and more for each of its bytes
+_MEMORY, _OUTPUT, _SECONDS = (2**30, 8), (2**28, 1000), (5, 1e-5)  # each is (base, extra per byte of the file)
 _MESSAGE_BYTES = 2**17
 # Pools of memory and of threads reserve address space, which the cap would count.
 _ENVIRONMENT = {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_ARENA_MAX": "1"}
@@ -33,7 +33,7 @@ os.register_at_fork(after_in_child=_idle.clear)
 
 
 def bounded(decode: Callable[[IO[bytes], Spend], Iterator[T]], stream: IO[bytes], what: str, fix: str) -> Iterator[T]:
-    """Yields what `decode`, which must pickle, makes of a seekable stream. Any failure of it is a `UserError`."""
+    """Runs a picklable `decode` on a seekable stream in a child, and yields its items. Failures are `UserError`s."""
     size = stream.seek(0, io.SEEK_END)
     request: Any = (decode, size, *(base + size * more for base, more in (_MEMORY, _OUTPUT, _SECONDS)))
     with _child() as child:
@@ -54,7 +54,7 @@ def bounded(decode: Callable[[IO[bytes], Spend], Iterator[T]], stream: IO[bytes]
                     raise why if isinstance(why, UserError) else UserError(f"cannot read {what}: {why}; {fix}")
 
 
-def pickled(value: Any) -> bytes:
+def pickle_unshared(value: Any) -> bytes:
     pickler = pickle.Pickler(content := io.BytesIO())
     pickler.fast = True  # writes a shared string each time, so that the size is true
     pickler.dump(value)
@@ -63,7 +63,7 @@ def pickled(value: Any) -> bytes:
 
 @contextmanager
 def _child() -> Iterator[Connection]:
-    """Lends an idle child, or a new one. One that has failed, or was interrupted while it worked, is not kept."""
+    """Lends an idle child process, or a new one. A child that fails or is interrupted at work is killed."""
     try:
         process, connection = _idle.pop()
     except IndexError:
@@ -86,13 +86,14 @@ def _child() -> Iterator[Connection]:
 def _serve() -> None:
     parent = Connection(0)
     while True:
-        for reply in _replies(parent, *parent.recv()):
+        for reply in _run_limited(parent, *parent.recv()):
             parent.send(reply)
             if parent.recv() == "drop":
                 break
 
 
-def _replies(parent: Connection, decode: Any, size: int, memory: int, output: int, seconds: float) -> Iterator[Any]:
+def _run_limited(parent: Connection, decode: Any, size: int, memory: int, output: int, seconds: float) -> Iterator[Any]:
+    """Runs a decoder in the child, and yields messages for the parent: batches of pickled items, or a failure."""
     hard = resource.getrlimit(resource.RLIMIT_AS)[1]
     memory = memory if hard == resource.RLIM_INFINITY else min(memory, hard)
     resource.setrlimit(resource.RLIMIT_AS, (memory, hard))
@@ -105,7 +106,7 @@ def _replies(parent: Connection, decode: Any, size: int, memory: int, output: in
             raise ValueError(f"it expands past the limit of {output >> 20:,} MiB for a file of its size")
 
     try:
-        for item in map(pickled, decode(io.BufferedReader(_ParentsFile(parent, size)), spend)):
+        for item in map(pickle_unshared, decode(io.BufferedReader(_ParentsFile(parent, size)), spend)):
             spend(len(item))
             items.append(item)
             if spent - sent > _MESSAGE_BYTES:
@@ -121,7 +122,7 @@ def _replies(parent: Connection, decode: Any, size: int, memory: int, output: in
 
 
 class _ParentsFile(io.RawIOBase):
-    """The parent reads for the child, since its stream may have no descriptor, as in S3."""
+    """Lets the child read through the parent, whose stream may have no file descriptor, as in S3."""
 
     def __init__(self, parent: Connection, size: int) -> None:
         self._parent, self._size, self._offset = parent, size, 0

@@ -1,4 +1,4 @@
-"""A whole dialogue in one string: a list as JSON or Python writes it, turns with `__eou__`, or a turn a line."""
+"""Splits a string that holds a whole dialogue: a JSON or Python list, turns with `__eou__`, or one turn per line."""
 
 import ast
 import re
@@ -26,13 +26,13 @@ def turns_in_cell(cell: str) -> list[Any]:
 
 
 def turns_in_cells(cells: list[Any]) -> list[Any]:
-    """Each holds one turn, or several."""
-    lists = (turns_in_cell(cell) if is_marked_dialogue(cell) else cell for cell in cells)
+    """Flattens cells, each of which holds one turn or several, into one list of turns."""
+    lists = (turns_in_cell(cell) if is_list_or_eou(cell) else cell for cell in cells)
     return [turn for item in lists for turn in (item if isinstance(item, list) else [item])]
 
 
-def is_marked_dialogue(cell: Any) -> bool:
-    """More than a line break says that it holds several turns."""
+def is_list_or_eou(cell: Any) -> bool:
+    """Tells whether a cell is a serialized list or has `__eou__`: surer signs of several turns than a line break."""
     return isinstance(cell, str) and (_is_list(cell) or bool(END_OF_UTTERANCE.search(cell)))
 
 

@@ -1,4 +1,4 @@
-"""--reader FILE.py:FUNCTION, a user's function from a file's stream to its dialogues."""
+"""Runs --reader FILE.py:FUNCTION, a user's function that turns a file's stream into dialogues."""
 
 import inspect
 import json
@@ -14,7 +14,7 @@ from dbert.errors import UserError, excerpt, one_line
 _WANTED = "it should yield each dialogue as a list of turns"
 
 
-def _load(spec: str) -> Callable[[IO[bytes]], Iterable[Any]]:
+def _load_reader(spec: str) -> Callable[[IO[bytes]], Iterable[Any]]:
     path, _, name = spec.rpartition(":")
     if not path or not name.isidentifier():
         raise UserError(f"--reader {spec} is not FILE.py:FUNCTION, as in my_reader.py:read")
@@ -27,7 +27,7 @@ def _load(spec: str) -> Callable[[IO[bytes]], Iterable[Any]]:
     try:
         exec(compile(source.read_bytes(), source, "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        raise UserError(f"--reader {_failure(error, str(source), 1)}") from error
+        raise UserError(f"--reader {_describe_error(error, str(source), 1)}") from error
     if not inspect.isfunction(function := getattr(module, name, None)):
         names = [key for key, value in vars(module).items() if getattr(value, "__globals__", None) is vars(module)]
         raise UserError(f"--reader {path} has no function {name}; it has {', '.join(names) or 'none'}")
@@ -35,25 +35,25 @@ def _load(spec: str) -> Callable[[IO[bytes]], Iterable[Any]]:
 
 
 def custom_jsonl(spec: str, stream: IO[bytes], name: str) -> Iterator[bytes]:
-    """Yields the function's dialogues as JSON lines, which are then read as any file is."""
-    function = _load(spec)
+    """Yields the dialogues of the user's function as JSON lines, which are then read like any JSONL file."""
+    function = _load_reader(spec)
     code, dialogues = inspect.unwrap(function).__code__, None
     try:
         dialogues = function(stream)
         if isinstance(dialogues, str | bytes | dict) or not isinstance(dialogues, Iterable):
-            raise UserError(f"{code.co_name} returns {_shown(dialogues)}; {_WANTED}")
+            raise UserError(f"{code.co_name} returns {_describe_value(dialogues)}; {_WANTED}")
         for dialogue in dialogues:
             if not isinstance(dialogue, list | tuple | dict):
-                raise UserError(f"{code.co_name} yields {_shown(dialogue)}; {_WANTED}")
+                raise UserError(f"{code.co_name} yields {_describe_value(dialogue)}; {_WANTED}")
             yield json.dumps(dialogue, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
     except (Exception, SystemExit) as error:
-        frame = getattr(dialogues, "gi_frame", None)  # that of a generator waits at its yield
+        frame = getattr(dialogues, "gi_frame", None)  # a generator's frame is paused at its yield
         line = frame.f_lineno if frame and frame.f_code.co_filename == code.co_filename else code.co_firstlineno
-        raise UserError(f"cannot read {name} with --reader {_failure(error, code.co_filename, line)}") from error
+        raise UserError(f"cannot read {name} with --reader {_describe_error(error, code.co_filename, line)}") from error
 
 
-def _failure(error: BaseException, path: str, line: int) -> str:
-    """Describes it at the innermost line of the user's file, or else at `line`."""
+def _describe_error(error: BaseException, path: str, line: int) -> str:
+    """Describes an error at the innermost line of the user's file in its traceback, or else at `line`."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
     if isinstance(error, SyntaxError) and error.filename == path:
         return f"{path}, line {error.lineno or line}: SyntaxError: {error.msg}"
@@ -61,5 +61,5 @@ def _failure(error: BaseException, path: str, line: int) -> str:
     return f"{path}, line {lines[-1] if lines else line}: {kind}{one_line(error)}"
 
 
-def _shown(value: Any) -> str:
+def _describe_value(value: Any) -> str:
     return "None" if value is None else f"the {type(value).__name__} {excerpt(str(value))}"

@@ -1,4 +1,4 @@
-"""Undoes a spreadsheet's quoting of tab-separated text. Not by `csv`, which would also take a speaker's own quotes."""
+"""Undoes a spreadsheet's quoting of tab-separated text. The `csv` module would also strip a speaker's own quotes."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -18,10 +18,10 @@ _OPENS_CELL = re.compile(
 _CLOSES_CELL = re.compile(rf'({_INSIDE_CELL.pattern})"(?:\t|\Z)')  # it ends."<TAB>I see.
 
 
-def whole_rows(lines: Iterable[Line], width: int | None = None, reading: Reading | None = None) -> Iterator[Line]:
+def join_quoted_lines(lines: Iterable[Line], width: int | None = None, state: Reading | None = None) -> Iterator[Line]:
     """Joins the lines that a quoted cell spans.
 
-    A quote that nothing closes is a speaker's. So are two quotes with a tab between them, in lines that are rows.
+    An unclosed quote is kept as text. So are two quotes with a tab between them, if both their lines are whole rows.
     """
     held: list[Line] = []
     opening, characters = "", 0
@@ -36,11 +36,10 @@ def whole_rows(lines: Iterable[Line], width: int | None = None, reading: Reading
                 has_tab = any("\t" in part for part in (opening, *texts[1:], closing[1]))
                 if not (has_tab and _is_row(texts[0], width) and _is_row(text, width)):
                     number, text, held = held[0][0], "\n".join([*texts, text]), []
-                elif reading:
+                elif state:
                     quotes = held[0][0], ": the quote that opens here and the one in line ", number
-                    reading.statistics.warn(
-                        "stray quotes", f"{reading.name}, line ", *quotes, " are read as a speaker's own"
-                    )
+                    parts = f"{state.name}, line ", *quotes, " are read as a speaker's own"
+                    state.statistics.warn("stray quotes", *parts)
         yield from held
         if opens := '"' in text and _OPENS_CELL.match(text):
             held, opening, characters = [(number, text)], opens[1], len(text)
@@ -50,16 +49,16 @@ def whole_rows(lines: Iterable[Line], width: int | None = None, reading: Reading
     yield from held
 
 
-def lines_of_earlier_rows(lines: Iterable[Line]) -> int:
-    """Counts the lines, from anywhere in a file, that `whole_rows` might join to those before them."""
+def count_continuation_lines(lines: Iterable[Line]) -> int:
+    """Counts the lines, from any point in a file, that `join_quoted_lines` might join to earlier ones."""
     count = characters = 0
-    for place, (_, text) in enumerate(lines, 1):
+    for position, (_, text) in enumerate(lines, 1):
         if (characters := characters + len(text) + 1) > MAX_RECORD_CHARACTERS:
             break
         if '"' in text and not _INSIDE_CELL.fullmatch(text):
             if not _CLOSES_CELL.match(text):
                 break
-            count, characters = place, 0
+            count, characters = position, 0
     return count
 
 
@@ -68,16 +67,16 @@ def _is_row(text: str, width: int | None) -> bool:
 
 
 def cells_of(row: str) -> list[str]:
-    """Split at tabs. Quotes are a spreadsheet's if they are around every cell, or around one that needs them."""
+    """Splits a row at tabs. Quotes are removed if they surround every cell, or a cell that needs quoting."""
     if '"' not in row:
         return row.split("\t")
     cells = _CELL.findall(row)
     all_quoted = all(_QUOTED_CELL.fullmatch(cell) for cell in cells if cell)
     return [
-        unquoted(cell) if _QUOTED_CELL.fullmatch(cell) and (all_quoted or _NEEDS_QUOTES.search(cell[1:-1])) else cell
+        unquote(cell) if _QUOTED_CELL.fullmatch(cell) and (all_quoted or _NEEDS_QUOTES.search(cell[1:-1])) else cell
         for cell in cells
     ]
 
 
-def unquoted(cell: str) -> str:
+def unquote(cell: str) -> str:
     return cell[1:-1].replace('""', '"') if _QUOTED_CELL.fullmatch(cell) else cell

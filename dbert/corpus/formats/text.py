@@ -1,4 +1,4 @@
-"""A file as text, in bounded memory. A byte that is not of the encoding becomes a NUL, which marks a bad record."""
+"""Decodes a file as text in bounded memory. An undecodable byte becomes a NUL, which marks its record as bad."""
 
 import codecs
 import io
@@ -12,26 +12,26 @@ from dbert.corpus.reading import Reading
 
 Line = tuple[int, str]  # its number, and its text without the newline
 
-FLAW = "\0"
+BAD_BYTE = "\0"
 
 # A decoder works ahead of the lines, so its own error cannot say in which line the bad byte is.
-AS_FLAW = "dbert.nul"
-codecs.register_error(AS_FLAW, lambda error: (FLAW, cast(UnicodeDecodeError, error).end))
+MARK_BAD_BYTES = "dbert.nul"
+codecs.register_error(MARK_BAD_BYTES, lambda error: (BAD_BYTE, cast(UnicodeDecodeError, error).end))
 
 
-def text_in(file: File, reading: Reading) -> Iterator[str]:
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(file.encoding)(AS_FLAW), translate=True)
+def text_in(file: File, state: Reading) -> Iterator[str]:
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(file.encoding)(MARK_BAD_BYTES), translate=True)
     try:
         for chunk in chain(file.chunks(), [b""]):
             yield decoder.decode(chunk, not chunk).replace("\N{BYTE ORDER MARK}", "")  # joined files have several
     except UnicodeError as error:  # UTF-16 without a byte order mark
-        raise reading.error(1, wrong_encoding(reading)) from error
+        raise state.error(1, encoding_advice(state)) from error
 
 
-def lines_in(file: File, reading: Reading) -> Iterator[Line]:
-    """A line with a `FLAW` has been rejected already, and its reader drops the record that it belongs to."""
-    reading.lines, unfinished, is_skipping = 0, "", False
-    for chunk in text_in(file, reading):
+def lines_in(file: File, state: Reading) -> Iterator[Line]:
+    """Yields numbered lines. A line with `BAD_BYTE` is already rejected, so the caller must just drop its record."""
+    state.lines, unfinished, is_skipping = 0, "", False
+    for chunk in text_in(file, state):
         if is_skipping:
             if "\n" not in chunk:
                 continue
@@ -39,26 +39,27 @@ def lines_in(file: File, reading: Reading) -> Iterator[Line]:
         *texts, unfinished = (unfinished + chunk).split("\n")
         if len(unfinished) > MAX_RECORD_CHARACTERS:
             texts, unfinished, is_skipping = [*texts, unfinished], "", True
-        numbers = range(reading.lines + 1, reading.lines + 1 + len(texts))
-        if texts and FLAW not in chunk and FLAW not in texts[0] and max(map(len, texts)) <= MAX_RECORD_CHARACTERS:
+        numbers = range(state.lines + 1, state.lines + 1 + len(texts))
+        may_have_bad_byte = not texts or BAD_BYTE in chunk or BAD_BYTE in texts[0]
+        if not may_have_bad_byte and max(map(len, texts)) <= MAX_RECORD_CHARACTERS:
             yield from zip(numbers, texts, strict=True)
         else:
-            yield from map(_checked, numbers, texts, repeat(reading))
-        reading.lines += len(texts)
-    yield _checked(reading.lines + 1, unfinished, reading)
+            yield from map(_check_line, numbers, texts, repeat(state))
+        state.lines += len(texts)
+    yield _check_line(state.lines + 1, unfinished, state)
 
 
-def _checked(number: int, text: str, reading: Reading) -> Line:
+def _check_line(number: int, text: str, state: Reading) -> Line:
     if len(text) > MAX_RECORD_CHARACTERS:
-        reading.reject(number, TOO_LONG)
-        return number, FLAW
-    if FLAW in text:
-        reading.reject(number, wrong_encoding(reading))
+        state.reject(number, TOO_LONG)
+        return number, BAD_BYTE
+    if BAD_BYTE in text:
+        state.reject(number, encoding_advice(state))
     return number, text
 
 
-def wrong_encoding(reading: Reading) -> str:
+def encoding_advice(state: Reading) -> str:
     return (
-        f"this is not {reading.settings.encoding} text, or it holds a NUL; "
+        f"this is not {state.settings.encoding} text, or it holds a NUL; "
         "if the file has another encoding, name it, as in --encoding gb18030, cp1252 or utf-16"
     )

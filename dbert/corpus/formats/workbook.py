@@ -1,4 +1,4 @@
-"""The sheets of an Excel workbook, as the CSV that Excel would save."""
+"""Converts the sheets of an Excel workbook to the CSV that Excel would save."""
 
 import csv
 import datetime
@@ -21,7 +21,7 @@ def is_workbook(name: str, archive: zipfile.ZipFile) -> bool:
 
 
 def sheets(stream: IO[bytes], name: str) -> Iterator[tuple[str, io.BufferedReader]]:
-    """Yields the sheets that are not hidden. Each is open until the next one is asked for."""
+    """Yields the title and CSV stream of each visible sheet. Each is open until the next is requested."""
     rows = bounded(_decode, stream, f"{name} as a workbook", "save its sheets as CSV")
     for title, sheet in groupby(rows, key=lambda row: row[0]):
         with TemporaryFile("w+", encoding="utf-8", newline="") as text:
@@ -37,10 +37,10 @@ def _decode(stream: IO[bytes], spend: Spend) -> Iterator[tuple[str, list[str]]]:
 
     spend(_XML_WEIGHT * sum(member.file_size for member in zipfile.ZipFile(stream).infolist()))
     for sheet in openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False).worksheets:
-        sheet.reset_dimensions()  # those that a file claims are often wrong
+        sheet.reset_dimensions()  # the dimensions that a file claims are often wrong
         width = 0
         for values in sheet.values if sheet.sheet_state == "visible" else ():
-            cells = ["" if value is None else _text_of(value) for value in values]
+            cells = ["" if value is None else _format_cell(value) for value in values]
             while cells and not cells[-1]:
                 cells.pop()
             width = max(width, len(cells))
@@ -49,7 +49,7 @@ def _decode(stream: IO[bytes], spend: Spend) -> Iterator[tuple[str, list[str]]]:
             yield sheet.title, cells
 
 
-def _text_of(value: Any) -> str:
+def _format_cell(value: Any) -> str:
     match value:
         case str():
             return _ESCAPED_CONTROL.sub(lambda escape: chr(int(escape[1], 16)), value)

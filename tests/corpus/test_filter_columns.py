@@ -63,7 +63,7 @@ def test_a_label_that_the_sample_cannot_judge_stops_the_job(tmp_path, monkeypatc
     wrong = [row | {"response": "Go away, now.", "label": 0} for row in right]
     verdicts = [row | {"label": n % 2 == 0} for n, row in enumerate(right[:4])]
     assert len(read(tmp_path, jsonl(right + wrong))) == 300
-    monkeypatch.setattr("dbert.corpus.detect.marks._RECORDS_TO_JUDGE_A_LABEL_BY", 250)
+    monkeypatch.setattr("dbert.corpus.detect.filter_columns._LABEL_SAMPLE_RECORDS", 250)
     for records, kept in ((right + wrong, 300), (verdicts, 2)):
         with pytest.raises(UserError, match=r"label may mark wrong replies.*with --weight_column label"):
             read(tmp_path, jsonl(records))

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from dbert.corpus.detect.sample import Doubt
+from dbert.corpus.detect.sample import UnclearLayout
 from dbert.corpus.detect.structure import is_transcript
 from dbert.corpus.dialogue import Turn
 from dbert.corpus.layout import Layout
-from dbert.corpus.values import are_ids, are_names, share
+from dbert.corpus.values import are_ids, are_names, fraction
 from dbert.errors import excerpt
 from dbert.messages.names import canonical
 from dbert.messages.roles import is_role
@@ -28,8 +28,8 @@ _SPEAKER = re.compile(r"(?:[^\W\da-z]\w{0,20}+ ?){1,3}[:：]")  # FIRST CITIZEN:
 _ID = re.compile(r"[A-Za-z]+[_-]?\d{2,}(?:\.json)?|[A-Za-z]+[_-]\d+|(?=.*\d)(?=.*[a-f])[\da-f-]{8,}")  # MUL01, msg_7
 _WORDS = re.compile(r"\w[\w ]*:?")
 _NOTICE = re.compile(r"\[[A-Za-z][^\[\]]{3,}\]|<[^<>]{4,}>|__\w+__|.{1,40} (?:joined|left) (?:the \w+|#\S+)")
-_MOST_CLASSES = 8
-# Which turns to look at, and the slice of a list that leaves those out.
+_MAX_CLASSES = 8
+# Each has the slice of turns to look at, and the JMESPath slice that would leave those turns out.
 _POSITIONS = {
     "odd turns": (slice(0, None, 2), "[1::2]"),
     "even turns": (slice(1, None, 2), "[::2]"),
@@ -41,22 +41,22 @@ _POSITIONS = {
 
 
 def check_speech(sample: Sequence[list[Turn]], layout: Layout) -> None:
-    """Raises `Doubt`. Where each turn names its speaker, one position may well have only numbers or single words."""
+    """Raises `UnclearLayout` if all turns, many turns, or those at one position look like ids, times or names."""
     dialogues = list(dict.fromkeys(tuple(turn.text for turn in turns) for turns in sample))
     texts = [text for turns in dialogues for text in turns]
-    if kind := _kind_of_all(texts):
-        raise _doubt(f"turns are {kind}", texts[0], has_dialogues=not are_ids(texts))
-    if texts[1:] and share(is_transcript, texts) >= 0.9:
-        raise _doubt("turns are whole dialogues", texts[0])
+    if kind := _non_speech_kind(texts):
+        raise _speech_error(f"turns are {kind}", texts[0], has_dialogues=not are_ids(texts))
+    if texts[1:] and fraction(is_transcript, texts) >= 0.9:
+        raise _speech_error("turns are whole dialogues", texts[0])
     is_exchange, has_speakers = bool(layout.reply_column), any(turn.speaker for turns in sample for turn in turns)
     are_pairs = layout.format != "tabs" and all(len(turns) <= 2 for turns in dialogues)
-    if is_exchange or not has_speakers:
+    if is_exchange or not has_speakers:  # where turns name speakers, one position may well hold only numbers or words
         for position, (own, rest) in _POSITIONS.items():
             found = [text for turns in dialogues if len(turns) > 1 for text in turns[own]]
-            are_answers = own.start and (is_exchange or (are_pairs and len(set(found)) > _MOST_CLASSES))
-            if kind := _kind_of_all(found, may_be_short=bool(are_answers)):
+            are_answers = own.start and (is_exchange or (are_pairs and len(set(found)) > _MAX_CLASSES))
+            if kind := _non_speech_kind(found, may_be_short=bool(are_answers)):
                 option = {"select": layout.select + rest} if layout.select and rest else {}
-                raise _doubt(f"{position} are {kind}", found[0], option)
+                raise _speech_error(f"{position} are {kind}", found[0], option)
     counts, bare = Counter(texts), [] if has_speakers else texts
     for kind, found in {
         "times": [text for text in bare if _TIME.fullmatch(text) or _HEADER.fullmatch(text)],
@@ -65,17 +65,17 @@ def check_speech(sample: Sequence[list[Turn]], layout: Layout) -> None:
         "notices": [text for text in texts if counts[text] > 2 and _NOTICE.fullmatch(text)],
     }.items():
         if len(found) >= max(3, 0.15 * len(texts)):
-            raise _doubt(f"turns are often {kind}", found[0])
+            raise _speech_error(f"turns are often {kind}", found[0])
 
 
-def _kind_of_all(texts: list[str], may_be_short: bool = False) -> str | None:
-    """Says what nearly all the texts are, if that is no speech."""
+def _non_speech_kind(texts: list[str], may_be_short: bool = False) -> str | None:
+    """Names what nearly all the texts are, such as "times" or "ids", or returns None if they may be speech."""
     if len(texts) < 2:
         return None
     for kind, pattern in {"times": _TIME, "ids": _ID, "text after a time": _STAMPED}.items():
-        if share(pattern.fullmatch, texts) >= 0.9:
+        if fraction(pattern.fullmatch, texts) >= 0.9:
             return kind
-    if share(_is_role, texts) >= 0.9:
+    if fraction(_is_role, texts) >= 0.9:
         return "roles"
     numbers = [int(text) for text in texts if text.isdecimal() and len(text) < 10]
     if len(numbers) == len(texts) > 2 and all(later - earlier == 1 for earlier, later in pairwise(numbers)):
@@ -89,6 +89,6 @@ def _is_role(text: str) -> bool:
     return len(text) < 20 and bool(_WORDS.fullmatch(text)) and len(canonical(text)) > 1 and is_role(text)
 
 
-def _doubt(problem: str, example: str, *options: dict[str, str], has_dialogues: bool = True) -> Doubt:
+def _speech_error(problem: str, example: str, *options: dict[str, str], has_dialogues: bool = True) -> UnclearLayout:
     problem = f"its {problem}, such as {excerpt(example)}, and no speech (if they are, give --skip_speech_check)"
-    return Doubt(problem, *options, has_dialogues=has_dialogues)
+    return UnclearLayout(problem, *options, has_dialogues=has_dialogues)

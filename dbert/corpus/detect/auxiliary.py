@@ -1,4 +1,4 @@
-"""Tells what lies beside a corpus in its folder or archive, and only looks like dialogues."""
+"""Recognizes the READMEs, code and metadata that lie beside a corpus in its folder or archive."""
 
 import re
 
@@ -7,8 +7,8 @@ from dbert.corpus.files import File
 from dbert.corpus.formats.records import steps_in
 from dbert.corpus.layout import Layout
 
-DATA = re.compile(r"\.(te?xt|(nd)?jsonl?|[ct]sv|parquet|arrow)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
-POSTS = re.compile(r"(post|submission|topic|thread|status)[^/]*$", re.IGNORECASE)  # as posts.jsonl beside comments
+DATA_FILE = re.compile(r"\.(te?xt|(nd)?jsonl?|[ct]sv|parquet|arrow)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
+POSTS_FILE = re.compile(r"(post|submission|topic|thread|status)[^/]*$", re.IGNORECASE)  # as posts.jsonl beside comments
 _PROSE = re.compile(
     r"(^|/)((read_?me[^/.]*|licen[cs]e|copying|notice|notes|change(log|s)|citation|authors|requirements|makefile)(\.txt)?"
     r"|[^/]*\.(md|rst|tex|bib|cff|html?|xml|svg|css|js|py|ipynb|sh|toml|ini|cfg|lock))$",
@@ -21,18 +21,18 @@ _METADATA = re.compile(
 )
 
 
-def may_be_unreadable(file: File) -> bool:
+def is_auxiliary(file: File) -> bool:
+    """Tells whether a file's name or first bytes suggest prose, code, metadata or some binary format."""
     is_binary = b"\0" in file.start[:512] and not file.starts_with(rb"\xff\xfe|\xfe\xff")
-    is_other = (is_binary or file.starts_with(rb"%PDF")) and not DATA.search(file.name)
+    is_other = (is_binary or file.starts_with(rb"%PDF")) and not DATA_FILE.search(file.name)
     return bool(_PROSE.search(file.name) or _METADATA.search(file.name) or is_other)
 
 
 def only_looks_like_dialogues(file: File, layout: Layout) -> bool:
-    """Paragraphs and code look just like a turn a line, and lists of values like lists of turns."""
+    """Tells whether a file named like prose or metadata has only a layout that paragraphs or lists would fit too."""
     if _PROSE.search(file.name):
         return layout.format in ("blocks", "tabs")
-    has_lists = any(
-        key in names.TURN_LIST or key in names.DIALOGUE_LIST for key in (layout.select, *steps_in(layout.records))
-    )
-    is_marked = layout.dialect or layout.reply_column or has_lists or layout.text_column in names.TEXT
-    return bool(_METADATA.search(file.name)) and not is_marked
+    keys = layout.select, *steps_in(layout.records)
+    has_lists = any(key in names.TURN_LIST or key in names.DIALOGUE_LIST for key in keys)
+    has_dialogue_names = layout.dialect or layout.reply_column or has_lists or layout.text_column in names.TEXT
+    return bool(_METADATA.search(file.name)) and not has_dialogue_names
