@@ -1,6 +1,5 @@
 """Plans how a corpus is read: lists its files, and detects the layout of each one once."""
 
-import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -124,12 +123,3 @@ def stats_of(locations: list[Location]) -> list[Stat | None]:
 def id_list_files(settings: ReadSettings) -> list[Location]:
     lists = filter(None, [settings.validation_ids, settings.test_ids])
     return [file for name in lists for file in locations_in(Location(name))]
-
-
-def stamp(sources: Sequence[Location], settings: ReadSettings) -> str | None:
-    """Hashes the settings and each file's size and version. Returns None if a file has no version, as with a pipe."""
-    files = [each.location for each in inputs_of(sources)] + id_list_files(settings)
-    stats = stats_of(files)
-    if not all(stat and stat.version for stat in stats):
-        return None
-    return hashlib.sha256(repr((list(sources), settings, files, stats)).encode()).hexdigest()
