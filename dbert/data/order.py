@@ -94,6 +94,7 @@ class PackOrder:
         self._grid_at = lru_cache(maxsize=2)(self._shuffled_grid)
 
     def corpora_at(self, positions: range) -> np.ndarray:
+        """Returns [positions]: the index of the corpus at each position."""
         return self._interleaving.owners(self._relative_to_start(positions))
 
     def next_of(self, corpus: int, position: int) -> int:

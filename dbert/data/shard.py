@@ -73,9 +73,8 @@ class _MemberFormat:
         array = np.frombuffer(records, self.record)
         lengths = array["turn_lengths"].astype(np.int64)
         sizes = zip(lengths.sum(1).tolist(), np.count_nonzero(lengths, axis=1).tolist(), strict=True)
-        for tokens, own_lengths, flags, (size, turns) in zip(
-            array["tokens"], lengths, array["turn_flags"], sizes, strict=True
-        ):
+        rows = zip(array["tokens"], lengths, array["turn_flags"], sizes, strict=True)
+        for tokens, own_lengths, flags, (size, turns) in rows:
             yield Pack(tokens[:size].astype(np.int64), own_lengths[:turns], flags[:turns])
 
 
@@ -99,7 +98,7 @@ class ShardFormat:
     def tar_bytes(self, rooms: Iterable[int]) -> int:
         return sum(self.member(room).size * count for room, count in Counter(rooms).items())
 
-    def describe(self, records: bytes, rooms: Sequence[int]) -> Shard:
+    def manifest_entry(self, records: bytes, rooms: Sequence[int]) -> Shard:
         [(usual, _)] = Counter(rooms).most_common(1)
         return Shard(
             name=f"shard-{hashlib.sha256(records).hexdigest()[:16]}.tar",

@@ -44,6 +44,7 @@ class DialogueBlocks:
 
 
 def write_blocks(rows: Iterable[BlockRow], folder: Path, most_bytes: int, prefix: str = "") -> list[DialogueBlock]:
+    """Writes the rows to `folder` as Arrow files of about `most_bytes` of text each, and describes the files."""
     written, remaining = list[DialogueBlock](), iter(rows)
     while True:
         contents, splits, groups, files, are_windows, size = [], [], [], [], [], 0

@@ -19,7 +19,6 @@ from dbert.prepare.spilt import CHUNK_BYTES, chunk_ends, sizes_in
 from dbert.prepare.tables import Concatenation, Rows, write_table
 from dbert.prepare.tasks import Tasks
 from dbert.storage.manifest import StoredFile
-from dbert.tokenizer.vocabulary import Training
 
 _FEWEST_SHARDS = 32  # each epoch permutes the shards, so there must be enough of them to permute
 _MOST_BYTES_A_SHARD = 20 * 2**20
@@ -93,14 +92,12 @@ class _PackingResult:
     unseen: list[StoredFile] = field(default_factory=list)
 
 
-def draft_split(
-    name: str, tokenised: Concatenation, encoder: ChunkEncoder, training: Training | None, tasks: Tasks
-) -> Draft:
+def draft_split(name: str, tokenised: Concatenation, encoder: ChunkEncoder, tasks: Tasks) -> Draft:
     """Packs the tokenised dialogues, divides the packs into shards, and builds the split's manifest."""
     chunks = [tokenised.between(*ends) for ends in pairwise([0, *chunk_ends(map(sizes_in, tokenised.tables()))])]
     sections = [chunks[first : first + _CHUNKS_A_SECTION] for first in range(0, len(chunks), _CHUNKS_A_SECTION)]
     items = tasks.grouped(sections, len(chunks) * CHUNK_BYTES)
-    stage = tasks.run(f"packing {name}", partial(_pack, encoder, name != "train"), items)
+    stage = tasks.run(f"packing {name}", partial(_pack_sections, encoder, name != "train"), items)
     counts = sum((each.counts for each in stage.results), Counter[str]())
     packed = Concatenation(Rows(folder / "packs.arrow", 0, each.counts["packs"]) for folder, each in stage)
 
@@ -121,7 +118,7 @@ def draft_split(
         tokenizer=tokenizer,
         references=[file for file, _ in references],
         shards=[shard for some in named.results for shard in some],
-        tokenizer_training=training,
+        tokenizer_training=encoder.training,
         unseen=[file for file, _ in unseen],
     )
     files = [(tokenizer, encoder.tokenizer_file.parent), *references, *unseen]
@@ -129,7 +126,9 @@ def draft_split(
     return Draft(manifest, counts, other_files, packed, form)
 
 
-def _pack(encoder: ChunkEncoder, keeps_text: bool, sections: list[list[Concatenation]], folder: Path) -> _PackingResult:
+def _pack_sections(
+    encoder: ChunkEncoder, keeps_text: bool, sections: list[list[Concatenation]], folder: Path
+) -> _PackingResult:
     result, form = _PackingResult(), ShardFormat(encoder.tokenizer.vocab_size)
 
     def store(name: str, content: bytes) -> StoredFile:
@@ -153,7 +152,7 @@ def _pack(encoder: ChunkEncoder, keeps_text: bool, sections: list[list[Concatena
 
 
 def _describe_shards(form: ShardFormat, shards: list[Concatenation], folder: Path) -> list[Shard]:
-    return [form.describe(*_records_and_rooms(packs.read())) for packs in shards]
+    return [form.manifest_entry(*_records_and_rooms(packs.read())) for packs in shards]
 
 
 def _records_and_rooms(packs: pa.Table | pa.RecordBatch) -> tuple[bytes, list[int]]:

@@ -18,6 +18,7 @@ from dbert.prepare.spilt import SerializedDialogue, dialogues_in
 from dbert.storage.manifest import StoredFile
 from dbert.tokenizer.framing import frame_turns
 from dbert.tokenizer.tokenizer import Tokenizer
+from dbert.tokenizer.vocabulary import Training
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,14 @@ class ChunkEncoder:
     """Tokenises and packs chunks. It holds only its tokenizer's path, so that it is cheap to send with every task."""
 
     tokenizer_file: Path
+    training: Training | None  # how the tokenizer was trained, for the manifest
     limits: Limits
 
     @classmethod
-    def create(cls, tokenizer: Tokenizer, limits: Limits, folder: Path) -> "ChunkEncoder":
+    def create(cls, tokenizer: Tokenizer, training: Training | None, limits: Limits, folder: Path) -> "ChunkEncoder":
         file = folder / StoredFile.of("tokenizer-{digest}.json", tokenizer.definition).name
         file.write_bytes(tokenizer.definition)
-        return cls(file, limits)
+        return cls(file, training, limits)
 
     @property
     def name(self) -> str:

@@ -33,7 +33,7 @@ class ExistingSplits:
                 logger.warning("%s is damaged, so the tokenizer and limits in it are ignored", out / name / MANIFEST)
         self._all = list(self.splits.values())
         self._kept = [split for name, split in self.splits.items() if not (overwrite and name in writing)]
-        self._keep_holdout_apart(writing)
+        self._refuse_stale_holdout(writing)
 
     def limits(self, asked: dict[str, int]) -> Limits:
         """Returns the existing or default limits, updated by `asked`. They may not differ from a kept split's."""
@@ -90,7 +90,7 @@ class ExistingSplits:
         logger.info(f"Training a vocabulary of {size:,} tokens on {len(texts):,} turns")
         return train_tokenizer(texts, size), training
 
-    def _keep_holdout_apart(self, writing: Collection[str]) -> None:
+    def _refuse_stale_holdout(self, writing: Collection[str]) -> None:
         validation = self.splits.get("validation")
         if validation and "validation" not in writing and (drawn_from := validation.manifest.held_out_from) in writing:
             raise UserError(

@@ -52,19 +52,19 @@ def partition_by_thread(blocks: list[tuple[Path, PostBlock, int]], tasks: Tasks)
     rows, has_threads = sum(block.rows for _, block, _ in blocks), all(block.has_threads for _, block, _ in blocks)
     buckets = -(-rows // _POSTS_IN_BUCKET) if has_threads else 1
     items = [(folder / block.name, lines_before) for folder, block, lines_before in blocks]
-    sent = tasks.run("sending posts", partial(_send, buckets), items)
+    sent = tasks.run("sending posts", partial(_send_posts, buckets), items)
     for file, _ in items:
         file.unlink(missing_ok=True)
     return sent, range(buckets)
 
 
-def _send(buckets: int, item: tuple[Path, int], folder: Path) -> None:
+def _send_posts(buckets: int, item: tuple[Path, int], folder: Path) -> None:
     table = read_table(item[0])
     table = table.append_column("lines_before", [np.full(len(table), item[1])])
     Exchange.send(table.drop_columns("thread"), table["thread"].to_numpy() % buckets, buckets, folder)
 
 
-def forest_in(sent: Exchange, bucket: int) -> Forest:
+def receive_forest(sent: Exchange, bucket: int) -> Forest:
     forest = Forest()
     for batch in sent.batches(bucket):
         rows = zip(map(from_json, batch["post"].to_pylist()), batch["lines_before"].to_pylist(), strict=True)

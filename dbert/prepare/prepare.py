@@ -39,10 +39,11 @@ from dbert.storage import Location
 from dbert.storage.lease import leased
 from dbert.storage.scratch import reporting_a_full_disk
 from dbert.tokenizer.tokenizer import Tokenizer
-from dbert.tokenizer.vocabulary import SMALLEST_VOCABULARY, Training, sample_of
+from dbert.tokenizer.vocabulary import SMALLEST_VOCABULARY, sample_of
 
 
 def prepare(source: DialogueSource, out: Location, tokenizer: Tokenizer | None, settings: PrepareSettings) -> Report:
+    """Writes the source's dialogues to the data set at `out`, resuming from any tasks that a stopped run kept."""
     _check_settings(settings, tokenizer)
     out.children()  # a wrong URL or key should show before the corpus is read
     report, split = Report(), settings.default_split
@@ -68,8 +69,8 @@ def prepare(source: DialogueSource, out: Location, tokenizer: Tokenizer | None, 
             if settings.train_tokenizer
             else existing.tokenizer(tokenizer)
         )
-        encoder = ChunkEncoder.create(tokenizer, limits, scratch)
-        drafts = _draft_splits(buckets, encoder, training, settings, tasks.keyed("tokens", encoder.name), report)
+        encoder = ChunkEncoder.create(tokenizer, training, limits, scratch)
+        drafts = _draft_splits(buckets, encoder, settings, tasks.keyed("tokens", encoder.name), report)
         publish(drafts, out, existing, settings.overwrite, tasks)
         report.add_splits(drafts, existing.splits, all_workers)
         all_tasks.clear()
@@ -125,12 +126,7 @@ def _sample_of_text(buckets: Buckets) -> list[str]:
 
 
 def _draft_splits(
-    buckets: Buckets,
-    encoder: ChunkEncoder,
-    training: Training | None,
-    settings: PrepareSettings,
-    tasks: Tasks,
-    report: Report,
+    buckets: Buckets, encoder: ChunkEncoder, settings: PrepareSettings, tasks: Tasks, report: Report
 ) -> dict[str, Draft]:
     """Tokenises each split, draws the holdout, and packs them all."""
     splits = {name: _tokenise_split(name, buckets, encoder, tasks) for name in dict.fromkeys(buckets.splits)}
@@ -140,7 +136,7 @@ def _draft_splits(
     drafts = {}
     for name, dialogues in splits.items():
         report.count_replies(name, dialogues)
-        drafts[name] = draft_split(name, dialogues, encoder, training, tasks)
+        drafts[name] = draft_split(name, dialogues, encoder, tasks)
     if settings.holdout:
         drafts["validation"] = drafts["validation"].as_holdout(source, drafts[source])
     return drafts
@@ -149,10 +145,10 @@ def _draft_splits(
 def _tokenise_split(split: str, buckets: Buckets, encoder: ChunkEncoder, tasks: Tasks) -> Concatenation:
     dialogues = buckets.rows_of(split)
     items = dialogues.cut_evenly(min(len(dialogues), tasks.count_for(buckets.size_of(split))))
-    stage = tasks.run(f"tokenising {split}", partial(_tokenise, encoder), items)
+    stage = tasks.run(f"tokenising {split}", partial(_tokenise_task, encoder), items)
     return Concatenation(Rows(folder / "tokens.arrow", 0, rows) for folder, rows in stage)
 
 
-def _tokenise(encoder: ChunkEncoder, dialogues: Concatenation, folder: Path) -> int:
+def _tokenise_task(encoder: ChunkEncoder, dialogues: Concatenation, folder: Path) -> int:
     write_table(folder / "tokens.arrow", map(encoder.tokenise, chunks_of(dialogues.read())))
     return len(dialogues)

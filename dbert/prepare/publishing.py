@@ -41,10 +41,10 @@ def _write_files(name: str, draft: Draft, out: Location, tasks: Tasks) -> bool:
     present, files = set((out / name).children()), draft.files()
     items = [(file, file.name in present) for file in files]
     groups = tasks.grouped(items, sum(file.size for file in files), is_light=True)
-    return sum(tasks.map(f"writing {name}", partial(_write, out / name), groups)) > 0
+    return sum(tasks.map(f"writing {name}", partial(_write_if_changed, out / name), groups)) > 0
 
 
-def _write(folder: Location, files: list[tuple[DraftFile | DraftShard, bool]]) -> int:
+def _write_if_changed(folder: Location, files: list[tuple[DraftFile | DraftShard, bool]]) -> int:
     written = 0
     for file, is_present in files:
         content = file.content()

@@ -30,7 +30,7 @@ from dbert.corpus.settings import ReadSettings
 from dbert.corpus.sources import reporting_damage
 from dbert.corpus.statistics import Statistics
 from dbert.prepare.blocks import BlockRow, DialogueBlock, DialogueBlocks, write_blocks
-from dbert.prepare.posts import PostBlock, forest_in, partition_by_thread, write_posts
+from dbert.prepare.posts import PostBlock, partition_by_thread, receive_forest, write_posts
 from dbert.prepare.report import Report
 from dbert.prepare.settings import PrepareSettings
 from dbert.prepare.tables import Exchange
@@ -197,7 +197,7 @@ class _ReadingTasks:
 
     def join_posts(self, sent: Exchange, layout: FileLayout, bucket: int, folder: Path) -> _ReadResult:
         reading = Reading("the posts", self.reading, (result := _ReadResult()).statistics, layout.unit)
-        with closing(forest_in(sent, bucket)) as forest:
+        with closing(receive_forest(sent, bucket)) as forest:
             rows = self._training_rows(paths_of(forest, layout, reading), layout, reading)
             result.blocks = write_blocks(rows, folder, self.settings.task_bytes)
         return result

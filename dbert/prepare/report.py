@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -37,10 +37,6 @@ class Report:
     counts: dict[str, Counter[str]] = field(default_factory=dict)  # by split, as are the next two
     replies: dict[str, Counter[str]] = field(default_factory=dict)
     overlaps: dict[str, Overlap] = field(default_factory=dict)
-
-    def count_dropped(self, by_task: Iterable[Counter[str]]) -> None:
-        """Adds up what the tasks dropped, in an order that the number of tasks does not change."""
-        self.dropped.update(dict(sorted(sum(by_task, Counter[str]()).items())))
 
     def count_replies(self, split: str, dialogues: Concatenation) -> None:
         first = dialogues.between(0, _DIALOGUES_TO_COUNT_REPLIES_IN).tables()

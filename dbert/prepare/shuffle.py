@@ -60,7 +60,7 @@ def shuffle(blocks: DialogueBlocks, filters: Filters, tasks: Tasks, report: Repo
     numbered = list(zip(blocks.offsets, blocks.rows, strict=False))
     scattered = tasks.run("shuffling", partial(_scatter, np.array(counts), filters), numbered)
     tasks.discard(blocks.written)
-    report.count_dropped(scattered.results)
+    report.dropped.update(dict(sorted(sum(scattered.results, Counter[str]()).items())))  # sorted, since tasks vary
     stage = tasks.run("sorting", partial(_sort, scattered.sent), range(len(splits)))
     tasks.discard(scattered)
     return Buckets(stage, splits, [folder / _GROUPS for folder, _ in stage])

@@ -35,7 +35,7 @@ class Decontaminator(Deduplicator):
     def signatures(self, bucket: pa.Table) -> Signatures:
         groups = bucket["group"].to_numpy()
         sources, rows, keys = np.where(groups, groups, bucket["hash"].to_numpy()), [], []
-        for row, matches, is_copy in self._matches(bucket):
+        for row, matches, is_copy in self._find_matches(bucket):
             rows.append(row)
             # A copy gets a key of its own, so that it is never taken for boilerplate.
             keys.append(sources[row : row + 1] if is_copy else matches.hashes)
@@ -51,11 +51,11 @@ class Decontaminator(Deduplicator):
 
     def filter(self, bucket: pa.Table, duplicates: Signatures) -> pa.Table:
         rows, rare = np.unique(duplicates.rows), np.unique(duplicates.keys)
-        found = self._matches(bucket.take(rows))
+        found = self._find_matches(bucket.take(rows))
         dropped = [row for row, matches, is_copy in found if is_copy or _is_contaminated(matches, rare)]
         return drop_rows(bucket, rows[dropped])
 
-    def _matches(self, dialogues: pa.Table) -> Iterator[tuple[int, Matches, bool]]:
+    def _find_matches(self, dialogues: pa.Table) -> Iterator[tuple[int, Matches, bool]]:
         matcher, first = Matcher(np.asarray(np.load(self.index, "r"))), 0
         for chunk in chunks_of(dialogues):
             for number, matches in matcher.matches_in(dialogue.turns for dialogue in dialogues_in(chunk)):

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dbert.errors import Outage, UserError, one_line
-from dbert.prepare.engines.node import DASK_CONFIG, KEY_FILE, MODULE, NO_DASHBOARD, security_in
+from dbert.prepare.engines.node import DASK_CONFIG, KEY_FILE, MODULE, NO_DASHBOARD, tls_security
 from dbert.prepare.engines.workers import OUT_OF_MEMORY, R, T
 from dbert.prepare.settings import ExecutorSettings
 
@@ -100,7 +100,7 @@ def _scheduler(folder: Path) -> Iterator["Client"]:
     with (
         dask.config.set(DASK_CONFIG, temporary_directory=str(folder)),
         LocalCluster(
-            n_workers=0, host=_own_address(), security=security_in(folder), scheduler_kwargs=NO_DASHBOARD
+            n_workers=0, host=_own_address(), security=tls_security(folder), scheduler_kwargs=NO_DASHBOARD
         ) as own,
         Client(own, set_as_default=False) as client,
     ):

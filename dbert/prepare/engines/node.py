@@ -32,7 +32,7 @@ DASK_CONFIG = {
 }
 
 
-def security_in(folder: Path) -> "Security":
+def tls_security(folder: Path) -> "Security":
     from distributed import Security
 
     file = str(folder / KEY_FILE)
@@ -70,7 +70,7 @@ async def _keep_a_worker(scheduler: str, folder: Path) -> None:
     async with Nanny(
         scheduler,
         host=get_ip(get_address_host(scheduler)),  # or the worker would listen on every interface
-        security=security_in(folder),
+        security=tls_security(folder),
         nthreads=1,
         memory_limit=0,
         preload=[MODULE],

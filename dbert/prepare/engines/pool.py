@@ -87,6 +87,7 @@ def _start_in_pool(lifeline: Connection) -> None:
 
 
 def _call_in_pool(function: Callable[[T], R], item: T) -> R:
+    """Calls the function, and meanwhile lets `exit_when_closed` end this worker."""
     _in_task.release()
     try:
         return function(item)
