@@ -123,7 +123,7 @@ def sanitized_tests(shell: Shell, tool: str) -> None:
     # Inside one of torch's cached blocks, a stray access would go unseen.
     under = f"env PYTORCH_NO_CUDA_MEMORY_CACHING=1 {shlex.quote(sanitizer)} --tool {tool} --error-exitcode 1"
     under += " --kernel-name kns=dbert --kernel-name kns=attend_ --report-api-errors no"
-    tests(shell, "tests/ops -k 'gpu and (equal_the_torch_forms or equal_the_layers_attention)'", under)
+    tests(shell, "tests/ops -k 'gpu and (equal_the_reference or equal_the_layers_attention)'", under)
 
 
 def train_and_resume(shell: Shell, devices: list[str], flags: str, expected: list[str]) -> None:
@@ -160,9 +160,8 @@ def stages(scratch: str, out: str, devices: list[str], is_rehearsal: bool) -> li
         return timed(name, f"throughput {weibo} {laps} --batch {share} --against={rival} --out {scratch}/{name}")
 
     def resume(config: str, precision: str) -> CheckPart:
-        expected = (
-            ["ops: torch forms"] if is_rehearsal else ["ops: CUDA kernels", "layers are compiled", "are a CUDA graph"]
-        )
+        on_a_gpu = ["ops: CUDA kernels", "layers are compiled", "are a CUDA graph"]
+        expected = ["ops: reference implementations"] if is_rehearsal else on_a_gpu
         flags = f"--ds_config {config} --fixed_shapes true --out {scratch}/{config}"
         return partial(train_and_resume, devices=devices, flags=flags, expected=[f", {precision},", *expected])
 
