@@ -195,7 +195,7 @@ def stages(scratch: str, out: str, devices: list[str], is_rehearsal: bool) -> li
         race("zero1", "--ds_config=zero1"),
         race("plain", "plain"),
         timed("kernels", f"kernels --data {scratch}/data {rows}"),
-        race("torch_forms", "torch_forms"),
+        race("reference_ops", "reference_ops"),
         timed("at_once", f"{alone} --batch {whole} --selective_checkpointing --out {scratch}/at_once"),
     ]
 

@@ -6,7 +6,7 @@ from torch import nn
 from dbert.training.settings.plan import Plan
 from dbert.training.zero.flat_parameters import FlatParameters
 from dbert.training.zero.muon import MUON_STATE, Muon
-from dbert.training.zero.optimizer import create_state, optimizer_for, parameter_groups, set_rate
+from dbert.training.zero.optimizer import create_state, optimizer_for, parameter_groups, set_lr
 from dbert.training.zero.whole_matrices import WholeMatrices
 
 
@@ -17,7 +17,7 @@ class StandaloneOptimizer:
         flat = FlatParameters(module, groups, ranks=1).to(like)
         flat.link()
         self._flat = list(flat.groups)
-        self._optimizer = optimizer_for(flat.in_place_of(groups), self._settings, dtype, plan.settings.execution.apex)
+        self._optimizer = optimizer_for(flat.flat_groups(groups), self._settings, dtype, plan.settings.execution.apex)
         for group, whole in zip(groups, self._flat, strict=True):
             whole.grad = torch.zeros_like(whole)
             create_state(self._optimizer, whole, group.state)
@@ -30,7 +30,7 @@ class StandaloneOptimizer:
 
     def step(self, lr: float) -> None:
         """Clips the gradients, updates the weights at the rate `lr`, and zeroes the gradients."""
-        set_rate(self._optimizer, lr)
+        set_lr(self._optimizer, lr)
         nn.utils.clip_grad_norm_(self._flat, self._settings.clip or torch.inf)
         self._optimizer.step()
         self._optimizer.zero_grad(set_to_none=False)

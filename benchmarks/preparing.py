@@ -31,8 +31,8 @@ from benchmarks.weibo_like import reddit_like, weibo_like
 from dbert import cli
 from dbert.errors import reporting_to_user, require_positive
 from dbert.flags import Parser
-from dbert.prepare.engines.choice import Engine
-from dbert.prepare.engines.pool import Pool
+from dbert.prepare.executors.choice import Executor
+from dbert.prepare.executors.pool import Pool
 
 _TOKENIZER = "bert-base-chinese"
 _SUFFIXES = {"txt": "txt", "json": "json", "csv": "csv", "tree": "jsonl"}
@@ -47,10 +47,10 @@ class PrepareCosts:
 
 
 @dataclass
-class TimingEngine:
+class TimingExecutor:
     """Passes tasks on to `worker`, and records their times and the worker's peak memory in `costs`."""
 
-    worker: Engine
+    worker: Executor
     costs: PrepareCosts
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
@@ -70,8 +70,8 @@ def measure_prepare(arguments: list[str]) -> PrepareCosts:
     """Runs `dbert prepare` with one worker. The calling process must be new, since its peak memory is reported."""
     costs, started_at = PrepareCosts(), time.perf_counter()
     with closing(Pool(1)) as worker, redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")):
-        engine = nullcontext(TimingEngine(worker, costs))
-        with patch("dbert.prepare.prepare.started_engine", return_value=engine):
+        executor = nullcontext(TimingExecutor(worker, costs))
+        with patch("dbert.prepare.prepare.started_executor", return_value=executor):
             cli.main(["prepare", *arguments])
     costs.seconds, costs.coordinator_bytes = time.perf_counter() - started_at, peak_resident_bytes()
     return costs

@@ -9,7 +9,7 @@ The rivals:
   plain            Stock BERT modules, NUG alone, 9 x 30 padding, at its best micro-batch, on a rank's part of a step.
                    On a GPU it has dbert's precision, and on a CPU fp32. It exchanges no gradients.
   bare             dbert's model and optimizer in a bare loop over ready batches.
-  torch_forms      The trainer without its CUDA kernels.
+  reference_ops      The trainer without its CUDA kernels.
   torch_attention  The trainer without its fused attention.
   FLAGS            The trainer with other flags, as in --against="--compile false --ds_config zero1".
 """
@@ -149,7 +149,7 @@ def main() -> None:
         steps = SteppedTrainer.start(plan, ranks).steps()
         ours = stack.enter_context(LocalContender(steps, ranks.device))
         ours.lap(1)  # the padded baseline must fit beside all that dbert keeps
-        with ranks.together():
+        with ranks.sharing_errors():
             rivals = {
                 name: stack.enter_context(
                     SubprocessContender(rival_steps(name, number, plan, flags, trainer_flags, ranks), ranks.device)

@@ -13,7 +13,7 @@ import torch
 from benchmarks.optimizer import StandaloneOptimizer
 from benchmarks.racing import Steps
 from dbert.checkpoint.attempt import Attempt
-from dbert.data.mixture import Corpus
+from dbert.data.mixture import PreparedCorpus
 from dbert.errors import UserError
 from dbert.ops import choice
 from dbert.training.batches import Batches
@@ -33,7 +33,7 @@ _ENDLESS = ["--epochs=null", "--steps=1000000", *NEVER_SAVING]
 _READY_STEPS = 64
 # For each rival that lacks some of dbert's kernels: the module, attribute and value that switch those off.
 KERNEL_SWITCHES: dict[str, tuple[object, str, object]] = {
-    "torch_forms": (choice, "KERNEL_DEVICE_TYPE", "none"),
+    "reference_ops": (choice, "KERNEL_DEVICE_TYPE", "none"),
     "torch_attention": (compiling, "fuses_attention", lambda *_: False),
 }
 
@@ -51,9 +51,9 @@ def parser_with_trainer_flags(module: str, docstring: str | None) -> argparse.Ar
 
 def plan_benchmark(arguments: Sequence[str], ranks: Ranks) -> Plan:
     """Plans a new, practically endless run from trainer flags. Its --out must be empty."""
-    out = ranks.ask_first(lambda: time.strftime("runs/benchmark-%Y%m%d-%H%M%S"))
+    out = ranks.on_rank_zero(lambda: time.strftime("runs/benchmark-%Y%m%d-%H%M%S"))
     request = read_request([f"--out={out}", *arguments, *_ENDLESS])
-    if ranks.ask_first(request.settings.out.children):
+    if ranks.on_rank_zero(request.settings.out.children):
         raise UserError(f"{request.settings.out} is not empty, and a benchmark must not take over a run")
     plan = make_plan(request, ranks)
     assert plan, "a new run has not finished"
@@ -62,7 +62,7 @@ def plan_benchmark(arguments: Sequence[str], ranks: Ranks) -> Plan:
     return plan
 
 
-def only_corpus(plan: Plan) -> Corpus:
+def only_corpus(plan: Plan) -> PreparedCorpus:
     if len(plan.data.corpora) > 1:
         raise UserError("this benchmark takes one corpus as --data")
     return plan.data.corpora[0]
@@ -75,8 +75,8 @@ class SteppedTrainer:
 
     @classmethod
     def start(cls, plan: Plan, ranks: Ranks) -> Self:
-        attempt = ranks.ask_first(lambda: Attempt.begin(plan.settings.out, ranks.count, plan.schedule.last_step))
-        return cls(plan, start(plan, attempt, ranks, heartbeat=lambda: None))
+        attempt = ranks.on_rank_zero(lambda: Attempt.begin(plan.settings.out, ranks.count, plan.schedule.last_step))
+        return cls(plan, start(plan, attempt, ranks, on_progress=lambda: None))
 
     def steps(self) -> Steps:
         """Trains, and yields the number of samples in each step."""

@@ -65,7 +65,7 @@ def prepare_weibo_like(dialogues: int, out: Location) -> None:
     tokens = [*SPECIAL_TOKENS.values(), *_PUNCTUATION, *digits, *(f"##{digit}" for digit in digits), *alphabet]
     tokens += [f"[unused{number}]" for number in range(_VOCABULARY - len(tokens))]
     wordpiece = tokenizers.BertWordPieceTokenizer({token: index for index, token in enumerate(tokens)})
-    corpus = map(Dialogue.of, weibo_like(dialogues + _HOLDOUT, alphabet))
+    corpus = map(Dialogue.from_texts, weibo_like(dialogues + _HOLDOUT, alphabet))
     prepare(corpus, out, Tokenizer(wordpiece.to_str().encode()), PrepareSettings(holdout=_HOLDOUT))
 
 

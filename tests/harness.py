@@ -37,7 +37,7 @@ def dbert(*arguments):
 
 def prepared(dialogues, out, tokenizer, **settings):
     """Of lists of turns."""
-    return prepare(map(Dialogue.of, dialogues), out, tokenizer, settings_from(settings, PrepareSettings))
+    return prepare(map(Dialogue.from_texts, dialogues), out, tokenizer, settings_from(settings, PrepareSettings))
 
 
 def printed(capsys, *arguments):

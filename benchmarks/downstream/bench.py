@@ -29,7 +29,7 @@ from dbert.errors import UserError
 from dbert.evaluation.ranking import Ranking, draw_candidates
 from dbert.inference.loading import load
 from dbert.labelling.finetune import finetune, untrained_labeller
-from dbert.labelling.settings import LabelSettings, Schedule
+from dbert.labelling.settings import FitSettings, LabelSettings
 from dbert.labelling.splitting import with_disjoint_splits
 from dbert.labelling.task import Task, read_labelled
 from dbert.storage import Location
@@ -120,7 +120,7 @@ class DownstreamBenchmark:
 
     def _finetune(self, run: FinetuneRun) -> dict[str, Any]:
         epochs = _EPOCHS[run.share] * (2 if run.encoder == "random" else 1)
-        schedule, task = Schedule(epochs=epochs, lr=run.lr, seed=run.seed), self._task(run)
+        schedule, task = FitSettings(epochs=epochs, lr=run.lr, seed=run.seed), self._task(run)
         torch.manual_seed(run.seed)
         if run.encoder == "bert" and run.task != "reply":
             return flat.finetune(self.bert, task, schedule)

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
 
 from dbert.inference.contexts import batches
-from dbert.labelling.finetune import WEIGHTED_F1, report_of
+from dbert.labelling.finetune import WEIGHTED_F1, build_report
 from dbert.labelling.fitting import fit
-from dbert.labelling.settings import Schedule
+from dbert.labelling.settings import FitSettings
 from dbert.labelling.task import Example, Task
 from dbert.tokenizer.pretrained import quiet_transformers
 
@@ -59,7 +59,7 @@ class FlatClassifier(nn.Module):
         return {"logits": logits} if labels is None else {"loss": F.cross_entropy(logits, labels), "logits": logits}
 
 
-def finetune(name: str, task: Task, schedule: Schedule) -> dict[str, Any]:
+def finetune(name: str, task: Task, schedule: FitSettings) -> dict[str, Any]:
     """Fine-tunes the BERT `name` on the task's labels, and returns its scores."""
     model = FlatClassifier(name, len(task.classes))
 
@@ -75,4 +75,4 @@ def finetune(name: str, task: Task, schedule: Schedule) -> dict[str, Any]:
     # It gains nothing from a dialogue's turns side by side, so it gets them shuffled.
     train = [[example] for example in task.all_examples("train", _TURNS)]
     fitted = fit(model, collate, train, task.all_examples("validation", _TURNS), schedule, WEIGHTED_F1)
-    return report_of(fitted, task, classes, _TURNS)
+    return build_report(fitted, task, classes, _TURNS)

@@ -15,7 +15,7 @@ from dbert.evaluation.ranking import Ranking
 from dbert.inference.contexts import batches
 from dbert.labelling.fitting import Metric, fit
 from dbert.labelling.labeller import Labeller
-from dbert.labelling.settings import Schedule
+from dbert.labelling.settings import FitSettings
 from dbert.labelling.task import Task
 
 _TURNS, _BATCH, _SCALE = 7, 64, 20
@@ -51,7 +51,7 @@ class DualEncoder(nn.Module):
 def finetune(
     encoder: HierarchicalEncoder | FlatEncoder,
     task: Task,
-    schedule: Schedule,
+    schedule: FitSettings,
     test: list[TextSample],
     candidates: list[list[str]],
 ) -> dict[str, Any]:

@@ -56,7 +56,7 @@ class Attempt:
                 return cls(run, number, claim)
 
     @property
-    def pulse(self) -> Heartbeat:
+    def heartbeat(self) -> Heartbeat:
         return Heartbeat(claim_file(self.run, self.number))
 
     def check_visible(self) -> None:

@@ -13,7 +13,7 @@ from dbert.checkpoint.card import model_card
 from dbert.checkpoint.catalog import Catalog, Step, best_first
 from dbert.checkpoint.folder import publish_model, write_model
 from dbert.checkpoint.format import Checkpoint
-from dbert.checkpoint.lineage import recorded_urls, remember, trained_on
+from dbert.checkpoint.lineage import cache_corpus_urls, recorded_urls, trained_on
 from dbert.errors import DamagedError, UserError
 from dbert.inference.bans import Bans
 from dbert.inference.processor import DialogBertProcessor
@@ -41,7 +41,7 @@ def consolidate(
     with TemporaryDirectory() as scratch:
         checkpoint, catalog = _write_chosen_checkpoint(run, step, Path(scratch), precision)
         publish_model(Path(scratch), out, overwrite)
-    remember(recorded_urls(checkpoint.manifest.corpora, checkpoint.manifest.branch))
+    cache_corpus_urls(recorded_urls(checkpoint.manifest.corpora, checkpoint.manifest.branch))
     logger.info("Wrote step %d of %s to %s", checkpoint.manifest.progress.step, run, out)
     logger.info(_compare_with_best_and_last(checkpoint, catalog.checkpoints))
 

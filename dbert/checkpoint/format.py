@@ -27,29 +27,29 @@ WEIGHT = "weight"
 ParameterState = dict[str, Tensor]  # WEIGHT and, unless the parameter is frozen, the state that its optimizer declares
 
 
-class Drawn(FrozenModel):
+class CorpusProgress(FrozenModel):
     """Counts what training has consumed of one corpus."""
 
     packs: int = 0
     samples: int = 0
 
-    def __add__(self, other: "Drawn") -> "Drawn":
-        return Drawn(packs=self.packs + other.packs, samples=self.samples + other.samples)
+    def __add__(self, other: "CorpusProgress") -> "CorpusProgress":
+        return CorpusProgress(packs=self.packs + other.packs, samples=self.samples + other.samples)
 
 
 class Progress(FrozenModel):
     step: int = 0  # batches consumed, whether or not their update was skipped
     packs: int = 0  # the next position in the sample order
     samples: int = 0
-    corpora: dict[str, Drawn] = {}  # noqa: RUF012 - by fingerprint, including corpora of a branch's parent
+    corpora: dict[str, CorpusProgress] = {}  # noqa: RUF012 - by fingerprint, including corpora of a branch's parent
 
-    def after(self, step: Mapping[str, Drawn]) -> "Progress":
-        whole = sum(step.values(), Drawn(packs=self.packs, samples=self.samples))
-        corpora = self.corpora | {key: self.corpora.get(key, Drawn()) + drawn for key, drawn in step.items()}
+    def after(self, step: Mapping[str, CorpusProgress]) -> "Progress":
+        whole = sum(step.values(), CorpusProgress(packs=self.packs, samples=self.samples))
+        corpora = self.corpora | {key: self.corpora.get(key, CorpusProgress()) + drawn for key, drawn in step.items()}
         return Progress(step=self.step + 1, packs=whole.packs, samples=whole.samples, corpora=corpora)
 
 
-class Source(FrozenModel):
+class CorpusRecord(FrozenModel):
     """Records one corpus of a run's mixture."""
 
     name: str
@@ -80,7 +80,7 @@ class Branch(FrozenModel):
     handover: Handover = Handover()  # where the pack order began: at the branch, or earlier if it is the parent's
 
 
-class Command(FrozenModel):
+class StoredCommand(FrozenModel):
     """Records the flags, other than hyperparameters, that a later command may leave out."""
 
     recipe: str | None  # None if it was a user's file
@@ -109,11 +109,11 @@ class CheckpointManifest(Manifest):
     last_step: int  # where the run was to end
     rewarmup: Rewarmup | None = None
     branch: Branch | None = None
-    corpora: list[Source]
+    corpora: list[CorpusRecord]
     validation: str | None  # identifies the validation packs that were scored
     score: Score | None  # if this step was validated
     rescored: dict[str, Score] = {}  # noqa: RUF012 - by folder, of checkpoints that were first scored on other packs
-    command: Command
+    command: StoredCommand
     settings: dict[str, Any]  # the hyperparameters, except the run's length
     model: dict[str, Any]  # config.json
     origin: str | None = None  # the kind of model that --init named

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from dbert.checkpoint.format import Branch, Source
+from dbert.checkpoint.format import Branch, CorpusRecord
 from dbert.flags import Values
 from dbert.storage.migrations import UNKNOWN
 
 
 def hparams_of(
-    hyperparameters: Values, init: str | None, corpora: Sequence[Source], branch: Branch | None, last_step: int
+    hyperparameters: Values, init: str | None, corpora: Sequence[CorpusRecord], branch: Branch | None, last_step: int
 ) -> Values:
     """Returns the settings by flag, each as a number, a bool or a string. Those that are not set are left out."""
     trained = [source for source in corpora if source.share]
@@ -23,6 +23,6 @@ def hparams_of(
     return {flag: str(each) if isinstance(each, list) else each for flag, each in values.items() if each is not None}
 
 
-def _corpus_label(source: Source) -> str:
+def _corpus_label(source: CorpusRecord) -> str:
     """Returns `name@fingerprint`, since folders of one name may hold different data."""
     return f"{source.name}@" * (source.name != UNKNOWN) + source.fingerprint[:6]

@@ -9,7 +9,7 @@ from itertools import chain
 
 from dbert.caches import cache_folder
 from dbert.checkpoint.catalog import Catalog
-from dbert.checkpoint.format import Branch, CheckpointManifest, Source
+from dbert.checkpoint.format import Branch, CheckpointManifest, CorpusRecord
 from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.model.settings import DBERT_ORIGIN
@@ -28,7 +28,7 @@ def trained_on(manifest: CheckpointManifest) -> list[str]:
     return sorted({*init_data_of(manifest), *(key for key, drawn in manifest.progress.corpora.items() if drawn.packs)})
 
 
-def recorded_urls(sources: Sequence[Source], branch: Branch | None) -> dict[str, str]:
+def recorded_urls(sources: Sequence[CorpusRecord], branch: Branch | None) -> dict[str, str]:
     """Returns, by fingerprint, where a run and those of its ancestors that can still be read had their corpora."""
     sources, visited = list(sources), set()
     with suppress(UserError):
@@ -39,7 +39,7 @@ def recorded_urls(sources: Sequence[Source], branch: Branch | None) -> dict[str,
     return {source.fingerprint: source.url for source in reversed(sources) if source.url}
 
 
-def remember(urls: Mapping[str, str]) -> None:
+def cache_corpus_urls(urls: Mapping[str, str]) -> None:
     """Notes each fingerprint's URL, which must have no credentials, in the user's cache. A failure is ignored."""
     with suppress(OSError, RuntimeError):
         (folder := cache_folder("corpora")).mkdir(parents=True, exist_ok=True)
@@ -62,7 +62,7 @@ def find_corpora(fingerprints: Iterable[str], near: Sequence[Location], places: 
     return found
 
 
-def in_words(fingerprints: Iterable[str]) -> str:
+def describe_missing_corpora(fingerprints: Iterable[str]) -> str:
     """Names corpora by their fingerprints, for a message that says they were not found."""
     return ", ".join("data with no record" if key == UNKNOWN else f"the corpus {key}" for key in fingerprints)
 

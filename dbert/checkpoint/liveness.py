@@ -7,7 +7,7 @@ from contextlib import suppress
 from dbert.errors import UserError
 from dbert.storage import Location
 
-PULSE_EVERY_SECONDS = 30.0
+HEARTBEAT_EVERY_SECONDS = 30.0
 SILENT_MINUTES = 10  # longer than a job waits for storage, with room for clocks that differ
 
 
@@ -34,6 +34,6 @@ class Heartbeat:
         return time.time() - (started if last_beat is None else float(last_beat)) < 60 * SILENT_MINUTES
 
     def _send_until_ended(self) -> None:
-        while not self._has_ended.wait(PULSE_EVERY_SECONDS):
+        while not self._has_ended.wait(HEARTBEAT_EVERY_SECONDS):
             with suppress(UserError):
                 self._beat.publish(b"%d\n" % time.time())

@@ -85,7 +85,7 @@ def _kernels() -> str:
     for index in range(torch.cuda.device_count()):
         device = torch.device("cuda", index)
         check_kernels(device, fastest_dtype(device))
-    return "built, and equal to the torch forms on every GPU"
+    return "built, and equal to the reference implementations on every GPU"
 
 
 def _apex() -> str:

@@ -9,7 +9,7 @@ from dbert.checkpoint.card import training_data_of
 from dbert.checkpoint.lineage import find_corpora
 from dbert.commands.output import print_lines
 from dbert.commands.parsers import MOST_PACKS
-from dbert.corpus.splits import split_name
+from dbert.corpus.splits import require_split
 from dbert.data.split import Split
 from dbert.errors import DamagedError, UserError, require_positive
 from dbert.evaluation.baselines import read_replies
@@ -37,7 +37,7 @@ def main(flags: Namespace) -> None:
         raise UserError(f"--candidates needs a MODEL, and a number from 2 to {_MOST_CANDIDATES:,}")
 
     data = Location(flags.data)
-    name = split_name(flags.split) if flags.split else "test" if Split.find(data, "test") else "validation"
+    name = require_split(flags.split) if flags.split else "test" if Split.find(data, "test") else "validation"
     eval_set = EvaluationSet.read(Split.open(data, name), flags.packs)
     samples = eval_set.split.manifest.totals.samples  # in the whole split, whatever --packs is
     replies = read_replies(Location(flags.replies), samples)[: len(eval_set.samples)] if flags.replies else None

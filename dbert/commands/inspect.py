@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 
 from dbert.commands.output import print_lines
-from dbert.corpus.splits import split_name
+from dbert.corpus.splits import require_split
 from dbert.data.split import COUNTED, Split, find_splits
 from dbert.data.texts import text_samples
 from dbert.errors import UserError
@@ -35,7 +35,7 @@ def main(flags: Namespace) -> None:
 
 
 def _open_splits(data: Location, spelling: str | None) -> dict[str, Split]:
-    splits = {split_name(spelling): Split.open(data, split_name(spelling))} if spelling else find_splits(data)
+    splits = {require_split(spelling): Split.open(data, require_split(spelling))} if spelling else find_splits(data)
     for split in splits.values():
         split.check_shard_sizes()
     return splits

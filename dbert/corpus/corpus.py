@@ -12,9 +12,9 @@ from dbert.corpus.extract.turn_filter import TurnFilter
 from dbert.corpus.extract.turns import TurnReader
 from dbert.corpus.id_lists import IdLists
 from dbert.corpus.layout import FileLayout
-from dbert.corpus.plan import Purpose, inputs_of, planned_files
+from dbert.corpus.plan import Purpose, files_with_layouts, inputs_of
 from dbert.corpus.read import records_in
-from dbert.corpus.reading import Reading, escape_surrogates
+from dbert.corpus.reading import ReadState, escape_surrogates
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.statistics import LayoutCount, Statistics
 from dbert.errors import UserError
@@ -35,7 +35,7 @@ class Corpus:
     def dialogues(self) -> Iterator[Dialogue]:
         """Yields the dialogues to train on, which hold only speech and have at least one reply."""
         for extracted, layout, state in self._dialogues_by_file(Purpose.TRAINING):
-            yield from for_training(extracted, layout, state, self._id_lists)
+            yield from training_dialogues(extracted, layout, state, self._id_lists)
 
     def contexts(self, with_labels: bool = False) -> Iterator[Context]:
         """Yields a context for every dialogue, even an empty one."""
@@ -43,13 +43,13 @@ class Corpus:
         for extracted, layout, state in self._dialogues_by_file(purpose):
             yield from _filter_and_count(TurnFilter(layout, state).to_context, extracted, layout, state, self._id_lists)
 
-    def _dialogues_by_file(self, purpose: Purpose) -> Iterator[tuple[Iterator[Dialogue], FileLayout, Reading]]:
+    def _dialogues_by_file(self, purpose: Purpose) -> Iterator[tuple[Iterator[Dialogue], FileLayout, ReadState]]:
         """Yields each file's dialogues. Trees come last, since a post may answer one in any other file."""
         settings, first_linked = self._settings, None
         with closing(Forest()) as forest:
             for each in inputs_of(self._sources):
-                for file, layout in planned_files(each, settings, purpose, self.statistics):
-                    state = Reading(file.name, settings, self.statistics, layout.unit)
+                for file, layout in files_with_layouts(each, settings, purpose, self.statistics):
+                    state = ReadState(file.name, settings, self.statistics, layout.unit)
                     records = records_in(file, layout, state)
                     if layout.has_linked_rows:
                         forest.add(posts_in(records, layout, state))
@@ -57,22 +57,22 @@ class Corpus:
                     else:
                         yield dialogues_in(records, layout, state), layout, state
             if first_linked:
-                yield paths_of(forest, *first_linked), *first_linked
+                yield tree_dialogues(forest, *first_linked), *first_linked
         check_corpus(self._sources, settings, self._id_lists, self.statistics)
 
 
-def paths_of(forest: Forest, layout: FileLayout, state: Reading) -> Iterator[Dialogue]:
+def tree_dialogues(forest: Forest, layout: FileLayout, state: ReadState) -> Iterator[Dialogue]:
     return map(TurnReader(layout).with_speakers, forest.paths(state))
 
 
-def for_training(
-    extracted: Iterable[Dialogue], layout: FileLayout, state: Reading, id_lists: IdLists
+def training_dialogues(
+    extracted: Iterable[Dialogue], layout: FileLayout, state: ReadState, id_lists: IdLists
 ) -> Iterator[Dialogue]:
     return _filter_and_count(TurnFilter(layout, state).to_training_dialogue, extracted, layout, state, id_lists)
 
 
 def _filter_and_count(
-    keep: Callable[[Dialogue], T | None], source: Iterable[Dialogue], layout: FileLayout, state: Reading, ids: IdLists
+    keep: Callable[[Dialogue], T | None], source: Iterable[Dialogue], layout: FileLayout, state: ReadState, ids: IdLists
 ) -> Iterator[T]:
     """Assigns splits by id, passes each dialogue through `keep`, and counts those read and those kept."""
     statistics, has_lists = state.statistics, bool(ids)

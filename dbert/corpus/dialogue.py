@@ -22,10 +22,10 @@ class Dialogue(NamedTuple):
     id: str | None = None
     split: str | None = None  # the split that the file or a list of ids assigns
     group: str | None = None  # shared by the paths of one tree, and by the segments or windows of one dialogue
-    places: tuple[int, ...] = ()  # each turn's index in the file, if the turns were reordered
+    positions: tuple[int, ...] = ()  # each turn's index in the file, if the turns were reordered
 
     @classmethod
-    def of(cls, texts: Iterable[str], context_only: Container[int] = (), group: str | None = None) -> Self:
+    def from_texts(cls, texts: Iterable[str], context_only: Container[int] = (), group: str | None = None) -> Self:
         return cls([Turn(text, is_reply=index not in context_only) for index, text in enumerate(texts)], group=group)
 
     @property
@@ -42,7 +42,7 @@ class Context(NamedTuple):
     """Holds a dialogue to answer or label. Turns that are not speech are blank, so outputs line up with the file."""
 
     turns: list[Turn]
-    places: tuple[int, ...]  # each turn's index in the file
+    positions: tuple[int, ...]  # each turn's index in the file
     split: str | None
     group: str | None
 

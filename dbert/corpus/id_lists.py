@@ -5,7 +5,7 @@ import re
 
 from dbert.corpus.dialogue import Dialogue
 from dbert.corpus.formats.text import lines_in
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.sources import files_in, locations_in
 from dbert.corpus.statistics import Statistics
@@ -29,7 +29,7 @@ class IdLists:
     def __bool__(self) -> bool:
         return bool(self._splits)
 
-    def assign_split(self, dialogue: Dialogue, state: Reading) -> Dialogue:
+    def assign_split(self, dialogue: Dialogue, state: ReadState) -> Dialogue:
         if dialogue.id is None:
             raise UserError(f"{state.name} has dialogues with no id to find in the lists; --dialogue_column names it")
         if split := self._splits.get(name := _canonical_id(dialogue.id)):
@@ -52,7 +52,7 @@ def _ids_in(source: Location, settings: ReadSettings) -> list[str]:
         _canonical_id(name)
         for location in locations_in(source)
         for file in files_in(location, location == source, plain)
-        for _, line in lines_in(file, Reading(file.name, plain, Statistics()))
+        for _, line in lines_in(file, ReadState(file.name, plain, Statistics()))
         for name in re.findall(r'[^\s,"\[\]](?:[^,"\[\]]*[^\s,"\[\]])?', line)
     ]
     if not ids:

@@ -9,7 +9,7 @@ from itertools import zip_longest
 from dbert.corpus.files import File
 from dbert.corpus.formats.records import Record
 from dbert.corpus.formats.text import Line, lines_in
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.sources import files_in, locations_in
 from dbert.errors import UserError
@@ -35,7 +35,7 @@ def label_file_of(name: str, label_column: str) -> str | None:
     return f"{named[1]}_{kind}{named[2] or ''}.txt" if named and kind in _CLASSES else None
 
 
-def with_labels(records: Iterator[Record], file: File, label_file: str, state: Reading) -> Iterator[Record]:
+def with_labels(records: Iterator[Record], file: File, label_file: str, state: ReadState) -> Iterator[Record]:
     """Adds each record's labels. The published corpus has one dialogue a label short, so one mismatch is skipped."""
     [(kind, _, _)], label_state = _LABELS.findall(label_file), replace(state, name=label_file)
     classes, lines, has_skipped = _CLASSES[kind], _read_label_lines(file, label_state), False
@@ -55,7 +55,7 @@ def with_labels(records: Iterator[Record], file: File, label_file: str, state: R
             state.statistics.leave_out("bad records", f"{file.name}, line ", record.line, problem)
 
 
-def _read_label_lines(file: File, state: Reading) -> list[Line]:
+def _read_label_lines(file: File, state: ReadState) -> list[Line]:
     assert file.location
     name, is_in_archive = state.name.rpartition("/")[2], file.name != str(file.location)
     for location in [file.location] if is_in_archive else _find_plain_or_gzipped(file.location.beside(name)):

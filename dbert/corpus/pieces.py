@@ -17,13 +17,13 @@ from dbert.corpus.formats.records import Record
 from dbert.corpus.formats.text import text_in
 from dbert.corpus.layout import FileLayout, column
 from dbert.corpus.read import records_in
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 
 BLOCK_BYTES = 2**21  # a piece reads here and there, and s3fs would fetch 50 MiB each time
 _FAST_LEVEL = -5
 
 
-def allows_cuts(file: File, layout: FileLayout) -> bool:
+def is_splittable(file: File, layout: FileLayout) -> bool:
     """Tells whether the file can be read in pieces: each record can be found and understood without earlier ones."""
     has_plain_lines = "a\n".encode(file.encoding).endswith(b"a\n") and not (layout.has_rules or layout.is_quoted)
     dialect = RECORD_DIALECTS.get(layout.dialect or "")
@@ -32,7 +32,7 @@ def allows_cuts(file: File, layout: FileLayout) -> bool:
     return (is_by_lines or layout.format == "parquet") and is_stateless and not layout.groups_rows
 
 
-def write_seekable(file: File, layout: FileLayout, state: Reading, path: Path) -> int:
+def write_seekable_copy(file: File, layout: FileLayout, state: ReadState, path: Path) -> int:
     """Copies a stream to seekable zstd, since Reddit's dumps would fill a disk uncompressed. Returns the raw size."""
     size = lines = line_bytes = 0
     with SeekableZstdFile(path, "w", level_or_option=_FAST_LEVEL, max_frame_content_size=CHUNK_BYTES) as copy:
@@ -45,7 +45,7 @@ def write_seekable(file: File, layout: FileLayout, state: Reading, path: Path) -
 
 
 def piece_records(
-    stream: IO[bytes], encoding: str, layout: FileLayout, index: int, count: int, state: Reading
+    stream: IO[bytes], encoding: str, layout: FileLayout, index: int, count: int, state: ReadState
 ) -> Iterator[Record]:
     """Yields the records of piece `index` of `count`. Lines are numbered from the piece's start, except in errors."""
     size = stream.seek(0, io.SEEK_END)

@@ -29,7 +29,7 @@ _REQUESTS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
-class Input:
+class InputFile:
     """Holds the location of a file or an archive, and the user's path, folder or glob that led to it."""
 
     source: Location
@@ -37,12 +37,12 @@ class Input:
     is_among_others: bool
 
 
-def inputs_of(sources: Sequence[Location]) -> list[Input]:
-    return [Input(source, location, len(sources) > 1) for source in sources for location in locations_in(source)]
+def inputs_of(sources: Sequence[Location]) -> list[InputFile]:
+    return [InputFile(source, location, len(sources) > 1) for source in sources for location in locations_in(source)]
 
 
-def planned_files(
-    each: Input, settings: ReadSettings, purpose: Purpose, statistics: Statistics
+def files_with_layouts(
+    each: InputFile, settings: ReadSettings, purpose: Purpose, statistics: Statistics
 ) -> Iterator[tuple[File, FileLayout]]:
     """Yields each file that holds dialogues, with its layout. It can be read once, before the next is requested."""
     for file in files_in(each.location, each.location == each.source, settings):

@@ -14,11 +14,11 @@ from dbert.corpus.formats.text import lines_in, text_in
 from dbert.corpus.formats.yaml_files import yaml_as_json
 from dbert.corpus.label_files import with_labels
 from dbert.corpus.layout import BY_COLUMN, FileLayout, as_flags, join_names, keys_in
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.values import are_speech
 
 
-def records_in(file: File, layout: FileLayout, state: Reading, piece: tuple[int, int] = (0, 1)) -> Iterator[Record]:
+def records_in(file: File, layout: FileLayout, state: ReadState, piece: tuple[int, int] = (0, 1)) -> Iterator[Record]:
     """Yields a file's records. For Parquet, `piece` selects piece i of n; a piece of text comes as its own `File`."""
     records = _parse_format(file, layout, state, piece)
     if layout.label_file:
@@ -29,7 +29,7 @@ def records_in(file: File, layout: FileLayout, state: Reading, piece: tuple[int,
     return _check_late_keys(records, layout, state) if is_watched or layout.unseen_keys else records
 
 
-def _parse_format(file: File, layout: FileLayout, state: Reading, piece: tuple[int, int]) -> Iterator[Record]:
+def _parse_format(file: File, layout: FileLayout, state: ReadState, piece: tuple[int, int]) -> Iterator[Record]:
     if dialect := TEXT_DIALECTS.get(layout.dialect or ""):
         return dialect.records(lines_in(file, state), state, *layout.variant)
     if layout.table:
@@ -55,7 +55,7 @@ def _parse_format(file: File, layout: FileLayout, state: Reading, piece: tuple[i
     return (Record(row, line, (number,)) for line, rows in frames for number, row in enumerate(rows))
 
 
-def json_text(file: File, layout: FileLayout, state: Reading) -> Iterator[str]:
+def json_text(file: File, layout: FileLayout, state: ReadState) -> Iterator[str]:
     if layout.format != "yaml":
         yield from text_in(file, state)
         return
@@ -63,7 +63,7 @@ def json_text(file: File, layout: FileLayout, state: Reading) -> Iterator[str]:
         yield from yaml_as_json(stream, file.name, file.encoding)
 
 
-def _skipped_key_handler(layout: FileLayout, state: Reading) -> OnSkip:
+def _skipped_key_handler(layout: FileLayout, state: ReadState) -> OnSkip:
     """Returns a callback for JSON values outside `--records`. It refuses keys that detection's sample did not have."""
 
     def on_skip(path: tuple[Key, ...], line: int) -> None:
@@ -78,7 +78,7 @@ def _skipped_key_handler(layout: FileLayout, state: Reading) -> OnSkip:
     return on_skip
 
 
-def _check_late_keys(records: Iterable[Record], layout: FileLayout, state: Reading) -> Iterator[Record]:
+def _check_late_keys(records: Iterable[Record], layout: FileLayout, state: ReadState) -> Iterator[Record]:
     """Yields the records, but stops if a key that would change the layout first appears after detection's sample."""
     known, unseen = layout.known_keys or frozenset(), set(layout.unseen_keys)
     for record in records:
@@ -101,7 +101,7 @@ def record_and_turns(value: Any) -> list[dict[str, Any]]:
     return [row for row in (value, *items) if type(row) is dict]
 
 
-def _flags_for(key: str, row: dict[str, Any], is_record: bool, layout: FileLayout, state: Reading) -> dict[str, Any]:
+def _flags_for(key: str, row: dict[str, Any], is_record: bool, layout: FileLayout, state: ReadState) -> dict[str, Any]:
     """Returns the flags that would read a key which detection did not see, or none if the key does not matter."""
     is_turn = layout.text_column and (layout.has_turn_per_row or not is_record) and key not in names.METADATA
     if is_turn and row.keys().isdisjoint(keys_in(layout.text_column)) and are_speech([row[key]]):

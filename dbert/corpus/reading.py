@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dbert.corpus.dialogue import TOO_LONG
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.statistics import Statistics
-from dbert.errors import UserError, excerpt
+from dbert.errors import UserError
 from dbert.messages.content import BadRecord
 
 
@@ -19,7 +19,7 @@ class OutOfOrder(BadRecord):
 
 
 @dataclass
-class Reading:
+class ReadState:
     """Holds what every reader needs to count lines and to report the bad records of one file."""
 
     name: str
@@ -47,6 +47,3 @@ class Reading:
 def escape_surrogates(text: str) -> str:
     """Escapes lone surrogates, which a file name may contain and JSON may not."""
     return text.encode(errors="backslashreplace").decode()
-
-
-glimpse = excerpt

@@ -24,7 +24,7 @@ def _parse_split(spelling: str) -> str | None:
     return match.lastgroup if match else None
 
 
-def split_name(spelling: str) -> str:
+def require_split(spelling: str) -> str:
     if name := parse_split(spelling):
         return name
     raise UserError(f"--split {spelling} is not one of {', '.join(SPLITS)}")

@@ -33,7 +33,7 @@ def check_weights(weights: Sequence[float], urls: Sequence[Location]) -> None:
 
 
 @dataclass(frozen=True)
-class Corpus:
+class PreparedCorpus:
     url: Location
     train: Split
     validation: Split | None = None
@@ -88,7 +88,7 @@ C = TypeVar("C", bound=SizedCorpus, covariant=True)
 
 
 @dataclass(frozen=True)
-class Start:
+class MixtureStart:
     """Says where a run stood when it began on a mixture. Only a branch begins later than step 0."""
 
     step: int = 0
@@ -106,7 +106,7 @@ class Proportions(Generic[C]):
 
     corpora: list[C]
     shares: list[float]  # of the samples; a corpus with none is only validated
-    start: Start = field(default_factory=Start)
+    start: MixtureStart = field(default_factory=MixtureStart)
 
     @property
     def with_shares(self) -> list[tuple[C, float]]:
@@ -147,13 +147,13 @@ class Proportions(Generic[C]):
 
 
 @dataclass(frozen=True)
-class Mixture(Proportions[Corpus]):
+class Mixture(Proportions[PreparedCorpus]):
     @classmethod
     def open(cls, urls: Sequence[Location], weights: Sequence[float] | None = None) -> Self:
         """Opens the corpora, and checks that they can be mixed. Without weights, they count by their samples."""
         if weights:
             check_weights(weights, urls)
-        corpora = [Corpus.open(url) for url in urls]
+        corpora = [PreparedCorpus.open(url) for url in urls]
         for one, other in combinations(corpora, 2):
             if one.fingerprint == other.fingerprint:
                 raise UserError(f"{one.url} and {other.url} hold the same data; give it once, and weigh it with --mix")
@@ -169,7 +169,7 @@ class Mixture(Proportions[Corpus]):
     @classmethod
     def of(cls, split: Split) -> Self:
         """Returns a mixture that trains on this split alone."""
-        return cls([Corpus(split.folder, split)], [1.0])
+        return cls([PreparedCorpus(split.folder, split)], [1.0])
 
     def in_order_of(self, fingerprints: Sequence[str]) -> Self:
         """Returns the mixture with its corpora in the order of `fingerprints`. Those not listed come last."""
@@ -178,7 +178,7 @@ class Mixture(Proportions[Corpus]):
         return replace(self, corpora=[corpus for corpus, _ in pairs], shares=[share for _, share in pairs])
 
     @property
-    def learned(self) -> dict[str, object]:
+    def hyperparameters(self) -> dict[str, object]:
         """Returns the data's part of the hyperparameters: the trained corpora's fingerprints, and their shares."""
         fingerprints = [corpus.fingerprint for corpus in self.trained.corpora]
         return {"data": fingerprints, "mix": self.trained.shares} if fingerprints[1:] else {"data": fingerprints[0]}

@@ -52,7 +52,7 @@ class Handover(FrozenModel):
 
 
 @dataclass(frozen=True)
-class Window:
+class ShuffleWindow:
     """Gives the shape of the grid within which packs are shuffled. The default shuffles nothing."""
 
     steps: int = 1
@@ -88,8 +88,8 @@ class _ShuffledSegment:
 class PackOrder:
     """Computes the part of the sample order that follows from the corpora's sizes alone."""
 
-    def __init__(self, data: Proportions[SizedCorpus], seed: int, window: Window | None = None) -> None:
-        self._data, self._seed, self._window = data, seed, window or Window()
+    def __init__(self, data: Proportions[SizedCorpus], seed: int, window: ShuffleWindow | None = None) -> None:
+        self._data, self._seed, self._window = data, seed, window or ShuffleWindow()
         self._first, self._interleaving = data.start.position, Interleaving(data.pack_weights)
         self._grid_at = lru_cache(maxsize=2)(self._shuffled_grid)
 
@@ -159,7 +159,7 @@ class PackOrder:
 class SampleOrder(PackOrder):
     """Turns positions into ranged reads of the shards."""
 
-    def __init__(self, data: Mixture, seed: int, window: Window | None = None) -> None:
+    def __init__(self, data: Mixture, seed: int, window: ShuffleWindow | None = None) -> None:
         super().__init__(data, seed, window)
         self._corpora = data.corpora
         self._shards_in = lru_cache(maxsize=2 * len(data.corpora))(self._permuted_shards)

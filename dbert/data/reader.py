@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from functools import lru_cache
 
 from dbert.data.mixture import Mixture
-from dbert.data.order import RangedRead, SampleOrder, Window
+from dbert.data.order import RangedRead, SampleOrder, ShuffleWindow
 from dbert.data.split import Span
 from dbert.packing.pack import Pack
 
@@ -15,7 +15,7 @@ _READS_KEPT = 6  # a rank's columns may wrap around a row, and the steps that ar
 class PackReader:
     """Caches its latest reads of each corpus, since each serves all the steps of a window. Threads may share it."""
 
-    def __init__(self, data: Mixture, seed: int, window: Window | None = None) -> None:
+    def __init__(self, data: Mixture, seed: int, window: ShuffleWindow | None = None) -> None:
         self._corpora, self.order = data.corpora, SampleOrder(data, seed, window)
         self._lock, self._caches = threading.Lock(), [lru_cache(_READS_KEPT)(_new_cache_entry) for _ in data.corpora]
 

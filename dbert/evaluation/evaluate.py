@@ -70,7 +70,7 @@ class Predictions:
         return cls(losses, totals.packs > 1, ordering, ranking, list(counted))
 
     def scores(self, mask: np.ndarray, text: TextScorer) -> dict[str, float | None]:
-        losses = self.losses.of(mask)
+        losses = self.losses.subset(mask)
         return {
             "perplexity": losses.sums.perplexity,
             "perplexity_per_sample": losses.perplexity_per_sample,

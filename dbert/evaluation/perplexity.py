@@ -40,7 +40,7 @@ class SampleLosses:
     with_right_context: np.ndarray  # [samples]: summed over the reply's tokens
     with_wrong_context: np.ndarray  # [samples]
 
-    def of(self, mask: np.ndarray) -> "SampleLosses":
+    def subset(self, mask: np.ndarray) -> "SampleLosses":
         return SampleLosses(*(values[mask] for values in astuple(self)))
 
     @property

@@ -5,7 +5,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from dbert.checkpoint.lineage import in_words
+from dbert.checkpoint.lineage import describe_missing_corpora
 
 _COLUMNS = {
     "perplexity": ("perplexity\nper token", ".2f"),
@@ -47,7 +47,7 @@ def table_lines(scores: dict[str, Any]) -> Iterator[str]:
 
 def describe_unchecked(fingerprints: list[str]) -> str:
     return (
-        f"the model may have seen any of these samples in {in_words(fingerprints)}, "
+        f"the model may have seen any of these samples in {describe_missing_corpora(fingerprints)}, "
         "which it was trained on and which cannot be found or read; --trained_on takes a data set's URL"
     )
 

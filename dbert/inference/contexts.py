@@ -22,7 +22,7 @@ def is_one_context(contexts: Any) -> bool:
     return len(contexts) > 0 and isinstance(contexts[0], str | Mapping)
 
 
-def speech_in(context: Any) -> list[str]:
+def context_texts(context: Any) -> list[str]:
     """Returns the texts of the turns that `prepare` would keep: no empty turn, system prompt or tool turn."""
     require_list(context)
     texts = list(map(_turn_text, context))
@@ -43,7 +43,7 @@ def _turn_text(turn: Any) -> str:
         raise TypeError(f"a message's content is a string or a list of parts, and not so in {turn!r:.80}") from None
 
 
-def reply_in(turn: Any) -> str:
+def reply_text(turn: Any) -> str:
     if not (text := _turn_text(turn)):
         raise ValueError("a reply is empty")
     return text

@@ -14,7 +14,7 @@ from dbert.console.credentials import without_credentials
 from dbert.errors import UserError, one_line
 from dbert.inference.processor import DialogBertProcessor
 from dbert.model.config import DialogBertConfig
-from dbert.storage.fetch import on_disk
+from dbert.storage.fetch import local_copy
 from dbert.tokenizer.pretrained import quiet_transformers, read_tokenizer
 
 Model = TypeVar("Model", bound=PreTrainedModel)
@@ -27,7 +27,7 @@ class NoModel(UserError):
 @contextmanager
 def model_folder(name: str) -> Iterator[str]:
     """Yields a folder or hub name for `from_pretrained`, and turns errors in the block into one-line `NoModel`s."""
-    with on_disk(name, (".json", ".txt", ".safetensors")) as folder, quiet_transformers():
+    with local_copy(name, (".json", ".txt", ".safetensors")) as folder, quiet_transformers():
         try:
             yield folder
         except (OSError, ValueError, SafetensorError, UserError) as error:

@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers import BatchFeature, ProcessorMixin
 
 from dbert.errors import excerpt
-from dbert.inference.contexts import Turn, Turns, is_one_context, reply_in, speech_in
+from dbert.inference.contexts import Turn, Turns, context_texts, is_one_context, reply_text
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL, shift_right
 from dbert.packing.indices import lengths_of, mask_of
@@ -105,7 +105,7 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
 
     def seen_turns(self, context: Any) -> list[str]:
         """Returns the text of the turns that the model sees: the latest, without system prompts and tool turns."""
-        if not (turns := speech_in(context)):
+        if not (turns := context_texts(context)):
             raise ValueError("a context needs a turn that is not empty, and is no system prompt or tool turn")
         return turns[-self.context_turns :]
 
@@ -124,7 +124,7 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
 
     def labels(self, replies: Turns) -> np.ndarray:
         """Returns the replies' padded targets. A cut reply has no `[SEP]`, since its speaker did not stop there."""
-        turns = self.frame(list(map(reply_in, replies)))
+        turns = self.frame(list(map(reply_text, replies)))
         is_token = mask_of(turns.turn_lengths)
         labels = np.full(is_token.shape, IGNORED_LABEL)
         labels[is_token] = turns.tokens

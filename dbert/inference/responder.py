@@ -11,7 +11,7 @@ import torch
 
 from dbert.errors import excerpt, require_positive
 from dbert.inference.bans import on_one_line
-from dbert.inference.contexts import Turn, Turns, batches, is_one_context, reply_in
+from dbert.inference.contexts import Turn, Turns, batches, is_one_context, reply_text
 from dbert.inference.decoding import Constraints, decode
 from dbert.inference.loading import default_device, load
 from dbert.inference.processor import DialogBertProcessor
@@ -189,7 +189,7 @@ def _index_candidates(candidates: Any, contexts: int, may_be_lists: bool) -> tup
     numbers: dict[str, int] = {}
 
     def numbers_of(replies: Iterable[Turn]) -> np.ndarray:
-        return np.array([numbers.setdefault(reply_in(reply), len(numbers)) for reply in replies], dtype=np.int64)
+        return np.array([numbers.setdefault(reply_text(reply), len(numbers)) for reply in replies], dtype=np.int64)
 
     given = list(candidates)
     if not (may_be_lists and given and all(isinstance(each, list | tuple | np.ndarray) for each in given)):

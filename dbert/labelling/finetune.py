@@ -14,7 +14,7 @@ from dbert.inference.processor import DialogBertProcessor
 from dbert.labelling.fitting import FitResult, Metric, fit
 from dbert.labelling.labeller import Labeller
 from dbert.labelling.scores import split_scores, weighted_f1
-from dbert.labelling.settings import LabelSettings, Schedule
+from dbert.labelling.settings import FitSettings, LabelSettings
 from dbert.labelling.task import Task
 from dbert.model.classifier import DialogBertForSequenceClassification
 from dbert.packing.indices import lengths_of
@@ -57,14 +57,14 @@ def untrained_labeller(name: str, task: Task, settings: LabelSettings) -> Labell
     return Labeller(model, processor)
 
 
-def finetune(labeller: Labeller, task: Task, schedule: Schedule) -> dict[str, Any]:
+def finetune(labeller: Labeller, task: Task, schedule: FitSettings) -> dict[str, Any]:
     turns, collate = labeller.processor.context_turns, labeller.processor.collate_labelled
     train, validation = list(task.examples("train", turns)), task.all_examples("validation", turns)
     fitted = fit(labeller.model, collate, train, validation, schedule, WEIGHTED_F1)
-    return report_of(fitted, task, labeller.classes, turns)
+    return build_report(fitted, task, labeller.classes, turns)
 
 
-def report_of(
+def build_report(
     fitted: FitResult, task: Task, classes: Callable[[list[list[str]]], Iterable[int]], context_turns: int
 ) -> dict[str, Any]:
     """Returns the report that `--json` prints, with the scores of `classes`, which predicts each context's class."""

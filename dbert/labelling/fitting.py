@@ -12,7 +12,7 @@ import numpy as np
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerState, TrainingArguments
 
 from dbert.errors import UserError
-from dbert.labelling.settings import Schedule
+from dbert.labelling.settings import FitSettings
 from dbert.tokenizer.pretrained import quiet_transformers
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def fit(
     collate: Callable[[list[T]], Any],
     train: Sequence[list[T]],
     validation: Sequence[T],
-    schedule: Schedule,
+    schedule: FitSettings,
     metric: Metric,
 ) -> FitResult:
     """Trains the model in place, and leaves it at the step with the best `metric` on `validation`.

@@ -13,7 +13,7 @@ import numpy as np
 
 from dbert.packing.indices import lengths_of
 from dbert.prepare.holdout import groups_of
-from dbert.prepare.spilt import digests
+from dbert.prepare.serialized import digests
 from dbert.prepare.windows.links import SharedKeys, keys_of
 
 BOILERPLATE_GROUPS = 10  # text that more groups than this share is boilerplate

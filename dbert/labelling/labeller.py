@@ -57,7 +57,7 @@ class Labeller:
                 logger.warning("dialogues are cut to the last %d turns that this model reads", limit)
             return [speech]
         contexts = [list[str]() for _ in dialogue.turns]
-        for place, turn in zip(dialogue.places, dialogue.turns, strict=True):
+        for place, turn in zip(dialogue.positions, dialogue.turns, strict=True):
             if turn.text:
                 contexts[place] = latest = [*latest, turn.text][-limit:]
         return contexts

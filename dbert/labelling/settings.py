@@ -12,7 +12,7 @@ _LIMITS = {"max_turn_tokens": range(3, 513), "context_turns": range(1, 256)}
 
 
 @dataclass(frozen=True)
-class Schedule:
+class FitSettings:
     """Training.
 
     Args:
@@ -45,7 +45,7 @@ class LabelSettings:
         context_turns: By default the model's limit, which labels of dialogues raise to fit 99% of them, up to 64.
     """
 
-    schedule: Annotated[Schedule, Section()] = Schedule()
+    schedule: Annotated[FitSettings, Section()] = FitSettings()
     level: Level | None = None
     missing_labels: list[str] = field(default_factory=list)
     holdout: int | None = None

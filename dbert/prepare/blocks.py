@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from dbert.corpus.splits import SPLITS
-from dbert.prepare.spilt import digests, serialize, sizes_in
+from dbert.prepare.serialized import digests, serialize, sizes_in
 from dbert.prepare.tables import Rows, write_table
 from dbert.storage.manifest import sha256_of
 

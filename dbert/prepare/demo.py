@@ -14,4 +14,4 @@ def ensure_demo_data(out: Location) -> None:
         return
     dialogues = list(synthetic_dialogues(4200))
     tokenizer = Tokenizer.of_whole_words(turn for dialogue in dialogues for turn in dialogue)
-    prepare(map(Dialogue.of, dialogues), out, tokenizer, PrepareSettings(holdout=200))
+    prepare(map(Dialogue.from_texts, dialogues), out, tokenizer, PrepareSettings(holdout=200))

@@ -15,7 +15,7 @@ from dbert.data.shard import Shard, ShardFormat
 from dbert.data.split import COUNTED, SplitManifest, Totals
 from dbert.packing.pack import Pack
 from dbert.prepare.encoder import ChunkEncoder
-from dbert.prepare.spilt import CHUNK_BYTES, chunk_ends, sizes_in
+from dbert.prepare.serialized import CHUNK_BYTES, chunk_ends, sizes_in
 from dbert.prepare.tables import Concatenation, Rows, write_table
 from dbert.prepare.tasks import Tasks
 from dbert.storage.manifest import StoredFile

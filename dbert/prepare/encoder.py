@@ -14,7 +14,7 @@ from dbert.data.shard import ShardFormat, room_for
 from dbert.packing.indices import lengths_of, offsets_of
 from dbert.packing.pack import Flag, Limits, Pack, pack_dialogues
 from dbert.prepare.overlap import dialogue_hashes
-from dbert.prepare.spilt import SerializedDialogue, dialogues_in
+from dbert.prepare.serialized import SerializedDialogue, dialogues_in
 from dbert.storage.manifest import StoredFile
 from dbert.tokenizer.framing import frame_turns
 from dbert.tokenizer.tokenizer import Tokenizer

@@ -22,16 +22,16 @@ from dbert.prepare.cleaning.filters import Filters
 from dbert.prepare.cleaning.matching import build_index
 from dbert.prepare.draft import Draft, draft_split
 from dbert.prepare.encoder import ChunkEncoder
-from dbert.prepare.engines.choice import started_engine
+from dbert.prepare.executors.choice import started_executor
 from dbert.prepare.existing import ExistingSplits
 from dbert.prepare.holdout import hold_out
 from dbert.prepare.publishing import publish
 from dbert.prepare.reading import DialogueSource, Sources, read
 from dbert.prepare.report import Report
 from dbert.prepare.scratch import scratch_folder
+from dbert.prepare.serialized import chunks_of, dialogues_in
 from dbert.prepare.settings import PrepareSettings
 from dbert.prepare.shuffle import Buckets, shuffle
-from dbert.prepare.spilt import chunks_of, dialogues_in
 from dbert.prepare.tables import Concatenation, Rows, write_table
 from dbert.prepare.tasks import Tasks
 from dbert.prepare.windows.stage import merge_windows
@@ -52,7 +52,7 @@ def prepare(source: DialogueSource, out: Location, tokenizer: Tokenizer | None, 
         leased(out) as out,  # all splits, since each must agree with the tokenizer and the holdout of the others
         reporting_a_full_disk(),
         scratch_folder(out, settings, _resume_key(settings, filters, excluded)) as scratch,
-        started_engine(settings.executor, scratch) as executor,
+        started_executor(settings.executor, scratch) as executor,
     ):
         all_workers = Tasks(scratch / "tasks", executor, settings.task_bytes)
         blocks = read(source, settings, all_workers, report)

@@ -16,16 +16,16 @@ from typing import Any
 from pyzstd import SeekableZstdFile
 from tqdm import tqdm
 
-from dbert.corpus.corpus import check_corpus, for_training, paths_of
+from dbert.corpus.corpus import check_corpus, training_dialogues, tree_dialogues
 from dbert.corpus.dialogue import Dialogue
 from dbert.corpus.extract.dialogues import dialogues_in, posts_in
 from dbert.corpus.formats.records import Record
 from dbert.corpus.id_lists import IdLists
 from dbert.corpus.layout import FileLayout
-from dbert.corpus.pieces import BLOCK_BYTES, allows_cuts, piece_records, write_seekable
-from dbert.corpus.plan import Input, Purpose, id_list_files, inputs_of, planned_files, stats_of
+from dbert.corpus.pieces import BLOCK_BYTES, is_splittable, piece_records, write_seekable_copy
+from dbert.corpus.plan import InputFile, Purpose, files_with_layouts, id_list_files, inputs_of, stats_of
 from dbert.corpus.read import records_in
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.sources import reporting_damage
 from dbert.corpus.statistics import Statistics
@@ -38,7 +38,7 @@ from dbert.prepare.tasks import Tasks
 from dbert.storage import Location
 from dbert.storage.location import Stat
 
-_Listing = list[tuple[Input, Stat | None]]  # a pipe has no stat
+_Listing = list[tuple[InputFile, Stat | None]]  # a pipe has no stat
 
 
 @dataclass(frozen=True)
@@ -133,9 +133,9 @@ def _read_inputs(listing: _Listing, reader: "_ReadingTasks", tasks: Tasks) -> It
             lines += piece.lines
 
 
-def _group_inputs(listing: _Listing, most_bytes: int) -> list[list[tuple[Input, int]]]:
+def _group_inputs(listing: _Listing, most_bytes: int) -> list[list[tuple[InputFile, int]]]:
     """Shares the inputs among tasks, each with its size. Only this process can read a pipe, so it then reads all."""
-    groups, held, has_pipe = list[list[tuple[Input, int]]](), 0, not all(stat for _, stat in listing)
+    groups, held, has_pipe = list[list[tuple[InputFile, int]]](), 0, not all(stat for _, stat in listing)
     for each, stat in listing:
         size = stat.size if stat else 0
         if not groups or (held + size > most_bytes and not has_pipe):
@@ -154,23 +154,23 @@ class _ReadingTasks:
     reading: ReadSettings
     id_lists: IdLists
 
-    def read_files(self, group: list[tuple[Input, int]], folder: Path) -> list[_ReadResult]:
+    def read_files(self, group: list[tuple[InputFile, int]], folder: Path) -> list[_ReadResult]:
         """Reads the group's small files, and leaves each large one to `read_piece`. A large file ends a result."""
         results, planning, most_bytes = list[_ReadResult](), Statistics(is_quiet=True), self.settings.task_bytes
         files = (
             (place, *planned)
             for place, (each, _) in enumerate(group)
-            for planned in planned_files(each, self.reading, Purpose.TRAINING, planning)
+            for planned in files_with_layouts(each, self.reading, Purpose.TRAINING, planning)
         )
 
         def small_files(result: _ReadResult) -> Iterator[BlockRow]:
             for place, file, layout in files:
-                reading = Reading(file.name, self.reading, result.statistics, layout.unit)
-                if allows_cuts(file, layout):
+                reading = ReadState(file.name, self.reading, result.statistics, layout.unit)
+                if is_splittable(file, layout):
                     is_in_place = file.stream and group[place][0].location.serves_ranges
                     where, size = (place, group[place][1]) if is_in_place else (f"{len(results)}.zst", 0)
                     if not is_in_place and file.is_longer_than(most_bytes):
-                        size = write_seekable(file, layout, reading, folder / str(where))
+                        size = write_seekable_copy(file, layout, reading, folder / str(where))
                     if (pieces := -(-size // most_bytes)) > 1:
                         result.next_file = _LargeFile(file.name, file.encoding, layout, pieces, where)
                         return
@@ -185,7 +185,7 @@ class _ReadingTasks:
 
     def read_piece(self, item: tuple[_LargeFile, Path | Location, int], folder: Path) -> _ReadResult:
         (file, where, index), result = item, _ReadResult()
-        reading = Reading(file.name, self.reading, result.statistics, file.layout.unit)
+        reading = ReadState(file.name, self.reading, result.statistics, file.layout.unit)
         with reporting_damage(file.name):
             stream: Any = SeekableZstdFile(where) if isinstance(where, Path) else where.stream(BLOCK_BYTES)
             with stream:
@@ -196,14 +196,14 @@ class _ReadingTasks:
         return result
 
     def join_posts(self, sent: Exchange, layout: FileLayout, bucket: int, folder: Path) -> _ReadResult:
-        reading = Reading("the posts", self.reading, (result := _ReadResult()).statistics, layout.unit)
+        reading = ReadState("the posts", self.reading, (result := _ReadResult()).statistics, layout.unit)
         with closing(receive_forest(sent, bucket)) as forest:
-            rows = self._training_rows(paths_of(forest, layout, reading), layout, reading)
+            rows = self._training_rows(tree_dialogues(forest, layout, reading), layout, reading)
             result.blocks = write_blocks(rows, folder, self.settings.task_bytes)
         return result
 
     def _block_rows(
-        self, records: Iterator[Record], layout: FileLayout, reading: Reading, result: _ReadResult, folder: Path
+        self, records: Iterator[Record], layout: FileLayout, reading: ReadState, result: _ReadResult, folder: Path
     ) -> Iterator[BlockRow]:
         """Returns the records' dialogues as rows. Posts are written aside instead, until all input has been read."""
         if not layout.has_linked_rows:
@@ -211,10 +211,12 @@ class _ReadingTasks:
         result.posts += write_posts(posts_in(records, layout, reading), layout, folder, self.settings.task_bytes)
         return iter([])
 
-    def _training_rows(self, extracted: Iterable[Dialogue], layout: FileLayout, reading: Reading) -> Iterator[BlockRow]:
+    def _training_rows(
+        self, extracted: Iterable[Dialogue], layout: FileLayout, reading: ReadState
+    ) -> Iterator[BlockRow]:
         """Yields a row for each dialogue that is fit for training and belongs to a split that is being written."""
         default, is_hidden = self.settings.default_split, bool(multiprocessing.parent_process()) or None
-        dialogues = for_training(extracted, layout, reading, self.id_lists)
+        dialogues = training_dialogues(extracted, layout, reading, self.id_lists)
         for each in tqdm(dialogues, "reading", unit=" dialogues", leave=False, disable=is_hidden, delay=1):
             if each.split in (None, default) or not self.settings.split:
                 texts, _, _, are_replies = zip(*each.turns)  # noqa: B905 - a keyword would double its time

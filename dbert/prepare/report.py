@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from dbert.corpus.dialogue import Turn
-from dbert.corpus.reading import glimpse
 from dbert.corpus.splits import SPLITS
 from dbert.corpus.statistics import Statistics
 from dbert.data.split import COUNTED, Split
-from dbert.errors import DamagedError
+from dbert.errors import DamagedError, excerpt
 from dbert.prepare.draft import Draft
 from dbert.prepare.overlap import Overlap, PackSource, overlaps
-from dbert.prepare.spilt import dialogues_in
+from dbert.prepare.serialized import dialogues_in
 from dbert.prepare.tables import Concatenation
 from dbert.prepare.tasks import Tasks
 
@@ -90,13 +89,13 @@ class Report:
 
 def _format_commonest_replies(replies: Counter[str], samples: int) -> str:
     among = f" among {replies.total():,} of them" if replies.total() < samples else ""
-    common = [f"{glimpse(text)} {count:,}" for text, count in replies.most_common(_REPLIES_SHOWN) if count > 1]
+    common = [f"{excerpt(text)} {count:,}" for text, count in replies.most_common(_REPLIES_SHOWN) if count > 1]
     return f"commonest replies{among}: {', '.join(common) or 'none is repeated'}"
 
 
 def _format_example(turns: list[Turn]) -> str:
     shown = [
-        f"{glimpse(speaker)[1:-1]}: " * bool(speaker) + glimpse(text) for text, speaker, *_ in turns[:_TURNS_SHOWN]
+        f"{excerpt(speaker)[1:-1]}: " * bool(speaker) + excerpt(text) for text, speaker, *_ in turns[:_TURNS_SHOWN]
     ]
     return " | ".join([*shown, *["..."] * (len(turns) > _TURNS_SHOWN)])
 

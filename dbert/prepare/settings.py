@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from dbert.corpus.splits import split_name
+from dbert.corpus.splits import require_split
 from dbert.errors import UserError, require_positive
 from dbert.flags import Section
 
@@ -103,7 +103,7 @@ class PrepareSettings:
 
     @property
     def default_split(self) -> str:
-        return split_name(self.split or "train")
+        return require_split(self.split or "train")
 
     @property
     def task_bytes(self) -> int:

@@ -17,7 +17,7 @@ from dbert.packing.indices import offsets_of
 from dbert.prepare.blocks import DialogueBlocks
 from dbert.prepare.cleaning.filters import Filters
 from dbert.prepare.report import Report
-from dbert.prepare.spilt import dialogues_in, digests, sizes_in
+from dbert.prepare.serialized import dialogues_in, digests, sizes_in
 from dbert.prepare.tables import Concatenation, Exchange, Rows, read_table, write_table
 from dbert.prepare.tasks import Stage, Tasks
 

@@ -18,8 +18,8 @@ from pydantic import TypeAdapter
 from tqdm import tqdm
 
 from dbert.data.order import part_of
-from dbert.prepare.engines.choice import Engine
-from dbert.prepare.engines.workers import R, T
+from dbert.prepare.executors.choice import Executor
+from dbert.prepare.executors.workers import R, T
 from dbert.prepare.scratch import UNKEYED, delete_tree
 from dbert.prepare.tables import Exchange
 
@@ -49,7 +49,7 @@ class Stage(Generic[R]):
 @dataclass(frozen=True)
 class Tasks:
     folder: Path
-    executor: Engine | None
+    executor: Executor | None
     task_bytes: int  # the most text that one task holds in memory
 
     def keyed(self, kind: str, key: str | None) -> "Tasks":

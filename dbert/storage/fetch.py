@@ -12,7 +12,7 @@ from dbert.storage.staging import last_complete_copy
 
 
 @contextmanager
-def on_disk(name: str, suffixes: tuple[str, ...]) -> Iterator[str]:
+def local_copy(name: str, suffixes: tuple[str, ...]) -> Iterator[str]:
     """Yields a temporary folder with a URL's files that end in `suffixes`. A local path or hub name is not copied."""
     folder = last_complete_copy(Location(name), "config.json")
     if "://" not in name:

@@ -8,7 +8,7 @@ import tokenizers
 
 from dbert.errors import UserError, one_line
 from dbert.packing.pack import Limits
-from dbert.storage.fetch import on_disk
+from dbert.storage.fetch import local_copy
 from dbert.tokenizer.normalising import add_rules
 from dbert.tokenizer.tokenizer import SPECIAL_TOKENS, Tokenizer
 
@@ -44,7 +44,7 @@ def tokenizer_and_limits(name: str) -> tuple[Tokenizer, dict[str, int]]:
     """Returns the tokenizer that `--tokenizer` names and, if that is a dbert model, its limits on turns."""
     from transformers import PreTrainedConfig
 
-    with on_disk(name, (".json", ".txt")) as folder, quiet_transformers():
+    with local_copy(name, (".json", ".txt")) as folder, quiet_transformers():
         tokenizer = read_tokenizer(folder, as_it_is=True)  # first, since its error for a wrong name is the clearer
         config, _ = PreTrainedConfig.get_config_dict(folder)
     limits = {limit: config[limit] for limit in Limits.model_fields if limit in config}

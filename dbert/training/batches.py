@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from dbert.checkpoint.format import Drawn
+from dbert.checkpoint.format import CorpusProgress
 from dbert.data.mixture import Mixture
-from dbert.data.order import Window, part_of
+from dbert.data.order import ShuffleWindow, part_of
 from dbert.data.reader import PackReader
 from dbert.model.config import DialogBertConfig
 from dbert.model.objectives import OBJECTIVES
@@ -29,7 +29,7 @@ class Batches:
         seed: int = 0,
         capacities: Capacities | None = None,
         may_halve: bool = False,
-        window: Window | None = None,
+        window: ShuffleWindow | None = None,
     ) -> None:
         """A micro-batch that exceeds the capacities is left unpadded, or else halved until its parts fit."""
         self.data, self._model, self._seed = data.trained, model, seed
@@ -41,7 +41,7 @@ class Batches:
     def at(self, positions: range, micro_batches: int = 1) -> list[Batch]:
         return self.draw(positions, micro_batches)[0]
 
-    def draw(self, positions: range, micro_batches: int) -> tuple[list[Batch], list[Drawn]]:
+    def draw(self, positions: range, micro_batches: int) -> tuple[list[Batch], list[CorpusProgress]]:
         """Returns the micro-batches at these positions, and how much they take from each corpus."""
         packs, batches = self._reader.at(positions), []
         for part in filter(None, (part_of(range(len(packs)), index, micro_batches) for index in range(micro_batches))):
@@ -51,7 +51,7 @@ class Batches:
             np.array([pack.has(Flag.REPLY).sum() for pack in packs]),
         )
         drawn = (samples[corpora == corpus] for corpus in range(len(self.data.corpora)))
-        return batches, [Drawn(packs=len(each), samples=int(each.sum())) for each in drawn]
+        return batches, [CorpusProgress(packs=len(each), samples=int(each.sum())) for each in drawn]
 
     def filler(self) -> Batch:
         """Returns the least batch that runs every layer, for a rank that has no packs left in a step."""

@@ -8,7 +8,7 @@ from typing import Self
 
 import torch
 
-from dbert.training.zero.engine import Outcome
+from dbert.training.zero.engine import StepResult
 
 
 @dataclass(frozen=True)
@@ -20,13 +20,13 @@ class RankReport:
     peak_gpu_bytes: int
 
     @classmethod
-    def of(cls, outcome: Outcome, seconds_waited: float, device: torch.device) -> Self:
-        """Reads a step's outcome off the device, and so waits for it."""
+    def of(cls, result: StepResult, seconds_waited: float, device: torch.device) -> Self:
+        """Reads a step's result off the device, and so waits for it."""
         return cls(
-            losses={name: loss.item() for name, loss in outcome.losses.items()},
-            squared_norms={name: square.item() for name, square in outcome.squared_norms.items()},
+            losses={name: loss.item() for name, loss in result.losses.items()},
+            squared_norms={name: square.item() for name, square in result.squared_norms.items()},
             seconds_waited=seconds_waited,
-            seconds_worked=outcome.stopwatch.take_seconds(),
+            seconds_worked=result.stopwatch.take_seconds(),
             peak_gpu_bytes=torch.cuda.max_memory_reserved(device) if device.type == "cuda" else 0,
         )
 

@@ -12,7 +12,14 @@ from typing import Self
 
 import numpy as np
 
-from dbert.checkpoint.lineage import find_corpora, in_words, init_data_of, recorded_urls, remember, trained_on
+from dbert.checkpoint.lineage import (
+    cache_corpus_urls,
+    describe_missing_corpora,
+    find_corpora,
+    init_data_of,
+    recorded_urls,
+    trained_on,
+)
 from dbert.data.mixture import corpus_name
 from dbert.data.order import part_of
 from dbert.data.split import Split
@@ -51,9 +58,9 @@ class Leaks:
     unstored: dict[str, Leak]  # by file name
 
     @classmethod
-    def find(cls, plan: Plan, ranks: Ranks, heartbeat: Callable[[], None]) -> Self:
+    def find(cls, plan: Plan, ranks: Ranks, on_progress: Callable[[], None]) -> Self:
         """Reads or computes the overlaps, and writes nothing. A new run with no sample left to score is refused."""
-        init_data, others = ranks.ask_first(lambda: _training_data(plan))
+        init_data, others = ranks.on_rank_zero(lambda: _training_data(plan))
         splits = {corpus.name: corpus.validation for corpus in plan.data.corpora if corpus.validation}
         most_packs = plan.settings.validation.validate_packs
         files = {
@@ -62,15 +69,15 @@ class Leaks:
             for other in others
             if (split := corpus.validation) and other != corpus.fingerprint
         }
-        stored = ranks.ask_first(lambda: _read_stored(plan.settings.out, files))
-        leaks = ranks.ask_first(lambda: _read_stored(plan.settings.branch, files)) | stored
+        stored = ranks.on_rank_zero(lambda: _read_stored(plan.settings.out, files))
+        leaks = ranks.on_rank_zero(lambda: _read_stored(plan.settings.branch, files)) | stored
         unknown = sorted({other for _, other in files.keys() - leaks.keys()})
-        trains = ranks.ask_first(lambda: _find_train_splits(plan, unknown))
+        trains = ranks.on_rank_zero(lambda: _find_train_splits(plan, unknown))
         trained = {corpus.fingerprint for corpus in plan.data.trained.corpora}
         for other, train in list(trains.items()):
             wanted = {name: split for name, split in splits.items() if (name, other) in files.keys() - leaks.keys()}
             try:
-                found = _compare(wanted, most_packs, train, ranks, heartbeat)
+                found = _compare(wanted, most_packs, train, ranks, on_progress)
             except DamagedError:
                 if other in trained:
                     raise
@@ -80,7 +87,8 @@ class Leaks:
         if ranks.is_first and (lost := [other for other in unknown if other not in trains]):
             logger.warning(
                 f"validation may hold samples that were trained on before this run: it was not checked against "
-                f"{in_words(lost)}, which cannot be found or read; a corpus can join --data with a --mix of 0"
+                f"{describe_missing_corpora(lost)}, which cannot be found or read; "
+                "a corpus can join --data with a --mix of 0"
             )
 
         kept = {}
@@ -94,7 +102,7 @@ class Leaks:
         """Saves the overlaps, so that later starts skip the search, and notes where the corpora are."""
         for name, leak in self.unstored.items():
             _file(plan.settings.out, name).publish(leak.encode())
-        remember({corpus.fingerprint: str(corpus.url.absolute()) for corpus in plan.data.corpora})
+        cache_corpus_urls({corpus.fingerprint: str(corpus.url.absolute()) for corpus in plan.data.corpora})
 
 
 def _training_data(plan: Plan) -> tuple[list[str], list[str]]:
@@ -131,22 +139,22 @@ def _find_train_splits(plan: Plan, fingerprints: list[str]) -> dict[str, Split]:
 
 
 def _compare(
-    splits: Mapping[str, Split], most_packs: int, train: Split, ranks: Ranks, heartbeat: Callable[[], None]
+    splits: Mapping[str, Split], most_packs: int, train: Split, ranks: Ranks, on_progress: Callable[[], None]
 ) -> dict[str, Leak]:
     """Finds the samples of each validation split that a train split has, in one pass that the ranks share."""
     logger.info("Looking for validation samples in %s", train.folder)
     limit = min(split.manifest.limits.max_turn_tokens for split in (train, *splits.values()))
-    indexes = ranks.ask_first(
+    indexes = ranks.on_rank_zero(
         lambda: {name: HeldOutIndex(split.packs(range(most_packs)), limit) for name, split in splits.items()}
     )
     sought, own = np.concatenate([index.hashes for index in indexes.values()]), []
     packs, at_once = range(train.manifest.totals.packs), _PACKS_A_ROUND * ranks.count
     for start in packs[::at_once]:
-        with ranks.together():
+        with ranks.sharing_errors():
             own.append(
                 hashes_in(train, sought, limit, part_of(packs[start : start + at_once], ranks.index, ranks.count))
             )
-        heartbeat()
+        on_progress()
     found = np.unique(np.concatenate(ranks.gather(np.unique(np.concatenate(own)))))
     corpus, copied = (
         corpus_name(train.folder.beside("")),

@@ -10,14 +10,14 @@ from itertools import islice
 import torch
 from torch.profiler import record_function
 
-from dbert.checkpoint.format import Drawn
+from dbert.checkpoint.format import CorpusProgress
 from dbert.data.order import part_of
 from dbert.errors import UserError
 from dbert.packing.batch import Counts
 from dbert.packing.parcel import Parcel
 from dbert.training.batches import Batches
 from dbert.training.cluster.ranks import Ranks
-from dbert.training.cluster.threads import start_no_team
+from dbert.training.cluster.threads import use_one_openmp_thread
 from dbert.training.settings.schedule import Schedule
 
 _STEPS_AHEAD = 4
@@ -30,7 +30,7 @@ class StepBatch:
     step: int
     parcels: list[Parcel]  # its micro-batches, of which it may have more or fewer than other ranks
     counts: Counts  # over all ranks
-    drawn: dict[str, Drawn]  # over all ranks, by the corpus's fingerprint
+    drawn: dict[str, CorpusProgress]  # over all ranks, by the corpus's fingerprint
     seconds_waited: float
 
 
@@ -39,7 +39,7 @@ class RankShare:
     """Holds what one rank has read for a step."""
 
     parcels: list[Parcel]
-    drawn: list[Drawn]  # from each corpus
+    drawn: list[CorpusProgress]  # from each corpus
 
 
 class Loader:
@@ -48,7 +48,7 @@ class Loader:
 
     def batches(self, schedule: Schedule) -> Generator[StepBatch, None, None]:
         """Yields each step's data. The ranks add up a step's counts during the step before, so none waits here."""
-        with ThreadPoolExecutor(_STEPS_AHEAD, "loader", initializer=start_no_team) as pool:
+        with ThreadPoolExecutor(_STEPS_AHEAD, "loader", initializer=use_one_openmp_thread) as pool:
             reads = (pool.submit(self.part, schedule, step) for step in schedule.steps)
             ahead = deque(islice(reads, _STEPS_AHEAD))
             reducing: deque[Callable[[int, float], StepBatch]] = deque()
@@ -80,16 +80,16 @@ class Loader:
         try:
             part, failure = read.result(), None
         except UserError as error:
-            part, failure = RankShare([], [Drawn()] * len(corpora)), error
+            part, failure = RankShare([], [CorpusProgress()] * len(corpora)), error
         counts = map(sum, zip(Counts(), *(parcel.batch.counts for parcel in part.parcels), strict=True))
         by_corpus = (count for drawn in part.drawn for count in (drawn.packs, drawn.samples))
-        totals = self._ranks.begin_adding_up([failure is not None, *by_corpus, *counts])
+        totals = self._ranks.start_all_reduce_sum([failure is not None, *by_corpus, *counts])
 
         def finish(step: int, seconds_waited: float) -> StepBatch:
             sums = map(int, totals())
             if next(sums):
-                self._ranks.fail_together(failure)
-            drawn = {corpus.fingerprint: Drawn(packs=next(sums), samples=next(sums)) for corpus in corpora}
+                self._ranks.raise_on_all_ranks(failure)
+            drawn = {corpus.fingerprint: CorpusProgress(packs=next(sums), samples=next(sums)) for corpus in corpora}
             return StepBatch(step, part.parcels, Counts(*sums), drawn, seconds_waited)
 
         return finish

@@ -37,11 +37,11 @@ class Loop:
             try:
                 for batch in fetched:
                     is_logged = self.schedule.is_due(batch.step, self.intervals.log_every)
-                    outcome = self.engine.step(batch, self.schedule.lr(batch.step), is_logged)
+                    result = self.engine.step(batch, self.schedule.lr(batch.step), is_logged)
                     progress = progress.after(batch.drawn)
                     self.monitor.count(batch)
                     if is_logged:
-                        self.monitor.log_step(progress, outcome)
+                        self.monitor.log_step(progress, result)
                     must_stop = self._validate_and_save(progress, stop)
                     yield progress
                     if must_stop:
@@ -56,7 +56,7 @@ class Loop:
         step, score = progress.step, None
         is_last = step == self.schedule.last_step
         must_stop, is_save_due, is_saving = self.ranks.any_of(
-            stop.is_made and not is_last, self.timer.is_due(step), self.saver.is_busy
+            stop.is_set and not is_last, self.timer.is_due(step), self.saver.is_busy
         )
         with self.monitor.paused():
             if not is_saving:

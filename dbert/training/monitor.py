@@ -13,7 +13,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.events import HOURS_LEFT, EventLog
-from dbert.checkpoint.format import Drawn, Progress, Score
+from dbert.checkpoint.format import CorpusProgress, Progress, Score
 from dbert.flags import Values
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.flops import peak_flops, useful_flop
@@ -21,7 +21,7 @@ from dbert.training.health import RankReport, health_curves, totals
 from dbert.training.loader import StepBatch
 from dbert.training.settings.plan import Plan
 from dbert.training.settings.schedule import Schedule
-from dbert.training.zero.engine import Outcome
+from dbert.training.zero.engine import StepResult
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Monitor(ExitStack):
         steps = schedule.steps
         self._steps, self._ranks = steps, ranks
         self._flop_of = partial(useful_flop, model=plan.model, objectives=plan.settings.objectives.weights)
-        self._peak_flops = ranks.count * ranks.ask_first(lambda: peak_flops(ranks.device, dtype)[0])
+        self._peak_flops = ranks.count * ranks.on_rank_zero(lambda: peak_flops(ranks.device, dtype)[0])
         names = {corpus.fingerprint: corpus.name for corpus in plan.data.corpora}
         is_mixed = len(names | schedule.start.corpora) > 1  # a branch may have dropped all corpora but one
         self._names = names if is_mixed else {}  # of the corpora that have curves of their own
@@ -70,20 +70,23 @@ class Monitor(ExitStack):
         self._interval.seconds_waited += batch.seconds_waited
         self._bar.update()
 
-    def log_step(self, progress: Progress, outcome: Outcome) -> None:
+    def log_step(self, progress: Progress, result: StepResult) -> None:
         step, drawn = progress.step, progress.corpora
-        reports = self._ranks.gather(RankReport.of(outcome, self._interval.seconds_waited, self._ranks.device))
+        reports = self._ranks.gather(RankReport.of(result, self._interval.seconds_waited, self._ranks.device))
         losses = totals([report.losses for report in reports])
         interval, self._interval = self._interval, _LogInterval()
         seconds = self._interval.opened_at - interval.opened_at
         self._add(
             step,
             {f"train/{name}": loss for name, loss in losses.items()}
-            | {f"mix/{name}": drawn.get(key, Drawn()).samples / progress.samples for key, name in self._names.items()}
             | {
-                "train/lr": outcome.lr,
-                "train/grad_norm": float(outcome.gradient_norm),
-                "train/skipped_steps": outcome.skipped_steps,
+                f"mix/{name}": drawn.get(key, CorpusProgress()).samples / progress.samples
+                for key, name in self._names.items()
+            }
+            | {
+                "train/lr": result.lr,
+                "train/grad_norm": float(result.gradient_norm),
+                "train/skipped_steps": result.skipped_steps,
                 HOURS_LEFT: self._seconds_left(step) / 3600,
                 "perf/samples_per_second": interval.samples / seconds,
                 "perf/reply_tokens_per_second": interval.reply_tokens / seconds,
@@ -92,7 +95,7 @@ class Monitor(ExitStack):
             | health_curves(reports, seconds),
         )
         summary = "  ".join(f"{name} {loss:.4f}" for name, loss in losses.items())
-        summary += f"  lr {outcome.lr:.2e}  {interval.samples / seconds:,.0f} samples/s"
+        summary += f"  lr {result.lr:.2e}  {interval.samples / seconds:,.0f} samples/s"
         if self._bar.disable:
             logger.info(
                 f"step {step}/{self._steps[-1]}  {summary}  {tqdm.format_interval(self._seconds_left(step))} left"

@@ -40,7 +40,7 @@ def load_parent(parent: Checkpoint, state: ZeroState, ranks: Ranks) -> None:
 def _restore(checkpoint: Checkpoint, state: ZeroState, ranks: Ranks) -> None:
     """Loads a checkpoint. One rank reads each file and broadcasts its tensors, so storage serves each byte once."""
     files, shapes = checkpoint.manifest.files, state.shapes
-    with ranks.together():  # all ranks fall back at once, before any state has changed
+    with ranks.sharing_errors():  # all ranks fall back at once, before any state has changed
         if {name for file in files for name in file.parameters} != shapes.keys():
             raise DamagedError(f"{checkpoint.folder} is damaged: its manifest does not list this model's parameters")
         if ranks.is_first:

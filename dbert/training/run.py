@@ -70,7 +70,7 @@ def _plan_and_train(request: Request, stop: StopRequest, watchdog: Watchdog, ran
     settings = plan.settings
     if ranks.is_first:
         describe_plan(plan, ranks)
-    leaks = Leaks.find(plan, ranks, heartbeat=watchdog.reset)
+    leaks = Leaks.find(plan, ranks, on_progress=watchdog.reset)
     if settings.dry_run:
         if ranks.is_first:
             describe_dry_run(plan, ranks)
@@ -97,34 +97,34 @@ def _plan_and_train(request: Request, stop: StopRequest, watchdog: Watchdog, ran
 def claimed(plan: Plan, ranks: Ranks) -> Iterator[Attempt]:
     """Takes the run over from any other job that has the same settings."""
     out, unsaved = plan.settings.out, plan.hyperparameters if plan.is_new else None
-    attempt = ranks.ask_first(lambda: Attempt.begin(out, ranks.count, plan.schedule.last_step, unsaved))
-    pulse = attempt.pulse
+    attempt = ranks.on_rank_zero(lambda: Attempt.begin(out, ranks.count, plan.schedule.last_step, unsaved))
+    heartbeat = attempt.heartbeat
     if unsaved and ranks.is_first:
-        pulse.start()
+        heartbeat.start()
     try:
-        with ranks.together():
+        with ranks.sharing_errors():
             attempt.check_visible()
         yield attempt
     except BaseException:
-        pulse.end()  # on any rank, since the launcher may kill the first before it can
+        heartbeat.end()  # on any rank, since the launcher may kill the first before it can
         raise
 
 
 def start(
-    plan: Plan, attempt: Attempt, ranks: Ranks, heartbeat: Callable[[], None], leaks: Leaks | None = None
+    plan: Plan, attempt: Attempt, ranks: Ranks, on_progress: Callable[[], None], leaks: Leaks | None = None
 ) -> Loop:
     """Returns the loop, ready for its next step.
 
-    A validation calls `heartbeat` as it goes, since it may take far longer than a step.
+    A validation calls `on_progress` as it goes, since it may take far longer than a step.
     """
     settings, parts = plan.settings, plan.execution.micro_batches
-    leaks, validator = leaks or Leaks.find(plan, ranks, heartbeat), None
-    ranks.ask_first(lambda: leaks.store(plan))
+    leaks, validator = leaks or Leaks.find(plan, ranks, on_progress), None
+    ranks.on_rank_zero(lambda: leaks.store(plan))
     if leaks.can_score:
-        validator = Validator(plan.data, leaks.kept, settings.validation, parts.packs, plan.model, ranks, heartbeat)
+        validator = Validator(plan.data, leaks.kept, settings.validation, parts.packs, plan.model, ranks, on_progress)
 
     # Again, since the job that was just superseded may have saved and pruned after the plan was made.
-    history = ranks.ask_first(lambda: read_history(settings.out))
+    history = ranks.on_rank_zero(lambda: read_history(settings.out))
     check_resumable(history, plan.hyperparameters)
     if any(checkpoint.manifest.branch != plan.branch for checkpoint in history.checkpoints):
         raise UserError(f"another job has just begun {settings.out} from elsewhere; change --out")
@@ -168,7 +168,7 @@ def _initial_module(plan: Plan, is_new: bool, ranks: Ranks) -> Pretraining:
     torch.manual_seed(plan.settings.seed)
     module = pretraining_module(plan)
     if is_new and plan.settings.model.form == "improved":
-        module.model.decoder.start_from_frequencies(ranks.ask_first(lambda: reply_token_counts(plan.data)))
+        module.model.decoder.start_from_frequencies(ranks.on_rank_zero(lambda: reply_token_counts(plan.data)))
     if plan.warm_start:
         plan.warm_start.move_into(module.model)
     return module
@@ -187,7 +187,7 @@ def _start_engine(module: Pretraining, plan: Plan, batches: Batches, ranks: Rank
     if not (wants_graph or execution.compiles):
         return engine
 
-    with ranks.together():
+    with ranks.sharing_errors():
         examples = [Parcel.of(batch) for batch in islice(batches.examples(parts.packs), 2)]
     if execution.compiles:
         with ranks.first_node_first():  # on NFS, reading a cached file fails while another node replaces it

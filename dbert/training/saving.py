@@ -87,12 +87,12 @@ class Saver(AbstractContextManager["Saver"]):
         """Uploads each rank's file, then commits. Training goes on at each `yield`, until all ranks are done."""
         folder, counts = folder_for(self._committer.attempt, progress.step), self._state.counts()
         yield (upload := self._background.submit(write_rank_file, folder, self._ranks.index, self._gather_share()))
-        with self._ranks.together():
+        with self._ranks.sharing_errors():
             file = upload.result()
 
         manifest = self._manifest_of(progress=progress, score=score, optimizer=counts, files=self._ranks.gather(file))
         yield (commit := self._background.submit(self._commit, folder, manifest))
-        with self._ranks.together():
+        with self._ranks.sharing_errors():
             commit.result()
 
     def _gather_share(self) -> dict[str, ParameterState]:

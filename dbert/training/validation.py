@@ -60,7 +60,7 @@ class _HeldOut:
     def read(cls, split: Split, most_packs: int, kept: np.ndarray | None, ranks: Ranks) -> Self:
         """Reads this rank's share, as a collective. `kept` is a mask over the samples of all ranks."""
         scored = range(split.manifest.totals.packs)[:most_packs]
-        with ranks.together():
+        with ranks.sharing_errors():
             packs = HeldOutPacks.read(split, part_of(scored, ranks.index, ranks.count))
         name, count = (
             f"{split.manifest.fingerprint}[:{len(scored)}]",
@@ -88,10 +88,10 @@ class Validator:
         packs_at_once: int,
         model: DialogBertConfig,
         ranks: Ranks,
-        heartbeat: Callable[[], None],
+        on_progress: Callable[[], None],
     ) -> None:
         """`kept` has the samples to score, of each corpus that loses some. One with a weight must have some left."""
-        self._packs_at_once, self._model, self._ranks, self._heartbeat = packs_at_once, model, ranks, heartbeat
+        self._packs_at_once, self._model, self._ranks, self._heartbeat = packs_at_once, model, ranks, on_progress
         emptied = {name for name, chosen in kept.items() if not chosen.any()}
         splits = {each.name: each.validation for each in data.corpora if each.validation and each.name not in emptied}
         self._weights = score_weights(data)
@@ -99,7 +99,7 @@ class Validator:
         self._held_out = {
             name: _HeldOut.read(each, settings.validate_packs, kept.get(name), ranks) for name, each in splits.items()
         }
-        with ranks.together():
+        with ranks.sharing_errors():
             self._tokenizer = data.tokenizer
             shown = math.ceil(_SAMPLE_DIALOGUES / len(splits)) if settings.sample_replies and ranks.is_first else 0
             self._samples = [dialogue for split in splits.values() for dialogue in islice(split.dialogues(), shown)]
@@ -113,7 +113,7 @@ class Validator:
         model = model_from_weights(self._model, state.weights())
         score = self._score(model)
         monitor.log_score(step, score)
-        with self._ranks.together(), explaining_failures():
+        with self._ranks.sharing_errors(), explaining_failures():
             if self._samples:
                 contexts = [dialogue[:-1][-self._model.context_turns :] for dialogue in self._samples]
                 monitor.log_replies(step, contexts, Responder(model, self._processor).reply(contexts))
@@ -138,7 +138,7 @@ class Validator:
         return {name: score for name, score in scores.items() if _is_finite(score)}
 
     def _score_stored(self, checkpoint: Checkpoint) -> Score:
-        weights = self._ranks.ask_first(lambda: dict(checkpoint.weights()))
+        weights = self._ranks.on_rank_zero(lambda: dict(checkpoint.weights()))
         on_device = {name: weight.to(self._ranks.device) for name, weight in weights.items()}
         score = self._score(model_from_weights(self._model, on_device))
         logger.info(f"{checkpoint.name} has a perplexity of {score.perplexity:.2f} on this job's validation packs")
@@ -150,9 +150,9 @@ class Validator:
         )
 
     def _score_on(self, held_out: _HeldOut, model: DialogBert) -> Score:
-        with self._ranks.together(), explaining_failures():
+        with self._ranks.sharing_errors(), explaining_failures():
             losses = held_out.packs.losses(scorer(model), self._packs_at_once, on_batch=self._heartbeat)
-        sums = LossSums(*self._ranks.add_up(astuple(losses.of(held_out.kept).sums)))
+        sums = LossSums(*self._ranks.all_reduce_sum(astuple(losses.subset(held_out.kept).sums)))
         return Score(
             perplexity=sums.perplexity, context_gain=sums.context_gain if held_out.has_wrong_contexts else None
         )

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from dbert.errors import UserError, reporting_to_user
-from dbert.prepare.engines.choice import started_engine
+from dbert.prepare.executors.choice import started_executor
 from dbert.prepare.settings import ExecutorSettings
 
 
@@ -76,5 +76,5 @@ def stages(executor, folder):
 if __name__ == "__main__":
     scene, folder, *flags = sys.argv[1:]
     settings = ExecutorSettings(**{name: int(value) for name, value in (flag.split("=") for flag in flags)})
-    with reporting_to_user(), started_engine(settings, Path(folder)) as executor:
+    with reporting_to_user(), started_executor(settings, Path(folder)) as executor:
         globals()[scene](executor, Path(folder))

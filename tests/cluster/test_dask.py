@@ -101,7 +101,7 @@ def test_nodes_that_slurm_will_not_give_end_in_an_error_and_no_wait(slurm, tmp_p
 
 
 def test_a_node_that_cannot_see_the_scratch_folder_says_so(tmp_path):
-    command = [sys.executable, "-m", "dbert.prepare.engines.node", "tls://127.0.0.1:0", tmp_path / "absent", 1]
+    command = [sys.executable, "-m", "dbert.prepare.executors.node", "tls://127.0.0.1:0", tmp_path / "absent", 1]
     (line,) = finish(command, 1, env=os.environ | {"SLURMD_NODENAME": "n2"}).splitlines()
     assert f"n2 is left out: it cannot see {tmp_path}" in line
 

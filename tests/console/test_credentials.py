@@ -92,5 +92,5 @@ def test_a_url_in_the_wrong_place_is_shown_without_its_credentials(capsys):
 def test_a_recipes_credentials_reach_no_setting_that_is_shown(monkeypatch):
     monkeypatch.setattr(Location, "read", lambda _: b"batch: 8")
     settings = read_request([f"--recipe=http://{SECRET}@127.0.0.1/mine.yaml?token={SECRET}.b", "--data=data"]).settings
-    assert SECRET not in str(settings.by_flag())
+    assert SECRET not in str(settings.as_flags())
     assert settings.out.url == "runs/mine"

@@ -6,7 +6,7 @@ import pytest
 
 from dbert.corpus.dialects import RECORD_DIALECTS
 from dbert.corpus.formats.records import Record
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.statistics import Statistics
 from dbert.errors import UserError
@@ -21,7 +21,7 @@ def claims(head):
 
 def read(name, values):
     assert claims(values) == [name]
-    reading = Reading("day.json", ReadSettings(), Statistics())
+    reading = ReadState("day.json", ReadSettings(), Statistics())
     records = (Record(value, line) for line, value in enumerate(copy.deepcopy(values), 1))
     return [
         record.value

@@ -8,7 +8,7 @@ import pytest
 
 from dbert.corpus.dialogue import Dialogue, Post, Turn
 from dbert.corpus.extract.trees import Forest, paths_in
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.statistics import Statistics
 from dbert.errors import UserError
@@ -23,7 +23,7 @@ def paths_of(*files, statistics=None, **settings):
     with closing(Forest()) as forest:
         for number, posts in enumerate(files):
             forest.add(post._replace(file=f"file{number}", line=line) for line, post in enumerate(posts, 1))
-        return list(forest.paths(Reading("", ReadSettings(**settings), statistics or Statistics())))
+        return list(forest.paths(ReadState("", ReadSettings(**settings), statistics or Statistics())))
 
 
 def samples_in(paths):

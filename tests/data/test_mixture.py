@@ -14,8 +14,8 @@ from benchmarks.defaults import DEFAULT_MODEL
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.frequencies import reply_token_counts
 from dbert.data.interleaving import Interleaving
-from dbert.data.mixture import Mixture, Start
-from dbert.data.order import Handover, SampleOrder, Window, part_of
+from dbert.data.mixture import Mixture, MixtureStart
+from dbert.data.order import Handover, SampleOrder, ShuffleWindow, part_of
 from dbert.data.reader import PackReader
 from dbert.data.split import Split
 from dbert.errors import UserError
@@ -26,7 +26,7 @@ from dbert.training.batches import Batches
 from tests.data.test_order import packs_at, shape_of
 from tests.harness import prepared
 
-WINDOWS = [Window(), Window(16, 1), Window(3, 4), Window(16, 250)]
+WINDOWS = [ShuffleWindow(), ShuffleWindow(16, 1), ShuffleWindow(3, 4), ShuffleWindow(16, 250)]
 
 
 def mixture(folders, weights=None):
@@ -98,7 +98,7 @@ def test_a_rank_reads_a_window_in_a_few_ranges_a_corpus_and_reads_only_its_own(
     )
     for rank in {0, ranks - 1}:
         spans.clear()
-        reader = PackReader(data, 0, Window(16, packs_a_step))
+        reader = PackReader(data, 0, ShuffleWindow(16, packs_a_step))
         steps = (range(step * packs_a_step, (step + 1) * packs_a_step) for step in range(16 * windows))
         used = [pack for step in steps for pack in reader.at(part_of(step, rank, ranks))]
         assert Counter(used) == Counter((span.shard.name, index) for span in spans for index in span.indices)
@@ -109,7 +109,7 @@ def branched(order, data, position, weights, corpora):
     """The mixture that goes on at `position`, with each corpus's place counted as the trainer counts it."""
     owners = order.corpora_at(range(data.start.position, position))
     drawn = Counter(data.start.places) + Counter(data.corpora[owner].fingerprint for owner in owners)
-    return Mixture(corpora, [weight / sum(weights) for weight in weights], Start(0, position, drawn))
+    return Mixture(corpora, [weight / sum(weights) for weight in weights], MixtureStart(0, position, drawn))
 
 
 def test_a_chain_of_branches_trains_each_pack_once_an_epoch_whatever_each_of_them_changes(toy_corpora):
@@ -121,7 +121,7 @@ def test_a_chain_of_branches_trains_each_pack_once_an_epoch_whatever_each_of_the
             if random.random() < 0.6:
                 corpora = random.sample(whole.corpora, random.randint(1, 3))
                 data = branched(order, data, position, [random.randint(1, 9) for _ in corpora], corpora)
-            window = Window(random.choice([1, 2, 5, 16]), random.randint(1, 7), handover)
+            window = ShuffleWindow(random.choice([1, 2, 5, 16]), random.randint(1, 7), handover)
             order, ranks = SampleOrder(data, random.randrange(3), window), random.randint(1, 4)
             positions = range(position, position := position + random.choice([0, 1, 3, 8, 20, 45]))
             packs = [pack for rank in range(ranks) for pack in packs_at(order, part_of(positions, rank, ranks))]
@@ -142,7 +142,7 @@ def assert_once_an_epoch(packs, corpus):
 def test_a_branch_reads_in_a_few_ranges_and_at_most_one_of_its_parents_windows_in_vain(toy_corpora, monkeypatch):
     data, spans, ranks, start = enlarged(mixture(toy_corpora, [50, 30, 20])), [], 4, 10 * 256
     monkeypatch.setattr(Split, "read", lambda _, span: spans.append(span) or list(span.indices))
-    window = Window(16, 64, SampleOrder(data, 0, Window(16, 256)).handover_at(start))
+    window = ShuffleWindow(16, 64, SampleOrder(data, 0, ShuffleWindow(16, 256)).handover_at(start))
     steps = range(start, 7 * 16 * 64, 64)  # half a window, and four whole ones
     for rank in range(ranks):
         reader = PackReader(data, 0, window)

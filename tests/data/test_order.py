@@ -16,7 +16,7 @@ from benchmarks.defaults import DEFAULT_MODEL
 from dbert.checkpoint.format import Progress
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.mixture import Mixture
-from dbert.data.order import SampleOrder, Window, part_of
+from dbert.data.order import SampleOrder, ShuffleWindow, part_of
 from dbert.data.reader import PackReader
 from dbert.data.split import Split
 from dbert.packing.pack import unpack_dialogues
@@ -47,7 +47,11 @@ def packs_at(order, positions):
     return [found[position] for position in positions]
 
 
-@pytest.mark.parametrize("window", [Window(), Window(3, 1), Window(2, 3), Window(16, 6), Window(16, 50)], ids=shape_of)
+@pytest.mark.parametrize(
+    "window",
+    [ShuffleWindow(), ShuffleWindow(3, 1), ShuffleWindow(2, 3), ShuffleWindow(16, 6), ShuffleWindow(16, 50)],
+    ids=shape_of,
+)
 def test_epochs_lie_end_to_end_each_in_its_own_order(toy_data, window):
     data = Mixture.open([Location(str(toy_data))])
     order, packs = SampleOrder(data, 0, window), data.totals.packs
@@ -70,7 +74,7 @@ def test_on_s3_a_rank_reads_little_more_than_its_share(bucket, proxy, tokenizer,
         proxy.bytes_sent = 0
         split = Split.open(Location(bucket), "train")
         schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=batch, lr=1.0), split.manifest.totals, Progress())
-        batches = Batches(Mixture.of(split), DEFAULT_MODEL, window=Window(16, schedule.packs_a_step))
+        batches = Batches(Mixture.of(split), DEFAULT_MODEL, window=ShuffleWindow(16, schedule.packs_a_step))
         loader = Loader(batches, 2, Ranks(rank, ranks, torch.device("cpu"), None))
         for step in schedule.steps:
             [parcel.batch for parcel in loader.part(schedule, step).parcels]
@@ -112,7 +116,7 @@ def test_an_epoch_of_dailydialog_holds_each_sample_exactly_once(dailydialog, ran
     schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=430, lr=1.0), split.manifest.totals, Progress())
     seen = Counter()
     for rank in range(ranks):
-        batches = Batches(Mixture.of(split), DEFAULT_MODEL, window=Window(16, schedule.packs_a_step))
+        batches = Batches(Mixture.of(split), DEFAULT_MODEL, window=ShuffleWindow(16, schedule.packs_a_step))
         loader = Loader(batches, micro_batches, Ranks(rank, ranks, torch.device("cpu"), None))
         for step in schedule.steps:
             for parcel in loader.part(schedule, step).parcels:
@@ -130,8 +134,8 @@ def test_few_packs_keep_their_neighbour_from_one_epoch_to_the_next(dailydialog):
         first, second = (set(pairwise(packs_at(order, range(start, start + packs)))) for start in (0, packs))
         return len(first & second) / packs
 
-    assert kept(Window()) > 0.95
-    assert max(kept(Window(16, packs_a_step)) for packs_a_step in (1, 4, 32)) < 0.1
+    assert kept(ShuffleWindow()) > 0.95
+    assert max(kept(ShuffleWindow(16, packs_a_step)) for packs_a_step in (1, 4, 32)) < 0.1
 
 
 @pytest.mark.parametrize(("ranks", "packs_a_step"), [(1, 1), (1, 4), (3, 29), (8, 256), (8, 900), (2, 5000)])
@@ -149,7 +153,7 @@ def test_shuffling_at_most_doubles_a_ranks_requests_and_bytes(dailydialog, monke
         return np.array([len(spans), sum(len(span.indices) for span in spans)])
 
     for rank in {0, ranks - 1}:
-        assert (cost(Window(16, packs_a_step), rank) <= 2 * cost(Window(), rank)).all()
+        assert (cost(ShuffleWindow(16, packs_a_step), rank) <= 2 * cost(ShuffleWindow(), rank)).all()
 
 
 @pytest.mark.parametrize("token_turns", [0, 4])

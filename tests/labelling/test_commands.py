@@ -13,7 +13,7 @@ import torch
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoProcessor, Trainer, TrainingArguments
 
 from dbert.labelling.fitting import Metric, fit
-from dbert.labelling.settings import Schedule
+from dbert.labelling.settings import FitSettings
 from tests.harness import dbert, files_in, printed, refusal, the_error
 from tests.inference.toys import random_contexts
 from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN
@@ -177,13 +177,15 @@ def test_the_best_step_is_kept(model_folder):
         return -abs(len(seen) - 3)
 
     fitted = fit(
-        model, processor.collate_labelled, [samples], samples, Schedule(5, lr=0.01), Metric("", peaks_at_the_third)
+        model, processor.collate_labelled, [samples], samples, FitSettings(5, lr=0.01), Metric("", peaks_at_the_third)
     )
     assert (fitted.best_step, fitted.steps) == (3, 5)
     torch.testing.assert_close(model(**processor.collate_labelled(samples)).logits, seen[2])
     assert not torch.allclose(seen[2], seen[-1])
     always_equal = Metric("", lambda *_: 1.0)
-    assert fit(model, processor.collate_labelled, [samples], samples, Schedule(3, lr=1e-4), always_equal).best_step == 3
+    assert (
+        fit(model, processor.collate_labelled, [samples], samples, FitSettings(3, lr=1e-4), always_equal).best_step == 3
+    )
 
 
 def test_the_classifier_sees_what_the_encoders_give_each_context_alone(model_folder):

@@ -9,7 +9,7 @@ from dbert.corpus.settings import ReadSettings
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.errors import UserError
 from dbert.labelling.scores import report_lines, split_scores
-from dbert.labelling.settings import LabelSettings, Schedule
+from dbert.labelling.settings import FitSettings, LabelSettings
 from dbert.labelling.splitting import with_disjoint_splits
 from dbert.labelling.task import LabelledDialogue, Task, read_labelled
 from dbert.storage import Location
@@ -71,7 +71,7 @@ def test_no_dialogue_is_on_both_sides_as_a_copy_a_window_or_a_path(seed):
         dialogues += [LabelledDialogue([f"post{n}", f"post{n} {reply}"], {1: reply}, None) for reply in "ab"]
         dialogues += [dialogue(f"tree{n} {leaf}", "ab", group=str(n)) for leaf in range(2)]
     random.Random(seed).shuffle(dialogues)
-    task = split_task({"train": dialogues}, LabelSettings(Schedule(seed=seed), holdout=60))
+    task = split_task({"train": dialogues}, LabelSettings(FitSettings(seed=seed), holdout=60))
     train, validation = ({each.turns[0].lower().split()[0] for each in split} for split in task.splits.values())
     assert not train & validation
     assert 59 <= len(task.splits["validation"]) <= 60

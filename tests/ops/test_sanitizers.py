@@ -53,7 +53,7 @@ CATCHES = {
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepResult:
     status: int
     log: str
 
@@ -82,7 +82,7 @@ def outcomes_under(emulated_builds):
             check=True,
         )
         return {
-            bug: Outcome(int(path.with_suffix(".status").read_text()), path.with_suffix(".log").read_text())
+            bug: StepResult(int(path.with_suffix(".status").read_text()), path.with_suffix(".log").read_text())
             for bug, path in libraries.items()
         }
 

@@ -60,13 +60,16 @@ def test_packing_keeps_every_sample_once_with_its_whole_context(corpus):
 def test_one_speakers_replies_keep_their_contexts_and_every_pack_has_one(are_replies, context_turns):
     words = (f"w{number}" for number in count())
     dialogues = [
-        Dialogue.of(
+        Dialogue.from_texts(
             list(islice(words, len(flags) + 2)), tuple(i + 2 for i, is_reply in enumerate(flags) if not is_reply)
         )
         for flags in are_replies
     ]
     tokenizer = Tokenizer.of_whole_words(word for dialogue in dialogues for word in dialogue.texts)
-    long = [Dialogue.of([f"{word} " * 98 for word in dialogue.texts], dialogue.context_only) for dialogue in dialogues]
+    long = [
+        Dialogue.from_texts([f"{word} " * 98 for word in dialogue.texts], dialogue.context_only)
+        for dialogue in dialogues
+    ]
     with TemporaryDirectory() as folder:
         prepare(long, Location(folder), tokenizer, PrepareSettings(max_turn_tokens=100, context_turns=context_turns))
         packs = list(Split.open(Location(folder), "train").packs())

@@ -40,7 +40,7 @@ def cleaned(tmp_path, tokenizer):
             (tmp_path / "excluded.jsonl").write_text(jsonl(excluded))
             settings["exclude"] = [f"{tmp_path}/excluded.jsonl"]
         settings |= {"split": "test", "overwrite": True, "workers": 1, "task_megabytes": 0.01}
-        source = [each if isinstance(each, Dialogue) else Dialogue.of(each) for each in dialogues]
+        source = [each if isinstance(each, Dialogue) else Dialogue.from_texts(each) for each in dialogues]
         report = prepare(
             source, out := Location(f"{tmp_path}/data"), tokenizer, settings_from(settings, PrepareSettings)
         )
@@ -79,7 +79,7 @@ def test_boilerplate_is_no_overlap_but_a_test_dialogue_is_one_however_often_it_c
     innocent = [[GREETING, *turns] for turns in chatter(30, 2)]
     variants = [[*test[0], word] for word in WORDS[:30]]
     copies_of_a_quote = [[*test[1][1:3], *chatter(1, 3)[0]]] * 30
-    paths_of_a_quote = [Dialogue.of([*test[2][1:3], *turns], group="tree") for turns in chatter(30, 4)]
+    paths_of_a_quote = [Dialogue.from_texts([*test[2][1:3], *turns], group="tree") for turns in chatter(30, 4)]
     split, _ = cleaned(innocent + variants + copies_of_a_quote + paths_of_a_quote, test)
     assert sorted(split.dialogues()) == sorted(innocent)
 
@@ -200,7 +200,9 @@ def test_dailydialog_loses_its_test_dialogues_and_keeps_95_percent(corpora, tmp_
         turns_in(corpus_of(next(corpora.glob(f"dailydialog/dialogues_{name}.*")))) for name in ("train", "test")
     )
     settings = {"split": "test", "workers": 1, "exclude": [f"{corpora}/dailydialog/dialogues_test.txt"]}
-    prepare(map(Dialogue.of, train), Location(str(tmp_path)), tokenizer, settings_from(settings, PrepareSettings))
+    prepare(
+        map(Dialogue.from_texts, train), Location(str(tmp_path)), tokenizer, settings_from(settings, PrepareSettings)
+    )
     kept = list(Split.open(Location(str(tmp_path)), "test").dialogues())
 
     def ngrams(turns):

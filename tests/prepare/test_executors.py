@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from dbert.errors import UserError
-from dbert.prepare.engines import pool
-from dbert.prepare.engines.choice import started_engine
+from dbert.prepare.executors import pool
+from dbert.prepare.executors.choice import started_executor
 from dbert.prepare.settings import ExecutorSettings
 from tests.cluster import tasks
 from tests.harness import ROOT, running, the_error, wait_for
@@ -21,7 +21,7 @@ from tests.harness import ROOT, running, the_error, wait_for
 
 @pytest.fixture(params=[1, 2], ids=["one process", "pool"])
 def executor(request, tmp_path):
-    with started_engine(ExecutorSettings(workers=request.param), tmp_path) as executor:
+    with started_executor(ExecutorSettings(workers=request.param), tmp_path) as executor:
         yield executor
 
 
@@ -45,12 +45,12 @@ def test_leaving_while_large_results_are_on_their_way_does_not_hang(tmp_path):
 
 def test_no_process_starts_before_the_first_task(tmp_path):
     before = multiprocessing.active_children()
-    with started_engine(ExecutorSettings(workers=2), tmp_path):
+    with started_executor(ExecutorSettings(workers=2), tmp_path):
         assert multiprocessing.active_children() == before
 
 
 def test_workers_use_one_core_each_and_do_not_import_torch(tmp_path):
-    with started_engine(ExecutorSettings(workers=2), tmp_path) as executor:
+    with started_executor(ExecutorSettings(workers=2), tmp_path) as executor:
         assert list(executor.map(tasks.conditions, [0])) == [("false", 50_000, False)]
 
 
@@ -88,7 +88,7 @@ def test_a_ctrl_c_that_another_thread_receives_waits_until_a_worker_has_started(
 def test_spreading_without_what_it_needs_is_refused_before_any_work(tmp_path, monkeypatch, missing, advice):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setitem(sys.modules, missing, None)
-    with pytest.raises(UserError, match=advice), started_engine(ExecutorSettings(slurm_nodes=2), tmp_path):
+    with pytest.raises(UserError, match=advice), started_executor(ExecutorSettings(slurm_nodes=2), tmp_path):
         pass
 
 

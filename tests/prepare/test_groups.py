@@ -40,9 +40,9 @@ def splits_of(paths, folder, **settings):
 def test_trees_are_held_out_whole_and_printed_whole_and_each_reply_is_one_sample(
     tmp_path, capsys, monkeypatch, context_turns
 ):
-    monkeypatch.setattr("dbert.prepare.spilt.CHUNK_BYTES", 300)
+    monkeypatch.setattr("dbert.prepare.serialized.CHUNK_BYTES", 300)
     monkeypatch.setattr("dbert.prepare.draft._CHUNKS_A_SECTION", 2)
-    paths = [Dialogue.of(map(str.upper, path.texts), path.context_only, path.group) for path in forest(30)]
+    paths = [Dialogue.from_texts(map(str.upper, path.texts), path.context_only, path.group) for path in forest(30)]
     splits = splits_of(paths, tmp_path, holdout=20, context_turns=context_turns, workers=1)
     train, validation = (
         list(map(json.loads, printed(capsys, "inspect", tmp_path, "--dialogues", "--split", name).splitlines()))
@@ -68,7 +68,7 @@ def test_groups_that_share_a_dialogue_fall_on_one_side_however_far_apart_they_li
     monkeypatch.setattr("dbert.prepare.holdout._LINKS_A_TASK", 100)
     rng = random.Random(seed)
     rows = [(f"d{rng.randrange(400)}", rng.choice([None, f"f{rng.randrange(100)}"])) for _ in range(300)]
-    paths = [Dialogue.of([rng.choice([text, text.upper()]), "yes"], group=group) for text, group in rows]
+    paths = [Dialogue.from_texts([rng.choice([text, text.upper()]), "yes"], group=group) for text, group in rows]
     splits = splits_of(paths, tmp_path, holdout=12, dedupe=seed % 2 == 0, workers=1, task_megabytes=0.004)
     texts = [{turns[0].lower() for turns in split.dialogues()} for split in splits.values()]
     inside, outside = ({key for row in rows if row[0] in side for key in row if key} for side in texts)
@@ -81,8 +81,11 @@ def test_dedupe_keeps_a_path_for_each_reply_and_its_groups_on_one_side(tmp_path)
     for tree in range(20):
         for copy in "xy":
             start, group = [f"a{tree}", f"b{tree}"], f"{copy}{tree}"
-            paths += [Dialogue.of([*start, f"c{tree}"], (), group), Dialogue.of([*start, group], (1,), group)]
-    paths.append(Dialogue.of(["a0", "b0", "x0"], (2,), "x0"))
+            paths += [
+                Dialogue.from_texts([*start, f"c{tree}"], (), group),
+                Dialogue.from_texts([*start, group], (1,), group),
+            ]
+    paths.append(Dialogue.from_texts(["a0", "b0", "x0"], (2,), "x0"))
     splits = splits_of(paths, tmp_path, holdout=12, dedupe=True)
     replies = Counter(sample.reply for split in splits.values() for sample in text_samples(split, split.packs()))
     assert replies == Counter({sample[-1] for sample in samples_in(paths)}) + Counter(["b0"])
@@ -109,7 +112,7 @@ def test_the_turns_beside_the_shards_are_checked_repaired_and_cleared(tmp_path):
 
 
 def test_a_holdout_leaves_the_bytes_that_the_rest_would_make_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr("dbert.prepare.spilt.CHUNK_BYTES", 300)
+    monkeypatch.setattr("dbert.prepare.serialized.CHUNK_BYTES", 300)
     monkeypatch.setattr("dbert.prepare.shuffle._sort_keys", lambda numbers: np.array(numbers, np.uint64))  # no shuffle
     paths = [path._replace(group=None) for path in forest(30)]
     rest = splits_of(paths, tmp_path / "a", split="test", holdout=20, workers=1)["test"]

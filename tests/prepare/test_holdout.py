@@ -62,7 +62,7 @@ def test_a_kill_among_the_manifests_never_leaves_old_splits_beside_new(tmp_path,
     def run(out, seed):
         names = ["train", "validation", "test"] * 4 if own_splits else [None] * 12
         dialogues = [
-            Dialogue.of(turns)._replace(split=name)
+            Dialogue.from_texts(turns)._replace(split=name)
             for turns, name in zip(synthetic_dialogues(12, seed=seed), names, strict=True)
         ]
         prepare(dialogues, out, tokenizer, PrepareSettings(holdout=0 if own_splits else 4, overwrite=True))

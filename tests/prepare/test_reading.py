@@ -20,8 +20,8 @@ from dbert.corpus.settings import ReadSettings
 from dbert.errors import UserError
 from dbert.prepare.reading import Sources, list_inputs, read
 from dbert.prepare.report import Report
+from dbert.prepare.serialized import dialogues_in
 from dbert.prepare.settings import PrepareSettings
-from dbert.prepare.spilt import dialogues_in
 from dbert.prepare.tasks import Tasks
 from dbert.storage import Location
 from tests.corpus.layouts import (

@@ -20,8 +20,8 @@ from dbert.flags import settings_from
 from dbert.prepare import tasks
 from dbert.prepare.prepare import prepare
 from dbert.prepare.reading import Sources
+from dbert.prepare.serialized import chunk_ends
 from dbert.prepare.settings import PrepareSettings
-from dbert.prepare.spilt import chunk_ends
 from dbert.storage import Location
 from dbert.tokenizer.tokenizer import Tokenizer
 from tests.corpus.layouts import jsonl, saved
@@ -42,7 +42,7 @@ def test_any_number_of_tasks_and_workers_gives_the_same_bytes_and_report(tmp_pat
 
 
 def test_chunks_are_cut_by_size_wherever_the_files_end(monkeypatch):
-    monkeypatch.setattr("dbert.prepare.spilt.CHUNK_BYTES", 10)
+    monkeypatch.setattr("dbert.prepare.serialized.CHUNK_BYTES", 10)
     sizes = np.array([3, 7, 25, 1, 1, 1, 6, 2, 9, 1, 4])
     for ends in combinations_with_replacement(range(len(sizes) + 1), 2):
         assert chunk_ends(np.split(sizes, ends)) == [2, 3, 8, 10, 11]

@@ -15,7 +15,7 @@ from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.split import find_splits
 from dbert.prepare.blocks import DialogueBlocks, write_blocks
 from dbert.prepare.report import Report
-from dbert.prepare.spilt import dialogues_in, hashed_turns, serialize
+from dbert.prepare.serialized import dialogues_in, hashed_turns, serialize
 from dbert.prepare.tasks import Tasks
 from dbert.prepare.windows.stage import merge_windows
 from dbert.storage import Location
@@ -70,7 +70,7 @@ def prepared(tmp_path, capsys):
     return run
 
 
-def spelt(words, **fields):
+def rows_from(words, **fields):
     return [Row(list(word), **fields) for word in words.split()]
 
 
@@ -122,12 +122,12 @@ def test_any_windows_train_each_reply_once_after_all_its_context(merged):
 @pytest.mark.parametrize(
     "rows",
     [
-        spelt("abc xyz abc abc de", group="7"),
-        spelt("ab xb yz bc"),
-        spelt("abc", group="1") + spelt("bcd", group="2"),
-        spelt("abc", split="train") + spelt("bcd", split="test"),
-        spelt("abcd xy cd"),
-        spelt("abc", context_only=(1,)) * 2,
+        rows_from("abc xyz abc abc de", group="7"),
+        rows_from("ab xb yz bc"),
+        rows_from("abc", group="1") + rows_from("bcd", group="2"),
+        rows_from("abc", split="train") + rows_from("bcd", split="test"),
+        rows_from("abcd xy cd"),
+        rows_from("abc", context_only=(1,)) * 2,
         [],
     ],
 )
@@ -149,11 +149,11 @@ def test_chance_overlaps_and_exact_repeats_come_out_as_they_went_in(merged, rows
     ],
 )
 def test_windows_become(merged, rows, expected):
-    assert [path.turns for path in merged(spelt(rows))] == list(map(list, expected.split()))
+    assert [path.turns for path in merged(rows_from(rows))] == list(map(list, expected.split()))
 
 
 def test_a_window_that_could_follow_several_stays_apart_in_their_group(merged):
-    paths = merged(spelt("abcd xbcd mn bcde cdef"))
+    paths = merged(rows_from("abcd xbcd mn bcde cdef"))
     assert [("".join(path.turns), path.context_only) for path in paths] == [
         ("abcd", ()),
         ("xbcd", ()),
@@ -164,16 +164,16 @@ def test_a_window_that_could_follow_several_stays_apart_in_their_group(merged):
 
 
 def test_a_window_that_two_dialogues_have_trains_no_turn_of_its_overlap_again(merged):
-    assert sum(samples_in(merged(spelt("abc mn bcd op xbc qr bcd"))).values()) == 9
+    assert sum(samples_in(merged(rows_from("abc mn bcd op xbc qr bcd"))).values()) == 9
 
 
 def test_a_repeated_window_stays_in_the_group(merged):
-    whole, repeat = merged(spelt("ab abc xy ab"))[::2]
+    whole, repeat = merged(rows_from("ab abc xy ab"))[::2]
     assert (whole.turns, repeat.turns, repeat.group) == (list("abc"), list("ab"), whole.group)
 
 
 def test_rows_with_one_id_are_one_group_with_the_rows_that_overlap_them(staged):
-    rows, _ = staged(spelt("bc mn") + spelt("ab xy", group="7", file="b", windows=True))
+    rows, _ = staged(rows_from("bc mn") + rows_from("ab xy", group="7", file="b", windows=True))
     assert rows[0].group == rows[2].group == rows[3].group != rows[1].group
 
 
@@ -199,7 +199,7 @@ def test_a_late_branch_repeats_only_so_much_context(merged):
     ],
 )
 def test_rows_that_lie_apart_and_overlap_stay_as_they_are_in_one_group(staged, one, other):
-    rows = [Row(list(one)), *spelt("mYn oYp qr"), Row(list(other))]
+    rows = [Row(list(one)), *rows_from("mYn oYp qr"), Row(list(other))]
     (first, *between, last), _ = result = staged(rows)
     assert [row.turns for row in result[0]] == [row.turns for row in rows]
     assert first.group and first.group == last.group
@@ -239,8 +239,8 @@ def test_other_replies_to_long_contexts_are_recognised(staged):
 @pytest.mark.parametrize(
     "rows",
     [
-        spelt("abc bcd xyz"),
-        spelt("abc bcd abc bcd"),
+        rows_from("abc bcd xyz"),
+        rows_from("abc bcd abc bcd"),
         [Row([*dialogue(name, 2)] * 9) for name in range(9)],
         [Row(own) for own in windows_of(dialogue(0, 26), 10, 4, 10)],
         [Row(own, windows=False) for own in windows_of(dialogue(0, 26), 3)],

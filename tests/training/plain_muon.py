@@ -4,7 +4,7 @@ import torch
 
 from dbert.checkpoint.format import Progress
 from dbert.data.frequencies import reply_token_counts
-from dbert.data.order import Window
+from dbert.data.order import ShuffleWindow
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
@@ -44,7 +44,7 @@ def train_plainly(data, settings, config):
         eps=settings.optimizer.eps,
     )
     schedule = Schedule.plan(settings.schedule, data.totals, Progress())
-    batches = Batches(data, module.model.config, settings.seed, window=Window(16, schedule.packs_a_step))
+    batches = Batches(data, module.model.config, settings.seed, window=ShuffleWindow(16, schedule.packs_a_step))
     were_idle = []
     for step in schedule.steps:
         (batch,), lr = batches.at(schedule.positions(step)), schedule.lr(step)

@@ -25,7 +25,7 @@ from dbert.training.settings.micro_batches import plan_micro_batches
 from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import read_request
 from dbert.training.settings.tuning import tuned
-from dbert.training.zero.ds_config import RecipeOwned, implied_settings
+from dbert.training.zero.ds_config import RecipeValues, implied_settings
 from dbert.training.zero.execution import plan_execution
 from tests.harness import ROOT, prepared
 
@@ -39,9 +39,9 @@ def plan(toy_data, tmp_path):
         data = Mixture.open([Location(str(toy_data))])
         request = read_request(["--ds_config", str(tmp_path / "ds.json"), "--batch", "800", *flags])
         implied = implied_settings(request.settings.ds_config, request.settings.execution)
-        settings = tuned(request.resolve({}, implied), data)
+        settings = tuned(request.for_new_run(implied, {}), data)
         schedule = Schedule.plan(settings.schedule, data.totals, Progress())
-        owned, ranks = RecipeOwned(800, schedule, settings.optimizer), Ranks(0, 2, torch.device(device), None)
+        owned, ranks = RecipeValues(800, schedule, settings.optimizer), Ranks(0, 2, torch.device(device), None)
         return plan_execution(settings.ds_config, settings.execution, owned, data, config_for(settings.model), ranks)
 
     return plan

@@ -54,21 +54,21 @@ def test_a_live_attempt_gives_way_only_to_the_same_run(folder, elsewhere):
 
 
 def test_a_failed_start_frees_the_run_at_once(folder, elsewhere):
-    elsewhere.pulse.end()
+    elsewhere.heartbeat.end()
     assert Attempt.begin(folder, 1, 10, {"seed": 1}).number == 2
 
 
-def test_an_attempt_lives_as_long_as_its_pulse(folder, elsewhere, monkeypatch):
+def test_an_attempt_lives_as_long_as_its_heartbeat(folder, elsewhere, monkeypatch):
     now = time.time()
-    monkeypatch.setattr(liveness, "PULSE_EVERY_SECONDS", 0.01)
+    monkeypatch.setattr(liveness, "HEARTBEAT_EVERY_SECONDS", 0.01)
     monkeypatch.setattr(liveness, "time", type("Clock", (), {"time": lambda: now}))
-    pulse, now = elsewhere.pulse, now + 3600
-    assert not pulse.is_alive(started=now - 3600)
-    pulse.start()
-    wait_for(lambda: pulse.is_alive(started=0))
+    heartbeat, now = elsewhere.heartbeat, now + 3600
+    assert not heartbeat.is_alive(started=now - 3600)
+    heartbeat.start()
+    wait_for(lambda: heartbeat.is_alive(started=0))
     with pytest.raises(UserError, match="a live job"):
         Attempt.begin(folder, 1, 10, {"seed": 1})
-    pulse.end()
+    heartbeat.end()
 
 
 def test_another_init_is_refused_and_the_same_or_a_missing_one_is_not(run, toy_data, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from dbert import Responder
-from dbert.checkpoint.lineage import find_corpora, remember
+from dbert.checkpoint.lineage import cache_corpus_urls, find_corpora
 from dbert.data.split import Split
 from dbert.storage import Location
 from dbert.training import leaks
@@ -203,7 +203,7 @@ def test_an_earlier_corpus_that_is_damaged_only_goes_unchecked(model, own, web, 
     fingerprint = Split.open(Location(web), "train").manifest.fingerprint
     for shard in shutil.copytree(web, tmp_path / "web").glob("train/*.tar"):
         shard.write_bytes(bytes(shard.stat().st_size))
-    remember({fingerprint: str(tmp_path / "web")})
+    cache_corpus_urls({fingerprint: str(tmp_path / "web")})
     assert left_out(found(init=model, data=own)) == {}
     assert f"not checked against the corpus {fingerprint}" in caplog.text
     assert json.loads(printed(capsys, "evaluate", model, "--data", own, "--json"))["not_checked"] == [fingerprint]
@@ -211,7 +211,7 @@ def test_an_earlier_corpus_that_is_damaged_only_goes_unchecked(model, own, web, 
 
 def test_a_remembered_store_that_is_down_is_not_waited_for(web, proxy, caplog):
     fingerprint = Split.open(Location(web), "train").manifest.fingerprint
-    remember({fingerprint: f"http://127.0.0.1:{proxy.server_port}/web"})
+    cache_corpus_urls({fingerprint: f"http://127.0.0.1:{proxy.server_port}/web"})
     proxy.choose = lambda method, path: "503"
     assert str(find_corpora([fingerprint], near=[Location(web)])[fingerprint].folder) == f"{web}/train"
     assert proxy.given["503"]

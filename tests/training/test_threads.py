@@ -36,7 +36,9 @@ def test_loader_threads_start_no_team_and_other_threads_keep_theirs(toy_data):
 
     split = Split.open(Location(str(toy_data)), "train")
     schedule = Schedule.plan(ScheduleSettings(steps=4, batch=100, lr=1.0), split.manifest.totals, Progress())
-    rank = SimpleNamespace(index=0, count=1, device=torch.device("cpu"), begin_adding_up=lambda values: values.copy)
+    rank = SimpleNamespace(
+        index=0, count=1, device=torch.device("cpu"), start_all_reduce_sum=lambda values: values.copy
+    )
     list(Watched(Batches(Mixture.of(split), DEFAULT_MODEL), 1, rank).batches(schedule))
 
     assert team_sizes == {1}

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dbert.data.mixture import Corpus, Mixture
+from dbert.data.mixture import Mixture, PreparedCorpus
 from dbert.data.split import Totals
 from dbert.recipes import RECIPES
 from dbert.training.settings.settings import read_request
@@ -12,7 +12,7 @@ from dbert.training.settings.tuning import tuned
 
 def corpus_of(packs):
     totals = Totals(dialogues=1, turns=1, tokens=1, samples=22 * packs, packs=packs)
-    return Corpus(None, SimpleNamespace(manifest=SimpleNamespace(totals=totals, fingerprint=str(packs))))
+    return PreparedCorpus(None, SimpleNamespace(manifest=SimpleNamespace(totals=totals, fingerprint=str(packs))))
 
 
 DATA = Mixture([corpus_of(4000)], [1.0])

@@ -29,7 +29,7 @@ from dbert.corpus.extract.trees import paths_in
 from dbert.corpus.extract.turn_filter import TurnFilter
 from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import NONE, FileLayout, as_flags, column
-from dbert.corpus.reading import NoDialogues, OutOfOrder, Reading
+from dbert.corpus.reading import NoDialogues, OutOfOrder, ReadState
 from dbert.corpus.values import non_empty
 from dbert.errors import UserError, excerpt
 from dbert.messages.content import BadRecord
@@ -163,7 +163,7 @@ def _detect_direction(
     raise UnclearLayout(f"its turns go against their {key}", *options[: 0 if layout.newest_first else None])
 
 
-def _sample_dialogues(records: list[Record], layout: FileLayout, state: Reading) -> list[Dialogue]:
+def _sample_dialogues(records: list[Record], layout: FileLayout, state: ReadState) -> list[Dialogue]:
     if not layout.has_linked_rows:
         return list(dialogues_in(records, layout, state))
     posts, paths = list(posts_in(records, layout, state)), []

@@ -12,7 +12,7 @@ from dbert.corpus.formats.records import Record
 from dbert.corpus.formats.text import BAD_BYTE, Line, encoding_advice, text_in
 from dbert.corpus.layout import FileLayout
 from dbert.corpus.read import records_in
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.statistics import Statistics
 from dbert.corpus.values import fraction
@@ -44,10 +44,12 @@ class FileSample:
     settings: ReadSettings
     purpose: Purpose
 
-    def new_state(self, layout: FileLayout | None = None) -> Reading:
+    def new_state(self, layout: FileLayout | None = None) -> ReadState:
         """Returns a state for a trial read, which skips a few bad records and logs nothing."""
         unit = layout.unit if layout else "line"
-        return Reading(self.file.name, self.settings, Statistics(is_quiet=True), unit, tolerated_errors=SAMPLE_RECORDS)
+        return ReadState(
+            self.file.name, self.settings, Statistics(is_quiet=True), unit, tolerated_errors=SAMPLE_RECORDS
+        )
 
     @cached_property
     def head(self) -> list[Line]:

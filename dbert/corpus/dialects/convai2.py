@@ -9,7 +9,7 @@ from dbert.corpus.dialects.parlai import PERSONA, SILENCE, exchange_turns
 from dbert.corpus.formats.quoting import cells_of
 from dbert.corpus.formats.records import Record
 from dbert.corpus.formats.text import Line
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.values import are_speech, fraction
 
 _LINE = re.compile(r"(\d{1,6}) ([^\t]*)(?:\t([^\t]*)(?:\t[-\d. ]*(?:\t[^\t]*)?)?)?")
@@ -34,7 +34,7 @@ def _looks_like_convai2(head: list[str]) -> bool:
     return is_counted and (has_markers or has_dialogues) and fraction(lambda row: row[1], spoken) >= 0.5
 
 
-def _read_records(lines: Iterable[Line], state: Reading) -> Iterator[Record]:
+def _read_records(lines: Iterable[Line], state: ReadState) -> Iterator[Record]:
     lines = content_lines(lines, _parse_line, state)
     for episode in group_lines(lines, lambda _, line: _FIRST_LINE.match(line), state):
         turns = []

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
 from dbert.corpus.formats.records import Record
 from dbert.corpus.formats.text import BAD_BYTE, Line
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.values import fraction
 
 T = TypeVar("T")  # a line of text, or a row of JSON or of a table
@@ -41,7 +41,7 @@ def fitting_lines(head: list[str], fits: LineTest) -> list[str]:
     return list(filter(fits, texts)) if is_most else []
 
 
-def without_title(lines: Iterable[Line], fits: LineTest, state: Reading) -> Iterator[Line]:
+def without_title(lines: Iterable[Line], fits: LineTest, state: ReadState) -> Iterator[Line]:
     """Drops the title lines before the first line that `fits`, and strips the whitespace that ends each line."""
     rest = ((number, text.rstrip()) for number, text in lines)
     for number, text in islice((line for line in rest if line[1]), _MAX_TITLE_LINES):
@@ -51,11 +51,13 @@ def without_title(lines: Iterable[Line], fits: LineTest, state: Reading) -> Iter
     return rest
 
 
-def content_lines(lines: Iterable[Line], fits: LineTest, state: Reading) -> Iterator[Line]:
+def content_lines(lines: Iterable[Line], fits: LineTest, state: ReadState) -> Iterator[Line]:
     return ((number, text.lstrip()) for number, text in without_title(lines, fits, state) if text)
 
 
-def group_lines(lines: Iterable[Line], is_break: Callable[[str, str], object], state: Reading) -> Iterator[list[Line]]:
+def group_lines(
+    lines: Iterable[Line], is_break: Callable[[str, str], object], state: ReadState
+) -> Iterator[list[Line]]:
     """Yields the lines of each valid record. A record starts wherever `is_break(previous line, line)` is true."""
     group: list[Line] = []
     before, characters, is_valid = "", 0, True

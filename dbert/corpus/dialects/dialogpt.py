@@ -10,7 +10,7 @@ from dbert.corpus.dialects.label_first import LABELS
 from dbert.corpus.formats.quoting import cells_of, unquote
 from dbert.corpus.formats.records import Record
 from dbert.corpus.formats.text import BAD_BYTE, Line
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.values import fraction, is_id
 
 _WEIGHT = r"(?:[01]|\d\.\d+)(?= |$)"
@@ -63,7 +63,7 @@ def _parse_turn(text: str, weight: re.Pattern[str]) -> dict[str, Any]:
     return {"text": text[match.end() :].strip(), "weight": float(match[0])} if match else {"text": text, "weight": 1.0}
 
 
-def _read_records(lines: Iterable[Line], state: Reading, eos: str, weight: str, key_kind: str) -> Iterator[Record]:
+def _read_records(lines: Iterable[Line], state: ReadState, eos: str, weight: str, key_kind: str) -> Iterator[Record]:
     separator, weight_pattern = re.compile(eos), re.compile(weight)
     for number, line in content_lines(lines, _is_data_line, state):
         if BAD_BYTE in line:

@@ -7,7 +7,7 @@ from dbert.corpus.dialects.dialect import Dialect, content_lines, fitting_lines,
 from dbert.corpus.formats.quoting import unquote
 from dbert.corpus.formats.records import Record
 from dbert.corpus.formats.text import Line
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 
 _BREAK = re.compile(r'"?E"?[,;]*', re.IGNORECASE)
 _TURN = re.compile(r"M(?:\s+|$)", re.IGNORECASE)
@@ -31,7 +31,7 @@ def _detect_variant(head: list[str]) -> tuple[str, ...]:
     return "/" * (speech.count("/") >= 0.25 * len(speech)), padding
 
 
-def _read_records(lines: Iterable[Line], state: Reading, slash: str, padding: str) -> Iterator[Record]:
+def _read_records(lines: Iterable[Line], state: ReadState, slash: str, padding: str) -> Iterator[Record]:
     lines = content_lines(lines, _is_break_or_turn, state)
     for group in group_lines(lines, lambda _, line: _BREAK.fullmatch(line), state):
         turns = []

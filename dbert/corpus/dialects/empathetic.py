@@ -5,7 +5,7 @@ from typing import Any
 
 from dbert.corpus.dialects.dialect import Dialect
 from dbert.corpus.formats.records import Record
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.values import are_speech
 from dbert.messages.names import canonical
 
@@ -19,7 +19,7 @@ def _looks_like_empathetic(head: list[dict[str, Any]]) -> bool:
     return has_escapes or (has_emotions and "prompt" in keys)
 
 
-def _restore_commas(records: Iterable[Record], state: Reading) -> Iterator[Record]:
+def _restore_commas(records: Iterable[Record], state: ReadState) -> Iterator[Record]:
     for record in records:
         for key, value in record.value.items() if isinstance(record.value, dict) else ():
             if isinstance(value, str):

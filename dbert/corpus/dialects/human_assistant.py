@@ -7,7 +7,7 @@ from typing import Any
 from dbert.corpus import names
 from dbert.corpus.dialects.dialect import Dialect
 from dbert.corpus.formats.records import Record
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.values import fraction
 from dbert.messages.names import Names
 
@@ -54,7 +54,7 @@ def _looks_like_human_assistant(head: list[dict[str, Any]]) -> bool:
     return fraction(lambda speakers: speakers >= {"Human", "Assistant"}, speaker_sets) >= 0.75
 
 
-def _read_records(records: Iterable[Record], state: Reading) -> Iterator[Record]:
+def _read_records(records: Iterable[Record], state: ReadState) -> Iterator[Record]:
     for record in records:
         if isinstance(row := record.value, dict) and (turns := _turns_in_row(row)):
             state.statistics.dropped.update("rejected replies" for key in _REJECTED.among(row)[:1] if row[key])

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dbert.corpus.dialects.dialect import Dialect, chat_records, content_lines, fitting_lines
 from dbert.corpus.formats.quoting import unquote
 from dbert.corpus.formats.text import BAD_BYTE, Line
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 
 _TIME = r"[\[(]?(?:[\d/-]{8,10}[ T]|[A-Z][a-z]{2} \d\d )?\d\d?:\d\d[\d:.+Z-]*(?: ?[AP]M)?[\])]?\s+"
 _MESSAGE = re.compile(rf"({_TIME})?<[ @+%&~]?([^\s<>/]{{1,40}})>(?:\s+(.*))?")
@@ -33,7 +33,7 @@ def _looks_like_irc(head: list[str]) -> bool:
     return any(messages) and any(not message or (message[1] and message.re is _MESSAGE) for message in messages)
 
 
-def _read_messages(lines: Iterable[Line], state: Reading) -> Iterator[tuple[int, str, str]]:
+def _read_messages(lines: Iterable[Line], state: ReadState) -> Iterator[tuple[int, str, str]]:
     for number, line in content_lines(lines, _is_irc_line, state):
         if BAD_BYTE in line:
             continue

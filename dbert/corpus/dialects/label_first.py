@@ -8,7 +8,7 @@ from dbert.corpus.dialects.dialect import Dialect, below_title, group_lines, wit
 from dbert.corpus.formats.quoting import cells_of, join_quoted_lines
 from dbert.corpus.formats.records import Record
 from dbert.corpus.formats.text import BAD_BYTE, Line
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.values import are_names, are_speech, fraction, non_empty
 from dbert.messages.roles import is_role
 
@@ -16,7 +16,7 @@ LABELS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
 _START = re.compile(r' *"?(?:[01](?:\.0)?|true|false)"? *([\t,;])', re.IGNORECASE)
 
 
-def _parse_rows(lines: Iterable[Line], delimiter: str, state: Reading) -> Iterator[tuple[int, list[str]]]:
+def _parse_rows(lines: Iterable[Line], delimiter: str, state: ReadState) -> Iterator[tuple[int, list[str]]]:
     if delimiter == "\t":
         rows = join_quoted_lines(lines, state=state)
         yield from ((number, cells_of(row)) for number, row in rows if BAD_BYTE not in row)
@@ -56,7 +56,7 @@ def _looks_like_label_first(head: list[str]) -> bool:
     return all(_are_turns([turns[index] for turns in dialogues]) for index in (0, 1, -1))
 
 
-def _read_records(lines: Iterable[Line], state: Reading, delimiter: str) -> Iterator[Record]:
+def _read_records(lines: Iterable[Line], state: ReadState, delimiter: str) -> Iterator[Record]:
     for number, cells in _parse_rows(without_title(lines, _START.match, state), delimiter, state):
         while cells and not cells[-1].strip():
             cells.pop()

@@ -7,7 +7,7 @@ from typing import Any
 
 from dbert.corpus.dialects.dialect import Dialect
 from dbert.corpus.formats.records import Record
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 
 _NOTICE = re.compile(r".{1,80} sent an attachment\.|.{0,80}[Rr]eacted \S+ to your message|.{0,80}[Ll]iked a message")
 
@@ -21,7 +21,7 @@ def _looks_like_messenger(head: list[dict[str, Any]]) -> bool:
     return any(message.keys() >= {"sender_name", "timestamp_ms"} for message in _messages_in(head[0]))
 
 
-def _repair_messages(records: Iterable[Record], state: Reading) -> Iterator[Record]:
+def _repair_messages(records: Iterable[Record], state: ReadState) -> Iterator[Record]:
     for record in records:
         for message in _messages_in(record.value):
             for key in message.keys() & {"sender_name", "content"}:

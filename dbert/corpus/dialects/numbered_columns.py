@@ -10,7 +10,7 @@ from typing import Any
 from dbert.corpus import names
 from dbert.corpus.dialects.dialect import Dialect
 from dbert.corpus.formats.records import Record
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.values import are_speech
 from dbert.messages.names import Names, canonical
 
@@ -71,7 +71,7 @@ def _turns_in_row(row: dict[str, Any], stems: tuple[str, ...]) -> list[Any]:
     return turns if speakers or stems[1:] else [turn["text"] for turn in turns]
 
 
-def _read_records(records: Iterable[Record], state: Reading, *stems: str) -> Iterator[Record]:
+def _read_records(records: Iterable[Record], state: ReadState, *stems: str) -> Iterator[Record]:
     for record in records:
         if isinstance(row := record.value, dict) and any(stem in _keys_by_stem(tuple(row)) for stem in stems):
             row[_KEY] = _turns_in_row(row, stems)

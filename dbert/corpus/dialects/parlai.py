@@ -7,7 +7,7 @@ from dbert.corpus.dialects.dialect import Dialect, content_lines, fitting_lines,
 from dbert.corpus.formats.quoting import cells_of
 from dbert.corpus.formats.records import Record
 from dbert.corpus.formats.text import Line
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 
 PERSONA = re.compile(r"(?:your|partner'?s|their) persona ?:", re.IGNORECASE)
 SILENCE = re.compile(r"__SILENCE__|<SILENCE>", re.IGNORECASE)
@@ -16,7 +16,7 @@ _ENDS_EPISODE = re.compile(r'(?:^|\t)[ "]*episode_done: *(?:true|1)\b', re.IGNOR
 _REPLY_FIELDS = {"labels", "eval_labels"}
 
 
-def exchange_turns(text: str, labels: str, state: Reading) -> list[dict[str, str]]:
+def exchange_turns(text: str, labels: str, state: ReadState) -> list[dict[str, str]]:
     """Returns a line's turns without personas and silences. They name speakers, since a silence breaks alternation."""
     dropped = state.statistics.dropped
     lines = text.split("\\n")
@@ -44,7 +44,7 @@ def _looks_like_parlai(head: list[str]) -> bool:
     return any(fields.keys() & {"episode_done", *_REPLY_FIELDS} for fields in rows)
 
 
-def _read_records(lines: Iterable[Line], state: Reading) -> Iterator[Record]:
+def _read_records(lines: Iterable[Line], state: ReadState) -> Iterator[Record]:
     lines = content_lines(lines, _parse_fields, state)
     for episode in group_lines(lines, lambda last, _: _ENDS_EPISODE.search(last), state):
         turns = []

@@ -9,7 +9,7 @@ from typing import Any
 from dbert.corpus.dialects.dialect import Dialect
 from dbert.corpus.formats.records import Record
 from dbert.corpus.notices import is_placeholder
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.values import fraction, non_empty
 from dbert.messages.names import Names
 
@@ -63,7 +63,7 @@ def _standardize_row(row: dict[str, Any]) -> None:
         row[name] = row[keys.get(name, name)] = value
 
 
-def _read_records(records: Iterable[Record], state: Reading) -> Iterator[Record]:
+def _read_records(records: Iterable[Record], state: ReadState) -> Iterator[Record]:
     for record in records:
         if isinstance(record.value, dict):
             _standardize_row(record.value)

@@ -8,7 +8,7 @@ from dbert.corpus.dialects.dialect import Dialect
 from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import NONE
 from dbert.corpus.names import key_named
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.values import fraction
 
 _SPOKEN_SUBTYPES = {"", "thread_broadcast", "reply_broadcast", "me_message", "file_share"}
@@ -33,7 +33,7 @@ def _link_text(link: re.Match[str]) -> str:
     return sign + (label or target.removeprefix("mailto:"))
 
 
-def _read_records(records: Iterable[Record], state: Reading) -> Iterator[Record]:
+def _read_records(records: Iterable[Record], state: ReadState) -> Iterator[Record]:
     for record in records:
         if not isinstance(row := record.value, dict):
             state.reject(record.line, "it is not a message of Slack's")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from dbert.corpus.dialects.dialect import Dialect, chat_records, group_lines
 from dbert.corpus.formats.text import Line
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 
 _TIMING = re.compile(r'"?(?:\d+:)?\d+:\d\d(?:[.,]\d+)?\s*-->\s*\d+:\d')
 _EVENT = re.compile(r"Dialogue: *[^,]*,\d:\d\d:[\d.]+,[^,]*,[^,]*,([^,]*),(?:[^,]*,){4}(.*)")
@@ -21,7 +21,7 @@ def _looks_like_subtitles(head: list[str]) -> bool:
     return head[0].lower() == "[script info]" or any(map(_TIMING.match, head[:50]))
 
 
-def _read_cues(lines: Iterable[Line], state: Reading) -> Iterator[tuple[int, str | None, str]]:
+def _read_cues(lines: Iterable[Line], state: ReadState) -> Iterator[tuple[int, str | None, str]]:
     stripped = ((number, text.strip()) for number, text in lines)
     for group in group_lines(stripped, lambda _, line: _TIMING.match(line) or line.startswith("Dialogue:"), state):
         number, first = group[0]
@@ -33,7 +33,7 @@ def _read_cues(lines: Iterable[Line], state: Reading) -> Iterator[tuple[int, str
             yield number, voice[1] if (voice := _VOICE.match(text)) else None, "" if is_next_number else text
 
 
-def _read_messages(lines: Iterable[Line], state: Reading, is_rolling: bool) -> Iterator[tuple[int, str | None, str]]:
+def _read_messages(lines: Iterable[Line], state: ReadState, is_rolling: bool) -> Iterator[tuple[int, str | None, str]]:
     """Yields (line, speaker, text) for each turn. Rolling captions, such as YouTube's, lose their repeated lines."""
     shown: list[str] = []
     for number, speaker, cue in _read_cues(lines, state):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dbert.corpus.dialects.dialect import Dialect, below_title, chat_records, group_lines, without_title
 from dbert.corpus.formats.text import Line
 from dbert.corpus.notices import is_placeholder
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.values import fraction
 
 _BIDI_MARKS = "\u200e\u200f\u202a\u202b\u202c"  # invisible marks of text direction
@@ -51,7 +51,7 @@ def _looks_like_whatsapp(head: list[str]) -> bool:
     return has_notice or (len(speakers) >= max(2, len(messages) / 3) and len(messages) >= len(lines) / 10)
 
 
-def _read_messages(lines: Iterable[Line], state: Reading) -> Iterator[tuple[int, str, str]]:
+def _read_messages(lines: Iterable[Line], state: ReadState) -> Iterator[tuple[int, str, str]]:
     for group in group_lines(without_title(lines, _STAMP.match, state), lambda _, line: _STAMP.match(line), state):
         number, message = group[0][0], "\n".join(line for _, line in group).strip()
         if not (stamp := _STAMP.match(message)):

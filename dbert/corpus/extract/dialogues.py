@@ -17,17 +17,17 @@ from dbert.corpus.extract.turns import TurnReader, as_turn_list, dialogue_of_tex
 from dbert.corpus.formats.cells import is_list_or_eou
 from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import FileLayout, column, split_names
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.values import as_name
 from dbert.errors import excerpt
 from dbert.messages.content import BadRecord
 
 
-def posts_in(records: Iterable[Record], layout: FileLayout, state: Reading) -> Iterator[Post]:
+def posts_in(records: Iterable[Record], layout: FileLayout, state: ReadState) -> Iterator[Post]:
     return PostReader(layout).read_rows(filter_records(records, layout, state), state)
 
 
-def dialogues_in(records: Iterable[Record], layout: FileLayout, state: Reading) -> Iterator[Dialogue]:
+def dialogues_in(records: Iterable[Record], layout: FileLayout, state: ReadState) -> Iterator[Dialogue]:
     records = filter_records(records, layout, state)
     if layout.groups_rows:
         yield from RowGrouper(layout, state).dialogues(records)

@@ -24,8 +24,8 @@ class ExchangeReader:
         dialogue = self._read_context(row)
         if key := self._layout.reply_column:
             turns = dialogue.turns + self._read_reply(key, value_at(row, key), dialogue.turns)
-            places = dialogue.places and (*dialogue.places, *range(len(dialogue.turns), len(turns)))
-            dialogue = Dialogue(turns, places=places)
+            positions = dialogue.positions and (*dialogue.positions, *range(len(dialogue.turns), len(turns)))
+            dialogue = Dialogue(turns, positions=positions)
         return with_labels_of(row, self._layout, self._turns.with_speakers(dialogue))
 
     def _read_context(self, row: Any) -> Dialogue:

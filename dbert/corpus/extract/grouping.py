@@ -14,7 +14,7 @@ from dbert.corpus.extract.record_filter import ExcludedRow, split_of
 from dbert.corpus.extract.turns import TurnReader, ordered_dialogue
 from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import FileLayout, column, keys_in, split_names
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.values import as_name
 from dbert.messages.content import BadRecord
 from dbert.storage.scratch import scratch_database
@@ -29,7 +29,7 @@ _ROW_OVERHEAD = 10  # characters, so that endless empty rows reach the limit too
 class RowGrouper:
     """Groups rows by dialogue id. Without ids, a dialogue ends at an empty row or where turn numbers restart."""
 
-    def __init__(self, layout: FileLayout, state: Reading) -> None:
+    def __init__(self, layout: FileLayout, state: ReadState) -> None:
         self._layout, self._state, self._order = layout, state, TurnOrder.from_layout(layout)
         self._ids, self._split = split_names(layout.dialogue_column), column(layout.split_column)
         self._text = next(iter(keys_in(layout.text_column)), "")

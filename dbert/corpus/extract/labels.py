@@ -37,8 +37,8 @@ def with_labels_of(record: Any, layout: FileLayout, dialogue: Dialogue) -> Dialo
         return dialogue._replace(turns=[*turns[:-1], turns[-1]._replace(label=_class_name(labels or value))])
     if len(labels) != len(turns):
         raise BadRecord(f"it has {len(turns)} turns, and {len(labels)} labels in {key}")
-    places = zip(turns, dialogue.places or range(len(turns)), strict=True)
-    return dialogue._replace(turns=[turn._replace(label=_class_name(labels[position])) for turn, position in places])
+    positions = zip(turns, dialogue.positions or range(len(turns)), strict=True)
+    return dialogue._replace(turns=[turn._replace(label=_class_name(labels[position])) for turn, position in positions])
 
 
 def is_vector(labels: list[Any]) -> bool:

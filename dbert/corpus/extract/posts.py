@@ -10,7 +10,7 @@ from dbert.corpus.extract.record_filter import split_of
 from dbert.corpus.extract.turns import TurnReader
 from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import FileLayout, column, split_names
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.values import as_name
 from dbert.errors import excerpt
 from dbert.messages.content import BadRecord, text_of
@@ -24,7 +24,7 @@ class PostReader:
         self._id, self._parent = layout.id_column or "id", layout.parent_column
         self._no_parent = _NO_PARENT | {layout.root_parent}
 
-    def read_rows(self, records: Iterable[Record], state: Reading) -> Iterator[Post]:
+    def read_rows(self, records: Iterable[Record], state: ReadState) -> Iterator[Post]:
         split_key = column(self._layout.split_column)
         for record in records:
             try:

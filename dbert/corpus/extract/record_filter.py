@@ -7,7 +7,7 @@ from dbert.corpus import names
 from dbert.corpus.extract.expressions import compile_where, is_false
 from dbert.corpus.formats.records import Record
 from dbert.corpus.layout import Layout, column
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.splits import parse_split
 from dbert.errors import excerpt
 from dbert.messages.content import BadRecord
@@ -17,7 +17,7 @@ class ExcludedRow(dict[str, Any]):
     """Marks a row that failed `--where`, so that the turns on either side of it are not read as an exchange."""
 
 
-def filter_records(records: Iterable[Record], layout: Layout, state: Reading) -> Iterable[Record]:
+def filter_records(records: Iterable[Record], layout: Layout, state: ReadState) -> Iterable[Record]:
     """Drops excluded records. A single turn stays: as context if its weight is 0, or as a gap if it fails `--where`."""
     weight = None if layout.has_turn_per_row else column(layout.weight_column)
     meets = compile_where(layout.where) if layout.where else None

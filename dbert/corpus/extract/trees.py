@@ -9,12 +9,12 @@ from typing import NoReturn
 
 from dbert.corpus.dialogue import Dialogue, Post, Turn
 from dbert.corpus.notices import NOTICE
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.errors import excerpt
 from dbert.messages.content import BadRecord
 from dbert.storage.scratch import scratch_database
 
-MOST_CONTEXT_TURNS = 255  # the most turns that a path repeats from an earlier path
+MAX_CONTEXT_TURNS = 255  # the most turns that a path repeats from an earlier path
 _TRAINED_SPLITS = (None, "train")
 
 # A post without a thread gets the id at the top of its tree as one. Those in a cycle have no top, and get NULL.
@@ -66,7 +66,7 @@ class Forest:
         )
         self._database.executemany("INSERT INTO posts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
-    def paths(self, state: Reading) -> Iterator[Dialogue]:
+    def paths(self, state: ReadState) -> Iterator[Dialogue]:
         def reject(post: Post, problem: str) -> None:
             replace(state, name=post.file).reject(post.line, problem)
 
@@ -170,5 +170,5 @@ class _Tree:
 
 
 def _path_as_dialogue(path: list[Post], shared: int, name: str, group: str) -> Dialogue:
-    context = [Turn(post.turn.text, post.turn.speaker, None, False) for post in path[:shared][-MOST_CONTEXT_TURNS:]]
+    context = [Turn(post.turn.text, post.turn.speaker, None, False) for post in path[:shared][-MAX_CONTEXT_TURNS:]]
     return Dialogue(context + [post.turn for post in path[shared:]], name, path[-1].split, group)

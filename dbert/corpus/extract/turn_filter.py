@@ -6,7 +6,7 @@ from dbert.corpus.dialogue import Context, Dialogue, Turn
 from dbert.corpus.extract.turns import HEADING
 from dbert.corpus.layout import FileLayout, column
 from dbert.corpus.notices import NOTICE, NOTICE_ENDINGS, is_notice, is_placeholder
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.messages.names import canonical
 from dbert.messages.roles import are_speakers
 
@@ -15,7 +15,7 @@ _MAX_SPEAKERS_SHOWN = 20
 
 
 class TurnFilter:
-    def __init__(self, layout: FileLayout, state: Reading) -> None:
+    def __init__(self, layout: FileLayout, state: ReadState) -> None:
         self._layout, self._settings, self._statistics = layout, state.settings, state.statistics
         self._is_notice = is_placeholder if column(layout.type_column) else is_notice
         self._dropped = state.statistics.dropped
@@ -23,8 +23,8 @@ class TurnFilter:
     def to_context(self, dialogue: Dialogue) -> Context:
         kept = self.spoken_turns(dialogue)
         turns = [kept.get(index) or turn._replace(text="") for index, turn in enumerate(dialogue.turns)]
-        places = dialogue.places or tuple(range(len(turns)))
-        return Context(turns, places, dialogue.split, dialogue.group or dialogue.id)
+        positions = dialogue.positions or tuple(range(len(turns)))
+        return Context(turns, positions, dialogue.split, dialogue.group or dialogue.id)
 
     def to_training_dialogue(self, dialogue: Dialogue) -> Dialogue | None:
         """Returns the dialogue with only its speech, or None if no reply is left to train on."""
@@ -40,7 +40,7 @@ class TurnFilter:
             reason = "by --reply_role" if role else "to train"
             self._dropped.update({f"dialogues with no reply {reason}": 1, "turns in those": len(turns)})
         else:
-            return dialogue if turns is dialogue.turns else dialogue._replace(turns=turns, places=())
+            return dialogue if turns is dialogue.turns else dialogue._replace(turns=turns, positions=())
         return None
 
     def spoken_turns(self, dialogue: Dialogue) -> dict[int, Turn]:

@@ -112,5 +112,5 @@ def ordered_dialogue(items: Sequence[Sequence[Turn]], order: TurnOrder, values: 
     if not (indices := order.indices(values, len(items))):
         return Dialogue(turns)
     starts = [0, *accumulate(map(len, items))]
-    places = tuple(position for index in indices for position in range(starts[index], starts[index + 1]))
-    return Dialogue([turns[position] for position in places], places=places)
+    positions = tuple(position for index in indices for position in range(starts[index], starts[index + 1]))
+    return Dialogue([turns[position] for position in positions], positions=positions)

@@ -15,7 +15,7 @@ from dbert.corpus.formats.records import Record
 
 if TYPE_CHECKING:  # the child process starts sooner without them
     from dbert.corpus.files import File
-    from dbert.corpus.reading import Reading
+    from dbert.corpus.reading import ReadState
 
 Rows = tuple[int, bytes | None]  # the number of the first row, and the rows pickled, or None for one that is too long
 
@@ -35,15 +35,15 @@ def is_arrow(file: "File") -> bool:
     return file.starts_with(_ARROW_FILE) or file.starts_with(_ARROW_STREAM)
 
 
-def parquet_records(file: "File", state: "Reading", piece: int = 0, pieces: int = 1) -> Iterator[Record]:
+def parquet_records(file: "File", state: "ReadState", piece: int = 0, pieces: int = 1) -> Iterator[Record]:
     return _decode_in_child(partial(_decode_parquet, piece, pieces), "Parquet", file, state)
 
 
-def arrow_records(file: "File", state: "Reading") -> Iterator[Record]:
+def arrow_records(file: "File", state: "ReadState") -> Iterator[Record]:
     return _decode_in_child(_decode_arrow, "Arrow", file, state)
 
 
-def _decode_in_child(decode: Any, format: str, file: "File", state: "Reading") -> Iterator[Record]:
+def _decode_in_child(decode: Any, format: str, file: "File", state: "ReadState") -> Iterator[Record]:
     with file.seekable() as stream:
         for first, rows in bounded(decode, stream, f"{file.name} as {format}", _FIX):
             if rows is None:

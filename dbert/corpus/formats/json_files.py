@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
 from dbert.corpus.formats.records import Key, OnSkip, Record, Steps, step_matches
 from dbert.corpus.formats.text import BAD_BYTE, Line, encoding_advice
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.errors import UserError
 from dbert.messages.content import BadRecord
 
@@ -24,7 +24,7 @@ _FIRST_TOKEN = re.compile(rf'{_STRING}|[^\s"\[\]{{}},:]++|([\[{{])|', re.DOTALL)
 _UP_TO_BRACKET = re.compile(rf'(?:[^"\[\]{{}}]++|{_STRING})*+([\[\]{{}}])?', re.DOTALL)
 
 
-def jsonl_records(lines: Iterable[Line], state: Reading) -> Iterator[Record]:
+def jsonl_records(lines: Iterable[Line], state: ReadState) -> Iterator[Record]:
     for number, text in lines:
         if text.strip() and BAD_BYTE not in text:
             try:
@@ -33,7 +33,7 @@ def jsonl_records(lines: Iterable[Line], state: Reading) -> Iterator[Record]:
                 state.reject(number, _describe_error(error))
 
 
-def document_records(chunks: Iterator[str], steps: Steps, state: Reading, on_skip: OnSkip) -> Iterator[Record]:
+def document_records(chunks: Iterator[str], steps: Steps, state: ReadState, on_skip: OnSkip) -> Iterator[Record]:
     """Yields the records at the path `steps` in each JSON value of a stream, without loading the whole value."""
     cursor = _Cursor(chunks, state)
 
@@ -58,7 +58,7 @@ def document_records(chunks: Iterator[str], steps: Steps, state: Reading, on_ski
         yield from walk(steps, ())
 
 
-def document_start(chunks: Iterator[str], state: Reading) -> list[Any]:
+def document_start(chunks: Iterator[str], state: ReadState) -> list[Any]:
     """Returns the first values of a document, for detection. Long ones are truncated, and bad parts become None."""
     cursor, values = _Cursor(chunks, state), list[Any]()
     while not cursor.is_cut and len(values) < _MAX_ITEMS_SHOWN and cursor.peek() in _CLOSING:
@@ -69,7 +69,7 @@ def document_start(chunks: Iterator[str], state: Reading) -> list[Any]:
 class _Cursor:
     """Holds a position in a stream of JSON, and buffers more than the longest allowed record ahead of it."""
 
-    def __init__(self, chunks: Iterator[str], state: Reading) -> None:
+    def __init__(self, chunks: Iterator[str], state: ReadState) -> None:
         self._chunks, self._state, self._text, self._at = chunks, state, "", 0
         self._line, self._counted, self._parsed = 1, 0, 0
         self.is_cut, self.lines_to_problem = False, 0

@@ -10,12 +10,12 @@ from dbert.corpus.formats.quoting import cells_of, join_quoted_lines, unquote
 from dbert.corpus.formats.records import Record
 from dbert.corpus.formats.text import BAD_BYTE, Line
 from dbert.corpus.layout import FileLayout
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 
 RULE = re.compile(r"\s*([-=*#_])\1{2,}\s*")  # -----
 
 
-def read_blocks(lines: Iterable[Line], layout: FileLayout, state: Reading) -> Iterator[Record]:
+def read_blocks(lines: Iterable[Line], layout: FileLayout, state: ReadState) -> Iterator[Record]:
     """Reads one turn per line, with an empty line between dialogues, as in Weibo."""
     if layout.is_quoted:
         lines = ((number, unquote(text.strip())) for number, text in join_quoted_lines(lines))
@@ -36,7 +36,7 @@ def read_blocks(lines: Iterable[Line], layout: FileLayout, state: Reading) -> It
                 state.reject(number, f"no empty line has ended this dialogue, and {TOO_LONG}")
 
 
-def read_rows(lines: Iterable[Line], layout: FileLayout, state: Reading) -> Iterator[Record]:
+def read_rows(lines: Iterable[Line], layout: FileLayout, state: ReadState) -> Iterator[Record]:
     """Reads one dialogue per line, with `__eou__` after each turn (DailyDialog) or tabs between turns (LCCC)."""
     has_tabs = layout.format == "tabs"
     for number, text in join_quoted_lines(((n, text.strip()) for n, text in lines), state=state if has_tabs else None):

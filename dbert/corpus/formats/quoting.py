@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS
 from dbert.corpus.formats.text import Line
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 
 _INSIDE_CELL = re.compile(r'(?:[^"]++|"")*+')  # She said ""no""
 _QUOTED_CELL = re.compile(f'"{_INSIDE_CELL.pattern}"')
@@ -18,7 +18,9 @@ _OPENS_CELL = re.compile(
 _CLOSES_CELL = re.compile(rf'({_INSIDE_CELL.pattern})"(?:\t|\Z)')  # it ends."<TAB>I see.
 
 
-def join_quoted_lines(lines: Iterable[Line], width: int | None = None, state: Reading | None = None) -> Iterator[Line]:
+def join_quoted_lines(
+    lines: Iterable[Line], width: int | None = None, state: ReadState | None = None
+) -> Iterator[Line]:
     """Joins the lines that a quoted cell spans.
 
     An unclosed quote is kept as text. So are two quotes with a tab between them, if both their lines are whole rows.

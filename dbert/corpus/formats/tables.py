@@ -9,7 +9,7 @@ from dbert.corpus.formats.quoting import cells_of, join_quoted_lines
 from dbert.corpus.formats.records import Record
 from dbert.corpus.formats.text import BAD_BYTE, Line
 from dbert.corpus.layout import TableShape
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 from dbert.corpus.values import non_empty
 
 Row = tuple[int, list[str]]  # its first line, and its cells
@@ -19,7 +19,7 @@ DELIMITERS = "\t,;|"
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))  # it has no such argument for one reader
 
 
-def read_table(lines: Iterator[Line], table: TableShape, keeps_empty_cells: bool, state: Reading) -> Iterator[Record]:
+def read_table(lines: Iterator[Line], table: TableShape, keeps_empty_cells: bool, state: ReadState) -> Iterator[Record]:
     """Yields a record for each row. In a table of one column, `""` is a record only if `keeps_empty_cells`."""
     for number, text in islice(lines, table.first_line - 1):
         if text.strip(DELIMITERS + ' "'):
@@ -37,7 +37,7 @@ def read_table(lines: Iterator[Line], table: TableShape, keeps_empty_cells: bool
             yield Record(dict(zip(keys or map(str, count(1)), cells, strict=False)), number, gaps)
 
 
-def rows_in(lines: Iterator[Line], delimiter: str, width: int | None, state: Reading | None) -> Iterator[Row]:
+def rows_in(lines: Iterator[Line], delimiter: str, width: int | None, state: ReadState | None) -> Iterator[Row]:
     """Yields each row's line number and cells. A row that is not CSV is rejected, or skipped if `state` is None."""
     if delimiter == "\t":
         yield from ((number, cells_of(text)) for number, text in join_quoted_lines(lines, width, state))

@@ -8,7 +8,7 @@ from typing import cast
 
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS, TOO_LONG
 from dbert.corpus.files import File
-from dbert.corpus.reading import Reading
+from dbert.corpus.reading import ReadState
 
 Line = tuple[int, str]  # its number, and its text without the newline
 
@@ -19,7 +19,7 @@ MARK_BAD_BYTES = "dbert.nul"
 codecs.register_error(MARK_BAD_BYTES, lambda error: (BAD_BYTE, cast(UnicodeDecodeError, error).end))
 
 
-def text_in(file: File, state: Reading) -> Iterator[str]:
+def text_in(file: File, state: ReadState) -> Iterator[str]:
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(file.encoding)(MARK_BAD_BYTES), translate=True)
     try:
         for chunk in chain(file.chunks(), [b""]):
@@ -28,7 +28,7 @@ def text_in(file: File, state: Reading) -> Iterator[str]:
         raise state.error(1, encoding_advice(state)) from error
 
 
-def lines_in(file: File, state: Reading) -> Iterator[Line]:
+def lines_in(file: File, state: ReadState) -> Iterator[Line]:
     """Yields numbered lines. A line with `BAD_BYTE` is already rejected, so the caller must just drop its record."""
     state.lines, unfinished, is_skipping = 0, "", False
     for chunk in text_in(file, state):
@@ -49,7 +49,7 @@ def lines_in(file: File, state: Reading) -> Iterator[Line]:
     yield _check_line(state.lines + 1, unfinished, state)
 
 
-def _check_line(number: int, text: str, state: Reading) -> Line:
+def _check_line(number: int, text: str, state: ReadState) -> Line:
     if len(text) > MAX_RECORD_CHARACTERS:
         state.reject(number, TOO_LONG)
         return number, BAD_BYTE
@@ -58,7 +58,7 @@ def _check_line(number: int, text: str, state: Reading) -> Line:
     return number, text
 
 
-def encoding_advice(state: Reading) -> str:
+def encoding_advice(state: ReadState) -> str:
     return (
         f"this is not {state.settings.encoding} text, or it holds a NUL; "
         "if the file has another encoding, name it, as in --encoding gb18030, cp1252 or utf-16"

@@ -11,7 +11,7 @@ import pyarrow as pa
 from dbert.prepare.cleaning.deduplication import Deduplicator, Signatures, drop_rows
 from dbert.prepare.cleaning.matching import Matcher, Matches, PatternKind, cumulative_coverage
 from dbert.prepare.hashing import isin_sorted
-from dbert.prepare.spilt import chunks_of, dialogues_in
+from dbert.prepare.serialized import chunks_of, dialogues_in
 
 _MOST_SOURCES = 10  # a pattern that occurs in more different dialogues of the input is boilerplate
 

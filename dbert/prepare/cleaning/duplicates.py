@@ -10,7 +10,7 @@ from dbert.packing.indices import positions_in
 from dbert.prepare.cleaning.deduplication import Deduplicator, Signatures
 from dbert.prepare.cleaning.words import letters_in, ngrams_in, words_in
 from dbert.prepare.hashing import RollingHash, hash_runs
-from dbert.prepare.spilt import SerializedDialogue, dialogues_in, digests, serialize
+from dbert.prepare.serialized import SerializedDialogue, dialogues_in, digests, serialize
 
 _PERMUTATIONS = 128
 _ERROR_COSTS = (0.2, 0.8)  # of dropping a dialogue that is less similar, and of keeping one that is more

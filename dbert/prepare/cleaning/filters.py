@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from dbert.corpus.reading import glimpse
-from dbert.errors import UserError
+from dbert.errors import UserError, excerpt
 from dbert.prepare.cleaning.words import fold_case, strip_punctuation, words_and_signs_in
 from dbert.prepare.settings import CleaningSettings
 from dbert.storage import Location
@@ -82,7 +81,7 @@ def _read_block_list(file: Location) -> tuple[tuple[str, ...], ...]:
         phrase = line.strip(f' "{_SEPARATORS}')
         if set(phrase) & {*_SEPARATORS, "\0"}:
             raise UserError(
-                f"--block_list {file}, line {number}: {glimpse(line)} may be several entries; "
+                f"--block_list {file}, line {number}: {excerpt(line)} may be several entries; "
                 "save UTF-8 text with one word or phrase a line, and no comma, semicolon or tab"
             )
         phrases.add(tuple(words_and_signs_in(phrase)))

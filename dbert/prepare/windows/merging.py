@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from dbert.corpus.extract.trees import MOST_CONTEXT_TURNS
+from dbert.corpus.extract.trees import MAX_CONTEXT_TURNS
 from dbert.corpus.splits import SPLITS
 from dbert.prepare.blocks import BlockRow
 from dbert.storage.scratch import DisjointSets
@@ -135,7 +135,7 @@ class WindowMerger:
         (parents, texts, _), seen = zip(*numbers, strict=True), set[int]()
         for leaf in sorted(set(numbers.values()).difference(parents)):
             path, shared = [leaf], 0
-            while (parent := parents[path[-1]]) >= 0 and (shared := shared + (parent in seen)) <= MOST_CONTEXT_TURNS:
+            while (parent := parents[path[-1]]) >= 0 and (shared := shared + (parent in seen)) <= MAX_CONTEXT_TURNS:
                 path.append(parent)
             context_only = tuple(place for place, turn in enumerate(path[::-1]) if place and turn not in trained)
             trained.difference_update(path)

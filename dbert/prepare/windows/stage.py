@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from dbert.prepare.blocks import DialogueBlock, DialogueBlocks, RowRun, group_id, split_sizes, write_blocks
 from dbert.prepare.report import Report
-from dbert.prepare.spilt import chunks_of, hashed_turns
+from dbert.prepare.serialized import chunks_of, hashed_turns
 from dbert.prepare.tables import Exchange, Rows, read_table, write_table
 from dbert.prepare.tasks import Stage, Tasks
 from dbert.prepare.windows.links import SharedKeys, keys_of

@@ -36,10 +36,10 @@ class Ranks:
     def is_first(self) -> bool:
         return self.index == 0
 
-    def add_up(self, values: Sequence[float]) -> list[float]:
-        return self.begin_adding_up(values)()
+    def all_reduce_sum(self, values: Sequence[float]) -> list[float]:
+        return self.start_all_reduce_sum(values)()
 
-    def begin_adding_up(self, values: Sequence[float]) -> Callable[[], list[float]]:
+    def start_all_reduce_sum(self, values: Sequence[float]) -> Callable[[], list[float]]:
         """Starts an all-reduce that sums each value over the ranks, and returns a function that waits for the sums."""
         totals = torch.tensor(values, dtype=torch.float64)
         work = dist.all_reduce(totals, group=self._cpu_group, async_op=True)
@@ -52,7 +52,7 @@ class Ranks:
 
     def any_of(self, *flags: bool) -> list[bool]:
         """Returns, for each flag, whether it is set on any rank."""
-        return [total > 0 for total in self.add_up(flags)]
+        return [total > 0 for total in self.all_reduce_sum(flags)]
 
     def gather(self, value: T) -> list[T]:
         values = [value] * self.count
@@ -60,15 +60,15 @@ class Ranks:
         return values
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def sharing_errors(self) -> Iterator[None]:
         """Raises on every rank if the block raises a `UserError` on any. The block must contain no collective."""
         failure = None
         try:
             yield
         except UserError as error:
             failure = error
-        if any(self.add_up([failure is not None])):
-            self.fail_together(failure)
+        if any(self.all_reduce_sum([failure is not None])):
+            self.raise_on_all_ranks(failure)
 
     @contextmanager
     def first_node_first(self) -> Iterator[None]:
@@ -80,14 +80,14 @@ class Ranks:
         if is_on_first_node:
             dist.barrier(self._cpu_group)
 
-    def fail_together(self, failure: UserError | None) -> NoReturn:
+    def raise_on_all_ranks(self, failure: UserError | None) -> NoReturn:
         """Raises the lowest rank's failure on every rank. All ranks must call it, and at least one with a failure."""
         raise next(filter(None, self.gather(failure)))
 
-    def ask_first(self, compute: Callable[[], T]) -> T:
+    def on_rank_zero(self, compute: Callable[[], T]) -> T:
         """Calls `compute` on rank 0 alone, and gives every rank its result or its `UserError`."""
         answer: list[Any] = [None]
-        with self.together():
+        with self.sharing_errors():
             if self.is_first:
                 answer = [compute()]
         dist.broadcast_object_list(answer, src=0, group=self._cpu_group)

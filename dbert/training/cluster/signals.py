@@ -12,7 +12,7 @@ STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 
 @dataclass
 class StopRequest:
-    is_made: bool = False
+    is_set: bool = False
 
 
 @contextmanager
@@ -21,7 +21,7 @@ def listening_for_stop() -> Iterator[StopRequest]:
     request = StopRequest()
 
     def handle(number: int, _: Any) -> None:
-        request.is_made = True
+        request.is_set = True
         if number == signal.SIGINT:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             # Not through logging or sys.stderr, which the handler may have interrupted.

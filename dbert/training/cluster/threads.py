@@ -12,7 +12,7 @@ def share_cores() -> None:
         torch.set_num_threads(max(1, torch.get_num_threads() // int(os.environ.get("LOCAL_SIZE", "1"))))
 
 
-def start_no_team() -> None:
+def use_one_openmp_thread() -> None:
     """Limits the calling thread to one OpenMP thread. `torch.set_num_threads` would limit later threads too."""
     if torch.backends.openmp.is_available():
         torch.get_num_threads()  # torch sets a thread's count at its first use, which would undo the next line

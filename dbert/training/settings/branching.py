@@ -97,7 +97,7 @@ def branch_schedule(parent: CheckpointManifest, settings: Settings, data: Mixtur
 
 
 def has_same_mix(saved: CheckpointManifest, data: Mixture) -> bool:
-    return all(saved.settings.get(key) == value for key, value in data.learned.items())
+    return all(saved.settings.get(key) == value for key, value in data.hyperparameters.items())
 
 
 def _tied_to_the_state(own: Values, of_parent: Values) -> Values:

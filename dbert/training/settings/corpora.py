@@ -3,8 +3,8 @@
 import logging
 from dataclasses import replace
 
-from dbert.checkpoint.format import CheckpointManifest, Progress, Source
-from dbert.data.mixture import Mixture, Start
+from dbert.checkpoint.format import CheckpointManifest, CorpusRecord, Progress
+from dbert.data.mixture import Mixture, MixtureStart
 from dbert.data.split import Split
 from dbert.errors import UserError
 from dbert.prepare.demo import ensure_demo_data
@@ -35,12 +35,12 @@ def open_data(settings: Settings, saved: CheckpointManifest | None) -> Mixture:
 def starting_at(progress: Progress, data: Mixture) -> Mixture:
     """Returns the mixture as it goes on from this progress, with each corpus at the place that it had reached."""
     places = {fingerprint: drawn.packs for fingerprint, drawn in progress.corpora.items()}
-    return replace(data, start=Start(progress.step, progress.packs, places))
+    return replace(data, start=MixtureStart(progress.step, progress.packs, places))
 
 
-def sources_of(data: Mixture, settings: Settings) -> list[Source]:
+def sources_of(data: Mixture, settings: Settings) -> list[CorpusRecord]:
     return [
-        Source(
+        CorpusRecord(
             name=corpus.name,
             url=_url_to_record(corpus.url, settings),
             fingerprint=corpus.fingerprint,
@@ -60,7 +60,7 @@ def _demo_data(out: Location) -> Location:
     return out / "data"
 
 
-def _with_stored_shares(data: Mixture, sources: list[Source], settings: Settings) -> Mixture:
+def _with_stored_shares(data: Mixture, sources: list[CorpusRecord], settings: Settings) -> Mixture:
     """Gives the corpora the stored run's shares and order, if they are its corpora. They are known by content."""
     shares = {source.fingerprint: source.share for source in sources}
     trained = {fingerprint: share for fingerprint, share in shares.items() if share}

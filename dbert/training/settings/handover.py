@@ -3,9 +3,9 @@
 import logging
 from dataclasses import dataclass
 
-from dbert.checkpoint.format import CheckpointManifest, Source
+from dbert.checkpoint.format import CheckpointManifest, CorpusRecord
 from dbert.data.mixture import Mixture, Proportions
-from dbert.data.order import Handover, OpenEpoch, PackOrder, Window
+from dbert.data.order import Handover, OpenEpoch, PackOrder, ShuffleWindow
 from dbert.data.split import Split, Totals
 from dbert.errors import Outage, UserError
 from dbert.storage import Location
@@ -35,7 +35,7 @@ def handover_from(parent: CheckpointManifest, data: Mixture, settings: Settings)
     own = settings.seed, settings.schedule.shuffle_steps, data.totals.packs_for(settings.schedule.batch)
     if own == (seed, steps, packs) and has_same_mix(parent, data):
         return parent.handover
-    return PackOrder(mix, seed, Window(steps, packs, parent.handover)).handover_at(parent.progress.packs)
+    return PackOrder(mix, seed, ShuffleWindow(steps, packs, parent.handover)).handover_at(parent.progress.packs)
 
 
 def _by_counts_alone(parent: CheckpointManifest, data: Mixture, missing: list[str]) -> Handover:
@@ -54,7 +54,7 @@ def _by_counts_alone(parent: CheckpointManifest, data: Mixture, missing: list[st
     return Handover(position=parent.progress.packs, epochs=epochs)
 
 
-def _totals_of(source: Source, data: Mixture) -> Totals | None:
+def _totals_of(source: CorpusRecord, data: Mixture) -> Totals | None:
     """Looks in the parent's manifest, then among the branch's corpora, and last where the parent read the corpus."""
     totals = source.totals or {corpus.fingerprint: corpus.totals for corpus in data.corpora}.get(source.fingerprint)
     if totals or not source.url:

@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from dbert.checkpoint.attempt import attempt_numbers, check_no_other_job
-from dbert.checkpoint.format import Branch, Checkpoint, CheckpointManifest, Command, Source
+from dbert.checkpoint.format import Branch, Checkpoint, CheckpointManifest, CorpusRecord, StoredCommand
 from dbert.console.credentials import without_credentials
 from dbert.data.mixture import Mixture
-from dbert.data.order import Handover, Window
+from dbert.data.order import Handover, ShuffleWindow
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
 from dbert.model.configuring import config_for
@@ -28,7 +28,7 @@ from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import Request, Settings
 from dbert.training.settings.tuning import REGULARISATION, tuned
 from dbert.training.warm_start import Origin, WarmStart
-from dbert.training.zero.ds_config import RecipeOwned, implied_settings
+from dbert.training.zero.ds_config import RecipeValues, implied_settings
 from dbert.training.zero.execution import Execution, plan_execution
 from dbert.training.zero.optimizer import check_apex
 
@@ -46,7 +46,7 @@ class Plan:
     schedule: Schedule
     planned_from: str | None  # the checkpoint that the schedule goes on from, which may yet prove damaged
     execution: Execution
-    command: Command
+    command: StoredCommand
     origin: str | None  # the kind of model that the run started from
     branch: Branch | None
     parent: Checkpoint | None  # what a branch starts from, while it has no checkpoint of its own
@@ -54,12 +54,12 @@ class Plan:
     warm_start: WarmStart | None  # on the first rank, whose weights DeepSpeed gives to the others
 
     @property
-    def window(self) -> Window:
+    def window(self) -> ShuffleWindow:
         asked, handover = self.settings.schedule, self.branch.handover if self.branch else Handover()
-        return Window(asked.shuffle_steps, self.data.totals.packs_for(asked.batch), handover)
+        return ShuffleWindow(asked.shuffle_steps, self.data.totals.packs_for(asked.batch), handover)
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[CorpusRecord]:
         return sources_of(self.data, self.settings)
 
     def schedule_from(self, loaded: Checkpoint | None) -> Schedule:
@@ -84,35 +84,35 @@ class _Start:
 
 def make_plan(request: Request, ranks: Ranks) -> Plan | None:
     """Reads the stored run, its parent, the data and --init, and plans the request. A finished run gives None."""
-    history = ranks.ask_first(lambda: read_history(request.settings.out))
+    history = ranks.on_rank_zero(lambda: read_history(request.settings.out))
     saved = next((checkpoint.manifest for checkpoint in history.checkpoints), None)
-    parent = ranks.ask_first(lambda: find_parent(request.settings, saved))
-    data, branch = ranks.ask_first(lambda: _data_and_branch(request.settings, saved, parent))
-    request = ranks.ask_first(lambda: request.with_more_steps_from(branch.step if branch else None))
-    with ranks.together():
+    parent = ranks.on_rank_zero(lambda: find_parent(request.settings, saved))
+    data, branch = ranks.on_rank_zero(lambda: _data_and_branch(request.settings, saved, parent))
+    request = ranks.on_rank_zero(lambda: request.with_more_steps_from(branch.step if branch else None))
+    with ranks.sharing_errors():
         if ranks.is_first and parent:
             own = _start_of_branch(request, data, parent.manifest)
         elif ranks.is_first:
             own = _start_of_stored_run(request, data, saved) if saved else _start_of_new_run(request, data)
-    start = ranks.ask_first(lambda: replace(own, warm_start=None))
+    start = ranks.on_rank_zero(lambda: replace(own, warm_start=None))
 
     settings = start.settings
-    hyperparameters = settings.hyperparameters() | data.learned | {"init": start.init_checksum}
+    hyperparameters = settings.hyperparameters() | data.hyperparameters | {"init": start.init_checksum}
     check_resumable(history, hyperparameters)
     if parent and branch:
         schedule, planned_from = branch_schedule(parent.manifest, settings, data), None
-        handover = ranks.ask_first(lambda: handover_from(parent.manifest, data, settings))
+        handover = ranks.on_rank_zero(lambda: handover_from(parent.manifest, data, settings))
         branch = branch.model_copy(update={"handover": handover})
     else:
-        schedule, planned_from = ranks.ask_first(lambda: schedule_after(history, settings.schedule, data.totals))
+        schedule, planned_from = ranks.on_rank_zero(lambda: schedule_after(history, settings.schedule, data.totals))
     if not schedule.steps:
         logger.info(f"{settings.out} has finished, at step {schedule.start.step}. To go on, raise --epochs or --steps.")
         return None
-    owned = RecipeOwned(settings.schedule.batch, schedule, settings.optimizer)
-    execution = ranks.ask_first(
+    owned = RecipeValues(settings.schedule.batch, schedule, settings.optimizer)
+    execution = ranks.on_rank_zero(
         lambda: plan_execution(settings.ds_config, settings.execution, owned, data, start.model, ranks)
     )
-    with ranks.together():
+    with ranks.sharing_errors():
         if settings.execution.apex:
             check_apex(settings.optimizer, ranks.device, execution.offloads)
         if ranks.is_first:
@@ -179,9 +179,9 @@ def _start_of_branch(request: Request, data: Mixture, parent: CheckpointManifest
     return _Start(settings, model, chosen, parent.command.init, parent.settings["init"], parent.origin)
 
 
-def _command_to_store(start: _Start) -> Command:
+def _command_to_store(start: _Start) -> StoredCommand:
     settings, length = start.settings, start.settings.schedule
-    return Command(
+    return StoredCommand(
         recipe=settings.recipe if settings.recipe in RECIPES else None,
         init=start.init,
         epochs=None if length.steps else length.epochs or 1,

@@ -50,7 +50,7 @@ _KEYS_THAT_DEEPSPEED_DOES_NOT_CHECK = (
 
 
 @dataclass(frozen=True)
-class RecipeOwned:
+class RecipeValues:
     """Holds the recipe's hyperparameters that the JSON may repeat, but must not contradict."""
 
     batch: int
@@ -135,7 +135,7 @@ def choose_dtype(file: Location, written: Json, device: torch.device) -> torch.d
     return fastest if requested.get(fastest) else torch.float32
 
 
-def check_against_recipe(file: Location, written: Json, owned: RecipeOwned, accumulations: set[float]) -> None:
+def check_against_recipe(file: Location, written: Json, owned: RecipeValues, accumulations: set[float]) -> None:
     schedule, optimizer = owned.schedule, owned.optimizer
     allowed: dict[str, list[Any]] = {
         "train_batch_size": [owned.batch],

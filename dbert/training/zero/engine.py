@@ -16,7 +16,7 @@ from dbert.training.settings.flags import OptimizerSettings
 from dbert.training.zero.ds_config import Json
 from dbert.training.zero.idle import freezing_spans
 from dbert.training.zero.meters import Stopwatch, measuring_norms
-from dbert.training.zero.optimizer import set_rate
+from dbert.training.zero.optimizer import set_lr
 from dbert.training.zero.state import ZeroState
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class EngineSettings:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepResult:
     """Holds a step's results on the device. Reading one waits for the step to finish, so only logged steps are read."""
 
     losses: dict[str, Tensor]  # this rank's part of each loss
@@ -68,10 +68,10 @@ class Engine(ABC):
             return None
         return self._deepspeed.torch_autocast_dtype() or torch.get_autocast_dtype(self._ranks.device.type)
 
-    def step(self, batch: StepBatch, lr: float, is_logged: bool) -> Outcome:
+    def step(self, batch: StepBatch, lr: float, is_logged: bool) -> StepResult:
         # Dropout follows from the step alone, so a resumed run needs no generator state.
         torch.manual_seed(np.random.SeedSequence([self._seed, batch.step, self._ranks.index]).generate_state(1)[0])
-        set_rate(self._optimizer, lr)
+        set_lr(self._optimizer, lr)
 
         may_overflow = self.state.can_lower_loss_scale
         idle = {} if batch.counts.long_contexts else self.state.idle_spans
@@ -83,7 +83,7 @@ class Engine(ABC):
         elif not may_overflow:
             self._count_skipped_step(batch.step)
         gradient_norm, skipped_steps = self._deepspeed.get_global_grad_norm(), self._deepspeed.skipped_steps
-        return Outcome(losses, gradient_norm, lr, skipped_steps, squared_norms, self._stopwatch)
+        return StepResult(losses, gradient_norm, lr, skipped_steps, squared_norms, self._stopwatch)
 
     @abstractmethod
     def _train(self, batch: StepBatch) -> dict[str, Tensor]:

@@ -14,7 +14,7 @@ from dbert.training.settings.flags import ExecutionSettings
 from dbert.training.settings.memory import has_room_for_whole_gradients
 from dbert.training.settings.micro_batches import MicroBatches, plan_micro_batches
 from dbert.training.zero import ds_config
-from dbert.training.zero.ds_config import HALF_TYPES, Json, RecipeOwned
+from dbert.training.zero.ds_config import HALF_TYPES, Json, RecipeValues
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Execution:
 def plan_execution(
     file: Location,
     settings: ExecutionSettings,
-    owned: RecipeOwned,
+    owned: RecipeValues,
     data: Mixture,
     model: DialogBertConfig,
     ranks: Ranks,

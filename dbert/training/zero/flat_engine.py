@@ -35,7 +35,7 @@ class FlatEngine(Engine):
     def __init__(self, module: Pretraining, settings: EngineSettings, execution: Execution, ranks: Ranks) -> None:
         groups = parameter_groups(module, settings.optimizer)
         flat = FlatParameters(module, groups, ranks.count)
-        optimizer = optimizer_for(flat.in_place_of(groups), settings.optimizer, execution.dtype, settings.apex)
+        optimizer = optimizer_for(flat.flat_groups(groups), settings.optimizer, execution.dtype, settings.apex)
         super().__init__(flat, optimizer, execution.config | _NO_DEEPSPEED_REDUCTION, settings, ranks)
         flat.link()
         self.state = FlatState(self._deepspeed, optimizer, module.train(), groups, flat.places)
@@ -61,7 +61,7 @@ class FlatEngine(Engine):
             partitions = [self._reduce_scatter(gradient) for gradient in gradients]
             norm = self._gradient_norm(partitions).cpu()  # the step's one wait for the device
             if math.isnan(norm) and any(self._ranks.any_of(failure is not None)):
-                self._ranks.fail_together(failure)
+                self._ranks.raise_on_all_ranks(failure)
             self.state.take_gradients(partitions, norm)
             self._deepspeed.step()
         return dict(zip(self._loss_names, losses, strict=True))

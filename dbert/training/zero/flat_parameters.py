@@ -45,7 +45,7 @@ class FlatParameters(nn.Module):
         for parameter, view in zip(self.places, self.views(self.groups), strict=True):
             view.copy_(parameter.detach())
 
-    def in_place_of(self, groups: list[ParamGroup]) -> list[ParamGroup]:
+    def flat_groups(self, groups: list[ParamGroup]) -> list[ParamGroup]:
         return [replace(group, params=[flat]) for group, flat in zip(groups, self.groups, strict=True)]
 
     def link(self) -> None:

@@ -77,7 +77,7 @@ def create_state(optimizer: torch.optim.Optimizer, partition: torch.Tensor, name
     optimizer.state[partition] = {"step": torch.zeros((), device=partition.device), **parts}
 
 
-def set_rate(optimizer: torch.optim.Optimizer, lr: float) -> None:
+def set_lr(optimizer: torch.optim.Optimizer, lr: float) -> None:
     for group in optimizer.param_groups:
         group["lr"] = lr * group["lr_multiple"]
 

@@ -6,13 +6,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from dbert.prepare.engines.cluster import SlurmCluster
-from dbert.prepare.engines.pool import Pool
-from dbert.prepare.engines.workers import R, T
+from dbert.prepare.executors.cluster import SlurmCluster
+from dbert.prepare.executors.pool import Pool
+from dbert.prepare.executors.workers import R, T
 from dbert.prepare.settings import ExecutorSettings
 
 
-class Engine(Protocol):
+class Executor(Protocol):
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         """Yields the results in order. The first failure in order is raised as it was, and the rest are cancelled.
 
@@ -21,7 +21,7 @@ class Engine(Protocol):
 
 
 @contextmanager
-def started_engine(settings: ExecutorSettings, scratch: Path) -> Iterator[Engine]:
+def started_executor(settings: ExecutorSettings, scratch: Path) -> Iterator[Executor]:
     """Gives an executor whose workers start with the first task. On leaving, they end without finishing their tasks."""
     workers = settings.workers or len(os.sched_getaffinity(0))
     if settings.is_spread:

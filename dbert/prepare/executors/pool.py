@@ -12,7 +12,7 @@ from functools import cached_property
 from multiprocessing.connection import Connection
 
 from dbert.errors import UserError
-from dbert.prepare.engines.workers import OUT_OF_MEMORY, R, T, tune_worker
+from dbert.prepare.executors.workers import OUT_OF_MEMORY, R, T, tune_worker
 
 
 class Pool:

@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dbert.errors import Outage, UserError, one_line
-from dbert.prepare.engines.node import DASK_CONFIG, KEY_FILE, MODULE, NO_DASHBOARD, tls_security
-from dbert.prepare.engines.workers import OUT_OF_MEMORY, R, T
+from dbert.prepare.executors.node import DASK_CONFIG, KEY_FILE, MODULE, NO_DASHBOARD, tls_security
+from dbert.prepare.executors.workers import OUT_OF_MEMORY, R, T
 from dbert.prepare.settings import ExecutorSettings
 
 if TYPE_CHECKING:

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 from tenacity import retry, stop_after_attempt
 
 from dbert.errors import one_line
-from dbert.prepare.engines.workers import tune_worker
+from dbert.prepare.executors.workers import tune_worker
 
 if TYPE_CHECKING:
     from distributed import Security
 
-MODULE = "dbert.prepare.engines.node"
+MODULE = "dbert.prepare.executors.node"
 KEY_FILE = "tls.pem"
 # Dask's HTTP servers cannot be turned off, so they stay on loopback and get no routes.
 NO_DASHBOARD: dict[str, Any] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
