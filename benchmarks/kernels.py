@@ -37,18 +37,15 @@ def gather_by_indexing(source: Tensor, rows: RowMap) -> Tensor:
 
 def cases(batch: Batch, hidden: int) -> dict[str, OpCase]:
     def gather(rows: RowMap, width: int) -> OpCase:
-        implementations = (
-            partial(op, rows=rows) for op in (reference.gather_rows, gather_by_indexing, cuda.gather_rows)
-        )
-        return OpCase([(len(rows.reader_offsets) - 1, width)], *implementations)
+        ops = (partial(op, rows=rows) for op in (reference.gather_rows, gather_by_indexing, cuda.gather_rows))
+        return OpCase([(len(rows.reader_offsets) - 1, width)], *ops)
 
     sums = batch.memories.sums
-    torch_sum, cuda_sum = (partial(implementations.sum_rows, sums=sums) for implementations in (reference, cuda))
+    torch_sum, cuda_sum = (partial(module.sum_rows, sums=sums) for module in (reference, cuda))
     assert batch.shuffled
     gold, offsets = batch.shuffled.gold_scores, batch.shuffled.offsets
     eager, kernel = (
-        partial(implementations.dorn_loss, gold_scores=gold, offsets=offsets, scale=hidden**-0.5)
-        for implementations in (reference, cuda)
+        partial(module.dorn_loss, gold_scores=gold, offsets=offsets, scale=hidden**-0.5) for module in (reference, cuda)
     )
     return {
         "gather_rows: tokens to blocks": gather(batch.turns.shared.from_rows, hidden),
@@ -62,13 +59,11 @@ def main() -> None:
     work, rows = Workload.from_flags("kernels", __doc__), []
     device, dtype = work.device, work.dtype
     for name, case in cases(work.batch, work.hidden).items():
-        implementations = [case.eager, torch.compile(case.to_compile, dynamic=False)] + [case.kernel] * (
-            device.type == "cuda"
-        )
+        ops = [case.eager, torch.compile(case.to_compile, dynamic=False)] + [case.kernel] * (device.type == "cuda")
         inputs = [torch.randn(shape, device=device, dtype=dtype, requires_grad=True) for shape in case.shapes]
         output_grad = torch.randn_like(case.eager(*inputs))
-        both = [partial(output_and_grads, op, inputs, output_grad) for op in implementations]
-        rows.append([name, "forward", *microseconds([partial(op, *inputs) for op in implementations])])
+        both = [partial(output_and_grads, op, inputs, output_grad) for op in ops]
+        rows.append([name, "forward", *microseconds([partial(op, *inputs) for op in ops])])
         rows.append([name, "forward and backward", *microseconds([*both])])
     print(f"Microseconds a call, {work}\n")
     print(tabulate(rows, ["", "", "eager", "compiled", "kernel"][: len(rows[0])], floatfmt=",.0f"))
