@@ -77,6 +77,7 @@ class Parser(argparse.ArgumentParser):
         raise UserError(f"{' '.join(message.split())}; see `{self.prog} --help`")
 
     def _add_field(self, group: Any, name: str, field: Field[Any], text: str | None) -> None:
+        """Adds a field's flag. Its default goes only into the help, so parsing returns just what was typed."""
         kind = self.settings[name] = field.type
         default = field.default if field.default_factory is MISSING else field.default_factory()
         text = (text or "").replace("%", "%%")  # argparse takes help as a format
@@ -120,7 +121,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def settings_from(values: Mapping[str, Any], kind: type[T], prefix: str = "") -> T:
-    """Builds a settings dataclass from the values that it has fields for. Its other fields keep their defaults."""
+    """Builds a settings dataclass and its sections from values keyed by flag. Missing ones keep their defaults."""
     given = {}
     for field, section in _fields(kind):
         if section:

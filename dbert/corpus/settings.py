@@ -8,7 +8,7 @@ from dbert.errors import UserError
 
 @dataclass(frozen=True)
 class ReadSettings(Layout):
-    """Which files to read, and what to take from them. What the layout leaves open is detected for each.
+    """Which files to read, and what to take from them. Unset layout flags are detected for each file.
 
     Args:
         encoding: The text's encoding, such as gb18030 or utf-16.

@@ -26,6 +26,7 @@ class Ordering:
     @classmethod
     @torch.inference_mode()
     def measure(cls, model: DialogBert, packs: list[Pack], packs_at_once: int, on_batch: Callable[[], object]) -> Self:
+        """Shuffles each context, and counts its pairs of turns and those that DORN puts back in order."""
         counts = []
         for start in range(0, len(packs), packs_at_once):
             positions = range(len(packs))[start : start + packs_at_once]

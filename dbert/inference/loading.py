@@ -21,7 +21,7 @@ Model = TypeVar("Model", bound=PreTrainedModel)
 
 
 class NoModel(UserError):
-    """A name stands for nothing, or for no whole model."""
+    """No complete model exists under the given name."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The string API."""
+"""Offers the model on plain strings, as `Responder`."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""What users choose of how replies are made."""
+"""Defines the decoding flags."""
 
 from dataclasses import dataclass
 

@@ -1,1 +1,1 @@
-"""Encoders, decoder and objectives. Knows nothing of files, ranks or DeepSpeed."""
+"""Defines the encoders, the decoder and the objectives. It knows nothing of files, ranks or DeepSpeed."""

@@ -1,4 +1,4 @@
-"""The keys and values that a decoder layer keeps from one token to the next, in a cache of transformers."""
+"""Keeps a decoder layer's keys and values from one token to the next, in a cache of transformers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

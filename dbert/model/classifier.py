@@ -1,4 +1,4 @@
-"""The two encoders with a head that labels a context: its latest turn, or the whole of it."""
+"""Puts a head on the two encoders that labels a context: its latest turn, or the whole of it."""
 
 from typing import Any, cast
 

@@ -1,4 +1,4 @@
-"""The model's shape, as `config.json` holds it."""
+"""Defines the model's shape, as `config.json` holds it, and migrates earlier versions of that file."""
 
 from typing import Any, ClassVar, Literal
 
@@ -10,13 +10,13 @@ from dbert.versioning import Fields, Migrations, current_version, migrate
 
 
 def _from_version_1(config: Fields) -> Fields:
-    """The decoder saw turn vectors alone, and had embeddings of its own. There was one rate of dropout."""
+    """Migrates version 1, which had no token attention, no tied embeddings, and one rate of dropout."""
     absent = {"context_layers": None, "token_turns": 0, "copying": False, "tie_word_embeddings": False}
     return absent | config | {"attention_dropout": config["dropout"]}
 
 
 def _from_version_2(config: Fields) -> Fields:
-    """The layers were BERT's."""
+    """Migrates version 2, whose layers were always BERT's."""
     return config | {"activation": "gelu", "qk_norm": False, "rotary": False, "ngram_rows": 0}
 
 

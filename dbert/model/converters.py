@@ -1,4 +1,4 @@
-"""The families of pretrained models that `--init` takes, and how each one's weights map onto DialogBERT's."""
+"""Lists the families of pretrained models that `--init` takes, and maps each one's weights onto DialogBERT's."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A pointer that lets the decoder copy a token of the context (Merity et al., 2017).
+"""Lets the decoder copy a token of the context, with a pointer (Merity et al., 2017).
 
 It spreads its attention over the memory. What falls on a token copies it, and what falls on the turns' states goes to
 the vocabulary: p(y) = written * p_vocabulary(y) + copied(y).

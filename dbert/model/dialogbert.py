@@ -1,4 +1,4 @@
-"""The whole model as transformers knows it: padded tensors go in, and logits or generated tokens come out."""
+"""Wraps the whole model for transformers: padded tensors go in, and logits or generated tokens come out."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The two encoders as transformers knows them: padded turns go in, and vectors come out."""
+"""Wraps the two encoders for transformers: padded turns go in, and vectors come out."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -76,7 +76,10 @@ class Encoders(PreTrainedModel):
         return self._encode_contexts(vectors.index_select(0, turn_ids), is_turn)
 
     def encode_turns(self, tokens: Tensor, layout: SequenceLayout, turn_ids: Tensor, turn_mask: Tensor) -> Encoding:
-        """Encodes turns, and then contexts. `turn_ids` name the turn at each true place of the [batch, turns] mask."""
+        """Encodes turns, then contexts, and keeps the token states that the decoder attends to.
+
+        `turn_ids` name the turn at each true place of the [batch, turns] mask.
+        """
         vectors, token_states = self.utterance_encoder(tokens, layout)
         encoding = self._encode_contexts(vectors[turn_ids], turn_mask)
         if not self.config.token_turns:

@@ -1,4 +1,4 @@
-"""Dropout, with masks of dbert's own on a CPU, where torch draws them one number at a time."""
+"""Applies dropout, with masks of dbert's own on a CPU, where torch draws them one number at a time."""
 
 import torch
 import torch.nn.functional as F

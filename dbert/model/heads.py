@@ -1,4 +1,4 @@
-"""The weights that objectives add to the model. `objectives.py` has the losses that train them."""
+"""Builds the weights that objectives add to the model. `objectives.py` has the losses that train them."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""BERT's layers, with LayerNorm before or after each residual branch, and the later changes that the config asks for.
+"""Defines the transformer layers: BERT's, with LayerNorm first or last and the changes that the config asks for.
 
 Q, K and V share one matrix, because DeepSpeed's host overhead grows with the number of parameter tensors.
 """

@@ -1,4 +1,4 @@
-"""How sequences lie in a tensor: padded for transformers, and packed (see `packed.py`) where speed counts.
+"""Says how sequences lie in a tensor: padded for transformers, and packed (`packed.py`) where speed counts.
 
 The layers work on blocks of rows, and on which rows see which, so they serve both layouts.
 """

@@ -1,4 +1,4 @@
-"""What the decoder attends to for each reply: H of Eq. 3 and, in some models, the latest turns' tokens.
+"""Holds what the decoder attends to for each reply: H of Eq. 3 and, in some models, the latest turns' tokens.
 
 A token's row is its own state plus its turn's, and each later reply of the dialogue reads it again. A projection is
 linear, so in a packed batch each state is projected once, and the sums are made afterwards.

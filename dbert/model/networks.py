@@ -1,4 +1,4 @@
-"""The three networks of Figure 1: tokens to turn vectors, turn vectors to a context, a context to a reply."""
+"""Defines the three networks of the paper's Figure 1: the utterance encoder, the context encoder and the decoder."""
 
 from collections.abc import Callable
 
@@ -28,7 +28,7 @@ class UtteranceEncoder(nn.Module):
         self.transformer = Transformer(config, config.max_turn_tokens, config.num_hidden_layers)
 
     def forward(self, tokens: Tensor, layout: SequenceLayout) -> tuple[Tensor, Tensor]:
-        """Returns each turn's vector, and each token's state."""
+        """Returns each turn's vector (its tokens' mean, or its `[CLS]` state), and each token's state."""
         states = layout.blocks.unpad(self.transformer(self.tokens(tokens), layout.positions, layout))
         turns = layout.per_sequence
         return mean_pool(states, turns) if self.pooling == "mean" else turns.pad(states)[:, 0], states

@@ -1,4 +1,4 @@
-"""Embeddings of the bigram and the trigram that end at each of the decoder's inputs, found by a hash.
+"""Embeds the bigram and the trigram that end at each of the decoder's inputs, in a hashed table.
 
 Most of a short reply is set phrases. A table learns one from a few sightings, where attention needs many.
 """

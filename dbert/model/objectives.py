@@ -1,4 +1,4 @@
-"""The pretraining objectives. Each loss is a sum over its batch, which the trainer divides by the whole step's count.
+"""Defines the objectives. Each loss is a sum over its batch, which the trainer divides by the whole step's count.
 
 A new objective needs an entry in `OBJECTIVES`, a weight in `settings.py`, and any parameters in `heads.py`.
 """

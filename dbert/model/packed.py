@@ -1,4 +1,4 @@
-"""The layouts of a packed batch, whose rows lie end to end with no padding between sequences."""
+"""Defines the layouts of a packed batch, whose rows lie end to end with no padding between sequences."""
 
 import torch
 from torch import Tensor

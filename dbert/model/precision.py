@@ -1,4 +1,4 @@
-"""LayerNorm and embeddings whose gradients are right in half precision on a CPU.
+"""Gives LayerNorm and embeddings correct gradients in half precision on a CPU.
 
 torch's CPU kernels add up the rows' gradients in the type of the weights, where the running sum soon swallows each
 further row. Its GPU kernels add in float32.

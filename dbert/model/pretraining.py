@@ -1,4 +1,4 @@
-"""The model as the trainer knows it: a packed batch goes in, and losses come out."""
+"""Wraps the model for the trainer: a packed batch goes in, and losses come out."""
 
 from collections.abc import Mapping
 from typing import Any

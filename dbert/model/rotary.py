@@ -1,4 +1,4 @@
-"""Rotary positions (Su et al., 2021), under which a query's product with a key depends on their distance."""
+"""Applies rotary positions (Su et al., 2021), so that a query's product with a key depends on their distance."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,7 +11,7 @@ _BASE = 100  # the usual 10,000 suits thousands of positions, and a turn has doz
 
 @dataclass(frozen=True)
 class Rotation:
-    """Element i of a head turns with element i of its other half. Both tensors are [blocks, width, 1, head size]."""
+    """Rotates each pair (i, i + half) of a head's elements. Both tensors are [blocks, width, 1, head size]."""
 
     cosines: Tensor
     sines: Tensor

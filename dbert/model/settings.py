@@ -1,4 +1,4 @@
-"""What users choose of the model and its objectives."""
+"""Defines the flags of the model and its objectives."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Cross-entropy over the vocabulary that never holds all the logits.
+"""Computes cross-entropy over the vocabulary without ever holding all the logits.
 
 They would be the largest tensor of a step by far, three times over. Here a chunk of rows goes from states to gradients
 in one buffer, which costs no extra arithmetic; the backward pass only scales the result.

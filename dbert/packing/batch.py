@@ -1,4 +1,4 @@
-"""The packed batch, where data meets model.
+"""Defines the packed batch, where data meets model.
 
 Tokens lie end to end, and each turn is encoded once; a context is a list of indices into the turn vectors. Every index
 is built on the host, so the model never waits on the device to learn a shape. With fixed shapes, each dimension ends in
@@ -123,6 +123,7 @@ class Ragged(Tensors):
 
     @classmethod
     def of_turns(cls, lengths: np.ndarray, shapes: Shapes | None = None) -> Self:
+        """Packs turns into shared blocks, and also lays each in a block of its own, for pooling."""
         shapes = shapes or Shapes()
         ragged = cls.of(lengths, shapes, "turns")
         shape = shapes.size("turns.count", len(lengths)), shapes.size("turns.longest", lengths.max())

@@ -1,4 +1,4 @@
-"""Bin packing: which short sequences share a block of rows.
+"""Decides, by bin packing, which short sequences share a block of rows.
 
 A block for each sequence would be more than half padding, and attention kernels are slow on blocks so small.
 """

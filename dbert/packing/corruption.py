@@ -1,4 +1,4 @@
-"""MUR's masks and DUOR's shuffles. They depend on the seed and a pack's position in the sample order alone."""
+"""Draws MUR's masks and DUOR's shuffles, from the seed and a pack's position in the sample order alone."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -1,4 +1,4 @@
-"""A batch in one buffer, which reaches the device in one copy where its tensors would take some sixty."""
+"""Puts a batch's sixty or so tensors in one buffer, so that they reach the device in one copy."""
 
 from dataclasses import dataclass
 from itertools import accumulate

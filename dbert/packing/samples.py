@@ -1,4 +1,4 @@
-"""The samples that some packs hold, as indices into their turns."""
+"""Lists the samples that some packs hold, as indices into their turns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""The size of every dimension of a batch: as small as it can be, or fixed for a whole run.
+"""Sizes every dimension of a batch: as small as it can be, or fixed for a whole run.
 
 A CUDA graph replays one set of shapes. So each dimension gets a capacity, worked out from a sample of the data, and a
 batch is padded to it with rows that weigh nothing.

@@ -1,1 +1,1 @@
-"""The code that travels in a model's folder, so that it loads where dbert is not installed."""
+"""Writes the code that travels in a model's folder, so that it loads where dbert is not installed."""

@@ -1,4 +1,4 @@
-"""Recipes: YAML files whose keys are the trainer's flags. A recipe owns what is learned."""
+"""Holds the recipes: YAML files whose keys are the trainer's flags. A recipe decides what is learned."""
 
 from pathlib import Path
 

@@ -82,7 +82,7 @@ class _Header(BaseModel):
 
 
 class Versioned(FrozenModel):
-    """Is stored as a JSON file that names its format and version."""
+    """Stores a subclass as a JSON file that names its format and version."""
 
     FORMAT: ClassVar[str]
 

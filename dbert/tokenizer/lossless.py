@@ -1,4 +1,4 @@
-"""The tokenizer that dbert trains: BPE over characters, which falls back to UTF-8 bytes for any other character.
+"""Defines the tokenizer that dbert trains: BPE over characters, with UTF-8 bytes for any that it lacks.
 
 Unlike BPE over bytes, it has no token that ends inside a common character, and spends one token on each ideograph.
 """

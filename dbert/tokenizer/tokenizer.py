@@ -1,4 +1,4 @@
-"""The tokenizer that is stored with a data set, and travels on to checkpoints and models."""
+"""Wraps the tokenizer that is stored with a data set, and travels on to checkpoints and models."""
 
 import json
 import re

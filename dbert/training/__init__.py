@@ -1,1 +1,1 @@
-"""A run: read `run.py`, and then `loop.py`."""
+"""Trains a run. Read `run.py` first, and then `loop.py`."""

@@ -1,4 +1,4 @@
-"""The useful arithmetic in a step, and what a device can do: the two halves of MFU.
+"""Counts a step's useful FLOPs and finds the device's peak, which together give MFU.
 
 Useful are the products of real tokens with the weights, forward and backward, with each turn encoded once, and
 projected once for the decoder. Padding, repeated turns, recomputation and attention's own products count for nothing.

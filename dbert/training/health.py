@@ -1,4 +1,4 @@
-"""What each rank reports of itself at a logged step, and the curves that the reports make together."""
+"""Gathers each rank's measurements at a logged step, and turns them into curves."""
 
 import math
 import statistics

@@ -1,4 +1,4 @@
-"""The training loop: fetch, step, log, validate, save, stop if asked."""
+"""Runs the training loop: fetch, step, log, validate, save, stop if asked."""
 
 from collections.abc import Generator
 from contextlib import closing

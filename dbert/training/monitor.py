@@ -43,7 +43,7 @@ class Monitor(ExitStack):
     """Logs a run. Every rank calls every method, and the first rank alone shows anything."""
 
     def __init__(self, attempt: Attempt, schedule: Schedule, plan: Plan, dtype: torch.dtype, ranks: Ranks) -> None:
-        """`dtype` is that of the matrix products."""
+        """`dtype` is the precision of the matrix products, which sets the peak for MFU."""
         super().__init__()
         steps = schedule.steps
         self._steps, self._ranks = steps, ranks

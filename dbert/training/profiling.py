@@ -1,4 +1,4 @@
-"""`--profile`: a trace of a few steps, and a table of where their time went."""
+"""Writes `--profile`'s trace of a few steps, and a table of where their time went."""
 
 import logging
 import time

@@ -36,7 +36,7 @@ class Saver(AbstractContextManager["Saver"]):
         upload_curves: Callable[[], None],
         ranks: Ranks,
     ) -> None:
-        """`manifest_of` has all that a run's checkpoints share, and takes the other fields."""
+        """`manifest_of` builds a checkpoint's manifest from the fields that differ between checkpoints."""
         self._committer, self._state, self._manifest_of, self._ranks = committer, state, manifest_of, ranks
         self._last_begun: Progress | None = None
         self._has_failed = False

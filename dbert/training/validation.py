@@ -90,7 +90,7 @@ class Validator:
         ranks: Ranks,
         on_progress: Callable[[], None],
     ) -> None:
-        """`kept` has the samples to score, of each corpus that loses some. One with a weight must have some left."""
+        """Reads the held-out packs. `kept` masks the samples to score, for each corpus that loses some."""
         self._packs_at_once, self._model, self._ranks, self._heartbeat = packs_at_once, model, ranks, on_progress
         emptied = {name for name, chosen in kept.items() if not chosen.any()}
         splits = {each.name: each.validation for each in data.corpora if each.validation and each.name not in emptied}

@@ -1,4 +1,4 @@
-"""`--init`: a run's first weights, from a model of a family in `model/converters.py`."""
+"""Loads a run's first weights from `--init`, a model of a family in `model/converters.py`."""
 
 import hashlib
 import logging
@@ -17,7 +17,7 @@ from dbert.errors import UserError
 from dbert.flags import Values
 from dbert.inference.loading import model_folder, read_config, read_weights, refuse_missing
 from dbert.model.configuring import shape_of
-from dbert.model.converters import CONVERTERS, DBERT, Converter
+from dbert.model.converters import BERT, CONVERTERS, DBERT, Converter
 from dbert.model.dialogbert import DialogBert
 from dbert.tokenizer.pretrained import read_tokenizer
 
@@ -83,7 +83,7 @@ class WarmStart:
         if converter is DBERT:
             trained_on = tuple(training_data_of(name, model.config))
             return cls(Origin.from_config(model.config, converter), weights, converter, trained_on)
-        hub_name = None if Path(folder).exists() else name
+        hub_name = name if converter is BERT and not Path(folder).exists() else None  # see `converter_of`
         return cls(Origin.from_config(model.config, converter, hub_name), weights, converter)
 
     def checksum(self) -> str:

@@ -158,6 +158,12 @@ def test_a_runs_first_model_still_overrides_the_users_own_recipe(tmp_path, rates
     assert resumed_settings(asked, manifest, data).hyperparameters().items() <= manifest.settings.items()
 
 
+def test_a_repeated_command_whose_recipe_has_a_rate_resumes_at_it_despite_rates_by_size(tmp_path):
+    asked = read_request(["--recipe=paper-dailydialog", "--data=d", "--lr_by_size={tiny: 0.5}"])
+    manifest = released_manifest(tmp_path, settings=lambda all_: all_ | {"lr": asked.settings.schedule.lr})
+    assert resumed_settings(asked, manifest, released_data()).schedule.lr == 5e-5
+
+
 def test_a_run_that_gives_its_recipe_stays_in_the_folder_that_it_was_found_in(tmp_path):
     data = released_data()
     manifest = released_manifest(tmp_path)

@@ -44,6 +44,7 @@ class TurnReader:
         return ordered_dialogue(list(map(self._read_item, items)), self._order, values if has_order else [])
 
     def read_turn(self, record: dict[str, Any]) -> Turn:
+        """Reads a record's text, speaker, label and weight. A notice or a tool call becomes an empty turn."""
         text, label = self._read_text(record), self._label and label_in(record, self._label)
         if is_placeholder(text) or (self._types and any(record.get(key) in names.NOTICE_TYPE for key in self._types)):
             return Turn("", NOTICE, label)

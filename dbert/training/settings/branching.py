@@ -1,4 +1,4 @@
-"""`--branch`: a new run that goes on from a checkpoint of another, and what it may do differently.
+"""Plans a `--branch`: a new run that goes on from another's checkpoint, and may do some things differently.
 
 A branch commits the state that it starts from as its own first checkpoint. From then on it is resumed like any run.
 """

@@ -1,4 +1,4 @@
-"""The trainer's flags: each is a field here, or in `model/settings.py`. Neither imports anything slow."""
+"""Defines the trainer's flags, with `model/settings.py`. Neither imports anything slow, so `--help` is instant."""
 
 import argparse
 import math

@@ -80,9 +80,12 @@ class Request:
             raise UserError("--more_steps sets the branch's length, as --epochs and --steps do; give one")
         return self
 
-    def for_new_run(self, defaults: Values, inherited: Values) -> Settings:
-        """Returns the recipe's settings with the typed ones on top. `inherited` are those that --init decides."""
-        return self._settings(self._recipe_name, defaults | self._recipe, self._typed, inherited)
+    def for_new_run(self, implied: Values, inherited: Values) -> Settings:
+        """Returns the recipe's settings with the typed ones on top.
+
+        `implied` are those that --ds_config or --apex suggests, and `inherited` those that --init decides.
+        """
+        return self._settings(self._recipe_name, self._recipe | implied, self._typed, inherited)
 
     def for_stored_run(self, stored: Values, recipe_of_run: str | None, inherited: Values) -> Settings:
         """Returns the stored settings with the typed ones on top. Another recipe than the run's counts as typed."""
@@ -93,8 +96,8 @@ class Request:
             name = recipe_of_run if recipe_of_run in RECIPES else name
         elif name != recipe_of_run:
             typed = _overlay(self._recipe, self._flags)
-        if "lr_by_size" in typed:
-            stored = stored | {"lr": None}
+        if "lr_by_size" in typed:  # the rate is worked out as it was when the run began
+            stored = stored | {"lr": self._recipe.get("lr")}
         return self._settings(name, stored, typed, inherited)
 
     def _settings(self, recipe: str, base: Values, typed: Values, inherited: Values) -> Settings:

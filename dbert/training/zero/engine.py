@@ -58,7 +58,7 @@ class Engine(ABC):
 
     @property
     def is_healthy(self) -> bool:
-        """Is false while steps are skipped as not finite, when a save could push out the last good checkpoint."""
+        """Tells whether the last step was finite. If not, a save could push out the last good checkpoint."""
         return not self.state.skipped_in_a_row
 
     @property

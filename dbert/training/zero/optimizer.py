@@ -78,6 +78,7 @@ def create_state(optimizer: torch.optim.Optimizer, partition: torch.Tensor, name
 
 
 def set_lr(optimizer: torch.optim.Optimizer, lr: float) -> None:
+    """Sets each group's rate to `lr` times that group's `lr_multiple`."""
     for group in optimizer.param_groups:
         group["lr"] = lr * group["lr_multiple"]
 

@@ -56,7 +56,7 @@ class ZeroState(ABC):
 
     @property
     def can_lower_loss_scale(self) -> bool:
-        """Is true while fp16's loss scale is above its minimum, when an overflow is no sign of divergence."""
+        """Tells whether fp16's loss scale is above its minimum, so that an overflow is no sign of divergence."""
         return bool(self._loss_scaler) and self._loss_scaler.cur_scale > self._loss_scaler.min_scale
 
     @property
