@@ -7,10 +7,31 @@ from typing import Any
 from tabulate import tabulate
 
 from dbert.checkpoint.catalog import best_first
-from dbert.checkpoint.format import CheckpointManifest, Score
-from dbert.checkpoint.hparams import hparams_of
+from dbert.checkpoint.format import Branch, CheckpointManifest, CorpusRecord, Score
 from dbert.checkpoint.status import RunStatus
 from dbert.flags import Values
+from dbert.storage.migrations import UNKNOWN
+
+
+def hparams_of(
+    hyperparameters: Values, init: str | None, corpora: Sequence[CorpusRecord], branch: Branch | None, last_step: int
+) -> Values:
+    """Returns the flags that are set, as numbers, bools or strings, for TensorBoard's hparams and `dbert inspect`."""
+    trained = [source for source in corpora if source.share]
+    values = hyperparameters | {
+        "data": " ".join(map(_corpus_label, trained)),
+        "init": init if init in (None, UNKNOWN) else f"{init}@{hyperparameters['init'][:6]}",
+        "mix": " ".join(f"{source.share:.3g}" for source in trained) if trained[1:] else None,
+        "steps": last_step,
+        "branch": branch and branch.parent,
+        "branch_step": branch and branch.step,
+    }
+    return {flag: str(each) if isinstance(each, list) else each for flag, each in values.items() if each is not None}
+
+
+def _corpus_label(source: CorpusRecord) -> str:
+    """Returns `name@fingerprint`, since folders of one name may hold different data."""
+    return f"{source.name}@" * (source.name != UNKNOWN) + source.fingerprint[:6]
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ from dbert.errors import UserError, one_line
 from dbert.ops.build import BuildError, built_library, find_nvcc, nvcc_release
 from dbert.ops.self_check import check_kernels
 from dbert.storage import Location
-from dbert.training.cluster.gpus import require_usable_gpus
-from dbert.training.cluster.hardware import fastest_dtype
+from dbert.training.cluster.hardware import fastest_dtype, require_usable_gpus
 from dbert.training.zero.optimizer import apex_adam
 
 _SHOWN_VERSIONS = ("dbert", "torch", "deepspeed", "transformers", "webdataset", "s3fs", "tensorboard")

@@ -10,8 +10,7 @@ from dbert.training.cluster.ranks import Ranks
 from dbert.training.cluster.signals import StopRequest
 from dbert.training.loader import Loader
 from dbert.training.monitor import Monitor
-from dbert.training.save_timer import SaveTimer
-from dbert.training.saving import Saver
+from dbert.training.saving import Saver, SaveTimer
 from dbert.training.settings.flags import Intervals
 from dbert.training.settings.schedule import Schedule
 from dbert.training.validation import Validator

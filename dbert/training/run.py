@@ -11,8 +11,8 @@ import torch
 
 from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.commit import Committer
+from dbert.checkpoint.comparison import hparams_of
 from dbert.checkpoint.format import CheckpointManifest, Progress
-from dbert.checkpoint.hparams import hparams_of
 from dbert.data.frequencies import reply_token_counts
 from dbert.errors import Outage, UserError
 from dbert.model.dialogbert import DialogBert
@@ -31,8 +31,7 @@ from dbert.training.loop import Loop
 from dbert.training.monitor import Monitor
 from dbert.training.profiling import profiled
 from dbert.training.resuming import load_parent, resume
-from dbert.training.save_timer import SaveTimer
-from dbert.training.saving import Saver
+from dbert.training.saving import Saver, SaveTimer
 from dbert.training.settings.describe import describe_dry_run, describe_plan
 from dbert.training.settings.history import check_resumable, read_history
 from dbert.training.settings.plan import Plan, make_plan

@@ -8,8 +8,8 @@ import torch
 
 from dbert.commands import doctor
 from dbert.errors import UserError
-from dbert.training.cluster import gpus
-from dbert.training.cluster.gpus import require_usable_gpus
+from dbert.training.cluster import hardware
+from dbert.training.cluster.hardware import require_usable_gpus
 from dbert.training.cluster.ranks import joined_ranks
 from tests.harness import refusal
 
@@ -32,7 +32,7 @@ def machine(monkeypatch):
         monkeypatch.setattr(torch.version, "cuda", cuda)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: counted)
         monkeypatch.setattr(torch.cuda, "init", start_cuda)
-        monkeypatch.setattr(gpus, "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": load}))
+        monkeypatch.setattr(hardware, "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": load}))
         for name, value in environment.items():
             monkeypatch.setenv(name, value)
 

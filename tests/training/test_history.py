@@ -11,7 +11,6 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from dbert import recipes
-from dbert.checkpoint import liveness
 from dbert.checkpoint.attempt import Attempt, attempt_numbers
 from dbert.checkpoint.format import CheckpointManifest
 from dbert.data.mixture import Mixture
@@ -60,8 +59,8 @@ def test_a_failed_start_frees_the_run_at_once(folder, elsewhere):
 
 def test_an_attempt_lives_as_long_as_its_heartbeat(folder, elsewhere, monkeypatch):
     now = time.time()
-    monkeypatch.setattr(liveness, "HEARTBEAT_EVERY_SECONDS", 0.01)
-    monkeypatch.setattr(liveness, "time", type("Clock", (), {"time": lambda: now}))
+    monkeypatch.setattr("dbert.checkpoint.attempt.HEARTBEAT_EVERY_SECONDS", 0.01)
+    monkeypatch.setattr("dbert.checkpoint.attempt.time", type("Clock", (), {"time": lambda: now}))
     heartbeat, now = elsewhere.heartbeat, now + 3600
     assert not heartbeat.is_alive(started=now - 3600)
     heartbeat.start()

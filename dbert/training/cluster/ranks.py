@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 from dbert.errors import UserError
-from dbert.training.cluster.gpus import require_usable_gpus
+from dbert.training.cluster.hardware import require_usable_gpus
 from dbert.training.cluster.signals import deferring_stop_signals
 from dbert.training.cluster.slurm import LOOPBACK
 from dbert.training.cluster.threads import share_cores

@@ -12,8 +12,8 @@ from torch.profiler import record_function
 
 from dbert.errors import one_line
 from dbert.packing.parcel import Parcel
-from dbert.training.zero.agreement import check_agreement
 from dbert.training.zero.passes import Passes
+from dbert.training.zero.probe import check_agreement
 
 logger = logging.getLogger(__name__)
 

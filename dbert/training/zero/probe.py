@@ -17,7 +17,6 @@ from torch import Tensor, nn
 from dbert.model.layers import Sublayer, Transformer
 from dbert.model.pretraining import Pretraining
 from dbert.packing.batch import Batch
-from dbert.training.zero.agreement import check_agreement
 
 _NOISE_STD = 2**-4  # fp16 then holds both a row's gradient and the sum over all rows
 _ROUNDINGS_TOLERATED, _MIN_TOLERANCE = 8, 1e-4  # fused kernels round fewer intermediate results than eager ones
@@ -71,3 +70,10 @@ def _only_first_layers(module: Pretraining) -> Iterator[list[Tensor]]:
             stack.layers = nn.ModuleList([stack.layers[0]])
             undo.enter_context(stack.register_forward_hook(lambda _stack, _inputs, output: outputs.append(output)))
         yield outputs
+
+
+def check_agreement(name: str, actual: Tensor, eager: Tensor, tolerance: float, min_norm: float = 0.0) -> None:
+    """Raises if the norm of `actual - eager` exceeds `tolerance` times the larger of `eager`'s norm and `min_norm`."""
+    error, size = (float(torch.linalg.vector_norm(each, dtype=torch.float32)) for each in (actual - eager, eager))
+    if not error <= tolerance * max(size, min_norm):
+        raise ArithmeticError(f"{name} differs from an eager pass's by {error:.3g}, in a norm of {size:.3g}")
