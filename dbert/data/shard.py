@@ -10,7 +10,7 @@ import tarfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from functools import cache, lru_cache
 from itertools import groupby
@@ -152,11 +152,17 @@ def room_for(pack: Pack) -> int:
     return -(-len(pack.tokens) // PACK_TOKENS) * PACK_TOKENS
 
 
-def check_shard_size(folder: Location, shard: Shard) -> None:
+@contextmanager
+def adding_repair_advice() -> Iterator[None]:
     try:
+        yield
+    except DamagedError as error:
+        raise DamagedError(f"{error}; {REPAIR_ADVICE}") from error
+
+
+def check_shard_size(folder: Location, shard: Shard) -> None:
+    with adding_repair_advice():
         check_size(folder / shard.name, shard.size)
-    except DamagedError as damage:
-        raise DamagedError(f"{damage}; {REPAIR_ADVICE}") from None
 
 
 def _crc(key: str, body: bytes) -> bytes:

@@ -6,7 +6,6 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import permutations, zip_longest
@@ -15,7 +14,7 @@ from typing import Any, Self
 from pydantic import Field, PositiveInt, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from dbert.corpus.splits import SPLITS
-from dbert.data.shard import REPAIR_ADVICE, Shard, ShardFormat, check_shard_size
+from dbert.data.shard import Shard, ShardFormat, adding_repair_advice, check_shard_size
 from dbert.errors import DamagedError, UserError
 from dbert.packing.pack import Limits, Pack, unpack_dialogues
 from dbert.storage import Location
@@ -117,7 +116,7 @@ class Split:
 
     @classmethod
     def find(cls, data: Location, name: str) -> Self | None:
-        with _adding_repair_advice():
+        with adding_repair_advice():
             manifest = SplitManifest.find(data / name)
         return cls(data / name, manifest) if manifest else None
 
@@ -134,7 +133,7 @@ class Split:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        with _adding_repair_advice():
+        with adding_repair_advice():
             return Tokenizer(self.manifest.tokenizer.read(self.folder))
 
     def check_drawn_with(self, other: "Split") -> None:
@@ -190,17 +189,9 @@ class Split:
 
     def _lines_of(self, files: list[StoredFile]) -> Iterator[bytes]:
         for file in files:
-            with _adding_repair_advice():
+            with adding_repair_advice():
                 lines = file.read(self.folder).splitlines()
             yield from lines
-
-
-@contextmanager
-def _adding_repair_advice() -> Iterator[None]:
-    try:
-        yield
-    except DamagedError as error:
-        raise DamagedError(f"{error}; {REPAIR_ADVICE}") from error
 
 
 def find_splits(data: Location) -> dict[str, Split]:

@@ -4,7 +4,6 @@ A library is renamed into place once it is complete, so any number of processes 
 any of them may be killed. The lock only saves them from repeating each other's work.
 """
 
-import hashlib
 import os
 import platform
 import shutil
@@ -16,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from dbert.bundled import bundled_folder
-from dbert.caches import cache_folder
+from dbert.caches import cache_folder, cache_key
 
 NVCC_FLAGS = ("-O3", "-std=c++17", "--shared", "--compiler-options=-fPIC")
 LOCK_WAIT_SECONDS = 120  # many times the length of a build
@@ -34,10 +33,10 @@ def built_library(architecture: str) -> Path:
     sources, flags = bundled_folder("kernels"), [*NVCC_FLAGS, f"--gpu-architecture={architecture}"]
     host = (platform.machine(), platform.libc_ver())  # different kinds of machine may share a home folder
     contents = [(path.name, path.read_bytes()) for path in sorted(sources.glob("*.cu*"))]
-    prefix = f"{architecture}-{_short_hash(flags, host, contents)}"
+    prefix = f"{architecture}-{cache_key(flags, host, contents)}"
     try:
         nvcc = find_nvcc()
-        library = cache_folder("kernels") / f"{prefix}-{_short_hash(_run_nvcc(nvcc, '--version'))}.so"
+        library = cache_folder("kernels") / f"{prefix}-{cache_key(_run_nvcc(nvcc, '--version'))}.so"
         if not library.exists():
             _compile_under_lock(nvcc, flags, sources, library)
         return library
@@ -57,10 +56,6 @@ def find_nvcc() -> Path:
 
 def nvcc_release(nvcc: Path) -> str:
     return next(line for line in _run_nvcc(nvcc, "--version").splitlines() if "release" in line)
-
-
-def _short_hash(*values: object) -> str:
-    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
 
 
 def _compile_under_lock(nvcc: Path, flags: list[str], sources: Path, library: Path) -> None:

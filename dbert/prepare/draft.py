@@ -1,7 +1,7 @@
 """Packs a split in the scratch folder, as a draft that is not yet published."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
@@ -29,28 +29,7 @@ _CHUNKS_A_SECTION = 16  # a section's unseen turns share one file
 class DraftFile:
     name: str
     size: int
-    path: Path
-
-    def content(self) -> bytes:
-        return self.path.read_bytes()
-
-
-@dataclass(frozen=True)
-class DraftShard:
-    shard: Shard
-    packs: Concatenation
-    form: ShardFormat
-
-    @property
-    def name(self) -> str:
-        return self.shard.name
-
-    @property
-    def size(self) -> int:
-        return self.shard.size
-
-    def content(self) -> bytes:
-        return self.form.tar(self.shard, _records_and_rooms(self.packs.read())[0])
+    content: Callable[[], bytes]  # called only in the task that writes the file
 
 
 @dataclass(frozen=True)
@@ -78,9 +57,10 @@ class Draft:
             for batch in table.to_batches():
                 yield from self.form.decode(*_records_and_rooms(batch))
 
-    def files(self) -> list[DraftFile | DraftShard]:
+    def files(self) -> list[DraftFile]:
         shards = zip(self.manifest.shards, self.packed.cut_evenly(len(self.manifest.shards)), strict=True)
-        return [*self.other_files, *(DraftShard(shard, packs, self.form) for shard, packs in shards)]
+        tars = (DraftFile(shard.name, shard.size, partial(_tar, self.form, shard, packs)) for shard, packs in shards)
+        return [*self.other_files, *tars]
 
 
 @dataclass
@@ -122,7 +102,7 @@ def draft_split(name: str, tokenised: Concatenation, encoder: ChunkEncoder, task
         unseen=[file for file, _ in unseen],
     )
     files = [(tokenizer, encoder.tokenizer_file.parent), *references, *unseen]
-    other_files = [DraftFile(file.name, file.size, folder / file.name) for file, folder in files]
+    other_files = [DraftFile(file.name, file.size, (folder / file.name).read_bytes) for file, folder in files]
     return Draft(manifest, counts, other_files, packed, form)
 
 
@@ -153,6 +133,10 @@ def _pack_sections(
 
 def _describe_shards(form: ShardFormat, shards: list[Concatenation], folder: Path) -> list[Shard]:
     return [form.manifest_entry(*_records_and_rooms(packs.read())) for packs in shards]
+
+
+def _tar(form: ShardFormat, shard: Shard, packs: Concatenation) -> bytes:
+    return form.tar(shard, _records_and_rooms(packs.read())[0])
 
 
 def _records_and_rooms(packs: pa.Table | pa.RecordBatch) -> tuple[bytes, list[int]]:

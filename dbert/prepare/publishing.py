@@ -5,7 +5,7 @@ import re
 from functools import partial
 
 from dbert.errors import UserError
-from dbert.prepare.draft import Draft, DraftFile, DraftShard
+from dbert.prepare.draft import Draft, DraftFile
 from dbert.prepare.existing import ExistingSplits
 from dbert.prepare.tasks import Tasks
 from dbert.storage import Location
@@ -44,7 +44,7 @@ def _write_files(name: str, draft: Draft, out: Location, tasks: Tasks) -> bool:
     return sum(tasks.map(f"writing {name}", partial(_write_if_changed, out / name), groups)) > 0
 
 
-def _write_if_changed(folder: Location, files: list[tuple[DraftFile | DraftShard, bool]]) -> int:
+def _write_if_changed(folder: Location, files: list[tuple[DraftFile, bool]]) -> int:
     written = 0
     for file, is_present in files:
         content = file.content()

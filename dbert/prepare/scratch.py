@@ -1,6 +1,5 @@
 """Manages the folder in which tasks keep their files. It outlasts a kill, so that the same command can resume."""
 
-import hashlib
 import logging
 import os
 import shutil
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from fsspec.implementations.local import make_path_posix
 
+from dbert.caches import cache_key
 from dbert.errors import UserError
 from dbert.prepare.settings import ExecutorSettings, PrepareSettings
 from dbert.storage import Location
@@ -28,11 +28,11 @@ _SHARE_WORTH_KEEPING = 1 / 4  # of one task's text. Less is redone in seconds, a
 def scratch_folder(out: Location, settings: PrepareSettings, resume_key: str) -> Iterator[Path]:
     """Gives a folder with the tasks kept for the same split, code and `resume_key`. The caller has leased `out`."""
     split = settings.default_split
-    home = _scratch_root(out, settings.executor) / f".dbert-prepare-{_digest(os.getuid(), out.real_path, split)}"
+    home = _scratch_root(out, settings.executor) / f".dbert-prepare-{cache_key(os.getuid(), out.real_path, split)}"
     home.mkdir(0o700, parents=True, exist_ok=True)
     if home.lstat().st_uid != os.getuid():
         raise UserError(f"{home} belongs to another user; choose another --scratch")
-    folder, is_kept = _take_over(home, _digest(_code_version(), resume_key)), False
+    folder, is_kept = _take_over(home, cache_key(_code_version(), resume_key)), False
     try:
         yield folder
     except (KeyboardInterrupt, OSError, UserError):
@@ -84,7 +84,3 @@ def _code_version() -> tuple[list[bytes], list[str], str]:
     sources = [file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
     libraries = {each.name for folder in sys.path for each in Path(folder).glob("*.dist-info")}  # with their versions
     return sources, sorted(libraries), sys.version
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
