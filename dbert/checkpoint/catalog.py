@@ -10,6 +10,7 @@ from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.format import Checkpoint, CheckpointManifest
 from dbert.errors import DamagedError, UserError, is_first_rank
 from dbert.storage import Location
+from dbert.storage.manifest import check_size
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -55,7 +56,8 @@ class Catalog:
         checked = replace(self, checkpoints=[], unreadable=dict(self.unreadable))
         for checkpoint in self.checkpoints:
             try:
-                checkpoint.check_sizes()
+                for file in checkpoint.manifest.all_files:
+                    check_size(checkpoint.folder / file.name, file.size)
                 checked.checkpoints.append(checkpoint)
             except DamagedError as damage:
                 checked.unreadable[checkpoint.folder] = str(damage)

@@ -1,8 +1,6 @@
 """Turns a sharded checkpoint into a transformers model folder."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
@@ -70,8 +68,14 @@ def _write_chosen_checkpoint(
     """Writes the first sound checkpoint that fits `step` as a model. It chooses again if a live run prunes that one."""
 
     def write(checkpoint: Checkpoint) -> None:
-        with _telling_pruned_from_damaged(checkpoint):
+        try:
             _write_checkpoint_as_model(checkpoint, folder, precision)
+        except (DamagedError, FileNotFoundError) as error:
+            if MANIFEST not in checkpoint.folder.children():  # pruning deletes the manifest first
+                raise _Pruned(f"the run pruned {checkpoint.folder} while it was being read") from error
+            if isinstance(error, DamagedError):
+                raise
+            raise DamagedError(f"{checkpoint.folder} is damaged: it lost a file while it was being read") from error
 
     catalog = Catalog.read(run)
     try:
@@ -81,19 +85,6 @@ def _write_chosen_checkpoint(
             raise UserError(f"{pruned}; take another --step, or train with a higher --keep") from None
         logger.info("%s; choosing again", pruned)
     return _write_chosen_checkpoint(run, step, folder, precision, tries - 1)
-
-
-@contextmanager
-def _telling_pruned_from_damaged(checkpoint: Checkpoint) -> Iterator[None]:
-    """Turns a failed read into `_Pruned` if the manifest is gone, since pruning deletes the manifest first."""
-    try:
-        yield
-    except (DamagedError, FileNotFoundError) as error:
-        if MANIFEST not in checkpoint.folder.children():
-            raise _Pruned(f"the run pruned {checkpoint.folder} while it was being read") from error
-        if isinstance(error, DamagedError):
-            raise
-        raise DamagedError(f"{checkpoint.folder} is damaged: it lost a file while it was being read") from error
 
 
 def _write_checkpoint_as_model(checkpoint: Checkpoint, folder: Path, precision: Precision) -> None:

@@ -18,7 +18,7 @@ from dbert.data.split import Totals
 from dbert.errors import DamagedError, UserError
 from dbert.model.settings import OBJECTIVE_FLAGS
 from dbert.storage import Location
-from dbert.storage.manifest import FrozenModel, Manifest, StoredFile, check_size
+from dbert.storage.manifest import FrozenModel, Manifest, StoredFile
 from dbert.storage.migrations import CHECKPOINT
 from dbert.tokenizer.tokenizer import Tokenizer
 
@@ -172,10 +172,6 @@ class Checkpoint:
 
     def read_tokenizer(self) -> Tokenizer:
         return Tokenizer(self.manifest.tokenizer.read(self.folder))
-
-    def check_sizes(self) -> None:
-        for file in self.manifest.all_files:
-            check_size(self.folder / file.name, file.size)
 
     def is_sound(self) -> bool:
         """Reads every file, and tells whether all match their checksums."""

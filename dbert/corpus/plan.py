@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, fields
 
@@ -21,11 +20,9 @@ from dbert.corpus.sources import files_in, locations_in
 from dbert.corpus.statistics import LayoutCount, Statistics
 from dbert.errors import Outage, UserError
 from dbert.storage import Location
-from dbert.storage.location import Stat
 
 _NAME_OF_SPLIT = re.compile(r"(?<![a-z])(train|val(?:id(?:ation)?)?|dev|test)(?![a-z])[^/]*$", re.IGNORECASE)
 _EXAMPLES, _EXAMPLE_TURNS, _EXAMPLE_CHARACTERS = 3, 8, 200
-_REQUESTS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -113,13 +110,3 @@ def _add_to_statistics(file: File, found: Detection, settings: ReadSettings, sta
         statistics.warn("no field for --where", f"the first records of {file.name} have no {key} for --where")
     if settings.join_turns and not any(turn.speaker for turns in found.dialogues for turn in turns):
         statistics.warn("no speakers", f"{file.name} names no speakers, so --join_turns joins nothing")
-
-
-def stats_of(locations: list[Location]) -> list[Stat | None]:
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(Location.stat, locations))
-
-
-def id_list_files(settings: ReadSettings) -> list[Location]:
-    lists = filter(None, [settings.validation_ids, settings.test_ids])
-    return [file for name in lists for file in locations_in(Location(name))]

@@ -1,12 +1,10 @@
 """Reads the packs at given positions of the sample order."""
 
 import threading
-from contextlib import AbstractContextManager
 from functools import lru_cache
 
 from dbert.data.mixture import Mixture
 from dbert.data.order import RangedRead, SampleOrder, ShuffleWindow
-from dbert.data.split import Span
 from dbert.packing.pack import Pack
 
 _READS_KEPT = 6  # a rank's columns may wrap around a row, and the steps that are read ahead may be in the next window
@@ -17,7 +15,8 @@ class PackReader:
 
     def __init__(self, data: Mixture, seed: int, window: ShuffleWindow | None = None) -> None:
         self._corpora, self.order = data.corpora, SampleOrder(data, seed, window)
-        self._lock, self._caches = threading.Lock(), [lru_cache(_READS_KEPT)(_new_cache_entry) for _ in data.corpora]
+        self._lock = threading.Lock()
+        self._caches = [lru_cache(_READS_KEPT)(lambda spans: (threading.Lock(), list[Pack]())) for _ in data.corpora]
 
     def at(self, positions: range) -> list[Pack]:
         """Returns the pack at each position."""
@@ -35,7 +34,3 @@ class PackReader:
             if not packs:
                 packs += [pack for span in read.spans for pack in self._corpora[read.corpus].train.read(span)]
         return packs
-
-
-def _new_cache_entry(_spans: tuple[Span, ...]) -> tuple[AbstractContextManager[bool], list[Pack]]:
-    return threading.Lock(), []

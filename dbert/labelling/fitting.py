@@ -40,10 +40,6 @@ class FitResult(NamedTuple):
     lr: float
 
 
-def default_lr(width: int) -> float:
-    return 3e-4 * 128 / max(width, 128)  # which is the usual 5e-5 at the width of BERT-base
-
-
 def fit(
     model: Any,
     collate: Callable[[list[T]], Any],
@@ -60,10 +56,9 @@ def fit(
     groups = [own[start : start + size] for own in train for start in range(0, len(own), size)]
     batch = max(1, round(schedule.batch * len(groups) / sum(map(len, groups))))
     steps_per_epoch = math.ceil(len(groups) / batch)
-    steps = math.ceil(
-        steps_per_epoch * (schedule.epochs or min(_MOST_EPOCHS, max(_USUAL_EPOCHS, _FEWEST_STEPS / steps_per_epoch)))
-    )
-    lr, every = schedule.lr or default_lr(model.config.hidden_size), math.ceil(steps / _VALIDATIONS)
+    epochs = schedule.epochs or min(_MOST_EPOCHS, max(_USUAL_EPOCHS, _FEWEST_STEPS / steps_per_epoch))
+    steps = math.ceil(steps_per_epoch * epochs)
+    lr = schedule.lr or 3e-4 * 128 / max(model.config.hidden_size, 128)  # the usual 5e-5 at the width of BERT-base
     logger.info(f"Steps: {steps:,}, which is {steps / steps_per_epoch:.3g} epochs, at a peak --lr of {lr:.2g}")
 
     best = _BestStep(metric.name)
@@ -79,7 +74,7 @@ def fit(
             weight_decay=0.01,
             seed=schedule.seed,
             eval_strategy="steps",
-            eval_steps=every,
+            eval_steps=math.ceil(steps / _VALIDATIONS),
             save_strategy="no",
             logging_strategy="no",
             disable_tqdm=True,

@@ -8,9 +8,9 @@ import os
 import platform
 import shutil
 import subprocess
-import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
@@ -64,13 +64,9 @@ def _compile_under_lock(nvcc: Path, flags: list[str], sources: Path, library: Pa
         # Some cluster file systems have no locks, or are slow to free a dead machine's. Build without one then.
         with suppress(OSError, NotImplementedError):
             held.enter_context(FileLock(library.with_suffix(".lock"), timeout=LOCK_WAIT_SECONDS))
-        if not library.exists():
-            _compile_atomically(nvcc, flags, sources, library)
-
-
-def _compile_atomically(nvcc: Path, flags: list[str], sources: Path, library: Path) -> None:
-    with tempfile.TemporaryDirectory(prefix="unfinished-", dir=library.parent) as scratch:
-        draft = Path(scratch, library.name)
+        if library.exists():
+            return
+        draft = Path(held.enter_context(TemporaryDirectory(prefix="unfinished-", dir=library.parent)), library.name)
         _run_nvcc(nvcc, *flags, *sorted(sources.glob("*.cu")), "-o", draft)
         with draft.open("rb") as file:
             os.fsync(file.fileno())  # or a power cut could leave the name without the contents
@@ -78,9 +74,7 @@ def _compile_atomically(nvcc: Path, flags: list[str], sources: Path, library: Pa
 
 
 def _run_nvcc(nvcc: Path, *arguments: str | Path) -> str:
-    result = subprocess.run(
-        [nvcc, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
-    )
+    result = subprocess.run([nvcc, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
     if result.returncode != 0:
         raise BuildError(f"{nvcc} failed with status {result.returncode}: {result.stdout.strip()}")
     return result.stdout

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from dbert.data.shard import ShardFormat, room_for
 from dbert.packing.indices import lengths_of, offsets_of
 from dbert.packing.pack import Flag, Limits, Pack, pack_dialogues
-from dbert.prepare.overlap import dialogue_hashes
+from dbert.prepare.overlap import exact_hashes
 from dbert.prepare.serialized import SerializedDialogue, dialogues_in
 from dbert.storage.manifest import StoredFile
 from dbert.tokenizer.framing import frame_turns
@@ -71,7 +71,7 @@ class ChunkEncoder:
             "tokens": pa.LargeListArray.from_arrays(offsets_of(turns.turn_lengths)[firsts], tokens),
             "turn_lengths": pa.LargeListArray.from_arrays(firsts, turns.turn_lengths.astype(np.uint16)),
             "turn_flags": pa.LargeListArray.from_arrays(firsts, turns.turn_flags.astype(np.uint8)),
-            "tokens_hash": dialogue_hashes(turns),
+            "tokens_hash": exact_hashes(turns)[0],  # equal for dialogues with the same tokens
             "unseen": pa.array(unseen, pa.large_binary()),
             "dropped": dropped,
         }

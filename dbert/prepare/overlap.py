@@ -41,10 +41,10 @@ def overlaps(train: PackSource, others: dict[str, Iterable[Pack]], tasks: Tasks)
     """Returns the overlap of each other split with train. It makes one pass over train, which is never in memory."""
     wanted = {}
     for name, packs in others.items():
-        hashes = zip(*map(_exact_hashes, islice(_joined_batches(packs), _MOST_BATCHES_CHECKED)), strict=True)
+        hashes = zip(*map(exact_hashes, islice(_joined_batches(packs), _MOST_BATCHES_CHECKED)), strict=True)
         wanted[name] = [np.concatenate(kind) for kind in hashes]
     sought = np.unique(np.concatenate([kind for kinds in wanted.values() for kind in kinds]))
-    search, whole = partial(_search, train, sought, _exact_hashes), range(train.manifest.totals.packs)
+    search, whole = partial(_search, train, sought, exact_hashes), range(train.manifest.totals.packs)
     count = min(tasks.count_for(sum(shard.size for shard in train.manifest.shards), is_light=True), _MOST_TASKS)
     parts = [part for index in range(count) if (part := part_of(whole, index, count))]
     is_found = reduce(np.logical_or, tasks.map("comparing the splits", search, parts))
@@ -112,7 +112,7 @@ class _PackHashes(NamedTuple):
         firsts, counts = firsts[is_passage], (lasts - firsts + 1)[is_passage]
         turns = hash_runs(tokens.astype(np.uint64), lengths)
         passages = hash_runs(turns[ranges(firsts, counts)], counts) if len(counts) else turns[:0]
-        return cls(*_exact_hashes(pack), passages, dialogues[pack.has(Flag.REPLY)], dialogues[is_passage])
+        return cls(*exact_hashes(pack), passages, dialogues[pack.has(Flag.REPLY)], dialogues[is_passage])
 
     @property
     def hashes(self) -> list[np.ndarray]:
@@ -147,12 +147,7 @@ def _joined_batches(packs: Iterable[Pack]) -> Iterator[Pack]:
         yield Pack.joined(batch)
 
 
-def dialogue_hashes(turns: Pack) -> np.ndarray:
-    """Returns [dialogues] uint64 hashes, which are equal for dialogues with the same tokens."""
-    return _exact_hashes(turns)[0]
-
-
-def _exact_hashes(pack: Pack) -> tuple[np.ndarray, np.ndarray]:
+def exact_hashes(pack: Pack) -> tuple[np.ndarray, np.ndarray]:
     """Returns the hash of each dialogue, and that of each reply together with the turn before it."""
     is_new = ~pack.has(Flag.REPEATED)
     turns = hash_runs(pack.tokens.astype(np.uint64), pack.turn_lengths)

@@ -6,6 +6,7 @@ A task detects each file's layout, and reads the file if it is small. Large ones
 import hashlib
 import multiprocessing
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,7 +24,7 @@ from dbert.corpus.formats.records import Record
 from dbert.corpus.id_lists import IdLists
 from dbert.corpus.layout import FileLayout
 from dbert.corpus.pieces import BLOCK_BYTES, is_splittable, piece_records, write_seekable_copy
-from dbert.corpus.plan import InputFile, Purpose, files_with_layouts, id_list_files, inputs_of, stats_of
+from dbert.corpus.plan import InputFile, Purpose, files_with_layouts, inputs_of
 from dbert.corpus.read import records_in
 from dbert.corpus.reading import ReadState
 from dbert.corpus.settings import ReadSettings
@@ -39,6 +40,7 @@ from dbert.storage import Location
 from dbert.storage.location import Stat
 
 _Listing = list[tuple[InputFile, Stat | None]]  # a pipe has no stat
+_REQUESTS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -50,16 +52,18 @@ class Sources:
         """Returns a key that changes whenever reading could give other dialogues, or None if only reading can tell."""
         if self.settings.reader:  # a user's code may depend on any module, file, variable or service
             return None
-        stats = [stat for _, stat in listing] + stats_of(id_lists := id_list_files(self.settings))
+        id_lists = [Location(name) for name in (self.settings.validation_ids, self.settings.test_ids) if name]
+        listing = listing + list_inputs(id_lists)
         is_exact = all(file.has_exact_versions for file in [*self.locations, *id_lists])
-        if not (is_exact and all(stat and stat.version for stat in stats)):
+        if not (is_exact and all(stat and stat.version for _, stat in listing)):
             return None
-        return hashlib.sha256(repr((self, listing, id_lists, stats)).encode()).hexdigest()
+        return hashlib.sha256(repr((self, listing)).encode()).hexdigest()
 
 
 def list_inputs(locations: Sequence[Location]) -> _Listing:
     inputs = inputs_of(locations)
-    return list(zip(inputs, stats_of([each.location for each in inputs]), strict=True))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(zip(inputs, pool.map(lambda each: each.location.stat(), inputs), strict=True))
 
 
 DialogueSource = Sources | Iterable[Dialogue]

@@ -30,7 +30,7 @@ class RowGrouper:
     """Groups rows by dialogue id. Without ids, a dialogue ends at an empty row or where turn numbers restart."""
 
     def __init__(self, layout: FileLayout, state: ReadState) -> None:
-        self._layout, self._state, self._order = layout, state, TurnOrder.from_layout(layout)
+        self._layout, self._state, self._order = layout, state, TurnOrder(layout)
         self._ids, self._split = split_names(layout.dialogue_column), column(layout.split_column)
         self._text = next(iter(keys_in(layout.text_column)), "")
         self._turns, self._exchanges = TurnReader(layout), None if layout.has_turn_per_row else ExchangeReader(layout)

@@ -3,10 +3,9 @@
 import math
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any
 
 import dateutil.parser
 
@@ -23,20 +22,14 @@ _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)")  # 00:20:57,256
 _NUMBERED = re.compile(r"[A-Za-z_#]+(\d+)|\S{1,99}[_#](\d+)")  # u10, MUL0484_12
 
 
-@dataclass(frozen=True)
 class TurnOrder:
     """Says which column orders a dialogue's turns, and how far it is trusted."""
 
-    key: str | None
-    may_reorder: bool  # if not, the file's order must agree with the column
-    counts: bool  # the column numbers the turns, so no two in a dialogue may be equal
-    is_reversed: bool
-
-    @classmethod
-    def from_layout(cls, layout: Layout) -> Self:
-        counts = not layout.order_by and bool(column(layout.number_column))
-        key = column(layout.order_by or column(layout.number_column) or layout.order_check)
-        return cls(key, bool(layout.order_by) or counts, counts, bool(layout.newest_first))
+    def __init__(self, layout: Layout) -> None:
+        self.key = column(layout.order_by or column(layout.number_column) or layout.order_check)
+        self.counts = not layout.order_by and bool(column(layout.number_column))  # so no two turns may share a number
+        self.may_reorder = bool(layout.order_by) or self.counts  # if not, the file's order must agree with the column
+        self.is_reversed = bool(layout.newest_first)
 
     def indices(self, values: list[Any], size: int) -> list[int] | None:
         """Returns the turns' indices in order, given their numbers or times, or None if they are in order already."""

@@ -28,7 +28,7 @@ _new = tuple.__new__  # builds a named tuple in half the time that its construct
 
 class TurnReader:
     def __init__(self, layout: FileLayout) -> None:
-        self._layout, self._order = layout, TurnOrder.from_layout(layout)
+        self._layout, self._order = layout, TurnOrder(layout)
         self._texts = [split_names(text, "+") for text in split_names(layout.text_column)]
         self._speakers, self._weight = split_names(layout.speaker_column), column(layout.weight_column)
         self._types, self._label = split_names(layout.type_column), layout.label_column
