@@ -153,9 +153,8 @@ def flattened(values: Mapping[str, Any], prefix: str = "", leaves: Container[str
     flat: Values = {}
     for key, value in values.items():
         name = f"{prefix}{key}"
-        flat |= (
-            flattened(value, f"{name}.", leaves) if isinstance(value, dict) and name not in leaves else {name: value}
-        )
+        is_nested = isinstance(value, dict) and name not in leaves
+        flat |= flattened(value, f"{name}.", leaves) if is_nested else {name: value}
     return flat
 
 

@@ -75,10 +75,8 @@ class Catalog:
         if step in ("last", "latest") or not saved:
             return saved
         if step is None:
-            best_is_meaningful = saved[0].manifest.validation and any(
-                each.manifest.scores_a_trained_corpus for each in saved
-            )
-            scored = best_first(saved) if best_is_meaningful else []
+            scores_training = any(each.manifest.scores_a_trained_corpus for each in saved)
+            scored = best_first(saved) if saved[0].manifest.validation and scores_training else []
             return scored + [checkpoint for checkpoint in saved if checkpoint not in scored]
         if step == "best":
             if scored := best_first(saved):

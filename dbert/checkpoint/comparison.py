@@ -49,17 +49,10 @@ class Comparison:
     def __str__(self) -> str:
         scored = list(map(_latest_scored, self.runs))
         by_corpus = len({name for each in scored if each and each.score for name in each.score.corpora}) > 1
-        results = [
-            _progress_rows(run) | _latest_score_rows(each, by_corpus)
-            for run, each in zip(self.runs, scored, strict=True)
-        ]
+        results = [_progress_rows(run) | _latest_score_rows(_latest_scored(run), by_corpus) for run in self.runs]
         settings = [{f"--{flag}": value for flag, value in each.items()} for each in self._differing_settings()]
-        table = tabulate(
-            [*_table_rows(results), *_table_rows(settings)],
-            headers=["", *(str(run.catalog.run) for run in self.runs)],
-            missingval="-",
-            disable_numparse=True,
-        )
+        headers = ["", *(str(run.catalog.run) for run in self.runs)]
+        table = tabulate(_table_rows(results) + _table_rows(settings), headers, missingval="-", disable_numparse=True)
         caveat = "\n\nThese runs are validated on different data, so compare them corpus by corpus."
         return table + caveat * (not self._have_same_validation())
 

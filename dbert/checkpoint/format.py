@@ -192,12 +192,3 @@ def write_rank_file(folder: Location, rank: int, states: Mapping[str, ParameterS
     file = StoredFile.of(f"rank-{rank:05d}.safetensors", content)
     (folder / file.name).publish(content)
     return RankFile(**file.model_dump(), parameters=list(states))
-
-
-def shard_parameters(sizes: Mapping[str, int], ranks: int) -> dict[str, int]:
-    """Returns the rank that saves each parameter. The largest go first, each to the rank that holds least."""
-    loads, owners = [0] * ranks, {}
-    for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        owners[name] = loads.index(min(loads))
-        loads[owners[name]] += sizes[name]
-    return owners

@@ -53,9 +53,8 @@ def find_corpora(fingerprints: Iterable[str], near: Sequence[Location], places: 
     candidates = chain(places, _cached_urls(sorted(missing)), _sibling_folders(near))
     while missing and (url := next(candidates, None)):
         with suppress(UserError, FileNotFoundError):  # callers say which corpora they could not check
-            if (train := Split.find(_without_retries(url), "train")) and (
-                fingerprint := train.manifest.fingerprint
-            ) in missing:
+            train = Split.find(_without_retries(url), "train")
+            if train and (fingerprint := train.manifest.fingerprint) in missing:
                 train.check_shard_sizes()
                 missing.remove(fingerprint)
                 found[fingerprint] = Split.open(Location(url), "train")

@@ -59,9 +59,8 @@ class RunStatus:
         }
 
     def __str__(self) -> str:
-        lines = [
-            f"Step {self.step:,}" + (f" of {self.last_step:,}: {self._describe_time_left()}" if self.last_step else "")
-        ]
+        ending = f" of {self.last_step:,}: {self._describe_time_left()}" if self.last_step else ""
+        lines = [f"Step {self.step:,}{ending}"]
         lines += [f"Best: {_describe_checkpoint(best)}" for best in best_first(self.catalog.checkpoints)[:1]]
         lines.append("\nAttempts:")
         for number, claim in self.claims.items():

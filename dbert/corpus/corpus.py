@@ -85,9 +85,7 @@ def _filter_and_count(
             yield kept
 
 
-def check_corpus(
-    sources: Sequence[Location], settings: ReadSettings, id_lists: IdLists, statistics: Statistics
-) -> None:
+def check_corpus(sources: Sequence[Location], settings: ReadSettings, ids: IdLists, statistics: Statistics) -> None:
     """Raises an error if a source, a flag or a list of ids matched nothing. Call it after every file is read."""
     for source in sources:
         if escape_surrogates(str(source)) not in statistics.sources:
@@ -102,8 +100,8 @@ def check_corpus(
         dropped = ", ".join(f"{count:,} {what}" for what, count in statistics.dropped.items() if count)
         names = ", ".join(dict.fromkeys(map(str, sources)))
         raise UserError(f"{names} has no dialogue of two turns or more, after dropping {dropped}")
-    id_lists.report_unseen(statistics.listed_ids)
-    if len(statistics.named_for_splits) > 1 and not id_lists:
+    ids.report_unseen(statistics.listed_ids)
+    if len(statistics.named_for_splits) > 1 and not ids:
         fix = "give them to --validation and --test" if settings.label_column else "prepare each with its own --split"
         logger.warning(
             f"{' and '.join(statistics.named_for_splits.values())} went into one split, since a file's name never "

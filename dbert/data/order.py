@@ -115,9 +115,7 @@ class PackOrder:
                 slots = np.concatenate([in_window, slots[len(in_window) :]])
             left = before.numbers(slots)
             passed_over = left[left < trained + np.arange(len(left))].tolist()
-            epochs[corpus.fingerprint] = OpenEpoch(
-                epoch=epoch, seed=before.seed, trained=trained, passed_over=passed_over
-            )
+            epochs[corpus.fingerprint] = before.model_copy(update={"trained": trained, "passed_over": passed_over})
         return Handover(position=position, epochs={key: each for key, each in epochs.items() if each.trained})
 
     def _open_epoch(self, corpus: int, epoch: int) -> OpenEpoch:

@@ -47,14 +47,9 @@ class _MemberFormat:
 
     def __init__(self, pack_tokens: int, vocab_size: int) -> None:
         most_turns = pack_tokens // SHORTEST_TURN
-        self.record = np.dtype(
-            [
-                ("tokens", "<u2" if vocab_size <= 1 << 16 else "<u4", (pack_tokens,)),
-                ("turn_lengths", "<u2", (most_turns,)),
-                ("turn_flags", "u1", (most_turns,)),
-                ("crc32", "<u4"),
-            ]
-        )
+        tokens = ("tokens", "<u2" if vocab_size <= 1 << 16 else "<u4", (pack_tokens,))
+        lengths, flags = ("turn_lengths", "<u2", (most_turns,)), ("turn_flags", "u1", (most_turns,))
+        self.record = np.dtype([tokens, lengths, flags, ("crc32", "<u4")])
         npy = io.BytesIO()
         np.save(npy, np.zeros((), self.record))
         self.npy_header = npy.getvalue()[: -self.record.itemsize]

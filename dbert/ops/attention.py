@@ -20,7 +20,7 @@ def fused_attention(
     projections: list[Tensor],
     visible: Tensor,
     heads: int,
-    normalises: bool,
+    qk_norm: bool,
     cosines: Tensor | None = None,
     sines: Tensor | None = None,
 ) -> Tensor:
@@ -30,24 +30,18 @@ def fused_attention(
         projections: [blocks, width, ...] tensors that hold the queries, keys and values side by side: all three in one,
             or the queries in one and the rest in another. Their gradients then need no concatenation.
         visible: [blocks, 1, queries, keys]. Each query must see some key.
-        normalises: Whether to apply QK-norm.
         cosines, sines: The rotary embedding's tables, from a `Rotation`. Only self-attention has them.
     """
-    return attend_forward(projections, visible, cosines, sines, heads, normalises)[0]
+    return attend_forward(projections, visible, cosines, sines, heads, qk_norm)[0]
 
 
 @torch.library.custom_op("dbert::attend_forward", mutates_args=())
 def attend_forward(
-    projections: list[Tensor],
-    visible: Tensor,
-    cosines: Tensor | None,
-    sines: Tensor | None,
-    heads: int,
-    normalises: bool,
+    projections: list[Tensor], visible: Tensor, cosines: Tensor | None, sines: Tensor | None, heads: int, qk_norm: bool
 ) -> tuple[Tensor, Tensor]:
     """Returns the attended values, and each query's log-sum-exp of scores for the backward pass."""
-    outputs = _allocate_outputs(projections, visible, cosines, sines, heads, normalises)
-    _launch("attend_forward", projections, [visible, cosines, sines, *outputs], heads, normalises)
+    outputs = _allocate_outputs(projections, visible, cosines, sines, heads, qk_norm)
+    _launch("attend_forward", projections, [visible, cosines, sines, *outputs], heads, qk_norm, grads=[])
     return outputs
 
 
@@ -61,21 +55,16 @@ def attend_backward(
     log_sums: Tensor,
     output_grad: Tensor,
     heads: int,
-    normalises: bool,
+    qk_norm: bool,
 ) -> list[Tensor]:
     grads = _allocate_grads(projections)
     others = [visible, cosines, sines, output, log_sums, output_grad]
-    _launch("attend_backward", projections, others, heads, normalises, grads)
+    _launch("attend_backward", projections, others, heads, qk_norm, grads)
     return grads
 
 
 def _launch(
-    kernel: str,
-    projections: list[Tensor],
-    others: list[Tensor | None],
-    heads: int,
-    normalises: bool,
-    grads: list[Tensor] | None = None,
+    kernel: str, projections: list[Tensor], others: list[Tensor | None], heads: int, qk_norm: bool, grads: list[Tensor]
 ) -> None:
     from dbert.ops import attention_kernels  # imported late, since only CUDA builds of torch install Triton
 
@@ -85,10 +74,10 @@ def _launch(
         getattr(attention_kernels, kernel)[(blocks * heads,)](
             *(queries, keys, values),
             *(each if each is None else each.contiguous() for each in others),
-            *_split_qkv(grads or []),
+            *_split_qkv(grads),
             *(query_width, keys.shape[1], queries.stride(1), keys.stride(1)),
             HEADS=heads,
-            NORMALISES=normalises,
+            NORMALISES=qk_norm,
             **_tile_sizes(query_width, hidden // heads),
         )
 
@@ -120,7 +109,7 @@ def _allocate_grads(projections: list[Tensor], *_: Any) -> list[Tensor]:
 
 
 def _save_inputs_and_outputs(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    projections, visible, cosines, sines, ctx.heads, ctx.normalises = inputs
+    projections, visible, cosines, sines, ctx.heads, ctx.qk_norm = inputs
     ctx.mark_non_differentiable(output[1])
     ctx.save_for_backward(*projections, visible, cosines, sines, *output)
 
@@ -128,7 +117,7 @@ def _save_inputs_and_outputs(ctx: Any, inputs: tuple[Any, ...], output: tuple[Te
 def _backward(ctx: Any, output_grad: Tensor, _: Tensor) -> tuple[Any, ...]:
     *projections, visible, cosines, sines, output, log_sums = ctx.saved_tensors
     saved = projections, visible, cosines, sines, output, log_sums
-    return attend_backward(*saved, output_grad, ctx.heads, ctx.normalises), *[None] * 5
+    return attend_backward(*saved, output_grad, ctx.heads, ctx.qk_norm), *[None] * 5
 
 
 attend_forward.register_fake(_allocate_outputs)

@@ -75,10 +75,8 @@ def _check_close(name: str, actual: Tensor, expected: Tensor, *, term_size: floa
         term_size = max(term_size, expected.abs().max().item())
     # Two close sums may also round to neighbouring values of the result's type, which may be subnormal.
     limits = torch.finfo(expected.dtype)
-    subnormal_step = limits.smallest_normal * limits.eps
+    atol = SUMMATION_TOLERANCE * term_size + limits.smallest_normal * limits.eps
     try:
-        torch.testing.assert_close(
-            actual, expected, rtol=limits.eps, atol=SUMMATION_TOLERANCE * term_size + subnormal_step
-        )
+        torch.testing.assert_close(actual, expected, rtol=limits.eps, atol=atol)
     except AssertionError as error:
         raise SelfCheckFailed(f"{name} differs from the reference's. {' '.join(str(error).split())}") from None

@@ -127,10 +127,8 @@ def _unseen_turns(dialogue: SerializedDialogue, context_turns: int) -> Sequence[
 
 def _without_turns(places: Sequence[int], dialogue: SerializedDialogue) -> SerializedDialogue:
     kept, context_only = sorted(set(range(len(dialogue.turns))).difference(places)), set(dialogue.context_only)
-    return SerializedDialogue(
-        [dialogue.turns[index] for index in kept],
-        [place for place, index in enumerate(kept) if place and index in context_only],
-    )
+    untrained = [place for place, index in enumerate(kept) if place and index in context_only]
+    return SerializedDialogue([dialogue.turns[index] for index in kept], untrained)
 
 
 def _role_flags(dialogues: list[SerializedDialogue]) -> np.ndarray:

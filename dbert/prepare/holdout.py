@@ -27,11 +27,8 @@ def hold_out(
     """Returns the dialogues that stay, and the about `size` that are held out."""
     held = draw_holdout(*_candidates(tokenised, groups, size, tasks), size)
     by_part = np.split(held, held.searchsorted(tokenised.offsets[1:-1]))
-    items = [
-        (rows, places - first)
-        for rows, first, places in zip(tokenised.parts, tokenised.offsets, by_part, strict=False)
-        if len(places)
-    ]
+    parts = zip(tokenised.parts, tokenised.offsets, by_part, strict=False)
+    items = [(rows, places - first) for rows, first, places in parts if len(places)]
     rest, holdout = {rows: rows for rows in tokenised.parts}, []
     for (rows, places), (folder, _) in zip(items, tasks.run("holding out", _split_off_holdout, items), strict=True):
         rest[rows] = Rows(folder / "rest.arrow", 0, len(rows) - len(places))

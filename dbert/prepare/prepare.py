@@ -64,11 +64,10 @@ def prepare(source: DialogueSource, out: Location, tokenizer: Tokenizer | None, 
         buckets = clean(buckets, decontaminator, settings, tasks, report)
         existing = ExistingSplits(out, _splits_to_write(buckets, settings, report), settings.overwrite)
         limits = existing.limits(settings.asked_limits)
-        tokenizer, training = (
-            existing.trained_tokenizer(settings.train_tokenizer, partial(_sample_of_text, buckets))
-            if settings.train_tokenizer
-            else existing.tokenizer(tokenizer)
-        )
+        if size := settings.train_tokenizer:
+            tokenizer, training = existing.trained_tokenizer(size, partial(_sample_of_text, buckets))
+        else:
+            tokenizer, training = existing.tokenizer(tokenizer)
         encoder = ChunkEncoder.create(tokenizer, training, limits, scratch)
         drafts = _draft_splits(buckets, encoder, settings, tasks.keyed("tokens", encoder.name), report)
         publish(drafts, out, existing, settings.overwrite, tasks)

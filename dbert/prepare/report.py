@@ -94,10 +94,8 @@ def _format_commonest_replies(replies: Counter[str], samples: int) -> str:
 
 
 def _format_example(turns: list[Turn]) -> str:
-    shown = [
-        f"{excerpt(speaker)[1:-1]}: " * bool(speaker) + excerpt(text) for text, speaker, *_ in turns[:_TURNS_SHOWN]
-    ]
-    return " | ".join([*shown, *["..."] * (len(turns) > _TURNS_SHOWN)])
+    shown = [f"{excerpt(speaker)[1:-1]}: " * bool(speaker) + excerpt(text) for text, speaker, *_ in turns]
+    return " | ".join([*shown[:_TURNS_SHOWN], *["..."] * (len(turns) > _TURNS_SHOWN)])
 
 
 def _cut_share(counts: Counter[str]) -> float:

@@ -12,14 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from dbert.checkpoint.lineage import (
-    cache_corpus_urls,
-    describe_missing_corpora,
-    find_corpora,
-    init_data_of,
-    recorded_urls,
-    trained_on,
-)
+from dbert.checkpoint import lineage
 from dbert.data.mixture import corpus_name
 from dbert.data.order import part_of
 from dbert.data.split import Split
@@ -87,7 +80,7 @@ class Leaks:
         if ranks.is_first and (lost := [other for other in unknown if other not in trains]):
             logger.warning(
                 f"validation may hold samples that were trained on before this run: it was not checked against "
-                f"{describe_missing_corpora(lost)}, which cannot be found or read; "
+                f"{lineage.describe_missing_corpora(lost)}, which cannot be found or read; "
                 "a corpus can join --data with a --mix of 0"
             )
 
@@ -102,13 +95,13 @@ class Leaks:
         """Saves the overlaps, so that later starts skip the search, and notes where the corpora are."""
         for name, leak in self.unstored.items():
             _file(plan.settings.out, name).publish(leak.encode())
-        cache_corpus_urls({corpus.fingerprint: str(corpus.url.absolute()) for corpus in plan.data.corpora})
+        lineage.cache_corpus_urls({corpus.fingerprint: str(corpus.url.absolute()) for corpus in plan.data.corpora})
 
 
 def _training_data(plan: Plan) -> tuple[list[str], list[str]]:
     """Returns the fingerprints of what --init was trained on, and of all that the model is and was trained on."""
     if saved := plan.parent or next(iter(read_history(plan.settings.out).checkpoints), None):
-        init_data, before = init_data_of(saved.manifest), trained_on(saved.manifest)
+        init_data, before = lineage.init_data_of(saved.manifest), lineage.trained_on(saved.manifest)
     else:
         init_data = before = list(plan.warm_start.trained_on) if plan.warm_start else []
     seen = {*before, *(corpus.fingerprint for corpus in plan.data.trained.corpora)}
@@ -134,8 +127,8 @@ def _find_train_splits(plan: Plan, fingerprints: list[str]) -> dict[str, Split]:
     own = {corpus.fingerprint: corpus.train for corpus in plan.data.corpora if corpus.fingerprint in fingerprints}
     if not (earlier := set(fingerprints) - own.keys()):
         return own
-    places = [url for key, url in recorded_urls([], plan.branch).items() if key in earlier]
-    return own | find_corpora(earlier, [corpus.url for corpus in plan.data.corpora], places)
+    places = [url for key, url in lineage.recorded_urls([], plan.branch).items() if key in earlier]
+    return own | lineage.find_corpora(earlier, [corpus.url for corpus in plan.data.corpora], places)
 
 
 def _compare(
@@ -150,20 +143,16 @@ def _compare(
     sought, own = np.concatenate([index.hashes for index in indexes.values()]), []
     packs, at_once = range(train.manifest.totals.packs), _PACKS_A_ROUND * ranks.count
     for start in packs[::at_once]:
+        share = part_of(packs[start : start + at_once], ranks.index, ranks.count)
         with ranks.sharing_errors():
-            own.append(
-                hashes_in(train, sought, limit, part_of(packs[start : start + at_once], ranks.index, ranks.count))
-            )
+            own.append(hashes_in(train, sought, limit, share))
         on_progress()
     found = np.unique(np.concatenate(ranks.gather(np.unique(np.concatenate(own)))))
-    corpus, copied = (
-        corpus_name(train.folder.beside("")),
-        {name: index.copied(found) for name, index in indexes.items()},
-    )
-    return {
-        name: Leak(corpus=corpus, checked=len(mask), samples=np.flatnonzero(mask).tolist())
-        for name, mask in copied.items()
-    }
+    corpus, leaks = corpus_name(train.folder.beside("")), {}
+    for name, index in indexes.items():
+        is_copied = index.copied(found)
+        leaks[name] = Leak(corpus=corpus, checked=len(is_copied), samples=np.flatnonzero(is_copied).tolist())
+    return leaks
 
 
 def _kept_samples(name: str, leaks: list[Leak]) -> np.ndarray:

@@ -140,9 +140,8 @@ def start(
     scores = validator.past_scores(history.checkpoints) if validator else PastScores()
 
     monitor = Monitor(attempt, schedule, plan, engine.autocast_dtype or plan.execution.dtype, ranks)
-    monitor.log_settings(
-        hparams_of(plan.hyperparameters, plan.command.init, plan.sources, plan.branch, schedule.last_step)
-    )
+    hparams = hparams_of(plan.hyperparameters, plan.command.init, plan.sources, plan.branch, schedule.last_step)
+    monitor.log_settings(hparams)
     timer = SaveTimer(settings.intervals, schedule.start.step, scores.best_perplexity)
     committer = Committer(attempt, plan.data.tokenizer, settings.safeguards.keep, frozenset(history.unreadable))
     saver = Saver(committer, engine.state, _manifest_of(plan, schedule, scores, leaks.init_data), monitor.flush, ranks)
@@ -177,11 +176,10 @@ def _start_engine(module: Pretraining, plan: Plan, batches: Batches, ranks: Rank
     settings, execution, parts = plan.settings, plan.execution, plan.execution.micro_batches
     switches = settings.execution
     own = EngineSettings(settings.optimizer, switches.apex, settings.seed, settings.safeguards.max_skipped_steps)
-    engine = (
-        FlatEngine(module, own, execution, ranks)
-        if execution.is_flat
-        else HookedEngine(module, own, execution, Parcel.of(batches.filler()), ranks)
-    )
+    if execution.is_flat:
+        engine: Engine = FlatEngine(module, own, execution, ranks)
+    else:
+        engine = HookedEngine(module, own, execution, Parcel.of(batches.filler()), ranks)
     wants_graph = switches.cuda_graph and parts.capacities and ranks.device.type == graph.GRAPH_DEVICE_TYPE
     if not (wants_graph or execution.compiles):
         return engine

@@ -3,21 +3,14 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any
 
 from dbert.checkpoint.catalog import folder_for
 from dbert.checkpoint.commit import Committer
-from dbert.checkpoint.format import (
-    CheckpointManifest,
-    ParameterState,
-    Progress,
-    Score,
-    shard_parameters,
-    write_rank_file,
-)
+from dbert.checkpoint.format import CheckpointManifest, ParameterState, Progress, Score, write_rank_file
 from dbert.errors import UserError
 from dbert.storage import Location
 from dbert.training.cluster import slurm
@@ -119,11 +112,9 @@ class Saver(AbstractContextManager["Saver"]):
             commit.result()
 
     def _gather_share(self) -> dict[str, ParameterState]:
-        owners = shard_parameters(
-            {name: shape.numel() for name, shape in self._state.shapes.items()}, self._ranks.count
-        )
+        sizes = {name: shape.numel() for name, shape in self._state.shapes.items()}
         share = {}
-        for name, owner in owners.items():
+        for name, owner in _shard_parameters(sizes, self._ranks.count).items():
             state = {part: self._state.gather(name, part) for part in self._state.parts(name)}
             if owner == self._ranks.index:
                 share[name] = {part: tensor.cpu() for part, tensor in state.items()}
@@ -136,3 +127,12 @@ class Saver(AbstractContextManager["Saver"]):
             slurm.ask_for_requeue(True)
             logger.info("step %d: saved %s", manifest.progress.step, folder)
             self._committer.prune()
+
+
+def _shard_parameters(sizes: Mapping[str, int], ranks: int) -> dict[str, int]:
+    """Returns the rank that saves each parameter. The largest go first, each to the rank that holds least."""
+    loads, owners = [0] * ranks, {}
+    for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        owners[name] = loads.index(min(loads))
+        loads[owners[name]] += sizes[name]
+    return owners

@@ -38,11 +38,8 @@ class Origin:
     def from_config(cls, config: Any, converter: Converter, hub_name: str | None = None) -> Self:
         shape = shape_of(config)
         settings = {"size": shape.nearest_size, **shape._asdict(), **converter.settings(config)}
-        return cls(
-            hub_name or converter.description,
-            {name: getattr(config, name) for name in _SHAPE},
-            {f"model.{name}": value for name, value in settings.items()},
-        )
+        flags = {f"model.{name}": value for name, value in settings.items()}
+        return cls(hub_name or converter.description, {name: getattr(config, name) for name in _SHAPE}, flags)
 
 
 def inherited_flags(converter: Converter) -> list[str]:
@@ -100,12 +97,9 @@ class WarmStart:
             count = offered[name][: len(parameter)].numel() if name in offered else 0
             taken[part] += count
             left[part] += parameter.numel() - count
-        for heading, counts in (
-            (f"Weights taken from {self.origin.description}", taken),
-            ("Weights that are new", left),
-        ):
+        for which, counts in ((f"taken from {self.origin.description}", taken), ("that are new", left)):
             listed = ", ".join(f"{part.replace('_', ' ')} ({count:,})" for part, count in counts.items() if count)
-            logger.info("%s: %s", heading, listed or "none")
+            logger.info("Weights %s: %s", which, listed or "none")
         if (form := self.converter.exact_form) and form != model.config.form:
             message = "In the %s form, these layers do not compute just what those of %s do; --model.form %s does"
             logger.info(message, model.config.form, self.converter.description, form)

@@ -121,9 +121,8 @@ def _suggest_options(columns: Columns, asked: FileLayout) -> list[dict[str, Any]
     """Lists the sets of flags that the values suggest, the likeliest first."""
     keys = [key for key in columns.keys if key not in names.METADATA and key not in names.REJECTED]
     paths = [path for row in columns.rows for path, _ in _turn_lists_in(row, (), asked)]
-    paths += [
-        (key,) for key in keys if _holds_dialogues(columns, key, asked) or any(map(_is_nested_list, columns[key]))
-    ]
+    whole = [key for key in keys if _holds_dialogues(columns, key, asked) or any(map(_is_nested_list, columns[key]))]
+    paths += [(key,) for key in whole]
     options: list[dict[str, Any]] = [{"select": path_to(*path)} for path in dict.fromkeys(paths)]
     speech = [key for key in keys if (key,) not in paths and (columns.is_speech(key) or are_sentences(columns[key]))]
     if len(speech) > 1 and not columns.has_header:

@@ -46,10 +46,8 @@ class FileSample:
 
     def new_state(self, layout: FileLayout | None = None) -> ReadState:
         """Returns a state for a trial read, which skips a few bad records and logs nothing."""
-        unit = layout.unit if layout else "line"
-        return ReadState(
-            self.file.name, self.settings, Statistics(is_quiet=True), unit, tolerated_errors=SAMPLE_RECORDS
-        )
+        unit, statistics = layout.unit if layout else "line", Statistics(is_quiet=True)
+        return ReadState(self.file.name, self.settings, statistics, unit, tolerated_errors=SAMPLE_RECORDS)
 
     @cached_property
     def head(self) -> list[Line]:

@@ -74,10 +74,7 @@ def cells_of(row: str) -> list[str]:
         return row.split("\t")
     cells = _CELL.findall(row)
     all_quoted = all(_QUOTED_CELL.fullmatch(cell) for cell in cells if cell)
-    return [
-        unquote(cell) if _QUOTED_CELL.fullmatch(cell) and (all_quoted or _NEEDS_QUOTES.search(cell[1:-1])) else cell
-        for cell in cells
-    ]
+    return [unquote(cell) if all_quoted or _NEEDS_QUOTES.search(cell[1:-1]) else cell for cell in cells]
 
 
 def unquote(cell: str) -> str:

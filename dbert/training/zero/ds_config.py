@@ -111,11 +111,8 @@ def complete(file: Location, written: Json, micro: MicroBatches, clip: float, dt
 
 def _without_autos(section: Json) -> Json:
     """Returns the section without its "auto" values, so that DeepSpeed's defaults apply to those that stay unset."""
-    return {
-        key: _without_autos(value) if isinstance(value, dict) else value
-        for key, value in section.items()
-        if value != "auto"
-    }
+    stated = {key: value for key, value in section.items() if value != "auto"}
+    return {key: _without_autos(value) if isinstance(value, dict) else value for key, value in stated.items()}
 
 
 def choose_dtype(file: Location, written: Json, device: torch.device) -> torch.dtype:

@@ -19,8 +19,6 @@ from dbert.training.zero.ds_config import HALF_TYPES, Json, RecipeValues
 
 @dataclass(frozen=True)
 class Execution:
-    """Describes how each step runs."""
-
     config: Json  # ready for DeepSpeed
     dtype: torch.dtype
     micro_batches: MicroBatches
@@ -42,19 +40,14 @@ class Execution:
 
 
 def plan_execution(
-    file: Location,
-    settings: ExecutionSettings,
-    owned: RecipeValues,
-    data: Mixture,
-    model: DialogBertConfig,
-    ranks: Ranks,
+    file: Location, flags: ExecutionSettings, owned: RecipeValues, data: Mixture, model: DialogBertConfig, ranks: Ranks
 ) -> Execution:
     """Checks the DeepSpeed JSON against the recipe, and resolves each of its "auto" values for this device."""
     written = ds_config.read(file)
     dtype, micro_batch = ds_config.choose_dtype(file, written, ranks.device), ds_config.micro_batch_size(file, written)
     packs_per_rank = math.ceil(owned.schedule.packs_a_step / ranks.count)
     packs_asked_for = micro_batch and data.totals.packs_for(micro_batch)
-    micro = plan_micro_batches(settings, data, model, ranks.device, dtype, packs_per_rank, packs_asked_for)
+    micro = plan_micro_batches(flags, data, model, ranks.device, dtype, packs_per_rank, packs_asked_for)
 
     # The user's own arithmetic, in samples, may give another count than ours, in packs. Both mean the same batch.
     in_samples = owned.batch / (micro_batch * ranks.count) if micro_batch else micro.count
@@ -62,10 +55,10 @@ def plan_execution(
 
     config = ds_config.complete(file, written, micro, owned.optimizer.clip, dtype, ranks)
     is_stage_3 = config["zero_optimization"]["stage"] == 3
-    if settings.compile and is_stage_3:
+    if flags.compile and is_stage_3:
         raise UserError(f"{file} asks for ZeRO-3, whose hooks break each compiled layer apart; drop --compile")
     has_room = has_room_for_whole_gradients(ranks.device, dtype, model)
-    compiles = ranks.device.type == "cuda" and not is_stage_3 if settings.compile is None else settings.compile
+    compiles = ranks.device.type == "cuda" and not is_stage_3 if flags.compile is None else flags.compile
     return Execution(config, dtype, micro, _can_be_flat(config, has_room), compiles)
 
 

@@ -38,7 +38,7 @@ class FlatEngine(Engine):
         optimizer = optimizer_for(flat.flat_groups(groups), settings.optimizer, execution.dtype, settings.apex)
         super().__init__(flat, optimizer, execution.config | _NO_DEEPSPEED_REDUCTION, settings, ranks)
         flat.link()
-        self.state = FlatState(self._deepspeed, optimizer, module.train(), groups, flat.places)
+        self.state = FlatState(self._deepspeed, optimizer, module.train(), groups, flat)
         self._passes, self._loss_names = Passes(module, flat), ["loss", *module.weights]
         self._graph: Graph | None = None
 

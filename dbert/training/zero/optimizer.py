@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.optim import Optimizer
 
 from dbert.errors import UserError, one_line
 from dbert.model.ngrams import NgramEmbedding
@@ -60,24 +61,22 @@ def _weights_of(module: nn.Module, kind: type[nn.Embedding]) -> set[torch.Tensor
     return {table.weight for table in module.modules() if isinstance(table, kind)}
 
 
-def optimizer_for(
-    groups: list[ParamGroup], settings: OptimizerSettings, dtype: torch.dtype, use_apex: bool
-) -> torch.optim.Optimizer:
+def optimizer_for(groups: list[ParamGroup], settings: OptimizerSettings, dtype: torch.dtype, apex: bool) -> Optimizer:
     fields = [dict(vars(group)) for group in groups]
     if settings.name == "muon":
         return Muon(fields, settings, dtype)
-    if use_apex:
+    if apex:
         return apex_adam()(fields, betas=settings.betas, eps=settings.eps, adam_w_mode=True)
     return torch.optim.AdamW(fields, betas=settings.betas, eps=settings.eps, fused=True)
 
 
-def create_state(optimizer: torch.optim.Optimizer, partition: torch.Tensor, names: tuple[str, ...]) -> None:
+def create_state(optimizer: Optimizer, partition: torch.Tensor, names: tuple[str, ...]) -> None:
     """Creates a partition's optimizer state now, so that it can be restored or saved before the first update."""
     parts = {name: torch.zeros_like(partition) for name in names}
     optimizer.state[partition] = {"step": torch.zeros((), device=partition.device), **parts}
 
 
-def set_lr(optimizer: torch.optim.Optimizer, lr: float) -> None:
+def set_lr(optimizer: Optimizer, lr: float) -> None:
     for group in optimizer.param_groups:
         group["lr"] = lr * group["lr_multiple"]
 

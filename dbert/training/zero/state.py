@@ -17,10 +17,11 @@ from deepspeed import utils as fragments
 from deepspeed import zero
 from deepspeed.runtime.zero.utils import ZERO_SUPPORTED_OPTIMIZERS
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from dbert.checkpoint.format import WEIGHT, OptimizerCounts, ParameterState
 from dbert.model.pretraining import Pretraining
-from dbert.training.zero.flat_parameters import FlatSpan
+from dbert.training.zero.flat_parameters import FlatParameters
 from dbert.training.zero.idle import idle_without_long_contexts
 from dbert.training.zero.muon import MUON_STATE, Muon
 from dbert.training.zero.optimizer import ParamGroup, create_state
@@ -41,9 +42,7 @@ class Partition:
 
 
 class ZeroState(ABC):
-    def __init__(
-        self, engine: Any, optimizer: torch.optim.Optimizer, module: Pretraining, groups: list[ParamGroup]
-    ) -> None:
+    def __init__(self, engine: Any, optimizer: Optimizer, module: Pretraining, groups: list[ParamGroup]) -> None:
         self._engine, self._optimizer, self._groups = engine, optimizer, groups
         self._state_of = {parameter: group.state for group in groups for parameter in group.params}
         self._parameters: dict[str, Any] = dict(module.named_parameters())
@@ -193,14 +192,9 @@ class FlatState(ZeroState):
     """Serves `FlatEngine`, where DeepSpeed holds `FlatParameters` and each rank has an equal slice of them."""
 
     def __init__(
-        self,
-        engine: Any,
-        optimizer: torch.optim.Optimizer,
-        module: Pretraining,
-        groups: list[ParamGroup],
-        places: Mapping[nn.Parameter, FlatSpan],
+        self, engine: Any, optimizer: Optimizer, module: Pretraining, groups: list[ParamGroup], flat: FlatParameters
     ) -> None:
-        self._places = places
+        self._places = flat.places
         super().__init__(engine, optimizer, module, groups)
         # DeepSpeed's check scans the gradients and asks the other ranks. A norm that is not finite skips the step too.
         engine.optimizer.check_overflow = lambda partition_gradients: None
