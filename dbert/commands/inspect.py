@@ -73,7 +73,5 @@ def _print_table(splits: dict[str, Split]) -> None:
         print(f"{name:12}" + "".join(f"{count:>14,}" for count in split.manifest.totals.counts.values()))
     any_split = next(iter(splits.values()))
     limits = any_split.manifest.limits
-    print(
-        f"\nVocabulary of {any_split.tokenizer.vocab_size:,}; "
-        f"up to {limits.max_turn_tokens} tokens a turn and {limits.context_turns} turns a context."
-    )
+    lengths = f"up to {limits.max_turn_tokens} tokens a turn and {limits.context_turns} turns a context"
+    print(f"\nVocabulary of {any_split.tokenizer.vocab_size:,}; {lengths}.")

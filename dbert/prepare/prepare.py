@@ -16,8 +16,7 @@ from dbert.corpus.settings import ReadSettings
 from dbert.errors import UserError, one_line
 from dbert.packing.pack import Limits
 from dbert.prepare.cleaning.clean import clean
-from dbert.prepare.cleaning.decontamination import Decontaminator
-from dbert.prepare.cleaning.excluded import excluded_dialogues
+from dbert.prepare.cleaning.decontamination import Decontaminator, excluded_dialogues
 from dbert.prepare.cleaning.filters import Filters
 from dbert.prepare.cleaning.matching import build_index
 from dbert.prepare.draft import Draft, draft_split

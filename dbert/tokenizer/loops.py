@@ -17,12 +17,10 @@ _SHORTEST_KEPT = 2 * _WIDE  # so that laughter is still laughter
 _COMMAS = ",;，；、"
 _CLAUSE_ENDS = tuple(_COMMAS + ".!?。！？")
 
-_DIGIT = "|".join(
-    [
-        r"0x[\da-f]+|\b[\da-f]{1,4}(?::[\da-f]{1,4}){2,}\b",  # hexadecimal, and addresses
-        r"[\d〇零幺一二两三四五六七八九十百千万亿壹贰叁肆伍陆柒捌玖拾佰仟]",
-        r"\b(?:zero|one|two|three|four|five|six|seven|eight|nine)\b",
-    ]
+_DIGIT = (
+    r"0x[\da-f]+|\b[\da-f]{1,4}(?::[\da-f]{1,4}){2,}\b"  # hexadecimal, and addresses
+    r"|[\d〇零幺一二两三四五六七八九十百千万亿壹贰叁肆伍陆柒捌玖拾佰仟]"
+    r"|\b(?:zero|one|two|three|four|five|six|seven|eight|nine)\b"
 )
 # A unit is a character, or a number with all its separators, so that 1,000,000 and 2 x 2 x 2 repeat nothing.
 _UNIT = re.compile(rf"(?:{_DIGIT})(?:[\Wx]*(?:{_DIGIT}))*|.", re.IGNORECASE | re.DOTALL)

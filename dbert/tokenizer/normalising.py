@@ -76,15 +76,13 @@ def joins_spaced_text(definition: dict[str, Any]) -> bool:
 def works_word_by_word(definition: dict[str, Any]) -> bool:
     """Says whether a text's tokens are those of its words and ideographs taken one by one, once it is joined up."""
     *rules, bert = _normalizers_in(definition)
+    patterns = [rule.get("pattern", {}).get("Regex", "") for rule in rules if rule != _JOIN_SPACED_TEXT]
     return (
         bert.get("handle_chinese_chars") is True
         and without_symbol_rule(definition)["pre_tokenizer"] == _BERT_SPLIT
         and definition["model"]["type"] == "WordPiece"
         and _JOIN_SPACED_TEXT not in rules[1:]
-        and all(
-            rule == _JOIN_SPACED_TEXT or _PLAIN_CHARACTERS.fullmatch(rule.get("pattern", {}).get("Regex", ""))
-            for rule in rules
-        )
+        and all(map(_PLAIN_CHARACTERS.fullmatch, patterns))
     )
 
 

@@ -54,9 +54,8 @@ class Loop:
         """Validates and saves, each if it is due, and returns whether any rank was asked to stop."""
         step, score = progress.step, None
         is_last = step == self.schedule.last_step
-        must_stop, is_save_due, is_saving = self.ranks.any_of(
-            stop.is_set and not is_last, self.timer.is_due(step), self.saver.is_busy
-        )
+        wants_stop = stop.is_set and not is_last
+        must_stop, is_save_due, is_saving = self.ranks.any_of(wants_stop, self.timer.is_due(step), self.saver.is_busy)
         with self.monitor.paused():
             if not is_saving:
                 self.saver.advance()

@@ -44,11 +44,9 @@ def profile_steps(steps: Iterator[T], run: Location, ranks: Ranks) -> Iterator[T
             yield step
         torch.get_device_module(ranks.device).synchronize()
         seconds = time.perf_counter() - started_at
-    if done:
-        _publish(profiler, _table(profiler.key_averages(), done, seconds, ranks.device), run / "profile")
-
-
-def _publish(profiler: profile, table: str, folder: Location) -> None:
+    if not done:
+        return
+    table, folder = _table(profiler.key_averages(), done, seconds, ranks.device), run / "profile"
     with TemporaryDirectory() as scratch:
         trace = Path(scratch, "trace.json.gz")
         profiler.export_chrome_trace(str(trace))

@@ -45,9 +45,8 @@ def _restore(checkpoint: Checkpoint, state: ZeroState, ranks: Ranks) -> None:
             raise DamagedError(f"{checkpoint.folder} is damaged: its manifest does not list this model's parameters")
         if ranks.is_first:
             checkpoint.read_tokenizer()  # training has the data's, but `consolidate` will need this one
-        mine = {
-            name: stored for file in files[ranks.index :: ranks.count] for name, stored in checkpoint.read(file).items()
-        }
+        own_files = files[ranks.index :: ranks.count]
+        mine = {name: stored for file in own_files for name, stored in checkpoint.read(file).items()}
     for index, file in enumerate(files):
         for name in file.parameters:
             stored = mine.pop(name, None)

@@ -78,9 +78,8 @@ def with_links(posts: Columns, layout: FileLayout) -> FileLayout:
         return layout
     parent = layout.parent_column or named[0]
     ids = [key for key in ids or posts.keys if key != parent and key not in split_names(layout.text_column)]
-    own = max(
-        ids, key=lambda key: (posts.is_unique(key), _link_rate(posts, parent, key), posts.count_runs([key])), default=""
-    )
+    fitness = {key: (posts.is_unique(key), _link_rate(posts, parent, key), posts.count_runs([key])) for key in ids}
+    own = max(ids, key=fitness.__getitem__, default="")
     if not (layout.parent_column or _links_form_trees(posts, own, parent, is_list=bool(layout.select))):
         return layout
     parents = list(map(as_name, non_empty(posts[parent])))
