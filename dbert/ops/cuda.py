@@ -133,7 +133,8 @@ def _save_means_and_slopes(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tens
 
 
 def _dorn_backward(ctx: Any, loss_grads: Tensor, *_: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
-    return *dorn_loss_backward(loss_grads, *ctx.saved_tensors), None, None, None
+    projected_grad, states_grad = dorn_loss_backward(loss_grads, *ctx.saved_tensors)
+    return projected_grad, states_grad, None, None, None
 
 
 dorn_loss_forward.register_fake(_allocate_dorn_outputs)
