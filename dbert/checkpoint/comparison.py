@@ -7,10 +7,31 @@ from typing import Any
 from tabulate import tabulate
 
 from dbert.checkpoint.catalog import best_first
-from dbert.checkpoint.format import CheckpointManifest, Score
-from dbert.checkpoint.hparams import hparams_of
+from dbert.checkpoint.format import Branch, CheckpointManifest, CorpusRecord, Score
 from dbert.checkpoint.status import RunStatus
 from dbert.flags import Values
+from dbert.storage.migrations import UNKNOWN
+
+
+def hparams_of(
+    hyperparameters: Values, init: str | None, corpora: Sequence[CorpusRecord], branch: Branch | None, last_step: int
+) -> Values:
+    """Returns the flags that are set, as numbers, bools or strings, for TensorBoard's hparams and `dbert inspect`."""
+    trained = [source for source in corpora if source.share]
+    values = hyperparameters | {
+        "data": " ".join(map(_corpus_label, trained)),
+        "init": init if init in (None, UNKNOWN) else f"{init}@{hyperparameters['init'][:6]}",
+        "mix": " ".join(f"{source.share:.3g}" for source in trained) if trained[1:] else None,
+        "steps": last_step,
+        "branch": branch and branch.parent,
+        "branch_step": branch and branch.step,
+    }
+    return {flag: str(each) if isinstance(each, list) else each for flag, each in values.items() if each is not None}
+
+
+def _corpus_label(source: CorpusRecord) -> str:
+    """Returns `name@fingerprint`, since folders of one name may hold different data."""
+    return f"{source.name}@" * (source.name != UNKNOWN) + source.fingerprint[:6]
 
 
 @dataclass(frozen=True)
@@ -28,17 +49,10 @@ class Comparison:
     def __str__(self) -> str:
         scored = list(map(_latest_scored, self.runs))
         by_corpus = len({name for each in scored if each and each.score for name in each.score.corpora}) > 1
-        results = [
-            _progress_rows(run) | _latest_score_rows(each, by_corpus)
-            for run, each in zip(self.runs, scored, strict=True)
-        ]
+        results = [_progress_rows(run) | _latest_score_rows(_latest_scored(run), by_corpus) for run in self.runs]
         settings = [{f"--{flag}": value for flag, value in each.items()} for each in self._differing_settings()]
-        table = tabulate(
-            [*_table_rows(results), *_table_rows(settings)],
-            headers=["", *(str(run.catalog.run) for run in self.runs)],
-            missingval="-",
-            disable_numparse=True,
-        )
+        headers = ["", *(str(run.catalog.run) for run in self.runs)]
+        table = tabulate(_table_rows(results) + _table_rows(settings), headers, missingval="-", disable_numparse=True)
         caveat = "\n\nThese runs are validated on different data, so compare them corpus by corpus."
         return table + caveat * (not self._have_same_validation())
 

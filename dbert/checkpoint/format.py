@@ -18,7 +18,7 @@ from dbert.data.split import Totals
 from dbert.errors import DamagedError, UserError
 from dbert.model.settings import OBJECTIVE_FLAGS
 from dbert.storage import Location
-from dbert.storage.manifest import FrozenModel, Manifest, StoredFile, check_size
+from dbert.storage.manifest import FrozenModel, Manifest, StoredFile
 from dbert.storage.migrations import CHECKPOINT
 from dbert.tokenizer.tokenizer import Tokenizer
 
@@ -173,10 +173,6 @@ class Checkpoint:
     def read_tokenizer(self) -> Tokenizer:
         return Tokenizer(self.manifest.tokenizer.read(self.folder))
 
-    def check_sizes(self) -> None:
-        for file in self.manifest.all_files:
-            check_size(self.folder / file.name, file.size)
-
     def is_sound(self) -> bool:
         """Reads every file, and tells whether all match their checksums."""
         try:
@@ -196,12 +192,3 @@ def write_rank_file(folder: Location, rank: int, states: Mapping[str, ParameterS
     file = StoredFile.of(f"rank-{rank:05d}.safetensors", content)
     (folder / file.name).publish(content)
     return RankFile(**file.model_dump(), parameters=list(states))
-
-
-def shard_parameters(sizes: Mapping[str, int], ranks: int) -> dict[str, int]:
-    """Returns the rank that saves each parameter. The largest go first, each to the rank that holds least."""
-    loads, owners = [0] * ranks, {}
-    for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        owners[name] = loads.index(min(loads))
-        loads[owners[name]] += sizes[name]
-    return owners

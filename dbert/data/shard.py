@@ -10,7 +10,7 @@ import tarfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from functools import cache, lru_cache
 from itertools import groupby
@@ -47,14 +47,9 @@ class _MemberFormat:
 
     def __init__(self, pack_tokens: int, vocab_size: int) -> None:
         most_turns = pack_tokens // SHORTEST_TURN
-        self.record = np.dtype(
-            [
-                ("tokens", "<u2" if vocab_size <= 1 << 16 else "<u4", (pack_tokens,)),
-                ("turn_lengths", "<u2", (most_turns,)),
-                ("turn_flags", "u1", (most_turns,)),
-                ("crc32", "<u4"),
-            ]
-        )
+        tokens = ("tokens", "<u2" if vocab_size <= 1 << 16 else "<u4", (pack_tokens,))
+        lengths, flags = ("turn_lengths", "<u2", (most_turns,)), ("turn_flags", "u1", (most_turns,))
+        self.record = np.dtype([tokens, lengths, flags, ("crc32", "<u4")])
         npy = io.BytesIO()
         np.save(npy, np.zeros((), self.record))
         self.npy_header = npy.getvalue()[: -self.record.itemsize]
@@ -152,11 +147,17 @@ def room_for(pack: Pack) -> int:
     return -(-len(pack.tokens) // PACK_TOKENS) * PACK_TOKENS
 
 
-def check_shard_size(folder: Location, shard: Shard) -> None:
+@contextmanager
+def adding_repair_advice() -> Iterator[None]:
     try:
+        yield
+    except DamagedError as error:
+        raise DamagedError(f"{error}; {REPAIR_ADVICE}") from error
+
+
+def check_shard_size(folder: Location, shard: Shard) -> None:
+    with adding_repair_advice():
         check_size(folder / shard.name, shard.size)
-    except DamagedError as damage:
-        raise DamagedError(f"{damage}; {REPAIR_ADVICE}") from None
 
 
 def _crc(key: str, body: bytes) -> bytes:

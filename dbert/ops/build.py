@@ -4,19 +4,18 @@ A library is renamed into place once it is complete, so any number of processes 
 any of them may be killed. The lock only saves them from repeating each other's work.
 """
 
-import hashlib
 import os
 import platform
 import shutil
 import subprocess
-import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
 from dbert.bundled import bundled_folder
-from dbert.caches import cache_folder
+from dbert.caches import cache_folder, cache_key
 
 NVCC_FLAGS = ("-O3", "-std=c++17", "--shared", "--compiler-options=-fPIC")
 LOCK_WAIT_SECONDS = 120  # many times the length of a build
@@ -34,10 +33,10 @@ def built_library(architecture: str) -> Path:
     sources, flags = bundled_folder("kernels"), [*NVCC_FLAGS, f"--gpu-architecture={architecture}"]
     host = (platform.machine(), platform.libc_ver())  # different kinds of machine may share a home folder
     contents = [(path.name, path.read_bytes()) for path in sorted(sources.glob("*.cu*"))]
-    prefix = f"{architecture}-{_short_hash(flags, host, contents)}"
+    prefix = f"{architecture}-{cache_key(flags, host, contents)}"
     try:
         nvcc = find_nvcc()
-        library = cache_folder("kernels") / f"{prefix}-{_short_hash(_run_nvcc(nvcc, '--version'))}.so"
+        library = cache_folder("kernels") / f"{prefix}-{cache_key(_run_nvcc(nvcc, '--version'))}.so"
         if not library.exists():
             _compile_under_lock(nvcc, flags, sources, library)
         return library
@@ -59,23 +58,15 @@ def nvcc_release(nvcc: Path) -> str:
     return next(line for line in _run_nvcc(nvcc, "--version").splitlines() if "release" in line)
 
 
-def _short_hash(*values: object) -> str:
-    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
-
-
 def _compile_under_lock(nvcc: Path, flags: list[str], sources: Path, library: Path) -> None:
     library.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
         # Some cluster file systems have no locks, or are slow to free a dead machine's. Build without one then.
         with suppress(OSError, NotImplementedError):
             held.enter_context(FileLock(library.with_suffix(".lock"), timeout=LOCK_WAIT_SECONDS))
-        if not library.exists():
-            _compile_atomically(nvcc, flags, sources, library)
-
-
-def _compile_atomically(nvcc: Path, flags: list[str], sources: Path, library: Path) -> None:
-    with tempfile.TemporaryDirectory(prefix="unfinished-", dir=library.parent) as scratch:
-        draft = Path(scratch, library.name)
+        if library.exists():
+            return
+        draft = Path(held.enter_context(TemporaryDirectory(prefix="unfinished-", dir=library.parent)), library.name)
         _run_nvcc(nvcc, *flags, *sorted(sources.glob("*.cu")), "-o", draft)
         with draft.open("rb") as file:
             os.fsync(file.fileno())  # or a power cut could leave the name without the contents
@@ -83,9 +74,7 @@ def _compile_atomically(nvcc: Path, flags: list[str], sources: Path, library: Pa
 
 
 def _run_nvcc(nvcc: Path, *arguments: str | Path) -> str:
-    result = subprocess.run(
-        [nvcc, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
-    )
+    result = subprocess.run([nvcc, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
     if result.returncode != 0:
         raise BuildError(f"{nvcc} failed with status {result.returncode}: {result.stdout.strip()}")
     return result.stdout

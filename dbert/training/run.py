@@ -11,8 +11,8 @@ import torch
 
 from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.commit import Committer
+from dbert.checkpoint.comparison import hparams_of
 from dbert.checkpoint.format import CheckpointManifest, Progress
-from dbert.checkpoint.hparams import hparams_of
 from dbert.data.frequencies import reply_token_counts
 from dbert.errors import Outage, UserError
 from dbert.model.dialogbert import DialogBert
@@ -31,8 +31,7 @@ from dbert.training.loop import Loop
 from dbert.training.monitor import Monitor
 from dbert.training.profiling import profiled
 from dbert.training.resuming import load_parent, resume
-from dbert.training.save_timer import SaveTimer
-from dbert.training.saving import Saver
+from dbert.training.saving import Saver, SaveTimer
 from dbert.training.settings.describe import describe_dry_run, describe_plan
 from dbert.training.settings.history import check_resumable, read_history
 from dbert.training.settings.plan import Plan, make_plan
@@ -141,9 +140,8 @@ def start(
     scores = validator.past_scores(history.checkpoints) if validator else PastScores()
 
     monitor = Monitor(attempt, schedule, plan, engine.autocast_dtype or plan.execution.dtype, ranks)
-    monitor.log_settings(
-        hparams_of(plan.hyperparameters, plan.command.init, plan.sources, plan.branch, schedule.last_step)
-    )
+    hparams = hparams_of(plan.hyperparameters, plan.command.init, plan.sources, plan.branch, schedule.last_step)
+    monitor.log_settings(hparams)
     timer = SaveTimer(settings.intervals, schedule.start.step, scores.best_perplexity)
     committer = Committer(attempt, plan.data.tokenizer, settings.safeguards.keep, frozenset(history.unreadable))
     saver = Saver(committer, engine.state, _manifest_of(plan, schedule, scores, leaks.init_data), monitor.flush, ranks)
@@ -178,11 +176,10 @@ def _start_engine(module: Pretraining, plan: Plan, batches: Batches, ranks: Rank
     settings, execution, parts = plan.settings, plan.execution, plan.execution.micro_batches
     switches = settings.execution
     own = EngineSettings(settings.optimizer, switches.apex, settings.seed, settings.safeguards.max_skipped_steps)
-    engine = (
-        FlatEngine(module, own, execution, ranks)
-        if execution.is_flat
-        else HookedEngine(module, own, execution, Parcel.of(batches.filler()), ranks)
-    )
+    if execution.is_flat:
+        engine: Engine = FlatEngine(module, own, execution, ranks)
+    else:
+        engine = HookedEngine(module, own, execution, Parcel.of(batches.filler()), ranks)
     wants_graph = switches.cuda_graph and parts.capacities and ranks.device.type == graph.GRAPH_DEVICE_TYPE
     if not (wants_graph or execution.compiles):
         return engine

@@ -1,28 +1,44 @@
-"""Saves checkpoints in the background while training goes on. The protocol is all in `Saver._stages`."""
+"""Decides when a checkpoint is due, and saves it in the background. The protocol is all in `Saver._stages`."""
 
 import logging
-from collections.abc import Callable, Iterator
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any
 
 from dbert.checkpoint.catalog import folder_for
 from dbert.checkpoint.commit import Committer
-from dbert.checkpoint.format import (
-    CheckpointManifest,
-    ParameterState,
-    Progress,
-    Score,
-    shard_parameters,
-    write_rank_file,
-)
+from dbert.checkpoint.format import CheckpointManifest, ParameterState, Progress, Score, write_rank_file
 from dbert.errors import UserError
 from dbert.storage import Location
 from dbert.training.cluster import slurm
 from dbert.training.cluster.ranks import Ranks
+from dbert.training.settings.flags import Intervals
 from dbert.training.zero.state import ZeroState
 
 logger = logging.getLogger(__name__)
+
+
+class SaveTimer:
+    """A save falls due by steps, by minutes or by a new best score, and stays due until it has begun."""
+
+    def __init__(self, intervals: Intervals, step: int, best_perplexity: float) -> None:
+        self._intervals, self._best_perplexity = intervals, best_perplexity
+        self.reset(step, None)
+
+    def reset(self, step: int, score: Score | None) -> None:
+        self._saved_step, self._saved_at = step, time.monotonic()
+        self._best_perplexity = min(self._best_perplexity, score.perplexity if score else math.inf)
+
+    def is_due(self, step: int) -> bool:
+        """Answers by this rank's own clock, so the caller must make the ranks agree."""
+        every, minutes = self._intervals.save_every, (time.monotonic() - self._saved_at) / 60
+        return step // every > self._saved_step // every or minutes >= self._intervals.save_minutes
+
+    def is_best(self, score: Score | None) -> bool:
+        return score is not None and score.perplexity < self._best_perplexity
 
 
 class Saver(AbstractContextManager["Saver"]):
@@ -96,11 +112,9 @@ class Saver(AbstractContextManager["Saver"]):
             commit.result()
 
     def _gather_share(self) -> dict[str, ParameterState]:
-        owners = shard_parameters(
-            {name: shape.numel() for name, shape in self._state.shapes.items()}, self._ranks.count
-        )
+        sizes = {name: shape.numel() for name, shape in self._state.shapes.items()}
         share = {}
-        for name, owner in owners.items():
+        for name, owner in _shard_parameters(sizes, self._ranks.count).items():
             state = {part: self._state.gather(name, part) for part in self._state.parts(name)}
             if owner == self._ranks.index:
                 share[name] = {part: tensor.cpu() for part, tensor in state.items()}
@@ -113,3 +127,12 @@ class Saver(AbstractContextManager["Saver"]):
             slurm.ask_for_requeue(True)
             logger.info("step %d: saved %s", manifest.progress.step, folder)
             self._committer.prune()
+
+
+def _shard_parameters(sizes: Mapping[str, int], ranks: int) -> dict[str, int]:
+    """Returns the rank that saves each parameter. The largest go first, each to the rank that holds least."""
+    loads, owners = [0] * ranks, {}
+    for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        owners[name] = loads.index(min(loads))
+        loads[owners[name]] += sizes[name]
+    return owners
