@@ -1,13 +1,11 @@
 import json
 import resource
 import shutil
-import sys
 
 import pytest
 import safetensors.torch
 import torch
 
-from benchmarks import decoding
 from dbert import Responder
 from dbert.checkpoint import folder as model_folder
 from dbert.checkpoint import format
@@ -202,11 +200,3 @@ def test_pruning_is_named_when_no_checkpoint_can_stand_in(run, capsys, monkeypat
 def test_a_file_that_is_lost_in_mid_read_is_damage(run, capsys, monkeypatch):
     before_each_read(monkeypatch, lambda folder: (folder / "rank-00000.safetensors").delete())
     assert "is damaged" in refusal(capsys, "consolidate", run, "--out", run / "model", "--step", 2)
-
-
-def test_the_decoding_benchmark_runs(run, toy_data, capsys, monkeypatch):
-    dbert("consolidate", run, "--out", run / "model")
-    flags = ["--data", str(toy_data), "--split", "validation", "--batch", "4", "--rounds", "1"]
-    monkeypatch.setattr(sys, "argv", ["decoding", str(run / "model"), *flags])
-    decoding.main()
-    assert capsys.readouterr().out.count(" 4/4\nmedian ratio") == 2

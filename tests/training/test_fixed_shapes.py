@@ -5,9 +5,9 @@ from functools import partial
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.defaults import DEFAULT_MODEL
-from benchmarks.padding import flop
 from dbert.data.mixture import Mixture
 from dbert.model.configuring import config_for
 from dbert.model.dialogbert import DialogBert
@@ -98,6 +98,14 @@ def module_for(data, **shape):
     settings = read_request(["--model.size=base", "--model.dropout=0.1"]).settings
     config = config_for(settings.model, **settings.objectives.heads, vocab_size=data.tokenizer.vocab_size, **shape)
     return Pretraining(DialogBert(config), settings.objectives)
+
+
+def flop(module, batch):
+    """Counts the arithmetic of both passes of a module that is on the meta device."""
+    in_place = {torch.ops.aten.addmm_: lambda _, left, right, **__: 2 * left.numel() * right[1]}
+    with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
+        module(batch.to(torch.device("meta")), batch.counts)["loss"].backward()
+    return counter.get_total_flops()
 
 
 def test_nearly_all_micro_batches_of_weibo_fit_and_padding_adds_little(weibo):
