@@ -3,4 +3,4 @@
 from dbert.model.configuring import config_for
 from dbert.model.settings import ModelSettings, ObjectiveSettings
 
-DEFAULT_MODEL = config_for(ModelSettings(), **ObjectiveSettings(form="improved").heads)
+DEFAULT_MODEL = config_for(ModelSettings(), **ObjectiveSettings().resolved("improved").heads)

@@ -13,6 +13,7 @@ COMMANDS = {
     "consolidate": "turn a run's checkpoint into a transformers model folder",
     "evaluate": "score a model, or another system's replies",
     "generate": "write a reply to each dialogue in some files",
+    "suggest": "pick replies from a fixed set for each dialogue in some files",
     "chat": "talk to a model",
     "finetune-labels": "fine-tune a model to label turns or dialogues",
     "label": "label each dialogue in some files",

@@ -1,6 +1,7 @@
 """The manual, followed with the wheel alone, in a clean environment and outside the checkout."""
 
 import csv
+import io
 import json
 import os
 import re
@@ -85,6 +86,26 @@ def test_a_csv_becomes_a_model_that_chats_and_only_training_imports_deepspeed(ho
         outputs[command[1]] = re.sub(r"import time:.*\n", "", output)
     assert "Weights that are new: none" in outputs["train"]
     assert outputs["chat"].splitlines() == ["lovely ada", "one soup", "you ordered soup"]
+
+
+def test_support_logs_become_suggestions(home, demo, capsys, monkeypatch):
+    page = ROOT / "docs/suggestions.md"
+    with (home / "logs.csv").open("w") as file:
+        file.write(examples(page, "csv")[0])
+        for number, turns in enumerate(synthetic_dialogues(150), start=100):
+            csv.writer(file).writerows((number, ("customer", "agent")[i % 2], turn) for i, turn in enumerate(turns))
+    (home / "canned.txt").write_text(examples(page, "text")[0])
+    (home / "open.jsonl").write_text(examples(page, "json")[0])
+    monkeypatch.chdir(home)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"i am cleo\ncurry please\n")))
+
+    outputs = {}
+    for _, name, *flags in map(shlex.split, examples(page, "sh")[0].splitlines()):  # in this process, to save imports
+        outputs[name] = run(home, "dbert", name, *flags) if name == "train" else printed(capsys, name, *flags)
+    assert float(re.search(r"^vectors +([\d.]+)%", outputs["evaluate"], re.MULTILINE)[1]) > 90
+    lists = list(map(json.loads, outputs["suggest"].splitlines()))
+    assert [(len(own), own[0]["reply"]) for own in lists] == [(2, "one rice"), (2, "you ordered soup")]
+    assert outputs["chat"].splitlines() == ["hello cleo", "one curry"]
 
 
 def test_a_csv_with_labels_becomes_a_tagger_that_a_colleague_loads_without_dbert(home, demo):

@@ -54,7 +54,9 @@ def main() -> None:
     parser.add_argument("corpus", metavar="CORPUS")
     parser.add_argument("--out", required=True, metavar="FOLDER", help="For the data, the models and the results.")
     parser.add_argument("--tokenizer", help="For dbert's models. By default one of 2,048 tokens is trained.")
-    parser.add_argument("--pretrain", default="--model.size tiny --epochs 4", help="Flags for `dbert train`.")
+    parser.add_argument(
+        "--pretrain", default="--model.size tiny --epochs 4 --objectives.contrast 0", help="Flags for `dbert train`."
+    )
     parser.add_argument("--bert", default="google/bert_uncased_L-2_H-128_A-2", help="The flat baseline.")
     parser.add_argument("--seeds", type=int, default=3, help="For runs on a tenth of the labels.")
     parser.add_argument("--seeds_with_all", type=int, default=1, help="For runs on all labels.")

@@ -26,7 +26,7 @@ from dbert.corpus.splits import SPLITS
 from dbert.data.split import Split
 from dbert.data.texts import TextSample, text_samples
 from dbert.errors import UserError
-from dbert.evaluation.ranking import Ranking, draw_candidates
+from dbert.evaluation.ranking import draw_candidates, rank_candidates
 from dbert.inference.loading import load
 from dbert.labelling.finetune import finetune, untrained_labeller
 from dbert.labelling.settings import FitSettings, LabelSettings
@@ -103,7 +103,8 @@ class DownstreamBenchmark:
         """Returns the scores of a pretrained model's decoder at ranking replies, with no fine-tuning."""
 
         def rank() -> dict[str, Any]:
-            return Ranking.measure(Responder.from_pretrained(self._model_folder(encoder)), *self._ranking_set).scores()
+            responder = Responder.from_pretrained(self._model_folder(encoder))
+            return rank_candidates(responder, *self._ranking_set)[""].scores()
 
         return self._cached(f"{encoder}-zero-shot", rank)
 

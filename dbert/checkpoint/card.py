@@ -69,6 +69,8 @@ def model_card(manifest: CheckpointManifest, parameters: int, precision: str) ->
         facts["branched"] = f"at step {manifest.branch.step:,}, from a run whose settings may differ"
     if score and score.context_gain is not None:
         facts["validation context gain"] = f"{score.context_gain:.1%}"
+    if score and score.recall_at_1 is not None:
+        facts["validation recall at 1 of 100 replies, by vectors"] = f"{score.recall_at_1:.1%}"
     settings = {f"`{name}`": str(value) for name, value in manifest.settings.items()}
     return _CARD.format(version=version("dbert"), facts=_table(facts), settings=_table(settings))
 

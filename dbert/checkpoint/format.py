@@ -62,6 +62,7 @@ class CorpusRecord(FrozenModel):
 class Score(FrozenModel):
     perplexity: float
     context_gain: float | None  # None for a split of one pack, which has no other pack to take wrong contexts from
+    recall_at_1: float | None = None  # of 100 replies, by the vectors of a model that has them
     corpora: dict[str, "Score"] = {}  # noqa: RUF012 - by name, the scores that this is the weighted mean of
 
 

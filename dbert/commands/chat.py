@@ -3,21 +3,31 @@
 import readline  # noqa: F401  # gives `input` line editing, and earlier lines on the arrow keys
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from dbert.commands.output import print_lines
+from dbert.commands.suggest import index_replies
 from dbert.flags import settings_from
+from dbert.inference.bans import on_one_line
 from dbert.inference.responder import Responder
-from dbert.inference.settings import Decoding
+from dbert.inference.settings import Decoding, Search
 
 
 def main(flags: Namespace) -> None:
-    decoding, responder = settings_from(vars(flags), Decoding), Responder.from_pretrained(flags.model)
-    print_lines(_chat_replies(responder, decoding))
+    decoding, search = settings_from(vars(flags), Decoding), settings_from(vars(flags) | {"top": 1}, Search)
+    responder = Responder.from_pretrained(flags.model)
+    index = index_replies(responder, flags) if flags.replies else None
+
+    def answer(history: list[str], number: int) -> str:
+        if index:
+            return on_one_line(next(responder.suggestions([history], index, search))[0]["reply"])
+        return next(responder.replies([history], decoding, first_number=number))
+
+    print_lines(_chat_replies(responder, answer))
 
 
-def _chat_replies(responder: Responder, decoding: Decoding) -> Iterator[str]:
+def _chat_replies(responder: Responder, answer: Callable[[list[str], int], str]) -> Iterator[str]:
     history: list[str] = []
     responder.processor.warns_of_next_cut = False  # each line is checked as it is typed
     for number, line in enumerate(_typed_lines()):
@@ -28,7 +38,7 @@ def _chat_replies(responder: Responder, decoding: Decoding) -> Iterator[str]:
             continue
         history.append(line)
         responder.processor.warn_if_cut(line)
-        history.append(next(responder.replies([history], decoding, first_number=number)))
+        history.append(answer(history, number))
         yield history[-1]
 
 

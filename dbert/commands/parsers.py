@@ -5,13 +5,15 @@ from typing import Literal
 from dbert.corpus.layout import Layout
 from dbert.corpus.settings import ReadSettings
 from dbert.flags import Parser
-from dbert.inference.settings import BATCH, Decoding
+from dbert.inference.settings import BATCH, Decoding, Search
 from dbert.labelling.settings import LabelSettings
 from dbert.prepare.settings import DEFAULT_TOKENIZER, PrepareSettings
 from dbert.training.settings.flags import training_parser
 
 MOST_PACKS = 32_768  # about a million samples, whose text `evaluate` has all in memory
-_FOR_TRAINING = ["label_column", "reply_role", "validation_ids", "test_ids"]
+_FOR_SPLITS_AND_LABELS = ["label_column", "validation_ids", "test_ids"]
+_FOR_TRAINING = [*_FOR_SPLITS_AND_LABELS, "reply_role"]
+_REPLIES = "A file with a reply on each line, or a corpus, of which --reply_role takes one speaker's replies."
 
 train = training_parser
 
@@ -90,7 +92,21 @@ def generate() -> Parser:
 def chat() -> Parser:
     parser = _parser("chat", "Talk to a model. /reset starts a new dialogue, and /quit or Ctrl-D ends.")
     parser.add_argument("model", metavar="MODEL", help="The --out of `dbert consolidate`.")
+    parser.add_argument("--replies", metavar="FILE", help=f"Answer from these, and write nothing new. {_REPLIES}")
     parser.add_settings(Decoding)
+    parser.add_settings(Search, without=["top"])
+    _add_reading(parser, without=_FOR_SPLITS_AND_LABELS)
+    return parser
+
+
+def suggest() -> Parser:
+    parser = _parser("suggest", "Pick replies from a fixed set for each dialogue in some files: a JSON list each.")
+    parser.add_argument("model", metavar="MODEL", help="The --out of `dbert consolidate`.")
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="Anything that `dbert prepare` reads.")
+    parser.add_argument("--replies", required=True, metavar="FILE", help=_REPLIES)
+    parser.add_argument("--batch", type=int, default=BATCH, help="Dialogues at a time.")
+    parser.add_settings(Search)
+    _add_reading(parser, without=_FOR_SPLITS_AND_LABELS)
     return parser
 
 

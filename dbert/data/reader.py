@@ -7,7 +7,8 @@ from dbert.data.mixture import Mixture
 from dbert.data.order import RangedRead, SampleOrder, ShuffleWindow
 from dbert.packing.pack import Pack
 
-_READS_KEPT = 6  # a rank's columns may wrap around a row, and the steps that are read ahead may be in the next window
+# A rank's columns, and those of its negatives, may wrap around a row, and the steps ahead may be in the next window.
+_READS_KEPT = 8
 
 
 class PackReader:

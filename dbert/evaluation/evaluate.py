@@ -15,7 +15,7 @@ from dbert.errors import UserError
 from dbert.evaluation.baselines import commonest_reply
 from dbert.evaluation.ordering import Ordering
 from dbert.evaluation.perplexity import HeldOutPacks, SampleLosses, scorer
-from dbert.evaluation.ranking import SCORES, Ranking, draw_candidates
+from dbert.evaluation.ranking import RANKERS, SCORES, Ranking, dialogue_numbers, draw_candidates, rank_candidates
 from dbert.evaluation.text import TextScorer
 from dbert.inference.responder import Responder
 from dbert.inference.settings import Decoding
@@ -51,7 +51,8 @@ class Predictions:
     losses: SampleLosses
     has_wrong_contexts: bool
     ordering: Ordering | None
-    ranking: Ranking | None
+    rankings: dict[str, Ranking]  # by the prefix of their scores
+    dialogues: np.ndarray  # [samples]: the number of its dialogue
     replies: list[str]
 
     @classmethod
@@ -64,12 +65,12 @@ class Predictions:
         with tqdm(desc="scoring", total=batches, leave=False, disable=None) as bar:
             losses = eval_set.held_out.losses(scorer(model), at_once, bar.update)
             ordering = Ordering.measure(model, packs, at_once, bar.update) if model.config.can_order_turns else None
-        ranking = Ranking.measure(responder, eval_set.samples, drawn) if drawn else None
+        rankings = rank_candidates(responder, eval_set.samples, drawn) if drawn else {}
         replies = responder.replies((sample.context for sample in eval_set.samples), decoding)
         counted = tqdm(replies, "replying", len(eval_set.samples), leave=False, disable=None)
-        return cls(losses, totals.packs > 1, ordering, ranking, list(counted))
+        return cls(losses, totals.packs > 1, ordering, rankings, dialogue_numbers(eval_set.samples), list(counted))
 
-    def scores(self, mask: np.ndarray, text: TextScorer) -> dict[str, float | None]:
+    def scores(self, mask: np.ndarray, text: TextScorer) -> dict[str, Any]:
         losses = self.losses.subset(mask)
         return {
             "perplexity": losses.sums.perplexity,
@@ -78,9 +79,18 @@ class Predictions:
             "ordering_accuracy": None,
             "ordering_exact": None,
             **(self.ordering.subset(mask).scores() if self.ordering else {}),
-            **(self.ranking.subset(mask).scores() if self.ranking else dict.fromkeys(SCORES)),
+            **self._ranking_scores(mask),
             **text.scores(list(compress(self.replies, mask))),
         }
+
+    def _ranking_scores(self, mask: np.ndarray) -> dict[str, Any]:
+        scores: dict[str, Any] = {prefix + name: None for prefix in RANKERS for name in SCORES}
+        intervals: dict[str, list[float]] = {}
+        for prefix, ranking in self.rankings.items():
+            chosen = ranking.subset(mask)
+            scores |= {prefix + name: value for name, value in chosen.scores().items()}
+            intervals |= {prefix + name: bounds for name, bounds in chosen.intervals(self.dialogues[mask]).items()}
+        return scores | {"confidence_intervals": intervals or None}
 
 
 def evaluate(

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from transformers import (
     LogitsProcessor,
@@ -80,6 +81,19 @@ def decode(
             memory = memory.select(going_on)
             cache.batch_select_indices(going_on)
     return replies
+
+
+def sample_contexts(model: DialogBert, count: int, constraints: Constraints) -> Tensor:
+    """Returns the `input_ids` of contexts of up to two turns, which the model samples by talking to itself."""
+    config = model.config
+    start, end, pad = config.decoder_start_token_id, config.eos_token_id, config.pad_token_id
+    contexts = F.pad(torch.tensor([[[start, end]]] * count, device=model.device), (0, config.longest_reply), value=pad)
+    for seed in range(3):  # the first reply answers an empty turn, and is left out too
+        replies = decode(model, model.encode(contexts), range(count), Decoding(temperature=1.0, seed=seed), constraints)
+        ends = torch.where((replies == end).any(1, keepdim=True), pad, end)
+        turns = torch.cat([torch.full_like(ends, start), replies, ends], dim=1)
+        contexts = torch.cat([contexts, turns[:, None]], dim=1)[:, -min(2, config.context_turns) :]
+    return contexts
 
 
 def _requested_processors(decoding: Decoding, model: DialogBert) -> Iterator[LogitsProcessor]:

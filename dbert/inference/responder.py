@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Self, TypeVar, overload
 
 import numpy as np
@@ -12,16 +13,16 @@ import torch
 from dbert.errors import excerpt, require_positive
 from dbert.inference.bans import on_one_line
 from dbert.inference.contexts import Turn, Turns, batches, is_one_context, reply_text
-from dbert.inference.decoding import Constraints, decode
+from dbert.inference.decoding import Constraints, decode, sample_contexts
 from dbert.inference.loading import default_device, load
 from dbert.inference.processor import DialogBertProcessor
+from dbert.inference.reply_index import ReplyIndex, Suggestion, highest, reranked
 from dbert.inference.scoring import log_probabilities, target_counts
-from dbert.inference.settings import BATCH, Decoding
+from dbert.inference.settings import BATCH, Decoding, Search
 from dbert.model.dialogbert import DialogBert
-from dbert.model.dialogbert_model import Encoding
+from dbert.model.dialogbert_model import NO_VECTORS, Encoding
 from dbert.model.generation import remove_loops
 from dbert.model.layout import Padded
-from dbert.model.memory import Memory
 from dbert.model.objectives import dorn_scores
 from dbert.model.packed import Packed
 from dbert.packing.batch import Ragged, as_index
@@ -34,10 +35,14 @@ logger = logging.getLogger(__name__)
 SomeTurn = TypeVar("SomeTurn", bound=Turn)
 Messages = Sequence[Mapping[str, Any]]
 Contexts = Sequence[list[str] | Messages]
+Replies = Iterable[Turn] | ReplyIndex
+
+_COSINES_AT_ONCE = 2**24
+_UNRELATED_CONTEXTS = 8  # twice as many rank hardly better
 
 
 class Responder:
-    """Replies to contexts, scores replies, embeds contexts, and orders turns.
+    """Writes, scores and suggests replies to contexts, embeds both, and orders turns.
 
     A context is a list of turns, oldest first: strings, or chat messages with a "role" and a "content". The model
     works on `batch` contexts at a time.
@@ -86,27 +91,69 @@ class Responder:
         contexts = _as_several(context)
         texts, numbers = _index_candidates(candidates, len(contexts), may_be_lists=not is_one_context(context))
         replies = self._frame_candidates(texts, numbers, truncate)
+        index = ReplyIndex(texts, replies)
         scores: list[np.ndarray] = []
-        with self._inferring():
-            for batch in batches(zip(contexts, numbers, strict=True), self.batch):
-                memory, own = self._encode([each for each, _ in batch]).memory, [each for _, each in batch]
-                sums = log_probabilities(self.model, memory, replies, own)
-                scores += np.split(sums, np.cumsum(lengths_of(own))[:-1])
-            if pmi:
-                priors = log_probabilities(self.model, self._no_context(), replies, [np.arange(len(texts))])
-                scores = [sums - priors[own] for sums, own in zip(scores, numbers, strict=True)]
-            else:
-                counts = target_counts(replies)
-                scores = [sums / counts[own] for sums, own in zip(scores, numbers, strict=True)]
+        for batch in batches(zip(contexts, numbers, strict=True), self.batch):
+            some, own = [each for each, _ in batch], [each for _, each in batch]
+            values = self.pmi_of(some, index, own) if pmi else self._mean_log_probabilities(some, replies, own)
+            scores += np.split(values, np.cumsum(lengths_of(own))[:-1])
         return scores[0].tolist() if is_one_context(context) else [each.tolist() for each in scores]
 
     def embed(self, contexts: Sequence[Turns] | Turns) -> np.ndarray:
-        """Returns the mean of a context's turn states: [hidden] for one context, and [contexts, hidden] for several."""
-        vectors = [torch.empty(0, self.model.config.hidden_size)]
+        """Returns a [hidden] vector for one context, and [contexts, hidden] for several.
+
+        With the contrastive head, it is a unit vector to match with `embed_replies`. Without, it is the mean of the
+        turns' states.
+        """
+        vectors, has_head = [torch.empty(0, self.model.config.hidden_size)], self.model.config.contrast_head
         with self._inferring():
             for batch in batches(_as_several(contexts), self.batch):
-                vectors.append(self._encode(batch)["pooler_output"].float().cpu())
+                encoding = self._encode(batch)
+                own = self.model.context_vectors(encoding) if has_head else encoding["pooler_output"]
+                vectors.append(own.float().cpu())
         return torch.cat(vectors).numpy()[0 if is_one_context(contexts) else slice(None)]
+
+    def embed_replies(self, replies: Iterable[Turn] | Turn) -> np.ndarray:
+        """Returns a [hidden] unit vector for one reply, and [replies, hidden] for several."""
+        self._require_vectors()
+        is_one, device = isinstance(replies, str | Mapping), self.model.device
+        vectors = [torch.empty(0, self.model.config.hidden_size)]
+        with self._inferring():
+            for batch in batches(map(reply_text, [replies] if is_one else replies), self.batch):
+                turns = self.processor.frame(batch)
+                layout = Packed(Ragged.of_turns(turns.turn_lengths).to(device))
+                turn_vectors, _ = self.model.utterance_encoder(as_index(turns.tokens).to(device), layout)
+                vectors.append(self.model.unit_vectors("reply", turn_vectors).cpu())
+        return torch.cat(vectors).numpy()[0 if is_one else slice(None)]
+
+    def index(self, replies: Iterable[Turn]) -> ReplyIndex:
+        """Encodes the distinct replies once, for any number of calls to `suggest`."""
+        self._require_vectors()
+        if not (texts := _index_candidates(replies, 1, may_be_lists=False)[0]):
+            raise ValueError("there are no replies to choose from")
+        return ReplyIndex(texts, self.processor.frame(texts), self.embed_replies(texts))
+
+    @overload
+    def suggest(self, contexts: str | list[str] | Messages, replies: Replies, **search: int) -> list[Suggestion]: ...
+    @overload
+    def suggest(self, contexts: Contexts, replies: Replies, **search: int) -> list[list[Suggestion]]: ...
+    def suggest(self, contexts: Any, replies: Replies, **search: int) -> Any:
+        """Returns the best replies for a context, or a list for each of several. `search` has `Search`'s fields."""
+        index = replies if isinstance(replies, ReplyIndex) else self.index(replies)
+        found = list(self.suggestions(_as_several(contexts), index, Search(**search)))
+        return found[0] if is_one_context(contexts) else found
+
+    def suggestions(self, contexts: Iterable[Turns], index: ReplyIndex, search: Search) -> Iterator[list[Suggestion]]:
+        """Yields the best replies for each context, a batch at a time."""
+        assert index.vectors is not None
+        for batch in batches(contexts, max(1, min(self.batch, _COSINES_AT_ONCE // len(index.texts)))):
+            cosines = self.embed(batch) @ index.vectors.T
+            nearest = highest(cosines, max(search.top, search.rerank))
+            scores = np.take_along_axis(cosines, nearest, 1)
+            if search.rerank:
+                scores = reranked(scores, self.pmi_of(batch, index, list(nearest)).reshape(nearest.shape))
+            for numbers, own, best in zip(nearest, scores.tolist(), highest(scores, search.top), strict=True):
+                yield [Suggestion(reply=index.texts[numbers[place]], score=own[place]) for place in best]
 
     def order(self, turns: Sequence[SomeTurn]) -> list[SomeTurn]:
         """Sorts shuffled turns into the order in which DORN predicts that they were said."""
@@ -138,6 +185,22 @@ class Responder:
                 tokens = remove_loops(tokens, self.processor.stored_tokenizer, decoding.min_tokens)
             yield from map(on_one_line, self.processor.batch_decode(tokens))
 
+    def pmi_of(self, contexts: Sequence[Turns], index: ReplyIndex, candidates: list[np.ndarray]) -> np.ndarray:
+        """Returns log p(reply | context) - log p(reply) for each context's candidates, which index the replies."""
+        wanted = np.concatenate(candidates)
+        with self._inferring():
+            if len(new := np.unique(wanted[np.isnan(index.marginals[wanted])])):
+                index.marginals[new] = self._marginals(index.turns, new)
+            sums = log_probabilities(self.model, self._encode(contexts).memory, index.turns, candidates)
+        return sums - index.marginals[wanted]
+
+    def _mean_log_probabilities(
+        self, contexts: Sequence[Turns], replies: Pack, candidates: list[np.ndarray]
+    ) -> np.ndarray:
+        with self._inferring():
+            sums = log_probabilities(self.model, self._encode(contexts).memory, replies, candidates)
+        return sums / target_counts(replies)[np.concatenate(candidates)]
+
     def _frame_candidates(self, texts: list[str], numbers: list[np.ndarray], truncate: bool) -> Pack:
         replies = frame_turns(texts, self.processor.stored_tokenizer, self.processor.max_turn_tokens)
         if (are_cut := replies.has(Flag.CUT)).any() and not truncate:
@@ -149,10 +212,20 @@ class Responder:
             )
         return replies
 
-    def _no_context(self) -> Memory:
-        tokenizer = self.processor.stored_tokenizer
-        turn = [tokenizer.cls_id, tokenizer.mask_id, tokenizer.sep_id]
-        return self.model.encode(torch.tensor([[turn]], device=self.model.device)).memory
+    def _marginals(self, replies: Pack, numbers: np.ndarray) -> np.ndarray:
+        """Estimates log p(reply) from its mean probability in a few contexts that have nothing to do with it."""
+        memory = self.model.encode(self._unrelated_contexts.to(self.model.device)).memory
+        sums = log_probabilities(self.model, memory, replies, [numbers] * _UNRELATED_CONTEXTS)
+        return np.logaddexp.reduce(sums.reshape(_UNRELATED_CONTEXTS, -1)) - np.log(_UNRELATED_CONTEXTS)
+
+    @cached_property
+    def _unrelated_contexts(self) -> torch.Tensor:
+        """Holds contexts that the model wrote. They serve as well as real ones, which a model must not carry."""
+        return sample_contexts(self.model, _UNRELATED_CONTEXTS, self._constraints)
+
+    def _require_vectors(self) -> None:
+        if not self.model.config.contrast_head:
+            raise ValueError(NO_VECTORS)
 
     def _encode(self, contexts: Sequence[Turns]) -> Encoding:
         """Works like `model.encode`, but packs the turns, and encodes one that contexts share only once."""

@@ -48,3 +48,21 @@ class Decoding:
     @property
     def samples(self) -> bool:
         return (self.top_k, self.top_p, self.temperature) != (None, None, None)
+
+
+@dataclass(frozen=True)
+class Search:
+    """How replies are picked from a fixed set.
+
+    Args:
+        top: How many replies to suggest for each dialogue.
+        rerank: The decoder reranks so many of the nearest replies, and at least --top. With 0, vectors alone decide.
+    """
+
+    top: int = 5
+    rerank: int = 20
+
+    def __post_init__(self) -> None:
+        require_positive(top=self.top)
+        if self.rerank < 0:
+            raise UserError(f"--rerank {self.rerank} is below 0")

@@ -1,5 +1,6 @@
 """Puts a head on the two encoders that labels a context: its latest turn, or the whole of it."""
 
+import copy
 from typing import Any, cast
 
 import torch
@@ -18,6 +19,8 @@ class DialogBertForSequenceClassification(Encoders):
     _keys_to_ignore_on_load_unexpected = [rf"^{name}\." for name in ("decoder", *HEADS)]  # noqa: RUF012
 
     def __init__(self, config: DialogBertConfig) -> None:
+        config = copy.deepcopy(config)
+        config.update({f"{name}_head": None for name in HEADS})  # or other classes would load it with random ones
         super().__init__(config)
         self.classifier = nn.Linear(3 * config.hidden_size, cast(int, config.num_labels))
         self.post_init()
@@ -38,14 +41,12 @@ class DialogBertForSequenceClassification(Encoders):
 
     def features(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         encoding = self.encode_distinct(input_ids, attention_mask)
-        latest = torch.arange(len(input_ids)), encoding["turn_mask"].cumsum(1).argmax(1)
-        parts = encoding["turn_vectors"][latest], encoding["last_hidden_state"][latest], encoding["pooler_output"]
-        return torch.cat(parts, dim=-1)
+        latest = map(encoding.at_latest_turn, ("turn_vectors", "last_hidden_state"))
+        return torch.cat([*latest, encoding["pooler_output"]], dim=-1)
 
     def set_limits(self, max_turn_tokens: int, context_turns: int) -> None:
         """Resizes the position tables; a new position starts as a copy of the last. Give the processor these too."""
         self.config.max_turn_tokens, self.config.context_turns = max_turn_tokens, context_turns
-        self.config.duor_head = None  # a classifier has none, and one kind grows with the factorial of the turns
         _resize(self.utterance_encoder.transformer.positions, max_turn_tokens)
         _resize(self.context_encoder.transformer.positions, context_turns)
 

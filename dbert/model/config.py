@@ -59,6 +59,7 @@ class DialogBertConfig(SavedWithCode, PreTrainedConfig):
     biases: bool = True  # of the layers' linear maps
     mur_head: Form | Literal["retrieval"] | None = None  # the form of the objective that trained it, if one did
     duor_head: Form | Literal["classification"] | None = None
+    contrast_head: Form | None = None
     dropout: float = 0.1
     attention_dropout: float = 0.0
     layer_norm_eps: float = 1e-12

@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import EncoderDecoderCache, GenerationConfig, GenerationMixin
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
 from dbert.model.config import DialogBertConfig
-from dbert.model.dialogbert_model import Encoders, Encoding
+from dbert.model.dialogbert_model import Embedder, Encoding
 from dbert.model.generation import GeneratesWithoutLoops
 from dbert.model.heads import HEADS
 from dbert.model.networks import Decoder
@@ -22,7 +22,7 @@ def shift_right(labels: Tensor, start_token: int) -> Tensor:
     return F.pad(labels[:, :-1].clamp(min=0), (1, 0), value=start_token)
 
 
-class DialogBert(GeneratesWithoutLoops, Encoders, GenerationMixin):
+class DialogBert(GeneratesWithoutLoops, Embedder, GenerationMixin):
     """DialogBERT (Gu, Yoo and Ha, AAAI 2021): an utterance encoder, a context encoder and a decoder."""
 
     accepts_loss_kwargs = True  # `Trainer` then gives `num_items_in_batch`
@@ -31,8 +31,7 @@ class DialogBert(GeneratesWithoutLoops, Encoders, GenerationMixin):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
         self.decoder = Decoder(config)
-        for objective, head in HEADS.items():
-            self.add_module(objective, nn.ModuleDict(head(config)) if config.has_head(objective) else None)
+        self._add_heads(HEADS)
         self.post_init()
 
     def forward(

@@ -1,7 +1,8 @@
 """Wraps the two encoders for transformers: padded turns go in, and vectors come out."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +20,11 @@ from dbert.model.ngrams import NgramEmbedding
 from dbert.model.packed import lay_out_turns
 from dbert.packing.batch import NO_TOKEN
 
+NO_VECTORS = (
+    "this model has no vectors for replies, since it was trained without --objectives.contrast; "
+    "`dbert train --recipe finetune --init MODEL --objectives.contrast 0.3` adds them"
+)
+
 
 @dataclass
 class Encoding(ModelOutput):
@@ -29,6 +35,10 @@ class Encoding(ModelOutput):
     # For a decoder that attends to the latest turns' tokens:
     token_states: Tensor | None = None  # [batch, tokens, hidden]: each plus the state of its turn
     tokens: Tensor | None = None  # [batch, tokens]: -1 on padding
+
+    def at_latest_turn(self, field: str) -> Tensor:
+        """Returns [batch, hidden]: the vector that a field has for each context's latest turn."""
+        return self[field][torch.arange(len(self[field])), self["turn_mask"].cumsum(1).argmax(1)]
 
     @property
     def memory(self) -> Memory:
@@ -124,13 +134,40 @@ class Encoders(PreTrainedModel):
         return input_ids != self.config.pad_token_id if attention_mask is None else attention_mask.bool()
 
 
-class DialogBertModel(Encoders):
+class Embedder(Encoders):
+    """Gives vectors for contexts and for replies, whose dot product says how well a reply suits a context."""
+
+    def embed(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        """Returns [batch, hidden] unit vectors for contexts, which are given as `encode` takes them."""
+        return self.context_vectors(self.encode(input_ids, attention_mask))
+
+    def embed_replies(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        """Returns [batch, hidden] unit vectors for replies, each of which is given as a context of one turn."""
+        return self.unit_vectors("reply", self.encode(input_ids, attention_mask).at_latest_turn("turn_vectors"))
+
+    def context_vectors(self, encoding: Encoding) -> Tensor:
+        return self.unit_vectors("context", encoding.at_latest_turn("last_hidden_state"))
+
+    def unit_vectors(self, side: Literal["context", "reply"], rows: Tensor) -> Tensor:
+        """Projects the states of contexts' latest turns, or replies' turn vectors, into the space that both share."""
+        if not self.config.contrast_head:
+            raise ValueError(NO_VECTORS)
+        projected = rows + self.get_submodule(f"contrast.{side}")(rows)  # so that shared words count from the start
+        return F.normalize(projected.float(), dim=-1, eps=1e-6)  # padding is zero, and its gradient must fit fp16
+
+    def _add_heads(self, objectives: Iterable[str]) -> None:
+        for name in objectives:
+            self.add_module(name, nn.ModuleDict(HEADS[name](self.config)) if self.config.has_head(name) else None)
+
+
+class DialogBertModel(Embedder):
     """DialogBERT without its decoder. This is the class that `AutoModel` loads."""
 
     _keys_to_ignore_on_load_unexpected = [rf"^{name}\." for name in ("decoder", "classifier", *HEADS)]  # noqa: RUF012
 
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__(config)
+        self._add_heads(["contrast"])
         self.post_init()
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, return_dict: bool = True) -> Any:

@@ -20,4 +20,12 @@ def _duor_head(config: DialogBertConfig) -> dict[str, nn.Module]:
     return {"classifier": nn.Linear(config.hidden_size, permutations)}
 
 
-HEADS: dict[str, Callable[[DialogBertConfig], dict[str, nn.Module]]] = {"mur": _mur_head, "duor": _duor_head}
+def _contrast_head(config: DialogBertConfig) -> dict[str, nn.Module]:
+    return {side: nn.Linear(config.hidden_size, config.hidden_size, bias=False) for side in ("context", "reply")}
+
+
+HEADS: dict[str, Callable[[DialogBertConfig], dict[str, nn.Module]]] = {
+    "mur": _mur_head,
+    "duor": _duor_head,
+    "contrast": _contrast_head,
+}

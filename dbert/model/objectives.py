@@ -15,18 +15,20 @@ from torch import Tensor
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
 from dbert.model.layout import BlockLayout, mean_pool
-from dbert.model.packed_passes import EncodedBatch, decoder_inputs
+from dbert.model.packed_passes import EncodedBatch, candidate_vectors, context_vectors, decoder_inputs
 from dbert.model.vocabulary_loss import summed_cross_entropy
 from dbert.ops import dorn_loss, gather_rows, sum_rows
 from dbert.packing.batch import Batch, Counts, MaskedView, ShuffledView
+
+CONTRAST_SCALE = 14.0  # turns a cosine into a logit
 
 
 @dataclass(frozen=True)
 class Objective:
     loss: Callable[[DialogBert, Batch, EncodedBatch], Tensor]
     mean_over: str  # a field of `Counts`
-    multiply_adds: Callable[[Counts, DialogBertConfig], int]  # of its forward pass after the utterance encoder, for MFU
-    view: Literal["masked", "shuffled"] | None = None  # the corrupted copy of each context that it reads
+    multiply_adds: Callable[[Counts, DialogBertConfig], int]  # of its forward pass, beyond encoding the contexts' turns
+    view: Literal["masked", "shuffled", "candidates"] | None = None  # the optional part of the batch that it reads
 
 
 def next_utterance_generation(model: DialogBert, batch: Batch, encoded: EncodedBatch) -> Tensor:
@@ -104,6 +106,16 @@ def _order_classification(model: DialogBert, view: ShuffledView, states: Tensor)
     return (losses * (is_turn & (gold > 0)).any(1)).sum()
 
 
+def reply_contrast(model: DialogBert, batch: Batch, encoded: EncodedBatch) -> Tensor:
+    """Returns the InfoNCE loss of picking each context's reply out of the replies in a few packs of its step."""
+    view = batch.candidates
+    assert view
+    contexts, candidates = context_vectors(model, view, encoded), candidate_vectors(model, view, encoded)
+    logits = (CONTRAST_SCALE * contexts @ candidates.T).float()
+    losses = -logits.masked_fill(~view.is_choice(), -math.inf).log_softmax(-1).diagonal()
+    return (losses * (view.contexts.sources >= 0)).sum()
+
+
 def encoder_weights(config: DialogBertConfig, layers: int) -> int:
     """Counts the weights in the matrices of so many encoder layers, each of which is a multiply-add for each row."""
     return layers * config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
@@ -129,8 +141,14 @@ def _duor_multiply_adds(counts: Counts, config: DialogBertConfig) -> int:
     return counts.long_context_turns * (encoder_weights(config, config.context_depth) + config.hidden_size**2)
 
 
+def _contrast_multiply_adds(counts: Counts, config: DialogBertConfig) -> int:
+    encoding = counts.last_turn_tokens * encoder_weights(config, config.num_hidden_layers)
+    return encoding + counts.samples * 2 * config.hidden_size**2
+
+
 OBJECTIVES = {
     "nug": Objective(next_utterance_generation, "reply_tokens", _nug_multiply_adds),
     "mur": Objective(masked_utterance_regression, "long_contexts", _mur_multiply_adds, view="masked"),
     "duor": Objective(distributed_order_ranking, "long_contexts", _duor_multiply_adds, view="shuffled"),
+    "contrast": Objective(reply_contrast, "samples", _contrast_multiply_adds, view="candidates"),
 }

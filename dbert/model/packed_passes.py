@@ -9,7 +9,7 @@ from dbert.model.memory import Memory
 from dbert.model.packed import Packed, PackedMemory
 from dbert.model.vocabulary_loss import cross_entropies
 from dbert.ops import gather_rows
-from dbert.packing.batch import Batch
+from dbert.packing.batch import Batch, CandidateView
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,16 @@ def decoder_inputs(model: DialogBert, batch: Batch, encoded: EncodedBatch) -> tu
     token_states = encoded.token_states if model.config.token_turns else None
     memory = Memory(turn_states, PackedMemory(memories), memories.tokens, token_states)
     return batch.reply_inputs, Packed(batch.replies), memory, batch.reply_targets
+
+
+def context_vectors(model: DialogBert, view: CandidateView, encoded: EncodedBatch) -> Tensor:
+    """Returns [samples, hidden]: the unit vector of each sample's context."""
+    return model.unit_vectors("context", gather_rows(encoded.context_states, view.contexts))
+
+
+def candidate_vectors(model: DialogBert, view: CandidateView, encoded: EncodedBatch) -> Tensor:
+    """Returns [candidates, hidden]: the unit vector of each sample's reply, and then of each further negative."""
+    return model.unit_vectors("reply", gather_rows(encoded.turn_vectors, view.candidates))
 
 
 def reply_losses(model: DialogBert, batch: Batch) -> Tensor:

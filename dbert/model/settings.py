@@ -12,10 +12,11 @@ Form = Literal["improved", "paper"]
 Block = Literal["modern", "bert"]
 Activation = Literal["relu2", "gelu"]
 
-OBJECTIVE_NAMES = ("nug", "mur", "duor")  # each is a weight in `ObjectiveSettings`
+OBJECTIVE_NAMES = ("nug", "mur", "duor", "contrast")  # each is a weight in `ObjectiveSettings`
 OBJECTIVE_FLAGS = tuple(f"objectives.{name}" for name in OBJECTIVE_NAMES)
 DBERT_ORIGIN = "a dbert model"  # how runs and model cards record such an --init
 TOKEN_TURNS = 4  # of the improved form
+CONTRAST_WEIGHT = 0.3  # of the improved form
 _HEAD_SIZE = 64
 
 
@@ -138,6 +139,8 @@ class ObjectiveSettings:
         nug: Next utterance generation.
         mur: Masked utterance regression.
         duor: Distributed utterance order ranking.
+        contrast: Picking each context's reply out of others by their vectors, which `embed` and `suggest` then use.
+            By default 0.3, and 0 in the paper's form.
         form: The paper's objectives, or the improved ones (MUR's target standardised within its pack, DORN's scores
             divided by the root of the width). By default the same as --model.form.
         mur_task: MUR, or Table 4's alternative, which picks the hidden turn out of those in its pack.
@@ -147,6 +150,7 @@ class ObjectiveSettings:
     nug: float = 1.0
     mur: float = 1.0
     duor: float = 1.0
+    contrast: float | None = None
     form: Form | None = None
     mur_task: Literal["regression", "retrieval"] = "regression"
     duor_task: Literal["ranking", "classification"] = "ranking"
@@ -154,6 +158,11 @@ class ObjectiveSettings:
     def __post_init__(self) -> None:
         if not self.weights or not all(0 < weight < math.inf for weight in self.weights.values()):
             raise UserError(f"--objectives.{', .'.join(OBJECTIVE_NAMES)} must be 0 or more, and one of them above 0")
+
+    def resolved(self, model_form: Form) -> Self:
+        """Returns a copy in which the model's form has filled each setting that was left open."""
+        form = self.form or model_form
+        return filled(self, form=form, contrast=0.0 if "paper" in (form, model_form) else CONTRAST_WEIGHT)
 
     @property
     def weights(self) -> dict[str, float]:

@@ -18,6 +18,7 @@ from dbert.packing.indices import offsets_of, positions_in, ranges, starts_in_bl
 from dbert.packing.shapes import Shapes, block_width
 
 NO_TOKEN = -1
+CONTRAST_PACKS = 8  # whose replies a context chooses among: some 250 in most corpora
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,7 @@ class MaskedView(Tensors):
 
     rows: Tensor  # [masked contexts]: the context row that stands in for the hidden turn
     turns: Tensor  # [masked contexts]: the hidden turn, or -1 on padding
-    turn_packs: Tensor  # [turns]: the pack that it comes from; -1 for the mask turn, and on padding
+    turn_packs: Tensor  # [turns]: the pack that it comes from; -1 for a turn in no context, and on padding
     pack_sums: RowSums  # turn vectors -> packs
 
 
@@ -179,6 +180,33 @@ class ShuffledView(Tensors):
     gold_scores: Tensor  # [rows] float32: y of Eq. 10, the turn's true place divided by the context's length
 
 
+@dataclass(frozen=True)
+class CandidateView(Tensors):
+    """Holds the replies among which each context picks its own. The first candidates are the samples' own, in order.
+
+    A sample's choices are the replies of its pack and of the next few of its step, wrapping around at the step's end.
+    They do not depend on how the step is split, since a batch also encodes the replies of the packs that follow it.
+    """
+
+    contexts: RowMap  # context rows -> the latest turn of each sample's context
+    candidates: RowMap  # turn vectors -> candidates
+    packs: Tensor  # [candidates]: the pack that it comes from, or -1 on padding
+    dialogues: Tensor  # [candidates]: the dialogue that it comes from
+    hashes: Tensor  # [candidates]: of its tokens, so that a copy of a sample's reply is no negative
+    pack_count: Tensor  # [1]: a tensor, since a CUDA graph would freeze a number
+
+    def is_choice(self) -> Tensor:
+        """Returns the [samples, candidates] mask of each sample's own reply and its negatives.
+
+        The other replies of its dialogue share its topic, and would teach the vectors to ignore that. Only the previous
+        one is a negative, without which they would often pick what has just been said.
+        """
+        own, index = slice(len(self.contexts.sources)), torch.arange(len(self.packs), device=self.packs.device)
+        is_near = ((self.packs - self.packs[own, None]) % self.pack_count < CONTRAST_PACKS) & (self.packs >= 0)
+        is_unrelated = (self.dialogues != self.dialogues[own, None]) | (index == index[own, None] - 1)
+        return (is_near & is_unrelated & (self.hashes != self.hashes[own, None])) | (index == index[own, None])
+
+
 class Counts(NamedTuple):
     """Holds the denominators of the mean losses, and the sizes from which a step's useful FLOPs follow."""
 
@@ -188,11 +216,12 @@ class Counts(NamedTuple):
     turn_tokens: int = 0  # of the turns that some context holds, each turn once
     context_turns: int = 0
     long_context_turns: int = 0
+    last_turn_tokens: int = 0  # of the replies that no context holds
 
 
 @dataclass(frozen=True)
 class Batch(Tensors):
-    turn_tokens: Tensor  # [turn tokens]: each turn that some context holds, once; then the mask turn, for MUR
+    turn_tokens: Tensor  # [turn tokens]: each turn of a context and each candidate, once; then MUR's mask turn
     turns: Ragged
     windows: RowMap  # turn vectors -> context rows: the clean view, then the masked one, then the shuffled one
     views: Ragged  # all of those contexts
@@ -202,6 +231,7 @@ class Batch(Tensors):
     replies: Ragged
     masked: MaskedView | None
     shuffled: ShuffledView | None
+    candidates: CandidateView | None
     counts: Counts
     has_fixed_shapes: bool
 

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from dbert.packing.batch import (
     NO_TOKEN,
     Batch,
+    CandidateView,
     Counts,
     MaskedView,
     Memories,
@@ -38,21 +39,32 @@ class Views:
 
 @dataclass(frozen=True)
 class _Turns:
-    """Holds the turns that are encoded. A dialogue's last turn is in no context, so it is left out."""
+    """Holds the turns that are encoded: those that some context holds, and any candidates."""
 
     numbers: np.ndarray  # among the samples' turns; the mask turn comes after them, and has none
     lengths: np.ndarray
     tokens: np.ndarray
+    in_contexts: np.ndarray  # those of `numbers` that some context holds
 
     def vectors_of(self, turns: np.ndarray) -> np.ndarray:
         """Returns the row of each of these turns among the encoded turn vectors."""
         return np.where(turns == MASK_TURN, len(self.numbers), np.searchsorted(self.numbers, turns))
 
 
-def collate(samples: Samples, views: Views | None = None, shapes: Shapes | None = None, *, token_turns: int) -> Batch:
-    """Builds every index that the model needs. A reply attends to each token of the latest `token_turns`."""
+def collate(
+    samples: Samples,
+    views: Views | None = None,
+    shapes: Shapes | None = None,
+    *,
+    token_turns: int,
+    candidates: bool = False,
+) -> Batch:
+    """Builds every index that the model needs.
+
+    A reply attends to each token of the latest `token_turns`. With `candidates`, the replies are encoded as turns too.
+    """
     shapes = shapes or Shapes()
-    turns = _encoded_turns(samples, views.mask_turn if views and views.masked else [])
+    turns = _encoded_turns(samples, views.mask_turn if views and views.masked else [], candidates)
     starts, lengths = samples.context_starts[samples.is_long], samples.context_lengths[samples.is_long]
     view_turns = [samples.context_turns]
     if views and views.masked:
@@ -81,13 +93,15 @@ def collate(samples: Samples, views: Views | None = None, shapes: Shapes | None 
         replies=replies,
         masked=masked,
         shuffled=shuffled,
+        candidates=_candidate_view(samples, turns, encoded.count, contexts.rows, shapes) if candidates else None,
         counts=Counts(
             samples=len(samples.replies),
             reply_tokens=int(samples.reply_lengths.sum()),
             long_contexts=len(lengths),
-            turn_tokens=int(samples.turn_lengths[turns.numbers].sum()),
+            turn_tokens=int(samples.turn_lengths[turns.in_contexts].sum()),
             context_turns=int(samples.context_lengths.sum()),
             long_context_turns=int(lengths.sum()),
+            last_turn_tokens=int(samples.turn_lengths[np.setdiff1d(samples.replies, turns.in_contexts, True)].sum()),
         ),
         has_fixed_shapes=shapes.are_fixed,
     )
@@ -103,24 +117,27 @@ def longest_sequences(limits: Limits, token_turns: int) -> dict[str, int]:
     }
 
 
-def _encoded_turns(samples: Samples, mask_turn: list[int]) -> _Turns:
-    numbers = np.unique(samples.context_turns)
+def _encoded_turns(samples: Samples, mask_turn: list[int], candidates: bool) -> _Turns:
+    in_contexts = np.unique(samples.context_turns)
+    numbers = np.union1d(in_contexts, samples.candidates) if candidates else in_contexts
     lengths = samples.turn_lengths[numbers]
     tokens = samples.tokens_of(numbers, lengths).astype(np.int64)
     if mask_turn:
-        return _Turns(numbers, np.append(lengths, len(mask_turn)), np.append(tokens, mask_turn))
-    return _Turns(numbers, lengths, tokens)
+        return _Turns(numbers, np.append(lengths, len(mask_turn)), np.append(tokens, mask_turn), in_contexts)
+    return _Turns(numbers, lengths, tokens, in_contexts)
 
 
 def _masked_view(samples: Samples, turns: _Turns, corruption: Corruption, vectors: int, shapes: Shapes) -> MaskedView:
     starts, lengths = samples.context_starts[samples.is_long], samples.context_lengths[samples.is_long]
-    count, packs = shapes.size("masked.count", len(lengths)), samples.turn_packs[turns.numbers]
-    shape = shapes.size("packs", packs.max() + 1), vectors
+    count, packs = shapes.size("masked.count", len(lengths)), samples.turn_packs[turns.in_contexts]
+    shape, rows = (shapes.size("packs", packs.max() + 1), vectors), turns.vectors_of(turns.in_contexts)
+    turn_packs = np.full(vectors, -1)
+    turn_packs[rows] = packs
     return MaskedView(
         rows=as_index(samples.context_lengths.sum() + offsets_of(lengths)[:-1] + corruption.hidden_places, count),
         turns=as_index(turns.vectors_of(starts + corruption.hidden_places), count, -1),
-        turn_packs=as_index(packs, vectors, -1),
-        pack_sums=RowSums.of(packs, np.arange(len(packs)), shape, terms=vectors),
+        turn_packs=as_index(turn_packs),
+        pack_sums=RowSums.of(packs, rows, shape, terms=vectors),
     )
 
 
@@ -138,6 +155,19 @@ def _shuffled_view(
         rows=RowMap.of(np.arange(end - real_rows, end), context_rows, rows),
         offsets=as_index(np.append(offsets_of(lengths), spare_ends)),
         gold_scores=F.pad(gold_scores, (0, rows - real_rows)),
+    )
+
+
+def _candidate_view(samples: Samples, turns: _Turns, vectors: int, context_rows: int, shapes: Shapes) -> CandidateView:
+    candidates, count = samples.candidates, shapes.size("samples", len(samples.replies))
+    size = max(count, shapes.size("candidates", len(candidates)))
+    return CandidateView(
+        contexts=RowMap.of(offsets_of(samples.context_lengths)[1:] - 1, context_rows, count),
+        candidates=RowMap.of(turns.vectors_of(candidates), vectors, size),
+        packs=as_index(samples.turn_packs[candidates], size, -1),
+        dialogues=as_index(samples.turn_dialogues[candidates], size),
+        hashes=as_index(samples.hashes_of(candidates), size),
+        pack_count=as_index(samples.turn_packs[-1:] + 1),
     )
 
 

@@ -9,31 +9,39 @@ import numpy as np
 from dbert.packing.indices import offsets_of, positions_in, ranges
 from dbert.packing.pack import Flag, Pack
 
+_HASH_BASE = 0x9E3779B97F4A7C15
+
 
 @dataclass(frozen=True)
 class Samples:
     tokens: np.ndarray  # [tokens]
     turn_lengths: np.ndarray  # [turns]
     turn_is_cut: np.ndarray  # [turns]
+    turn_dialogues: np.ndarray  # [turns]: numbered from 1; one that spans packs has a number in each
     turn_packs: np.ndarray  # [turns]: the pack that holds the turn
     replies: np.ndarray  # [samples]: a turn
     context_starts: np.ndarray  # [samples]: a turn
     context_lengths: np.ndarray  # [samples]
+    negatives: np.ndarray  # turns: the replies of further packs, which are only candidates for these samples
 
     @classmethod
-    def of(cls, packs: Sequence[Pack], context_turns: int) -> Self:
-        turns = Pack.joined(packs)
-        replies = np.flatnonzero(turns.has(Flag.REPLY))
+    def of(cls, packs: Sequence[Pack], context_turns: int, negative_packs: Sequence[Pack] = ()) -> Self:
+        all_packs = [*packs, *negative_packs]
+        turns = Pack.joined(all_packs)
+        turn_packs = np.repeat(np.arange(len(all_packs)), [len(pack.turn_lengths) for pack in all_packs])
+        replies = np.flatnonzero(turns.has(Flag.REPLY) & (turn_packs < len(packs)))
         firsts = np.flatnonzero(turns.has(Flag.FIRST))
         context_starts = np.maximum(firsts[np.searchsorted(firsts, replies) - 1], replies - context_turns)
         return cls(
             tokens=turns.tokens,
             turn_lengths=turns.turn_lengths,
             turn_is_cut=turns.has(Flag.CUT),
-            turn_packs=np.repeat(np.arange(len(packs)), [len(pack.turn_lengths) for pack in packs]),
+            turn_dialogues=np.cumsum(turns.has(Flag.FIRST)),
+            turn_packs=turn_packs,
             replies=replies,
             context_starts=context_starts,
             context_lengths=replies - context_starts,
+            negatives=np.flatnonzero(turns.has(Flag.REPLY))[len(replies) :],
         )
 
     @classmethod
@@ -62,6 +70,11 @@ class Samples:
         return ranges(self.context_starts, self.context_lengths)
 
     @property
+    def candidates(self) -> np.ndarray:
+        """Returns the turns that the samples' contexts choose among: their replies, and then the negatives."""
+        return np.append(self.replies, self.negatives)
+
+    @property
     def is_long(self) -> np.ndarray:
         """Marks the samples with two context turns or more. One turn gives MUR and DUOR nothing to do."""
         return self.context_lengths > 1
@@ -79,6 +92,13 @@ class Samples:
         """Counts each sample's memory rows: its context's turns, and the tokens of the latest `token_turns`."""
         offsets, ends = offsets_of(self.turn_lengths), self.context_starts + self.context_lengths
         return self.context_lengths + offsets[ends] - offsets[np.maximum(self.context_starts, ends - token_turns)]
+
+    def hashes_of(self, turns: np.ndarray) -> np.ndarray:
+        """Returns a 64-bit polynomial hash of each turn's tokens."""
+        lengths = self.turn_lengths[turns]
+        powers = np.cumprod(np.full(lengths.max(), _HASH_BASE, np.uint64))
+        terms = (self.tokens_of(turns, lengths).astype(np.uint64) + np.uint64(1)) * powers[positions_in(lengths)]
+        return np.add.reduceat(terms, offsets_of(lengths)[:-1]).view(np.int64)
 
     def tokens_of(self, turns: np.ndarray, lengths: np.ndarray, skip: int = 0) -> np.ndarray:
         """Returns the first `lengths` tokens of each turn, after `skip` of them, end to end."""

@@ -4,6 +4,8 @@ model:
   size: base
   form: paper
   dropout: 0.1
+objectives:
+  contrast: 0
 optimizer:
   name: adamw
 epochs: 1

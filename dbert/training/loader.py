@@ -65,7 +65,8 @@ class Loader:
     def part(self, schedule: Schedule, step: int) -> RankShare:
         """Reads this rank's packs of a step. In a short last step it keeps its places, having read them already."""
         mine = part_of(range(schedule.packs_a_step), self._ranks.index, self._ranks.count)
-        batches, drawn = self._batches.draw(schedule.positions(step)[mine.start : mine.stop], self._micro_batches)
+        positions = schedule.positions(step)
+        batches, drawn = self._batches.draw(positions[mine.start : mine.stop], positions, self._micro_batches)
         if self._ranks.device.type != "cuda":
             return RankShare([Parcel.of(batch) for batch in batches], drawn)
         with torch.cuda.device(self._ranks.device):  # a new thread would otherwise start a context on the first GPU

@@ -147,4 +147,5 @@ def _curves(prefix: str, score: Score) -> dict[str, float]:
 
 def _in_words(score: Score) -> str:
     gain = "needs two packs or more" if score.context_gain is None else f"{score.context_gain:.1%}"
-    return f"perplexity {score.perplexity:.2f}, context gain {gain}"
+    recall = "" if score.recall_at_1 is None else f", recall at 1 of 100 {score.recall_at_1:.1%}"
+    return f"perplexity {score.perplexity:.2f}, context gain {gain}{recall}"

@@ -131,7 +131,15 @@ def start(
 
     module = _initial_module(plan, history.is_empty and not parent, ranks)
     logger.info("Attempt %d; ops: %s", attempt.number, choose_kernels(ranks.device, plan.execution.dtype))
-    batches = Batches(plan.data, plan.model, settings.seed, parts.capacities, plan.execution.is_flat, plan.window)
+    batches = Batches(
+        plan.data,
+        plan.model,
+        settings.seed,
+        parts.capacities,
+        plan.execution.is_flat,
+        plan.window,
+        plan.schedule.packs_a_step,
+    )
     engine = _start_engine(module, plan, batches, ranks)
     if parent:
         load_parent(parent, engine.state, ranks)

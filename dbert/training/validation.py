@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from itertools import islice
+from statistics import fmean
 from typing import Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from dbert.data.order import part_of
 from dbert.data.split import Split
 from dbert.errors import DamagedError
 from dbert.evaluation.perplexity import HeldOutPacks, LossSums, scorer
+from dbert.evaluation.vectors import SampleVectors
 from dbert.inference.processor import DialogBertProcessor
 from dbert.inference.responder import Responder
 from dbert.model.config import DialogBertConfig
@@ -91,7 +93,7 @@ class Validator:
         on_progress: Callable[[], None],
     ) -> None:
         """Reads the held-out packs. `kept` masks the samples to score, for each corpus that loses some."""
-        self._packs_at_once, self._model, self._ranks, self._heartbeat = packs_at_once, model, ranks, on_progress
+        self._packs_at_once, self._model, self._ranks, self._on_progress = packs_at_once, model, ranks, on_progress
         emptied = {name for name, chosen in kept.items() if not chosen.any()}
         splits = {each.name: each.validation for each in data.corpora if each.validation and each.name not in emptied}
         self._weights = score_weights(data)
@@ -151,11 +153,20 @@ class Validator:
 
     def _score_on(self, held_out: _HeldOut, model: DialogBert) -> Score:
         with self._ranks.sharing_errors(), explaining_failures():
-            losses = held_out.packs.losses(scorer(model), self._packs_at_once, on_batch=self._heartbeat)
+            losses = held_out.packs.losses(scorer(model), self._packs_at_once, on_batch=self._on_progress)
         sums = LossSums(*self._ranks.all_reduce_sum(astuple(losses.subset(held_out.kept).sums)))
-        return Score(
-            perplexity=sums.perplexity, context_gain=sums.context_gain if held_out.has_wrong_contexts else None
-        )
+        gain = sums.context_gain if held_out.has_wrong_contexts else None
+        recall = self._recall_on(held_out, model) if self._model.contrast_head else None
+        return Score(perplexity=sums.perplexity, context_gain=gain, recall_at_1=recall)
+
+    def _recall_on(self, held_out: _HeldOut, model: DialogBert) -> float:
+        """Ranks each reply among those of all ranks, so that the score does not depend on their number."""
+        with self._ranks.sharing_errors(), explaining_failures():
+            vectors = SampleVectors.compute(model, held_out.packs.packs, self._packs_at_once, self._on_progress)
+        vectors = vectors.subset(held_out.kept)
+        chances = vectors.chances_of_first(self._ranks.gather((vectors.replies, vectors.hashes)))
+        hits, samples = self._ranks.all_reduce_sum([float(chances.sum()), len(chances)])
+        return hits / samples
 
     @cached_property
     def _processor(self) -> DialogBertProcessor:
@@ -163,7 +174,7 @@ class Validator:
 
 
 def _combine_scores(scores: dict[str, Score], weights: Mapping[str, float]) -> Score:
-    """Combines the corpora's scores by the weighted geometric mean, which is the weighted mean of their losses."""
+    """Combines the corpora's scores by weight. Perplexities take the geometric mean, which is that of the losses."""
 
     def mean(values: Mapping[str, float]) -> float:
         total = sum(weights[name] for name in values)
@@ -172,7 +183,10 @@ def _combine_scores(scores: dict[str, Score], weights: Mapping[str, float]) -> S
     weighted = {name: score for name, score in scores.items() if weights[name]}
     ratios = {name: 1 + score.context_gain for name, score in weighted.items() if score.context_gain is not None}
     perplexity = mean({name: score.perplexity for name, score in weighted.items()})
-    return Score(perplexity=perplexity, context_gain=mean(ratios) - 1 if ratios else None, corpora=scores)
+    recalls = {name: score.recall_at_1 for name, score in weighted.items() if score.recall_at_1 is not None}
+    recall = fmean(recalls.values(), [weights[name] for name in recalls]) if recalls else None
+    gain = mean(ratios) - 1 if ratios else None
+    return Score(perplexity=perplexity, context_gain=gain, recall_at_1=recall, corpora=scores)
 
 
 def _is_finite(score: Score) -> bool:

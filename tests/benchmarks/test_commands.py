@@ -8,10 +8,11 @@ from functools import partial
 from hashlib import sha256
 from zipfile import ZipFile
 
+import numpy as np
 import pytest
 import torch
 
-from benchmarks import gpu_check, wordpiece
+from benchmarks import gpu_check, retrieval, suggesting, wordpiece
 from tests.harness import BIN, ROOT, finish, free_port, the_error
 
 QUICK = ["--rounds=2", "--seconds=0.01", "--batch=160", "--ds_config=fp32"]
@@ -36,6 +37,18 @@ def test_the_benchmark_reports_on_dbert_and_the_padded_baseline(toy_data, tmp_pa
     assert plain[-1] == pytest.approx(ours[0] / plain[0], rel=0.02)
     assert ours[1] / ours[0] == pytest.approx(plain[1] / plain[0], rel=0.02)  # the same tokens a sample
     assert ours[2] > plain[2]  # MUR and DUOR are useful work too
+
+
+def test_bm25_follows_its_formula():
+    scores = retrieval.bm25(["tea tea please", "soup", "no tea"])(["Tea?"], np.array([[0, 1, 2]]))
+    idf = np.log(1 + 1.5 / 2.5)
+    assert scores[0] == pytest.approx([idf * 2 * 2.2 / (2 + 1.2 * (0.25 + 0.75 * 1.5)), 0, idf])
+
+
+def test_the_benchmark_of_suggestions_times_each_way(model_folder, toy_data, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", str(model_folder), "--data", str(toy_data), "--rounds=1", "--replies=9"])
+    suggesting.main()
+    assert re.search(r"Encoding 9 .*\nscore +[\d.]+ +1 .*\nsuggest, .*\nsuggest ", capsys.readouterr().out, re.DOTALL)
 
 
 @pytest.mark.long

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ import torch
 from dbert.data.split import Split
 from dbert.data.texts import TextSample
 from dbert.evaluation.ordering import Ordering
-from dbert.evaluation.ranking import Ranking, draw_candidates
+from dbert.evaluation.ranking import Ranking, dialogue_numbers, draw_candidates, rank_candidates
 from dbert.evaluation.text import TextScorer
+from dbert.evaluation.vectors import SampleVectors
 from dbert.storage import Location
 from tests.harness import dbert, prepared, printed, refusal
 from tests.inference.toys import TOKENIZER, toy_responder
@@ -84,17 +86,57 @@ def test_with_all_replies_as_candidates_ranks_equal_those_worked_out_one_by_one(
         json.loads(printed(capsys, "evaluate", model, "--data", data, "--json", "--candidates", 7)),
         toy_responder(),
     )
-    replies, ranks = [reply for _, reply in SAMPLES], []
-    for place, (context, _) in enumerate(SAMPLES):
-        own = responder.score(context, replies, truncate=True, pmi=True)
-        ranks.append(sorted(own, reverse=True).index(own[place]) + 1)
-    assert len(set(ranks)) > 2
-    for found, expected in [(scores, ranks), (scores["unseen"], ranks[1:])]:
-        assert found["mrr"] == pytest.approx(sum(1 / rank for rank in expected) / len(expected))
-        assert (found["recall_at_1"], found["recall_at_10"]) == (expected.count(1) / len(expected), 1)
-    assert "MRR" in printed(capsys, "evaluate", model, "--data", data, "--candidates", 2)
+    replies = [reply for _, reply in SAMPLES]
+    for prefix, rerank in [("", 7), ("vector_", 0)]:
+        suggested = responder.suggest([context for context, _ in SAMPLES], replies, top=7, rerank=rerank)
+        ranks = [
+            [each["reply"] for each in own].index(reply) + 1 for own, reply in zip(suggested, replies, strict=True)
+        ]
+        assert len(set(ranks)) > 2
+        for found, expected in [(scores, ranks), (scores["unseen"], ranks[1:])]:
+            assert found[f"{prefix}mrr"] == pytest.approx(sum(1 / rank for rank in expected) / len(expected))
+            assert found[f"{prefix}recall_at_1"] == expected.count(1) / len(expected)
+            assert found[f"{prefix}recall_at_10"] == 1
+            low, high = found["confidence_intervals"][f"{prefix}mrr"]
+            assert low < found[f"{prefix}mrr"] < high
+    table = printed(capsys, "evaluate", model, "--data", data, "--candidates", 2)
+    assert re.search(r"MRR\n.*\nvectors +[\d.]+% \([\d.]+% to [\d.]+%\).*\nreranked ", table)
     assert "the 7 different replies" in refusal(capsys, "evaluate", model, "--data", data, "--candidates", 8)
     assert "from 2 to" in refusal(capsys, "evaluate", model, "--data", data, "--candidates", 1)
+
+
+def test_a_model_without_vectors_is_ranked_by_its_decoder():
+    responder, replies = toy_responder(contrast=0.0), [reply for _, reply in SAMPLES]
+    samples = [TextSample(*sample) for sample in SAMPLES]
+    candidates = [replies[place:] + replies[:place] for place in range(len(replies))]
+    scores = responder.score([context for context, _ in SAMPLES], candidates, truncate=True, pmi=True)
+    rankings = rank_candidates(responder, samples, candidates)
+    assert {key: each.ranks.tolist() for key, each in rankings.items()} == {
+        "": [sorted(own, reverse=True).index(own[0]) + 1 for own in scores]
+    }
+    assert dialogue_numbers(samples).tolist() == [0, 0, 1, 1, 1, 1, 1]
+
+
+def test_an_interval_covers_the_true_recall_although_a_dialogues_samples_are_alike():
+    source, dialogues, covered = np.random.default_rng(0), np.repeat(np.arange(200), 8), []
+    for _ in range(400):
+        hits = source.random(len(dialogues)) < source.beta(0.3, 0.7, 200)[dialogues]
+        low, high = Ranking(2 - hits).intervals(dialogues)["recall_at_1"]
+        covered.append(low < 0.3 < high)
+    assert 0.92 < np.mean(covered) < 0.98
+
+
+def test_validations_recall_is_the_mean_over_all_draws_of_99_other_replies():
+    source = np.random.default_rng(0)
+    replies = source.normal(size=(101, 4))
+    contexts = replies + 0.3 * source.normal(size=replies.shape)
+    vectors, scores = SampleVectors(contexts, replies, np.arange(101)), contexts @ replies.T
+    expected = [
+        np.mean([own[i] == np.delete(own, out).max() for out in range(101) if out != i]) for i, own in enumerate(scores)
+    ]
+    assert len(set(expected)) == 3
+    pools = [(replies, vectors.hashes), (replies[:50], vectors.hashes[:50])]  # copies count once
+    assert vectors.chances_of_first(pools) == pytest.approx(expected)
 
 
 def test_no_candidate_is_the_true_reply_again_and_a_tie_is_lost(responder):

@@ -8,6 +8,7 @@ import pytest
 from dbert import DialogBertProcessor
 from dbert.evaluation.ordering import Ordering
 from dbert.evaluation.perplexity import HeldOutPacks, scorer
+from dbert.evaluation.vectors import SampleVectors
 from dbert.labelling.labeller import Labeller
 from dbert.model.classifier import DialogBertForSequenceClassification
 from tests.inference.toys import TOKENIZER, lossless_responder, random_contexts, toy_responder
@@ -40,6 +41,15 @@ def held_out_losses(responder):
     return np.stack([losses.with_right_context, losses.with_wrong_context])
 
 
+def suggested_scores(responder):
+    return np.array([[each["score"] for each in own] for own in responder.suggest(CONTEXTS, CANDIDATES)])
+
+
+def held_out_vectors(responder):
+    vectors = SampleVectors.compute(responder.model, SOME_PACKS[0], 4, lambda: None)
+    return np.stack([vectors.contexts, vectors.replies])
+
+
 def pairs_in_order(responder):
     return Ordering.measure(responder.model, SOME_PACKS[0], 4, lambda: None).pairs_in_order
 
@@ -60,6 +70,9 @@ CALLS = {
     "score": (toy_responder, lambda responder: np.array(responder.score(CONTEXTS, CANDIDATES))),
     "pmi": (toy_responder, lambda responder: np.array(responder.score(CONTEXTS, CANDIDATES, pmi=True))),
     "embed": (toy_responder, lambda responder: responder.embed(CONTEXTS)),
+    "embed_replies": (toy_responder, lambda responder: responder.embed_replies(CANDIDATES)),
+    "suggest": (toy_responder, suggested_scores),
+    "recall": (toy_responder, held_out_vectors),
     "order": (toy_responder, lambda responder: responder.order(CANDIDATES)),
     "perplexity": (toy_responder, held_out_losses),
     "ordering": (toy_responder, pairs_in_order),

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from dbert import Responder
+from dbert.inference.decoding import sample_contexts
 from tests.inference.toys import lossless_responder, random_contexts, toy_responder
-from tests.model.toys import MASK_TOKENS
 
 CONTEXTS = random_contexts(5)
 
@@ -83,8 +83,16 @@ def test_many_contexts_get_the_scores_of_the_padded_model_one_pair_at_a_time(for
     @torch.no_grad()
     def plain(context, reply):
         inputs = processor(context, reply)
-        loss, nothing = model(**inputs).loss, torch.tensor([[MASK_TOKENS]])
-        return float((model(nothing, labels=inputs.labels).loss - loss) * (inputs.labels >= 0).sum() if pmi else -loss)
+        loss, tokens = model(**inputs).loss.double(), (inputs.labels >= 0).sum()
+        if not pmi:
+            return float(-loss)
+        elsewhere = torch.stack([model(other[None], labels=inputs.labels).loss.double() for other in unrelated])
+        return float(-loss * tokens - (-elsewhere * tokens).exp().mean().log())
+
+    with torch.no_grad():
+        unrelated = sample_contexts(model, 8, responder._constraints)
+    assert len(unrelated.unique(dim=0)) == 8
+    assert ((unrelated == model.config.eos_token_id).sum(-1) == 1).all()
 
     assert list(map(len, scores)) == list(map(len, candidates))
     for context, own, found in zip(CONTEXTS, candidates, scores, strict=True):

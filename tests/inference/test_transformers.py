@@ -43,7 +43,7 @@ def test_the_auto_classes_load_what_was_saved(responder, model_folder):
     encoder, report = AutoModel.from_pretrained(model_folder, output_loading_info=True)
     assert not any(report.values())
     vectors = encoder(**inputs)
-    torch.testing.assert_close(vectors.pooler_output, torch.from_numpy(responder.embed(CONTEXTS)))
+    torch.testing.assert_close(encoder.embed(**inputs), torch.from_numpy(responder.embed(CONTEXTS)))
     alone = encoder(**processor([CONTEXTS[3][-1]])).turn_vectors[0, 0]
     torch.testing.assert_close(vectors.turn_vectors[3][vectors.turn_mask[3]][-1], alone)
 

@@ -18,6 +18,8 @@ class Sample:
     context: list[list[int]]
     reply: list[int]  # without [SEP], if it was cut
     pack: int
+    dialogue: int = 0
+    reply_turn: list[int] | None = None  # with [SEP]
     hidden_place: int | None = None
     stand_in: list[int] | None = None
     shuffle: list[int] | None = None
@@ -29,11 +31,33 @@ class Reference:
 
     def losses(self, samples, context_turns_by_pack):
         long = [sample for sample in samples if len(sample.context) > 1]
-        return {
+        losses = {
             "nug": torch.cat([self.nug(sample) for sample in samples]).mean(),
             "mur": torch.stack([self.mur(sample, context_turns_by_pack[sample.pack]) for sample in long]).mean(),
             "duor": torch.stack([self.duor(sample) for sample in long]).mean(),
         }
+        return losses | ({"contrast": self.contrast(samples).mean()} if self.config.contrast_head else {})
+
+    def contrast(self, samples):
+        """InfoNCE, a term for each sample. The samples are those of a whole step."""
+        replies = [self.unit("reply", self.turn_vector(sample.reply_turn)) for sample in samples]
+        packs, terms = samples[-1].pack + 1, []
+        for i, sample in enumerate(samples):
+            near = {(sample.pack + ahead) % packs for ahead in range(8)}
+            negatives = [
+                replies[j]
+                for j, other in enumerate(samples)
+                if other.pack in near
+                and other.reply_turn != sample.reply_turn
+                and (other.dialogue != sample.dialogue or j == i - 1)
+            ]
+            context = self.unit("context", self.context_states(sample.context)[-1])
+            terms.append(-(14 * torch.stack([replies[i], *negatives]) @ context).log_softmax(0)[0])
+        return torch.stack(terms)
+
+    def unit(self, side, x):
+        projected = x + self.linear(f"model.contrast.{side}", x)
+        return projected / projected.norm()
 
     def nug(self, sample):
         """Eq. 4 and 5, a term for each token."""

@@ -17,7 +17,10 @@ NO_COPY = torch.tensor([-torch.inf])
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_the_padded_and_the_packed_face_have_the_same_nug_and_gradients(variant):
-    module, dialogue = toy_module(**VARIANTS[variant], mur=0, duor=0), random_dialogue(8, seed=5)
+    module, dialogue = (
+        toy_module(**VARIANTS[variant] | {"mur": 0, "duor": 0, "contrast": 0}),
+        random_dialogue(8, seed=5),
+    )
     input_ids = torch.zeros(7, CONTEXT_TURNS, LONGEST_TURN, dtype=torch.long)
     labels = torch.full((7, LONGEST_TURN - 1), -100)
     for row, reply in enumerate(dialogue[1:]):
@@ -55,7 +58,7 @@ def test_classifying_the_orders_of_long_contexts_is_refused():
 
 
 def test_a_pointer_that_hardly_copies_has_finite_gradients_under_fp16_autocast():
-    model = toy_module(mur=0, duor=0).model
+    model = toy_module(mur=0, duor=0, contrast=0).model
     model.decoder.pointer.bonuses.bias.detach()[0] += 25
     with torch.autocast("cpu", torch.float16):
         loss = model(torch.tensor([[[2, 7, 7, 3]]]), labels=torch.tensor([[7, 8, 3]])).loss

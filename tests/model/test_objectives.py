@@ -8,5 +8,5 @@ from dbert.training.settings.flags import training_parser
 
 def test_each_objective_has_a_flag_and_each_head_an_objective():
     assert tuple(OBJECTIVES) == OBJECTIVE_NAMES
-    assert {training_parser().settings[flag] for flag in OBJECTIVE_FLAGS} == {float}
+    assert {training_parser().settings[flag] for flag in OBJECTIVE_FLAGS} == {float, float | None}
     assert HEADS.keys() <= OBJECTIVES.keys()

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from dbert.packing.batch import CONTRAST_PACKS
 from dbert.packing.corruption import MASK_TURN, Corruption
 from dbert.packing.samples import Samples
 from tests.model.reference import Reference, Sample
@@ -11,6 +12,8 @@ PACKS = [
     [random_dialogue(turns, seed=10 * pack + turns) for turns in lengths]
     for pack, lengths in enumerate([(7, 2, 3), (2,), (3,), (4, 9, 5, 6)])
 ]
+# More packs than a context takes negatives from, with one reply in all of them.
+PACKS += [[[*random_dialogue(1, seed), PACKS[0][0][1]], random_dialogue(2, 100 + seed)] for seed in range(6)]
 
 
 def reference_samples(corruption):
@@ -21,7 +24,9 @@ def reference_samples(corruption):
         for dialogue in dialogues:
             for index, reply in list(enumerate(dialogue))[1:]:
                 context = [turn.tokens for turn in dialogue[:index]][-CONTEXT_TURNS:]
-                sample = Sample(context, reply.tokens[:-1] if reply.is_cut else reply.tokens, pack)
+                sample = Sample(
+                    context, reply.tokens[:-1] if reply.is_cut else reply.tokens, pack, id(dialogue), reply.tokens
+                )
                 if len(context) > 1:
                     sample.hidden_place, stand_in = next(masks)
                     sample.stand_in = MASK_TOKENS if stand_in == MASK_TURN else all_turns[stand_in]
@@ -46,7 +51,9 @@ def test_each_loss_and_every_gradient_equals_the_slow_reference(variant):
     weights = {name: weight.detach().double().requires_grad_() for name, weight in module.named_parameters()}
     context_turns = [[turn.tokens for dialogue in pack for turn in dialogue[:-1]] for pack in PACKS]
     expected = Reference(weights, module.model.config, variant != "paper").losses(samples, context_turns)
-    expected["loss"] = expected["nug"] + 0.5 * expected["mur"] + 2.0 * expected["duor"]
+    expected["loss"] = (
+        expected["nug"] + 0.5 * expected["mur"] + 2.0 * expected["duor"] + 0.3 * expected.get("contrast", 0)
+    )
 
     stand_ins = {
         "mask" if s.stand_in == MASK_TOKENS else "same" if s.stand_in == s.context[s.hidden_place] else "random"
@@ -71,20 +78,23 @@ def test_parts_of_a_step_add_up_to_the_whole(variant):
     module = toy_module(**VARIANTS[variant])
     packs = [pack_of(*dialogues) for dialogues in PACKS]
     whole = batch_of(packs, like=module)
-    parts = [module(batch_of([pack], position, like=module), whole.counts) for position, pack in enumerate(packs)]
+    following = [(packs * 2)[position + 1 : position + CONTRAST_PACKS] for position in range(len(packs))]
+    batches = (batch_of([pack], at, like=module, negatives=following[at]) for at, pack in enumerate(packs))
+    parts = [module(batch, whole.counts) for batch in batches]
     torch.testing.assert_close(
         {name: sum(part[name] for part in parts) for name in parts[0]}, module(whole, whole.counts)
     )
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("off", [(), ("nug",), ("mur",), ("duor",), ("mur", "duor")])
+@pytest.mark.parametrize("off", [(), ("nug",), ("mur",), ("duor",), ("mur", "duor"), ("contrast",)])
 def test_every_trained_parameter_gets_a_gradient_even_from_one_turn_contexts(off, variant):
-    module = toy_module(**VARIANTS[variant], **dict.fromkeys(off, 0.0))
+    module = toy_module(**VARIANTS[variant] | dict.fromkeys(off, 0.0))
     batch = batch_of([pack_of(random_dialogue(2, seed=0))], like=module)
     losses = module(batch, batch.counts)
     losses["loss"].backward()
-    assert losses.keys() == {"loss", "nug", "mur", "duor"} - set(off)
+    assert losses.keys() - {"contrast"} == {"loss", "nug", "mur", "duor"} - set(off)
+    assert ("contrast" in losses) == (variant not in ("paper", "released") and "contrast" not in off)
     assert all(losses[name] == 0 for name in {"mur", "duor"} - set(off))
     assert all(parameter.grad.isfinite().all() for parameter in module.parameters() if parameter.requires_grad)
 

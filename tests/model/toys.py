@@ -24,7 +24,7 @@ VARIANTS = {
     "improved": {},
     "few token turns": {"model": {"token_turns": 1}},
     "paper": {"form": "paper"},
-    "released": {"model": {"block": "bert", "ngram_rows": 0}},
+    "released": {"model": {"block": "bert", "ngram_rows": 0}, "contrast": 0.0},
     "rivals": {
         "model": {"context_layers": 3, "token_turns": 2, "copying": False, "shared_embeddings": False},
         "mur_task": "retrieval",
@@ -34,7 +34,7 @@ VARIANTS = {
 
 
 def toy_module(form="improved", dropout=0.0, width=20, model=None, **weights):
-    objectives = ObjectiveSettings(**weights, form=form)
+    objectives = ObjectiveSettings(**weights).resolved(form)
     config = config_for(
         ModelSettings(
             "tiny", form, dropout=dropout, **({"ngram_rows": 97} if form == "improved" else {}) | (model or {})
@@ -79,12 +79,12 @@ def pack_of(*dialogues):
     )
 
 
-def batch_of(packs, first_position=0, corruption=None, like=None, shapes=None):
+def batch_of(packs, first_position=0, corruption=None, like=None, shapes=None, negatives=()):
     """For the module `like`, or else for the default one."""
     token_turns = (like.model.config if like else ModelSettings().resolved()).token_turns
-    samples = Samples.of(packs, CONTEXT_TURNS)
+    samples, candidates = Samples.of(packs, CONTEXT_TURNS, negatives), not like or "contrast" in like.weights
     corruption = corruption or Corruption.draw(samples, 0, range(first_position, first_position + len(packs)))
-    return collate(samples, Views(corruption, MASK_TOKENS), shapes, token_turns=token_turns)
+    return collate(samples, Views(corruption, MASK_TOKENS), shapes, token_turns=token_turns, candidates=candidates)
 
 
 SOME_PACKS = [

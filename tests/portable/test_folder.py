@@ -45,6 +45,8 @@ for name in sys.argv[2:]:
         encoder(**inputs).pooler_output,
         classifier(**inputs).logits,
     ], processor.batch_decode(model.generate(**inputs))
+    if name == "improved":
+        found[name][0].extend([encoder.embed(**inputs), model.embed_replies(**processor([["yes"], ["tea please"]]))])
     model.save_pretrained(name + "-again")
     processor.save_pretrained(name + "-again")
 torch.save(found, "found.pt")
@@ -91,6 +93,9 @@ def test_torch_and_transformers_alone_give_the_same_numbers_and_save_a_folder_th
             AutoModel.from_pretrained(tmp_path / name)(**inputs).pooler_output,
             AutoModelForSequenceClassification.from_pretrained(tmp_path / f"{name}-head")(**inputs).logits,
         ]
+        if name == "improved":
+            vectors = responders[name].embed(CONTEXTS), responders[name].embed_replies(["yes", "tea please"])
+            expected += map(torch.from_numpy, vectors)
         torch.testing.assert_close(numbers, expected)
         assert replies == processor.batch_decode(model.generate(**inputs))
         assert (tmp_path / f"{name}-again" / CODE_NAME).read_text() == portable_code()

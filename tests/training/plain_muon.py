@@ -28,7 +28,9 @@ def nearly_orthogonal(matrix):
 def train_plainly(data, settings, config):
     """The weights and the momenta that a run with these settings should end with."""
     torch.manual_seed(settings.seed)
-    module = Pretraining(DialogBert(DialogBertConfig.from_dict(config)), ObjectiveSettings(form="improved")).train()
+    module = Pretraining(
+        DialogBert(DialogBertConfig.from_dict(config)), ObjectiveSettings().resolved("improved")
+    ).train()
     module.model.decoder.start_from_frequencies(reply_token_counts(data))
     named, decay = dict(module.named_parameters()), settings.optimizer.weight_decay
     tables = [name for name in named if name.endswith(_TABLES)]

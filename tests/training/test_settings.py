@@ -23,6 +23,19 @@ def test_without_flags_it_is_the_demo():
     assert (settings.recipe, settings.data, settings.out.url) == ("demo", [], "runs/demo")
 
 
+@pytest.mark.parametrize(
+    ("flags", "weight"),
+    [
+        ("--recipe weibo", 0.3),
+        ("--model.form paper", 0),
+        ("--recipe paper-multiwoz --model.form improved", 0),
+        ("--model.form paper --objectives.contrast 1", 1),
+    ],
+)
+def test_the_contrastive_objective_is_on_except_as_in_the_paper(flags, weight):
+    assert read_request([*flags.split(), "--data=d"]).settings.objectives.contrast == weight
+
+
 def test_weibo_starts_from_random_weights_and_the_papers_recipe_from_bert():
     ours, papers = (read_request(["--recipe", name, "--data", "d"]).settings for name in ("weibo", "paper-weibo"))
     assert (ours.init, papers.init, papers.model.form) == (None, "bert-base-chinese", "paper")

@@ -1,6 +1,7 @@
 """`--init`, from a dbert model and from a BERT."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -73,6 +74,15 @@ def test_fine_tuning_starts_where_pretraining_ended(run, toy_data, tmp_path):
 
     output = train(status=2, init=model, data=toy_data, out=tmp_path / "other", model__size="base", **STILL)
     assert "drop --model.size" in the_error(output)
+
+
+def test_a_model_without_the_contrastive_head_gets_one(run, toy_data, tmp_path):
+    dbert("consolidate", run, "--out", model := tmp_path / "model")
+    DialogBert.from_pretrained(model, contrast_head=None).save_pretrained(model)
+    assert re.search(
+        r"Weights that are new: .*contrast", train(init=model, data=toy_data, out=tmp_path / "new", **STILL)
+    )
+    assert saved(tmp_path / "new")[0].manifest.model["contrast_head"] == "improved"
 
 
 def test_prepare_takes_the_limits_of_a_model_and_longer_ones_get_new_positions(run, tmp_path, capsys):

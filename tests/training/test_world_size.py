@@ -4,9 +4,16 @@ import os
 from functools import partial
 
 import pytest
+import torch
 
+from dbert.data.mixture import Mixture
 from dbert.data.split import Split
+from dbert.model.configuring import config_for
+from dbert.model.dialogbert import DialogBert
+from dbert.model.pretraining import Pretraining
+from dbert.model.settings import ModelSettings, ObjectiveSettings
 from dbert.storage import Location
+from dbert.training.batches import Batches
 from tests.faults import stop_at
 from tests.harness import curves, ds_config
 from tests.jobs import saved, train
@@ -14,6 +21,7 @@ from tests.jobs import saved, train
 # Steps of 6 packs over 20, so the last has 2: fewer than there are ranks. Clipping is at work in every step.
 RUN = {"epochs": 1, "batch": 550, "model__dropout": 0, "log_every": 1, "save_every": 1, "optimizer__clip": 0.5}
 TAGS = ["train/loss", "train/nug", "train/mur", "train/duor", "train/grad_norm", "valid/perplexity"]
+TAGS += ["train/contrast", "valid/recall_at_1"]
 TAGS += [f"norm/{kind}/{group}" for kind in ("update", "weights") for group in ("matrices", "ngrams", "others")]
 
 
@@ -39,6 +47,21 @@ def test_any_number_of_ranks_gives_one_loss_curve(one_rank, toy_data, tmp_path, 
     last = saved(tmp_path)[0].manifest
     assert last.progress.samples == Split.open(Location(str(toy_data)), "train").manifest.totals.samples == 1800
     assert len(last.files) == ranks
+
+
+@pytest.mark.parametrize("packs", [3, 9, 20])
+def test_negatives_come_from_the_step_whatever_its_parts(toy_data, packs):
+    data, objectives = Mixture.open([Location(str(toy_data))]), ObjectiveSettings(mur=0, duor=0).resolved("improved")
+    shape = ModelSettings("tiny", width=16, dropout=0.0, ngram_rows=0)
+    module = Pretraining(
+        DialogBert(config_for(shape, vocab_size=data.tokenizer.vocab_size, **objectives.heads)), objectives
+    )
+    batches, step = Batches(data, module.model.config), range(15, 15 + packs)  # the longer ones span two epochs
+    (whole,) = batches.at(step)
+    parts = [batch for mine in (step[:1], step[1:]) for batch in batches.draw(mine, step, 2)[0]]
+    with torch.no_grad():
+        in_parts = sum(module(batch, whole.counts)["contrast"] for batch in parts)
+        assert in_parts == pytest.approx(module(whole, whole.counts)["contrast"], rel=1e-5)
 
 
 # At the recipe's rate, the long run meets a gradient spike that grows rounding past 1e-4, even with no restart.

@@ -1,5 +1,5 @@
 # Why the default is what it is: one change to it at a time, for half an epoch.
-flags: --recipe dailydialog --model.size tiny --epochs 0.5 --ds_config fp32
+flags: --recipe dailydialog --model.size tiny --epochs 0.5 --ds_config fp32 --objectives.contrast 0
 variants:
   default: {lr: [2.0e-3]}
   adamw: {flags: --optimizer.name adamw, lr: [2.0e-3]}

@@ -1,5 +1,5 @@
 # The paper's Tables 2 to 4, at a scale for two cores. Its rates and depths suit the tiny size.
-flags: --recipe dailydialog --model.size tiny --epochs 0.5 --ds_config fp32
+flags: --recipe dailydialog --model.size tiny --epochs 0.5 --ds_config fp32 --objectives.contrast 0
 variants:
   default: {lr: [2.0e-3]}
   hierarchy: {flags: --model.token_turns 0, lr: default}

@@ -25,7 +25,7 @@ YAML_NAME = re.compile(r"\.ya?ml(\.\w+)?$", re.IGNORECASE)
 # This must not match [微笑], [1] Hello, or [03.04.21, 09:15].
 _START_OF_JSON = re.compile(r'\[\s*(\Z|["\[{\]]|null\s*,|-?\d+(\.\d+)?\s*,(?!\s*\d+:))|\{\s*(\Z|["}])')
 _CELL_BESIDE_TURNS = re.compile(r'__eou__ *"?[,;|]|(?<!__eou__)(?<!__eou__ )\t(?! *__eou__)|__eou__ *\t(?!.*__eou__)')
-_TABLE_NAME = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
+TABLE_NAME = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
 
 
 def with_format(sample: FileSample, asked: FileLayout) -> FileLayout:
@@ -50,7 +50,7 @@ def with_format(sample: FileSample, asked: FileLayout) -> FileLayout:
     layout = replace(layout, keeps_empty_cells=sample.purpose != Purpose.TRAINING)
     if layout.format == "blocks":
         has_rules = any(map(RULE.fullmatch, texts)) and not _has_empty_lines(sample)
-        return replace(layout, has_rules=has_rules, is_quoted=bool(_TABLE_NAME.search(file.name)))
+        return replace(layout, has_rules=has_rules, is_quoted=bool(TABLE_NAME.search(file.name)))
     return layout
 
 
@@ -83,7 +83,7 @@ def _with_text_format(sample: FileSample, asked: FileLayout) -> FileLayout:
 
 def _find_table(sample: FileSample, asked: FileLayout) -> TableShape | None:
     """Finds a delimiter that gives a header, or else a column of ids or roles. A declared table needs neither."""
-    is_named = bool(_TABLE_NAME.search(sample.file.name))
+    is_named = bool(TABLE_NAME.search(sample.file.name))
     is_asked = asked.is_delimited or bool(asked.text_column or asked.context_column or asked.reply_column)
     delimiters = {"tsv": "\t", "csv": DELIMITERS[1:]}.get(asked.format or "", DELIMITERS)
     tables = [found for each in delimiters if (found := table_with_delimiter(each, sample.head, is_named or is_asked))]

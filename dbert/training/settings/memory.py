@@ -16,6 +16,7 @@ _MOST_SHARE_FOR_GRADIENTS = 0.25
 _MOST_KEPT = 2  # values a parameter, by any optimizer; one that keeps fewer needs the room while it updates
 _CPU_ACTIVATION_BYTES = 3e9  # on a CPU, a larger micro-batch is hardly faster
 _POINTER_BYTES = 16  # for each pair of a reply's row and a memory's
+_CHOICE_BYTES = 24  # its score and gradient, and what its mask is made from
 
 # What the backward pass needs, in values for each unit of width in a row of (an encoder, the decoder, its memory).
 _KEPT_BY_A_LAYER: dict[Checkpointing, tuple[int, int, int]] = {
@@ -37,13 +38,15 @@ class PackRows:
     reply_rows: float
     memory_rows: float  # what the decoder attends to
     pairs: float  # of those and the rows of their block of replies; with long turns, they outgrow all else
+    choices: float  # pairs of a context and a candidate reply, which grow with the square of the micro-batch
 
     @classmethod
     def of(cls, batch: Batch, packs: int) -> Self:
         turns, views, replies = (stack.shared.segment_ids for stack in (batch.turns, batch.views, batch.replies))
         memory_rows = batch.memories.segment_ids.numel()
         rows = turns.numel(), views.numel(), replies.numel(), memory_rows, memory_rows * replies.shape[1]
-        return cls(*(count / packs for count in rows))
+        choices = len(view.contexts.sources) * len(view.packs) if (view := batch.candidates) else 0
+        return cls(*(count / packs for count in (*rows, choices)))
 
     def weighted_sum(self, each: tuple[int, int, int], layers: int = 1, context_layers: int = 1) -> float:
         """Sums the rows, weighted by `each` for (an encoder, the decoder, its memory), over so many layers."""
@@ -91,7 +94,8 @@ def activation_bytes(
     dropout_masks = rows.weighted_sum(_DROPOUT_BYTES_A_LAYER, *((1, 1) if checkpointing == "full" else depths))
     attention_masks = 1 if fuses_attention else layers_kept_whole[0]
     a_pair = attention_masks * dtype.itemsize + _POINTER_BYTES * model.copying
-    return (values * dtype.itemsize + dropout_masks) * model.hidden_size + rows.pairs * a_pair
+    scores = rows.pairs * a_pair + rows.choices * _CHOICE_BYTES
+    return (values * dtype.itemsize + dropout_masks) * model.hidden_size + scores
 
 
 def state_bytes(

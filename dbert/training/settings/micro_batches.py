@@ -31,11 +31,13 @@ def plan_micro_batches(
     model: DialogBertConfig,
     device: torch.device,
     dtype: torch.dtype,
-    packs_a_rank: int,
+    packs_a_step: int,
+    ranks: int,
     packs_asked_for: int | None,
 ) -> MicroBatches:
     """Chooses the fewest micro-batches that fit, their fixed shapes, and how much activation checkpointing to use."""
-    is_on_gpu, batches = device.type == "cuda", Batches(data, model)
+    is_on_gpu, batches = device.type == "cuda", Batches(data, model, packs_a_step=packs_a_step)
+    packs_a_rank = math.ceil(packs_a_step / ranks)
     has_fixed_shapes = is_on_gpu if settings.fixed_shapes is None else settings.fixed_shapes
 
     def room(rows: PackRows) -> int:
@@ -49,7 +51,8 @@ def plan_micro_batches(
         packs = math.ceil(packs_a_rank / count)
         if has_fixed_shapes:
             capacities = batches.capacities(packs)
-            rows = PackRows.of(next(Batches(data, model, capacities=capacities).examples(packs)), packs)
+            padded = Batches(data, model, capacities=capacities, packs_a_step=packs_a_step)
+            rows = PackRows.of(next(padded.examples(packs)), packs)
         if packs_asked_for or packs <= (most_packs := max(1, room(rows))):
             break
 

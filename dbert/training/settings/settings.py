@@ -130,8 +130,7 @@ class Request:
             "typed": frozenset(typed),
         }
         settings = settings_from(values | resolved, Settings)
-        model, objectives = settings.model.resolved(), settings.objectives
-        objectives = replace(objectives, form=objectives.form or model.form)
+        model, objectives = settings.model.resolved(), settings.objectives.resolved(settings.model.form)
         schedule = settings.schedule.resolved(model.shape.nearest_size)
         return replace(settings, model=model, objectives=objectives, schedule=schedule)
 

@@ -1,6 +1,5 @@
 """Plans how each step runs: its precision, its micro-batches, its engine and whether it is compiled."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -45,9 +44,9 @@ def plan_execution(
     """Checks the DeepSpeed JSON against the recipe, and resolves each of its "auto" values for this device."""
     written = ds_config.read(file)
     dtype, micro_batch = ds_config.choose_dtype(file, written, ranks.device), ds_config.micro_batch_size(file, written)
-    packs_per_rank = math.ceil(owned.schedule.packs_a_step / ranks.count)
     packs_asked_for = micro_batch and data.totals.packs_for(micro_batch)
-    micro = plan_micro_batches(flags, data, model, ranks.device, dtype, packs_per_rank, packs_asked_for)
+    packs_a_step = owned.schedule.packs_a_step
+    micro = plan_micro_batches(flags, data, model, ranks.device, dtype, packs_a_step, ranks.count, packs_asked_for)
 
     # The user's own arithmetic, in samples, may give another count than ours, in packs. Both mean the same batch.
     in_samples = owned.batch / (micro_batch * ranks.count) if micro_batch else micro.count

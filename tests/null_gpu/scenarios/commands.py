@@ -34,7 +34,8 @@ def model(tokenizer, tmp_path_factory):
         "eos_token_id": tokenizer.sep_id,
         "decoder_start_token_id": tokenizer.cls_id,
     }
-    config = config_for(ModelSettings("tiny"), vocab_size=tokenizer.vocab_size, duor_head="improved", **ids)
+    heads = {"duor_head": "improved", "contrast_head": "improved"}
+    config = config_for(ModelSettings("tiny"), vocab_size=tokenizer.vocab_size, **heads, **ids)
     folder = tmp_path_factory.mktemp("model")
     DialogBert(config).save_pretrained(folder)
     DialogBertProcessor.of(tokenizer, config).save_pretrained(folder)
@@ -58,6 +59,10 @@ def test_doctor(capsys):
 @pytest.mark.parametrize("flags", ["", "--min_tokens 2", "--top_p 0.9", "--num_beams 2"])
 def test_generate(model, dialogues, flags, capsys):
     assert printed(capsys, "generate", model, dialogues, *flags.split()).count("\n") == len(DIALOGUES)
+
+
+def test_suggest(model, dialogues, capsys):
+    assert printed(capsys, "suggest", model, dialogues, "--replies", dialogues).count("\n") == len(DIALOGUES)
 
 
 def test_chat(model, monkeypatch, capsys):
