@@ -101,7 +101,8 @@ def _latest_score_rows(scored: CheckpointManifest | None, by_corpus: bool) -> Va
 
 def _score_rows(prefix: str, score: Score) -> Values:
     gain = None if score.context_gain is None else f"{score.context_gain:.1%}"
-    return {f"{prefix}perplexity": f"{score.perplexity:.2f}", f"{prefix}context gain": gain}
+    recall = {} if score.recall_at_1 is None else {f"{prefix}recall at 1": f"{score.recall_at_1:.1%}"}
+    return {f"{prefix}perplexity": f"{score.perplexity:.2f}", f"{prefix}context gain": gain} | recall
 
 
 def _all_keys(columns: Sequence[Values]) -> list[str]:

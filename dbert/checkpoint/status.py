@@ -87,6 +87,7 @@ def _checkpoint_json(checkpoint: Checkpoint) -> dict[str, Any]:
         "bytes": sum(file.size for file in manifest.files),
         "perplexity": manifest.score and manifest.score.perplexity,
         "context_gain": manifest.score and manifest.score.context_gain,
+        "recall_at_1": manifest.score and manifest.score.recall_at_1,
     }
 
 

@@ -5,7 +5,7 @@ to end. So a resumed run needs no loader state and replays nothing.
 
 The packs are then shuffled within windows. A window is a grid in which each row is a step. A corpus's packs fill its
 cells column by column, and each column is shuffled. A rank takes the same columns of every row, on any world size, so
-one ranged read of each corpus serves it for the whole window, and holds no other rank's packs.
+one ranged read of each corpus serves it for the whole window, and holds only the packs that it needs.
 Shuffles sort by hashes, since NumPy and Python may change what their own shuffles give from one version to the next.
 
 A branch with another mix, window or seed lays out only the packs that its parent had not trained: see `Handover`.

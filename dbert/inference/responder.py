@@ -145,6 +145,7 @@ class Responder:
 
     def suggestions(self, contexts: Iterable[Turns], index: ReplyIndex, search: Search) -> Iterator[list[Suggestion]]:
         """Yields the best replies for each context, a batch at a time."""
+        self._require_vectors()
         assert index.vectors is not None
         for batch in batches(contexts, max(1, min(self.batch, _COSINES_AT_ONCE // len(index.texts)))):
             cosines = self.embed(batch) @ index.vectors.T

@@ -18,7 +18,7 @@ from dbert.packing.indices import offsets_of, positions_in, ranges, starts_in_bl
 from dbert.packing.shapes import Shapes, block_width
 
 NO_TOKEN = -1
-CONTRAST_PACKS = 8  # whose replies a context chooses among: some 250 in most corpora
+CONTRAST_PACKS = 8  # whose replies a context chooses among: some 200 in all
 
 
 @dataclass(frozen=True)

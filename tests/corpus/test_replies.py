@@ -22,11 +22,16 @@ FILES = {
     "saved.csv": "\n".join(QUOTED),
     "titled.csv": "\n".join(["Our macros", "", "Reply", *QUOTED]),
     "table.csv": "id;Response\n" + "".join(f"{number};{reply}\n" for number, reply in enumerate(REPLIES)),
+    "pasted.csv": "\n".join(["```csv", "# Exported today", "# From the desk", "reply", *QUOTED, "```"]),
+    "headed.csv": "\n".join(["Canned response", *QUOTED]),
+    "texts.csv": "id,text\n" + "".join(f"{number},{reply}\n" for number, reply in enumerate(QUOTED)),
+    "keyed.json": json.dumps({"replies": REPLIES}),
     "list.json": json.dumps(REPLIES),
     "strings.jsonl": "\n".join(QUOTED),
     "objects.jsonl": "\n".join(json.dumps({"text": reply}) for reply in REPLIES),
     "pairs.csv": "context,response\n" + "".join(f"Can you help?,{reply}\n" for reply in QUOTED),
     "dialogues.jsonl": "\n".join(map(json.dumps, [["Hello?", *REPLIES[:2]], ["Anyone there?", REPLIES[2]]])),
+    "transcripts.jsonl": json.dumps({"text": " __eou__ ".join(["Hello?", *REPLIES, ""])}),
     "labelled.txt": f"A: Hello?\nB: {REPLIES[0]}\nA: {REPLIES[1]}\n\nA: Anyone there?\nB: {REPLIES[2]}\n",
 }
 
@@ -46,12 +51,26 @@ def test_a_line_stays_as_it_was_typed_whatever_the_dialogues_layout(tmp_path, li
     assert read(tmp_path / "replies.txt", "\n".join(lines), format="tabs") == lines
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [["Yes", "No", "Comment", "Bye"], ["Answer?", "Yes"], ["Tea: Hot.", "Tea: Cold.", "Soup: Hot.", "Soup: No."]],
+)
+def test_a_reply_is_not_mistaken_for_a_header_or_a_speaker(tmp_path, lines):
+    assert read(tmp_path / "replies.csv", "\n".join(lines), reply_role="agent") == lines
+
+
+def test_a_yaml_reply_that_a_colon_has_split_is_refused(tmp_path):
+    with pytest.raises(UserError, match="put it in quotes"):
+        read(tmp_path / "replies.yaml", "- Hello there.\n- Your order number is: 123\n")
+
+
 def test_reply_role_takes_one_speakers_replies(tmp_path):
     assert read(tmp_path / "log.txt", FILES["labelled.txt"], reply_role="B") == REPLIES[::2]
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("\n \n", "has no replies"), ("title,body\nhi,Hello there.\nbye,Bye now.\n", "name it reply")]
+    ("text", "cause"),
+    [("\n \n", "has no replies"), ("title,macro\nhi,Hello there.\nbye,Bye now.\n", "name their column reply")],
 )
 def test_a_file_with_no_clear_replies_is_refused(tmp_path, text, cause):
     with pytest.raises(UserError, match=cause):

@@ -49,7 +49,7 @@ def with_format(sample: FileSample, asked: FileLayout) -> FileLayout:
         raise NoDialogues(f"{file.name} has no columns as --format {layout.format}")
     layout = replace(layout, keeps_empty_cells=sample.purpose != Purpose.TRAINING)
     if layout.format == "blocks":
-        has_rules = any(map(RULE.fullmatch, texts)) and not _has_empty_lines(sample)
+        has_rules = any(map(RULE.fullmatch, texts)) and not has_empty_lines(sample)
         return replace(layout, has_rules=has_rules, is_quoted=bool(TABLE_NAME.search(file.name)))
     return layout
 
@@ -63,7 +63,7 @@ def _with_text_format(sample: FileSample, asked: FileLayout) -> FileLayout:
         return replace(asked, format="json")
     if table := _find_table(sample, asked):
         return replace(asked, format="tsv" if table.delimiter == "\t" else "csv", table=table)
-    if all(is_id(text[:100]) for text in rows) and not (_has_empty_lines(sample) or "__eou__" in rows[0]):
+    if all(is_id(text[:100]) for text in rows) and not (has_empty_lines(sample) or "__eou__" in rows[0]):
         raise NoDialogues(f"{sample.file.name} holds numbers or ids, such as {excerpt(rows[0])}, and no speech")
     firsts = [re.split(r"[\s,;|]", row, maxsplit=1)[0] for row in rows]
     if len(rows) > 1 and are_ids(firsts) and not have_speaker_labels(rows):
@@ -74,7 +74,7 @@ def _with_text_format(sample: FileSample, asked: FileLayout) -> FileLayout:
         return replace(asked, format="eou")
     if fraction(lambda text: "\t" in text, rows) >= 0.5:
         return replace(asked, format="tabs")
-    if _has_empty_lines(sample) or any(map(RULE.fullmatch, rows)) or have_speaker_labels(rows):
+    if has_empty_lines(sample) or any(map(RULE.fullmatch, rows)) or have_speaker_labels(rows):
         return replace(asked, format="blocks")
     options = [{"format": name} for name in ("blocks", "csv", *["tabs"] * (sample.purpose != Purpose.TRAINING))]
     problem = "it has no empty line, tab or __eou__ to tell where a dialogue ends"
@@ -99,13 +99,13 @@ def _find_table(sample: FileSample, asked: FileLayout) -> TableShape | None:
         # Prose has commas too, but a space follows them.
         texts = [text for text in sample.texts if table.delimiter in text]
         is_tight = fraction(re.compile(rf"\{table.delimiter}(?! )").search, texts) >= 0.9
-        is_bare = fraction(END_OF_UTTERANCE.search, sample.texts) < 0.5 and (is_tight or not _has_empty_lines(sample))
+        is_bare = fraction(END_OF_UTTERANCE.search, sample.texts) < 0.5 and (is_tight or not has_empty_lines(sample))
         if (is_named and is_bare) or (has_metadata and (is_tight or is_named)):
             return table
     return None
 
 
-def _has_empty_lines(sample: FileSample) -> bool:
+def has_empty_lines(sample: FileSample) -> bool:
     numbers = [number for number, text in sample.head if text.strip()]
     return any(later > earlier + 1 for earlier, later in pairwise(numbers))
 

@@ -1,6 +1,8 @@
 """Estimates how much of a GPU's memory a run needs, which decides a micro-batch of `"auto"`."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from statistics import fmean
 from typing import Literal, Self
 
 import torch
@@ -47,6 +49,10 @@ class PackRows:
         rows = turns.numel(), views.numel(), replies.numel(), memory_rows, memory_rows * replies.shape[1]
         choices = len(view.contexts.sources) * len(view.packs) if (view := batch.candidates) else 0
         return cls(*(count / packs for count in (*rows, choices)))
+
+    @classmethod
+    def mean(cls, several: Sequence[Self]) -> Self:
+        return cls(*map(fmean, zip(*map(astuple, several), strict=True)))
 
     def weighted_sum(self, each: tuple[int, int, int], layers: int = 1, context_layers: int = 1) -> float:
         """Sums the rows, weighted by `each` for (an encoder, the decoder, its memory), over so many layers."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
 
@@ -44,11 +45,13 @@ def plan_micro_batches(
         return packs_that_fit(device, dtype, model, rows, "selective" if settings.selective_checkpointing else "none")
 
     first = data.start.position
-    rows = unpadded = PackRows.of(batches.at(range(first, first + _PACKS_COUNTED))[0], _PACKS_COUNTED)
+    rows = PackRows.of(batches.at(range(first, first + _PACKS_COUNTED))[0], _PACKS_COUNTED)
     most_packs, capacities = packs_asked_for or max(1, room(rows)), None
-    while True:  # the padding depends on the size, and the size that fits on the padding
+    while True:  # padding and negatives depend on the size, and the size that fits on them
         count = math.ceil(packs_a_rank / most_packs)
         packs = math.ceil(packs_a_rank / count)
+        examples = islice(batches.examples(packs), math.ceil(_PACKS_COUNTED / packs))
+        rows = unpadded = PackRows.mean([PackRows.of(batch, packs) for batch in examples])
         if has_fixed_shapes:
             capacities = batches.capacities(packs)
             padded = Batches(data, model, capacities=capacities, packs_a_step=packs_a_step)
