@@ -18,7 +18,7 @@ LAYERS = """
 """
 CORPUS_LAYERS = """
     synthetic splits names values notices dialogue layout settings statistics reading files formats sources
-    id_lists label_files dialects extract read pieces detect plan corpus
+    id_lists label_files dialects extract read pieces detect plan corpus replies
 """
 
 
@@ -39,13 +39,14 @@ def test_parts_import_only_those_before_them_and_only_zero_imports_deepspeed():
             assert name[0] != "deepspeed" or file.parent == PACKAGE / "training/zero", file
 
 
-def test_the_corpus_imports_one_way_and_only_its_planner_imports_detection():
+def test_the_corpus_imports_one_way_and_only_its_planners_import_detection():
     layers = CORPUS_LAYERS.split()
     for file in set((PACKAGE / "corpus").rglob("*.py")) - {PACKAGE / "corpus/__init__.py"}:
         part = file.relative_to(PACKAGE / "corpus").parts[0].removesuffix(".py")
         for name in (name[2] for name in imports_of(file) if name[:2] == ["dbert", "corpus"] and name[2:]):
             assert layers.index(name) <= layers.index(part), (file, name)
-    for file in set(PACKAGE.rglob("*.py")) - {PACKAGE / "corpus/plan.py", *PACKAGE.glob("corpus/detect/*")}:
+    planners = PACKAGE / "corpus/plan.py", PACKAGE / "corpus/replies.py"
+    for file in set(PACKAGE.rglob("*.py")) - {*planners, *PACKAGE.glob("corpus/detect/*")}:
         assert ["dbert", "corpus", "detect"] not in [name[:3] for name in imports_of(file)], file
 
 

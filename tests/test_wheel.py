@@ -93,7 +93,8 @@ def test_support_logs_become_suggestions(home, demo, capsys, monkeypatch):
     with (home / "logs.csv").open("w") as file:
         file.write(examples(page, "csv")[0])
         for number, turns in enumerate(synthetic_dialogues(150), start=100):
-            csv.writer(file).writerows((number, ("customer", "agent")[i % 2], turn) for i, turn in enumerate(turns))
+            unseen = ["hello " + turns[0], *turns[1:]]  # validation leaves out the demo's own dialogues
+            csv.writer(file).writerows((number, ("customer", "agent")[i % 2], turn) for i, turn in enumerate(unseen))
     (home / "canned.txt").write_text(examples(page, "text")[0])
     (home / "open.jsonl").write_text(examples(page, "json")[0])
     monkeypatch.chdir(home)

@@ -25,6 +25,7 @@ def test_useful_work_is_a_little_less_than_the_products_with_weights_that_torch_
         module(batch, batch.counts)["loss"].backward()
     counts = counter.get_flop_counts()["Global"]
     done = sum(flop for op, flop in counts.items() if "mm" in str(op) and "bmm" not in str(op))  # bmm is the pointer's
+    done -= 6 * batch.counts.samples**2 * module.model.config.hidden_size  # contexts times replies, with no weights
     assert 0.95 * done < useful_flop(batch.counts, module.model.config, module.weights) < done
 
 

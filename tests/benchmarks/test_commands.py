@@ -29,6 +29,7 @@ def row(output, name):
     return [float(figure.replace(",", "") or 1) for figure in figures]
 
 
+@pytest.mark.long
 def test_the_benchmark_reports_on_dbert_and_the_padded_baseline(toy_data, tmp_path):
     output = benchmark(
         "throughput", *QUICK, "--rounds=1", "--plain_micro_batches=4", "--data", toy_data, "--out", tmp_path

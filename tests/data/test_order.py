@@ -4,7 +4,7 @@ import gzip
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 import fsspec
 import numpy as np
@@ -19,6 +19,8 @@ from dbert.data.mixture import Mixture
 from dbert.data.order import SampleOrder, ShuffleWindow, part_of
 from dbert.data.reader import PackReader
 from dbert.data.split import Split
+from dbert.model.config import DialogBertConfig
+from dbert.packing.batch import CONTRAST_PACKS
 from dbert.packing.pack import unpack_dialogues
 from dbert.prepare.overlap import overlaps
 from dbert.prepare.prepare import prepare
@@ -70,15 +72,17 @@ def test_epochs_lie_end_to_end_each_in_its_own_order(toy_data, window):
 def test_on_s3_a_rank_reads_little_more_than_its_share(bucket, proxy, tokenizer, ranks, batch, monkeypatch):
     monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": proxy.env["AWS_ENDPOINT_URL"]})
     prepared(synthetic_dialogues(9000), Location(bucket), tokenizer)
-    for rank in {0, ranks // 2, ranks - 1}:
+    without_negatives = DialogBertConfig.from_dict(DEFAULT_MODEL.to_dict(), contrast_head=None)
+    for rank, model in [*product({0, ranks // 2, ranks - 1}, [without_negatives]), (ranks - 1, DEFAULT_MODEL)]:
         proxy.bytes_sent = 0
         split = Split.open(Location(bucket), "train")
         schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=batch, lr=1.0), split.manifest.totals, Progress())
-        batches = Batches(Mixture.of(split), DEFAULT_MODEL, window=ShuffleWindow(16, schedule.packs_a_step))
+        batches = Batches(Mixture.of(split), model, window=ShuffleWindow(16, schedule.packs_a_step))
         loader = Loader(batches, 2, Ranks(rank, ranks, torch.device("cpu"), None))
         for step in schedule.steps:
             [parcel.batch for parcel in loader.part(schedule, step).parcels]
-        share = sum(shard.size for shard in split.manifest.shards) / ranks
+        negatives = (CONTRAST_PACKS - 1) / schedule.packs_a_step if model.contrast_head else 0
+        share = sum(shard.size for shard in split.manifest.shards) * (1 / ranks + negatives)
         assert 0 < proxy.bytes_sent <= 2 * share
 
 
@@ -110,7 +114,9 @@ def dailydialog(corpora, tmp_path_factory):
     return Split.open(Location(str(folder)), "train"), samples
 
 
-@pytest.mark.parametrize(("ranks", "micro_batches"), [(1, 1), (2, 3), (3, 1), (19, 2)])
+@pytest.mark.parametrize(
+    ("ranks", "micro_batches"), [(1, 1), (2, 3), (3, 1), pytest.param(19, 2, marks=pytest.mark.long)]
+)
 def test_an_epoch_of_dailydialog_holds_each_sample_exactly_once(dailydialog, ranks, micro_batches):
     split, expected = dailydialog
     schedule = Schedule.plan(ScheduleSettings(epochs=1, batch=430, lr=1.0), split.manifest.totals, Progress())

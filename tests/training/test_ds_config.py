@@ -166,7 +166,7 @@ def test_an_auto_micro_batch_fits_with_its_padding(tokenizer, tmp_path, gpu_of):
         settings.model, **settings.objectives.heads, vocab_size=tokenizer.vocab_size, max_turn_tokens=256
     )
     padded, unpadded = (
-        plan_micro_batches(ExecutionSettings(fixed_shapes=is_fixed), data, model, device, torch.bfloat16, 2000, None)
+        plan_micro_batches(ExecutionSettings(fixed_shapes=is_fixed), data, model, device, torch.bfloat16, 2000, 1, None)
         for is_fixed in (True, False)
     )
     assert 1 < padded.packs < unpadded.packs

@@ -66,7 +66,7 @@ def test_two_ranks_that_accumulate_learn_what_one_does_without_padding(unpadded,
 
 def test_a_micro_batch_that_does_not_fit_is_halved_until_its_parts_do(toy_data):
     data = Mixture.open([Location(str(toy_data))])
-    exact = Batches(data, DEFAULT_MODEL)
+    exact = Batches(data, DEFAULT_MODEL, packs_a_step=7)
     parts = Batches(data, DEFAULT_MODEL, capacities=exact.capacities(2), may_halve=True).at(range(7))
     assert [part.has_fixed_shapes for part in parts] == [True] * 4
     targets = torch.cat([part.reply_targets[: part.counts.reply_tokens] for part in parts])
@@ -94,8 +94,8 @@ def weibo(corpora, tmp_path_factory):
     return Mixture.open([Location(str(folder))])
 
 
-def module_for(data, **shape):
-    settings = read_request(["--model.size=base", "--model.dropout=0.1"]).settings
+def module_for(data, *flags, **shape):
+    settings = read_request(["--model.size=base", "--model.dropout=0.1", *flags]).settings
     config = config_for(settings.model, **settings.objectives.heads, vocab_size=data.tokenizer.vocab_size, **shape)
     return Pretraining(DialogBert(config), settings.objectives)
 
@@ -108,6 +108,7 @@ def flop(module, batch):
     return counter.get_total_flops()
 
 
+@pytest.mark.long
 def test_nearly_all_micro_batches_of_weibo_fit_and_padding_adds_little(weibo):
     with torch.device("meta"):
         module = module_for(weibo)
@@ -132,9 +133,9 @@ def test_all_steps_of_an_epoch_of_weibo_dispatch_one_sequence_of_ops_and_shapes(
     assert all(ops == first for ops in others)
 
 
-def test_256_packs_of_weibo_fit_on_a_gpu_of_80_gb_at_once(weibo, monkeypatch):
+def test_256_packs_of_weibo_fit_on_a_gpu_of_80_gb_at_once_with_the_papers_objectives(weibo, monkeypatch):
     monkeypatch.setattr(memory, "_total_bytes", lambda device: 79 * 2**30)  # what such a card leaves to CUDA
     with torch.device("meta"):
-        model = module_for(weibo).model.config
+        model = module_for(weibo, "--objectives.contrast=0").model.config
     rows = memory.PackRows.of(*Batches(weibo, model).at(range(32)), 32)
     assert memory.packs_that_fit(torch.device("cuda"), torch.bfloat16, model, rows, "selective") >= 256

@@ -25,7 +25,9 @@ from tests.training.conftest import MIXED
 def test_each_corpus_has_its_curves_and_the_whole_is_their_weighted_mean(mixed_run):
     curves, last = learning_curves(mixed_run), saved(mixed_run)[0].manifest
     assert {tag for tag in curves if tag.startswith("valid/")} == {
-        f"valid/{name}{score}" for name in ("", "chats/", "pairs/") for score in ("perplexity", "context_gain")
+        f"valid/{name}{score}"
+        for name in ("", "chats/", "pairs/")
+        for score in ("perplexity", "context_gain", "recall_at_1")
     }
     chats, pairs = (math.log(curves[f"valid/{name}/perplexity"][8]) for name in ("chats", "pairs"))
     assert curves["valid/perplexity"][8] == pytest.approx(math.exp((5 * chats + 3 * pairs) / 8))

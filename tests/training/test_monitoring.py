@@ -66,7 +66,7 @@ def test_mfu_follows_the_throughput_and_a_slow_rank_is_named(toy_data, tmp_path)
 
     model = DialogBertConfig.from_dict(saved(tmp_path)[0].manifest.model)
     (batch,) = Batches(Mixture.open([Location(str(toy_data))]), model).at(range(8, 16))
-    flop_a_sample = useful_flop(batch.counts, model, ["nug", "mur", "duor"]) / batch.counts.samples
+    flop_a_sample = useful_flop(batch.counts, model, ["nug", "mur", "duor", "contrast"]) / batch.counts.samples
     assert shown["perf/mfu"] == pytest.approx(shown["perf/samples_per_second"] * flop_a_sample / 2e12, rel=0.02)
 
 

@@ -72,6 +72,7 @@ def test_a_compiled_run_resumes_too(toy_data, tmp_path, changes):
     assert_same_end(tmp_path / "broken", tmp_path / "unbroken")
 
 
+@pytest.mark.long
 def test_a_run_resumes_in_another_precision_and_off_the_device(toy_data, tmp_path):
     flags = RUN | {"data": toy_data, "steps": 6}
     train(out=tmp_path / "unbroken", ds_config="fp32", **flags)

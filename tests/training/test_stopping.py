@@ -95,10 +95,10 @@ def test_a_job_whose_data_is_replaced_saves_says_so_and_can_go_on(toy_data, toke
     [
         ("zero1", False, faults.nan_gradient),
         ("zero2", False, faults.infinite_loss),
-        ("zero2", True, faults.nan_gradient),
+        pytest.param("zero2", True, faults.nan_gradient, marks=pytest.mark.long),
         ("zero2_offload", True, faults.nan_gradient),
         ("zero3", False, faults.nan_gradient),
-        ("zero3", True, faults.infinite_loss),
+        pytest.param("zero3", True, faults.infinite_loss, marks=pytest.mark.long),
     ],
 )
 def test_a_step_that_is_not_finite_on_one_rank_is_skipped_on_all(toy_data, tmp_path, config, bf16, change):

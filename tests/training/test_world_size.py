@@ -61,7 +61,7 @@ def test_negatives_come_from_the_step_whatever_its_parts(toy_data, packs):
     parts = [batch for mine in (step[:1], step[1:]) for batch in batches.draw(mine, step, 2)[0]]
     with torch.no_grad():
         in_parts = sum(module(batch, whole.counts)["contrast"] for batch in parts)
-        assert in_parts == pytest.approx(module(whole, whole.counts)["contrast"], rel=1e-5)
+        torch.testing.assert_close(in_parts, module(whole, whole.counts)["contrast"])
 
 
 # At the recipe's rate, the long run meets a gradient spike that grows rounding past 1e-4, even with no restart.
