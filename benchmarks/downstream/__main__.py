@@ -8,7 +8,6 @@ does best on validation, for acts with a tenth of the labels. Finished runs are 
 share the work.
 """
 
-import json
 import statistics
 from collections.abc import Iterator
 from itertools import product
@@ -68,8 +67,6 @@ def main() -> None:
     bench.run_unclaimed(bench.rate_sweep())
     bench.run_unclaimed(runs := list(reported_runs(bench, {"tenth": flags.seeds, "all": flags.seeds_with_all})))
     print(table(bench, runs))
-    for encoder in PRETRAINED:
-        print(f"Reply selection with no fine-tuning, {encoder}: {json.dumps(bench.zero_shot(encoder))}")
 
 
 if __name__ == "__main__":

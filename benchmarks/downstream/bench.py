@@ -19,14 +19,14 @@ import torch
 from filelock import FileLock, Timeout
 
 from benchmarks.downstream import flat, selection
-from dbert import DialogBert, DialogBertProcessor, Responder
+from dbert import DialogBert, DialogBertProcessor
 from dbert.checkpoint.folder import write_model
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.splits import SPLITS
 from dbert.data.split import Split
 from dbert.data.texts import TextSample, text_samples
 from dbert.errors import UserError
-from dbert.evaluation.ranking import draw_candidates, rank_candidates
+from dbert.evaluation.ranking import draw_candidates
 from dbert.inference.loading import load
 from dbert.labelling.finetune import finetune, untrained_labeller
 from dbert.labelling.settings import FitSettings, LabelSettings
@@ -98,15 +98,6 @@ class DownstreamBenchmark:
     def result(self, run: FinetuneRun, timeout: float = -1) -> dict[str, Any]:
         """Returns the run's scores, and fine-tunes first if need be. It waits `timeout` seconds for the lock."""
         return self._cached(str(run), lambda: self._finetune(run), timeout)
-
-    def zero_shot(self, encoder: str) -> dict[str, Any]:
-        """Returns the scores of a pretrained model's decoder at ranking replies, with no fine-tuning."""
-
-        def rank() -> dict[str, Any]:
-            responder = Responder.from_pretrained(self._model_folder(encoder))
-            return rank_candidates(responder, *self._ranking_set)[""].scores()
-
-        return self._cached(f"{encoder}-zero-shot", rank)
 
     def _cached(self, name: str, measure: Callable[[], dict[str, Any]], timeout: float = -1) -> dict[str, Any]:
         """Returns the stored result `name`, after measuring and storing it if there is none."""

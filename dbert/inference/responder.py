@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any, Self, TypeVar, overload
 
@@ -241,13 +241,10 @@ class Responder:
     @contextmanager
     def _inferring(self) -> Iterator[None]:
         """Switches dropout and gradients off, and then restores the mode, since a `Trainer` may share the model."""
-        was_training = self.model.training
-        self.model.eval()
-        try:
-            with torch.inference_mode():
-                yield
-        finally:
-            self.model.train(was_training)
+        with ExitStack() as stack, torch.inference_mode():
+            if self.model.training:  # switching visits every module, which would take a fifth of a short query
+                stack.callback(self.model.eval().train)
+            yield
 
 
 def _as_several(contexts: Any) -> Sequence[Turns]:
