@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -54,16 +55,17 @@ def read_replies(source: Location, settings: ReadSettings) -> list[str]:
     return replies
 
 
-def _distinct(texts: Iterator[str], source: Location) -> list[str]:
+def _distinct(texts: Generator[str], source: Location) -> list[str]:
     seen: dict[str, None] = {}
-    for text in filter(None, map(str.strip, texts)):
-        seen[text] = None
-        if len(seen) > MOST_REPLIES:
-            raise UserError(f"--replies {source} has over {MOST_REPLIES:,} replies; put so many in a vector store")
+    with closing(texts):
+        for text in filter(None, map(str.strip, texts)):
+            seen[text] = None
+            if len(seen) > MOST_REPLIES:
+                raise UserError(f"--replies {source} has over {MOST_REPLIES:,} replies; put so many in a vector store")
     return list(seen)
 
 
-def _corpus_replies(source: Location, settings: ReadSettings) -> Iterator[str]:
+def _corpus_replies(source: Location, settings: ReadSettings) -> Generator[str]:
     try:
         for dialogue in Corpus([source], settings).dialogues():
             yield from (turn.text for turn in dialogue.turns[1:] if turn.is_reply)
@@ -73,7 +75,7 @@ def _corpus_replies(source: Location, settings: ReadSettings) -> Iterator[str]:
         raise UserError(f"{error}. If it lists replies, name their column reply") from None
 
 
-def _listed_replies(source: Location, settings: ReadSettings) -> Iterator[str]:
+def _listed_replies(source: Location, settings: ReadSettings) -> Generator[str]:
     """Yields the replies of a file, or of a workbook's sheets. It raises `_NotAList` for anything like a corpus."""
     if locations_in(source) != [source]:
         raise _NotAList
