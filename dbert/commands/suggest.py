@@ -7,7 +7,7 @@ from itertools import tee
 
 from dbert.commands.output import one_for_each_dialogue, print_lines
 from dbert.corpus.corpus import Corpus
-from dbert.corpus.replies import read_replies
+from dbert.corpus.replies import read_reply_set
 from dbert.corpus.settings import ReadSettings
 from dbert.errors import UserError
 from dbert.flags import settings_from
@@ -32,4 +32,4 @@ def index_replies(responder: Responder, flags: Namespace) -> ReplyIndex:
     """Reads and encodes the command's --replies."""
     if not responder.model.config.contrast_head:
         raise UserError(f"{Location(flags.model)}: {NO_VECTORS}")
-    return responder.index(read_replies(Location(flags.replies), settings_from(vars(flags), ReadSettings)))
+    return responder.index(read_reply_set(Location(flags.replies), settings_from(vars(flags), ReadSettings)))

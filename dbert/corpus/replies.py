@@ -41,7 +41,7 @@ class _NotAList(Exception):
     pass
 
 
-def read_replies(source: Location, settings: ReadSettings) -> list[str]:
+def read_reply_set(source: Location, settings: ReadSettings) -> list[str]:
     """Returns the distinct replies in order. Those of a corpus are the turns that `prepare` would train on."""
     try:
         kind, replies = "list", _distinct(_listed_replies(source, settings), source)

@@ -20,7 +20,7 @@ from dbert.inference.reply_index import ReplyIndex, Suggestion, highest, reranke
 from dbert.inference.scoring import log_probabilities, target_counts
 from dbert.inference.settings import BATCH, Decoding, Search
 from dbert.model.dialogbert import DialogBert
-from dbert.model.dialogbert_model import NO_VECTORS, Encoding
+from dbert.model.dialogbert_model import Encoding
 from dbert.model.generation import remove_loops
 from dbert.model.layout import Padded
 from dbert.model.objectives import dorn_scores
@@ -115,20 +115,18 @@ class Responder:
 
     def embed_replies(self, replies: Iterable[Turn] | Turn) -> np.ndarray:
         """Returns a [hidden] unit vector for one reply, and [replies, hidden] for several."""
-        self._require_vectors()
-        is_one, device = isinstance(replies, str | Mapping), self.model.device
+        self.model.require_vectors()
+        is_one = isinstance(replies, str | Mapping)
         vectors = [torch.empty(0, self.model.config.hidden_size)]
         with self._inferring():
             for batch in batches(map(reply_text, [replies] if is_one else replies), self.batch):
-                turns = self.processor.frame(batch)
-                layout = Packed(Ragged.of_turns(turns.turn_lengths).to(device))
-                turn_vectors, _ = self.model.utterance_encoder(as_index(turns.tokens).to(device), layout)
+                turn_vectors, _ = self.model.utterance_encoder(*self._packed_turns(batch))
                 vectors.append(self.model.unit_vectors("reply", turn_vectors).cpu())
         return torch.cat(vectors).numpy()[0 if is_one else slice(None)]
 
     def index(self, replies: Iterable[Turn]) -> ReplyIndex:
         """Encodes the distinct replies once, for any number of calls to `suggest`."""
-        self._require_vectors()
+        self.model.require_vectors()
         if not (texts := _index_candidates(replies, 1, may_be_lists=False)[0]):
             raise ValueError("there are no replies to choose from")
         return ReplyIndex(texts, self.processor.frame(texts), self.embed_replies(texts))
@@ -145,7 +143,7 @@ class Responder:
 
     def suggestions(self, contexts: Iterable[Turns], index: ReplyIndex, search: Search) -> Iterator[list[Suggestion]]:
         """Yields the best replies for each context, a batch at a time."""
-        self._require_vectors()
+        self.model.require_vectors()
         assert index.vectors is not None
         for batch in batches(contexts, max(1, min(self.batch, _COSINES_AT_ONCE // len(index.texts)))):
             cosines = self.embed(batch) @ index.vectors.T
@@ -224,18 +222,18 @@ class Responder:
         """Holds contexts that the model wrote. They serve as well as real ones, which a model must not carry."""
         return sample_contexts(self.model, _UNRELATED_CONTEXTS, self._constraints)
 
-    def _require_vectors(self) -> None:
-        if not self.model.config.contrast_head:
-            raise ValueError(NO_VECTORS)
+    def _packed_turns(self, texts: Sequence[str]) -> tuple[torch.Tensor, Packed]:
+        """Returns the turns' tokens and layout on the model's device, as the utterance encoder takes them."""
+        turns, device = self.processor.frame(texts), self.model.device
+        return as_index(turns.tokens).to(device), Packed(Ragged.of_turns(turns.turn_lengths).to(device))
 
     def _encode(self, contexts: Sequence[Turns]) -> Encoding:
         """Works like `model.encode`, but packs the turns, and encodes one that contexts share only once."""
         numbers: dict[str, int] = {}
         seen = [self.processor.seen_turns(context) for context in contexts]
         rows = [numbers.setdefault(turn, len(numbers)) for context in seen for turn in context]
-        turns, device = self.processor.frame(list(numbers)), self.model.device
-        layout = Packed(Ragged.of_turns(turns.turn_lengths).to(device))
-        tokens, turn_mask = as_index(turns.tokens).to(device), torch.from_numpy(mask_of(lengths_of(seen))).to(device)
+        (tokens, layout), device = self._packed_turns(list(numbers)), self.model.device
+        turn_mask = torch.from_numpy(mask_of(lengths_of(seen))).to(device)
         return self.model.encode_turns(tokens, layout, torch.tensor(rows, device=device), turn_mask)
 
     @contextmanager

@@ -150,10 +150,13 @@ class Embedder(Encoders):
 
     def unit_vectors(self, side: Literal["context", "reply"], rows: Tensor) -> Tensor:
         """Projects the states of contexts' latest turns, or replies' turn vectors, into the space that both share."""
-        if not self.config.contrast_head:
-            raise ValueError(NO_VECTORS)
+        self.require_vectors()
         projected = rows + self.get_submodule(f"contrast.{side}")(rows)  # so that shared words count from the start
         return F.normalize(projected.float(), dim=-1, eps=1e-6)  # padding is zero, and its gradient must fit fp16
+
+    def require_vectors(self) -> None:
+        if not self.config.contrast_head:
+            raise ValueError(NO_VECTORS)
 
     def _add_heads(self, objectives: Iterable[str]) -> None:
         for name in objectives:

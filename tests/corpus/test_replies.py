@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from dbert.corpus import replies
-from dbert.corpus.replies import read_replies
+from dbert.corpus.replies import read_reply_set
 from dbert.corpus.settings import ReadSettings
 from dbert.errors import UserError
 from dbert.storage import Location
@@ -38,7 +38,7 @@ FILES = {
 
 def read(file, text, **settings):
     file.write_text(text)
-    return read_replies(Location(str(file)), ReadSettings(**settings))
+    return read_reply_set(Location(str(file)), ReadSettings(**settings))
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -88,7 +88,7 @@ def test_a_pipe_may_list_replies_but_a_corpus_in_one_is_not_read_in_part(tmp_pat
     def through_a_pipe(name):
         os.mkfifo(pipe := tmp_path / name)
         threading.Thread(target=pipe.write_text, args=[FILES[name]], daemon=True).start()
-        return read_replies(Location(str(pipe)), ReadSettings())
+        return read_reply_set(Location(str(pipe)), ReadSettings())
 
     assert through_a_pipe("lines.txt") == REPLIES
     with pytest.raises(UserError, match="is a pipe"):
