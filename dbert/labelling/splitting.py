@@ -15,8 +15,8 @@ from dbert.errors import UserError
 from dbert.labelling.groups import BOILERPLATE_GROUPS, HashedRow, row_groups
 from dbert.labelling.settings import LabelSettings
 from dbert.labelling.task import Task
+from dbert.packing.hashing import hash_runs
 from dbert.packing.indices import lengths_of, offsets_of
-from dbert.prepare.hashing import hash_runs
 from dbert.prepare.holdout import draw_holdout
 from dbert.tokenizer.framing import frame_turns
 from dbert.tokenizer.tokenizer import Tokenizer

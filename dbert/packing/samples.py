@@ -6,10 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from dbert.packing.hashing import hash_runs
 from dbert.packing.indices import offsets_of, positions_in, ranges
 from dbert.packing.pack import Flag, Pack
-
-_HASH_BASE = 0x9E3779B97F4A7C15
 
 
 @dataclass(frozen=True)
@@ -94,11 +93,9 @@ class Samples:
         return self.context_lengths + offsets[ends] - offsets[np.maximum(self.context_starts, ends - token_turns)]
 
     def hashes_of(self, turns: np.ndarray) -> np.ndarray:
-        """Returns a 64-bit polynomial hash of each turn's tokens."""
+        """Returns a 64-bit hash of each turn's tokens."""
         lengths = self.turn_lengths[turns]
-        powers = np.cumprod(np.full(lengths.max(), _HASH_BASE, np.uint64))
-        terms = (self.tokens_of(turns, lengths).astype(np.uint64) + np.uint64(1)) * powers[positions_in(lengths)]
-        return np.add.reduceat(terms, offsets_of(lengths)[:-1]).view(np.int64)
+        return hash_runs(self.tokens_of(turns, lengths).astype(np.uint64), lengths).view(np.int64)
 
     def tokens_of(self, turns: np.ndarray, lengths: np.ndarray, skip: int = 0) -> np.ndarray:
         """Returns the first `lengths` tokens of each turn, after `skip` of them, end to end."""

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from dbert.errors import UserError
-from dbert.prepare.hashing import isin_sorted
+from dbert.packing.hashing import isin_sorted
 from dbert.prepare.tables import Concatenation, Rows, read_table, write_table
 from dbert.prepare.tasks import Tasks
 from dbert.storage.scratch import DisjointSets

@@ -10,9 +10,9 @@ import numpy as np
 
 from dbert.data.order import part_of
 from dbert.data.split import SplitManifest
+from dbert.packing.hashing import hash_runs, isin_sorted, mix64
 from dbert.packing.indices import offsets_of, ranges
 from dbert.packing.pack import Flag, Pack
-from dbert.prepare.hashing import hash_runs, isin_sorted, mix64
 from dbert.prepare.tasks import Tasks
 
 _PACKS_AT_ONCE = 1024

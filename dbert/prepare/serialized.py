@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute
 from pydantic_core import from_json, to_json
 
+from dbert.packing.hashing import RollingHash
 from dbert.packing.indices import offsets_of
-from dbert.prepare.hashing import RollingHash
 
 CHUNK_BYTES = 2**18  # small enough for what a task makes of it to stay in the cache
 

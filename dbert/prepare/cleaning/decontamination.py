@@ -13,9 +13,9 @@ from dbert.corpus.corpus import Corpus
 from dbert.corpus.settings import ReadSettings
 from dbert.data.split import Split, splits_at
 from dbert.errors import UserError
+from dbert.packing.hashing import isin_sorted
 from dbert.prepare.cleaning.deduplication import Deduplicator, Signatures, drop_rows
 from dbert.prepare.cleaning.matching import Matcher, Matches, PatternKind, cumulative_coverage
-from dbert.prepare.hashing import isin_sorted
 from dbert.prepare.reading import list_inputs
 from dbert.prepare.serialized import chunks_of, dialogues_in
 from dbert.storage import Location

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from dbert.packing.hashing import RollingHash, hash_runs
 from dbert.packing.indices import positions_in
 from dbert.prepare.cleaning.deduplication import Deduplicator, Signatures
 from dbert.prepare.cleaning.words import letters_in, ngrams_in, words_in
-from dbert.prepare.hashing import RollingHash, hash_runs
 from dbert.prepare.serialized import SerializedDialogue, dialogues_in, digests, serialize
 
 _PERMUTATIONS = 128

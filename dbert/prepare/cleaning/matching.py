@@ -13,9 +13,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from dbert.packing.hashing import RollingHash, isin_sorted
 from dbert.packing.indices import lengths_of, offsets_of, ranges
 from dbert.prepare.cleaning.words import ByteSpans, bare_words_in, letters_in, ngrams_in
-from dbert.prepare.hashing import RollingHash, isin_sorted
 
 _NGRAM_WORDS = 13
 _FEWEST_LETTERS = 24  # about six words: a shorter dialogue is within another by chance

@@ -6,8 +6,8 @@ Each turn is a key. In windows, however wide, a turn always follows the same tur
 import numpy as np
 import pyarrow as pa
 
+from dbert.packing.hashing import mix64
 from dbert.packing.indices import offsets_of, positions_in
-from dbert.prepare.hashing import mix64
 
 _LONG_OPENING = 32  # bytes in the first two turns; shorter ones are equal by chance
 _BOILERPLATE_SHARE, _BOILERPLATE_ROWS = 0.25, (4, 1000)  # a key in more rows, within these bounds, is boilerplate
