@@ -88,7 +88,7 @@ def padded_dtype(plan: Plan, ranks: Ranks) -> torch.dtype:
 def print_report(laps: dict[str, list[Lap]], plan: Plan, ranks: Ranks) -> None:
     totals, device = plan.data.totals, ranks.device
     samples = Samples.of(list(only_corpus(plan).train.packs(range(_PACKS_COUNTED))), plan.model.context_turns)
-    counts = collate(samples, token_turns=plan.model.token_turns).counts
+    counts = collate(samples, token_turns=plan.model.token_turns, roles={}).counts
     rates = {name: [lap.rate / (ranks.count if name == "dbert" else 1) for lap in own] for name, own in laps.items()}
     dtypes = {name: padded_dtype(plan, ranks) if name == "plain" else plan.execution.dtype for name in laps}
     peaks = {dtype: peak_flops(device, dtype, tries=20) for dtype in set(dtypes.values())}

@@ -19,7 +19,8 @@ from dbert.packing.indices import positions_in
 from dbert.prepare.prepare import prepare
 from dbert.prepare.settings import PrepareSettings
 from dbert.storage import Location
-from dbert.tokenizer.tokenizer import SPECIAL_TOKENS, Tokenizer
+from dbert.tokenizer.special import SPECIAL_TOKENS
+from dbert.tokenizer.tokenizer import Tokenizer
 
 _VOCABULARY = 21_128
 _PUNCTUATION = "，。！？"

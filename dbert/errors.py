@@ -29,6 +29,10 @@ class UserError(Exception):
     exit_status = 2
 
 
+class BadArgument(UserError, ValueError):
+    """A value is refused that may come from a flag or from a call in Python."""
+
+
 class DamagedError(UserError):
     """A stored file failed a check. A failure to read the file does not count as damage."""
 

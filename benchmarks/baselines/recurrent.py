@@ -51,13 +51,13 @@ class ContextPretrain(Baseline):
         self.decoder.start_from_frequencies(reply_token_counts(data))
 
     def reply_losses(self, samples: Samples) -> Tensor:
-        batch = collate(samples, token_turns=0).to(self.device)
+        batch = collate(samples, token_turns=0, roles={}).to(self.device)
         _, contexts = self._turn_vectors(samples, batch)
         losses = self.decoder(*self._decoder_inputs(samples, batch, contexts), cross_entropies)
         return Packed(batch.replies).sum_per_sequence(losses)
 
     def training_loss(self, samples: Samples) -> Tensor:
-        batch = collate(samples, token_turns=0).to(self.device)
+        batch = collate(samples, token_turns=0, roles={}).to(self.device)
         vectors, contexts = self._turn_vectors(samples, batch)
         summed = self.decoder(*self._decoder_inputs(samples, batch, contexts), summed_cross_entropy)
         loss = summed / batch.counts.reply_tokens

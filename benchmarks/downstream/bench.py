@@ -28,10 +28,11 @@ from dbert.data.texts import TextSample, text_samples
 from dbert.errors import UserError
 from dbert.evaluation.ranking import draw_candidates
 from dbert.inference.loading import load
-from dbert.labelling.finetune import finetune, untrained_labeller
+from dbert.labelling.finetune import finetune
 from dbert.labelling.settings import FitSettings, LabelSettings
 from dbert.labelling.splitting import with_disjoint_splits
 from dbert.labelling.task import Task, read_labelled
+from dbert.labelling.untrained import untrained_labeller
 from dbert.storage import Location
 
 logger = logging.getLogger("dbert")
@@ -115,13 +116,13 @@ class DownstreamBenchmark:
         schedule, task = FitSettings(epochs=epochs, lr=run.lr, seed=run.seed), self._task(run)
         torch.manual_seed(run.seed)
         if run.encoder == "bert" and run.task != "reply":
-            return flat.finetune(self.bert, task, schedule)
+            return flat.finetune(self.bert, task, LabelSettings(schedule))
         if run.encoder == "bert":
             return selection.finetune(flat.FlatEncoder(self.bert, "mean"), task, schedule, *self._ranking_set)
         folder = self._random_model(run.seed) if run.encoder == "random" else self._model_folder(run.encoder)
         labeller = untrained_labeller(str(folder), task, LabelSettings(schedule))
         if run.task != "reply":
-            return finetune(labeller, task, schedule)
+            return finetune(labeller, task, LabelSettings(schedule))
         return selection.finetune(selection.HierarchicalEncoder(labeller), task, schedule, *self._ranking_set)
 
     def _task(self, run: FinetuneRun) -> Task:

@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from benchmarks.downstream.flat import FlatEncoder
 from dbert.data.texts import TextSample
 from dbert.evaluation.ranking import Ranking
-from dbert.inference.contexts import batches
+from dbert.inference.contexts import batches, speech_in
 from dbert.labelling.fitting import Metric, fit
 from dbert.labelling.labeller import Labeller
 from dbert.labelling.settings import FitSettings
 from dbert.labelling.task import Task
+from dbert.messages.speech import Speech
 
 _TURNS, _BATCH, _SCALE = 7, 64, 20
 
@@ -29,7 +30,7 @@ class HierarchicalEncoder(nn.Module):
         self.model, self.inputs, self.config = labeller.model, labeller.processor, labeller.model.config
         self.width = self.model.classifier.in_features
 
-    def forward(self, contexts: Sequence[list[str]]) -> Tensor:
+    def forward(self, contexts: Sequence[Speech]) -> Tensor:
         return self.model.features(**self.inputs(contexts).to(self.model.device))
 
 
@@ -40,7 +41,7 @@ class DualEncoder(nn.Module):
         self.heads = nn.ModuleList(nn.Linear(encoder.width, self.config.hidden_size) for _ in ("context", "reply"))
 
     def vectors(self, contexts: Sequence[list[str]], are_replies: bool) -> Tensor:
-        return F.normalize(self.heads[are_replies](self.encoder(contexts)), dim=-1)
+        return F.normalize(self.heads[are_replies](self.encoder(list(map(speech_in, contexts)))), dim=-1)
 
     def forward(self, contexts: list[list[str]], replies: list[list[str]], labels: Tensor) -> dict[str, Tensor]:
         queries, keys = self.vectors(contexts, are_replies=False), self.vectors(replies, are_replies=True)

@@ -21,8 +21,8 @@ def print_lines(lines: Iterable[str]) -> None:
             return
 
 
-def one_for_each_dialogue(contexts: Iterable[list[str]], lines: Iterator[str], for_empty: str) -> Iterator[str]:
-    """Yields `lines`, which answer the contexts that have turns, with `for_empty` in the place of each other one."""
+def one_for_each_dialogue(contexts: Iterable[object], lines: Iterator[str], for_empty: str) -> Iterator[str]:
+    """Yields `lines`, which answer the contexts that are not None, with `for_empty` in the place of each other one."""
     for number, turns in enumerate(contexts, 1):
         if not turns:
             logger.warning("dialogue %d is empty, and so is its line", number)

@@ -25,7 +25,7 @@ def prepare() -> Parser:
     parser.add_argument(
         "--tokenizer",
         metavar="NAME|MODEL|DATA",
-        help="A BERT-style tokenizer, a model to fine-tune, or a prepared data set to mix with. "
+        help="The model to start from, a tokenizer, or a prepared data set to mix with. "
         f"By default the data set's own, or {DEFAULT_TOKENIZER}.",
     )
     parser.add_settings(PrepareSettings)
@@ -75,7 +75,7 @@ def evaluate() -> Parser:
     parser.add_argument("--candidates", type=int, help="Also rank each reply among so many, drawn from the others.")
     parser.add_argument("--batch", type=int, default=BATCH, help="Samples at a time.")
     parser.add_argument("--json", action="store_true", help="Print JSON in place of the table.")
-    parser.add_settings(Decoding)
+    parser.add_settings(Decoding, without=["prefix"])
     return parser
 
 
@@ -84,6 +84,7 @@ def generate() -> Parser:
     parser.add_argument("model", metavar="MODEL", help="The --out of `dbert consolidate`.")
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help="Anything that `dbert prepare` reads.")
     parser.add_argument("--batch", type=int, default=BATCH, help="Dialogues at a time.")
+    parser.add_argument("--reply_role", metavar="NAME", help="Who replies. By default the previous speaker.")
     parser.add_settings(Decoding)
     _add_reading(parser, without=_FOR_TRAINING)
     return parser
@@ -95,7 +96,8 @@ def chat() -> Parser:
     parser.add_argument("--replies", metavar="FILE", help=f"Answer from these, and write nothing new. {_REPLIES}")
     parser.add_settings(Decoding)
     parser.add_settings(Search, without=["top"])
-    _add_reading(parser, without=_FOR_SPLITS_AND_LABELS)
+    parser.add_argument("--reply_role", metavar="NAME", help="Whom the model plays, such as agent.")
+    _add_reading(parser, without=_FOR_TRAINING)
     return parser
 
 
@@ -106,13 +108,18 @@ def suggest() -> Parser:
     parser.add_argument("--replies", required=True, metavar="FILE", help=_REPLIES)
     parser.add_argument("--batch", type=int, default=BATCH, help="Dialogues at a time.")
     parser.add_settings(Search)
-    _add_reading(parser, without=_FOR_SPLITS_AND_LABELS)
+    parser.add_argument("--reply_role", metavar="NAME", help="Who replies. By default the previous speaker.")
+    _add_reading(parser, without=_FOR_TRAINING)
     return parser
 
 
 def finetune_labels() -> Parser:
     parser = _parser("finetune-labels", "Fine-tune a model to label turns or dialogues, and report how well it does.")
-    parser.add_argument("model", metavar="MODEL", help="The --out of `dbert consolidate`.")
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        help="The --out of `dbert consolidate`, or a BERT, RoBERTa, XLM-R, DistilBERT or GPT-2.",
+    )
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help="Anything that `dbert prepare` reads.")
     parser.add_argument(
         "--label_column",
@@ -136,6 +143,10 @@ def label() -> Parser:
     parser.add_argument("model", metavar="FOLDER", help="The --out of `dbert finetune-labels`.")
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help="Anything that `dbert prepare` reads.")
     parser.add_argument("--batch", type=int, default=BATCH, help="Labels at a time.")
+    parser.add_argument("--ids", action="store_true", help="Print an object with each dialogue's id and its labels.")
+    parser.add_argument(
+        "--probabilities", action="store_true", help="Print an object that has those of each class too."
+    )
     _add_reading(parser, without=[*_FOR_TRAINING, "join_turns"])
     return parser
 

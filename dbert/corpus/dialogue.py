@@ -3,6 +3,8 @@
 from collections.abc import Container, Iterable
 from typing import NamedTuple, Self
 
+from dbert.messages.speech import Speech
+
 MAX_RECORD_CHARACTERS = 5_000_000
 MAX_RECORD_BYTES = 4 * MAX_RECORD_CHARACTERS  # a character takes at most four bytes in UTF-8
 TOO_LONG = f"it is longer than the limit of {MAX_RECORD_CHARACTERS:,} characters"
@@ -45,10 +47,15 @@ class Context(NamedTuple):
     positions: tuple[int, ...]  # each turn's index in the file
     split: str | None
     group: str | None
+    id: str | None = None
 
     @property
     def texts(self) -> list[str]:
         return [turn.text for turn in self.turns if turn.text]
+
+    @property
+    def speech(self) -> Speech:
+        return Speech(self.texts, [turn.speaker for turn in self.turns if turn.text])
 
 
 class Post(NamedTuple):

@@ -188,5 +188,10 @@ class Mixture(Proportions[PreparedCorpus]):
         return self.corpora[0].train.tokenizer
 
     @property
+    def roles(self) -> list[str]:
+        """Returns the roles that speak in the corpora that are trained on."""
+        return sorted({role for each in self.trained.corpora for role in (each.train.manifest.roles or {}).values()})
+
+    @property
     def limits(self) -> Limits:
         return self.corpora[0].train.manifest.limits

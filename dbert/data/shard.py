@@ -9,9 +9,8 @@ import io
 import tarfile
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import fields
 from functools import cache, lru_cache
 from itertools import groupby
 
@@ -20,10 +19,12 @@ from pydantic import PositiveInt
 
 from dbert.errors import DamagedError
 from dbert.packing.pack import PACK_TOKENS, SHORTEST_TURN, Pack
+from dbert.packing.speakers import alternating, speaker_id
 from dbert.storage import Location
 from dbert.storage.manifest import FrozenModel, PlainName, check_size
 
 REPAIR_ADVICE = "restore it, or run `dbert prepare --overwrite` again"
+FIRST_ROLE_CODE = 128  # in a stored speaker; those below are numbers within the dialogue
 _CRC_BYTES = 4
 _END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
 
@@ -45,11 +46,13 @@ class Shard(FrozenModel):
 class _MemberFormat:
     """Encodes and decodes the tar members that have room for `pack_tokens` tokens."""
 
-    def __init__(self, pack_tokens: int, vocab_size: int) -> None:
+    def __init__(self, pack_tokens: int, vocab_size: int, has_speakers: bool) -> None:
         most_turns = pack_tokens // SHORTEST_TURN
         tokens = ("tokens", "<u2" if vocab_size <= 1 << 16 else "<u4", (pack_tokens,))
         lengths, flags = ("turn_lengths", "<u2", (most_turns,)), ("turn_flags", "u1", (most_turns,))
-        self.record = np.dtype([tokens, lengths, flags, ("crc32", "<u4")])
+        speakers = [("turn_speakers", "u1", (most_turns,))] * has_speakers
+        self._fields, self._has_speakers = [field[0] for field in (tokens, lengths, flags, *speakers)], has_speakers
+        self.record = np.dtype([tokens, lengths, flags, *speakers, ("crc32", "<u4")])
         npy = io.BytesIO()
         np.save(npy, np.zeros((), self.record))
         self.npy_header = npy.getvalue()[: -self.record.itemsize]
@@ -58,29 +61,36 @@ class _MemberFormat:
     def encode(self, packs: Sequence[Pack]) -> bytes:
         """Returns the packs' records with no CRC yet, since a CRC depends on where its record will lie."""
         records = np.zeros(len(packs), self.record)
-        for field in fields(Pack):
-            for row, pack in zip(records[field.name], packs, strict=True):
-                values = getattr(pack, field.name)
+        for field in self._fields:
+            for row, pack in zip(records[field], packs, strict=True):
+                values = getattr(pack, field)
                 row[: len(values)] = values
         return records.tobytes()
 
-    def decode(self, records: bytes) -> Iterator[Pack]:
+    def decode(self, records: bytes, speaker_ids: np.ndarray) -> Iterator[Pack]:
+        """Yields the packs. `speaker_ids` has the speaker that each stored byte stands for."""
         array = np.frombuffer(records, self.record)
         lengths = array["turn_lengths"].astype(np.int64)
         sizes = zip(lengths.sum(1).tolist(), np.count_nonzero(lengths, axis=1).tolist(), strict=True)
-        rows = zip(array["tokens"], lengths, array["turn_flags"], sizes, strict=True)
-        for tokens, own_lengths, flags, (size, turns) in rows:
-            yield Pack(tokens[:size].astype(np.int64), own_lengths[:turns], flags[:turns])
+        speakers = (
+            speaker_ids[array["turn_speakers"]] if self._has_speakers else [alternating(lengths.shape[1])] * len(array)
+        )
+        rows = zip(array["tokens"], lengths, array["turn_flags"], speakers, sizes, strict=True)
+        for tokens, own_lengths, flags, own_speakers, (size, turns) in rows:
+            yield Pack(tokens[:size].astype(np.int64), own_lengths[:turns], flags[:turns], own_speakers[:turns])
 
 
 class ShardFormat:
     """Converts between packs, their binary records laid end to end, and tars. A room is a capacity in tokens."""
 
-    def __init__(self, vocab_size: int) -> None:
-        self._vocab_size = vocab_size
+    def __init__(self, vocab_size: int, roles: Mapping[int, str] | None = None) -> None:
+        """`roles` are by their codes, or None if the shards store no speakers."""
+        self._vocab_size, self._has_speakers, self._speaker_ids = vocab_size, roles is not None, np.arange(256)
+        for code, role in (roles or {}).items():
+            self._speaker_ids[code] = speaker_id(role)
 
     def member(self, room: int) -> _MemberFormat:
-        return _member_format(room, self._vocab_size)
+        return _member_format(room, self._vocab_size, self._has_speakers)
 
     def encode(self, packs: Sequence[Pack]) -> bytes:
         return b"".join(self.member(room).encode(list(run)) for room, run in groupby(packs, room_for))
@@ -88,7 +98,8 @@ class ShardFormat:
     def decode(self, records: bytes, rooms: Iterable[int]) -> Iterator[Pack]:
         start = 0
         for member, run in groupby(map(self.member, rooms)):
-            yield from member.decode(records[start : (start := start + len(list(run)) * member.record.itemsize)])
+            own = records[start : (start := start + len(list(run)) * member.record.itemsize)]
+            yield from member.decode(own, self._speaker_ids)
 
     def tar_bytes(self, rooms: Iterable[int]) -> int:
         return sum(self.member(room).size * count for room, count in Counter(rooms).items())

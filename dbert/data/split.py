@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import permutations, zip_longest
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, PositiveInt, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from dbert.corpus.splits import SPLITS
-from dbert.data.shard import Shard, ShardFormat, adding_repair_advice, check_shard_size
+from dbert.data.shard import FIRST_ROLE_CODE, Shard, ShardFormat, adding_repair_advice, check_shard_size
 from dbert.errors import DamagedError, UserError
 from dbert.packing.pack import Limits, Pack, unpack_dialogues
 from dbert.storage import Location
@@ -25,6 +25,8 @@ from dbert.tokenizer.tokenizer import Tokenizer
 from dbert.tokenizer.vocabulary import Training
 
 COUNTED = ("dialogues", "turns", "samples", "tokens", "packs")
+
+RoleCode = Annotated[int, Field(ge=FIRST_ROLE_CODE, le=255)]
 
 
 class Totals(FrozenModel):
@@ -62,6 +64,7 @@ class SplitManifest(Manifest):
     tokenizer: StoredFile
     references: list[StoredFile]  # the raw text, a JSON list of turns a line, in the packs' order; not for train
     shards: list[Shard]
+    roles: dict[RoleCode, str] | None = None  # those that speak, by their codes; None if the shards store no speakers
     held_out_from: str | None = None  # the split whose input `--holdout` drew these dialogues from
     held_out_beside: str | None = None  # the fingerprint of what that split kept
     tokenizer_training: Training | None = None
@@ -81,7 +84,7 @@ class SplitManifest(Manifest):
     def fingerprint(self) -> str:
         """Returns a hash of all that a run learns from. The shards' names suffice, being hashes of their content."""
         parts = [self.tokenizer.sha256, self.limits.model_dump(), [shard.name for shard in self.shards]]
-        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+        return hashlib.sha256(json.dumps([*parts, self.roles] if self.roles else parts).encode()).hexdigest()[:16]
 
     @property
     def file_names(self) -> set[str]:
@@ -152,7 +155,9 @@ class Split:
 
     def read(self, span: Span) -> list[Pack]:
         try:
-            return ShardFormat(self.tokenizer.vocab_size).read(self.folder, span.shard, span.indices)
+            return ShardFormat(self.tokenizer.vocab_size, self.manifest.roles).read(
+                self.folder, span.shard, span.indices
+            )
         except DamagedError:
             if (now := SplitManifest.find(self.folder)) and now.fingerprint == self.manifest.fingerprint:
                 raise

@@ -13,6 +13,7 @@ from dbert.data.split import Split
 from dbert.data.texts import TextSample, text_samples
 from dbert.errors import UserError
 from dbert.evaluation.baselines import commonest_reply
+from dbert.evaluation.bits import Bits
 from dbert.evaluation.ordering import Ordering
 from dbert.evaluation.perplexity import HeldOutPacks, SampleLosses, scorer
 from dbert.evaluation.ranking import RANKERS, SCORES, Ranking, dialogue_numbers, draw_candidates, rank_candidates
@@ -49,6 +50,7 @@ class Predictions:
     """Holds a model's losses, turn order, reply rank and generated reply for each sample."""
 
     losses: SampleLosses
+    bits: Bits
     has_wrong_contexts: bool
     ordering: Ordering | None
     rankings: dict[str, Ranking]  # by the prefix of their scores
@@ -65,16 +67,20 @@ class Predictions:
         with tqdm(desc="scoring", total=batches, leave=False, disable=None) as bar:
             losses = eval_set.held_out.losses(scorer(model), at_once, bar.update)
             ordering = Ordering.measure(model, packs, at_once, bar.update) if model.config.can_order_turns else None
+        bits = Bits.measure(responder, eval_set.samples, losses.with_right_context)
         rankings = rank_candidates(responder, eval_set.samples, drawn) if drawn else {}
-        replies = responder.replies((sample.context for sample in eval_set.samples), decoding)
+        replies = responder.replies((sample.speech for sample in eval_set.samples), decoding)
         counted = tqdm(replies, "replying", len(eval_set.samples), leave=False, disable=None)
-        return cls(losses, totals.packs > 1, ordering, rankings, dialogue_numbers(eval_set.samples), list(counted))
+        return cls(
+            losses, bits, totals.packs > 1, ordering, rankings, dialogue_numbers(eval_set.samples), list(counted)
+        )
 
     def scores(self, mask: np.ndarray, text: TextScorer) -> dict[str, Any]:
         losses = self.losses.subset(mask)
         return {
             "perplexity": losses.sums.perplexity,
             "perplexity_per_sample": losses.perplexity_per_sample,
+            "bits_per_byte": self.bits.per_byte(mask),
             "context_gain": losses.sums.context_gain if self.has_wrong_contexts else None,
             "ordering_accuracy": None,
             "ordering_exact": None,

@@ -52,7 +52,7 @@ class Ordering:
 
 def _count_pairs(model: DialogBert, samples: Samples, shuffles: Corruption) -> np.ndarray:
     """Returns [2, contexts of several turns]: each one's pairs of turns, and how many the model puts in order."""
-    batch = collate(samples, Views(shuffles, mask_turn=[], masked=False), token_turns=0).to(model.device)
+    batch = collate(samples, Views(shuffles, mask_turn=[], masked=False), token_turns=0, roles={}).to(model.device)
     assert batch.shuffled
     layout = GatheredBlocks(Blocks.per_sequence(samples.context_lengths[samples.is_long]).to(model.device))
     scores = dorn_scores(model, encode_batch(model, batch).context_states[-len(batch.shuffled.gold_scores) :], layout)

@@ -81,5 +81,5 @@ class HeldOutPacks:
 
 def scorer(model: DialogBert) -> Scorer:
     """Returns a function that gives the model's loss on each sample's reply."""
-    token_turns = model.config.token_turns
-    return lambda samples: reply_losses(model, collate(samples, token_turns=token_turns).to(model.device))
+    token_turns, roles = model.config.token_turns, model.config.role_numbers
+    return lambda samples: reply_losses(model, collate(samples, token_turns=token_turns, roles=roles).to(model.device))

@@ -59,7 +59,7 @@ def rank_candidates(
     ranks: dict[str, list[np.ndarray]] = defaultdict(list)
     progress = tqdm(zip(samples, candidates, strict=True), "ranking", len(samples), leave=False, disable=None)
     for batch in batches(progress, responder.batch):
-        contexts = [sample.context for sample, _ in batch]
+        contexts = [sample.speech for sample, _ in batch]
         own = np.array([[numbers[text] for text in each] for _, each in batch])
         scores = {"": responder.pmi_of(contexts, index, list(own)).reshape(own.shape)}
         if index.vectors is not None:

@@ -10,6 +10,7 @@ from dbert.checkpoint.lineage import describe_missing_corpora
 _COLUMNS = {
     "perplexity": ("perplexity\nper token", ".2f"),
     "perplexity_per_sample": ("\nper sample", ".2f"),
+    "bits_per_byte": ("bits\nper byte", ".3f"),
     "context_gain": ("context\ngain", ".1%"),
     "ordering_accuracy": ("ordered\npairs", ".1%"),
     "ordering_exact": ("\ncontexts", ".1%"),

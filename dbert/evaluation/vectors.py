@@ -30,7 +30,7 @@ class SampleVectors:
         parts = [(nothing, nothing, np.empty(0, np.int64))]
         for start in range(0, len(packs), packs_at_once):
             samples = Samples.of(packs[start : start + packs_at_once], model.config.context_turns)
-            batch = collate(samples, token_turns=0, candidates=True).to(model.device)
+            batch = collate(samples, token_turns=0, roles=model.config.role_numbers, candidates=True).to(model.device)
             view, encoded = batch.candidates, encode_batch(model, batch)
             assert view
             contexts, replies = context_vectors(model, view, encoded), candidate_vectors(model, view, encoded)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from dbert.tokenizer.tokenizer import SPECIAL_TOKENS, Tokenizer
+from dbert.tokenizer.tokenizer import Tokenizer
 
 _NO_TEXT = re.compile(r"\[.+\]|<.+>|(##)?\s*|###.*")  # [UNK], <S>, blanks, and pieces that would spell ##
 _CONTROLS = "\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029"  # and line breaks, but not the tab
@@ -26,8 +26,8 @@ class Bans:
     @classmethod
     def of(cls, tokenizer: Tokenizer) -> Self:
         ids = tokenizer.vocabulary
-        if tokenizer.is_lossless:
-            never = {ids[token] for token in SPECIAL_TOKENS.values()}
+        if tokenizer.keeps_spaces:
+            never = {ids[token] for token in tokenizer.special_tokens.values()}
             not_first = set()  # see `WholeCharacters`
         else:
             never = {index for token, index in ids.items() if _NO_TEXT.fullmatch(token)}

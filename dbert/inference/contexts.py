@@ -6,10 +6,12 @@ from typing import Any, TypeVar
 
 from dbert.messages.content import BadRecord, text_of
 from dbert.messages.roles import are_speakers
+from dbert.messages.speech import Speech
 
 T = TypeVar("T")
 Turn = str | Mapping[str, Any]
 Turns = Sequence[Turn]
+AnyContext = Turns | Speech  # the second is for turns that have been filtered already
 
 _MESSAGE = '{"role": "user", "content": "hello"}'
 
@@ -22,14 +24,19 @@ def is_one_context(contexts: Any) -> bool:
     return len(contexts) > 0 and isinstance(contexts[0], str | Mapping)
 
 
-def context_texts(context: Any) -> list[str]:
-    """Returns the texts of the turns that `prepare` would keep: no empty turn, system prompt or tool turn."""
+def speech_in(context: Any) -> Speech:
+    """Returns the turns that `prepare` would keep: no empty turn, system prompt or tool turn."""
+    if isinstance(context, Speech):
+        return context
     require_list(context)
-    texts = list(map(_turn_text, context))
-    if all(isinstance(turn, str) for turn in context):
-        return list(filter(None, texts))
-    roles = [str(turn.get("role", "")) if isinstance(turn, Mapping) else "" for turn in context]
-    return [text for text, speaks in zip(texts, are_speakers(roles), strict=True) if text and speaks]
+    texts, roles = list(map(_turn_text, context)), list(map(role_of, context))
+    do_speak = are_speakers([role or "" for role in roles])
+    kept = [place for place, text in enumerate(texts) if text and do_speak[place]]
+    return Speech([texts[place] for place in kept], [roles[place] for place in kept])
+
+
+def role_of(turn: Any) -> str | None:
+    return str(turn["role"]) if isinstance(turn, Mapping) and turn.get("role") not in (None, "") else None
 
 
 def _turn_text(turn: Any) -> str:

@@ -1,6 +1,6 @@
 """Decodes replies to encoded contexts: greedily, by sampling, or by beam search."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -36,17 +36,39 @@ class Constraints:
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, longest_reply: int) -> Self:
-        processors = [WholeCharacters(tokenizer, longest_reply)] if tokenizer.is_lossless else []
+        processors = [WholeCharacters(tokenizer, longest_reply)] if tokenizer.keeps_spaces else []
         return cls(Bans.of(tokenizer), LogitsProcessorList(processors))
 
 
+@dataclass(frozen=True)
+class _ForcedStart(LogitsProcessor):
+    """Makes each reply begin with these tokens, whatever the other rules say."""
+
+    tokens: Sequence[int]
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        if (place := input_ids.shape[1] - 1) >= len(self.tokens):
+            return scores
+        forced = torch.full_like(scores, -torch.inf)
+        forced[:, self.tokens[place]] = 0
+        return forced
+
+
 def decode(
-    model: DialogBert, contexts: Encoding, numbers: range, decoding: Decoding, constraints: Constraints
+    model: DialogBert,
+    contexts: Encoding,
+    numbers: range,
+    decoding: Decoding,
+    constraints: Constraints,
+    prefix: Sequence[int] = (),
 ) -> Tensor:
-    """Returns the replies, padded to [contexts, tokens]. A context's number, not its place, seeds its sampling."""
+    """Returns the replies, padded to [contexts, tokens]. A context's number, not its place, seeds its sampling.
+
+    `prefix` has the tokens of `decoding.prefix`.
+    """
     bans, processors = (
         constraints.bans,
-        LogitsProcessorList([*constraints.processors, *_requested_processors(decoding, model)]),
+        LogitsProcessorList([*constraints.processors, *_requested_processors(decoding, model), _ForcedStart(prefix)]),
     )
     if decoding.num_beams > 1:
         return model.generate(
@@ -98,7 +120,9 @@ def sample_contexts(model: DialogBert, count: int, constraints: Constraints) -> 
 
 def _requested_processors(decoding: Decoding, model: DialogBert) -> Iterator[LogitsProcessor]:
     if decoding.repetition_penalty != 1:
-        yield RepetitionPenaltyLogitsProcessor(float(decoding.repetition_penalty))
+        yield RepetitionPenaltyLogitsProcessor(
+            float(decoding.repetition_penalty), prompt_ignore_length=1
+        )  # GPT-2 opens a turn with its end token
     if decoding.no_repeat_ngram_size:
         yield NoRepeatNGramLogitsProcessor(decoding.no_repeat_ngram_size)
     if decoding.min_tokens > 1:

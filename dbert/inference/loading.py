@@ -16,6 +16,7 @@ from dbert.inference.processor import DialogBertProcessor
 from dbert.model.config import DialogBertConfig
 from dbert.storage.fetch import local_copy
 from dbert.tokenizer.pretrained import quiet_transformers, read_tokenizer
+from dbert.tokenizer.tokenizer import Tokenizer
 
 Model = TypeVar("Model", bound=PreTrainedModel)
 
@@ -25,9 +26,9 @@ class NoModel(UserError):
 
 
 @contextmanager
-def model_folder(name: str) -> Iterator[str]:
+def model_folder(name: str, subfolder: str | None = None) -> Iterator[str]:
     """Yields a folder or hub name for `from_pretrained`, and turns errors in the block into one-line `NoModel`s."""
-    with local_copy(name, (".json", ".txt", ".safetensors")) as folder, quiet_transformers():
+    with local_copy(name, (".json", ".txt", ".safetensors"), subfolder) as folder, quiet_transformers():
         try:
             yield folder
         except (OSError, ValueError, SafetensorError, UserError) as error:
@@ -35,17 +36,22 @@ def model_folder(name: str) -> Iterator[str]:
             raise NoModel(without_credentials(f"cannot load the model {name}: {problem}")) from error
 
 
-def load(kind: type[Model], name: str, new_head: str = "", **config: Any) -> tuple[Model, DialogBertProcessor]:
-    """Loads a dbert model and its processor. The only weights that it may lack are those of `new_head`."""
+def load(kind: type[Model], name: str) -> tuple[Model, DialogBertProcessor]:
+    """Loads a dbert model and its processor."""
     with model_folder(name) as folder:
         if (found := read_config(folder)["model_type"]) != DialogBertConfig.model_type:
             raise UserError(f"it is a {found} model, and not one that `dbert consolidate` wrote")
-        model, missing = read_weights(kind, folder, **config)
-        refuse_missing({name for name in missing if name.partition(".")[0] != new_head})
-        tokenizer = read_tokenizer(folder, as_it_is=True)
-        if tokenizer.vocab_size != model.config.vocab_size:
-            raise UserError(f"it has {model.config.vocab_size} tokens, and its tokenizer {tokenizer.vocab_size}")
-    return model, DialogBertProcessor.of(tokenizer, cast(DialogBertConfig, model.config))
+        model, missing = read_weights(kind, folder)
+        refuse_missing(missing)
+        config = cast(DialogBertConfig, model.config)
+        return model, DialogBertProcessor.of(tokenizer_of(folder, config), config)
+
+
+def tokenizer_of(folder: str, config: DialogBertConfig) -> Tokenizer:
+    tokenizer = read_tokenizer(folder, as_it_is=True)
+    if tokenizer.vocab_size != config.vocab_size:
+        raise UserError(f"it has {config.vocab_size} tokens, and its tokenizer {tokenizer.vocab_size}")
+    return tokenizer
 
 
 def default_device() -> str:
@@ -68,7 +74,7 @@ def read_config(folder: str) -> dict[str, Any]:
     return config
 
 
-def read_weights(kind: type[Model], folder: str, **config: Any) -> tuple[Model, set[str]]:
+def read_weights(kind: type[Model], folder: str) -> tuple[Model, set[str]]:
     """Returns the model in fp32, and the names of the weights that it lacks. It opens no pickle and runs no code."""
     loaded: Any = kind.from_pretrained(
         folder,
@@ -77,7 +83,6 @@ def read_weights(kind: type[Model], folder: str, **config: Any) -> tuple[Model, 
         trust_remote_code=False,
         output_loading_info=True,
         ignore_mismatched_sizes=True,
-        **config,
     )
     model, report = loaded
     return model, {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -10,12 +11,14 @@ import torch
 from torch import Tensor
 from transformers import BatchFeature, ProcessorMixin
 
-from dbert.errors import excerpt
-from dbert.inference.contexts import Turn, Turns, context_texts, is_one_context, reply_text
+from dbert.errors import BadArgument, excerpt
+from dbert.inference.contexts import AnyContext, Turn, Turns, is_one_context, reply_text, role_of, speech_in
+from dbert.messages.speech import Speech, key_for_model, with_unnamed_filled
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL, shift_right
 from dbert.packing.indices import lengths_of, mask_of
 from dbert.packing.pack import Flag, Pack
+from dbert.packing.speakers import SPEAKER_FEATURES, speaker_features, speaker_id
 from dbert.portable.saving import SavedWithCode
 from dbert.tokenizer.detokenizing import detokenize
 from dbert.tokenizer.framing import frame_turns
@@ -30,44 +33,61 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
     auto_classes: ClassVar = {"AutoProcessor": "DialogBertProcessor"}
     warns_of_next_cut = True
 
-    def __init__(self, tokenizer: Any, max_turn_tokens: int = 30, context_turns: int = 7) -> None:
-        self.max_turn_tokens, self.context_turns = max_turn_tokens, context_turns
+    def __init__(
+        self, tokenizer: Any, max_turn_tokens: int = 30, context_turns: int = 7, roles: list[str] | None = None
+    ) -> None:
+        """`roles` are those that the model knows, or None if it does not see speakers at all."""
+        self.max_turn_tokens, self.context_turns, self.roles = max_turn_tokens, context_turns, roles
         super().__init__(tokenizer)
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, config: DialogBertConfig) -> Self:
-        return cls(tokenizer.for_transformers(config.max_turn_tokens), config.max_turn_tokens, config.context_turns)
+        return cls(tokenizer.for_transformers(config.max_turn_tokens), **cls.settings_of(config))
+
+    @staticmethod
+    def settings_of(config: Any) -> dict[str, Any]:
+        roles = config.role_names if config.speakers else None
+        return {"max_turn_tokens": config.max_turn_tokens, "context_turns": config.context_turns, "roles": roles}
 
     def __call__(
         self,
-        contexts: Sequence[Turns] | Turns,
+        contexts: Sequence[AnyContext] | Turns,
         replies: Turns | Turn | None = None,
         return_tensors: str = "pt",
         padding: bool | str = True,
         truncation: bool = True,
+        reply_role: str | None = None,
     ) -> BatchFeature:
         """Returns `input_ids` and `attention_mask` as [contexts, turns, tokens], and `labels` if replies are given.
+
+        A model that sees speakers also gets `speaker_ids`.
 
         Args:
             contexts: Each is a list of strings or chat messages, oldest first. One such list is a batch of one.
             padding, truncation: Accepted because callers of tokenizers give them. Both are always on.
+            reply_role: Who replies, unless a reply is a message with a role. By default the previous speaker.
         """
         if padding not in (True, "longest") or truncation is not True:
             raise ValueError("the processor always pads to the longest turn, and cuts turns to the model's limit")
-        seen = [self.seen_turns(context) for context in ([contexts] if is_one_context(contexts) else contexts)]
+        seen = [self.seen(context, reply_role) for context in ([contexts] if is_one_context(contexts) else contexts)]
         if not seen:
             raise ValueError("there are no contexts")
-        turns = self.frame([turn for context in seen for turn in context])
-        is_turn = mask_of(lengths_of(seen))
+        turns = self.frame([text for context in seen for text in context.texts])
+        is_turn = mask_of(lengths_of([context.texts for context in seen]))
         mask = np.zeros((*is_turn.shape, turns.turn_lengths.max()), dtype=bool)
         mask[is_turn] = mask_of(turns.turn_lengths)
         input_ids = np.full(mask.shape, self.stored_tokenizer.pad_id)
         input_ids[mask] = turns.tokens
         arrays = {"input_ids": input_ids, "attention_mask": mask.astype(np.int64)}
         if replies is not None:
-            arrays["labels"] = self.labels([replies] if isinstance(replies, str | Mapping) else replies)
+            arrays["labels"] = self.labels(replies := [replies] if isinstance(replies, str | Mapping) else replies)
             if len(arrays["labels"]) != len(seen):
                 raise ValueError(f"there are {len(seen)} contexts and {len(arrays['labels'])} replies")
+            seen = [
+                replace(each, replier=role_of(reply) or each.replier) for each, reply in zip(seen, replies, strict=True)
+            ]
+        if self.roles is not None:
+            arrays["speaker_ids"] = self.speaker_ids(seen)
         return BatchFeature(arrays, tensor_type=return_tensors)
 
     def collate(self, samples: Sequence[Turns]) -> BatchFeature:
@@ -79,7 +99,7 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
         inputs["decoder_input_ids"] = shift_right(inputs["labels"], self.stored_tokenizer.cls_id)
         return inputs
 
-    def collate_labelled(self, samples: Sequence[tuple[Turns, Any]]) -> BatchFeature:
+    def collate_labelled(self, samples: Sequence[tuple[AnyContext, Any]]) -> BatchFeature:
         """Serves as a classifier's `data_collator`. A sample is a pair of a context and its label's number."""
         if any(
             isinstance(sample, Mapping | str) or len(sample) != 2 or isinstance(sample[1], str) for sample in samples
@@ -103,11 +123,33 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
     def stored_tokenizer(self) -> Tokenizer:
         return Tokenizer(self.tokenizer.backend_tokenizer.to_str().encode())
 
-    def seen_turns(self, context: Any) -> list[str]:
-        """Returns the text of the turns that the model sees: the latest, without system prompts and tool turns."""
-        if not (turns := context_texts(context)):
+    def seen(self, context: Any, reply_role: str | None = None) -> Speech:
+        """Returns the turns that the model sees: the latest, without system prompts and tool turns."""
+        if not (speech := speech_in(context)).texts:
             raise ValueError("a context needs a turn that is not empty, and is no system prompt or tool turn")
-        return turns[-self.context_turns :]
+        if reply_role:
+            self.check_reply_role(reply_role, speech.speakers)
+        return replace(speech[-self.context_turns :], replier=reply_role or speech.replier)
+
+    def check_reply_role(self, name: str, speakers: Iterable[str | None] = ()) -> None:
+        """Refuses a name that would be ignored. To a model with no roles, any new name is one more speaker."""
+        if self.roles is None:
+            raise BadArgument("this model does not see speakers, so it takes no reply role")
+        known = {*self.roles, *(key_for_model(speaker, self.roles) for speaker in speakers if speaker)}
+        if self.roles and key_for_model(name, self.roles) not in known:
+            roles = ", ".join(self.roles)
+            raise BadArgument(f"the reply role {name} is no speaker of the context, nor one of this model's: {roles}")
+
+    def speaker_ids(self, contexts: Sequence[Speech]) -> np.ndarray:
+        """Returns [contexts, turns, features]: who says each turn and who replies, as rows of the model's table."""
+        roles = self.roles or []
+        keys = ([name and key_for_model(name, roles) for name in (*each.speakers, each.replier)] for each in contexts)
+        ids = [list(map(speaker_id, with_unnamed_filled(own, roles))) for own in keys]
+        speakers, lengths = np.concatenate([own[:-1] for own in ids]), lengths_of(ids) - 1
+        numbers = {speaker_id(role): number for number, role in enumerate(roles)}
+        features = np.zeros((len(ids), lengths.max(), SPEAKER_FEATURES), np.int64)
+        features[mask_of(lengths)] = speaker_features(speakers, lengths, np.array([own[-1] for own in ids]), numbers)
+        return features
 
     def frame(self, turns: Sequence[str]) -> Pack:
         """Tokenises turns as `[CLS] ... [SEP]`, and warns the first time that one is cut."""

@@ -10,15 +10,16 @@ from typing import Any, Self, TypeVar, overload
 import numpy as np
 import torch
 
-from dbert.errors import excerpt, require_positive
+from dbert.errors import BadArgument, excerpt, require_positive
 from dbert.inference.bans import on_one_line
-from dbert.inference.contexts import Turn, Turns, batches, is_one_context, reply_text
+from dbert.inference.contexts import AnyContext, Turn, Turns, batches, is_one_context, reply_text
 from dbert.inference.decoding import Constraints, decode, sample_contexts
 from dbert.inference.loading import default_device, load
 from dbert.inference.processor import DialogBertProcessor
 from dbert.inference.reply_index import ReplyIndex, Suggestion, highest, reranked
 from dbert.inference.scoring import log_probabilities, target_counts
 from dbert.inference.settings import BATCH, Decoding, Search
+from dbert.messages.speech import Speech
 from dbert.model.dialogbert import DialogBert
 from dbert.model.dialogbert_model import Encoding
 from dbert.model.generation import remove_loops
@@ -45,7 +46,7 @@ class Responder:
     """Writes, scores and suggests replies to contexts, embeds both, and orders turns.
 
     A context is a list of turns, oldest first: strings, or chat messages with a "role" and a "content". The model
-    works on `batch` contexts at a time.
+    works on `batch` contexts at a time. `reply_role` says who replies, which by default is the previous speaker.
     """
 
     def __init__(self, model: DialogBert, processor: DialogBertProcessor, batch: int = BATCH) -> None:
@@ -63,23 +64,37 @@ class Responder:
         return cls(model.to(device or default_device()), processor, batch)
 
     @overload
-    def reply(self, contexts: str | list[str] | Messages, **decoding: Any) -> str: ...
+    def reply(self, contexts: str | list[str] | Messages, *, reply_role: str | None = ..., **decoding: Any) -> str: ...
     @overload
-    def reply(self, contexts: Contexts, **decoding: Any) -> list[str]: ...
-    def reply(self, contexts: Any, **decoding: Any) -> str | list[str]:
+    def reply(self, contexts: Contexts, *, reply_role: str | None = ..., **decoding: Any) -> list[str]: ...
+    def reply(self, contexts: Any, *, reply_role: str | None = None, **decoding: Any) -> str | list[str]:
         """Returns a reply to one context, or a list of replies to several. `decoding` has `Decoding`'s fields."""
-        replies = list(self.replies(_as_several(contexts), Decoding(**decoding)))
+        replies = list(self.replies(self._seen(contexts, reply_role), Decoding(**decoding)))
         return replies[0] if is_one_context(contexts) else replies
 
     @overload
     def score(
-        self, context: str | list[str] | Messages, candidates: Iterable[Turn], *, truncate: bool = ..., pmi: bool = ...
+        self,
+        context: str | list[str] | Messages,
+        candidates: Iterable[Turn],
+        *,
+        truncate: bool = ...,
+        pmi: bool = ...,
+        reply_role: str | None = ...,
     ) -> list[float]: ...
     @overload
     def score(
-        self, context: Contexts, candidates: Iterable[Turn] | Iterable[Turns], *, truncate: bool = ..., pmi: bool = ...
+        self,
+        context: Contexts,
+        candidates: Iterable[Turn] | Iterable[Turns],
+        *,
+        truncate: bool = ...,
+        pmi: bool = ...,
+        reply_role: str | None = ...,
     ) -> list[list[float]]: ...
-    def score(self, context: Any, candidates: Any, *, truncate: bool = False, pmi: bool = False) -> Any:
+    def score(
+        self, context: Any, candidates: Any, *, truncate: bool = False, pmi: bool = False, reply_role: str | None = None
+    ) -> Any:
         """Returns each candidate reply's log-probability per token, its end included. Higher is likelier.
 
         Args:
@@ -88,7 +103,7 @@ class Responder:
             truncate: Score only the start of a candidate that is longer than the model's limit, and do not refuse it.
             pmi: Give instead how much the context raises the log-probability of the whole reply. That ranks better.
         """
-        contexts = _as_several(context)
+        contexts = self._seen(context, reply_role)
         texts, numbers = _index_candidates(candidates, len(contexts), may_be_lists=not is_one_context(context))
         replies = self._frame_candidates(texts, numbers, truncate)
         index = ReplyIndex(texts, replies)
@@ -99,7 +114,7 @@ class Responder:
             scores += np.split(values, np.cumsum(lengths_of(own))[:-1])
         return scores[0].tolist() if is_one_context(context) else [each.tolist() for each in scores]
 
-    def embed(self, contexts: Sequence[Turns] | Turns) -> np.ndarray:
+    def embed(self, contexts: Sequence[AnyContext] | Turns, *, reply_role: str | None = None) -> np.ndarray:
         """Returns a [hidden] vector for one context, and [contexts, hidden] for several.
 
         With the contrastive head, it is a unit vector to match with `embed_replies`. Without, it is the mean of the
@@ -107,7 +122,7 @@ class Responder:
         """
         vectors, has_head = [torch.empty(0, self.model.config.hidden_size)], self.model.config.contrast_head
         with self._inferring():
-            for batch in batches(_as_several(contexts), self.batch):
+            for batch in batches(self._seen(contexts, reply_role), self.batch):
                 encoding = self._encode(batch)
                 own = self.model.context_vectors(encoding) if has_head else encoding["pooler_output"]
                 vectors.append(own.float().cpu())
@@ -132,16 +147,22 @@ class Responder:
         return ReplyIndex(texts, self.processor.frame(texts), self.embed_replies(texts))
 
     @overload
-    def suggest(self, contexts: str | list[str] | Messages, replies: Replies, **search: int) -> list[Suggestion]: ...
+    def suggest(
+        self, contexts: str | list[str] | Messages, replies: Replies, *, reply_role: str | None = ..., **search: int
+    ) -> list[Suggestion]: ...
     @overload
-    def suggest(self, contexts: Contexts, replies: Replies, **search: int) -> list[list[Suggestion]]: ...
-    def suggest(self, contexts: Any, replies: Replies, **search: int) -> Any:
+    def suggest(
+        self, contexts: Contexts, replies: Replies, *, reply_role: str | None = ..., **search: int
+    ) -> list[list[Suggestion]]: ...
+    def suggest(self, contexts: Any, replies: Replies, *, reply_role: str | None = None, **search: int) -> Any:
         """Returns the best replies for a context, or a list for each of several. `search` has `Search`'s fields."""
         index = replies if isinstance(replies, ReplyIndex) else self.index(replies)
-        found = list(self.suggestions(_as_several(contexts), index, Search(**search)))
+        found = list(self.suggestions(self._seen(contexts, reply_role), index, Search(**search)))
         return found[0] if is_one_context(contexts) else found
 
-    def suggestions(self, contexts: Iterable[Turns], index: ReplyIndex, search: Search) -> Iterator[list[Suggestion]]:
+    def suggestions(
+        self, contexts: Iterable[AnyContext], index: ReplyIndex, search: Search
+    ) -> Iterator[list[Suggestion]]:
         """Yields the best replies for each context, a batch at a time."""
         self.model.require_vectors()
         assert index.vectors is not None
@@ -158,47 +179,75 @@ class Responder:
         """Sorts shuffled turns into the order in which DORN predicts that they were said."""
         if not self.model.config.can_order_turns:
             raise ValueError("this model cannot order turns, since it was trained without DUOR's ranking")
-        if len(self.processor.seen_turns(turns)) < len(turns):
+        if len(self.processor.seen(turns).texts) < len(turns):
             raise ValueError(
                 f"this model orders up to {self.processor.context_turns} turns, "
                 "and none may be empty, a system prompt or a tool turn"
             )
         with self._inferring():
-            encoding = self._encode([turns])
+            encoding = self._encode([turns], hides_speakers=True)
             scores = dorn_scores(self.model, encoding["last_hidden_state"], Padded(encoding["turn_mask"]))[0]
         return [turns[place] for place in scores.argsort(stable=True).tolist()]
 
-    def replies(self, contexts: Iterable[Turns], decoding: Decoding, first_number: int = 0) -> Iterator[str]:
+    def replies(self, contexts: Iterable[AnyContext], decoding: Decoding, first_number: int = 0) -> Iterator[str]:
         """Yields a reply to each context, a batch at a time. Sampling numbers the contexts from `first_number`."""
-        numbers = range(first_number, first_number)
+        numbers, prefix = range(first_number, first_number), self._prefix_tokens(decoding.prefix)
         for batch in batches(contexts, max(1, self.batch // decoding.num_beams)):
             numbers = range(numbers.stop, numbers.stop + len(batch))
             with self._inferring():
-                tokens = decode(self.model, self._encode(batch), numbers, decoding, self._constraints)
+                tokens = decode(self.model, self._encode(batch), numbers, decoding, self._constraints, prefix)
             if self._warns_of_next_cut_reply and (tokens != self.model.config.eos_token_id).all(1).any():
                 self._warns_of_next_cut_reply = False
                 logger.warning(
                     "replies are cut at the %d tokens that this model writes", self.model.config.longest_reply
                 )
-            if decoding.no_repeat_ngram_size is None:
-                tokens = remove_loops(tokens, self.processor.stored_tokenizer, decoding.min_tokens)
-            yield from map(on_one_line, self.processor.batch_decode(tokens))
+            yield from map(on_one_line, self._texts(tokens, decoding, prefix))
 
-    def pmi_of(self, contexts: Sequence[Turns], index: ReplyIndex, candidates: list[np.ndarray]) -> np.ndarray:
+    def pmi_of(self, contexts: Sequence[AnyContext], index: ReplyIndex, candidates: list[np.ndarray]) -> np.ndarray:
         """Returns log p(reply | context) - log p(reply) for each context's candidates, which index the replies."""
         wanted = np.concatenate(candidates)
         with self._inferring():
             if len(new := np.unique(wanted[np.isnan(index.marginals[wanted])])):
                 index.marginals[new] = self._marginals(index.turns, new)
-            sums = log_probabilities(self.model, self._encode(contexts).memory, index.turns, candidates)
-        return sums - index.marginals[wanted]
+        return self.log_probabilities_of(contexts, index.turns, candidates) - index.marginals[wanted]
+
+    def log_probabilities_of(
+        self, contexts: Sequence[AnyContext], replies: Pack, candidates: list[np.ndarray]
+    ) -> np.ndarray:
+        """Returns log p(reply | context) for each context's candidates, which index the replies."""
+        with self._inferring():
+            return log_probabilities(self.model, self._encode(contexts).memory, replies, candidates)
+
+    def _seen(self, contexts: Any, reply_role: str | None) -> list[Speech]:
+        """Returns what the model sees of one context, or of each of several."""
+        several = [[contexts]] if isinstance(contexts, str) else [contexts] if is_one_context(contexts) else contexts
+        return [self.processor.seen(context, reply_role) for context in several]
+
+    def _prefix_tokens(self, prefix: str) -> list[int]:
+        tokens = self.processor.stored_tokenizer.encode([prefix.strip()])[0].tolist()
+        if len(tokens) > (longest := self.model.config.longest_reply):
+            raise BadArgument(f"the prefix has {len(tokens):,} tokens, and this model writes up to {longest}")
+        return tokens
+
+    def _texts(self, replies: torch.Tensor, decoding: Decoding, prefix: list[int]) -> Iterator[str]:
+        """Yields the replies without their loops. The prefix stays as typed, even if the tokenizer changes it."""
+        texts = shorter = self.processor.batch_decode(replies)
+        if decoding.no_repeat_ngram_size is None:
+            shorter = self.processor.batch_decode(
+                remove_loops(replies, self.processor.stored_tokenizer, decoding.min_tokens)
+            )
+        start = self.processor.decode(prefix)
+        for text, without_loops in zip(texts, shorter, strict=True):
+            text = without_loops if without_loops.startswith(start) else text
+            yield decoding.prefix.strip() + text.removeprefix(start) if text.startswith(start) else text
 
     def _mean_log_probabilities(
-        self, contexts: Sequence[Turns], replies: Pack, candidates: list[np.ndarray]
+        self, contexts: Sequence[AnyContext], replies: Pack, candidates: list[np.ndarray]
     ) -> np.ndarray:
-        with self._inferring():
-            sums = log_probabilities(self.model, self._encode(contexts).memory, replies, candidates)
-        return sums / target_counts(replies)[np.concatenate(candidates)]
+        return (
+            self.log_probabilities_of(contexts, replies, candidates)
+            / target_counts(replies)[np.concatenate(candidates)]
+        )
 
     def _frame_candidates(self, texts: list[str], numbers: list[np.ndarray], truncate: bool) -> Pack:
         replies = frame_turns(texts, self.processor.stored_tokenizer, self.processor.max_turn_tokens)
@@ -227,14 +276,15 @@ class Responder:
         turns, device = self.processor.frame(texts), self.model.device
         return as_index(turns.tokens).to(device), Packed(Ragged.of_turns(turns.turn_lengths).to(device))
 
-    def _encode(self, contexts: Sequence[Turns]) -> Encoding:
+    def _encode(self, contexts: Sequence[AnyContext], hides_speakers: bool = False) -> Encoding:
         """Works like `model.encode`, but packs the turns, and encodes one that contexts share only once."""
         numbers: dict[str, int] = {}
-        seen = [self.processor.seen_turns(context) for context in contexts]
-        rows = [numbers.setdefault(turn, len(numbers)) for context in seen for turn in context]
+        seen = [self.processor.seen(context) for context in contexts]
+        rows = [numbers.setdefault(turn, len(numbers)) for context in seen for turn in context.texts]
         (tokens, layout), device = self._packed_turns(list(numbers)), self.model.device
-        turn_mask = torch.from_numpy(mask_of(lengths_of(seen))).to(device)
-        return self.model.encode_turns(tokens, layout, torch.tensor(rows, device=device), turn_mask)
+        turn_mask = torch.from_numpy(mask_of(lengths_of([context.texts for context in seen]))).to(device)
+        speaker_ids = torch.from_numpy(self.processor.speaker_ids(seen) * (not hides_speakers)).to(device)
+        return self.model.encode_turns(tokens, layout, torch.tensor(rows, device=device), turn_mask, speaker_ids)
 
     @contextmanager
     def _inferring(self) -> Iterator[None]:
@@ -243,12 +293,6 @@ class Responder:
             if self.model.training:  # switching visits every module, which would take a fifth of a short query
                 stack.callback(self.model.eval().train)
             yield
-
-
-def _as_several(contexts: Any) -> Sequence[Turns]:
-    if isinstance(contexts, str):
-        return [[contexts]]
-    return [contexts] if is_one_context(contexts) else contexts
 
 
 def _index_candidates(candidates: Any, contexts: int, may_be_lists: bool) -> tuple[list[str], list[np.ndarray]]:

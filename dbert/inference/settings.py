@@ -21,6 +21,7 @@ class Decoding:
         no_repeat_ngram_size: Instead of taking loops out, let no run of so many tokens come twice; 0 allows any.
         repetition_penalty: Above 1, a token is less likely once the reply has it.
         min_tokens: A reply has at least so many tokens, or as many as the model allows.
+        prefix: Each reply begins with these words.
     """
 
     num_beams: int = 1
@@ -31,6 +32,7 @@ class Decoding:
     no_repeat_ngram_size: int | None = None
     repetition_penalty: float = 1.0
     min_tokens: int = 1
+    prefix: str = ""
 
     def __post_init__(self) -> None:
         require_positive(top_k=self.top_k, temperature=self.temperature)

@@ -37,6 +37,7 @@ contexts = {contexts}
 print([model.config.id2label[number] for number in model(**processor(contexts)).logits.argmax(1).tolist()])
 ```
 
+`pipeline("text-classification", ".", trust_remote_code=True)` labels a string, or the latest of some chat messages.
 With dbert, `dbert label . FILE` labels a file of dialogues.
 """
 _CONTEXTS = {

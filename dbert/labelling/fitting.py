@@ -5,14 +5,18 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerState, TrainingArguments
 
 from dbert.errors import UserError
 from dbert.labelling.settings import FitSettings
+from dbert.model.grafts import GRAFT_RATE, backbone_lr, is_graft
 from dbert.tokenizer.pretrained import quiet_transformers
 
 logger = logging.getLogger(__name__)
@@ -23,6 +27,7 @@ _USUAL_EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 3, 20, 2000
 _VALIDATIONS = 10
 _GROUPS_A_BATCH = 4
 _VALIDATION_BATCH = 128
+_WEIGHT_DECAY = 0.01
 
 
 class Metric(NamedTuple):
@@ -47,18 +52,17 @@ def fit(
     validation: Sequence[T],
     schedule: FitSettings,
     metric: Metric,
+    class_weights: np.ndarray | None = None,
 ) -> FitResult:
     """Trains the model in place, and leaves it at the step with the best `metric` on `validation`.
 
-    `train` has a list of examples for each dialogue. Neighbours share a batch, so their turns are encoded once.
+    `train` has a list of examples for each dialogue.
     """
-    size = math.ceil(schedule.batch / _GROUPS_A_BATCH)
-    groups = [own[start : start + size] for own in train for start in range(0, len(own), size)]
-    batch = max(1, round(schedule.batch * len(groups) / sum(map(len, groups))))
+    groups, batch = example_groups(train, schedule.batch)
     steps_per_epoch = math.ceil(len(groups) / batch)
     epochs = schedule.epochs or min(_MOST_EPOCHS, max(_USUAL_EPOCHS, _FEWEST_STEPS / steps_per_epoch))
     steps = math.ceil(steps_per_epoch * epochs)
-    lr = schedule.lr or 3e-4 * 128 / max(model.config.hidden_size, 128)  # the usual 5e-5 at the width of BERT-base
+    lr = schedule.lr or backbone_lr(model.config.hidden_size)
     logger.info(f"Steps: {steps:,}, which is {steps / steps_per_epoch:.3g} epochs, at a peak --lr of {lr:.2g}")
 
     best = _BestStep(metric.name)
@@ -69,9 +73,7 @@ def fit(
             max_steps=steps,
             per_device_train_batch_size=batch,
             per_device_eval_batch_size=_VALIDATION_BATCH,
-            learning_rate=lr,
             warmup_steps=0.06,
-            weight_decay=0.01,
             seed=schedule.seed,
             eval_strategy="steps",
             eval_steps=math.ceil(steps / _VALIDATIONS),
@@ -89,6 +91,8 @@ def fit(
             train_dataset=groups,
             eval_dataset=[[example] for example in validation],  # a last batch is cut to as many rows as items
             compute_metrics=metric.for_trainer,
+            compute_loss_func=None if class_weights is None else partial(_weighted_loss, class_weights),
+            optimizers=(optimizer_for(model.to(arguments.device), lr), None),
             callbacks=[best],
         )
         trainer.remove_callback(PrinterCallback)
@@ -98,6 +102,30 @@ def fit(
     model.load_state_dict(best.weights)
     model.eval()
     return FitResult(best.step, steps, lr)
+
+
+def example_groups(dialogues: Sequence[list[T]], batch: int) -> tuple[list[list[T]], int]:
+    """Returns runs of neighbouring examples, whose turns are encoded once, and how many of them make a batch."""
+    size = math.ceil(batch / _GROUPS_A_BATCH)
+    groups = [own[start : start + size] for own in dialogues for start in range(0, len(own), size)]
+    return groups, max(1, round(batch * len(groups) / sum(map(len, groups))))
+
+
+def optimizer_for(model: Any, lr: float) -> torch.optim.Optimizer:
+    """Returns AdamW, with weight decay on the matrices, and a higher rate for what is grafted onto a backbone."""
+    graft_lr = lr * (GRAFT_RATE if getattr(model.config, "backbone", None) else 1)
+    groups: dict[tuple[float, float], list[torch.Tensor]] = {}
+    for name, parameter in model.named_parameters():
+        rates = graft_lr if is_graft(name) else lr, _WEIGHT_DECAY * (parameter.ndim > 1)
+        groups.setdefault(rates, []).append(parameter)
+    fields = [{"params": own, "lr": rate, "weight_decay": decay} for (rate, decay), own in groups.items()]
+    return torch.optim.AdamW(fields, fused=True)
+
+
+def _weighted_loss(class_weights: np.ndarray, outputs: Any, labels: torch.Tensor, **_: Any) -> torch.Tensor:
+    """Returns the mean weighted loss. torch would divide by the batch's own weights, and so undo much of them."""
+    logits = outputs["logits"]
+    return F.cross_entropy(logits, labels, logits.new_tensor(class_weights), reduction="sum") / len(labels)
 
 
 class _BestStep(TrainerCallback):

@@ -1,34 +1,41 @@
-"""Scores predicted labels, beside a baseline that always predicts the commonest one."""
+"""Scores predicted labels, beside those of baselines."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import accuracy_score, confusion_matrix, f1_score
+from sklearn.metrics import accuracy_score, confusion_matrix, f1_score, precision_recall_fscore_support
 from tabulate import tabulate
 
 from dbert.console.terminal import printable
 
-_COLUMNS = {"accuracy": "accuracy", "weighted_f1": "weighted F1", "macro_f1": "macro F1"}
+METRICS = {"accuracy": "accuracy", "weighted_f1": "weighted F1", "macro_f1": "macro F1"}
+_BASELINES = {"tfidf": "TF-IDF", "majority": "majority"}
 _MOST_CLASSES_IN_A_TABLE = 20
 
 
-def weighted_f1(logits: np.ndarray, labels: np.ndarray) -> float:
-    return _scores(labels, logits.argmax(1))["weighted_f1"]
-
-
-def split_scores(labels: Sequence[int], predicted: Sequence[int], classes: int, majority: int) -> dict[str, Any]:
+def split_scores(
+    labels: Sequence[int], predicted: Sequence[int], classes: list[str], baselines: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Returns the scores of one split. `baselines` has the classes that each baseline predicts."""
+    numbers = range(len(classes))
+    by_class = np.stack(precision_recall_fscore_support(labels, predicted, labels=numbers, zero_division=0), axis=1)
     return {
         "labels": len(labels),
-        **_scores(labels, predicted),
-        "majority": _scores(labels, [majority] * len(labels)),
-        "confusion": confusion_matrix(labels, predicted, labels=range(classes)).tolist(),
+        **summary_scores(labels, predicted),
+        **{name: summary_scores(labels, own) for name, own in baselines.items()},
+        "by_class": {
+            name: {"precision": precision, "recall": recall, "f1": f1, "labels": int(count)}
+            for name, (precision, recall, f1, count) in zip(classes, by_class.tolist(), strict=True)
+        },
+        "confusion": confusion_matrix(labels, predicted, labels=numbers).tolist(),
     }
 
 
 def score_table(scores: dict[str, Any], style: str = "simple") -> str:
-    rows = [[name, *map(row.get, _COLUMNS)] for name, row in (("model", scores), ("majority", scores["majority"]))]
-    return tabulate(rows, ["", *_COLUMNS.values()], style, floatfmt=".1%")
+    rows = {"model": scores} | {shown: scores[name] for name, shown in _BASELINES.items()}
+    cells = [[name, *map(row.get, METRICS)] for name, row in rows.items()]
+    return tabulate(cells, ["", *METRICS.values()], style, floatfmt=".1%")
 
 
 def report_lines(report: dict[str, Any]) -> Iterator[str]:
@@ -37,17 +44,25 @@ def report_lines(report: dict[str, Any]) -> Iterator[str]:
         chose = f", which chose step {report['best_step']:,} of {report['steps']:,}" * (split == "validation")
         yield f"The {scores['labels']:,} labels of {split}{chose}\n"
         yield score_table(scores) + "\n"
+        yield _class_table(scores["by_class"]) + "\n"
         yield _confusion_table(np.array(scores["confusion"]), list(map(printable, report["classes"]))) + "\n"
 
 
-def _scores(labels: Any, predicted: Any) -> dict[str, float]:
-    """Returns accuracy and F1. Macro F1 is over the classes in `labels`, so the model and the baseline share them."""
+def summary_scores(labels: Any, predicted: Any) -> dict[str, float]:
+    """Returns accuracy and F1. Macro F1 is over the classes in `labels`, so the model and the baselines share them."""
     present = np.unique(labels)
     return {
         "accuracy": float(accuracy_score(labels, predicted)),
         "weighted_f1": float(f1_score(labels, predicted, labels=present, average="weighted")),
         "macro_f1": float(f1_score(labels, predicted, labels=present, average="macro")),
     }
+
+
+def _class_table(by_class: dict[str, dict[str, Any]]) -> str:
+    """Formats the scores of each class that has labels, the commonest first."""
+    names = sorted(by_class, key=lambda name: -by_class[name]["labels"])
+    rows = [[printable(name), *by_class[name].values()] for name in names if by_class[name]["labels"]]
+    return tabulate(rows, ["", "precision", "recall", "F1", "labels"], floatfmt=".1%", disable_numparse=[0])
 
 
 def _confusion_table(counts: np.ndarray, classes: list[str]) -> str:

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from dbert.corpus.corpus import Corpus
 from dbert.corpus.dialogue import Context, Turn
 from dbert.corpus.settings import ReadSettings
 from dbert.corpus.splits import SPLITS
 from dbert.errors import UserError, excerpt
 from dbert.labelling.settings import LabelSettings, Level
+from dbert.messages.speech import Speech
 from dbert.storage import Location
 
 logger = logging.getLogger(__name__)
@@ -25,10 +28,11 @@ class LabelledDialogue(NamedTuple):
     turns: list[str]
     labels: dict[int, str]  # by the turn's index
     group: str | None  # the dialogue's id in its file
+    speakers: Sequence[str | None] = ()  # of each turn, if any is known
 
 
 class Example(NamedTuple):
-    context: list[str]
+    context: Speech
     label: int
 
 
@@ -60,7 +64,7 @@ def _labelled_dialogue(context: Context, no_labels: Container[str]) -> LabelledD
     labels = labels_of(turn for turn in context.turns if turn.text)
     if context.texts and not labels and (stray := labels_of(context.turns)):
         labels[_NO_TURN] = next(iter(stray.values()))
-    return LabelledDialogue(context.texts, labels, context.group)
+    return LabelledDialogue(context.texts, labels, context.group, context.speech.speakers)
 
 
 @dataclass(frozen=True)
@@ -87,21 +91,31 @@ class Task:
             raise UserError("--holdout makes a validation split, and there is one already")
         return cls(level, _classes_in(chain.from_iterable(splits.values())), splits)
 
-    def examples(self, split: str, context_turns: int) -> Iterator[list[Example]]:
-        """Yields a list of examples for each dialogue. A labelled turn's context ends in that turn."""
+    def examples(self, split: str, context_turns: int | None) -> Iterator[list[Example]]:
+        """Yields a list of examples for each dialogue. A labelled turn's context ends in that turn.
+
+        With no limit on its turns, a context begins with its dialogue.
+        """
         numbers = {_label_key(name): number for number, name in enumerate(self.classes)}
-        for turns, labels, _ in self.splits[split]:
+        for turns, labels, _, speakers in self.splits[split]:
+            speech, most = Speech(turns, speakers or [None] * len(turns)), context_turns or len(turns)
             own = labels if self.level == "turn" else {len(turns) - 1: next(iter(labels.values()))}
             yield [
-                Example(turns[max(0, turn + 1 - context_turns) : turn + 1], numbers[_label_key(label)])
+                Example(speech[max(0, turn + 1 - most) : turn + 1], numbers[_label_key(label)])
                 for turn, label in own.items()
             ]
 
-    def all_examples(self, split: str, context_turns: int) -> list[Example]:
+    def all_examples(self, split: str, context_turns: int | None) -> list[Example]:
         return list(chain.from_iterable(self.examples(split, context_turns)))
 
     def labels(self, split: str) -> list[int]:
-        return [example.label for example in self.all_examples(split, 0)]
+        return [example.label for example in self.all_examples(split, 1)]
+
+    def class_weights(self, power: float) -> np.ndarray:
+        """Returns [classes]: each one's rarity in train to this power, scaled so that the mean label weighs 1."""
+        counts = np.bincount(self.labels("train"), minlength=len(self.classes))
+        weights = counts.clip(min=1) ** -float(power)
+        return weights * counts.sum() / (weights @ counts)
 
 
 def _could_be_dialogue_label(dialogue: LabelledDialogue) -> bool:

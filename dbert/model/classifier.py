@@ -11,6 +11,12 @@ from transformers.modeling_outputs import SequenceClassifierOutput
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert_model import Encoders
 from dbert.model.heads import HEADS
+from dbert.portable.saving import CODE_NAME
+
+_PIPELINE = {
+    "impl": f"{CODE_NAME.removesuffix('.py')}.DialogBertPipeline",
+    "pt": ["AutoModelForSequenceClassification"],
+}
 
 
 class DialogBertForSequenceClassification(Encoders):
@@ -21,6 +27,7 @@ class DialogBertForSequenceClassification(Encoders):
     def __init__(self, config: DialogBertConfig) -> None:
         config = copy.deepcopy(config)
         config.update({f"{name}_head": None for name in HEADS})  # or other classes would load it with random ones
+        config.update({"custom_pipelines": {"text-classification": _PIPELINE}})
         super().__init__(config)
         self.classifier = nn.Linear(3 * config.hidden_size, cast(int, config.num_labels))
         self.post_init()
@@ -31,16 +38,19 @@ class DialogBertForSequenceClassification(Encoders):
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
         return_dict: bool = True,
+        speaker_ids: Tensor | None = None,
     ) -> Any:
         """Returns [batch, labels] logits and, given `labels`, the loss of `config.problem_type`."""
-        features = self.features(input_ids, attention_mask)
+        features = self.features(input_ids, attention_mask, speaker_ids)
         logits = self.classifier(F.dropout(features, self.config.dropout, self.training))
         loss = None if labels is None else self.loss_function(labels=labels, pooled_logits=logits, config=self.config)
         output = SequenceClassifierOutput(loss=loss, logits=logits)
         return output if return_dict else output.to_tuple()
 
-    def features(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
-        encoding = self.encode_distinct(input_ids, attention_mask)
+    def features(
+        self, input_ids: Tensor, attention_mask: Tensor | None = None, speaker_ids: Tensor | None = None
+    ) -> Tensor:
+        encoding = self.encode_distinct(input_ids, attention_mask, speaker_ids)
         latest = map(encoding.at_latest_turn, ("turn_vectors", "last_hidden_state"))
         return torch.cat([*latest, encoding["pooler_output"]], dim=-1)
 

@@ -4,9 +4,13 @@ from typing import Any, ClassVar, Literal
 
 from transformers import PreTrainedConfig
 
+from dbert.messages.speech import KNOWN_ROLES, key_for_model
 from dbert.model.settings import TOKEN_TURNS, Form
+from dbert.packing.speakers import speaker_id
 from dbert.portable.saving import SavedWithCode
 from dbert.versioning import Fields, Migrations, current_version, migrate
+
+Backbone = Literal["bert", "gpt2"]
 
 
 def _from_version_1(config: Fields) -> Fields:
@@ -57,6 +61,11 @@ class DialogBertConfig(SavedWithCode, PreTrainedConfig):
     rotary: bool = False
     ngram_rows: int = 0
     biases: bool = True  # of the layers' linear maps
+    # The pretrained layers, if any, that read the tokens in both the utterance encoder and the decoder. The other parts
+    # are then grafts, which start out adding nothing.
+    backbone: Backbone | None = None
+    speakers: bool = False
+    roles: list[str] | None = None  # that the table of speakers has rows for
     mur_head: Form | Literal["retrieval"] | None = None  # the form of the objective that trained it, if one did
     duor_head: Form | Literal["classification"] | None = None
     contrast_head: Form | None = None
@@ -97,6 +106,16 @@ class DialogBertConfig(SavedWithCode, PreTrainedConfig):
     @property
     def context_depth(self) -> int:
         return self.context_layers or self.num_hidden_layers
+
+    @property
+    def role_names(self) -> list[str]:
+        return self.roles or []
+
+    @property
+    def role_numbers(self) -> dict[int, int]:
+        """Maps the `speaker_id` of each role that the model knows, or has a stand-in for, to its place in `roles`."""
+        keys = {name: key_for_model(name, self.role_names) for name in (*KNOWN_ROLES, *self.role_names)}
+        return {speaker_id(name): self.role_names.index(key) for name, key in keys.items() if key in self.role_names}
 
     @property
     def can_order_turns(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
 from dbert.model.settings import BLOCKS, SIZES, Form, ModelSettings, Shape
+from dbert.tokenizer.tokenizer import Tokenizer
 
 _FORMS: dict[Form, dict[str, Any]] = {
     "improved": {"norm_first": True, "turn_pooling": "mean", "context_positions": "from_latest"},
@@ -35,6 +36,16 @@ def config_for(settings: ModelSettings, **overrides: Any) -> DialogBertConfig:
             f"turns, and the data has --context_turns {config.context_turns}; prepare it with fewer, or use ranking"
         )
     return config
+
+
+def vocabulary_fields(tokenizer: Tokenizer) -> dict[str, Any]:
+    """Returns the fields of the config that the tokenizer decides."""
+    ids = {
+        "pad_token_id": tokenizer.pad_id,
+        "decoder_start_token_id": tokenizer.cls_id,
+        "eos_token_id": tokenizer.sep_id,
+    }
+    return {"vocab_size": tokenizer.vocab_size, **ids}
 
 
 def architecture_settings(config: DialogBertConfig) -> dict[str, Any]:

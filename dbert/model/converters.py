@@ -1,88 +1,162 @@
-"""Lists the families of pretrained models that `--init` takes, and maps each one's weights onto DialogBERT's."""
+"""Lists the families of pretrained models that dbert starts from, and maps each one's weights onto DialogBERT's.
+
+A source starts both the utterance encoder and the decoder, as in the paper.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from transformers import BertConfig, BertForMaskedLM
 
 from dbert.errors import UserError
-from dbert.model.config import DialogBertConfig
-from dbert.model.configuring import architecture_settings
-from dbert.model.dialogbert import DialogBert
-from dbert.model.settings import BLOCKS, DBERT_ORIGIN, Form
+from dbert.model.config import Backbone
+
+Weights = Mapping[str, Tensor]
 
 _PARTS = ("weight", "bias")
-_BERT_LINEARS = {
-    "self_attention.output": "attention.output.dense",
-    "feed_forward.widen": "intermediate.dense",
-    "feed_forward.narrow": "output.dense",
-}
-_BERT_HEAD = {
-    "decoder.head.0.weight": "cls.predictions.transform.dense.weight",
-    "decoder.head.0.bias": "cls.predictions.transform.dense.bias",
-    "decoder.head.2.weight": "cls.predictions.transform.LayerNorm.weight",
-    "decoder.head.2.bias": "cls.predictions.transform.LayerNorm.bias",
-    "decoder.vocabulary_bias": "cls.predictions.bias",
-}
+_ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
 
 
 @dataclass(frozen=True)
 class Converter:
-    """Says how one family of models starts a run."""
+    """Says how one family of models starts a DialogBERT. Both functions take the source's config."""
 
-    description: str  # runs store it as their origin
-    source_class: Any  # the `PreTrainedModel` that loads it
-    settings: Callable[[Any], dict[str, Any]]  # the `ModelSettings`, beside the shape, that the source's config fixes
-    weights: Callable[[Mapping[str, Tensor], DialogBertConfig], Mapping[str, Tensor]]  # under DialogBERT's names
-    optional_weights: tuple[str, ...] = ()  # the prefixes of those that a source may lack
-    exact_form: Form | None = None  # if the layers compute just what the source's do in one form alone
-
-
-def _settings_from_bert(config: BertConfig) -> dict[str, Any]:
-    if config.hidden_act != "gelu":
-        raise UserError(f"its activation is {config.hidden_act}, and DialogBERT's is gelu")
-    return {"block": "bert", **BLOCKS["bert"]}
+    name: str
+    source_class: str  # in transformers; named, so that only the family in use is imported
+    backbone: Backbone
+    fields: Callable[[Any], dict[str, Any]]  # of DialogBERT's config, for what the family names in its own way
+    weights: Callable[[Weights, Any], dict[str, Tensor]]  # under DialogBERT's names
+    optional_weights: tuple[str, ...] = ()  # the prefixes of the head, which a bare encoder lacks
 
 
-def _weights_from_bert(bert: Mapping[str, Tensor], config: DialogBertConfig) -> dict[str, Tensor]:
-    """Starts the utterance encoder and the decoder, as in the paper. BERT has nothing for the context or its use."""
-    stack = _stack_from_bert(bert, config)
-    weights = {ours: bert[theirs] for ours, theirs in _BERT_HEAD.items() if theirs in bert}
-    for network in ("utterance_encoder", "decoder"):
-        weights[f"{network}.tokens.weight"] = bert["bert.embeddings.word_embeddings.weight"]
-        weights |= {f"{network}.transformer.{name}": weight for name, weight in stack.items()}
-    return weights
+class _EncoderNames(NamedTuple):
+    """Holds what a family with BERT's architecture calls its modules."""
+
+    embeddings: str
+    layers: str
+    query_key_value: tuple[str, str, str]
+    others: tuple[str, ...]  # in the order of `_SUBLAYER_MODULES`
+    head: tuple[str, str, str]  # its hidden layer, its LayerNorm, and the owner of the output bias
+    counts_from_padding: bool = False  # RoBERTa's first position comes after the id of its padding token
+
+    def convert(self, theirs: Weights, config: Any) -> dict[str, Tensor]:
+        first = config.pad_token_id + 1 if self.counts_from_padding else 0
+        positions = theirs[f"{self.embeddings}.position_embeddings.weight"][first:]
+        if (segments := theirs.get(f"{self.embeddings}.token_type_embeddings.weight")) is not None:
+            positions = positions + segments[0]  # it is added at every position
+        stack = {"positions.weight": positions} | _modules(theirs, {"input_norm": f"{self.embeddings}.LayerNorm"})
+        for index in range(config.num_hidden_layers):
+            ours, layer = f"layers.{index}", f"{self.layers}.{index}"
+            pairs = zip(_SUBLAYER_MODULES, self.others, strict=True)
+            stack |= _modules(theirs, {f"{ours}.{name}": f"{layer}.{source}" for name, source in pairs})
+            for part in _PARTS:
+                three = [theirs[f"{layer}.{name}.{part}"] for name in self.query_key_value]
+                stack[f"{ours}.self_attention.query_key_value.{part}"] = torch.cat(three)
+        weights = _in_both_networks(theirs[f"{self.embeddings}.word_embeddings.weight"], stack)
+        hidden, norm, output = self.head
+        if f"{hidden}.weight" in theirs:
+            weights |= _modules(theirs, {"decoder.head.0": hidden, "decoder.head.2": norm})
+            weights["decoder.vocabulary_bias"] = theirs[f"{output}.bias"]
+        return weights
 
 
-def _stack_from_bert(bert: Mapping[str, Tensor], config: DialogBertConfig) -> dict[str, Tensor]:
-    first_segment = bert["bert.embeddings.token_type_embeddings.weight"][0]  # BERT adds it at every position
-    weights = {"positions.weight": bert["bert.embeddings.position_embeddings.weight"] + first_segment}
-    their_norms, sublayer_norms = ["bert.embeddings.LayerNorm"], []
-    for index in range(config.num_hidden_layers):
-        ours, theirs = f"layers.{index}", f"bert.encoder.layer.{index}"
-        their_norms += [f"{theirs}.attention.output.LayerNorm", f"{theirs}.output.LayerNorm"]
-        sublayer_norms += [f"{ours}.self_attention.norm", f"{ours}.feed_forward.norm"]
-        for part in _PARTS:
-            three = [bert[f"{theirs}.attention.self.{name}.{part}"] for name in ("query", "key", "value")]
-            weights[f"{ours}.self_attention.query_key_value.{part}"] = torch.cat(three)
-            weights |= {
-                f"{ours}.{name}.{part}": bert[f"{theirs}.{source}.{part}"] for name, source in _BERT_LINEARS.items()
-            }
-    # In either form, a sublayer then reads from the same LayerNorm as it did in BERT.
-    our_norms = [*sublayer_norms, "output_norm"] if config.norm_first else ["input_norm", *sublayer_norms]
-    for ours, theirs in zip(our_norms, their_norms, strict=True):
-        weights |= {f"{ours}.{part}": bert[f"{theirs}.{part}"] for part in _PARTS}
-    return weights
+_SUBLAYER_MODULES = (
+    *("self_attention.output", "self_attention.norm"),
+    *("feed_forward.widen", "feed_forward.narrow", "feed_forward.norm"),
+)
+_BERT = _EncoderNames(
+    "bert.embeddings",
+    "bert.encoder.layer",
+    ("attention.self.query", "attention.self.key", "attention.self.value"),
+    ("attention.output.dense", "attention.output.LayerNorm", "intermediate.dense", "output.dense", "output.LayerNorm"),
+    ("cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm", "cls.predictions"),
+)
+_ROBERTA = _BERT._replace(
+    embeddings="roberta.embeddings",
+    layers="roberta.encoder.layer",
+    head=("lm_head.dense", "lm_head.layer_norm", "lm_head"),
+    counts_from_padding=True,
+)
+_DISTILBERT = _EncoderNames(
+    "distilbert.embeddings",
+    "distilbert.transformer.layer",
+    ("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+    ("attention.out_lin", "sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"),
+    ("vocab_transform", "vocab_layer_norm", "vocab_projector"),
+)
+_GPT2_MODULES = {
+    "self_attention.query_key_value": "attn.c_attn",
+    **dict(zip(_SUBLAYER_MODULES, ("attn.c_proj", "ln_1", "mlp.c_fc", "mlp.c_proj", "ln_2"), strict=True)),
+}
 
 
-DBERT = Converter(DBERT_ORIGIN, DialogBert, architecture_settings, lambda weights, _: weights)
-BERT = Converter("a BERT model", BertForMaskedLM, _settings_from_bert, _weights_from_bert, ("cls.",), "paper")
-CONVERTERS = {DialogBertConfig.model_type: DBERT, BertConfig.model_type: BERT}  # by `model_type`
+def _from_gpt2(theirs: Weights, config: Any) -> dict[str, Tensor]:
+    """Converts GPT-2, whose last LayerNorm makes a few features a hundred times as large as the rest.
+
+    Those would swamp the grafts. So the decoder has those gains in its head, and the encoder's `rescale` undoes them.
+    """
+    modules = {
+        f"layers.{index}.{name}": f"transformer.h.{index}.{source}"
+        for index in range(config.num_hidden_layers)
+        for name, source in _GPT2_MODULES.items()
+    }
+    stack = {name: weight.t() for name, weight in _modules(theirs, modules).items()}  # its matrices are [in, out]
+    stack["positions.weight"] = theirs["transformer.wpe.weight"]
+    tokens, gains, biases = (theirs[f"transformer.{name}"] for name in ("wte.weight", "ln_f.weight", "ln_f.bias"))
+    return _in_both_networks(tokens, stack) | {
+        "utterance_encoder.transformer.output_norm.weight": gains,
+        "utterance_encoder.transformer.output_norm.bias": biases,
+        "utterance_encoder.rescale.weight": 1 / gains.abs().clamp(min=1),
+        "decoder.head.0.weight": gains * (1 + config.layer_norm_epsilon) ** 0.5,  # for normalising twice
+        "decoder.head.0.bias": biases,
+        "decoder.vocabulary_bias": tokens.new_zeros(len(tokens)),
+    }
 
 
-def converter_of(origin: str | None) -> Converter:
-    """Returns the converter that began a stored run. A BERT from the hub is recorded by its name there."""
-    return next((converter for converter in CONVERTERS.values() if converter.description == origin), BERT)
+def _modules(theirs: Weights, names: Mapping[str, str]) -> dict[str, Tensor]:
+    return {f"{ours}.{part}": theirs[f"{source}.{part}"] for ours, source in names.items() for part in _PARTS}
+
+
+def _in_both_networks(tokens: Tensor, stack: Weights) -> dict[str, Tensor]:
+    one = {"tokens.weight": tokens} | {f"transformer.{name}": weight for name, weight in stack.items()}
+    return {f"{network}.{name}": weight for network in ("utterance_encoder", "decoder") for name, weight in one.items()}
+
+
+def _fields(intermediate_size: int, layer_norm_eps: float, activation: str) -> dict[str, Any]:
+    if activation not in _ACTIVATIONS:
+        raise UserError(f"its activation is {activation}, and dbert takes {', '.join(_ACTIVATIONS)}")
+    activation = _ACTIVATIONS[activation]
+    return {"intermediate_size": intermediate_size, "layer_norm_eps": layer_norm_eps, "activation": activation}
+
+
+def _bert_fields(config: Any) -> dict[str, Any]:
+    _require_defaults(config, is_decoder=False, position_embedding_type="absolute")
+    return _fields(config.intermediate_size, config.layer_norm_eps, config.hidden_act)
+
+
+def _distilbert_fields(config: Any) -> dict[str, Any]:
+    return _fields(config.hidden_dim, 1e-12, config.activation)
+
+
+def _gpt2_fields(config: Any) -> dict[str, Any]:
+    _require_defaults(config, scale_attn_weights=True, scale_attn_by_inverse_layer_idx=False, tie_word_embeddings=True)
+    return _fields(config.n_inner or 4 * config.n_embd, config.layer_norm_epsilon, config.activation_function)
+
+
+def _require_defaults(config: Any, **usual: Any) -> None:
+    for name, value in usual.items():
+        if getattr(config, name, value) != value:
+            raise UserError(f"its {name} is {getattr(config, name)}, and dbert's layers need {value}")
+
+
+CONVERTERS = {  # by `model_type`
+    "bert": Converter("BERT", "BertForMaskedLM", "bert", _bert_fields, _BERT.convert, ("cls.",)),
+    "roberta": Converter("RoBERTa", "RobertaForMaskedLM", "bert", _bert_fields, _ROBERTA.convert, ("lm_head.",)),
+    "xlm-roberta": Converter("XLM-R", "XLMRobertaForMaskedLM", "bert", _bert_fields, _ROBERTA.convert, ("lm_head.",)),
+    "distilbert": Converter(
+        "DistilBERT", "DistilBertForMaskedLM", "bert", _distilbert_fields, _DISTILBERT.convert, ("vocab_",)
+    ),
+    "gpt2": Converter("GPT-2", "GPT2LMHeadModel", "gpt2", _gpt2_fields, _from_gpt2),
+}

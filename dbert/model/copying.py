@@ -15,7 +15,7 @@ from dbert.model.memory import Memory
 from dbert.packing.batch import NO_TOKEN
 
 _HEAD_START = 3.0  # of both bonuses, which Adam would take thousands of steps to raise so far
-_LEAST_SHARE = 1e-30
+_LEAST_SHARE, _LEAST_GATE = 1e-30, 1e-25
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,10 @@ class CopyAttention:
 
 
 class Pointer(nn.Module):
-    def __init__(self, hidden_size: int) -> None:
+    def __init__(self, hidden_size: int, is_gated: bool) -> None:
+        """A gate multiplies the odds of copying. It starts at zero, so that a pretrained decoder starts as it was."""
         super().__init__()
+        self.gate = nn.Parameter(torch.zeros(1)) if is_gated else None
         self.query = nn.Linear(hidden_size, hidden_size)
         self.bonuses = nn.Linear(hidden_size, 2)
 
@@ -56,6 +58,9 @@ class Pointer(nn.Module):
         states, inputs = memory.by_context(states), memory.by_context(blocks.pad_indices(inputs)[..., None])
         scores = (self.query(states) * states.shape[-1] ** -0.5 @ memory.in_blocks().mT).float()
         to_write, to_go_on = (self.bonuses(states).float() + _HEAD_START).chunk(2, dim=-1)
+        if self.gate is not None:
+            opening = torch.where(self.gate < 0, -self.gate, self.gate).float()  # unlike `abs`, it has a slope at zero
+            to_write = to_write - (opening + _LEAST_GATE).log()
         follows_input = F.pad(tokens[..., :-1], (1, 0), value=NO_TOKEN) == inputs
         scores = scores + torch.where(tokens == NO_TOKEN, to_write, to_go_on * follows_input)
         visible = memory.visible_to(blocks)[:, 0]

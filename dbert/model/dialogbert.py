@@ -45,12 +45,14 @@ class DialogBert(GeneratesWithoutLoops, Embedder, GenerationMixin):
         past_key_values: EncoderDecoderCache | None = None,
         num_items_in_batch: Tensor | None = None,
         return_dict: bool | None = True,
+        speaker_ids: Tensor | None = None,
         **for_other_models: Any,
     ) -> Any:
         """Returns the logits of a reply to each context and, given `labels`, their loss per token.
 
         Args:
-            input_ids, attention_mask: The contexts, as `encode` takes them. Or give its result as `encoder_outputs`.
+            input_ids, attention_mask, speaker_ids: The contexts, as `encode` takes them.
+            encoder_outputs: The result of `encode`, in their place.
             labels: [batch, reply tokens]: the reply without its `[CLS]`, padded on the right with -100.
             decoder_input_ids: The reply so far, from its `[CLS]` on; with a cache, the part that is not in it yet.
             cache: It is updated in place. Earlier versions of transformers pass it as `past_key_values`.
@@ -62,7 +64,7 @@ class DialogBert(GeneratesWithoutLoops, Embedder, GenerationMixin):
             decoder_input_ids = shift_right(labels, self.config.decoder_start_token_id)
         cache = past_key_values if cache is None else cache
         self._check_reply_length(decoder_input_ids.shape[1] + (0 if cache is None else cache.get_seq_length()))
-        encoding = self._encoding(input_ids, attention_mask, encoder_outputs)
+        encoding = self._encoding(encoder_outputs, input_ids, attention_mask, speaker_ids)
         logits = self.decoder.next_logits(decoder_input_ids, encoding.memory, cache)
         loss = None
         if labels is not None:
@@ -75,7 +77,9 @@ class DialogBert(GeneratesWithoutLoops, Embedder, GenerationMixin):
         """Encodes the contexts, whose 3-D mask transformers would refuse, and then generates as usual."""
         input_ids, mask = options.pop("input_ids", inputs), options.pop("attention_mask", None)
         with torch.no_grad():
-            encoding = self._encoding(input_ids, mask, options.pop("encoder_outputs", None))
+            encoding = self._encoding(
+                options.pop("encoder_outputs", None), input_ids, mask, options.pop("speaker_ids", None)
+            )
         # A copy, since beam search expands it in place.
         return super().generate(None, *arguments, encoder_outputs=Encoding(**encoding), **options)
 
@@ -90,12 +94,12 @@ class DialogBert(GeneratesWithoutLoops, Embedder, GenerationMixin):
         generation_config.max_length = min(generation_config.max_length, longest)
         return generation_config
 
-    def _encoding(self, input_ids: Tensor | None, attention_mask: Tensor | None, encoding: Encoding | None) -> Encoding:
+    def _encoding(self, encoding: Encoding | None, input_ids: Tensor | None, *others: Tensor | None) -> Encoding:
         if encoding is not None:
             return encoding
         if input_ids is None:
             raise ValueError("give input_ids or encoder_outputs")
-        return self.encode(input_ids, attention_mask)
+        return self.encode(input_ids, *others)
 
     def _check_reply_length(self, tokens: int) -> None:
         if tokens > self.config.max_turn_tokens:

@@ -18,6 +18,7 @@ from dbert.model.memory import Memory
 from dbert.model.networks import ContextEncoder, UtteranceEncoder
 from dbert.model.ngrams import NgramEmbedding
 from dbert.model.packed import lay_out_turns
+from dbert.model.speakers import SpeakerEmbedding
 from dbert.packing.batch import NO_TOKEN
 
 NO_VECTORS = (
@@ -64,34 +65,41 @@ class Encoders(PreTrainedModel):
         self.utterance_encoder = UtteranceEncoder(config)
         self.context_encoder = ContextEncoder(config)
 
-    def encode(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Encoding:
+    def encode(
+        self, input_ids: Tensor, attention_mask: Tensor | None = None, speaker_ids: Tensor | None = None
+    ) -> Encoding:
         """Returns the vectors of each turn and each context.
 
         Args:
             input_ids: [batch, turns, tokens], oldest turn first. Each turn is `[CLS] ... [SEP]`, padded on the right.
             attention_mask: The same shape, 0 on padding; by default, on `[PAD]`. A turn of padding alone is no turn.
+            speaker_ids: [batch, turns, features], from the processor. By default two speakers take turns.
         """
         token_mask = self._token_mask(input_ids, attention_mask)
         is_turn = token_mask.any(-1)
         tokens = input_ids[is_turn]
         turn_ids = torch.arange(len(tokens), device=tokens.device)
-        return self.encode_turns(tokens, Padded(token_mask[is_turn]), turn_ids, is_turn)
+        return self.encode_turns(tokens, Padded(token_mask[is_turn]), turn_ids, is_turn, speaker_ids)
 
-    def encode_distinct(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Encoding:
+    def encode_distinct(
+        self, input_ids: Tensor, attention_mask: Tensor | None = None, speaker_ids: Tensor | None = None
+    ) -> Encoding:
         """Works like `encode`, but encodes a turn once for all contexts that have it, and gives no token states."""
         token_mask = self._token_mask(input_ids, attention_mask)
         is_turn = token_mask.any(-1)
         distinct, turn_ids = input_ids.masked_fill(~token_mask, NO_TOKEN)[is_turn].unique(dim=0, return_inverse=True)
         vectors, _ = self.utterance_encoder(*lay_out_turns(distinct, distinct != NO_TOKEN))
-        return self._encode_contexts(vectors.index_select(0, turn_ids), is_turn)
+        return self._encode_contexts(vectors.index_select(0, turn_ids), is_turn, speaker_ids)
 
-    def encode_turns(self, tokens: Tensor, layout: SequenceLayout, turn_ids: Tensor, turn_mask: Tensor) -> Encoding:
+    def encode_turns(
+        self, tokens: Tensor, layout: SequenceLayout, turn_ids: Tensor, turn_mask: Tensor, speaker_ids: Tensor | None
+    ) -> Encoding:
         """Encodes turns, then contexts, and keeps the token states that the decoder attends to.
 
         `turn_ids` name the turn at each true place of the [batch, turns] mask.
         """
         vectors, token_states = self.utterance_encoder(tokens, layout)
-        encoding = self._encode_contexts(vectors[turn_ids], turn_mask)
+        encoding = self._encode_contexts(vectors[turn_ids], turn_mask, speaker_ids)
         if not self.config.token_turns:
             return encoding
         # Each context's latest turns, as counted among the turns of all contexts. A short one has fewer.
@@ -114,13 +122,13 @@ class Encoders(PreTrainedModel):
 
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
-        if isinstance(module, NgramEmbedding):
+        if isinstance(module, NgramEmbedding | SpeakerEmbedding):
             init.zeros_(module.weight)
 
-    def _encode_contexts(self, vectors: Tensor, turn_mask: Tensor) -> Encoding:
+    def _encode_contexts(self, vectors: Tensor, turn_mask: Tensor, speaker_ids: Tensor | None) -> Encoding:
         contexts = Padded(turn_mask)
         windows = vectors.new_zeros(*turn_mask.shape, vectors.shape[-1]).index_put((turn_mask,), vectors)
-        states = contexts.pad(self.context_encoder(windows, contexts))
+        states = contexts.pad(self.context_encoder(self.utterance_encoder.rescale(windows), contexts, speaker_ids))
         return Encoding(states, mean_pool(states, contexts), windows, turn_mask)
 
     def _token_mask(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
@@ -137,11 +145,15 @@ class Encoders(PreTrainedModel):
 class Embedder(Encoders):
     """Gives vectors for contexts and for replies, whose dot product says how well a reply suits a context."""
 
-    def embed(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+    def embed(
+        self, input_ids: Tensor, attention_mask: Tensor | None = None, speaker_ids: Tensor | None = None
+    ) -> Tensor:
         """Returns [batch, hidden] unit vectors for contexts, which are given as `encode` takes them."""
-        return self.context_vectors(self.encode(input_ids, attention_mask))
+        return self.context_vectors(self.encode(input_ids, attention_mask, speaker_ids))
 
-    def embed_replies(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+    def embed_replies(
+        self, input_ids: Tensor, attention_mask: Tensor | None = None, speaker_ids: Tensor | None = None
+    ) -> Tensor:
         """Returns [batch, hidden] unit vectors for replies, each of which is given as a context of one turn."""
         return self.unit_vectors("reply", self.encode(input_ids, attention_mask).at_latest_turn("turn_vectors"))
 
@@ -151,6 +163,7 @@ class Embedder(Encoders):
     def unit_vectors(self, side: Literal["context", "reply"], rows: Tensor) -> Tensor:
         """Projects the states of contexts' latest turns, or replies' turn vectors, into the space that both share."""
         self.require_vectors()
+        rows = self.utterance_encoder.rescale(rows) if side == "reply" else rows
         projected = rows + self.get_submodule(f"contrast.{side}")(rows)  # so that shared words count from the start
         return F.normalize(projected.float(), dim=-1, eps=1e-6)  # padding is zero, and its gradient must fit fp16
 
@@ -173,6 +186,12 @@ class DialogBertModel(Embedder):
         self._add_heads(["contrast"])
         self.post_init()
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, return_dict: bool = True) -> Any:
-        encoding = replace(self.encode(input_ids, attention_mask), token_states=None, tokens=None)
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        return_dict: bool = True,
+        speaker_ids: Tensor | None = None,
+    ) -> Any:
+        encoding = replace(self.encode(input_ids, attention_mask, speaker_ids), token_states=None, tokens=None)
         return encoding if return_dict else encoding.to_tuple()

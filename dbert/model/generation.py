@@ -27,7 +27,7 @@ def remove_loops(replies: Tensor, tokenizer: Tokenizer, min_tokens: int = 1) -> 
             continue
         tokens = tokenizer.encode([shorter])[0].tolist()
         framed = [tokenizer.cls_id] * (row[0] == tokenizer.cls_id) + tokens
-        framed += [tokenizer.sep_id] * (tokenizer.sep_id in row)
+        framed += [tokenizer.sep_id] * (tokenizer.sep_id in row[1:])
         if len(tokens) >= min_tokens:
             row[:] = (framed + [tokenizer.pad_id] * len(row))[: len(row)]
     return replies.new_tensor(rows)

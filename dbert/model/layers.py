@@ -25,6 +25,29 @@ from dbert.model.rotary import Rotation
 
 
 @dataclass(frozen=True)
+class StackStyle:
+    """Says where a stack of layers has its LayerNorms, and whether a row sees those after it."""
+
+    norm_first: bool
+    input_norm: bool
+    output_norm: bool
+    is_causal: bool = False
+
+
+_BACKBONES = {
+    "bert": StackStyle(norm_first=False, input_norm=True, output_norm=False),
+    "gpt2": StackStyle(norm_first=True, input_norm=False, output_norm=True, is_causal=True),
+}
+_GRAFT = StackStyle(norm_first=True, input_norm=False, output_norm=False)  # the identity, while its branches add zero
+
+
+def stack_style(config: DialogBertConfig, reads_tokens: bool) -> StackStyle:
+    if not config.backbone:
+        return StackStyle(config.norm_first, input_norm=True, output_norm=config.norm_first)
+    return _BACKBONES[config.backbone] if reads_tokens else _GRAFT
+
+
+@dataclass(frozen=True)
 class AttentionInputs:
     """Holds what all layers of a stack attend by. The masks are [blocks, 1, queries, keys]."""
 
@@ -42,6 +65,17 @@ def squared_relu(rows: Tensor) -> Tensor:
     return F.relu(rows).square()
 
 
+def tanh_gelu(rows: Tensor) -> Tensor:
+    return F.gelu(rows, approximate="tanh")
+
+
+_ACTIVATION_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu2": squared_relu,
+    "gelu": F.gelu,
+    "gelu_tanh": tanh_gelu,
+}
+
+
 def _without_cudnn(queries: Tensor) -> AbstractContextManager[Any]:
     """Turns off cuDNN's attention, which is slow to plan each shape, and is reported to give NaN under masks."""
     # A user's own choice among the other back ends stands. The compiler cannot trace the question.
@@ -56,9 +90,9 @@ class Sublayer(nn.Module):
     project: Callable[[Tensor], Tensor]  # methods of each subclass
     transform: Callable[..., Tensor]
 
-    def __init__(self, config: DialogBertConfig) -> None:
+    def __init__(self, config: DialogBertConfig, norm_first: bool) -> None:
         super().__init__()
-        self.norm_first, self._dropout = config.norm_first, config.dropout
+        self.norm_first, self._dropout = norm_first, config.dropout
         self.norm = layer_norm(config)
         self.selective_checkpointing = False
 
@@ -86,9 +120,9 @@ class Sublayer(nn.Module):
 
 
 class FeedForward(Sublayer):
-    def __init__(self, config: DialogBertConfig) -> None:
-        super().__init__(config)
-        self.activation = F.gelu if config.activation == "gelu" else squared_relu
+    def __init__(self, config: DialogBertConfig, norm_first: bool) -> None:
+        super().__init__(config, norm_first)
+        self.activation = _ACTIVATION_FUNCTIONS[config.activation]
         self.widen = nn.Linear(config.hidden_size, config.intermediate_size, config.biases)
         self.narrow = nn.Linear(config.intermediate_size, config.hidden_size, config.biases)
 
@@ -100,8 +134,8 @@ class FeedForward(Sublayer):
 
 
 class Attention(Sublayer):
-    def __init__(self, config: DialogBertConfig) -> None:
-        super().__init__(config)
+    def __init__(self, config: DialogBertConfig, norm_first: bool) -> None:
+        super().__init__(config, norm_first)
         self.heads, self.head_size, self.qk_norm = config.num_attention_heads, config.head_size, config.qk_norm
         self._weights_dropout = config.attention_dropout
         self.output = nn.Linear(config.hidden_size, config.hidden_size, config.biases)
@@ -138,8 +172,8 @@ class Attention(Sublayer):
 
 
 class SelfAttention(Attention):
-    def __init__(self, config: DialogBertConfig) -> None:
-        super().__init__(config)
+    def __init__(self, config: DialogBertConfig, norm_first: bool) -> None:
+        super().__init__(config, norm_first)
         self.query_key_value = nn.Linear(config.hidden_size, 3 * config.hidden_size, config.biases)
 
     def project(self, rows: Tensor) -> Tensor:
@@ -159,8 +193,8 @@ class SelfAttention(Attention):
 
 
 class CrossAttention(Attention):
-    def __init__(self, config: DialogBertConfig) -> None:
-        super().__init__(config)
+    def __init__(self, config: DialogBertConfig, norm_first: bool) -> None:
+        super().__init__(config, norm_first)
         self.query = nn.Linear(config.hidden_size, config.hidden_size, config.biases)
         self.key_value = MemoryProjection(config.hidden_size, 2 * config.hidden_size, config.biases)
 
@@ -184,11 +218,11 @@ class CrossAttention(Attention):
 
 
 class Layer(nn.Module):
-    def __init__(self, config: DialogBertConfig, is_decoder: bool) -> None:
+    def __init__(self, config: DialogBertConfig, norm_first: bool, is_decoder: bool) -> None:
         super().__init__()
-        self.self_attention = SelfAttention(config)
-        self.cross_attention = CrossAttention(config) if is_decoder else None
-        self.feed_forward = FeedForward(config)
+        self.self_attention = SelfAttention(config, norm_first)
+        self.cross_attention = CrossAttention(config, config.norm_first) if is_decoder else None  # no backbone has it
+        self.feed_forward = FeedForward(config, norm_first)
 
     def forward(self, rows: Tensor, inputs: AttentionInputs, kv_cache: KVCache | None = None) -> Tensor:
         rows = self.self_attention(rows, inputs, kv_cache)
@@ -200,14 +234,17 @@ class Layer(nn.Module):
 class Transformer(nn.Module):
     """Adds positions to its inputs, runs the layers on them in blocks, and returns those blocks."""
 
-    def __init__(self, config: DialogBertConfig, positions: int, layers: int, is_decoder: bool = False) -> None:
+    def __init__(
+        self, config: DialogBertConfig, style: StackStyle, positions: int, layers: int, is_decoder: bool = False
+    ) -> None:
         super().__init__()
         self.gradient_checkpointing = False  # transformers sets it by this name
         self._dropout, self._rotated_size = config.dropout, config.head_size * config.rotary
         self.positions = Embedding(positions, config.hidden_size)
-        self.input_norm = layer_norm(config)
-        self.layers = nn.ModuleList(Layer(config, is_decoder) for _ in range(layers))
-        self.output_norm = layer_norm(config) if config.norm_first else nn.Identity()
+        self._is_causal = style.is_causal or is_decoder
+        self.input_norm = layer_norm(config) if style.input_norm else nn.Identity()
+        self.layers = nn.ModuleList(Layer(config, style.norm_first, is_decoder) for _ in range(layers))
+        self.output_norm = layer_norm(config) if style.output_norm else nn.Identity()
 
     def forward(
         self,
@@ -222,11 +259,11 @@ class Transformer(nn.Module):
         positions = blocks.pad_indices(positions)
         rows = dropout(self.input_norm(blocks.pad(inputs) + self.positions(positions)), rate)
         rotation = Rotation.at(positions, self._rotated_size, rows.dtype) if self._rotated_size else None
-        attended = AttentionInputs(segment_mask(blocks, blocks), rotation)
-        if memory:
+        mask = segment_mask(blocks, blocks)
+        if self._is_causal:
             cached = 0 if cache is None else cache.get_seq_length()
-            causal_mask = F.pad(attended.self_mask, (cached, 0), value=True).tril(cached)
-            attended = AttentionInputs(causal_mask, rotation, memory, memory.visible_to(blocks))
+            mask = F.pad(mask, (cached, 0), value=True).tril(cached)
+        attended = AttentionInputs(mask, rotation, memory, memory.visible_to(blocks) if memory else None)
         for index, layer in enumerate(self.layers):
             if self.gradient_checkpointing and cache is None:
                 rows = checkpoint(layer, rows, attended, use_reentrant=False)

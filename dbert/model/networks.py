@@ -10,12 +10,24 @@ from transformers import EncoderDecoderCache
 from dbert.model.cache import tokens_so_far
 from dbert.model.config import DialogBertConfig
 from dbert.model.copying import Pointer
-from dbert.model.layers import Transformer, layer_norm
+from dbert.model.layers import Transformer, layer_norm, stack_style
 from dbert.model.layout import Padded, SequenceLayout, mean_pool
 from dbert.model.memory import Memory
 from dbert.model.ngrams import NgramEmbedding
 from dbert.model.precision import Embedding
+from dbert.model.speakers import SpeakerEmbedding, alternating_features
 from dbert.packing.batch import NO_TOKEN
+
+
+class Rescale(nn.Module):
+    """Multiplies each feature by a weight of its own."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(size))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return rows * self.weight
 
 
 class UtteranceEncoder(nn.Module):
@@ -25,13 +37,15 @@ class UtteranceEncoder(nn.Module):
         super().__init__()
         self.pooling = config.turn_pooling
         self.tokens = Embedding(config.vocab_size, config.hidden_size)
-        self.transformer = Transformer(config, config.max_turn_tokens, config.num_hidden_layers)
+        self.transformer = _token_stack(config)
+        # The other networks read its output through this, which evens out GPT-2's few huge features.
+        self.rescale = Rescale(config.hidden_size) if config.backbone == "gpt2" else nn.Identity()
 
     def forward(self, tokens: Tensor, layout: SequenceLayout) -> tuple[Tensor, Tensor]:
-        """Returns each turn's vector (its tokens' mean, or its `[CLS]` state), and each token's state."""
+        """Returns each turn's vector (its tokens' mean, or its `[CLS]` state), and each token's rescaled state."""
         states = layout.blocks.unpad(self.transformer(self.tokens(tokens), layout.positions, layout))
         turns = layout.per_sequence
-        return mean_pool(states, turns) if self.pooling == "mean" else turns.pad(states)[:, 0], states
+        return mean_pool(states, turns) if self.pooling == "mean" else turns.pad(states)[:, 0], self.rescale(states)
 
 
 class ContextEncoder(nn.Module):
@@ -40,24 +54,33 @@ class ContextEncoder(nn.Module):
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__()
         self.counts_from_latest = config.context_positions == "from_latest"
-        self.transformer = Transformer(config, config.context_turns, config.context_depth)
+        style = stack_style(config, reads_tokens=False)
+        self.transformer = Transformer(config, style, config.context_turns, config.context_depth)
+        self.speakers = SpeakerEmbedding(len(config.role_names), config.hidden_size) if config.speakers else None
 
-    def forward(self, turn_vectors: Tensor, layout: SequenceLayout) -> Tensor:
+    def forward(self, turn_vectors: Tensor, layout: SequenceLayout, speaker_ids: Tensor | None = None) -> Tensor:
+        """Returns each turn's state, which also tells the decoder who said it, and who replies."""
+        if self.speakers:
+            features = alternating_features(layout.positions_from_end) if speaker_ids is None else speaker_ids
+            turn_vectors = turn_vectors + self.speakers(features)
         positions = layout.positions_from_end if self.counts_from_latest else layout.positions
         return layout.blocks.unpad(self.transformer(turn_vectors, positions, layout))
 
 
 class Decoder(nn.Module):
-    """Predicts a reply's tokens (Eq. 4), through BERT's output head, which shares the token embeddings."""
+    """Predicts a reply's tokens (Eq. 4), through an output head that shares the token embeddings."""
 
     def __init__(self, config: DialogBertConfig) -> None:
         super().__init__()
         self.tokens = Embedding(config.vocab_size, config.hidden_size)
         self.ngrams = NgramEmbedding(config.ngram_rows, config.hidden_size) if config.ngram_rows else None
-        self.transformer = Transformer(config, config.max_turn_tokens, config.num_hidden_layers, is_decoder=True)
-        self.head = nn.Sequential(nn.Linear(config.hidden_size, config.hidden_size), nn.GELU(), layer_norm(config))
+        self.transformer = _token_stack(config, is_decoder=True)
+        hidden_layer = (
+            [] if config.backbone == "gpt2" else [nn.Linear(config.hidden_size, config.hidden_size), nn.GELU()]
+        )
+        self.head = nn.Sequential(*hidden_layer, layer_norm(config))
         self.vocabulary_bias = nn.Parameter(torch.zeros(config.vocab_size))
-        self.pointer = Pointer(config.hidden_size) if config.copying else None
+        self.pointer = Pointer(config.hidden_size, is_gated=bool(config.backbone)) if config.copying else None
 
     @torch.no_grad()
     def start_from_frequencies(self, token_counts: Tensor) -> None:
@@ -109,6 +132,11 @@ class Decoder(nn.Module):
         shares = torch.stack([attention.log_share(token) for token in (wanted, NO_TOKEN)], dim=-1)
         log_copied, log_written = blocks.unpad(shares.view(*blocks.segment_ids.shape, 2)).unbind(-1)
         return head_states, log_copied - log_written, log_written
+
+
+def _token_stack(config: DialogBertConfig, is_decoder: bool = False) -> Transformer:
+    style = stack_style(config, reads_tokens=True)
+    return Transformer(config, style, config.max_turn_tokens, config.num_hidden_layers, is_decoder)
 
 
 def log_frequencies(token_counts: Tensor) -> Tensor:

@@ -22,7 +22,8 @@ class EncodedBatch:
 def encode_batch(model: DialogBert, batch: Batch) -> EncodedBatch:
     """Encodes all turns, and then all views of all contexts, in one call to each encoder."""
     turn_vectors, token_states = model.utterance_encoder(batch.turn_tokens, Packed(batch.turns))
-    context_states = model.context_encoder(gather_rows(turn_vectors, batch.windows), Packed(batch.views))
+    windows = gather_rows(model.utterance_encoder.rescale(turn_vectors), batch.windows)
+    context_states = model.context_encoder(windows, Packed(batch.views), batch.speakers)
     return EncodedBatch(token_states, turn_vectors, context_states)
 
 

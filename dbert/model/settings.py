@@ -10,7 +10,7 @@ from dbert.flags import filled
 Size = Literal["tiny", "small", "base", "large"]
 Form = Literal["improved", "paper"]
 Block = Literal["modern", "bert"]
-Activation = Literal["relu2", "gelu"]
+Activation = Literal["relu2", "gelu", "gelu_tanh"]
 
 OBJECTIVE_NAMES = ("nug", "mur", "duor", "contrast")  # each is a weight in `ObjectiveSettings`
 OBJECTIVE_FLAGS = tuple(f"objectives.{name}" for name in OBJECTIVE_NAMES)
@@ -58,8 +58,9 @@ class ModelSettings:
             paper's form.
         copying: The decoder can copy those tokens. By default it can, if there are any.
         shared_embeddings: Tie the encoder's and the decoder's embeddings. On by default, except in the paper's form.
+        speakers: The model sees who says each turn, and who replies. On by default, except in the paper's form.
         block: The defaults of the next five flags. By default modern, and bert in the paper's form.
-        activation: Squared ReLU, or BERT's GELU.
+        activation: Squared ReLU, BERT's GELU, or GPT-2's.
         qk_norm: Normalise each head's queries and keys.
         rotary: Rotary positions in self-attention, beside the learned ones.
         ngram_rows: The size of the decoder's hashed table of bigrams and trigrams; 0 for none.
@@ -77,6 +78,7 @@ class ModelSettings:
     token_turns: int | None = None
     copying: bool | None = None
     shared_embeddings: bool | None = None
+    speakers: bool | None = None
     block: Block | None = None
     activation: Activation | None = None
     qk_norm: bool | None = None
@@ -126,6 +128,7 @@ class ModelSettings:
             "token_turns": token_turns,
             "copying": token_turns > 0,
             "shared_embeddings": is_improved,
+            "speakers": is_improved,
             "attention_dropout": 0.0 if is_improved else self.dropout,
         }
         return filled(self, **choices)

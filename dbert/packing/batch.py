@@ -225,6 +225,7 @@ class Batch(Tensors):
     turns: Ragged
     windows: RowMap  # turn vectors -> context rows: the clean view, then the masked one, then the shuffled one
     views: Ragged  # all of those contexts
+    speakers: Tensor  # [context rows, SPEAKER_FEATURES]: none in the shuffled view, whose order they would betray
     memories: Memories
     reply_inputs: Tensor  # [reply tokens]
     reply_targets: Tensor  # [reply tokens]: NO_TOKEN on padding

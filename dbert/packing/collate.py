@@ -1,5 +1,6 @@
 """Collates samples into a packed batch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +26,7 @@ from dbert.packing.indices import offsets_of, positions_in, ranges, starts_in_bl
 from dbert.packing.pack import Limits
 from dbert.packing.samples import Samples
 from dbert.packing.shapes import Shapes, block_width, memory_width
+from dbert.packing.speakers import speaker_features, without_roles
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,13 @@ def collate(
     shapes: Shapes | None = None,
     *,
     token_turns: int,
+    roles: Mapping[int, int],
     candidates: bool = False,
 ) -> Batch:
     """Builds every index that the model needs.
 
     A reply attends to each token of the latest `token_turns`. With `candidates`, the replies are encoded as turns too.
+    `roles` are the model's `role_numbers`.
     """
     shapes = shapes or Shapes()
     turns = _encoded_turns(samples, views.mask_turn if views and views.masked else [], candidates)
@@ -87,6 +91,7 @@ def collate(
         turns=encoded,
         windows=RowMap.of(windows, encoded.count, contexts.rows),
         views=contexts,
+        speakers=_speakers(samples, views, roles, contexts.rows),
         memories=memories,
         reply_inputs=as_index(samples.tokens_of(samples.replies, samples.reply_lengths), replies.rows),
         reply_targets=as_index(samples.reply_targets, replies.rows, NO_TOKEN),
@@ -125,6 +130,17 @@ def _encoded_turns(samples: Samples, mask_turn: list[int], candidates: bool) -> 
     if mask_turn:
         return _Turns(numbers, np.append(lengths, len(mask_turn)), np.append(tokens, mask_turn), in_contexts)
     return _Turns(numbers, lengths, tokens, in_contexts)
+
+
+def _speakers(samples: Samples, views: Views | None, roles: Mapping[int, int], rows: int) -> torch.Tensor:
+    """Returns the speakers' features for each context row. MUR hides what a turn says, and not who says it."""
+    lengths = samples.context_lengths
+    features = speaker_features(samples.turn_speakers[samples.context_turns], lengths, samples.repliers, roles)
+    if views and views.corruption.hides_roles is not None:
+        features = without_roles(features, np.repeat(views.corruption.hides_roles, lengths))
+    if views and views.masked:
+        features = np.concatenate([features, features[np.repeat(samples.is_long, lengths)]])
+    return F.pad(as_index(features), (0, 0, 0, rows - len(features)))
 
 
 def _masked_view(samples: Samples, turns: _Turns, corruption: Corruption, vectors: int, shapes: Shapes) -> MaskedView:

@@ -1,4 +1,4 @@
-"""Draws MUR's masks and DUOR's shuffles, from the seed and a pack's position in the sample order alone."""
+"""Draws MUR's masks, DUOR's shuffles and hidden roles, from the seed and a pack's position in the order alone."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,6 +10,7 @@ from dbert.packing.samples import Samples
 
 MASK_TURN = -1
 _MASKED_SHARE, _UNCHANGED_SHARE = 0.8, 0.1  # in the rest, a random turn stands in
+_ROLELESS_SHARE = 0.1  # so that a model which knows roles can also answer plain strings
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Corruption:
     hidden_places: np.ndarray  # [long contexts]: which turn of the context MUR hides, from 0
     stand_ins: np.ndarray  # [long contexts]: the turn shown there instead, or MASK_TURN
     shuffled_places: np.ndarray  # [their rows]: the true place, from 0, of the turn shown in each row
+    hides_roles: np.ndarray | None = None  # [samples]
 
     @classmethod
     def draw(cls, samples: Samples, seed: int, positions: range) -> Self:
@@ -47,4 +49,6 @@ class Corruption:
 
         row_contexts = np.repeat(np.arange(len(lengths)), lengths)
         shuffled_rows = np.lexsort((uniform(packs[row_contexts]), row_contexts))
-        return cls(hidden_places, stand_ins, positions_in(lengths)[shuffled_rows])
+        return cls(
+            hidden_places, stand_ins, positions_in(lengths)[shuffled_rows], uniform(samples.packs) < _ROLELESS_SHARE
+        )

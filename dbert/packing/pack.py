@@ -40,6 +40,7 @@ class Pack:
     tokens: np.ndarray  # [tokens]: the turns, end to end, each as [CLS] ... [SEP]
     turn_lengths: np.ndarray  # [turns]
     turn_flags: np.ndarray  # [turns]: a set of `Flag` each
+    turn_speakers: np.ndarray  # [turns]: a number within the dialogue, or the `speaker_id` of a role
 
     @classmethod
     def joined(cls, packs: Sequence["Pack"]) -> Self:
@@ -66,7 +67,8 @@ def pack_dialogues(turns: Pack, limits: Limits) -> Iterator[Pack]:
         flags = turns.turn_flags[start:stop].copy()
         flags[:repeated] = flags[:repeated] & int(Flag.CUT) | int(Flag.REPEATED)
         flags[0] |= int(Flag.FIRST)
-        return Pack(turns.tokens[offsets[start] : offsets[stop]], turns.turn_lengths[start:stop], flags)
+        tokens = turns.tokens[offsets[start] : offsets[stop]]
+        return Pack(tokens, turns.turn_lengths[start:stop], flags, turns.turn_speakers[start:stop])
 
     for first, end in pairwise([*np.flatnonzero(turns.has(Flag.FIRST)).tolist(), len(turns.turn_lengths)]):
         limit = offsets[start] + PACK_TOKENS

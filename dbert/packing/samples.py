@@ -16,11 +16,13 @@ class Samples:
     tokens: np.ndarray  # [tokens]
     turn_lengths: np.ndarray  # [turns]
     turn_is_cut: np.ndarray  # [turns]
+    turn_speakers: np.ndarray  # [turns]
     turn_dialogues: np.ndarray  # [turns]: numbered from 1; one that spans packs has a number in each
     turn_packs: np.ndarray  # [turns]: the pack that holds the turn
     replies: np.ndarray  # [samples]: a turn
     context_starts: np.ndarray  # [samples]: a turn
     context_lengths: np.ndarray  # [samples]
+    repliers: np.ndarray  # [samples]: the speaker of the turn that follows its context
     negatives: np.ndarray  # turns: the replies of further packs, which are only candidates for these samples
 
     @classmethod
@@ -35,11 +37,13 @@ class Samples:
             tokens=turns.tokens,
             turn_lengths=turns.turn_lengths,
             turn_is_cut=turns.has(Flag.CUT),
+            turn_speakers=turns.turn_speakers,
             turn_dialogues=np.cumsum(turns.has(Flag.FIRST)),
             turn_packs=turn_packs,
             replies=replies,
             context_starts=context_starts,
             context_lengths=replies - context_starts,
+            repliers=turns.turn_speakers[replies],
             negatives=np.flatnonzero(turns.has(Flag.REPLY))[len(replies) :],
         )
 
@@ -56,6 +60,7 @@ class Samples:
             replies=both.replies[: own.sum()],
             context_starts=both.context_starts[borrowed],
             context_lengths=both.context_lengths[borrowed],
+            repliers=both.repliers[borrowed],
         )
 
     @property

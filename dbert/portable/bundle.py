@@ -18,6 +18,7 @@ _CLASSES = {
     "dbert.model.dialogbert": "DialogBert",
     "dbert.model.classifier": "DialogBertForSequenceClassification",
     "dbert.inference.processor": "DialogBertProcessor",
+    "dbert.inference.pipeline": "DialogBertPipeline",
 }
 _STAND_INS = {
     "dbert.ops": "dbert.ops.reference",  # the kernels need nvcc

@@ -12,17 +12,18 @@ import pyarrow as pa
 
 from dbert.corpus.splits import SPLITS
 from dbert.prepare.serialized import digests, serialize, sizes_in
+from dbert.prepare.speakers import serialize_speakers
 from dbert.prepare.tables import Rows, write_table
 from dbert.storage.manifest import sha256_of
 
-# A dialogue's turns, context-only turns, split, group id and file, and whether it is a window (None: detect it).
-BlockRow = tuple[Sequence[str], tuple[int, ...], str, str | None, str, bool | None]
+# A dialogue's turns, speakers, context-only turns, split, group id and file, and whether it is a window (None: detect).
+BlockRow = tuple[Sequence[str], Sequence[str | None], tuple[int, ...], str, str | None, str, bool | None]
 RowRun = tuple[str, bool | None, int]  # consecutive rows: their file, whether they are windows, and their number
 
 
 @dataclass(frozen=True)
 class DialogueBlock:
-    """Describes a table with the columns `dialogue`, `split` and `group`: a group id, or 0 for none."""
+    """Describes a table with the columns `dialogue`, `speakers`, `split` and `group`: a group id, or 0 for none."""
 
     name: str
     runs: list[RowRun]
@@ -47,9 +48,10 @@ def write_blocks(rows: Iterable[BlockRow], folder: Path, most_bytes: int, prefix
     """Writes the rows to `folder` as Arrow files of about `most_bytes` of text each, and describes the files."""
     written, remaining = list[DialogueBlock](), iter(rows)
     while True:
-        contents, splits, groups, files, are_windows, size = [], [], [], [], [], 0
-        for turns, context_only, split, group, file, is_window in remaining:
+        contents, speakers, splits, groups, files, are_windows, size = [], [], [], [], [], [], 0
+        for turns, names, context_only, split, group, file, is_window in remaining:
             contents.append(content := serialize(turns, context_only, group))
+            speakers.append(serialize_speakers(names))
             splits.append(SPLITS.index(split))
             groups.append(group_id(group) if group else 0)
             files.append(file)
@@ -58,9 +60,14 @@ def write_blocks(rows: Iterable[BlockRow], folder: Path, most_bytes: int, prefix
                 break
         if not contents:
             return written
-        columns = [pa.array(contents, pa.large_binary()), np.array(splits, np.uint8), np.array(groups, np.uint64)]
+        columns = {
+            "dialogue": pa.array(contents, pa.large_binary()),
+            "speakers": pa.array(speakers, pa.large_binary()),
+            "split": np.array(splits, np.uint8),
+            "group": np.array(groups, np.uint64),
+        }
         runs = [(*key, len(list(run))) for key, run in groupby(zip(files, are_windows, strict=True))]
-        table, name = pa.table(columns, ["dialogue", "split", "group"]), f"{prefix}{len(written)}.arrow"
+        table, name = pa.table(columns), f"{prefix}{len(written)}.arrow"
         write_table(folder / name, [table])
         with (folder / name).open("rb") as stream:
             written.append(DialogueBlock(name, runs, split_sizes(table), sha256_of(stream)))

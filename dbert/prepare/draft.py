@@ -77,11 +77,13 @@ def draft_split(name: str, tokenised: Concatenation, encoder: ChunkEncoder, task
     chunks = [tokenised.between(*ends) for ends in pairwise([0, *chunk_ends(map(sizes_in, tokenised.tables()))])]
     sections = [chunks[first : first + _CHUNKS_A_SECTION] for first in range(0, len(chunks), _CHUNKS_A_SECTION)]
     items = tasks.grouped(sections, len(chunks) * CHUNK_BYTES)
-    stage = tasks.run(f"packing {name}", partial(_pack_sections, encoder, name != "train"), items)
+    roles = encoder.roles_in(tokenised.tables())
+    form = ShardFormat(encoder.tokenizer.vocab_size, roles)
+    stage = tasks.run(f"packing {name}", partial(_pack_sections, encoder, form, name != "train"), items)
     counts = sum((each.counts for each in stage.results), Counter[str]())
     packed = Concatenation(Rows(folder / "packs.arrow", 0, each.counts["packs"]) for folder, each in stage)
 
-    form, size = ShardFormat(encoder.tokenizer.vocab_size), sum(each.tar_bytes for each in stage.results)
+    size = sum(each.tar_bytes for each in stage.results)
     fewest = -(-len(packed) // max(1, _MOST_BYTES_A_SHARD // (size // len(packed))))
     shards = packed.cut_evenly(min(len(packed), max(_FEWEST_SHARDS, fewest)))
     named = tasks.run(f"sharding {name}", partial(_describe_shards, form), tasks.grouped(shards, size, is_light=True))
@@ -98,6 +100,7 @@ def draft_split(name: str, tokenised: Concatenation, encoder: ChunkEncoder, task
         tokenizer=tokenizer,
         references=[file for file, _ in references],
         shards=[shard for some in named.results for shard in some],
+        roles=roles,
         tokenizer_training=encoder.training,
         unseen=[file for file, _ in unseen],
     )
@@ -107,9 +110,9 @@ def draft_split(name: str, tokenised: Concatenation, encoder: ChunkEncoder, task
 
 
 def _pack_sections(
-    encoder: ChunkEncoder, keeps_text: bool, sections: list[list[Concatenation]], folder: Path
+    encoder: ChunkEncoder, form: ShardFormat, keeps_text: bool, sections: list[list[Concatenation]], folder: Path
 ) -> _PackingResult:
-    result, form = _PackingResult(), ShardFormat(encoder.tokenizer.vocab_size)
+    result = _PackingResult()
 
     def store(name: str, content: bytes) -> StoredFile:
         file = StoredFile.of(name, content)
@@ -118,7 +121,7 @@ def _pack_sections(
 
     def packs() -> Iterator[pa.Table]:
         for section in sections:
-            parts = [encoder.pack(chunk.read(), keeps_text) for chunk in section]
+            parts = [encoder.pack(chunk.read(), form, keeps_text) for chunk in section]
             result.unseen.append(store("unseen-{digest}.jsonl", b"".join(part.unseen for part in parts)))
             for part in parts:
                 result.counts += part.counts

@@ -1,20 +1,21 @@
 """Turns a chunk of dialogues into tokens, and then into packs. Between the two, a holdout may be drawn."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from dbert.data.shard import ShardFormat, room_for
-from dbert.packing.indices import lengths_of, offsets_of
+from dbert.packing.indices import lengths_of, offsets_of, positions_in
 from dbert.packing.pack import Flag, Limits, Pack, pack_dialogues
 from dbert.prepare.overlap import exact_hashes
-from dbert.prepare.serialized import SerializedDialogue, dialogues_in
+from dbert.prepare.serialized import SerializedDialogue, dialogues_in, digests
+from dbert.prepare.speakers import SpeakerCoder
 from dbert.storage.manifest import StoredFile
 from dbert.tokenizer.framing import frame_turns
 from dbert.tokenizer.tokenizer import Tokenizer
@@ -37,16 +38,20 @@ class ChunkEncoder:
     tokenizer_file: Path
     training: Training | None  # how the tokenizer was trained, for the manifest
     limits: Limits
+    speakers: SpeakerCoder
 
     @classmethod
-    def create(cls, tokenizer: Tokenizer, training: Training | None, limits: Limits, folder: Path) -> "ChunkEncoder":
+    def create(
+        cls, tokenizer: Tokenizer, training: Training | None, limits: Limits, speakers: SpeakerCoder, folder: Path
+    ) -> "ChunkEncoder":
         file = folder / StoredFile.of("tokenizer-{digest}.json", tokenizer.definition).name
         file.write_bytes(tokenizer.definition)
-        return cls(file, training, limits)
+        return cls(file, training, limits, speakers)
 
     @property
     def name(self) -> str:
-        return f"{self.tokenizer_file.stem}-{self.limits.max_turn_tokens}-{self.limits.context_turns}"
+        limits, [roles] = self.limits, digests([to_json(self.speakers.listed)])
+        return f"{self.tokenizer_file.stem}-{limits.max_turn_tokens}-{limits.context_turns}-{roles:x}"
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -55,8 +60,12 @@ class ChunkEncoder:
     def tokenise(self, chunk: pa.Table) -> pa.Table:
         """Adds columns with the tokens of the turns that some reply sees, and the text or count of the other turns."""
         dialogues, unseen, dropped = list(dialogues_in(chunk)), [b""] * len(chunk), np.zeros(len(chunk), np.int32)
+        named = {number: names for number, names in enumerate(chunk["speakers"].to_pylist()) if names}
+        codes = {number: self.speakers.codes(from_json(names)) for number, names in named.items()}
         for number, whole in enumerate(dialogues):
             if whole.context_only and (places := _unseen_turns(whole, self.limits.context_turns)):
+                if number in codes:
+                    codes[number] = np.delete(codes[number], places).tolist()
                 dialogues[number] = _without_turns(places, whole)
                 if whole.is_path:
                     unseen[number] = to_json([(place, whole.turns[place]) for place in places])
@@ -71,17 +80,26 @@ class ChunkEncoder:
             "tokens": pa.LargeListArray.from_arrays(offsets_of(turns.turn_lengths)[firsts], tokens),
             "turn_lengths": pa.LargeListArray.from_arrays(firsts, turns.turn_lengths.astype(np.uint16)),
             "turn_flags": pa.LargeListArray.from_arrays(firsts, turns.turn_flags.astype(np.uint8)),
+            "turn_speakers": pa.LargeListArray.from_arrays(firsts, _turn_speakers(codes, firsts)),
             "tokens_hash": exact_hashes(turns)[0],  # equal for dialogues with the same tokens
             "unseen": pa.array(unseen, pa.large_binary()),
             "dropped": dropped,
         }
         return pa.table({"dialogue": chunk["dialogue"], "hash": chunk["hash"], **columns})
 
-    def pack(self, chunk: pa.Table, keeps_text: bool) -> PackedChunk:
-        tokens, lengths, flags = (
-            chunk[name].combine_chunks().flatten().to_numpy() for name in ("tokens", "turn_lengths", "turn_flags")
-        )
-        turns, form = Pack(tokens, lengths.astype(np.int64), flags), ShardFormat(self.tokenizer.vocab_size)
+    def roles_in(self, tokenised: Iterable[pa.Table]) -> dict[int, str] | None:
+        """Returns the roles that speak, by their codes, or None if there is nothing to store: all just take turns."""
+        codes, do_alternate = set[int](), True
+        for table in filter(len, tokenised):
+            speakers, flags = _flattened(table, "turn_speakers"), _flattened(table, "turn_flags")
+            codes.update(np.flatnonzero(np.bincount(speakers)).tolist())
+            do_alternate &= ((speakers[1:] != speakers[:-1]) | (flags[1:] & int(Flag.FIRST) != 0)).all()
+        roles = {code: role for role, code in self.speakers.role_codes.items() if code in codes}
+        return None if do_alternate and codes <= {0, 1} else roles
+
+    def pack(self, chunk: pa.Table, form: ShardFormat, keeps_text: bool) -> PackedChunk:
+        tokens, lengths, flags, speakers = (_flattened(chunk, field.name) for field in fields(Pack))
+        turns = Pack(tokens, lengths.astype(np.int64), flags, speakers)
         packs = list(pack_dialogues(turns, self.limits))
         counts = {
             "dialogues": len(chunk),
@@ -113,6 +131,18 @@ class ChunkEncoder:
 def _load_tokenizer(file: Path) -> Tokenizer:
     """Loads the tokenizer once in each worker, so that its cache of words lasts from one task to the next."""
     return Tokenizer(file.read_bytes())
+
+
+def _flattened(table: pa.Table, name: str) -> np.ndarray:
+    return table[name].combine_chunks().flatten().to_numpy()
+
+
+def _turn_speakers(codes: dict[int, list[int]], firsts: np.ndarray) -> np.ndarray:
+    """Returns the speaker of each turn. Those of a dialogue that has no `codes` take turns."""
+    speakers = (positions_in(np.diff(firsts)) % 2).astype(np.uint8)
+    for number, own in codes.items():
+        speakers[firsts[number] : firsts[number + 1]] = own
+    return speakers
 
 
 def _unseen_turns(dialogue: SerializedDialogue, context_turns: int) -> Sequence[int]:

@@ -103,7 +103,7 @@ class _PackHashes(NamedTuple):
         # A turn that reaches the limit loses its last token, which is a [SEP] only where the limit is no higher.
         lengths = np.minimum(pack.turn_lengths, turn_tokens - 1)[is_new]
         tokens = pack.tokens[ranges(offsets_of(pack.turn_lengths)[:-1][is_new], lengths)]
-        pack = Pack(tokens, lengths, pack.turn_flags[is_new])
+        pack = Pack(tokens, lengths, pack.turn_flags[is_new], pack.turn_speakers[is_new])
 
         dialogues, offsets = np.cumsum(pack.has(Flag.FIRST)) - 1, offsets_of(lengths - 2)  # without [CLS] and [SEP]
         lasts = np.arange(len(lengths))

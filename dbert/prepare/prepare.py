@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from dbert.corpus.settings import ReadSettings
 from dbert.errors import UserError, one_line
+from dbert.messages.speech import listed_roles
 from dbert.packing.pack import Limits
 from dbert.prepare.cleaning.clean import clean
 from dbert.prepare.cleaning.decontamination import Decontaminator, excluded_dialogues
@@ -31,6 +32,7 @@ from dbert.prepare.scratch import scratch_folder
 from dbert.prepare.serialized import chunks_of, dialogues_in
 from dbert.prepare.settings import PrepareSettings
 from dbert.prepare.shuffle import Buckets, shuffle
+from dbert.prepare.speakers import SpeakerCoder
 from dbert.prepare.tables import Concatenation, Rows, write_table
 from dbert.prepare.tasks import Tasks
 from dbert.prepare.windows.stage import merge_windows
@@ -45,7 +47,8 @@ def prepare(source: DialogueSource, out: Location, tokenizer: Tokenizer | None, 
     """Writes the source's dialogues to the data set at `out`, resuming from any tasks that a stopped run kept."""
     _check_settings(settings, tokenizer)
     out.children()  # a wrong URL or key should show before the corpus is read
-    report, split = Report(), settings.default_split
+    speakers = SpeakerCoder(listed_roles(settings.roles))
+    report, split = Report(listed_roles=speakers.listed), settings.default_split
     filters, excluded = Filters.from_settings(settings.cleaning, split), _exclusion_index(source, out, settings)
     with (
         leased(out) as out,  # all splits, since each must agree with the tokenizer and the holdout of the others
@@ -67,7 +70,7 @@ def prepare(source: DialogueSource, out: Location, tokenizer: Tokenizer | None, 
             tokenizer, training = existing.trained_tokenizer(size, partial(_sample_of_text, buckets))
         else:
             tokenizer, training = existing.tokenizer(tokenizer)
-        encoder = ChunkEncoder.create(tokenizer, training, limits, scratch)
+        encoder = ChunkEncoder.create(tokenizer, training, limits, speakers, scratch)
         drafts = _draft_splits(buckets, encoder, settings, tasks.keyed("tokens", encoder.name), report)
         publish(drafts, out, existing, settings.overwrite, tasks)
         report.add_splits(drafts, existing.splits, all_workers)

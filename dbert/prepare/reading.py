@@ -113,7 +113,18 @@ def read(source: DialogueSource, settings: PrepareSettings, tasks: Tasks, report
 
 def _write_dialogues(settings: PrepareSettings, dialogues: Iterable[Dialogue], folder: Path) -> list[DialogueBlock]:
     default = settings.default_split
-    rows = ((each.texts, each.context_only, each.split or default, each.group, "", False) for each in dialogues)
+    rows = (
+        (
+            each.texts,
+            [turn.speaker for turn in each.turns],
+            each.context_only,
+            each.split or default,
+            each.group,
+            "",
+            False,
+        )
+        for each in dialogues
+    )
     return write_blocks(rows, folder, settings.task_bytes)
 
 
@@ -223,8 +234,8 @@ class _ReadingTasks:
         dialogues = training_dialogues(extracted, layout, reading, self.id_lists)
         for each in tqdm(dialogues, "reading", unit=" dialogues", leave=False, disable=is_hidden, delay=1):
             if each.split in (None, default) or not self.settings.split:
-                texts, _, _, are_replies = zip(*each.turns)  # noqa: B905 - a keyword would double its time
+                texts, speakers, _, are_replies = zip(*each.turns)  # noqa: B905 - a keyword would double its time
                 context_only = () if all(are_replies) else each.context_only
-                yield texts, context_only, each.split or default, each.group, reading.name, layout.windows
+                yield texts, speakers, context_only, each.split or default, each.group, reading.name, layout.windows
             else:
                 reading.statistics.dropped[f"dialogues of the input's own {each.split} split"] += 1

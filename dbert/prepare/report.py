@@ -36,6 +36,8 @@ class Report:
     counts: dict[str, Counter[str]] = field(default_factory=dict)  # by split, as are the next two
     replies: dict[str, Counter[str]] = field(default_factory=dict)
     overlaps: dict[str, Overlap] = field(default_factory=dict)
+    roles: dict[str, list[str]] = field(default_factory=dict)  # by split, if it stores speakers
+    listed_roles: tuple[str, ...] = ()
 
     def count_replies(self, split: str, dialogues: Concatenation) -> None:
         first = dialogues.between(0, _DIALOGUES_TO_COUNT_REPLIES_IN).tables()
@@ -45,6 +47,7 @@ class Report:
     def add_splits(self, drafts: dict[str, Draft], stored: dict[str, Split], tasks: Tasks) -> None:
         """Records the drafts' counts, and measures how the other splits overlap with train."""
         self.counts = {name: drafts[name].counts for name in SPLITS if name in drafts}
+        self.roles = {name: [*roles.values()] for name in drafts if (roles := drafts[name].manifest.roles) is not None}
         self.dropped["turns that no reply sees"] = sum(counts["unseen turns"] for counts in self.counts.values())
         splits: dict[str, PackSource] = {**stored, **drafts}
         others = [name for name in SPLITS[1:] if name in splits and ("train" in drafts or name in drafts)]
@@ -70,6 +73,8 @@ class Report:
         for name, counts in self.counts.items():
             yield f"{name}: " + ", ".join(f"{counts[column]:,} {column}" for column in COUNTED)
             yield f"  {_cut_share(counts):.1%} of turns cut, {_unknown_share(counts):.2%} of tokens unknown"
+            if name in self.roles:
+                yield f"  speakers are stored; roles: {', '.join(self.roles[name]) or 'none'}"
             yield f"  {_format_commonest_replies(self.replies[name], counts['samples'])}"
         for name, overlap in self.overlaps.items():
             dialogues = f"{overlap.dialogues.sum():,} of {len(overlap.dialogues):,} {name} dialogues"
@@ -82,6 +87,8 @@ class Report:
             yield f"{cut:.0%} of the turns are cut at the limit; a higher --max_turn_tokens would keep more of them"
         if (unknown := _unknown_share(counts)) > _WORRYING_UNKNOWN_SHARE:
             yield f"{unknown:.0%} of the tokens are [UNK]: does --tokenizer suit this language?"
+        if absent := set(self.listed_roles).difference(*self.roles.values()):
+            yield f"no speaker is {' or '.join(sorted(absent))}, which --roles lists"
         for name, overlap in self.overlaps.items():
             if (shared := overlap.dialogues.mean()) > _WORRYING_OVERLAP:
                 yield f"{shared:.0%} of the {name} dialogues are in train too, so their scores will flatter the model"

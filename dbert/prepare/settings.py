@@ -80,6 +80,7 @@ class PrepareSettings:
         train_tokenizer: Build a lossless vocabulary of this size from the corpus, in place of --tokenizer.
         max_turn_tokens: Where a turn is cut, counting [CLS] and [SEP]. By default the model's, the data set's, or 30.
         context_turns: Turns that a reply sees before it. By default the model's, the data set's, or 7.
+        roles: Speakers' names to keep, beside role words such as customer and agent. Any other speaker gets a number.
         overwrite: Replace a split that holds other dialogues.
         task_megabytes: The most text that a task takes. It sets a worker's memory, and changes no byte of the output.
     """
@@ -89,6 +90,7 @@ class PrepareSettings:
     train_tokenizer: int | None = None
     max_turn_tokens: int | None = None
     context_turns: int | None = None
+    roles: list[str] = field(default_factory=list)
     overwrite: bool = False
     task_megabytes: float = 32.0
     cleaning: Annotated[CleaningSettings, Section()] = field(default_factory=CleaningSettings)

@@ -32,7 +32,7 @@ class BucketSize:
 
 @dataclass(frozen=True)
 class Buckets:
-    """Holds the shuffled corpus, split after split. The columns are `dialogue`, its `hash`, and its `group` id."""
+    """Holds the shuffled corpus, split after split. The columns are `dialogue`, its `hash`, `speakers` and `group`."""
 
     stage: Stage[BucketSize]
     splits: list[str]  # of each bucket

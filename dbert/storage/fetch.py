@@ -12,7 +12,7 @@ from dbert.storage.staging import last_complete_copy
 
 
 @contextmanager
-def local_copy(name: str, suffixes: tuple[str, ...]) -> Iterator[str]:
+def local_copy(name: str, suffixes: tuple[str, ...], subfolder: str | None = None) -> Iterator[str]:
     """Yields a temporary folder with a URL's files that end in `suffixes`. A local path or hub name is not copied."""
     folder = last_complete_copy(Location(name), "config.json")
     if "://" not in name:
@@ -21,6 +21,9 @@ def local_copy(name: str, suffixes: tuple[str, ...]) -> Iterator[str]:
     if not (files := [file for file in folder.children() if file.endswith(suffixes)]):
         raise UserError(f"{folder} holds no model or tokenizer; check the URL")
     with TemporaryDirectory() as scratch:
+        if subfolder and (subfolder, True) in folder.entries():
+            Path(scratch, subfolder).mkdir()
+            files += [f"{subfolder}/{file}" for file in (folder / subfolder).children() if file.endswith(suffixes)]
         for file in files:
             try:
                 with (folder / file).stream() as source, Path(scratch, file).open("wb") as copy:

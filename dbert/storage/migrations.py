@@ -13,6 +13,11 @@ def _data_set_1(manifest: Fields) -> Fields:
     return manifest | {"shards": [{**shard, "pack_tokens": room} for shard in manifest["shards"]]}
 
 
+def _data_set_2(manifest: Fields) -> Fields:
+    """In version 2, no shard had speakers."""
+    return manifest | {"roles": None}
+
+
 def _attempt_1(claim: Fields) -> Fields:
     return claim | {"settings": None, "process": None}
 
@@ -68,15 +73,16 @@ def _checkpoint_3(manifest: Fields) -> Fields:
 
 
 def _checkpoint_4(manifest: Fields) -> Fields:
-    """In version 4, linear maps had biases, and an n-gram rate that the user had set was not listed as chosen."""
+    """In version 4, layers had biases, no model saw speakers, and a typed n-gram rate was not listed as chosen."""
     settings, command = manifest["settings"], manifest["command"]
+    added = {"model.biases": True, "model.speakers": False, "optimizer.graft_rate": 1.0}
     if settings["optimizer.ngram_rate"] != (0.5 if command["init"] else 5.0):
         command = command | {"chosen": [*command.get("chosen", []), "optimizer.ngram_rate"]}
-    return manifest | {"settings": settings | {"model.biases": True}, "command": command}
+    return manifest | {"settings": settings | added, "command": command}
 
 
 MIGRATIONS: dict[str, Migrations] = {
-    DATA_SET: [_data_set_1],
+    DATA_SET: [_data_set_1, _data_set_2],
     ATTEMPT: [_attempt_1],
     CHECKPOINT: [_checkpoint_1, _checkpoint_2, _checkpoint_3, _checkpoint_4],
 }

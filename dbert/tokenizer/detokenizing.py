@@ -27,7 +27,7 @@ _IN_SINGLE_QUOTES = re.compile(r"(?<!\w)' (.+?) ?('(?!\w))")
 def detokenize(ids: Iterable[int], tokenizer: Tokenizer) -> str:
     """Returns the text of a reply. A BERT's tokenizer has lost the original spacing, so that is restored by rules."""
     text = tokenizer.decode(token for token in ids if token >= 0 and token not in (tokenizer.unk_id, tokenizer.mask_id))
-    if tokenizer.is_lossless:
+    if tokenizer.keeps_spaces:
         return text
     text = _STRAY.sub("", " ".join(text.split()))
     text = _IN_SINGLE_QUOTES.sub(r"'\1\2", _IN_DOUBLE_QUOTES.sub(r'"\1\2', text))

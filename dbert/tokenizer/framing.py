@@ -6,6 +6,7 @@ import numpy as np
 
 from dbert.packing.indices import lengths_of, offsets_of, ranges
 from dbert.packing.pack import SHORTEST_TURN, Flag, Pack
+from dbert.packing.speakers import alternating
 from dbert.tokenizer.tokenizer import Tokenizer
 
 _LONGEST_TOKEN = 100  # characters; WordPiece gives up on a longer word
@@ -23,4 +24,4 @@ def frame_turns(texts: Sequence[str], tokenizer: Tokenizer, max_turn_tokens: int
     tokens[offsets[:-1]], tokens[offsets[1:] - 1] = tokenizer.cls_id, tokenizer.sep_id
     tokens[ranges(offsets[:-1] + 1, kept)] = ids[ranges(offsets_of(counts)[:-1], kept)]
     is_cut = (counts > room) | (lengths_of(texts) > most_characters)
-    return Pack(tokens, lengths, is_cut * int(Flag.CUT))
+    return Pack(tokens, lengths, is_cut * int(Flag.CUT), alternating(len(texts)))

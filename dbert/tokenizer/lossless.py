@@ -32,7 +32,3 @@ def untrained(with_prefix_space: bool) -> tokenizers.Tokenizer:
 
 def is_lossless(definition: dict[str, Any]) -> bool:
     return (definition["pre_tokenizer"] or {}).get("pattern") == {"Regex": _WORD}
-
-
-def bytes_of(token: str) -> bytes:
-    return bytes([BYTE_TOKENS[token]]) if token in BYTE_TOKENS else token.encode()

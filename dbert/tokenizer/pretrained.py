@@ -10,16 +10,19 @@ from dbert.errors import UserError, one_line
 from dbert.packing.pack import Limits
 from dbert.storage.fetch import local_copy
 from dbert.tokenizer.normalising import add_rules
-from dbert.tokenizer.tokenizer import SPECIAL_TOKENS, Tokenizer
+from dbert.tokenizer.special import with_special_tokens
+from dbert.tokenizer.tokenizer import Tokenizer
+
+_VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json")
 
 
 def read_tokenizer(name_or_folder: str, as_it_is: bool = False) -> Tokenizer:
     """Loads a tokenizer, and adds rules for what its vocabulary lacks. A dbert model's must be taken `as_it_is`."""
     from transformers import AutoTokenizer
 
-    no_vocabulary = UserError(f"the tokenizer {name_or_folder} has no vocabulary, in tokenizer.json or vocab.txt")
+    no_vocabulary = UserError(f"the tokenizer {name_or_folder} has no vocabulary, in {' or '.join(_VOCABULARY_FILES)}")
     folder = Path(name_or_folder)
-    if folder.is_dir() and not any((folder / name).exists() for name in ("tokenizer.json", "vocab.txt")):
+    if folder.is_dir() and not any((folder / name).exists() for name in _VOCABULARY_FILES):
         raise no_vocabulary  # transformers would ask for sentencepiece
     try:
         pretrained = AutoTokenizer.from_pretrained(name_or_folder, trust_remote_code=False)
@@ -27,12 +30,15 @@ def read_tokenizer(name_or_folder: str, as_it_is: bool = False) -> Tokenizer:
         raise UserError(
             f"cannot load the tokenizer {name_or_folder}, as a folder or from the model hub: {one_line(error)}"
         ) from error
-    vocabulary = pretrained.get_vocab()
-    if missing := [token for token in SPECIAL_TOKENS.values() if token not in vocabulary]:
-        raise UserError(f"the tokenizer {name_or_folder} lacks {', '.join(missing)}; use a BERT-style tokenizer")
-    if len(vocabulary) == len(SPECIAL_TOKENS):
+    if pretrained.get_vocab().keys() <= {*pretrained.all_special_tokens, "▁"}:  # as a class has them by default
         raise no_vocabulary
-    tokenizer = Tokenizer(pretrained.backend_tokenizer.to_str().encode())
+    if backend := getattr(pretrained, "backend_tokenizer", None):
+        tokenizer = Tokenizer(with_special_tokens(backend, pretrained.special_tokens_map).to_str().encode())
+    if not backend or (getattr(backend.model, "byte_fallback", False) and not tokenizer.keeps_spaces):
+        raise UserError(
+            f"dbert cannot decode with the tokenizer {name_or_folder}; it takes WordPiece as in BERT and DistilBERT, "
+            "byte-level BPE as in RoBERTa and GPT-2, and SentencePiece as in XLM-R"
+        )
     return tokenizer if as_it_is else with_added_rules(tokenizer)
 
 

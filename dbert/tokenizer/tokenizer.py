@@ -10,23 +10,17 @@ import numpy as np
 import tokenizers
 
 from dbert.packing.indices import lengths_of
-from dbert.tokenizer.lossless import bytes_of, is_lossless
+from dbert.tokenizer.lossless import is_lossless
 from dbert.tokenizer.normalising import SPACED_OUT, joins_spaced_text, without_symbol_rule, works_word_by_word
+from dbert.tokenizer.special import SPECIAL_TOKENS, special_tokens_in
+from dbert.tokenizer.token_bytes import bytes_function
 from dbert.tokenizer.word_cache import WordCache
-
-SPECIAL_TOKENS = {
-    "pad_token": "[PAD]",
-    "unk_token": "[UNK]",
-    "cls_token": "[CLS]",
-    "sep_token": "[SEP]",
-    "mask_token": "[MASK]",
-}
 
 _SPACED_OUT = re.compile(SPACED_OUT)
 
 
 class Tokenizer:
-    """Wraps a BERT's tokenizer, or a lossless one with BERT's special tokens. Its whole state is one JSON document."""
+    """Wraps a pretrained model's tokenizer, or dbert's own lossless one. Its whole state is one JSON document."""
 
     def __init__(self, definition: bytes) -> None:
         self.definition = definition
@@ -36,10 +30,13 @@ class Tokenizer:
         self._backend.encode_special_tokens = True  # a "[SEP]" typed by a user stays text
         self.vocabulary: dict[str, int] = self._backend.get_vocab()
         self.vocab_size = max(self.vocabulary.values()) + 1
-        special_ids = (self.vocabulary[token] for token in SPECIAL_TOKENS.values())
-        self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = special_ids
         parts = json.loads(self._backend.to_str())
-        self.is_lossless = is_lossless(parts)
+        self.special_tokens = special_tokens_in(parts)
+        special_ids = (self.vocabulary[token] for token in self.special_tokens.values())
+        self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = special_ids
+        self.is_lossless, self._bytes_of = is_lossless(parts), bytes_function(parts)
+        self.keeps_spaces = self._bytes_of is not None
+        self._drops_first_space = (parts["decoder"] or {}).get("type") == "Metaspace"
         self._prefix = ""
         if self.is_lossless and parts["normalizer"]:  # it is for each text, and the library will be given words
             self._prefix, self._backend.normalizer = parts["normalizer"]["prepend"], None
@@ -78,11 +75,16 @@ class Tokenizer:
     def decode(self, ids: Iterable[int]) -> str:
         frame = (self.pad_id, self.cls_id, self.sep_id)
         ids = [token for token in ids if token not in frame]
-        if not self.is_lossless:
+        if not self.keeps_spaces:
             return self._backend.decode(ids, skip_special_tokens=False)
         # Where a turn was cut inside a character, the library would garble all that was written in bytes before it.
-        encoded = b"".join(map(bytes_of, filter(None, map(self._backend.id_to_token, ids))))
-        return encoded.decode(errors="ignore").removeprefix(self._prefix)
+        text = b"".join(map(self.token_bytes, ids)).decode(errors="ignore")
+        return text.removeprefix(" " if self._drops_first_space else self._prefix)
+
+    def token_bytes(self, token_id: int) -> bytes:
+        """Returns the UTF-8 bytes of a token, which may begin or end inside a character. It needs `keeps_spaces`."""
+        assert self._bytes_of
+        return self._bytes_of(self._backend.id_to_token(token_id) or "")
 
     def encodes_like(self, other: "Tokenizer") -> bool:
         """Says whether both give the same ids. The symbol rule does not count, since it only changes `[UNK]` words."""
@@ -94,5 +96,5 @@ class Tokenizer:
 
         backend = tokenizers.Tokenizer.from_buffer(self.definition)
         return PreTrainedTokenizerFast(
-            tokenizer_object=backend, split_special_tokens=True, model_max_length=max_turn_tokens, **SPECIAL_TOKENS
+            tokenizer_object=backend, split_special_tokens=True, model_max_length=max_turn_tokens, **self.special_tokens
         )

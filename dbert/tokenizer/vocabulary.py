@@ -12,7 +12,8 @@ import tokenizers
 from dbert.storage.manifest import FrozenModel
 from dbert.tokenizer.lossless import ASCII, BYTE_TOKENS, untrained
 from dbert.tokenizer.normalising import is_chinese
-from dbert.tokenizer.tokenizer import SPECIAL_TOKENS, Tokenizer
+from dbert.tokenizer.special import SPECIAL_TOKENS
+from dbert.tokenizer.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 

@@ -18,6 +18,7 @@ from dbert.packing.corruption import Corruption
 from dbert.packing.pack import Flag, Pack
 from dbert.packing.samples import Samples
 from dbert.packing.shapes import Capacities, DoesNotFit, Shapes, capacities_for
+from dbert.packing.speakers import alternating
 
 _BATCHES_MEASURED = 64
 
@@ -63,7 +64,12 @@ class Batches:
     def filler(self) -> Batch:
         """Returns the least batch that runs every layer, for a rank that has no packs left in a step."""
         flags = np.array([Flag.FIRST, Flag.REPLY, Flag.REPLY])
-        pack = Pack(np.tile(self._mask_turn, len(flags)), np.full(len(flags), len(self._mask_turn)), flags)
+        pack = Pack(
+            np.tile(self._mask_turn, len(flags)),
+            np.full(len(flags), len(self._mask_turn)),
+            flags,
+            alternating(len(flags)),
+        )
         return self._collate({0: pack}, range(1), range(1), Shapes())
 
     def capacities(self, packs: int) -> Capacities:
@@ -114,5 +120,10 @@ class Batches:
         corruption = Corruption.draw(samples, self._seed, positions)
         views = Views(corruption, self._mask_turn, "masked" in self._views, "shuffled" in self._views)
         return collate(
-            samples, views, shapes, token_turns=self._model.token_turns, candidates="candidates" in self._views
+            samples,
+            views,
+            shapes,
+            token_turns=self._model.token_turns,
+            roles=self._model.role_numbers,
+            candidates="candidates" in self._views,
         )

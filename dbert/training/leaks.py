@@ -103,7 +103,7 @@ def _training_data(plan: Plan) -> tuple[list[str], list[str]]:
     if saved := plan.parent or next(iter(read_history(plan.settings.out).checkpoints), None):
         init_data, before = lineage.init_data_of(saved.manifest), lineage.trained_on(saved.manifest)
     else:
-        init_data = before = list(plan.warm_start.trained_on) if plan.warm_start else []
+        init_data = before = plan.warm_start.trained_on if plan.warm_start else []
     seen = {*before, *(corpus.fingerprint for corpus in plan.data.trained.corpora)}
     if UNKNOWN in seen and (supplied := {corpus.fingerprint for corpus, share in plan.data.with_shares if not share}):
         seen = seen - {UNKNOWN} | supplied  # a weight of 0 is how a user names what was not recorded

@@ -176,7 +176,8 @@ def _initial_module(plan: Plan, is_new: bool, ranks: Ranks) -> Pretraining:
     if is_new and plan.settings.model.form == "improved":
         module.model.decoder.start_from_frequencies(ranks.on_rank_zero(lambda: reply_token_counts(plan.data)))
     if plan.warm_start:
-        plan.warm_start.move_into(module.model)
+        plan.warm_start.copy_into(module.model)
+        plan.warm_start.weights.clear()  # the plan that holds them lasts as long as the run
     return module
 
 

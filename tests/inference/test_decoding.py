@@ -8,9 +8,9 @@ from dbert import Responder
 from dbert.errors import UserError
 from dbert.evaluation.text import TextScorer
 from dbert.tokenizer.detokenizing import detokenize
-from dbert.tokenizer.lossless import BYTE_TOKENS, bytes_of
 from dbert.tokenizer.tokenizer import Tokenizer
 from tests.inference.toys import TOKENIZER, TOKENS, lossless_responder, random_contexts, toy_responder
+from tests.model.sources import started, toy_source
 
 CONTEXTS = random_contexts(24)
 WAYS = [{}, {"num_beams": 3}, {"top_k": 5}, {"top_p": 0.8, "temperature": 1.5, "seed": 7}]
@@ -138,16 +138,17 @@ def test_the_processor_spells_a_trained_tokenizers_text_as_it_was():
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_a_model_that_loves_bytes_writes_whole_characters(way, monkeypatch):
-    responder = lossless_responder()
+@pytest.mark.parametrize("family", [None, "gpt2"])
+def test_a_model_that_loves_bytes_writes_whole_characters(way, family, tmp_path, monkeypatch):
+    responder = Responder(*started(toy_source(tmp_path, family))) if family else lossless_responder()
     tokenizer = responder.processor.stored_tokenizer
-    names = {index: token for token, index in tokenizer.vocabulary.items()}
+    parts = [token for token in range(tokenizer.vocab_size) if not tokenizer.token_bytes(token).isascii()]
     with torch.no_grad():
-        responder.model.decoder.vocabulary_bias[[tokenizer.vocabulary[token] for token in BYTE_TOKENS]] += 20
+        responder.model.decoder.vocabulary_bias[parts] += 20
     rows = []
     monkeypatch.setattr(responder.processor, "batch_decode", lambda tokens: rows.extend(tokens.tolist()) or [])
     responder.reply(CONTEXTS, **way)
-    texts = [b"".join(bytes_of(names[token]) for token in row).decode() for row in rows]  # raises on a broken one
+    texts = [b"".join(map(tokenizer.token_bytes, row)).decode() for row in rows]  # raises on a broken one
     assert sum(not text.isascii() for text in texts) > len(CONTEXTS) / 2
 
 

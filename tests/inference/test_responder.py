@@ -17,6 +17,7 @@ def test_one_context_gives_one_result_and_several_a_list(responder):
 
 
 def test_chat_messages_go_wherever_strings_do(responder):
+    responder = toy_responder(model={"speakers": False})
     turns, processor = ["tea please", "it is good", "thanks"], responder.processor
     chat = [
         {"role": "system", "content": "no soup"},
@@ -38,7 +39,7 @@ def test_chat_messages_go_wherever_strings_do(responder):
 
 def test_a_system_that_answers_is_a_speaker(responder):
     chat = [{"role": "user", "content": "tea"}, {"role": "system", "content": "yes"}]
-    assert responder.processor.seen_turns(chat) == responder.processor.seen_turns(np.array(["tea", "yes"]))
+    assert responder.processor.seen(chat).texts == responder.processor.seen(np.array(["tea", "yes"])).texts
 
 
 @pytest.mark.parametrize(

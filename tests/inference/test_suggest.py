@@ -25,7 +25,7 @@ def replies_of(suggestions):
 def test_inference_gives_the_unit_vectors_that_training_scores(responder):
     dialogue = ["tea please", "it is good", "thanks", "no", "你好"]
     turns = responder.processor.frame(dialogue)
-    pack = Pack(turns.tokens, turns.turn_lengths, np.array([Flag.FIRST, *[Flag.REPLY] * 4]))
+    pack = Pack(turns.tokens, turns.turn_lengths, np.array([Flag.FIRST, *[Flag.REPLY] * 4]), turns.turn_speakers)
     trained = SampleVectors.compute(responder.model, [pack], 1, lambda: None)
     contexts, replies = responder.embed([dialogue[:end] for end in range(1, 5)]), responder.embed_replies(dialogue[1:])
     np.testing.assert_allclose([contexts, replies], [trained.contexts, trained.replies], atol=1e-5)

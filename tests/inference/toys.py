@@ -9,7 +9,8 @@ from dbert import DialogBert, DialogBertProcessor, Responder
 from dbert.inference.bans import Bans
 from dbert.model.configuring import config_for
 from dbert.model.settings import ModelSettings
-from dbert.tokenizer.tokenizer import SPECIAL_TOKENS, Tokenizer
+from dbert.tokenizer.special import SPECIAL_TOKENS
+from dbert.tokenizer.tokenizer import Tokenizer
 from dbert.tokenizer.vocabulary import train_tokenizer
 from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN, SEP, toy_module
 

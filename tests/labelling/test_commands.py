@@ -16,7 +16,9 @@ from dbert.labelling.fitting import Metric, fit
 from dbert.labelling.settings import FitSettings
 from tests.harness import dbert, files_in, printed, refusal, the_error
 from tests.inference.toys import random_contexts
+from tests.model.sources import toy_source
 from tests.model.toys import CONTEXT_TURNS, LONGEST_TURN
+from tests.portable.colleague import run_without_dbert
 
 QUICKLY = ["--epochs", 6, "--lr", 0.01]
 
@@ -214,3 +216,66 @@ def test_the_stock_trainer_trains_and_saves_a_classifier_that_the_command_takes(
     assert labels(capsys, tmp_path / "saved", jsonl(tmp_path / "a.jsonl", [["soup"], ["tea"]])) == [["dish"], ["drink"]]
     with pytest.raises(TypeError, match="a sample is a pair"):
         processor.collate_labelled([["tea", "soup"]])
+
+
+def test_label_prints_ids_and_probabilities(tagger, tmp_path, capsys):
+    file = jsonl(
+        tmp_path / "a.jsonl", [{"id": "x-1", "turns": ["tea ?", "", "soup ."]}, {"id": 7, "turns": ["rice ."]}]
+    )
+    first, second = labels(capsys, tagger, file, "--ids", "--probabilities")
+    assert (first["id"], first["labels"], second["id"]) == ("x-1", ["ask", None, "答"], "7")
+    asked, empty, answered = first["probabilities"]
+    assert empty is None and asked["ask"] > 0.5 < answered["答"]
+    assert sum(asked.values()) == pytest.approx(1, abs=1e-5)
+    assert labels(capsys, tagger, file, "--ids")[1] == {"id": "7", "labels": ["tell"]}
+
+
+PIPELINE = """
+import json
+from transformers import pipeline
+
+tag = pipeline("text-classification", ".", trust_remote_code=True)
+chat = [{"role": "system", "content": "no"}, {"role": "user", "content": "tea ?"}, {"role": "agent", "content": "soup ."}]
+found = [tag("tea ?")[0], tag(chat), *tag([chat, chat[:2]], batch_size=2), *tag(["rice .", "tea soup ?"], batch_size=2)]
+print(json.dumps(found))
+"""
+
+
+def test_the_pipeline_labels_strings_and_chat_messages_without_dbert(tagger, tmp_path, capsys):
+    found = json.loads(run_without_dbert(tmp_path, PIPELINE, cwd=tagger).splitlines()[-1])
+    assert [each["label"] for each in found] == ["ask", "答", "答", "ask", "tell", "ask"]
+    [own] = labels(capsys, tagger, jsonl(tmp_path / "a.jsonl", [["tea ?"]]), "--probabilities")
+    assert found[0]["score"] == pytest.approx(own["probabilities"][0]["ask"], abs=1e-5)
+
+
+@pytest.mark.parametrize("family", ["distilbert", "gpt2"])
+def test_a_model_from_the_hub_becomes_a_tagger(family, acts, tmp_path, capsys):
+    flags = ["--label_column", "act", "--out", tmp_path / "tagger", "--epochs", 0.1, "--lr", 1e-12]
+    report = printed(capsys, "finetune-labels", source := toy_source(tmp_path / "source", family), acts, *flags)
+    assert re.search(r"TF-IDF +\d.*\nmajority +\d(.|\n)*precision +recall +F1 +labels", report)
+    inputs = AutoProcessor.from_pretrained(tmp_path / "tagger")(["i am ada"])
+    expected = AutoModel.from_pretrained(source)(inputs.input_ids[0]).last_hidden_state.mean(1)
+    vectors = AutoModel.from_pretrained(tmp_path / "tagger")(**inputs).turn_vectors[0]
+    torch.testing.assert_close(vectors, expected, atol=1e-4, rtol=0)
+
+
+def test_weights_find_a_rare_class_and_a_better_baseline_is_named(model_folder, tmp_path, capsys):
+    source = random.Random(0)  # A third of the turns about rice are rare, and no others are.
+    words = [source.choice(["tea", "soup", "tea", "soup", "rice"]) for _ in range(1500)]
+    rows = [
+        {
+            "text": f"{word} " + " ".join(source.choices(["it", "is", "good", "yes", "no"], k=5)),
+            "act": "rare" if word == "rice" and source.random() < 1 / 3 else "usual",
+        }
+        for word in words
+    ]
+    command = ["finetune-labels", model_folder, jsonl(tmp_path / "rows.jsonl", rows), "--context_column", "text"]
+    command += ["--label_column", "act", "--out", tmp_path / "out", "--overwrite", "--json", "--holdout", 400]
+
+    def recall(*flags):
+        report = json.loads(printed(capsys, *command, "--epochs", 3, "--lr", 0.005, *flags))
+        return report["validation"]["by_class"]["rare"]["recall"]
+
+    assert recall("--metric", "accuracy") < 0.5 < recall("--balance", 1, "--metric", "macro_f1")
+    dbert(*command, "--epochs", 0.1, "--lr", 1e-12, "--balance", 1, "--metric", "macro_f1")
+    assert re.search(r"TF-IDF does better, with .* macro F1", capsys.readouterr().err)

@@ -20,6 +20,8 @@ class Sample:
     pack: int
     dialogue: int = 0
     reply_turn: list[int] | None = None  # with [SEP]
+    speakers: list[int] | None = None  # of the context, and then of the reply
+    roles: dict[int, int] | None = None  # those that it is shown
     hidden_place: int | None = None
     stand_in: list[int] | None = None
     shuffle: list[int] | None = None
@@ -51,7 +53,7 @@ class Reference:
                 and other.reply_turn != sample.reply_turn
                 and (other.dialogue != sample.dialogue or j == i - 1)
             ]
-            context = self.unit("context", self.context_states(sample.context)[-1])
+            context = self.unit("context", self.context_states(sample.context, sample)[-1])
             terms.append(-(14 * torch.stack([replies[i], *negatives]) @ context).log_softmax(0)[0])
         return torch.stack(terms)
 
@@ -64,7 +66,7 @@ class Reference:
         inputs, length = self.embed("model.decoder", sample.reply[:-1])
         if self.config.ngram_rows:
             inputs = inputs + self.padded(self.ngrams(sample.reply[:-1]), len(inputs))
-        h = self.context_states(sample.context)
+        h = self.context_states(sample.context, sample)
         rows, tokens = list(h), [None] * len(h)
         for place in range(max(0, len(h) - self.config.token_turns), len(h)):
             rows += list(self.token_states(sample.context[place]) + h[place])
@@ -98,10 +100,10 @@ class Reference:
         """Eq. 6 and 7, a term for each element."""
         masked = [sample.stand_in if i == sample.hidden_place else turn for i, turn in enumerate(sample.context)]
         if self.config.mur_head == "retrieval":
-            query = self.linear("model.mur.query", self.context_states(masked)[sample.hidden_place])
+            query = self.linear("model.mur.query", self.context_states(masked, sample)[sample.hidden_place])
             scores = torch.stack([query @ self.turn_vector(turn) for turn in turns_of_pack]) / math.sqrt(len(query))
             return -scores.log_softmax(0)[turns_of_pack.index(sample.context[sample.hidden_place])]
-        predicted = self.linear("model.mur.converter", self.context_states(masked)[sample.hidden_place])
+        predicted = self.linear("model.mur.converter", self.context_states(masked, sample)[sample.hidden_place])
         with torch.no_grad():
             target = self.turn_vector(sample.context[sample.hidden_place])
             if self.improved:
@@ -131,10 +133,22 @@ class Reference:
     def turn_vector(self, turn):
         return self.token_states(turn).mean(0) if self.improved else self.token_states(turn)[0]
 
-    def context_states(self, context):
-        """Eq. 3."""
+    def speakers(self, sample):
+        table, (*speakers, replier) = self.weights["model.context_encoder.speakers.weight"], sample.speakers
+        by_recency = list(dict.fromkeys(reversed(speakers)))
+        for speaker in speakers:
+            rows = [1 + by_recency.index(speaker), *[9] * (speaker == replier)]
+            rows += [
+                10 + 2 * sample.roles[who] + side for side, who in enumerate((speaker, replier)) if who in sample.roles
+            ]
+            yield table[rows].sum(0)
+
+    def context_states(self, context, sample=None):
+        """Eq. 3, with the speakers of the sample."""
         n, longest = len(context), self.config.context_turns
         vectors = torch.stack([self.turn_vector(turn) for turn in context])
+        if sample and self.config.speakers:
+            vectors = vectors + torch.stack(list(self.speakers(sample)))
         inputs = self.padded(vectors, longest)
         positions = [*(reversed(range(n)) if self.improved else range(n)), *range(n, longest)]
         return self.transformer("model.context_encoder", inputs, positions, n)[:n]

@@ -1,11 +1,24 @@
+from dataclasses import replace
+
 import pytest
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
+from dbert.model.packed_passes import reply_losses
 from dbert.packing.batch import CONTRAST_PACKS
 from dbert.packing.corruption import MASK_TURN, Corruption
 from dbert.packing.samples import Samples
 from tests.model.reference import Reference, Sample
-from tests.model.toys import CONTEXT_TURNS, MASK_TOKENS, VARIANTS, batch_of, pack_of, random_dialogue, toy_module
+from tests.model.toys import (
+    CONTEXT_TURNS,
+    MASK_TOKENS,
+    ROLE_NUMBERS,
+    VARIANTS,
+    batch_of,
+    pack_of,
+    random_dialogue,
+    toy_module,
+)
 
 # A pack of two turns, contexts of every length, a window that slides, and replies that were cut.
 PACKS = [
@@ -20,6 +33,7 @@ def reference_samples(corruption):
     all_turns = [turn.tokens for pack in PACKS for dialogue in pack for turn in dialogue]
     masks = zip(corruption.hidden_places, corruption.stand_ins, strict=True)
     places = iter(corruption.shuffled_places.tolist())
+    hides_roles = iter(corruption.hides_roles)
     for pack, dialogues in enumerate(PACKS):
         for dialogue in dialogues:
             for index, reply in list(enumerate(dialogue))[1:]:
@@ -27,6 +41,8 @@ def reference_samples(corruption):
                 sample = Sample(
                     context, reply.tokens[:-1] if reply.is_cut else reply.tokens, pack, id(dialogue), reply.tokens
                 )
+                sample.speakers = [turn.speaker for turn in dialogue[index - len(context) : index + 1]]
+                sample.roles = {} if next(hides_roles) else ROLE_NUMBERS
                 if len(context) > 1:
                     sample.hidden_place, stand_in = next(masks)
                     sample.stand_in = MASK_TOKENS if stand_in == MASK_TURN else all_turns[stand_in]
@@ -61,6 +77,7 @@ def test_each_loss_and_every_gradient_equals_the_slow_reference(variant):
         if s.stand_in
     }
     assert stand_ins == {"mask", "same", "random"}
+    assert 0 < corruption.hides_roles.sum() < len(samples) / 4
     assert actual.keys() == expected.keys()
     for name in expected:
         # The reference is in fp64, so the tolerances are fp32's rounding through six layers.
@@ -97,6 +114,18 @@ def test_every_trained_parameter_gets_a_gradient_even_from_one_turn_contexts(off
     assert ("contrast" in losses) == (variant not in ("paper", "released") and "contrast" not in off)
     assert all(losses[name] == 0 for name in {"mur", "duor"} - set(off))
     assert all(parameter.grad.isfinite().all() for parameter in module.parameters() if parameter.requires_grad)
+
+
+@pytest.mark.parametrize("backbone", ["bert", "gpt2"])
+def test_a_backbone_gives_the_same_losses_packed_and_padded(backbone):
+    module, turns = toy_module(backbone=backbone), [replace(turn, is_cut=False) for turn in PACKS[0][0][:4]]
+    batch = batch_of([pack_of(PACKS[0][2], turns)], like=module)
+    module(batch, batch.counts)["loss"].backward()
+    assert all(parameter.grad.any() for parameter in module.parameters())
+    input_ids = pad_sequence([torch.tensor(turn.tokens) for turn in turns[:-1]], batch_first=True)[None]
+    speaker_ids = batch.speakers[: batch.counts.context_turns][None, -3:]
+    loss = module.model(input_ids, labels=torch.tensor([turns[-1].tokens[1:]]), speaker_ids=speaker_ids).loss
+    torch.testing.assert_close(reply_losses(module.model, batch)[-1], loss * (len(turns[-1].tokens) - 1))
 
 
 def test_mur_target_stays_bounded_in_a_pack_of_identical_turns():

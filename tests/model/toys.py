@@ -16,15 +16,19 @@ from dbert.packing.corruption import Corruption
 from dbert.packing.pack import Flag, Pack
 from dbert.packing.samples import Samples
 from dbert.packing.shapes import Shapes, capacities_for
+from dbert.packing.speakers import speaker_id
 
 CLS, SEP, MASK, VOCABULARY = 2, 3, 4, 41
 MASK_TOKENS = [CLS, MASK, SEP]
 LONGEST_TURN, CONTEXT_TURNS = 8, 4
+ROLES = ["agent", "doctor"]
+ROLE_NUMBERS = {speaker_id(role): number for number, role in enumerate(ROLES)}
+SPEAKERS = [0, 1, *map(speaker_id, [*ROLES, "teacher"])]
 VARIANTS = {
     "improved": {},
     "few token turns": {"model": {"token_turns": 1}},
     "paper": {"form": "paper"},
-    "released": {"model": {"block": "bert", "ngram_rows": 0}, "contrast": 0.0},
+    "released": {"model": {"block": "bert", "ngram_rows": 0, "speakers": False}, "contrast": 0.0},
     "rivals": {
         "model": {"context_layers": 3, "token_turns": 2, "copying": False, "shared_embeddings": False},
         "mur_task": "retrieval",
@@ -33,7 +37,7 @@ VARIANTS = {
 }
 
 
-def toy_module(form="improved", dropout=0.0, width=20, model=None, **weights):
+def toy_module(form="improved", dropout=0.0, width=20, model=None, backbone=None, **weights):
     objectives = ObjectiveSettings(**weights).resolved(form)
     config = config_for(
         ModelSettings(
@@ -45,6 +49,8 @@ def toy_module(form="improved", dropout=0.0, width=20, model=None, **weights):
         context_turns=CONTEXT_TURNS,
         decoder_start_token_id=CLS,
         eos_token_id=SEP,
+        roles=ROLES,
+        backbone=backbone,
     )
     config.hidden_size, config.intermediate_size = width, 28
     torch.manual_seed(0)
@@ -59,14 +65,15 @@ def toy_module(form="improved", dropout=0.0, width=20, model=None, **weights):
 class Turn:
     tokens: list[int]
     is_cut: bool = False
+    speaker: int = 0
 
 
 def random_dialogue(turns, seed):
     source = random.Random(seed)
     lengths = [source.randint(1, LONGEST_TURN - 2) for _ in range(turns)]
     return [
-        Turn([CLS, *source.choices(range(5, VOCABULARY), k=length), SEP], is_cut=length == LONGEST_TURN - 2)
-        for length in lengths
+        Turn([CLS, *source.choices(range(5, VOCABULARY), k=length), SEP], length == LONGEST_TURN - 2, speaker)
+        for length, speaker in zip(lengths, random.Random(-seed - 1).choices(SPEAKERS, k=turns), strict=True)
     ]
 
 
@@ -76,6 +83,7 @@ def pack_of(*dialogues):
         tokens=np.array([token for turn, _ in flagged for token in turn.tokens]),
         turn_lengths=np.array([len(turn.tokens) for turn, _ in flagged]),
         turn_flags=np.array([flag | Flag.CUT if turn.is_cut else flag for turn, flag in flagged]),
+        turn_speakers=np.array([turn.speaker for turn, _ in flagged]),
     )
 
 
@@ -84,7 +92,8 @@ def batch_of(packs, first_position=0, corruption=None, like=None, shapes=None, n
     token_turns = (like.model.config if like else ModelSettings().resolved()).token_turns
     samples, candidates = Samples.of(packs, CONTEXT_TURNS, negatives), not like or "contrast" in like.weights
     corruption = corruption or Corruption.draw(samples, 0, range(first_position, first_position + len(packs)))
-    return collate(samples, Views(corruption, MASK_TOKENS), shapes, token_turns=token_turns, candidates=candidates)
+    views = Views(corruption, MASK_TOKENS)
+    return collate(samples, views, shapes, token_turns=token_turns, roles=ROLE_NUMBERS, candidates=candidates)
 
 
 SOME_PACKS = [

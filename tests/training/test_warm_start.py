@@ -1,4 +1,4 @@
-"""`--init`, from a dbert model and from a BERT."""
+"""`--init`, from a dbert model and from other families."""
 
 import json
 import re
@@ -6,22 +6,23 @@ import shutil
 
 import pytest
 import torch
-from transformers import BertConfig, BertForMaskedLM, BertModel, GPT2Config
+from transformers import AutoModel, AutoModelForCausalLM, BertConfig, BertForMaskedLM, BertModel
 
 from dbert import DialogBert, DialogBertProcessor
+from dbert.checkpoint.pretrained import Pretrained
 from dbert.corpus.synthetic import synthetic_dialogues
 from dbert.data.mixture import Mixture
 from dbert.data.split import Split
 from dbert.errors import UserError
-from dbert.model.configuring import config_for
-from dbert.model.converters import BERT
-from dbert.model.settings import ModelSettings
 from dbert.storage import Location
 from dbert.tokenizer.pretrained import read_tokenizer
 from dbert.tokenizer.tokenizer import Tokenizer
-from dbert.training.warm_start import Origin, WarmStart
+from dbert.training.settings.flags import OptimizerSettings
+from dbert.training.warm_start import read_init
+from dbert.training.zero.optimizer import parameter_groups
 from tests.harness import curves, dbert, ds_config, prepared, the_error
 from tests.jobs import saved, train
+from tests.model.sources import started, toy_source
 
 STILL = {"recipe": "finetune", "steps": 1, "lr": 1e-12, "warmup": 0, "ds_config": "fp32"}
 
@@ -105,34 +106,55 @@ def test_prepare_takes_the_limits_of_a_model_and_longer_ones_get_new_positions(r
 def test_what_cannot_start_a_run_is_refused(toy_data, tokenizer, tmp_path):
     data = Mixture.open([Location(str(toy_data))])
     with pytest.raises(UserError, match=r"another tokenizer .* prepare the data with --tokenizer"):
-        WarmStart.read(str(toy_bert(tmp_path / "other", Tokenizer.of_whole_words(["tea"]))), data)
-    GPT2Config().save_pretrained(tmp_path / "gpt2")
-    with pytest.raises(UserError, match="a gpt2 model"):
-        WarmStart.read(str(tmp_path / "gpt2"), data)
+        read_init(str(toy_bert(tmp_path / "other", Tokenizer.of_whole_words(["tea"]))), data)
 
 
 def test_data_goes_with_its_bert_with_or_without_the_symbol_rule(tokenizer, tmp_path):
     bert = toy_bert(tmp_path / "bert", tokenizer)
     for name, stored in {"released": tokenizer, "new": read_tokenizer(str(bert))}.items():
         prepared(synthetic_dialogues(2), data := Location(str(tmp_path / name)), stored)
-        assert WarmStart.read(str(bert), Mixture.open([data])).converter is BERT
+        assert read_init(str(bert), Mixture.open([data])).converter.name == "BERT"
 
 
 def test_a_bert_without_its_head_gives_the_rest(toy_data, tokenizer, tmp_path):
     bert = toy_bert(tmp_path, tokenizer, BertModel)
-    weights = WarmStart.read(str(bert), Mixture.open([Location(str(toy_data))])).weights
+    weights = read_init(str(bert), Mixture.open([Location(str(toy_data))])).weights
     assert "bert.embeddings.word_embeddings.weight" in weights
     assert "cls.predictions.transform.dense.weight" not in weights
 
 
-def test_in_the_improved_form_each_branch_reads_from_the_layer_norm_that_it_did_in_bert(tokenizer, tmp_path):
-    bert = BertForMaskedLM.from_pretrained(toy_bert(tmp_path, tokenizer))
-    config = config_for(
-        ModelSettings("tiny"), **Origin.from_config(bert.config, BERT).shape, vocab_size=tokenizer.vocab_size
+@pytest.mark.parametrize(("family", "ranks", "zero"), [("gpt2", 2, "zero3"), ("roberta", 1, "fp32")])
+def test_with_no_further_flag_a_run_starts_as_its_source_and_resumes_without_it(family, ranks, zero, tmp_path):
+    source, data, run = toy_source(tmp_path / "source", family), tmp_path / "data", tmp_path / "run"
+    (tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, synthetic_dialogues(60))))
+    dbert("prepare", tmp_path / "chats.jsonl", "--tokenizer", source, "--holdout", 10, "--out", data)
+    flags = STILL | {"init": source, "data": data, "out": run, "ds_config": ds_config(tmp_path, zero, bf16={})}
+    train(ranks, **flags | {"lr": 1e-20})
+    settings = saved(run)[0].manifest.settings
+    assert (settings["optimizer.name"], settings["optimizer.graft_rate"]) == ("adamw", 10)
+
+    dbert("consolidate", run, "--out", tmp_path / "model")
+    model, processor = (
+        DialogBert.from_pretrained(tmp_path / "model"),
+        DialogBertProcessor.from_pretrained(tmp_path / "model"),
     )
-    model = DialogBert(config)
-    WarmStart(Origin.from_config(bert.config, BERT), dict(bert.state_dict()), BERT).move_into(model)
-    theirs = [norm.weight for norm in bert.bert.modules() if isinstance(norm, torch.nn.LayerNorm)]
-    for stack in (model.utterance_encoder.transformer, model.decoder.transformer):
-        ours = [branch.norm.weight for layer in stack.layers for branch in (layer.self_attention, layer.feed_forward)]
-        torch.testing.assert_close([*ours, stack.output_norm.weight], theirs)
+    inputs = processor(["i am ada"])
+    expected = AutoModel.from_pretrained(source)(inputs.input_ids[0]).last_hidden_state.mean(1)
+    torch.testing.assert_close(model.encode(**inputs).turn_vectors[0], expected, atol=1e-4, rtol=0)
+    if family == "gpt2":
+        theirs = AutoModelForCausalLM.from_pretrained(source)(inputs.input_ids[0]).logits
+        ours = model(**inputs, decoder_input_ids=inputs.input_ids[0]).logits[..., : theirs.shape[-1]]
+        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+    else:
+        shutil.rmtree(source)
+        assert "Resuming from" in train(**flags | {"lr": 1e-20, "steps": 2})
+
+
+def test_grafts_learn_faster_than_their_backbone(tmp_path):
+    model, _ = started(toy_source(tmp_path, "bert"))
+    settings = OptimizerSettings("adamw", weight_decay=0, ngram_rate=1, ngram_decay=0, graft_rate=7)
+    rates = {each: group.lr_multiple for group in parameter_groups(model, settings) for each in group.params}
+    taken = Pretrained.read(str(tmp_path)).converted()
+    assert {name: rates[each] for name, each in model.named_parameters()} == {
+        name: 1 if name in taken else 7 for name, _ in model.named_parameters()
+    }

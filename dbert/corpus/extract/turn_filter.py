@@ -24,7 +24,7 @@ class TurnFilter:
         kept = self.spoken_turns(dialogue)
         turns = [kept.get(index) or turn._replace(text="") for index, turn in enumerate(dialogue.turns)]
         positions = dialogue.positions or tuple(range(len(turns)))
-        return Context(turns, positions, dialogue.split, dialogue.group or dialogue.id)
+        return Context(turns, positions, dialogue.split, dialogue.group or dialogue.id, dialogue.id)
 
     def to_training_dialogue(self, dialogue: Dialogue) -> Dialogue | None:
         """Returns the dialogue with only its speech, or None if no reply is left to train on."""

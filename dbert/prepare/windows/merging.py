@@ -12,15 +12,18 @@ from pydantic_core import from_json
 from dbert.corpus.extract.trees import MAX_CONTEXT_TURNS
 from dbert.corpus.splits import SPLITS
 from dbert.prepare.blocks import BlockRow
+from dbert.prepare.speakers import speakers_in
 from dbert.storage.scratch import DisjointSets
+
+_Path = tuple[list[str], list[str | None], tuple[int, ...]]  # its turns, their speakers, and its context-only turns
 
 _BASE, _PRIME = 0x1B873593CC9E2D51, 2**61 - 1
 _TABLES = """
-CREATE TABLE texts (row INTEGER PRIMARY KEY, split, id, dialogue, key);
+CREATE TABLE texts (row INTEGER PRIMARY KEY, split, id, dialogue, speakers, key);
 CREATE TABLE copies (row INTEGER PRIMARY KEY, first, copy, UNIQUE (first, copy));
 CREATE TABLE endings (key, row);
 CREATE TABLE links (row INTEGER PRIMARY KEY, overlap, parent, is_sibling);
-CREATE VIEW windows AS SELECT row, first, copy, split, id, dialogue FROM copies JOIN texts USING (row);
+CREATE VIEW windows AS SELECT row, first, copy, split, id, dialogue, speakers FROM copies JOIN texts USING (row);
 """
 _NUMBER_COPIES = """INSERT INTO copies SELECT row, min(row) OVER alike, rank() OVER alike FROM texts
 WINDOW alike AS (PARTITION BY key ORDER BY row) ORDER BY row"""
@@ -35,6 +38,7 @@ class DialogueWindow(NamedTuple):
     scope: tuple[int, int]  # its split, and its dialogue's id or 0
     turns: list[str]
     context_only: list[int]
+    speakers: list[str | None]
 
     def is_significant(self, overlap: int) -> bool:
         """Tells whether an overlap of so many turns is no chance. Without ids, dialogues often share a greeting."""
@@ -48,13 +52,13 @@ class Link(NamedTuple):
 
 
 class WindowMerger:
-    """Indexes windows on disk, given each one's row, split, id and JSON. One tree at a time is in memory."""
+    """Indexes windows on disk, given each one's row, split, id, JSON and speakers. It holds one tree at a time."""
 
-    def __init__(self, database: Connection, windows: Iterable[tuple[int, int, int, bytes]]) -> None:
+    def __init__(self, database: Connection, windows: Iterable[tuple[int, int, int, bytes, bytes]]) -> None:
         self._database, self.repeated_turns = database, 0
         database.executescript(_TABLES)
         keyed = ((*each, hash((*each[1:3], *from_json(each[3])[0]))) for each in windows)
-        database.executemany("INSERT INTO texts VALUES (?, ?, ?, ?, ?)", keyed)
+        database.executemany("INSERT INTO texts VALUES (?, ?, ?, ?, ?, ?)", keyed)
         database.execute(_NUMBER_COPIES)
         endings = ((key, window.row) for window in self._windows() if window.copy == 1 for key in _suffix_keys(window))
         database.executemany("INSERT INTO endings VALUES (?, ?)", endings)
@@ -75,9 +79,9 @@ class WindowMerger:
         self._database.create_function("tree_of", 1, trees.find)
         rows = query("SELECT tree_of(row), * FROM windows JOIN links USING (row) ORDER BY 1, row")
         for tree, own in groupby(rows, itemgetter(0)):
-            linked = [(_parse_window(*row[1:7]), Link(*row[7:])) for row in own]
+            linked = [(_parse_window(*row[1:8]), Link(*row[8:])) for row in own]
             split, group = SPLITS[linked[0][0].scope[0]], str(groups.find(tree)) if tree in groups else None
-            yield from ((turns, context_only, split, group, "", False) for turns, context_only in self._paths(linked))
+            yield from ((*path, split, group, "", False) for path in self._paths(linked))
 
     def _windows(self) -> Iterator[DialogueWindow]:
         return (_parse_window(*row) for row in self._database.execute("SELECT * FROM windows ORDER BY row"))
@@ -114,8 +118,8 @@ class WindowMerger:
         query = "SELECT row FROM copies WHERE first = ? AND copy <= ? ORDER BY copy DESC LIMIT 1"
         return first if window.copy == 1 else self._database.execute(query, (first, window.copy)).fetchone()[0]
 
-    def _paths(self, linked: list[tuple[DialogueWindow, Link]]) -> Iterator[tuple[list[str], tuple[int, ...]]]:
-        """Yields the turns and the context-only turns of each path from root to leaf, in one tree of linked windows.
+    def _paths(self, linked: list[tuple[DialogueWindow, Link]]) -> Iterator[_Path]:
+        """Yields each path from root to leaf, in one tree of linked windows.
 
         A turn is trained by its first path if any window trains it, unless it is in an overlap that several rows fit.
         """
@@ -132,6 +136,7 @@ class WindowMerger:
             queue += [(later, own[: len(own) - link.is_sibling][-link.overlap :]) for later, link in after[window.row]]
         self.repeated_turns += sum(len(own) for _, own in queue) - len(numbers)
         trained.difference_update(range(ambiguous.overlap))
+        speakers = _agreed_speakers(queue)
         (parents, texts, _), seen = zip(*numbers, strict=True), set[int]()
         for leaf in sorted(set(numbers.values()).difference(parents)):
             path, shared = [leaf], 0
@@ -141,11 +146,23 @@ class WindowMerger:
             trained.difference_update(path)
             seen.update(path)
             if len(context_only) < len(path) - 1:
-                yield [texts[turn] for turn in path[::-1]], context_only
+                yield [texts[turn] for turn in path[::-1]], list(map(speakers.get, path[::-1])), context_only
 
 
-def _parse_window(row: int, first: int, copy: int, split: int, dialogue_id: int, dialogue: bytes) -> DialogueWindow:
-    return DialogueWindow(row, first, copy, (split, dialogue_id), *from_json(dialogue)[:2])
+def _agreed_speakers(windows: list[tuple[DialogueWindow, list[int]]]) -> dict[int, str]:
+    """Returns who says each numbered turn. Names that windows disagree on, such as context and reply, name nobody."""
+    said = {pair for window, numbers in windows for pair in zip(numbers, window.speakers, strict=True)}
+    speakers = {number: name for number, name in said if name}
+    return speakers if len(speakers) == sum(bool(name) for _, name in said) else {}
+
+
+def _parse_window(
+    row: int, first: int, copy: int, split: int, dialogue_id: int, dialogue: bytes, speakers: bytes
+) -> DialogueWindow:
+    turns, context_only, *_ = from_json(dialogue)
+    return DialogueWindow(
+        row, first, copy, (split, dialogue_id), turns, context_only, speakers_in(speakers, len(turns))
+    )
 
 
 def _prefix_keys(window: DialogueWindow) -> list[int]:

@@ -98,7 +98,7 @@ def _merge(
         for row, other in zip(*links.to_pydict().values(), strict=True):
             groups.join(row, other)
     chunks = (chunk.to_pydict() for item in items for chunk in _candidate_chunks(item, files))
-    windows = (zip(each["row"], each["split"], each["group"], each["dialogue"], strict=True) for each in chunks)
+    windows = (zip(*map(each.get, ("row", "split", "group", "dialogue", "speakers")), strict=True) for each in chunks)
     with closing(scratch_database()) as database:
         merger = WindowMerger(database, chain.from_iterable(windows))
         merged = write_blocks(merger.merged_rows(groups), folder, size)

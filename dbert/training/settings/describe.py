@@ -10,10 +10,12 @@ from dbert.checkpoint.format import Branch
 from dbert.model.configuring import describe_shape
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
+from dbert.packing.speakers import speaker_id
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.settings.memory import WORKING_BYTES, activation_bytes, state_bytes
 from dbert.training.settings.plan import Plan
 from dbert.training.settings.schedule import Schedule
+from dbert.training.warm_start import describe_weights
 from dbert.training.zero.compiling import fuses_attention
 from dbert.training.zero.optimizer import parameter_groups
 
@@ -31,7 +33,9 @@ def describe_plan(plan: Plan, ranks: Ranks) -> None:
         f"Model: {describe_shape(plan.model)}, {plan.model.form} form, {millions:.1f}M parameters, {objectives}"
     )
     if plan.warm_start:
-        plan.warm_start.describe(model)
+        describe_weights(plan.warm_start, model)
+    if plan.model.speakers and plan.data.roles:
+        _describe_roles(plan)
     steps_an_epoch = totals.packs / schedule.packs_a_step
     an_epoch = f"an epoch is {math.ceil(steps_an_epoch):,} step{'s' * (steps_an_epoch > 1)}"
     if steps_an_epoch < 1:
@@ -98,6 +102,12 @@ def _step_sizes(plan: Plan) -> str:
     if schedule.last_step == 1 + (plan.branch.step if plan.branch else 0):
         return f"the branch's one of {last}" if plan.branch else f"of {last}"
     return f"of {full} each" + f", and the last of {last}" * (last != full)
+
+
+def _describe_roles(plan: Plan) -> None:
+    logger.info("Roles: %s", ", ".join(plan.model.role_names) or "none")
+    if unknown := [role for role in plan.data.roles if speaker_id(role) not in plan.model.role_numbers]:
+        logger.warning("a branch cannot add roles, so %s are only speakers; --init would add them", ", ".join(unknown))
 
 
 def _describe_branch(branch: Branch, schedule: Schedule) -> None:

@@ -22,7 +22,8 @@ class Paths:
         mix: A weight for each of --data: its share of the samples. With 0, it is only validated. By default they count
             by size.
         out: A path or URL for checkpoints and TensorBoard events. By default runs/RECIPE.
-        init: A dbert model or a BERT to start from; none overrides the recipe's. A resumed run does not need it.
+        init: A model to start from: dbert's own, a BERT, RoBERTa, XLM-R, DistilBERT or GPT-2. With none, the recipe's
+            is ignored. A resumed run does not need it.
         branch: A run to go on from in a new --out, with its optimizer state, its step and its place in the data.
             Whatever the command leaves open comes from that run.
         branch_step: The step of its checkpoint to start from.
@@ -87,13 +88,15 @@ class OptimizerSettings:
 
     Args:
         name: Muon for the hidden matrices and AdamW for the rest, or AdamW for all. The default is adamw with --apex,
-            and with a --ds_config that names it.
+            with a --ds_config that names it, and with an --init that is not dbert's own.
         betas: The decay rates of Adam's two moments.
         eps: Added to the root of the second moment.
         weight_decay: On matrices and embeddings. By default 0.01 with adamw or pretrained weights (after --init, or in
             a branch onto another mix), and otherwise it grows with the epochs.
         ngram_rate: The n-gram table's rate, as a multiple of --lr. By default 5, and 0.5 if it is pretrained.
         ngram_decay: Its weight decay. By default enough to forget a sample before it comes again; 0 if pretrained.
+        graft_rate: The rate of the parts that BERT and GPT-2 lack, as a multiple of --lr. By default 10 after such an
+            --init, except in the paper's form, and otherwise 1.
         clip: The largest gradient norm; 0 switches clipping off.
     """
 
@@ -103,12 +106,13 @@ class OptimizerSettings:
     weight_decay: float | None = None
     ngram_rate: float | None = None
     ngram_decay: float | None = None
+    graft_rate: float = 1.0
     clip: float = 1.0
 
     def __post_init__(self) -> None:
         if not all(0 <= beta < 1 for beta in self.betas):
             raise UserError(f"--optimizer.betas {list(self.betas)} must each be from 0 to below 1")
-        for name in ("eps", "weight_decay", "ngram_rate", "ngram_decay", "clip"):
+        for name in ("eps", "weight_decay", "ngram_rate", "ngram_decay", "graft_rate", "clip"):
             if not (getattr(self, name) or 0) >= 0:
                 raise UserError(f"--optimizer.{name} must be 0 or more")
 

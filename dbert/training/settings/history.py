@@ -14,14 +14,14 @@ from dbert.data.split import Totals
 from dbert.errors import UserError
 from dbert.flags import Values, filled
 from dbert.inference.loading import NoModel
-from dbert.model.converters import converter_of
+from dbert.model.settings import DBERT_ORIGIN
 from dbert.storage import Location
 from dbert.storage.migrations import UNKNOWN
 from dbert.training.settings.flags import ScheduleSettings
 from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import Request, Settings
 from dbert.training.settings.tuning import tuned
-from dbert.training.warm_start import WarmStart, inherited_flags
+from dbert.training.warm_start import inherited_flags, inherited_settings, read_init
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def resumed_settings(
         length = _length_of(saved, data.totals, is_in_epochs=not asked.schedule.steps)
     stored = {key: value for key, value in saved.settings.items() if key in asked.hyperparameters()}
     stored |= length | saved.command.routine
-    inherited = {flag: stored[flag] for flag in inherited_flags(converter_of(saved.origin))} if saved.origin else {}
+    inherited = {flag: stored[flag] for flag in inherited_flags(saved.origin)} if saved.origin else {}
     settings = request.for_stored_run(stored | overrides, saved.command.recipe, inherited)
     schedule = filled(settings.schedule, lr=stored["lr"])  # a typed --lr_by_size may lack the run's size
     settings = tuned(replace(settings, schedule=schedule), data, is_pretrained=bool(saved.command.init))
@@ -89,17 +89,18 @@ def _is_init_of_run(name: str, data: Mixture, saved: CheckpointManifest) -> bool
     """Compares --init with the run's by weights, by name if it is gone, or by shape if the run recorded neither."""
     began = saved.command.init or ""
     try:
-        warm_start = WarmStart.read(name, data)
+        warm_start = read_init(name, data)
     except NoModel:
         return began == UNKNOWN or Path(began).resolve() == Path(without_credentials(name)).resolve()
     except UserError:
         return False
     if began != UNKNOWN:
         return warm_start.checksum() == saved.settings["init"]
-    origin = warm_start.origin
-    stored = saved.settings | {"model.size": origin.settings["model.size"]}  # only a name for the shape
-    is_alike = origin.shape.items() <= saved.model.items() and origin.settings.items() <= stored.items()
-    return is_alike and warm_start.converter is converter_of(saved.origin)
+    inherited = inherited_settings(warm_start)
+    stored = saved.settings | {"model.size": inherited["model.size"]}  # only a name for the shape
+    is_as_wide = warm_start.fields("improved")["intermediate_size"] == saved.model["intermediate_size"]
+    is_alike = is_as_wide and inherited.items() <= stored.items()
+    return is_alike and (saved.origin == DBERT_ORIGIN) == (warm_start.description == DBERT_ORIGIN)
 
 
 def schedule_after(history: Catalog, settings: ScheduleSettings, totals: Totals) -> tuple[Schedule, str | None]:

@@ -6,12 +6,13 @@ from typing import Any
 
 from dbert.checkpoint.attempt import attempt_numbers, check_no_other_job
 from dbert.checkpoint.format import Branch, Checkpoint, CheckpointManifest, CorpusRecord, StoredCommand
+from dbert.checkpoint.pretrained import Pretrained
 from dbert.console.credentials import without_credentials
 from dbert.data.mixture import Mixture
 from dbert.data.order import Handover, ShuffleWindow
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
-from dbert.model.configuring import config_for
+from dbert.model.configuring import config_for, shape_of, vocabulary_fields
 from dbert.recipes import RECIPES
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.settings.branching import branch_from, branch_model, branch_schedule, branch_settings, find_parent
@@ -26,8 +27,8 @@ from dbert.training.settings.history import (
 )
 from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import Request, Settings
-from dbert.training.settings.tuning import REGULARISATION, tuned
-from dbert.training.warm_start import Origin, WarmStart
+from dbert.training.settings.tuning import REGULARISATION, graft_defaults, tuned
+from dbert.training.warm_start import inherited_settings, read_init
 from dbert.training.zero.ds_config import RecipeValues, implied_settings
 from dbert.training.zero.execution import Execution, plan_execution
 from dbert.training.zero.optimizer import check_apex
@@ -51,7 +52,7 @@ class Plan:
     branch: Branch | None
     parent: Checkpoint | None  # what a branch starts from, while it has no checkpoint of its own
     is_new: bool  # whether the run has no checkpoint
-    warm_start: WarmStart | None  # on the first rank, whose weights DeepSpeed gives to the others
+    warm_start: Pretrained | None  # on the first rank, whose weights DeepSpeed gives to the others
 
     @property
     def window(self) -> ShuffleWindow:
@@ -79,7 +80,7 @@ class _Start:
     init: str | None = None
     init_checksum: str | None = None
     origin: str | None = None
-    warm_start: WarmStart | None = None
+    warm_start: Pretrained | None = None
 
 
 def make_plan(request: Request, ranks: Ranks) -> Plan | None:
@@ -152,16 +153,17 @@ def _start_of_new_run(request: Request, data: Mixture) -> _Start:
             "--recipe finetune needs --init, the --out of `dbert consolidate`; "
             "or, to compare, --init none with the --model flags that made that model"
         )
-    warm_start = WarmStart.read(settings.init, data) if settings.init else None
-    origin = warm_start.origin if warm_start else None
+    warm_start = read_init(settings.init, data) if settings.init else None
     implied = implied_settings(settings.ds_config, settings.execution)
-    asked = request.for_new_run(implied, origin.settings if origin else {})
+    if warm_start and warm_start.fields(settings.model.form).get("backbone"):
+        implied = graft_defaults(shape_of(warm_start.config), settings.schedule.batch) | implied
+    asked = request.for_new_run(implied, inherited_settings(warm_start) if warm_start else {})
     settings, chosen = tuned(asked, data), [flag for flag in REGULARISATION if flag in asked.as_flags()]
-    model = _model_config(settings, data, origin)
+    model = _model_config(settings, data, warm_start)
     if not (warm_start and settings.init):
         return _Start(settings, model, chosen)
     init = without_credentials(settings.init)
-    return _Start(settings, model, chosen, init, warm_start.checksum(), warm_start.origin.description, warm_start)
+    return _Start(settings, model, chosen, init, warm_start.checksum(), warm_start.description, warm_start)
 
 
 def _start_of_stored_run(request: Request, data: Mixture, saved: CheckpointManifest) -> _Start:
@@ -191,15 +193,14 @@ def _command_to_store(start: _Start) -> StoredCommand:
     )
 
 
-def _model_config(settings: Settings, data: Mixture, origin: Origin | None) -> DialogBertConfig:
+def _model_config(settings: Settings, data: Mixture, source: Pretrained | None) -> DialogBertConfig:
+    roles = source.roles_with(data.roles) if source else data.roles
     return config_for(
         settings.model,
-        **(origin.shape if origin else {}),
+        **(source.fields(settings.model.form) if source else {}),
         **settings.objectives.heads,
         **data.limits.model_dump(),
         ngram_rows=min(settings.model.ngram_rows or 0, data.tokenizer.vocab_size**2),  # a toy vocabulary has few
-        vocab_size=data.tokenizer.vocab_size,
-        pad_token_id=data.tokenizer.pad_id,
-        decoder_start_token_id=data.tokenizer.cls_id,
-        eos_token_id=data.tokenizer.sep_id,
+        roles=roles if roles and settings.model.speakers else None,
+        **vocabulary_fields(data.tokenizer),
     )

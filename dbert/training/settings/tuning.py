@@ -6,7 +6,9 @@ from itertools import accumulate
 
 from dbert.data.mixture import Mixture
 from dbert.data.split import Totals
-from dbert.flags import filled
+from dbert.flags import Values, filled
+from dbert.model.grafts import GRAFT_CONTEXT_LAYERS, GRAFT_RATE, backbone_lr
+from dbert.model.settings import Shape
 from dbert.training.settings.flags import OptimizerSettings, ScheduleSettings
 from dbert.training.settings.settings import Settings
 
@@ -51,6 +53,17 @@ def tuned(settings: Settings, data: Mixture, is_pretrained: bool = False) -> Set
         model=filled(settings.model, dropout=_DROPOUT * repeats).resolved(),
         optimizer=_with_ngrams(optimizer, lr, steps_an_epoch / _most_repeats(data.repeats, data), is_pretrained),
     )
+
+
+def graft_defaults(shape: Shape, batch: int) -> Values:
+    """Returns the settings that replace the recipe's in a run on a backbone, which a high rate would wear away."""
+    growth = min(max(batch / _AT_BATCH, 1) ** _BATCH_POWER, _MOST_GROWTH)
+    return {
+        "lr_by_size": {shape.nearest_size: _rounded(backbone_lr(shape.width) * growth)},
+        "model.context_layers": GRAFT_CONTEXT_LAYERS,
+        "optimizer.name": "adamw",
+        "optimizer.graft_rate": GRAFT_RATE,
+    }
 
 
 def _most_repeats(repeats: list[float], data: Mixture) -> float:

@@ -3,7 +3,7 @@
 Each is a `torch.optim.Optimizer`, since one named in DeepSpeed's JSON would compile for a minute and a half.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from dbert.errors import UserError, one_line
+from dbert.model.grafts import is_graft
 from dbert.model.ngrams import NgramEmbedding
 from dbert.training.settings.flags import OptimizerSettings
 from dbert.training.zero.muon import MUON_STATE, Muon
@@ -54,7 +55,16 @@ def parameter_groups(module: nn.Module, settings: OptimizerSettings) -> list[Par
     groups.append(ParamGroup("ngrams", trained_ngrams, _ADAM_STATE, ngram_decay, ngram_rate))
     grouped = {parameter for group in groups for parameter in group.params}
     groups.append(ParamGroup("others", [each for each in trained if each not in grouped], _ADAM_STATE, 0.0))
+    if settings.graft_rate != 1:
+        grafts = {parameter for name, parameter in module.named_parameters() if is_graft(name)}
+        groups = [part for group in groups for part in _with_grafts_apart(group, grafts, settings.graft_rate)]
     return [group for group in groups if group.params]
+
+
+def _with_grafts_apart(group: ParamGroup, grafts: set[nn.Parameter], rate: float) -> tuple[ParamGroup, ParamGroup]:
+    new, old = ([each for each in group.params if (each in grafts) == is_new] for is_new in (True, False))
+    faster = replace(group, name=f"grafted_{group.name}", params=new, lr_multiple=rate * group.lr_multiple)
+    return replace(group, params=old), faster
 
 
 def _weights_of(module: nn.Module, kind: type[nn.Embedding]) -> set[torch.Tensor]:

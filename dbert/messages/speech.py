@@ -1,0 +1,85 @@
+"""Works out who says each turn, in the same way for a corpus and for a call.
+
+A speaker is known by a key. That is a role such as "agent", which a model may learn, or else only tells the speakers of
+one dialogue apart.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from typing import Self
+
+from dbert.errors import UserError
+from dbert.messages.names import Names, canonical
+
+KNOWN_ROLES = {
+    "user": Names("user usr human prompter 用户"),
+    "assistant": Names("assistant gpt chatgpt bot model ai 助手 system sys 系统"),  # where "system" is no prompt
+    "customer": Names("customer client 客户 顾客"),
+    "agent": Names("agent 客服"),
+    "patient": Names("patient 患者 病人"),
+    "doctor": Names("doctor 医生"),
+    "student": Names("student 学生"),
+    "teacher": Names("teacher tutor 老师"),
+}
+
+# A model that lacks a role takes the one that stands in for it, so chat messages suit a model of support chats.
+_STAND_IN_ROLES = {"user": "customer", "customer": "user", "assistant": "agent", "agent": "assistant"}
+_MOST_LISTED_ROLES = 100
+_STRANGERS = ("(one)", "(another)")  # no name has such a key
+
+
+@dataclass(frozen=True)
+class Speech:
+    """Holds turns that were spoken, with their speakers' names where those are known, and who replies."""
+
+    texts: Sequence[str]
+    speakers: Sequence[str | None]
+    replier: str | None = None
+
+    def __getitem__(self, turns: slice) -> Self:
+        return type(self)(self.texts[turns], self.speakers[turns], self.replier)
+
+
+def listed_roles(names: Iterable[str]) -> tuple[str, ...]:
+    """Returns the keys of the names that --roles lists, which may be separated by commas too."""
+    keys = sorted({_plain_key(name.strip()) for each in names for name in each.split(",") if name.strip()})
+    if len(keys) > _MOST_LISTED_ROLES:
+        raise UserError(f"--roles lists {len(keys):,} names, and the limit is {_MOST_LISTED_ROLES}")
+    return tuple(keys)
+
+
+@lru_cache(4096)
+def speaker_key(name: str, listed: tuple[str, ...] = ()) -> str:
+    """Returns the role that a name stands for, or else its canonical form. A `listed` name is a role of its own."""
+    key = _plain_key(name)
+    return key if key in listed else next((role for role, names in KNOWN_ROLES.items() if key in names), key)
+
+
+def key_for_model(name: str, roles: Sequence[str]) -> str:
+    """Returns a name's key for a model that knows these roles, one of which may stand in for the name's own."""
+    key = speaker_key(name, tuple(roles))
+    return _STAND_IN_ROLES[key] if key not in roles and _STAND_IN_ROLES.get(key) in roles else key
+
+
+def with_unnamed_filled(known: Sequence[str | None], roles: Sequence[str] = ()) -> list[str]:
+    """Returns the key of each turn's speaker, given those that are `known`.
+
+    An unnamed turn goes to the nearest speaker other than its neighbour's, so unnamed speakers alternate. If a
+    dialogue has only one of two `roles`, it goes to the other.
+    """
+    keys = [key or "" for key in known]
+    first = next((place for place, key in enumerate(keys) if key), 0)
+    spare = [*filter(None, keys), *(roles if len(roles) == 2 and keys[first] in roles else ()), *_STRANGERS]
+    keys[first] = keys[first] or _STRANGERS[0]
+    for place in (*range(first + 1, len(keys)), *reversed(range(first))):
+        if not keys[place]:
+            nearest = range(place - 1, first - 1, -1) if place > first else range(place + 1, len(keys))
+            candidates = chain(map(keys.__getitem__, nearest), spare)
+            keys[place] = next(key for key in candidates if key != keys[nearest[0]])
+    return keys
+
+
+def _plain_key(name: str) -> str:
+    return canonical(name) or name
