@@ -1,9 +1,9 @@
 """Scores BM25 and a sentence encoder at selecting replies, among the candidates of `dbert evaluate --candidates 100`.
 
-    python -m benchmarks.retrieval --data URL [--encoder sentence-transformers/all-MiniLM-L6-v2]
+    python -m benchmarks.retrieval --data URL [--encoder sentence-transformers/all-MiniLM-L6-v2] [--models MODEL ...]
 
 Neither is trained. Each reads the flattened context, with the number of latest turns that does best on a sample of the
-validation split.
+validation split. A dbert model is scored by its vectors, in a small part of the time that reranking takes.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from tabulate import tabulate
 from transformers import AutoModel, AutoTokenizer
 
-from dbert import DialogBertProcessor
+from dbert import DialogBertProcessor, Responder
 from dbert.commands.parsers import MOST_PACKS
 from dbert.data.split import Split
 from dbert.errors import reporting_to_user
@@ -55,6 +55,12 @@ class Selection:
         queries = [" ".join(sample.context[-turns:]) for sample in self.eval_set.samples[::every]]
         scores = scorer(queries, self.candidates[::every])
         return Ranking.of_scores(scores + np.random.default_rng(0).random(scores.shape) * 1e-9)  # ties go by lot
+
+    def rank_by_vectors(self, responder: Responder) -> Ranking:
+        contexts = responder.embed([sample.speech for sample in self.eval_set.samples])
+        return Ranking.of_scores(
+            np.take_along_axis(contexts @ responder.embed_replies(self.replies).T, self.candidates, 1)
+        )
 
 
 def bm25(replies: list[str]) -> Scorer:
@@ -99,6 +105,7 @@ def main() -> None:
     parser.add_argument("--data", required=True, metavar="URL", help="The --out of `dbert prepare`.")
     parser.add_argument("--split", default="test")
     parser.add_argument("--encoder", help="A sentence-transformers model with mean pooling.")
+    parser.add_argument("--models", nargs="+", default=[], help="dbert models to score by their vectors alone.")
     flags = parser.parse_args()
 
     data = Location(flags.data)
@@ -111,6 +118,10 @@ def main() -> None:
         mrr = {turns: validation.rank(scorer, turns, every).scores()["mrr"] for turns in _TURNS}
         ranking = scored.rank(over(scored.replies), best := max(mrr, key=mrr.__getitem__))
         rows.append([name, best, *ranking.scores().values(), ranking.subset(is_unseen).scores()["recall_at_1"]])
+    for name in flags.models:
+        ranking = scored.rank_by_vectors(responder := Responder.from_pretrained(name))
+        unseen = ranking.subset(is_unseen).scores()["recall_at_1"]
+        rows.append([name, responder.processor.context_turns, *ranking.scores().values(), unseen])
     print(tabulate(rows, ["", "turns", "recall at 1", "at 10", "MRR", "recall at 1, unseen"], floatfmt=".3f"))
 
 

@@ -230,16 +230,16 @@ class Responder:
         return tokens
 
     def _texts(self, replies: torch.Tensor, decoding: Decoding, prefix: list[int]) -> Iterator[str]:
-        """Yields the replies without their loops. The prefix stays as typed, even if the tokenizer changes it."""
-        texts = shorter = self.processor.batch_decode(replies)
+        """Returns the replies without their loops. The prefix stays as typed, even if the tokenizer changes it."""
+        start, texts = self.processor.decode(prefix), self.processor.batch_decode(replies)
         if decoding.no_repeat_ngram_size is None:
-            shorter = self.processor.batch_decode(
-                remove_loops(replies, self.processor.stored_tokenizer, decoding.min_tokens)
+            shorter = map(
+                self.processor.decode, remove_loops(replies, self.processor.stored_tokenizer, decoding.min_tokens)
             )
-        start = self.processor.decode(prefix)
-        for text, without_loops in zip(texts, shorter, strict=True):
-            text = without_loops if without_loops.startswith(start) else text
-            yield decoding.prefix.strip() + text.removeprefix(start) if text.startswith(start) else text
+            texts = [short if short.startswith(start) else text for short, text in zip(shorter, texts, strict=True)]
+        return (
+            decoding.prefix.strip() + text.removeprefix(start) if text.startswith(start) else text for text in texts
+        )
 
     def _mean_log_probabilities(
         self, contexts: Sequence[AnyContext], replies: Pack, candidates: list[np.ndarray]

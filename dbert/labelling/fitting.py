@@ -16,7 +16,7 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerState
 
 from dbert.errors import UserError
 from dbert.labelling.settings import FitSettings
-from dbert.model.grafts import GRAFT_RATE, backbone_lr, is_graft
+from dbert.model.grafts import backbone_lr, graft_rate, is_graft
 from dbert.tokenizer.pretrained import quiet_transformers
 
 logger = logging.getLogger(__name__)
@@ -113,7 +113,7 @@ def example_groups(dialogues: Sequence[list[T]], batch: int) -> tuple[list[list[
 
 def optimizer_for(model: Any, lr: float) -> torch.optim.Optimizer:
     """Returns AdamW, with weight decay on the matrices, and a higher rate for what is grafted onto a backbone."""
-    graft_lr = lr * (GRAFT_RATE if getattr(model.config, "backbone", None) else 1)
+    graft_lr = lr * (graft_rate(lr, model.config.hidden_size) if getattr(model.config, "backbone", None) else 1)
     groups: dict[tuple[float, float], list[torch.Tensor]] = {}
     for name, parameter in model.named_parameters():
         rates = graft_lr if is_graft(name) else lr, _WEIGHT_DECAY * (parameter.ndim > 1)

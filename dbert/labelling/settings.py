@@ -20,7 +20,7 @@ class FitSettings:
         epochs: By default 3, or up to 20 where that would be under 2,000 steps.
         batch: Labels a step, roughly.
         lr: AdamW's peak learning rate. By default 3e-4 at a width of 128, and less for wider models. Beside
-            the layers of an encoder from the hub, the new parts get ten times as much.
+            the layers of an encoder from the hub, the new parts get up to ten times as much.
         seed: For the held-out dialogues, the order, dropout and the new weights.
     """
 

@@ -5,20 +5,26 @@ import re
 import torch
 from torch import nn
 
-GRAFT_RATE = 10.0  # as a multiple of the backbone's
 GRAFT_CONTEXT_LAYERS = 2
 
-_GRAFTS = re.compile(r"(^|\.)(context_encoder|cross_attention|pointer|ngrams|mur|duor|contrast|classifier)\.")
+_GRAFT_RATE = 10.0
+_GRAFTS = re.compile(r"(^|\.)(context_encoder|cross_attention|pointer|mur|duor|contrast|classifier)\.")
 # What a graft adds to its input passes through one of these.
 _GRAFT_OUTPUT = re.compile(r"\.(positions|output|narrow|pointer\.query)\.|^contrast\.")
 
 
 def backbone_lr(width: int) -> float:
     """Returns AdamW's peak rate for pretrained layers, which is the usual 5e-5 at the width of BERT-base."""
-    return 3e-4 * 128 / max(width, 128)
+    return round(3e-4 * 128 / max(width, 128), 10)
+
+
+def graft_rate(lr: float, width: int) -> float:
+    """Returns the grafts' rate as a multiple of `lr`. It does not follow `lr` up, since they would soon diverge."""
+    return round(min(max(_GRAFT_RATE * backbone_lr(width) / lr, 1), _GRAFT_RATE), 1)
 
 
 def is_graft(parameter_name: str) -> bool:
+    """Tells whether a backbone lacks this parameter. The n-gram table is left out, having a rate of its own."""
     return bool(_GRAFTS.search(parameter_name))
 
 

@@ -159,7 +159,9 @@ class ObjectiveSettings:
     duor_task: Literal["ranking", "classification"] = "ranking"
 
     def __post_init__(self) -> None:
-        if not self.weights or not all(0 < weight < math.inf for weight in self.weights.values()):
+        if not (self.weights or self.contrast is None) or not all(
+            0 < weight < math.inf for weight in self.weights.values()
+        ):
             raise UserError(f"--objectives.{', .'.join(OBJECTIVE_NAMES)} must be 0 or more, and one of them above 0")
 
     def resolved(self, model_form: Form) -> Self:

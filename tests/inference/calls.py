@@ -24,6 +24,7 @@ DECODINGS = {
     "no_repeat_ngram_size": {"no_repeat_ngram_size": 1},
     "repetition_penalty": {"repetition_penalty": 1.5},
     "min_tokens": {"min_tokens": 4},
+    "prefix": {"prefix": "tea"},
     "beams with all limits": {"num_beams": 2, "no_repeat_ngram_size": 2, "repetition_penalty": 1.5, "min_tokens": 4},
 }
 

@@ -73,7 +73,9 @@ def test_chat_answers_the_whole_history_until_it_is_reset(responder, model_folde
     typed = "tea please\n\n天气\n/reset\n天气\n/quit\nsoup\n"
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
     first, second, afresh = lines_of(capsys, "chat", model_folder)
-    assert [first, second, afresh] == responder.reply([["tea please"], ["tea please", first, "天气"], ["天气"]])
+    assert [first, second, afresh] == responder.reply(
+        [["tea please"], ["tea please", first, "天气"], ["天气"]], reply_role="agent"
+    )
     assert second != afresh
 
 

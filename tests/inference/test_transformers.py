@@ -27,7 +27,7 @@ def test_the_processor_gives_the_model_what_prepare_does(responder, tmp_path):
     packed = Samples.of(packs, CONTEXT_TURNS)
     losses, tokens = scorer(responder.model)(packed), torch.from_numpy(packed.reply_lengths)
 
-    samples = list(text_samples(split, packs))
+    samples = [(sample.context, sample.reply) for sample in text_samples(split, packs)]
     inputs = responder.processor(*zip(*samples, strict=True))
     assert (inputs.labels != -100).sum(1).tolist() == tokens.tolist()
     assert responder.model(**inputs).loss.item() == pytest.approx((losses.sum() / tokens.sum()).item(), rel=1e-5)

@@ -235,7 +235,7 @@ import json
 from transformers import pipeline
 
 tag = pipeline("text-classification", ".", trust_remote_code=True)
-chat = [{"role": "system", "content": "no"}, {"role": "user", "content": "tea ?"}, {"role": "agent", "content": "soup ."}]
+chat = [{"role": "system", "content": "no"}, {"role": "a", "content": "tea ?"}, {"role": "b", "content": "soup ."}]
 found = [tag("tea ?")[0], tag(chat), *tag([chat, chat[:2]], batch_size=2), *tag(["rice .", "tea soup ?"], batch_size=2)]
 print(json.dumps(found))
 """

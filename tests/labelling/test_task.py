@@ -43,8 +43,13 @@ def test_a_label_is_of_its_dialogue_where_none_has_two(labels, level):
 def test_a_turns_context_ends_in_it_and_a_dialogues_is_all_of_it():
     splits = {"train": [dialogue("x", "b.b")], "validation": [dialogue("y", "aaaa")]}
     by_turn, whole = (Task.of(splits, LabelSettings(level=level)) for level in ("turn", "dialogue"))
-    assert by_turn.all_examples("train", 2) == [(["x 0"], 1), (["x 1", "x 2"], 1)]
-    assert whole.all_examples("validation", 9) == [(["y 0", "y 1", "y 2", "y 3"], 0)]
+    assert [(own.texts, label) for own, label in by_turn.all_examples("train", 2)] == [
+        (["x 0"], 1),
+        (["x 1", "x 2"], 1),
+    ]
+    assert [(own.texts, label) for own, label in whole.all_examples("validation", 9)] == [
+        (["y 0", "y 1", "y 2", "y 3"], 0)
+    ]
 
 
 def test_labels_that_differ_in_case_are_one_class_and_numbers_are_in_order():
@@ -207,15 +212,21 @@ def test_a_task_that_cannot_be_learnt_is_refused(labels, settings, cause):
 
 
 def test_scores_equal_those_worked_out_by_hand():
-    scores = split_scores([0, 0, 0, 1], [0, 0, 1, 2], classes=3, majority=0)
+    scores = split_scores([0, 0, 0, 1], [0, 0, 1, 2], ["a", "b", "c"], {"majority": [0] * 4})
+    assert {name: list(own.values()) for name, own in scores.pop("by_class").items()} == {
+        "a": pytest.approx([1, 2 / 3, 0.8, 3]),
+        "b": [0, 0, 0, 1],
+        "c": [0, 0, 0, 0],
+    }
     assert scores.pop("majority") == pytest.approx({"accuracy": 0.75, "weighted_f1": 9 / 14, "macro_f1": 3 / 7})
     assert scores.pop("confusion") == [[2, 1, 0], [0, 0, 1], [0, 0, 0]]
     assert scores == pytest.approx({"labels": 4, "accuracy": 0.5, "weighted_f1": 0.6, "macro_f1": 0.4})
 
 
 def test_many_classes_are_shown_by_their_commonest_mistakes():
-    scores = split_scores([0, 1, 1, 2], [5, 7, 7, 2], classes=30, majority=0)
-    report = {"validation": scores, "classes": [f"{n:03}" for n in range(30)], "best_step": 1, "steps": 1}
+    classes = [f"{n:03}" for n in range(30)]
+    scores = split_scores([0, 1, 1, 2], [5, 7, 7, 2], classes, dict.fromkeys(["tfidf", "majority"], [0] * 4))
+    report = {"validation": scores, "classes": classes, "best_step": 1, "steps": 1}
     assert [row.split() for row in list(report_lines(report))[-1].splitlines()[2:]] == [
         ["001", "007", "2"],
         ["000", "005", "1"],

@@ -4,6 +4,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from dbert import DialogBert
 from dbert.errors import UserError
@@ -29,7 +30,13 @@ def test_the_padded_and_the_packed_face_have_the_same_nug_and_gradients(variant)
         for place, turn in enumerate(dialogue[: row + 1][-CONTEXT_TURNS:]):
             input_ids[row, place, : len(turn.tokens)] = torch.tensor(turn.tokens)
     batch = batch_of([pack_of(dialogue)], like=module)
-    losses = module.model(input_ids, input_ids > 0, labels).loss, module(batch, batch.counts)["nug"]
+    speaker_ids = pad_sequence(
+        batch.speakers[: batch.counts.context_turns].split([1, 2, 3, 4, 4, 4, 4]), batch_first=True
+    )
+    losses = (
+        module.model(input_ids, input_ids > 0, labels, speaker_ids=speaker_ids).loss,
+        module(batch, batch.counts)["nug"],
+    )
     torch.testing.assert_close(*([loss, *torch.autograd.grad(loss, list(module.parameters()))] for loss in losses))
 
 

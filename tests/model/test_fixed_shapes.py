@@ -24,7 +24,8 @@ def losses_and_gradients(module, batch):
 
 @every_variant
 @pytest.mark.parametrize("turns", [[(7, 2, 3), (2,), (4, 9)], [(2,), (2, 2)], [(3,)]], ids=str)
-def test_losses_and_gradients_equal_those_without_padding(variant, turns):
+def test_losses_and_gradients_equal_those_without_padding(variant, turns, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "float", torch.Tensor.double)  # the losses would go back to fp32
     module = toy_module(**VARIANTS[variant]).double()  # in fp32, a CPU's order of summation would show
     packs = [pack_of(*(random_dialogue(length, seed=length) for length in lengths)) for lengths in turns]
     exact, padded = batch_of(packs, like=module), batch_of(packs, like=module, shapes=Shapes(toy_capacities(module)))

@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -37,31 +38,31 @@ def speakers_of(split):
 @pytest.mark.parametrize(
     ("roles", "flags", "expected"),
     [
-        (["Zed", "zed", "@quux", "Xavi", "ZED"], [], "0 0 1 2 0"),
+        (["Zork", "zork", "@quux", "Xavi", "ZORK"], [], "0 0 1 2 0"),
         (["Customer", "AGENT", "agent", "客户"], [], "customer agent agent customer"),
-        (["human", "gpt", "Zed"], [], "user assistant 0"),
+        (["human", "gpt", "Zork"], [], "user assistant 0"),
         (["user", "system", "user"], [], "user assistant user"),
         (["system", "user", "assistant", "tool", "assistant"], [], "user assistant assistant"),
-        (["Zed", "Head Waiter", "bot", "cook"], ["--roles", "head waiter,bot", "Cook"], "0 headwaiter bot cook"),
-        (["Zed", "Zed", "", "Xavi", None], [], "0 0 1 1 0"),
+        (["Zork", "Head Waiter", "bot", "cook"], ["--roles", "head waiter,bot", "Cook"], "0 headwaiter bot cook"),
+        (["Zork", "Zork", "", "Xavi", None], [], "0 0 1 1 0"),
     ],
 )
 def test_speakers_become_roles_or_numbers(prepare, tmp_path, roles, flags, expected):
     split, _ = prepare([chat(*roles)], *flags)
     assert speakers_of(split)[-1] == expected.split()
     stored = b"".join(files_in(tmp_path / "data").values()).lower()
-    assert not any(name in stored for name in (b"zed", b"quux", b"xavi"))
+    assert not any(name in stored for name in (b"zork", b"quux", b"xavi"))
 
 
 def test_two_names_that_take_turns_give_the_shards_of_plain_text(prepare):
-    (plain, _), (named, report) = prepare([TURNS]), prepare([chat(*["Zed", "Xavi"] * 3)], out="named")
+    (plain, _), (named, report) = prepare([TURNS]), prepare([chat(*["Zork", "Xavi"] * 3)], out="named")
     assert named.manifest == plain.manifest
     assert "speakers" not in report.partition("train:")[2]
     assert next(plain.packs()).turn_speakers.tolist() == [0, 1] * 3
 
 
 def test_other_roles_in_the_same_places_are_other_data(prepare):
-    one, other = (prepare([chat("Zed", role)], "--roles", role, out=role)[0] for role in ("cook", "maid"))
+    one, other = (prepare([chat("Zork", role)], "--roles", role, out=role)[0] for role in ("cook", "maid"))
     assert one.manifest.fingerprint != other.manifest.fingerprint
 
 
@@ -82,24 +83,24 @@ def test_speakers_follow_their_turns_through_packs_tasks_and_cleaning(prepare):
 
 
 def test_a_copy_by_other_speakers_is_still_a_copy(prepare):
-    split, _ = prepare([chat("Zed", "Zed", "Xavi"), chat("agent", "customer", "agent")], "--dedupe")
+    split, _ = prepare([chat("Zork", "Zork", "Xavi"), chat("agent", "customer", "agent")], "--dedupe")
     assert split.manifest.totals.dialogues == 1
 
 
 def test_merged_windows_keep_their_speakers(prepare):
-    whole = chat("Zed", "Zed", "Xavi", "Quux", "Zed", "Xavi")
+    whole = chat("Zork", "Zork", "Xavi", "Quux", "Zork", "Xavi")
     split, _ = prepare([whole[start : start + 3] for start in range(4)], "--windows", "true")
     assert speakers_of(split)[-1] == list("001201")
 
 
 def test_the_columns_of_merged_pairs_are_no_speakers(prepare):
-    pairs = [{"context": one, "response": other} for one, other in zip(TURNS, TURNS[1:], strict=False)]
+    pairs = [{"context": one, "response": other} for one, other in pairwise(TURNS)]
     split, _ = prepare(pairs, "--windows", "true")
     assert (split.manifest.totals.dialogues, split.manifest.roles) == (1, None)
 
 
 def test_a_tree_has_the_authors_of_each_path(prepare):
-    posts = [(1, None, "Zed"), (2, 1, "Xavi"), (3, 1, "Zed"), (4, 2, "Quux")]
+    posts = [(1, None, "Zork"), (2, 1, "Xavi"), (3, 1, "Zork"), (4, 2, "Quux")]
     split, _ = prepare(
         [{"id": own, "parent_id": parent, "author": by, "text": TURNS[own]} for own, parent, by in posts]
     )
@@ -116,7 +117,7 @@ def test_in_a_crowd_the_speakers_of_any_context_stay_apart():
 
 
 def test_a_listed_role_that_nobody_has_is_named_and_too_many_are_refused(tokenizer_folder, tmp_path, capsys):
-    (tmp_path / "in.jsonl").write_text(json.dumps(chat("Zed", "waiter")))
+    (tmp_path / "in.jsonl").write_text(json.dumps(chat("Zork", "waiter")))
     command = ["prepare", tmp_path / "in.jsonl", "--tokenizer", tokenizer_folder, "--out", tmp_path / "data", "--roles"]
     dbert(*command, "waitor")
     assert "no speaker is waitor" in capsys.readouterr().err

@@ -95,8 +95,8 @@ class OptimizerSettings:
             a branch onto another mix), and otherwise it grows with the epochs.
         ngram_rate: The n-gram table's rate, as a multiple of --lr. By default 5, and 0.5 if it is pretrained.
         ngram_decay: Its weight decay. By default enough to forget a sample before it comes again; 0 if pretrained.
-        graft_rate: The rate of the parts that BERT and GPT-2 lack, as a multiple of --lr. By default 10 after such an
-            --init, except in the paper's form, and otherwise 1.
+        graft_rate: The rate of the parts that BERT and GPT-2 lack, as a multiple of --lr. By default up to 10 after
+            such an --init, except in the paper's form, and otherwise 1.
         clip: The largest gradient norm; 0 switches clipping off.
     """
 
@@ -106,7 +106,7 @@ class OptimizerSettings:
     weight_decay: float | None = None
     ngram_rate: float | None = None
     ngram_decay: float | None = None
-    graft_rate: float = 1.0
+    graft_rate: float | None = None
     clip: float = 1.0
 
     def __post_init__(self) -> None:

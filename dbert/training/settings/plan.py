@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from dbert.checkpoint.attempt import attempt_numbers, check_no_other_job
 from dbert.checkpoint.format import Branch, Checkpoint, CheckpointManifest, CorpusRecord, StoredCommand
@@ -155,10 +155,12 @@ def _start_of_new_run(request: Request, data: Mixture) -> _Start:
         )
     warm_start = read_init(settings.init, data) if settings.init else None
     implied = implied_settings(settings.ds_config, settings.execution)
-    if warm_start and warm_start.fields(settings.model.form).get("backbone"):
-        implied = graft_defaults(shape_of(warm_start.config), settings.schedule.batch) | implied
+    grafts: Literal["new", "trained"] | None = None
+    if warm_start and (backbone := warm_start.fields(settings.model.form).get("backbone")):
+        grafts = "new" if warm_start.converter else "trained"
+        implied = graft_defaults(backbone, shape_of(warm_start.config), settings.schedule.batch) | implied
     asked = request.for_new_run(implied, inherited_settings(warm_start) if warm_start else {})
-    settings, chosen = tuned(asked, data), [flag for flag in REGULARISATION if flag in asked.as_flags()]
+    settings, chosen = tuned(asked, data, grafts=grafts), [flag for flag in REGULARISATION if flag in asked.as_flags()]
     model = _model_config(settings, data, warm_start)
     if not (warm_start and settings.init):
         return _Start(settings, model, chosen)

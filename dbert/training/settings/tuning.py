@@ -3,12 +3,14 @@
 import math
 from dataclasses import replace
 from itertools import accumulate
+from typing import Literal
 
 from dbert.data.mixture import Mixture
 from dbert.data.split import Totals
 from dbert.flags import Values, filled
-from dbert.model.grafts import GRAFT_CONTEXT_LAYERS, GRAFT_RATE, backbone_lr
-from dbert.model.settings import Shape
+from dbert.model.config import Backbone
+from dbert.model.grafts import GRAFT_CONTEXT_LAYERS, backbone_lr, graft_rate
+from dbert.model.settings import BLOCKS, Shape
 from dbert.training.settings.flags import OptimizerSettings, ScheduleSettings
 from dbert.training.settings.settings import Settings
 
@@ -32,11 +34,13 @@ _NGRAM_RATE, _TRAINED_NGRAM_RATE = 5.0, 0.5
 _NGRAM_EPOCHS, _FEWEST_NGRAM_STEPS = 0.25, 8  # in which the table decays by a factor of e
 
 
-def tuned(settings: Settings, data: Mixture, is_pretrained: bool = False) -> Settings:
+def tuned(
+    settings: Settings, data: Mixture, is_pretrained: bool = False, grafts: Literal["new", "trained"] | None = None
+) -> Settings:
     """Fills each setting that is still open.
 
     Weights count as pretrained after --init, and in a branch onto another mix, whose data would not teach them again
-    what decay takes away.
+    what decay takes away. `grafts` says whether a new run has those, and whether --init has trained them.
     """
     schedule, optimizer = settings.schedule, settings.optimizer
     is_pretrained = is_pretrained or bool(settings.init) or data.start.step > 0
@@ -47,22 +51,24 @@ def tuned(settings: Settings, data: Mixture, is_pretrained: bool = False) -> Set
     muon_decay = _MUON_DECAY_ON_REPEATS if repeats else _MUON_DECAY
     is_light = optimizer.name == "adamw" or is_pretrained  # more would wear pretrained weights away
     optimizer = filled(optimizer, weight_decay=_LIGHT_DECAY if is_light else muon_decay)
+    optimizer = filled(optimizer, graft_rate=graft_rate(lr, settings.model.shape.width) if grafts else 1.0)
+    has_trained_table = is_pretrained and grafts != "new"
     return replace(
         settings,
         schedule=replace(schedule, lr=lr),
         model=filled(settings.model, dropout=_DROPOUT * repeats).resolved(),
-        optimizer=_with_ngrams(optimizer, lr, steps_an_epoch / _most_repeats(data.repeats, data), is_pretrained),
+        optimizer=_with_ngrams(optimizer, lr, steps_an_epoch / _most_repeats(data.repeats, data), has_trained_table),
     )
 
 
-def graft_defaults(shape: Shape, batch: int) -> Values:
+def graft_defaults(backbone: Backbone, shape: Shape, batch: int) -> Values:
     """Returns the settings that replace the recipe's in a run on a backbone, which a high rate would wear away."""
     growth = min(max(batch / _AT_BATCH, 1) ** _BATCH_POWER, _MOST_GROWTH)
     return {
         "lr_by_size": {shape.nearest_size: _rounded(backbone_lr(shape.width) * growth)},
         "model.context_layers": GRAFT_CONTEXT_LAYERS,
+        "model.ngram_rows": BLOCKS["modern"]["ngram_rows"] if backbone == "bert" else 0,  # GPT-2 knows the phrases
         "optimizer.name": "adamw",
-        "optimizer.graft_rate": GRAFT_RATE,
     }
 
 

@@ -55,7 +55,7 @@ def parameter_groups(module: nn.Module, settings: OptimizerSettings) -> list[Par
     groups.append(ParamGroup("ngrams", trained_ngrams, _ADAM_STATE, ngram_decay, ngram_rate))
     grouped = {parameter for group in groups for parameter in group.params}
     groups.append(ParamGroup("others", [each for each in trained if each not in grouped], _ADAM_STATE, 0.0))
-    if settings.graft_rate != 1:
+    if settings.graft_rate is not None and settings.graft_rate != 1:
         grafts = {parameter for name, parameter in module.named_parameters() if is_graft(name)}
         groups = [part for group in groups for part in _with_grafts_apart(group, grafts, settings.graft_rate)]
     return [group for group in groups if group.params]
