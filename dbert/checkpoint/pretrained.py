@@ -15,6 +15,7 @@ from transformers.utils import cached_file
 from dbert.checkpoint.card import training_data_of
 from dbert.errors import UserError
 from dbert.inference.loading import model_folder, read_config, read_weights, refuse_missing, tokenizer_of
+from dbert.messages.speech import key_for_model
 from dbert.model.config import DialogBertConfig
 from dbert.model.configuring import architecture_settings, shape_of
 from dbert.model.converters import CONVERTERS, Converter, Weights
@@ -81,8 +82,13 @@ class Pretrained:
         return self.converter.fields(self.config) | grafting
 
     def roles_with(self, others: list[str]) -> list[str]:
-        """Returns its roles, which keep their rows in the table of speakers, and then the new ones of `others`."""
-        return list(dict.fromkeys([*([] if self.converter else self.config.role_names), *others]))
+        """Returns its roles, which keep their rows in the table of speakers, and then the new ones of `others`.
+
+        A role is not new if one of its own stands in for it, as assistant does for agent.
+        """
+        own = [] if self.converter else self.config.role_names
+        stand_ins = {role for role in others if (key := key_for_model(role, own)) in own and key not in others}
+        return list(dict.fromkeys([*own, *(role for role in others if role not in stand_ins)]))
 
     def checksum(self) -> str:
         digest = hashlib.sha256()

@@ -7,34 +7,31 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from dbert.commands.output import print_lines
-from dbert.commands.suggest import index_replies, role_with_replies
+from dbert.commands.speakers import answering_role, role_if_known
+from dbert.commands.suggest import index_replies
+from dbert.errors import UserError
 from dbert.flags import settings_from
 from dbert.inference.bans import on_one_line
 from dbert.inference.responder import Responder
 from dbert.inference.settings import Decoding, Search
-from dbert.messages.speech import key_for_model
 
 
 def main(flags: Namespace) -> None:
     decoding, search = settings_from(vars(flags), Decoding), settings_from(vars(flags) | {"top": 1}, Search)
+    if flags.replies and decoding.prefix:
+        raise UserError("--prefix begins a written reply, and with --replies none is written; give one")
     responder = Responder.from_pretrained(flags.model)
     index = index_replies(responder, flags) if flags.replies else None
-    if role := role_with_replies(responder, flags) if index else flags.reply_role:
-        responder.processor.check_reply_role(role)
+    role = (role_if_known(flags.reply_role, responder) if index else flags.reply_role) or answering_role(responder)
+    responder.processor.seen(["hello"], role)  # so that a wrong role is refused before anything is typed
 
     def answer(history: list[str], number: int) -> str:
-        context = responder.processor.seen(history, role or _answering_role(responder))
+        context = responder.processor.seen(history, role)
         if index:
             return on_one_line(next(responder.suggestions([context], index, search))[0]["reply"])
         return next(responder.replies([context], decoding, first_number=number))
 
     print_lines(_chat_replies(responder, answer))
-
-
-def _answering_role(responder: Responder) -> str | None:
-    """Returns the assistant's or the agent's role if the model has one, since whoever types is the user."""
-    roles = responder.model.config.role_names
-    return role if (role := key_for_model("assistant", roles)) in roles else None
 
 
 def _chat_replies(responder: Responder, answer: Callable[[list[str], int], str]) -> Iterator[str]:

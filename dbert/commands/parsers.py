@@ -14,6 +14,7 @@ MOST_PACKS = 32_768  # about a million samples, whose text `evaluate` has all in
 _FOR_SPLITS_AND_LABELS = ["label_column", "validation_ids", "test_ids"]
 _FOR_TRAINING = [*_FOR_SPLITS_AND_LABELS, "reply_role"]
 _REPLIES = "A file with a reply on each line, or a corpus, of which --reply_role takes one speaker's replies."
+_REPLY_ROLE = "Who replies. By default, whoever the last speaker was answering."
 
 train = training_parser
 
@@ -84,7 +85,7 @@ def generate() -> Parser:
     parser.add_argument("model", metavar="MODEL", help="The --out of `dbert consolidate`.")
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help="Anything that `dbert prepare` reads.")
     parser.add_argument("--batch", type=int, default=BATCH, help="Dialogues at a time.")
-    parser.add_argument("--reply_role", metavar="NAME", help="Who replies. By default the previous speaker.")
+    parser.add_argument("--reply_role", metavar="NAME", help=_REPLY_ROLE)
     parser.add_settings(Decoding)
     _add_reading(parser, without=_FOR_TRAINING)
     return parser
@@ -108,7 +109,7 @@ def suggest() -> Parser:
     parser.add_argument("--replies", required=True, metavar="FILE", help=_REPLIES)
     parser.add_argument("--batch", type=int, default=BATCH, help="Dialogues at a time.")
     parser.add_settings(Search)
-    parser.add_argument("--reply_role", metavar="NAME", help="Who replies. By default the previous speaker.")
+    parser.add_argument("--reply_role", metavar="NAME", help=_REPLY_ROLE)
     _add_reading(parser, without=_FOR_TRAINING)
     return parser
 

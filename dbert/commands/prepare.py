@@ -14,8 +14,7 @@ from dbert.prepare.prepare import prepare
 from dbert.prepare.reading import Sources
 from dbert.prepare.settings import PrepareSettings
 from dbert.storage import Location
-from dbert.tokenizer.pretrained import tokenizer_and_limits
-from dbert.tokenizer.tokenizer import Tokenizer
+from dbert.tokenizer.pretrained import Conventions, conventions_of
 
 logger = logging.getLogger(__name__)
 
@@ -23,18 +22,21 @@ logger = logging.getLogger(__name__)
 def main(flags: Namespace) -> None:
     settings = settings_from(vars(flags), PrepareSettings)
     sources = Sources([Location(source) for source in flags.sources], settings_from(vars(flags), ReadSettings))
-    tokenizer, limits = _tokenizer_and_limits(flags.tokenizer) if flags.tokenizer else (None, {})
+    tokenizer, limits, roles = _conventions(flags.tokenizer)
     settings = replace(settings, **limits | settings.asked_limits)  # type: ignore[arg-type]
     # Searching millions of short-lived records for cycles, which they never have, would take a fifth of the time.
     gc.set_threshold(50_000)
-    report = prepare(sources, Location(flags.out), tokenizer, settings)
+    report = prepare(sources, Location(flags.out), tokenizer, settings, roles)
     for line in map(printable, report.lines()):
         print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)
     for warning in report.warnings():
         logger.warning(warning)
 
 
-def _tokenizer_and_limits(name: str) -> tuple[Tokenizer, dict[str, int]]:
-    """Returns the tokenizer and limits of `name`: a prepared data set to mix with, or else a model or tokenizer."""
-    splits = splits_at(Location(name))
-    return (splits[0].tokenizer, splits[0].manifest.limits.model_dump()) if splits else tokenizer_and_limits(name)
+def _conventions(name: str | None) -> Conventions:
+    """Reads --tokenizer, which names a prepared data set to mix with, or else a model or a tokenizer."""
+    if not name:
+        return Conventions(None, {}, [])
+    if not (splits := splits_at(Location(name))):
+        return conventions_of(name)
+    return Conventions(splits[0].tokenizer, splits[0].manifest.limits.model_dump(), splits[0].manifest.role_names)

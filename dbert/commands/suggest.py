@@ -5,8 +5,8 @@ from argparse import Namespace
 from dataclasses import replace
 from itertools import tee
 
-from dbert.commands.generate import spoken_contexts
 from dbert.commands.output import one_for_each_dialogue, print_lines
+from dbert.commands.speakers import role_if_known, spoken_contexts
 from dbert.corpus.corpus import Corpus
 from dbert.corpus.replies import read_reply_set
 from dbert.corpus.settings import ReadSettings
@@ -15,7 +15,6 @@ from dbert.flags import settings_from
 from dbert.inference.reply_index import ReplyIndex
 from dbert.inference.responder import Responder
 from dbert.inference.settings import Search
-from dbert.messages.speech import key_for_model
 from dbert.model.dialogbert_model import NO_VECTORS
 from dbert.storage import Location
 
@@ -25,7 +24,7 @@ def main(flags: Namespace) -> None:
     corpus = Corpus([Location(source) for source in flags.sources], replace(reading, reply_role=None))
     responder = Responder.from_pretrained(flags.model, batch=flags.batch)
     index = index_replies(responder, flags)
-    contexts, ahead = tee(spoken_contexts(corpus, responder, role_with_replies(responder, flags)))
+    contexts, ahead = tee(spoken_contexts(corpus, responder, role_if_known(flags.reply_role, responder)))
     lines = (json.dumps(own, ensure_ascii=False) for own in responder.suggestions(filter(None, ahead), index, search))
     print_lines(one_for_each_dialogue(contexts, lines, for_empty="[]"))
 
@@ -35,9 +34,3 @@ def index_replies(responder: Responder, flags: Namespace) -> ReplyIndex:
     if not responder.model.config.contrast_head:
         raise UserError(f"{Location(flags.model)}: {NO_VECTORS}")
     return responder.index(read_reply_set(Location(flags.replies), settings_from(vars(flags), ReadSettings)))
-
-
-def role_with_replies(responder: Responder, flags: Namespace) -> str | None:
-    """Returns --reply_role if the model knows that role. Any other name only chooses among --replies."""
-    roles = responder.model.config.role_names
-    return flags.reply_role if flags.reply_role and key_for_model(flags.reply_role, roles) in roles else None

@@ -141,6 +141,7 @@ class FileLayout(Layout):
     variant: tuple[str, ...] = ()  # extra arguments for the dialect's reader
     labels_are_roles: bool = False  # only roles are speaker labels, so "Note:" is speech beside "Human:"
     system_speaks: bool = False  # "system" is a speaker, and not a prompt
+    has_monologues: bool = False  # its speakers never change within a dialogue, so they name something else
     label_file: str | None = None
     has_label_vectors: bool = False  # a list such as [0, 1, 0] beside the turns is one label
     known_keys: frozenset[str] | None = None  # the sample's keys, if later records may have others

@@ -190,7 +190,7 @@ class Mixture(Proportions[PreparedCorpus]):
     @property
     def roles(self) -> list[str]:
         """Returns the roles that speak in the corpora that are trained on."""
-        return sorted({role for each in self.trained.corpora for role in (each.train.manifest.roles or {}).values()})
+        return sorted({role for each in self.trained.corpora for role in each.train.manifest.role_names})
 
     @property
     def limits(self) -> Limits:

@@ -87,6 +87,10 @@ class SplitManifest(Manifest):
         return hashlib.sha256(json.dumps([*parts, self.roles] if self.roles else parts).encode()).hexdigest()[:16]
 
     @property
+    def role_names(self) -> list[str]:
+        return list((self.roles or {}).values())
+
+    @property
     def file_names(self) -> set[str]:
         files = (self.tokenizer, *self.references, *self.unseen)
         return {file.name for file in files} | {shard.name for shard in self.shards}

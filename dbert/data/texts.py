@@ -24,7 +24,7 @@ class TextSample(NamedTuple):
 def text_samples(split: Split, first_packs: Iterable[Pack]) -> Iterator[TextSample]:
     """Yields the samples of `first_packs`, which must be the packs that the split begins with."""
     context_turns = split.manifest.limits.context_turns
-    roles = {speaker_id(role): role for role in (split.manifest.roles or {}).values()}
+    roles = {speaker_id(role): role for role in split.manifest.role_names}
     turns = ((dialogue, place) for dialogue in split.dialogues() for place in range(len(dialogue)))
     latest = deque[str](maxlen=context_turns + 1)
     for (is_reply, speaker), (dialogue, place) in zip(_new_turns(first_packs), turns, strict=False):

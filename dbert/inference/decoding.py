@@ -1,7 +1,7 @@
 """Decodes replies to encoded contexts: greedily, by sampling, or by beam search."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -33,43 +33,33 @@ class Constraints:
 
     bans: Bans
     processors: LogitsProcessorList
+    prefix: LogitsProcessor | None = None  # it comes after all other processors
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, longest_reply: int) -> Self:
         processors = [WholeCharacters(tokenizer, longest_reply)] if tokenizer.keeps_spaces else []
         return cls(Bans.of(tokenizer), LogitsProcessorList(processors))
 
+    def starting_with(self, prefix: LogitsProcessor) -> Self:
+        return replace(self, prefix=prefix)
+
 
 @dataclass(frozen=True)
-class _ForcedStart(LogitsProcessor):
-    """Makes each reply begin with these tokens, whatever the other rules say."""
+class _WithoutStartToken(LogitsProcessor):
+    """Hides the start token from a rule against repeats, since GPT-2's is also its end token."""
 
-    tokens: Sequence[int]
+    processor: LogitsProcessor
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        if (place := input_ids.shape[1] - 1) >= len(self.tokens):
-            return scores
-        forced = torch.full_like(scores, -torch.inf)
-        forced[:, self.tokens[place]] = 0
-        return forced
+        return self.processor(input_ids[:, 1:], scores) if input_ids.shape[1] > 1 else scores
 
 
 def decode(
-    model: DialogBert,
-    contexts: Encoding,
-    numbers: range,
-    decoding: Decoding,
-    constraints: Constraints,
-    prefix: Sequence[int] = (),
+    model: DialogBert, contexts: Encoding, numbers: range, decoding: Decoding, constraints: Constraints
 ) -> Tensor:
-    """Returns the replies, padded to [contexts, tokens]. A context's number, not its place, seeds its sampling.
-
-    `prefix` has the tokens of `decoding.prefix`.
-    """
-    bans, processors = (
-        constraints.bans,
-        LogitsProcessorList([*constraints.processors, *_requested_processors(decoding, model), _ForcedStart(prefix)]),
-    )
+    """Returns the replies, padded to [contexts, tokens]. A context's number, not its place, seeds its sampling."""
+    rules = [*constraints.processors, *_requested_processors(decoding, model), constraints.prefix]
+    bans, processors = constraints.bans, LogitsProcessorList(filter(None, rules))
     if decoding.num_beams > 1:
         return model.generate(
             encoder_outputs=contexts,
@@ -120,11 +110,9 @@ def sample_contexts(model: DialogBert, count: int, constraints: Constraints) -> 
 
 def _requested_processors(decoding: Decoding, model: DialogBert) -> Iterator[LogitsProcessor]:
     if decoding.repetition_penalty != 1:
-        yield RepetitionPenaltyLogitsProcessor(
-            float(decoding.repetition_penalty), prompt_ignore_length=1
-        )  # GPT-2 opens a turn with its end token
+        yield _WithoutStartToken(RepetitionPenaltyLogitsProcessor(float(decoding.repetition_penalty)))
     if decoding.no_repeat_ngram_size:
-        yield NoRepeatNGramLogitsProcessor(decoding.no_repeat_ngram_size)
+        yield _WithoutStartToken(NoRepeatNGramLogitsProcessor(decoding.no_repeat_ngram_size))
     if decoding.min_tokens > 1:
         end = torch.tensor([model.config.eos_token_id], device=model.device)
         yield MinLengthLogitsProcessor(1 + decoding.min_tokens, end)  # it counts `[CLS]`

@@ -13,7 +13,14 @@ from transformers import BatchFeature, ProcessorMixin
 
 from dbert.errors import BadArgument, excerpt
 from dbert.inference.contexts import AnyContext, Turn, Turns, is_one_context, reply_text, role_of, speech_in
-from dbert.messages.speech import Speech, key_for_model, with_unnamed_filled
+from dbert.messages.speech import (
+    UNNAMED_SPEAKERS,
+    Speech,
+    key_for_model,
+    role_numbers,
+    speaker_key,
+    with_unnamed_filled,
+)
 from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import IGNORED_LABEL, shift_right
 from dbert.packing.indices import lengths_of, mask_of
@@ -65,7 +72,8 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
         Args:
             contexts: Each is a list of strings or chat messages, oldest first. One such list is a batch of one.
             padding, truncation: Accepted because callers of tokenizers give them. Both are always on.
-            reply_role: Who replies, unless a reply is a message with a role. By default the previous speaker.
+            reply_role: Who replies, unless a reply is a message with a role. By default, whoever the last speaker
+                was answering.
         """
         if padding not in (True, "longest") or truncation is not True:
             raise ValueError("the processor always pads to the longest turn, and cuts turns to the model's limit")
@@ -80,7 +88,9 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
         input_ids[mask] = turns.tokens
         arrays = {"input_ids": input_ids, "attention_mask": mask.astype(np.int64)}
         if replies is not None:
-            arrays["labels"] = self.labels(replies := [replies] if isinstance(replies, str | Mapping) else replies)
+            arrays["labels"] = self.labels(
+                replies := [replies] if isinstance(replies, str | Mapping) else list(replies)
+            )
             if len(arrays["labels"]) != len(seen):
                 raise ValueError(f"there are {len(seen)} contexts and {len(arrays['labels'])} replies")
             seen = [
@@ -127,29 +137,38 @@ class DialogBertProcessor(SavedWithCode, ProcessorMixin):
         """Returns the turns that the model sees: the latest, without system prompts and tool turns."""
         if not (speech := speech_in(context)).texts:
             raise ValueError("a context needs a turn that is not empty, and is no system prompt or tool turn")
-        if reply_role:
-            self.check_reply_role(reply_role, speech.speakers)
+        if reply_role in UNNAMED_SPEAKERS and not any(speech.speakers):
+            speech = replace(speech, speakers=[UNNAMED_SPEAKERS[place % 2] for place in range(len(speech.texts))])
+        elif reply_role:
+            self._check_reply_role(reply_role, list(filter(None, speech.speakers)))
         return replace(speech[-self.context_turns :], replier=reply_role or speech.replier)
-
-    def check_reply_role(self, name: str, speakers: Iterable[str | None] = ()) -> None:
-        """Refuses a name that would be ignored. To a model with no roles, any new name is one more speaker."""
-        if self.roles is None:
-            raise BadArgument("this model does not see speakers, so it takes no reply role")
-        known = {*self.roles, *(key_for_model(speaker, self.roles) for speaker in speakers if speaker)}
-        if self.roles and key_for_model(name, self.roles) not in known:
-            roles = ", ".join(self.roles)
-            raise BadArgument(f"the reply role {name} is no speaker of the context, nor one of this model's: {roles}")
 
     def speaker_ids(self, contexts: Sequence[Speech]) -> np.ndarray:
         """Returns [contexts, turns, features]: who says each turn and who replies, as rows of the model's table."""
-        roles = self.roles or []
-        keys = ([name and key_for_model(name, roles) for name in (*each.speakers, each.replier)] for each in contexts)
-        ids = [list(map(speaker_id, with_unnamed_filled(own, roles))) for own in keys]
-        speakers, lengths = np.concatenate([own[:-1] for own in ids]), lengths_of(ids) - 1
-        numbers = {speaker_id(role): number for number, role in enumerate(roles)}
+        ids = [list(map(speaker_id, self._speaker_keys(context))) for context in contexts]
+        speakers, repliers = np.concatenate([own[:-1] for own in ids]), np.array([own[-1] for own in ids])
+        lengths = lengths_of(ids) - 1
         features = np.zeros((len(ids), lengths.max(), SPEAKER_FEATURES), np.int64)
-        features[mask_of(lengths)] = speaker_features(speakers, lengths, np.array([own[-1] for own in ids]), numbers)
+        features[mask_of(lengths)] = speaker_features(speakers, lengths, repliers, role_numbers(self.roles or []))
         return features
+
+    def _speaker_keys(self, context: Speech) -> list[str]:
+        """Returns each turn's speaker, and then the replier. The agent is the assistant, unless both speak."""
+        roles = tuple(self.roles or ())
+        *keys, replier = (name and speaker_key(name, roles) for name in (*context.speakers, context.replier))
+        if replier and replier not in keys:
+            alike = (key for key in keys if key and key_for_model(key, roles) == key_for_model(replier, roles))
+            replier = next(alike, replier)
+        return with_unnamed_filled([*keys, replier], roles)
+
+    def _check_reply_role(self, name: str, speakers: list[str]) -> None:
+        """Refuses a name that would be ignored. Among named speakers, a model with no roles takes any newcomer."""
+        if self.roles is None:
+            raise BadArgument("this model does not see speakers, so it takes no reply role")
+        known = {*self.roles, *(key_for_model(speaker, self.roles) for speaker in speakers)}
+        if (self.roles or not speakers) and key_for_model(name, self.roles) not in known:
+            roles = ", ".join(self.roles) or "it has none"
+            raise BadArgument(f"the reply role {name} is no speaker of the context, nor one of the model's: {roles}")
 
     def frame(self, turns: Sequence[str]) -> Pack:
         """Tokenises turns as `[CLS] ... [SEP]`, and warns the first time that one is cut."""

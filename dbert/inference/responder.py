@@ -10,11 +10,12 @@ from typing import Any, Self, TypeVar, overload
 import numpy as np
 import torch
 
-from dbert.errors import BadArgument, excerpt, require_positive
+from dbert.errors import excerpt, require_positive
 from dbert.inference.bans import on_one_line
 from dbert.inference.contexts import AnyContext, Turn, Turns, batches, is_one_context, reply_text
 from dbert.inference.decoding import Constraints, decode, sample_contexts
 from dbert.inference.loading import default_device, load
+from dbert.inference.prefix import Prefix
 from dbert.inference.processor import DialogBertProcessor
 from dbert.inference.reply_index import ReplyIndex, Suggestion, highest, reranked
 from dbert.inference.scoring import log_probabilities, target_counts
@@ -46,7 +47,8 @@ class Responder:
     """Writes, scores and suggests replies to contexts, embeds both, and orders turns.
 
     A context is a list of turns, oldest first: strings, or chat messages with a "role" and a "content". The model
-    works on `batch` contexts at a time. `reply_role` says who replies, which by default is the previous speaker.
+    works on `batch` contexts at a time. `reply_role` says who replies; by default, whoever the last speaker was
+    answering.
     """
 
     def __init__(self, model: DialogBert, processor: DialogBertProcessor, batch: int = BATCH) -> None:
@@ -191,17 +193,26 @@ class Responder:
 
     def replies(self, contexts: Iterable[AnyContext], decoding: Decoding, first_number: int = 0) -> Iterator[str]:
         """Yields a reply to each context, a batch at a time. Sampling numbers the contexts from `first_number`."""
-        numbers, prefix = range(first_number, first_number), self._prefix_tokens(decoding.prefix)
+        numbers, prefix = (
+            range(first_number, first_number),
+            Prefix(decoding.prefix, self.processor.stored_tokenizer, self.model.config.longest_reply),
+        )
         for batch in batches(contexts, max(1, self.batch // decoding.num_beams)):
             numbers = range(numbers.stop, numbers.stop + len(batch))
             with self._inferring():
-                tokens = decode(self.model, self._encode(batch), numbers, decoding, self._constraints, prefix)
+                tokens = decode(
+                    self.model, self._encode(batch), numbers, decoding, self._constraints.starting_with(prefix)
+                )
             if self._warns_of_next_cut_reply and (tokens != self.model.config.eos_token_id).all(1).any():
                 self._warns_of_next_cut_reply = False
                 logger.warning(
                     "replies are cut at the %d tokens that this model writes", self.model.config.longest_reply
                 )
-            yield from map(on_one_line, self._texts(tokens, decoding, prefix))
+            if decoding.no_repeat_ngram_size is None:
+                tokens = prefix.kept_in(
+                    remove_loops(tokens, self.processor.stored_tokenizer, decoding.min_tokens), tokens
+                )
+            yield from map(on_one_line, map(prefix.as_typed, self.processor.batch_decode(tokens)))
 
     def pmi_of(self, contexts: Sequence[AnyContext], index: ReplyIndex, candidates: list[np.ndarray]) -> np.ndarray:
         """Returns log p(reply | context) - log p(reply) for each context's candidates, which index the replies."""
@@ -222,24 +233,6 @@ class Responder:
         """Returns what the model sees of one context, or of each of several."""
         several = [[contexts]] if isinstance(contexts, str) else [contexts] if is_one_context(contexts) else contexts
         return [self.processor.seen(context, reply_role) for context in several]
-
-    def _prefix_tokens(self, prefix: str) -> list[int]:
-        tokens = self.processor.stored_tokenizer.encode([prefix.strip()])[0].tolist()
-        if len(tokens) > (longest := self.model.config.longest_reply):
-            raise BadArgument(f"the prefix has {len(tokens):,} tokens, and this model writes up to {longest}")
-        return tokens
-
-    def _texts(self, replies: torch.Tensor, decoding: Decoding, prefix: list[int]) -> Iterator[str]:
-        """Returns the replies without their loops. The prefix stays as typed, even if the tokenizer changes it."""
-        start, texts = self.processor.decode(prefix), self.processor.batch_decode(replies)
-        if decoding.no_repeat_ngram_size is None:
-            shorter = map(
-                self.processor.decode, remove_loops(replies, self.processor.stored_tokenizer, decoding.min_tokens)
-            )
-            texts = [short if short.startswith(start) else text for short, text in zip(shorter, texts, strict=True)]
-        return (
-            decoding.prefix.strip() + text.removeprefix(start) if text.startswith(start) else text for text in texts
-        )
 
     def _mean_log_probabilities(
         self, contexts: Sequence[AnyContext], replies: Pack, candidates: list[np.ndarray]

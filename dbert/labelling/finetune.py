@@ -12,10 +12,15 @@ from dbert.labelling.settings import LabelSettings
 from dbert.labelling.task import Task
 from dbert.messages.speech import Speech
 
+_ROLELESS_EVERY = 10  # dialogues
+
 
 def finetune(labeller: Labeller, task: Task, settings: LabelSettings) -> dict[str, Any]:
     turns, collate = labeller.processor.context_turns, labeller.processor.collate_labelled
     train, validation = list(task.examples("train", turns)), task.all_examples("validation", turns)
+    if roles := labeller.processor.roles:  # so that the tagger also labels plain strings
+        for number in range(0, len(train), _ROLELESS_EVERY):
+            train[number] = [each._replace(context=each.context.without_roles(roles)) for each in train[number]]
     weights = task.class_weights(settings.balance) if settings.balance else None
     fitted = fit(labeller.model, collate, train, validation, settings.schedule, metric_named(settings.metric), weights)
     return build_report(fitted, task, settings, labeller.classes, turns)

@@ -12,6 +12,7 @@ from typing import Self
 
 from dbert.errors import UserError
 from dbert.messages.names import Names, canonical
+from dbert.packing.speakers import speaker_id
 
 KNOWN_ROLES = {
     "user": Names("user usr human prompter 用户"),
@@ -23,7 +24,10 @@ KNOWN_ROLES = {
     "student": Names("student 学生"),
     "teacher": Names("teacher tutor 老师"),
 }
+ANSWERING_ROLES = {"user": "assistant", "customer": "agent", "patient": "doctor", "student": "teacher"}
+UNNAMED_SPEAKERS = ("first", "second")  # what --reply_role calls them
 
+_PARTNERS = ANSWERING_ROLES | {answering: asking for asking, answering in ANSWERING_ROLES.items()}
 # A model that lacks a role takes the one that stands in for it, so chat messages suit a model of support chats.
 _STAND_IN_ROLES = {"user": "customer", "customer": "user", "assistant": "agent", "agent": "assistant"}
 _MOST_LISTED_ROLES = 100
@@ -40,6 +44,11 @@ class Speech:
 
     def __getitem__(self, turns: slice) -> Self:
         return type(self)(self.texts[turns], self.speakers[turns], self.replier)
+
+    def without_roles(self, roles: Sequence[str]) -> Self:
+        """Returns the same turns, by speakers who are told apart as before, but whose names are none of `roles`."""
+        keys = (name and f"speaker {speaker_key(name, tuple(roles))}" for name in self.speakers)
+        return type(self)(self.texts, list(keys))
 
 
 def listed_roles(names: Iterable[str]) -> tuple[str, ...]:
@@ -63,15 +72,21 @@ def key_for_model(name: str, roles: Sequence[str]) -> str:
     return _STAND_IN_ROLES[key] if key not in roles and _STAND_IN_ROLES.get(key) in roles else key
 
 
+def role_numbers(roles: Sequence[str]) -> dict[int, int]:
+    """Maps the `speaker_id` of each of a model's roles, and of any that one stands in for, to its place in `roles`."""
+    keys = {name: key_for_model(name, roles) for name in (*KNOWN_ROLES, *roles)}
+    return {speaker_id(name): roles.index(key) for name, key in keys.items() if key in roles}
+
+
 def with_unnamed_filled(known: Sequence[str | None], roles: Sequence[str] = ()) -> list[str]:
     """Returns the key of each turn's speaker, given those that are `known`.
 
-    An unnamed turn goes to the nearest speaker other than its neighbour's, so unnamed speakers alternate. If a
-    dialogue has only one of two `roles`, it goes to the other.
+    An unnamed turn goes to the nearest speaker other than its neighbour's, so unnamed speakers alternate. If there
+    is none, it goes to the partner of the neighbour's role among `roles`.
     """
     keys = [key or "" for key in known]
     first = next((place for place, key in enumerate(keys) if key), 0)
-    spare = [*filter(None, keys), *(roles if len(roles) == 2 and keys[first] in roles else ()), *_STRANGERS]
+    spare = [*filter(None, keys), *_partners(keys[first], roles), *_STRANGERS]
     keys[first] = keys[first] or _STRANGERS[0]
     for place in (*range(first + 1, len(keys)), *reversed(range(first))):
         if not keys[place]:
@@ -79,6 +94,13 @@ def with_unnamed_filled(known: Sequence[str | None], roles: Sequence[str] = ()) 
             candidates = chain(map(keys.__getitem__, nearest), spare)
             keys[place] = next(key for key in candidates if key != keys[nearest[0]])
     return keys
+
+
+def _partners(key: str, roles: Sequence[str]) -> list[str]:
+    """Returns the roles that someone would talk to: the usual partner, or else the other of two."""
+    if (own := key_for_model(key, roles)) not in roles:
+        return []
+    return [role for role in roles if role == _PARTNERS.get(own) or (len(roles) == 2 and role != own)]
 
 
 def _plain_key(name: str) -> str:

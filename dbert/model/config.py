@@ -4,9 +4,8 @@ from typing import Any, ClassVar, Literal
 
 from transformers import PreTrainedConfig
 
-from dbert.messages.speech import KNOWN_ROLES, key_for_model
+from dbert.messages.speech import role_numbers
 from dbert.model.settings import TOKEN_TURNS, Form
-from dbert.packing.speakers import speaker_id
 from dbert.portable.saving import SavedWithCode
 from dbert.versioning import Fields, Migrations, current_version, migrate
 
@@ -113,9 +112,7 @@ class DialogBertConfig(SavedWithCode, PreTrainedConfig):
 
     @property
     def role_numbers(self) -> dict[int, int]:
-        """Maps the `speaker_id` of each role that the model knows, or has a stand-in for, to its place in `roles`."""
-        keys = {name: key_for_model(name, self.role_names) for name in (*KNOWN_ROLES, *self.role_names)}
-        return {speaker_id(name): self.role_names.index(key) for name, key in keys.items() if key in self.role_names}
+        return role_numbers(self.role_names)
 
     @property
     def can_order_turns(self) -> bool:

@@ -154,7 +154,10 @@ class Embedder(Encoders):
     def embed_replies(
         self, input_ids: Tensor, attention_mask: Tensor | None = None, speaker_ids: Tensor | None = None
     ) -> Tensor:
-        """Returns [batch, hidden] unit vectors for replies, each of which is given as a context of one turn."""
+        """Returns [batch, hidden] unit vectors for replies, each of which is given as a context of one turn.
+
+        Who says a reply makes no difference; `speaker_ids` are taken because the processor gives them.
+        """
         return self.unit_vectors("reply", self.encode(input_ids, attention_mask).at_latest_turn("turn_vectors"))
 
     def context_vectors(self, encoding: Encoding) -> Tensor:

@@ -35,6 +35,10 @@ class ExistingSplits:
         self._kept = [split for name, split in self.splits.items() if not (overwrite and name in writing)]
         self._refuse_stale_holdout(writing)
 
+    @property
+    def roles(self) -> list[str]:
+        return [role for split in self._kept for role in split.manifest.role_names]
+
     def limits(self, asked: dict[str, int]) -> Limits:
         """Returns the existing or default limits, updated by `asked`. They may not differ from a kept split's."""
         usual = self._all[0].manifest.limits if self._all else Limits()

@@ -6,6 +6,7 @@ Each stage runs as tasks, whose number changes no byte.
 """
 
 import hashlib
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -43,12 +44,20 @@ from dbert.tokenizer.tokenizer import Tokenizer
 from dbert.tokenizer.vocabulary import SMALLEST_VOCABULARY, sample_of
 
 
-def prepare(source: DialogueSource, out: Location, tokenizer: Tokenizer | None, settings: PrepareSettings) -> Report:
-    """Writes the source's dialogues to the data set at `out`, resuming from any tasks that a stopped run kept."""
+def prepare(
+    source: DialogueSource,
+    out: Location,
+    tokenizer: Tokenizer | None,
+    settings: PrepareSettings,
+    inherited_roles: Iterable[str] = (),
+) -> Report:
+    """Writes the source's dialogues to the data set at `out`, resuming from any tasks that a stopped run kept.
+
+    `inherited_roles` are those of the model or the data set that the tokenizer comes from.
+    """
     _check_settings(settings, tokenizer)
     out.children()  # a wrong URL or key should show before the corpus is read
-    speakers = SpeakerCoder(listed_roles(settings.roles))
-    report, split = Report(listed_roles=speakers.listed), settings.default_split
+    report, split = Report(listed_roles=listed_roles(settings.roles)), settings.default_split
     filters, excluded = Filters.from_settings(settings.cleaning, split), _exclusion_index(source, out, settings)
     with (
         leased(out) as out,  # all splits, since each must agree with the tokenizer and the holdout of the others
@@ -70,6 +79,7 @@ def prepare(source: DialogueSource, out: Location, tokenizer: Tokenizer | None, 
             tokenizer, training = existing.trained_tokenizer(size, partial(_sample_of_text, buckets))
         else:
             tokenizer, training = existing.tokenizer(tokenizer)
+        speakers = SpeakerCoder.of(report.listed_roles, [*inherited_roles, *existing.roles])
         encoder = ChunkEncoder.create(tokenizer, training, limits, speakers, scratch)
         drafts = _draft_splits(buckets, encoder, settings, tasks.keyed("tokens", encoder.name), report)
         publish(drafts, out, existing, settings.overwrite, tasks)

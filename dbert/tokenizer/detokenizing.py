@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 from dbert.tokenizer.tokenizer import Tokenizer
 
-_UNSPACED_SCRIPTS = "\u2e80-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U000323af"
+UNSPACED_SCRIPTS = "\u2e80-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U000323af"
 _ENDING = "(?:[stmd]|re|ve|ll|clock)"
 _STRAY = re.compile(
     rf"""
     ^\#\#
-    | (?<=[{_UNSPACED_SCRIPTS}])[ ] | [ ](?=[{_UNSPACED_SCRIPTS}])
+    | (?<=[{UNSPACED_SCRIPTS}])[ ] | [ ](?=[{UNSPACED_SCRIPTS}])
     | (?<=\w)[ ](?=['’][ ]{_ENDING}\b) | (?<=\w[ ]['’])[ ](?={_ENDING}\b)  # it ' s
     | (?<=\d)[ ](?=:[ ]\d\d) | (?<=\d[ ]:)[ ](?=\d\d)  # 10 : 30
     | (?<=\d\.)[ ](?=\d) | (?<=\d,)[ ](?=\d\d\d\b) | (?<=[$£€])[ ](?=\d)  # $ 1, 000. 50

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import tokenizers
 
@@ -46,15 +47,27 @@ def with_added_rules(tokenizer: Tokenizer) -> Tokenizer:
     return Tokenizer(add_rules(tokenizers.Tokenizer.from_buffer(tokenizer.definition)).to_str().encode())
 
 
-def tokenizer_and_limits(name: str) -> tuple[Tokenizer, dict[str, int]]:
-    """Returns the tokenizer that `--tokenizer` names and, if that is a dbert model, its limits on turns."""
+class Conventions(NamedTuple):
+    """Holds what new data takes from the model or the data set that `--tokenizer` names."""
+
+    tokenizer: Tokenizer | None
+    limits: dict[str, int]
+    roles: list[str]
+
+
+def conventions_of(name: str) -> Conventions:
+    """Returns a model's tokenizer and, if that is a dbert model, its limits on turns and its roles."""
     from transformers import PreTrainedConfig
 
     with local_copy(name, (".json", ".txt")) as folder, quiet_transformers():
         tokenizer = read_tokenizer(folder, as_it_is=True)  # first, since its error for a wrong name is the clearer
         config, _ = PreTrainedConfig.get_config_dict(folder)
     limits = {limit: config[limit] for limit in Limits.model_fields if limit in config}
-    return (tokenizer if limits else with_added_rules(tokenizer)), limits
+    return (
+        Conventions(tokenizer, limits, config.get("roles") or [])
+        if limits
+        else Conventions(with_added_rules(tokenizer), {}, [])
+    )
 
 
 @contextmanager

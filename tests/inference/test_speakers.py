@@ -1,12 +1,13 @@
 """Who speaks and who replies reach the model by every way in, and a prefix begins the reply."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 import torch
 
-from dbert import Responder
+from dbert import DialogBertProcessor, Responder
 from dbert.model.packed_passes import reply_losses
 from dbert.packing.collate import collate
 from dbert.packing.pack import Flag, Pack
@@ -14,6 +15,7 @@ from dbert.packing.samples import Samples
 from dbert.packing.speakers import speaker_id
 from tests.harness import printed, refusal
 from tests.inference.toys import lossless_responder, random_contexts, toy_responder
+from tests.model.sources import started, toy_source
 
 TURNS = ["tea please", "it is good", "thanks"]
 WAYS = [{}, {"num_beams": 3}, {"temperature": 1.0}, {"no_repeat_ngram_size": 1, "min_tokens": 4}]
@@ -96,6 +98,32 @@ def test_generate_takes_speakers_from_the_file_and_the_replier_and_prefix_from_f
 @pytest.mark.parametrize("prefix", ["No, TEA ", "yes yes yes", "你好", "zebra", "soup soup soup soup soup soup"])
 def test_a_reply_begins_with_its_prefix_as_typed(responder, prefix, way):
     assert all(reply.startswith(prefix.strip()) for reply in responder.reply(random_contexts(5), prefix=prefix, **way))
+
+
+@pytest.mark.parametrize("family", ["bert", "xlm-roberta", "gpt2"])
+def test_the_last_word_of_a_prefix_does_not_grow(family, tmp_path):
+    replies = Responder(*started(toy_source(tmp_path, family))).reply([["no"]] * 30, prefix="i", temperature=5.0)
+    assert not any(re.match("i[a-z0-9]", reply) for reply in replies)
+
+
+def test_a_rule_against_repeats_lets_gpt2_end_its_reply(tmp_path):
+    model, processor = started(toy_source(tmp_path, "gpt2"))
+    with torch.no_grad():
+        model.decoder.vocabulary_bias[model.config.eos_token_id] += 100
+    responder = Responder(model, processor)
+    assert responder.reply("no", no_repeat_ngram_size=1, repetition_penalty=1e3) == responder.reply("no")
+
+
+def test_a_stand_in_role_joins_no_two_speakers_and_a_lone_role_talks_to_its_partner(responder):
+    processor = DialogBertProcessor(responder.processor.tokenizer, roles=["agent", "customer", "waiter"])
+
+    def features(*context, **who):
+        return processor(*context, **who).speaker_ids[0].tolist()
+
+    assert [turn[:3] for turn in features(chat("bot", "agent", "user"))] == [[3, 0, 10], [2, 9, 10], [1, 0, 12]]
+    assert features(TURNS, reply_role="agent") == features(chat("user", "assistant", "user"), reply_role="agent")
+    assert features(TURNS, reply_role="first") == features(chat("Zed", "Xavi", "Zed"), reply_role="Zed")
+    assert features(TURNS, reply_role="second") == features(TURNS)
 
 
 def test_a_prefix_is_read_by_the_decoder_and_leaves_the_rest_to_it(responder):

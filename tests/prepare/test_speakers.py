@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from itertools import pairwise
 
 import pytest
@@ -122,3 +123,33 @@ def test_a_listed_role_that_nobody_has_is_named_and_too_many_are_refused(tokeniz
     dbert(*command, "waitor")
     assert "no speaker is waitor" in capsys.readouterr().err
     assert "the limit is 100" in refusal(capsys, *command, *(f"role{number}" for number in range(101)))
+
+
+@pytest.mark.parametrize(
+    ("roles", "expected"), [("customer agent customer", "agent"), ("customer", "agent"), ("Zork Zork Xavi", "0")]
+)
+def test_a_column_of_replies_is_no_speaker_beside_named_ones(prepare, roles, expected):
+    split, _ = prepare([{"context": chat(*roles.split()), "response": "one rice"}])
+    assert speakers_of(split)[-1][-1] == expected
+
+
+def test_a_speaker_who_never_changes_within_a_dialogue_is_none(prepare):
+    split, report = prepare(
+        [chat(*[name] * 4, turns=[name, *TURNS]) for name in ("ada", "ben", "cleo")], "--windows", "false"
+    )
+    assert split.manifest.roles is None
+    assert "3 speakers that never change" in report
+
+
+def test_roles_pass_to_an_added_split_and_to_data_with_the_same_tokenizer(prepare, model_folder, tmp_path):
+    prepare([chat("Zork", "cook")], "--roles", "cook")
+    model = shutil.copytree(model_folder, tmp_path / "model")
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {"roles": ["cook"]}))
+    for out, flags in {
+        "data": [],
+        "mixed": ["--tokenizer", tmp_path / "data"],
+        "tuned": ["--tokenizer", model],
+    }.items():
+        dbert("prepare", tmp_path / "in.jsonl", "--split", "test", "--out", tmp_path / out, *flags)
+        assert Split.open(Location(str(tmp_path / out)), "test").manifest.role_names == ["cook"]

@@ -64,5 +64,7 @@ def test_the_speaker_decides_the_label(model_folder, tmp_path, capsys):
     assert scores["test"]["accuracy"] > 0.99 > 0.6 > scores["test"]["tfidf"]["accuracy"]
     lines = printed(capsys, "label", tmp_path / "tagger", tmp_path / "test.jsonl").splitlines()
     assert list(map(json.loads, lines[:20])) == [[turn["act"] for turn in turns] for turns in unseen[:20]]
+    plain = jsonl(tmp_path / "plain.jsonl", [["soup rice rice soup", "rice rice soup pizza"]])
+    assert json.loads(printed(capsys, "label", tmp_path / "tagger", plain)) == ["goodbye", "goodbye"]
     assert json.loads((tmp_path / "tagger/config.json").read_text())["roles"] == ["agent", "doctor", "waiter"]
     assert not any(b"xavi" in file.read_bytes().lower() for file in (tmp_path / "tagger").iterdir())

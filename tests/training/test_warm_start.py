@@ -158,3 +158,9 @@ def test_grafts_learn_faster_than_their_backbone(tmp_path):
     assert {name: rates[each] for name, each in model.named_parameters()} == {
         name: 1 if name in taken else 7 for name, _ in model.named_parameters()
     }
+
+
+def test_fine_tuning_adds_the_roles_that_have_no_stand_in(model_folder):
+    source = Pretrained.read(str(model_folder))
+    assert source.roles_with(["assistant", "user"]) == ["agent", "doctor", "user"]
+    assert source.roles_with(["agent", "assistant"]) == ["agent", "doctor", "assistant"]

@@ -17,7 +17,7 @@ from dbert.corpus.detect.links import refuse_linked_exchanges, with_links, with_
 from dbert.corpus.detect.record_path import with_record_path
 from dbert.corpus.detect.rows import with_exchange_grouping, with_separator, with_turn_grouping
 from dbert.corpus.detect.sample import FileSample, Purpose, UnclearLayout
-from dbert.corpus.detect.speakers import with_speaker_labels, with_system_role
+from dbert.corpus.detect.speakers import with_monologues, with_speaker_labels, with_system_role
 from dbert.corpus.detect.speech_check import check_speech
 from dbert.corpus.detect.turn_keys import turn_objects, with_turn_keys
 from dbert.corpus.detect.unread_speech import refuse_unread_speech
@@ -62,7 +62,7 @@ def detect(sample: FileSample, asked: FileLayout) -> Detection:
     are_lone = all(len(each.turns) <= (sample.purpose == Purpose.TRAINING) for each in dialogues)
     if are_lone and is_whole and not (bad_records or layout.has_linked_rows or layout.where or layout.weight_column):
         raise NoDialogues(f"{sample.file.name}, read with {layout}, has no dialogue of two turns or more")
-    return Detection(layout, spoken, bad_records <= len(records) / 10)
+    return Detection(with_monologues(spoken, layout), spoken, bad_records <= len(records) / 10)
 
 
 def suggest_flags(unclear: UnclearLayout, sample: FileSample, asked: FileLayout) -> list[str]:

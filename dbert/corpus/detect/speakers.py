@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dbert.corpus.dialogue import Dialogue
+from dbert.corpus.dialogue import Dialogue, Turn
 from dbert.corpus.extract.turns import SPEAKER_LABEL
 from dbert.corpus.layout import NONE, FileLayout
 from dbert.corpus.values import fraction
@@ -35,3 +35,9 @@ def _have_role_labels(lines: Sequence[str]) -> bool:
     labels = [label[1] for line in lines if (label := SPEAKER_LABEL.match(line))]
     roles = [label for label in labels if len(label) > 1 and is_role(label)]
     return len(set(roles)) > 1 and len(roles) >= max(0.8 * len(labels), 0.2 * len(lines))
+
+
+def with_monologues(spoken: list[list[Turn]], layout: FileLayout) -> FileLayout:
+    """Notes speakers that hardly ever change within a dialogue, as when a column names the user whose chat it is."""
+    names = [{turn.speaker for turn in turns} for turns in spoken if len(turns) > 1 and turns[0].speaker]
+    return replace(layout, has_monologues=len(names) >= 3 and fraction(lambda own: len(own) == 1, names) >= 0.9)

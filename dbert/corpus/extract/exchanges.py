@@ -11,7 +11,7 @@ from dbert.corpus.layout import FileLayout, column, split_names
 from dbert.corpus.values import non_empty
 from dbert.errors import excerpt
 from dbert.messages.content import BadRecord, text_of
-from dbert.messages.roles import ASSISTANT_ROLE
+from dbert.messages.roles import ASSISTANT_ROLE, is_role
 
 
 class ExchangeReader:
@@ -49,7 +49,9 @@ class ExchangeReader:
             raise BadRecord(f"{key} holds several replies; --select '[CONTEXT, {key}[0]]' takes the first")
         speakers = [turn.speaker for turn in context if turn.speaker]
         has_roles = "user" in speakers and ["user"] not in self._contexts
-        usual = ("assistant" if has_roles else key) if speakers else None
+        # Beside speakers with names of their own, a column such as "response" is none of them.
+        is_by_column = any(name in speakers for name in (key, *(first for first, *_ in self._contexts)))
+        usual = "assistant" if has_roles else key if is_by_column or (speakers and is_role(key)) else None
         speaker = next((speaker for speaker in speakers[::-1] if speaker in ASSISTANT_ROLE), usual)
         return [Turn((without_eou(text) if "__" in (text := text_of(reply)) else text).strip(), speaker)]
 

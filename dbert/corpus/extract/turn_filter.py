@@ -9,8 +9,8 @@ from dbert.corpus.notices import NOTICE, NOTICE_ENDINGS, is_notice, is_placehold
 from dbert.corpus.reading import ReadState
 from dbert.messages.names import canonical
 from dbert.messages.roles import are_speakers
+from dbert.messages.speech import UNNAMED_SPEAKERS
 
-_UNNAMED = ("first", "second")
 _MAX_SPEAKERS_SHOWN = 20
 
 
@@ -23,6 +23,7 @@ class TurnFilter:
     def to_context(self, dialogue: Dialogue) -> Context:
         kept = self.spoken_turns(dialogue)
         turns = [kept.get(index) or turn._replace(text="") for index, turn in enumerate(dialogue.turns)]
+        turns = self._without_false_speakers(turns)
         positions = dialogue.positions or tuple(range(len(turns)))
         return Context(turns, positions, dialogue.split, dialogue.group or dialogue.id, dialogue.id)
 
@@ -33,6 +34,7 @@ class TurnFilter:
             if speaker or role or not text or (text[-1] in NOTICE_ENDINGS and self._is_notice(text)):
                 spoken = self.spoken_turns(dialogue)
                 turns = self._apply_reply_role(spoken, role) if role else list(spoken.values())
+                turns = self._without_false_speakers(turns)
                 break
         if len(turns) < 2:
             self._dropped["dialogues of fewer than two turns"] += 1
@@ -59,6 +61,12 @@ class TurnFilter:
                 self._dropped["empty turns"] += 1
         return self._filter_by_speaker(kept) if has_speakers else kept
 
+    def _without_false_speakers(self, turns: list[Turn]) -> list[Turn]:
+        if not self._layout.has_monologues:
+            return turns
+        self._dropped["speakers that never change within a dialogue (--speaker_column names others)"] += 1
+        return [turn._replace(speaker=None) for turn in turns]
+
     def _filter_by_speaker(self, turns: dict[int, Turn]) -> dict[int, Turn]:
         """Drops system prompts, tool turns and empty turns, and applies `--join_turns`."""
         do_speak = are_speakers([turn.speaker or "" for turn in turns.values()], self._layout.system_speaks)
@@ -76,7 +84,9 @@ class TurnFilter:
 
     def _apply_reply_role(self, turns: dict[int, Turn], role: str) -> list[Turn]:
         are_named = any(turn.speaker for turn in turns.values())
-        speakers = [_speaker_key(turn.speaker) if are_named else _UNNAMED[index % 2] for index, turn in turns.items()]
+        speakers = [
+            _speaker_key(turn.speaker) if are_named else UNNAMED_SPEAKERS[index % 2] for index, turn in turns.items()
+        ]
         if len(self._statistics.speakers) < _MAX_SPEAKERS_SHOWN:
             self._statistics.speakers.update(speakers)
         spoken = zip(turns.values(), speakers, strict=True)
