@@ -122,7 +122,7 @@ def _read_all_but(optional: tuple[str, ...], kind: Any, folder: str) -> tuple[An
 
 
 def _pooling_of(folder: str) -> str:
-    """Returns how a sentence-transformers model pools its tokens. For any other model, the mean does best."""
+    """Returns how a sentence-transformers model pools its tokens. Any other model gets their mean."""
     file = cached_file(folder, "config.json", subfolder=_POOLING_FOLDER, _raise_exceptions_for_missing_entries=False)
     stored = json.loads(Path(file).read_bytes()) if file else {"pooling_mode": "mean"}
     modes = [str(stored["pooling_mode"])] if "pooling_mode" in stored else []

@@ -112,7 +112,9 @@ def reply_contrast(model: DialogBert, batch: Batch, encoded: EncodedBatch) -> Te
     assert view
     contexts, candidates = context_vectors(model, view, encoded), candidate_vectors(model, view, encoded)
     logits = (CONTRAST_SCALE * contexts @ candidates.T).float()
-    losses = -logits.masked_fill(~view.is_choice(), -math.inf).log_softmax(-1).diagonal()
+    # On a backbone, a context starts with the very vector of its last turn. Pushing the two apart wrecks the rest.
+    is_choice = view.is_choice(with_previous=not model.config.backbone)
+    losses = -logits.masked_fill(~is_choice, -math.inf).log_softmax(-1).diagonal()
     return (losses * (view.contexts.sources >= 0)).sum()
 
 

@@ -195,15 +195,17 @@ class CandidateView(Tensors):
     hashes: Tensor  # [candidates]: of its tokens, so that a copy of a sample's reply is no negative
     pack_count: Tensor  # [1]: a tensor, since a CUDA graph would freeze a number
 
-    def is_choice(self) -> Tensor:
+    def is_choice(self, with_previous: bool) -> Tensor:
         """Returns the [samples, candidates] mask of each sample's own reply and its negatives.
 
-        The other replies of its dialogue share its topic, and would teach the vectors to ignore that. Only the previous
-        one is a negative, without which they would often pick what has just been said.
+        The other replies of its dialogue share its topic, and would teach the vectors to ignore that. The previous
+        one may still be a negative, without which they often pick what has just been said.
         """
         own, index = slice(len(self.contexts.sources)), torch.arange(len(self.packs), device=self.packs.device)
         is_near = ((self.packs - self.packs[own, None]) % self.pack_count < CONTRAST_PACKS) & (self.packs >= 0)
-        is_unrelated = (self.dialogues != self.dialogues[own, None]) | (index == index[own, None] - 1)
+        is_unrelated = self.dialogues != self.dialogues[own, None]
+        if with_previous:
+            is_unrelated |= index == index[own, None] - 1
         return (is_near & is_unrelated & (self.hashes != self.hashes[own, None])) | (index == index[own, None])
 
 

@@ -128,6 +128,13 @@ def test_a_backbone_gives_the_same_losses_packed_and_padded(backbone):
     torch.testing.assert_close(reply_losses(module.model, batch)[-1], loss * (len(turns[-1].tokens) - 1))
 
 
+@pytest.mark.parametrize(("backbone", "has_negatives"), [(None, True), ("bert", False)])
+def test_the_previous_reply_is_a_negative_except_on_a_backbone(backbone, has_negatives):
+    module = toy_module(backbone=backbone)
+    batch = batch_of([pack_of(PACKS[0][0])], like=module)
+    assert bool(module(batch, batch.counts)["contrast"] > 0) == has_negatives
+
+
 def test_mur_target_stays_bounded_in_a_pack_of_identical_turns():
     turn = random_dialogue(1, seed=0)[0]
     batch = batch_of([pack_of([turn] * 4)])

@@ -67,7 +67,7 @@ def graft_defaults(backbone: Backbone, shape: Shape, batch: int) -> Values:
     return {
         "lr_by_size": {shape.nearest_size: _rounded(backbone_lr(shape.width) * growth)},
         "model.context_layers": GRAFT_CONTEXT_LAYERS,
-        "model.ngram_rows": BLOCKS["modern"]["ngram_rows"] if backbone == "bert" else 0,  # GPT-2 knows the phrases
+        "model.ngram_rows": BLOCKS["modern"]["ngram_rows"] if backbone == "bert" else 0,  # untried on GPT-2
         "optimizer.name": "adamw",
     }
 
