@@ -51,8 +51,8 @@ def test_the_demo_learns_replies_that_need_the_context(home, demo):
     assert "dbert prepare" in training
     # Knowing which kind of turn comes next, and no name, dish or city, would give a perplexity above 1.5.
     scores = curves(home / "runs/demo")
-    assert scores["valid/perplexity"][600] < 1.3
-    assert scores["valid/context_gain"][600] > 1.0
+    assert scores["valid/perplexity"][400] < 1.3
+    assert scores["valid/context_gain"][400] > 1.0
     assert re.findall("-> (.*)", replying) == ["you ordered soup", "you ordered curry", "see you cleo", "see you dev"]
 
 
@@ -84,7 +84,7 @@ def test_a_csv_becomes_a_model_that_chats_and_only_training_imports_deepspeed(ho
             output = run(home, *command, stdin=typed, PYTHONPROFILEIMPORTTIME="1")
         assert bool(re.search(r"\| +deepspeed$", output, re.MULTILINE)) == (command[1] == "train")
         outputs[command[1]] = re.sub(r"import time:.*\n", "", output)
-    assert "Weights that are new: none" in outputs["train"]
+    assert f"Weights that are new: context encoder ({2 * 128})\n" in outputs["train"]  # the customer's two rows
     assert outputs["chat"].splitlines() == ["lovely ada", "one soup", "you ordered soup"]
 
 

@@ -2,7 +2,7 @@
 model:
   size: tiny
   dropout: 0.0
-steps: 600
+steps: 400
 batch: 64
 log_every: 50
 validate_every: 200

@@ -62,7 +62,7 @@ def test_no_flipped_bit_changes_what_is_read_in_silence(tmp_path, tokenizer):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 3, "new": "field"}, "upgrade dbert"),
+        ({"version": 4, "new": "field"}, "upgrade dbert"),
         ({"format": "dbert checkpoint"}, "not a 'dbert data set'"),
         ({"shards": [{"name": "../secret.tar", "packs": 1, "size": 1}]}, "damaged: shards.0.name"),
         ({"shards": [{"name": "shard.tar", "packs": 1, "size": 1, "pack_tokens": 512}]}, "damaged: .*packs"),

@@ -1,6 +1,7 @@
 """A start computes what its source did."""
 
 import json
+import pickle
 
 import pytest
 import torch
@@ -105,6 +106,7 @@ def test_a_saved_start_has_the_same_tokens_and_replies(family, tmp_path):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_typed_special_tokens_stay_text(family, tmp_path):
     tokenizer = Pretrained.read(str(toy_source(tmp_path, family))).tokenizer
+    tokenizer = pickle.loads(pickle.dumps(tokenizer))  # as the first rank sends it to the others
     ids, _ = tokenizer.encode([f"a {token} b{token}" for token in tokenizer.special_tokens.values()])
     assert not {tokenizer.pad_id, tokenizer.cls_id, tokenizer.sep_id, tokenizer.mask_id} & set(ids.tolist())
     assert len({tokenizer.pad_id, tokenizer.unk_id, tokenizer.sep_id, tokenizer.mask_id}) == 4

@@ -42,7 +42,9 @@ def errors(case, device, dtype):
     """Returns the relative errors, against float32, of the output and of the query, key and value gradients."""
     projections, visible, normalises, rotation = inputs_of(case, device, dtype)
     hidden = HEADS * CASES[case][2]
-    layer = SelfAttention(DialogBertConfig(hidden_size=hidden, num_attention_heads=HEADS, qk_norm=normalises))
+    layer = SelfAttention(
+        DialogBertConfig(hidden_size=hidden, num_attention_heads=HEADS, qk_norm=normalises), norm_first=True
+    )
     layer.output, layer.fused = torch.nn.Identity(), fused_attention
 
     def parts(tensors):

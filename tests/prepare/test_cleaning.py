@@ -281,7 +281,7 @@ def test_a_bland_reply_is_trained_up_to_the_cap_and_stays_as_context(cleaned):
     samples = list(text_samples(split, split.packs()))
     replies = Counter(sample.reply.lower().strip(".!") for sample in samples)
     assert (replies["me too"], replies["哈哈"]) == (5, 5)
-    assert sorted([*context, reply] for context, reply in samples if len(context) == 2) == sorted(longer)
+    assert sorted([*context, reply] for context, reply, _ in samples if len(context) == 2) == sorted(longer)
     assert dropped == {
         "repeated dialogues": 9,
         "replies over --max_same_reply": 100,

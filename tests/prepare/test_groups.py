@@ -54,7 +54,9 @@ def test_trees_are_held_out_whole_and_printed_whole_and_each_reply_is_one_sample
     assert len(validation) == 20
     assert not {turns[0].upper() for turns in train} & {turns[0] for turns in validation}
 
-    samples = [(*context, reply) for split in splits.values() for context, reply in text_samples(split, split.packs())]
+    samples = [
+        (*context, reply) for split in splits.values() for context, reply, _ in text_samples(split, split.packs())
+    ]
     assert Counter(tuple(map(str.upper, sample)) for sample in samples) == {
         sample[-context_turns - 1 :]: 1 for sample in samples_in(paths)
     }

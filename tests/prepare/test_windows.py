@@ -40,6 +40,7 @@ def staged(tmp_path, monkeypatch):
 
     def run(rows, task_bytes=2**20):
         (folder := tmp_path / str(next(numbers))).mkdir()
+        rows = [(turns, (), *others) for turns, *others in rows]  # with no speakers
         blocks, report = DialogueBlocks([(folder, write_blocks(rows, folder, task_bytes))]), Report()
         tables = [rows.read() for rows in merge_windows(blocks, True, Tasks(folder, None, task_bytes), report).rows]
         return [

@@ -13,7 +13,7 @@ from dbert.training.batches import Batches
 from dbert.training.settings.schedule import Schedule
 from dbert.training.zero.idle import idle_without_long_contexts
 
-_TABLES = ("tokens.weight", "positions.weight")
+_TABLES = ("speakers.weight", "tokens.weight", "positions.weight")
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 

@@ -113,7 +113,7 @@ def test_flags_override_the_recipe_and_leave_the_rest_of_it(tmp_path):
         ("--model.form paper --model.copying true", "needs tokens to copy"),
         ("--objectives.mur_task ranking", "objectives.mur_task"),
         ("--objectives.mur -1", "--objectives"),
-        ("--objectives.nug 0 --objectives.mur 0 --objectives.duor 0", "one of them above 0"),
+        ("--objectives.nug 0 --objectives.mur 0 --objectives.duor 0 --objectives.contrast 0", "one of them above 0"),
     ],
 )
 def test_a_wrong_flag_ends_in_one_line(capsys, arguments, cause):

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from dbert.model.layers import CrossAttention, SelfAttention
 from dbert.model.objectives import OBJECTIVES
 from dbert.model.pretraining import Pretraining
+from dbert.packing.speakers import BY_REPLIER, FIRST_RANK
 
 
 def idle_without_long_contexts(module: Pretraining) -> dict[nn.Parameter, slice]:
@@ -35,6 +36,7 @@ def idle_without_long_contexts(module: Pretraining) -> dict[nn.Parameter, slice]
     for name in without_samples:
         mark_idle(getattr(model, name, None))
     mark_idle(model.context_encoder.transformer.positions, slice(1, None))
+    mark_idle(model.context_encoder.speakers, slice(FIRST_RANK + 1, BY_REPLIER))
     for attention in model.context_encoder.modules():
         if isinstance(attention, SelfAttention):
             mark_idle(attention.query_key_value, slice(2 * model.config.hidden_size))
