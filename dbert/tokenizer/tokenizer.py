@@ -45,6 +45,10 @@ class Tokenizer:
         self._words = WordCache(self._encode_whole) if by_word else None
         self._joins_spaced_text = joins_spaced_text(parts)
 
+    def __reduce__(self) -> tuple[type[Self], tuple[bytes]]:
+        """Pickles the definition alone. The library's own pickle forgets that typed special tokens are text."""
+        return type(self), (self.definition,)
+
     @classmethod
     def of_whole_words(cls, texts: Iterable[str]) -> Self:
         """Builds a tokenizer with a token for every word of a small corpus."""
