@@ -24,7 +24,7 @@ from dbert.storage import Location
 from dbert.storage.manifest import FrozenModel, PlainName, check_size
 
 REPAIR_ADVICE = "restore it, or run `dbert prepare --overwrite` again"
-FIRST_ROLE_CODE = 128  # in a stored speaker; those below are numbers within the dialogue
+FIRST_ROLE_CODE, LAST_ROLE_CODE = 128, 255  # in a stored speaker; those below are numbers within the dialogue
 _CRC_BYTES = 4
 _END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
 
@@ -85,7 +85,8 @@ class ShardFormat:
 
     def __init__(self, vocab_size: int, roles: Mapping[int, str] | None = None) -> None:
         """`roles` are by their codes, or None if the shards store no speakers."""
-        self._vocab_size, self._has_speakers, self._speaker_ids = vocab_size, roles is not None, np.arange(256)
+        self._vocab_size, self._has_speakers = vocab_size, roles is not None
+        self._speaker_ids = np.arange(LAST_ROLE_CODE + 1)
         for code, role in (roles or {}).items():
             self._speaker_ids[code] = speaker_id(role)
 

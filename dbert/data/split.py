@@ -14,7 +14,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PositiveInt, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from dbert.corpus.splits import SPLITS
-from dbert.data.shard import FIRST_ROLE_CODE, Shard, ShardFormat, adding_repair_advice, check_shard_size
+from dbert.data.shard import FIRST_ROLE_CODE, LAST_ROLE_CODE, Shard, ShardFormat, adding_repair_advice, check_shard_size
 from dbert.errors import DamagedError, UserError
 from dbert.packing.pack import Limits, Pack, unpack_dialogues
 from dbert.storage import Location
@@ -26,7 +26,7 @@ from dbert.tokenizer.vocabulary import Training
 
 COUNTED = ("dialogues", "turns", "samples", "tokens", "packs")
 
-RoleCode = Annotated[int, Field(ge=FIRST_ROLE_CODE, le=255)]
+RoleCode = Annotated[int, Field(ge=FIRST_ROLE_CODE, le=LAST_ROLE_CODE)]
 
 
 class Totals(FrozenModel):

@@ -40,9 +40,9 @@ class Bits:
 
 
 def _long_replies(samples: Sequence[TextSample], tokenizer: Tokenizer, room: int) -> Iterator[tuple[int, np.ndarray]]:
-    for number, sample in enumerate(samples):
-        if len(tokens := tokenizer.encode([sample.reply])[0]) > room:
-            yield number, tokens
+    ids, counts = tokenizer.encode([sample.reply for sample in samples])
+    offsets = offsets_of(counts)
+    return ((number, ids[offsets[number] : offsets[number + 1]]) for number in np.flatnonzero(counts > room).tolist())
 
 
 def _windows(tokens: np.ndarray, tokenizer: Tokenizer, room: int) -> Iterator[tuple[Pack, Pack]]:
@@ -53,5 +53,6 @@ def _windows(tokens: np.ndarray, tokenizer: Tokenizer, room: int) -> Iterator[tu
         return Pack(framed, np.array([len(framed)]), np.array([is_cut * int(Flag.CUT)]), alternating(1))
 
     kept = max(1, room // 2)
-    for scored in range(room, len(tokens), max(1, room - kept)):
-        yield as_turn(scored - kept, scored), as_turn(scored - kept, scored + max(1, room - kept))
+    stride = max(1, room - kept)
+    for scored in range(room, len(tokens), stride):
+        yield as_turn(scored - kept, scored), as_turn(scored - kept, scored + stride)

@@ -276,7 +276,9 @@ class Responder:
         rows = [numbers.setdefault(turn, len(numbers)) for context in seen for turn in context.texts]
         (tokens, layout), device = self._packed_turns(list(numbers)), self.model.device
         turn_mask = torch.from_numpy(mask_of(lengths_of([context.texts for context in seen]))).to(device)
-        speaker_ids = torch.from_numpy(self.processor.speaker_ids(seen) * (not hides_speakers)).to(device)
+        speaker_ids = None
+        if self.model.config.speakers:
+            speaker_ids = torch.from_numpy(self.processor.speaker_ids(seen) * (not hides_speakers)).to(device)
         return self.model.encode_turns(tokens, layout, torch.tensor(rows, device=device), turn_mask, speaker_ids)
 
     @contextmanager

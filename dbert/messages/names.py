@@ -33,3 +33,8 @@ class Names:
 def canonical(name: str) -> str:
     """Drops case, spaces and punctuation: Dialogue_ID, dialogueId and 'Dialogue ID ' all give dialogueid."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def name_key(name: str) -> str:
+    """Returns the form under which two spellings are one speaker. A name of symbols alone stays as it is."""
+    return canonical(name) or name

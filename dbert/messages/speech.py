@@ -11,7 +11,7 @@ from itertools import chain
 from typing import Self
 
 from dbert.errors import UserError
-from dbert.messages.names import Names, canonical
+from dbert.messages.names import Names, name_key
 from dbert.packing.speakers import speaker_id
 
 KNOWN_ROLES = {
@@ -53,7 +53,7 @@ class Speech:
 
 def listed_roles(names: Iterable[str]) -> tuple[str, ...]:
     """Returns the keys of the names that --roles lists, which may be separated by commas too."""
-    keys = sorted({_plain_key(name.strip()) for each in names for name in each.split(",") if name.strip()})
+    keys = sorted({name_key(name.strip()) for each in names for name in each.split(",") if name.strip()})
     if len(keys) > _MOST_LISTED_ROLES:
         raise UserError(f"--roles lists {len(keys):,} names, and the limit is {_MOST_LISTED_ROLES}")
     return tuple(keys)
@@ -62,7 +62,7 @@ def listed_roles(names: Iterable[str]) -> tuple[str, ...]:
 @lru_cache(4096)
 def speaker_key(name: str, listed: tuple[str, ...] = ()) -> str:
     """Returns the role that a name stands for, or else its canonical form. A `listed` name is a role of its own."""
-    key = _plain_key(name)
+    key = name_key(name)
     return key if key in listed else next((role for role, names in KNOWN_ROLES.items() if key in names), key)
 
 
@@ -101,7 +101,3 @@ def _partners(key: str, roles: Sequence[str]) -> list[str]:
     if (own := key_for_model(key, roles)) not in roles:
         return []
     return [role for role in roles if role == _PARTNERS.get(own) or (len(roles) == 2 and role != own)]
-
-
-def _plain_key(name: str) -> str:
-    return canonical(name) or name

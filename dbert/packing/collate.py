@@ -136,7 +136,7 @@ def _speakers(samples: Samples, views: Views | None, roles: Mapping[int, int], r
     """Returns the speakers' features for each context row. MUR hides what a turn says, and not who says it."""
     lengths = samples.context_lengths
     features = speaker_features(samples.turn_speakers[samples.context_turns], lengths, samples.repliers, roles)
-    if views and views.corruption.hides_roles is not None:
+    if views:
         features = without_roles(features, np.repeat(views.corruption.hides_roles, lengths))
     if views and views.masked:
         features = np.concatenate([features, features[np.repeat(samples.is_long, lengths)]])

@@ -20,7 +20,7 @@ class Corruption:
     hidden_places: np.ndarray  # [long contexts]: which turn of the context MUR hides, from 0
     stand_ins: np.ndarray  # [long contexts]: the turn shown there instead, or MASK_TURN
     shuffled_places: np.ndarray  # [their rows]: the true place, from 0, of the turn shown in each row
-    hides_roles: np.ndarray | None = None  # [samples]
+    hides_roles: np.ndarray  # [samples]
 
     @classmethod
     def draw(cls, samples: Samples, seed: int, positions: range) -> Self:

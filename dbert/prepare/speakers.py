@@ -7,11 +7,9 @@ from typing import Self
 
 from pydantic_core import from_json, to_json
 
-from dbert.data.shard import FIRST_ROLE_CODE
+from dbert.data.shard import FIRST_ROLE_CODE, LAST_ROLE_CODE
 from dbert.errors import UserError
 from dbert.messages.speech import KNOWN_ROLES, speaker_key, with_unnamed_filled
-
-_LAST_CODE = 255
 
 
 def serialize_speakers(names: Sequence[str | None]) -> bytes:
@@ -31,7 +29,7 @@ class SpeakerCoder:
     def of(cls, listed: tuple[str, ...], inherited: Iterable[str]) -> Self:
         """Adds the inherited roles after the listed ones, whose codes then do not depend on them."""
         coder = cls((*listed, *sorted(set(inherited).difference(listed, KNOWN_ROLES))))
-        if max(coder.role_codes.values()) > _LAST_CODE:
+        if max(coder.role_codes.values()) > LAST_ROLE_CODE:
             raise UserError(f"--roles and the roles of --tokenizer and --out come to {len(coder.listed)}; list fewer")
         return coder
 

@@ -7,7 +7,7 @@ from dbert.corpus.extract.turns import HEADING
 from dbert.corpus.layout import FileLayout, column
 from dbert.corpus.notices import NOTICE, NOTICE_ENDINGS, is_notice, is_placeholder
 from dbert.corpus.reading import ReadState
-from dbert.messages.names import canonical
+from dbert.messages.names import name_key
 from dbert.messages.roles import are_speakers
 from dbert.messages.speech import UNNAMED_SPEAKERS
 
@@ -78,20 +78,16 @@ class TurnFilter:
                 self._dropped["empty turns" if speaks else "system prompts and tool turns"] += 1
         if not self._settings.join_turns:
             return kept
-        runs = [list(run) for _, run in groupby(kept, lambda index: _speaker_key(kept[index].speaker) or index)]
+        runs = [list(run) for _, run in groupby(kept, lambda index: name_key(kept[index].speaker or "") or index)]
         self._dropped["turns joined to the one before"] += len(kept) - len(runs)
         return {run[-1]: kept[run[-1]]._replace(text=" ".join(kept[index].text for index in run)) for run in runs}
 
     def _apply_reply_role(self, turns: dict[int, Turn], role: str) -> list[Turn]:
         are_named = any(turn.speaker for turn in turns.values())
         speakers = [
-            _speaker_key(turn.speaker) if are_named else UNNAMED_SPEAKERS[index % 2] for index, turn in turns.items()
+            name_key(turn.speaker or "") if are_named else UNNAMED_SPEAKERS[index % 2] for index, turn in turns.items()
         ]
         if len(self._statistics.speakers) < _MAX_SPEAKERS_SHOWN:
             self._statistics.speakers.update(speakers)
         spoken = zip(turns.values(), speakers, strict=True)
-        return [turn if speaker == _speaker_key(role) else turn._replace(is_reply=False) for turn, speaker in spoken]
-
-
-def _speaker_key(speaker: str | None) -> str:
-    return (canonical(speaker) or speaker) if speaker else ""
+        return [turn if speaker == name_key(role) else turn._replace(is_reply=False) for turn, speaker in spoken]
