@@ -147,6 +147,24 @@ def test_columns_go_by_number_too(tmp_path):
     assert read(tmp_path, PLAIN["tabs"](PAIRS), context_column="2", reply_column="1") == [p[::-1] for p in PAIRS]
 
 
+@pytest.mark.parametrize("delimiter", "|;")
+def test_commas_in_speech_do_not_split_a_table_without_a_header(tmp_path, delimiter):
+    turns = ["Well, uh, do you ski?", "Oh, yes, a little.", "Um, where, then?", "Up, uh, north.", "I see, yes, good."]
+    spoken = "".join(f"{'AB'[index % 2]}{delimiter}{turn}\n" for index, turn in enumerate(turns))
+    assert read(tmp_path, spoken, dialogue_column="none", speaker_column="1", text_column="2") == [turns]
+    pairs = [turns[index : index + 2] for index in range(4)]
+    paired = "".join(delimiter.join(pair) + "\n" for pair in pairs)
+    assert read(tmp_path, paired, context_column="1", reply_column="2") == pairs
+
+
+def test_between_bars_a_quote_is_the_speakers_unless_it_encloses_its_cell(tmp_path):
+    own = ['"That is why," he said.', '"Well, I think so,', "and then he left.", '"This is tradition.', 'So it is."']
+    cells = [*own, '"Either | or, ""she"" said."', '"Two\nlines."']
+    text = "speaker|text\n" + "".join(f"{'AB'[index % 2]}|{cell}\n" for index, cell in enumerate(cells))
+    [turns] = read(tmp_path, text, dialogue_column="none")
+    assert [" ".join(turn.split()) for turn in turns] == [*own, 'Either | or, "she" said.', "Two lines."]
+
+
 def test_dialogues_that_share_an_id_are_not_mixed(tmp_path):
     text = with_header([{"season": season} | row for season in (1, 2) for row in rows(DIALOGUES)])
     with pytest.raises(UserError, match="with --dialogue_column season,dialogue_id, as"):

@@ -93,16 +93,24 @@ def _find_table(sample: FileSample, asked: FileLayout) -> TableShape | None:
     heads_prompts = sample.purpose != Purpose.TRAINING and (first in names.CONTEXT or first == asked.context_column)
     if (is_named or is_asked) and (first in names.TURN_LIST or first in names.TEXT or heads_prompts):
         return TableShape(",", 1, line, (first,))
-    for table, has_metadata in sorted(tables, key=lambda found: (found[0].delimiter != "\t", -found[0].width)):
+    tight = {table.delimiter: _is_tight(table.delimiter, sample.texts) for table, _ in tables}
+    tables.sort(
+        key=lambda found: (found[0].delimiter == "\t", found[1], tight[found[0].delimiter], found[0].width),
+        reverse=True,
+    )
+    for table, has_metadata in tables:
         if is_asked or table.delimiter == "\t":
             return table if is_asked or has_metadata else None
-        # Prose has commas too, but a space follows them.
-        texts = [text for text in sample.texts if table.delimiter in text]
-        is_tight = fraction(re.compile(rf"\{table.delimiter}(?! )").search, texts) >= 0.9
+        is_tight = tight[table.delimiter]
         is_bare = fraction(END_OF_UTTERANCE.search, sample.texts) < 0.5 and (is_tight or not has_empty_lines(sample))
         if (is_named and is_bare) or (has_metadata and (is_tight or is_named)):
             return table
     return None
+
+
+def _is_tight(delimiter: str, texts: list[str]) -> bool:
+    """Tells a delimiter from the punctuation of prose, which a space follows."""
+    return fraction(re.compile(rf"\{delimiter}(?! )").search, [text for text in texts if delimiter in text]) >= 0.9
 
 
 def has_empty_lines(sample: FileSample) -> bool:

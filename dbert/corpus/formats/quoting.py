@@ -16,6 +16,7 @@ _OPENS_CELL = re.compile(
     rf'(?:{_QUOTED_CELL.pattern}\t|(?!"{_INSIDE_CELL.pattern}\Z)[^\t]*\t)*+"({_INSIDE_CELL.pattern})\Z'
 )
 _CLOSES_CELL = re.compile(rf'({_INSIDE_CELL.pattern})"(?:\t|\Z)')  # it ends."<TAB>I see.
+_SWAP_BARS_AND_TABS = str.maketrans("|\t", "\t|")
 
 
 def join_quoted_lines(
@@ -75,6 +76,15 @@ def cells_of(row: str) -> list[str]:
     cells = _CELL.findall(row)
     all_quoted = all(_QUOTED_CELL.fullmatch(cell) for cell in cells if cell)
     return [unquote(cell) if all_quoted or _NEEDS_QUOTES.search(cell[1:-1]) else cell for cell in cells]
+
+
+def bar_separated_rows(
+    lines: Iterable[Line], width: int | None, state: ReadState | None
+) -> Iterator[tuple[int, list[str]]]:
+    """Splits rows at `|`. Such files often have no quoting, so a quote that does not enclose a cell is a speaker's."""
+    swapped = ((number, text.translate(_SWAP_BARS_AND_TABS)) for number, text in lines)
+    for number, row in join_quoted_lines(swapped, width, state):
+        yield number, [unquote(cell.lstrip(" ")).translate(_SWAP_BARS_AND_TABS) for cell in _CELL.findall(row)]
 
 
 def unquote(cell: str) -> str:

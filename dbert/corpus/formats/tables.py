@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, count, islice
 
 from dbert.corpus.dialogue import MAX_RECORD_CHARACTERS
-from dbert.corpus.formats.quoting import cells_of, join_quoted_lines
+from dbert.corpus.formats.quoting import bar_separated_rows, cells_of, join_quoted_lines
 from dbert.corpus.formats.records import Record
 from dbert.corpus.formats.text import BAD_BYTE, Line
 from dbert.corpus.layout import TableShape
@@ -41,6 +41,9 @@ def rows_in(lines: Iterator[Line], delimiter: str, width: int | None, state: Rea
     """Yields each row's line number and cells. A row that is not CSV is rejected, or skipped if `state` is None."""
     if delimiter == "\t":
         yield from ((number, cells_of(text)) for number, text in join_quoted_lines(lines, width, state))
+        return
+    if delimiter == "|":
+        yield from bar_separated_rows(lines, width, state)
         return
     first, text = next(lines, (1, ""))
     texts = (text + "\n" for _, text in chain([(first, text)], lines))
