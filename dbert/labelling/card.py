@@ -16,7 +16,7 @@ tags: [dbert, dialogbert, text-classification]
 
 It gives each {level} one of {classes} labels, which `config.json` lists.
 It reads up to {config.context_turns} turns of {config.longest_reply} tokens.
-It was fine-tuned by dbert {version}, and kept at step {best_step:,} of {steps:,}.
+It was fine-tuned from {config.name_or_path} by dbert {version}, and kept at step {best_step:,} of {steps:,}.
 
 On the {labels:,} labels of {split}:
 

@@ -33,6 +33,7 @@ _BACKBONE_DROPOUT = 0.1  # as BERT and GPT-2 were trained
 def untrained_labeller(name: str, task: Task, settings: LabelSettings) -> Labeller:
     source = Pretrained.read(name, DialogBertModel)
     config = _config_of(source)
+    config.name_or_path = source.description
     config.speakers, config.roles = True, source.roles_with(_roles_in(task, listed_roles(settings.roles))) or None
     config.id2label = dict(enumerate(task.classes))
     config.label2id = {label: number for number, label in enumerate(task.classes)}

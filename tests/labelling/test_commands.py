@@ -248,11 +248,12 @@ def test_the_pipeline_labels_strings_and_chat_messages_without_dbert(tagger, tmp
     assert found[0]["score"] == pytest.approx(own["probabilities"][0]["ask"], abs=1e-5)
 
 
-@pytest.mark.parametrize("family", ["distilbert", "gpt2"])
-def test_a_model_from_the_hub_becomes_a_tagger(family, acts, tmp_path, capsys):
+@pytest.mark.parametrize(("family", "name"), [("distilbert", "DistilBERT"), ("gpt2", "GPT-2")])
+def test_a_model_from_the_hub_becomes_a_tagger(family, name, acts, tmp_path, capsys):
     flags = ["--label_column", "act", "--out", tmp_path / "tagger", "--epochs", 0.1, "--lr", 1e-12]
     report = printed(capsys, "finetune-labels", source := toy_source(tmp_path / "source", family), acts, *flags)
     assert re.search(r"TF-IDF +\d.*\nmajority +\d(.|\n)*precision +recall +F1 +labels", report)
+    assert f"fine-tuned from a {name} model" in (tmp_path / "tagger/README.md").read_text()
     inputs = AutoProcessor.from_pretrained(tmp_path / "tagger")(["i am ada"])
     expected = AutoModel.from_pretrained(source)(inputs.input_ids[0]).last_hidden_state.mean(1)
     vectors = AutoModel.from_pretrained(tmp_path / "tagger")(**inputs).turn_vectors[0]
