@@ -170,6 +170,10 @@ class Responder:
         assert index.vectors is not None
         for batch in batches(contexts, max(1, min(self.batch, _COSINES_AT_ONCE // len(index.texts)))):
             cosines = self.embed(batch) @ index.vectors.T
+            if self.model.config.backbone:  # it starts with the latest turn's own vector, and stays near that
+                cosines[
+                    index.are_copies(self.processor.frame([self.processor.seen(each).texts[-1] for each in batch]))
+                ] = -1
             nearest = highest(cosines, max(search.top, search.rerank))
             scores = np.take_along_axis(cosines, nearest, 1)
             if search.rerank:

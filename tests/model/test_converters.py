@@ -104,6 +104,15 @@ def test_a_saved_start_has_the_same_tokens_and_replies(family, tmp_path):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+def test_a_start_suggests_a_copy_of_the_latest_turn_last(family, tmp_path):
+    responder = Responder(*started(toy_source(tmp_path, family)))
+    contexts = [TURNS[:1], TURNS, TURNS[:2]]
+    assert (responder.embed(contexts) @ responder.embed_replies(TURNS).T).argmax(1).tolist() == [0, 2, 1]
+    found = responder.suggest(contexts, TURNS, top=3, rerank=3)
+    assert [own[-1]["reply"] for own in found] == [turns[-1] for turns in contexts]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
 def test_typed_special_tokens_stay_text(family, tmp_path):
     tokenizer = Pretrained.read(str(toy_source(tmp_path, family))).tokenizer
     tokenizer = pickle.loads(pickle.dumps(tokenizer))  # as the first rank sends it to the others
