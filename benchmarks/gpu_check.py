@@ -7,16 +7,13 @@ passed. A benchmark passes by running to its end with no fallback, whatever its 
 `speed` use every visible GPU, and the other parts the first.
 """
 
-import json
 import os
 import re
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 import time
-from base64 import urlsafe_b64encode
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
@@ -27,10 +24,10 @@ from tempfile import TemporaryDirectory
 
 import torch
 
+from benchmarks.launching import on_devices
 from dbert.errors import UserError, one_line, reporting_to_user, require_positive
 from dbert.flags import Parser
 from dbert.ops.build import find_nvcc
-from dbert.training.cluster.slurm import LOOPBACK
 
 _ROOT = Path(__file__).parent.parent
 _MINUTES = 20
@@ -73,16 +70,8 @@ class Shell:
         return output
 
     def on_ranks(self, devices: list[str], arguments: str) -> str:
-        """Runs a module as one rank on each device, and fails unless all of them took part.
-
-        This is the launcher that the `deepspeed` command starts on each machine. Unlike that command it reads no
-        hostfile and passes signals on, and unlike torchrun it opens no port to the network.
-        """
-        world = urlsafe_b64encode(json.dumps({"localhost": devices}).encode()).decode()
-        with socket.create_server((LOOPBACK, 0)) as unused:
-            port = unused.getsockname()[1]
-        launcher = f"-m deepspeed.launcher.launch --world_info={world} --master_addr={LOOPBACK} --master_port={port}"
-        output = self.python(f"{launcher} --quiet --no_local_rank --module {arguments}", "env NCCL_SOCKET_IFNAME=lo")
+        """Runs a module as one rank on each device, and fails unless all of them took part."""
+        output = self.python(f"{shlex.join(on_devices(devices))} {arguments}", "env NCCL_SOCKET_IFNAME=lo")
         require_words(output, f"Ranks: {len(devices)} on")
         return output
 

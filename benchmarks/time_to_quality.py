@@ -17,7 +17,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from benchmarks.trainer import NEVER_SAVING, parser_with_trainer_flags
+from benchmarks.trainer import NEVER_SAVING, SCORING_ALIKE, parser_with_trainer_flags
 from dbert.checkpoint.catalog import Catalog
 from dbert.errors import UserError, reporting_to_user
 from dbert.storage import Location
@@ -37,7 +37,7 @@ def timed_run(out: Path, *flags: str) -> TimedRun:
     """Runs `dbert train` on one CPU thread, and returns its last validation scores and its CPU time."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         variables = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "MASTER_PORT": str(free.getsockname()[1])}
-    command = [sys.executable, "-m", "dbert.train", *flags, *NEVER_SAVING, "--sample_replies=false", f"--out={out}"]
+    command = [sys.executable, "-m", "dbert.train", *SCORING_ALIKE, *flags, *NEVER_SAVING, f"--out={out}"]
     stdout_to_stderr = [(os.POSIX_SPAWN_DUP2, 2, 1)]
     trainer = os.posix_spawn(sys.executable, command, os.environ | variables, file_actions=stdout_to_stderr)
     _, status, usage = os.wait4(trainer, 0)

@@ -16,19 +16,22 @@ from dbert.checkpoint.attempt import Attempt
 from dbert.data.mixture import PreparedCorpus
 from dbert.errors import UserError
 from dbert.ops import choice
+from dbert.training.assembly import pretraining_module
 from dbert.training.batches import Batches
 from dbert.training.cluster import hardware
 from dbert.training.cluster.ranks import Ranks, joined_ranks
 from dbert.training.cluster.signals import StopRequest
 from dbert.training.loop import Loop
-from dbert.training.run import pretraining_module, start
+from dbert.training.run import start
 from dbert.training.settings.describe import describe_plan
 from dbert.training.settings.plan import Plan, make_plan
 from dbert.training.settings.settings import read_request
+from dbert.training.settings.validation_budget import MOST_PACKS
 from dbert.training.zero import compiling
 
 # No benchmark takes a million steps, so the loop never validates or saves on the way.
 NEVER_SAVING = [f"--{flag}=1000000" for flag in ("validate_every", "save_every", "save_minutes")]
+SCORING_ALIKE = [f"--validate_packs={MOST_PACKS}", "--sample_replies=false"]  # whatever a run's length
 _ENDLESS = ["--epochs=null", "--steps=1000000", *NEVER_SAVING]
 _READY_STEPS = 64
 # For each rival that lacks some of dbert's kernels: the module, attribute and value that switch those off.

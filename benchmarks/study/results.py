@@ -10,6 +10,7 @@ from dbert.storage import Location
 from dbert.storage.manifest import FrozenModel, Versioned
 from dbert.training.settings.settings import Settings
 from dbert.training.settings.tuning import tuned
+from dbert.training.settings.validation_budget import MOST_PACKS
 
 ScoredSplit = Literal["validation", "test"]
 
@@ -60,7 +61,7 @@ def result_settings(settings: Settings, baseline: str | None, data_fingerprints:
         **data_fingerprints,
         "init": settings.as_flags().get("init"),
         "ds_config": PurePosixPath(settings.ds_config.url).stem,
-        "validate_packs": settings.validation.validate_packs,
+        "validate_packs": settings.validation.validate_packs or MOST_PACKS,
         "epochs": settings.schedule.epochs,
         "steps": settings.schedule.steps,
         **settings.hyperparameters(),

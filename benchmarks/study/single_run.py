@@ -36,6 +36,7 @@ from dbert.training.cluster.ranks import Ranks, joined_ranks
 from dbert.training.settings.plan import Plan, make_plan
 from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import read_request
+from dbert.training.settings.validation_budget import MOST_PACKS
 
 logger = logging.getLogger("dbert")
 
@@ -144,7 +145,7 @@ def train_and_score(
         else:
             learner = dbert_learner(plan, ranks)
         curve = train(learner, splits["validation"], plan, ranks.device)
-    packs = plan.settings.validation.validate_packs
+    packs = plan.settings.validation.validate_packs or MOST_PACKS
     scores = {name: found for name in sorted(splits) if (found := score(learner, splits[name], packs, plan))}
     return StudyResult(
         settings=result_settings(plan.settings, baseline, fingerprints(only_corpus(plan).url, last_split)),

@@ -7,8 +7,10 @@ from typing import Any
 from tabulate import tabulate
 
 from dbert.checkpoint.catalog import best_first
+from dbert.checkpoint.events import SAMPLES_A_SECOND
 from dbert.checkpoint.format import Branch, CheckpointManifest, CorpusRecord, Score
 from dbert.checkpoint.status import RunStatus
+from dbert.console.durations import clock_time
 from dbert.flags import Values
 from dbert.storage.migrations import UNKNOWN
 
@@ -53,7 +55,10 @@ class Comparison:
         settings = [{f"--{flag}": value for flag, value in each.items()} for each in self._differing_settings()]
         headers = ["", *(str(run.catalog.run) for run in self.runs)]
         table = tabulate(_table_rows(results) + _table_rows(settings), headers, missingval="-", disable_numparse=True)
-        caveat = "\n\nThese runs are validated on different data, so compare them corpus by corpus."
+        caveat = (
+            "\n\nThese runs are validated on different data. Compare them corpus by corpus if they have the same "
+            "--validate_packs, or else with `dbert evaluate`."
+        )
         return table + caveat * (not self._have_same_validation())
 
     def _differing_settings(self) -> list[Values]:
@@ -82,9 +87,12 @@ def _hparams(run: RunStatus) -> Values:
 def _progress_rows(run: RunStatus) -> Values:
     newest = next((each.manifest for each in run.catalog.checkpoints), None)
     best = next((each.manifest for each in best_first(run.catalog.checkpoints)), None)
+    speed = run.throughput(SAMPLES_A_SECOND)
     return {
         "step": f"{run.step:,}" + (f" of {run.last_step:,}" if run.last_step else ""),
         "time left": "finished" if run.is_finished else run.time_left,
+        "duration": speed and clock_time(run.seconds),
+        "samples a second": speed and f"{speed:,.1f}",
         "samples, as saved": newest and f"{newest.progress.samples:,}",
         "best perplexity": best and best.score and f"{best.score.perplexity:.2f} at step {best.progress.step:,}",
     }

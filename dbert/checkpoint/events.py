@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 UPLOAD_EVERY_SECONDS = 30.0
 HOURS_LEFT = "perf/hours_left"
+SAMPLES_A_SECOND, TOKENS_A_SECOND = "perf/samples_per_second", "perf/reply_tokens_per_second"
 
 
 class EventLog:
@@ -71,14 +72,14 @@ class EventLog:
             self.upload()
 
 
-def last_point(run: Location, attempt: int, tag: str) -> ScalarEvent | None:
-    """Returns the last value that an attempt has uploaded for a scalar, if there is one."""
+def read_curves(run: Location, attempt: int) -> dict[str, list[ScalarEvent]]:
+    """Returns the scalars that an attempt has uploaded, by tag. A long curve is thinned, and keeps its last point."""
     if (content := _event_file(run, attempt).read_if_present()) is None:
-        return None
+        return {}
     with TemporaryDirectory() as folder:
         Path(folder, "events.out.tfevents").write_bytes(content)
         events = EventAccumulator(folder).Reload()
-    return events.Scalars(tag)[-1] if tag in events.Tags()["scalars"] else None
+    return {tag: events.Scalars(tag) for tag in events.Tags()["scalars"]}
 
 
 def _event_file(run: Location, attempt: int) -> Location:

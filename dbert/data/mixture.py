@@ -133,15 +133,23 @@ class Proportions(Generic[C]):
         weighted = zip(self.pack_weights, self.corpora, strict=True)
         return [weight / (_WEIGHT_PER_PACK * corpus.totals.packs) for weight, corpus in weighted]
 
+    @property
+    def reply_tokens(self) -> float:
+        """Estimates the distinct tokens that there are to predict."""
+        return sum(corpus.totals.reply_tokens for corpus in self.trained.corpora)
+
+    @property
+    def with_repeats(self) -> list[tuple[C, float]]:
+        return list(zip(self.corpora, self.repeats, strict=True))
+
     def passes(self, epochs: float) -> list[float]:
         """Returns how often a run will have gone through each corpus after `epochs`, counting those before `start`."""
-        paces = zip(self.corpora, self.repeats, strict=True)
-        return [self.start.place_of(corpus) / corpus.totals.packs + epochs * repeats for corpus, repeats in paces]
+        return [self.start.place_of(each) / each.totals.packs + epochs * times for each, times in self.with_repeats]
 
     @cached_property
     def totals(self) -> Totals:
         """Returns the totals of one epoch of the mixture."""
-        repeated = [(corpus.totals, times) for corpus, times in zip(self.corpora, self.repeats, strict=True) if times]
+        repeated = [(corpus.totals, times) for corpus, times in self.with_repeats if times]
         counts = {name: max(1, round(sum(each.counts[name] * times for each, times in repeated))) for name in COUNTED}
         return Totals(**counts, fullest_pack=max(each.fullest_pack or 0 for each, _ in repeated) or None)
 

@@ -47,6 +47,11 @@ class Totals(FrozenModel):
     def samples_a_pack(self) -> float:
         return self.samples / self.packs
 
+    @property
+    def reply_tokens(self) -> float:
+        """Estimates the tokens that the decoder predicts, which are all of a reply's but `[CLS]`."""
+        return self.samples * (self.tokens / self.turns - 1)
+
     def packs_for(self, samples: int) -> int:
         """Converts a batch size in samples to packs. It gives fewer where full packs could double the batch."""
         mean, packs = self.samples_a_pack, max(1, round(samples / self.samples_a_pack))

@@ -5,7 +5,7 @@ from typing import Any
 
 from dbert.errors import UserError
 from dbert.model.config import DialogBertConfig
-from dbert.model.settings import BLOCKS, SIZES, Form, ModelSettings, Shape
+from dbert.model.settings import BLOCKS, NGRAM_ROWS, SIZES, Form, ModelSettings, Shape
 from dbert.tokenizer.tokenizer import Tokenizer
 
 _FORMS: dict[Form, dict[str, Any]] = {
@@ -28,6 +28,7 @@ def config_for(settings: ModelSettings, **overrides: Any) -> DialogBertConfig:
     settings.check_heads()
     chosen = {name: value for name, value in asdict(settings).items() if value is not None}
     fields = {_FIELD_OF.get(name, name): value for name, value in chosen.items() if name not in _PRESETS}
+    fields.setdefault("ngram_rows", NGRAM_ROWS)
     fields["intermediate_size"] = 4 * settings.shape.width
     config = DialogBertConfig(**fields | _FORMS[settings.form] | overrides)
     if config.duor_head == "classification" and config.context_turns > _MOST_CLASSIFIED_TURNS:

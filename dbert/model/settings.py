@@ -17,6 +17,7 @@ OBJECTIVE_FLAGS = tuple(f"objectives.{name}" for name in OBJECTIVE_NAMES)
 DBERT_ORIGIN = "a dbert model"  # how runs and model cards record such an --init
 TOKEN_TURNS = 4  # of the improved form
 CONTRAST_WEIGHT = 0.3  # of the improved form
+NGRAM_ROWS = 32768  # of the modern block, unless the trainer chooses more for its corpus
 _HEAD_SIZE = 64
 
 
@@ -37,7 +38,7 @@ SIZES: dict[Size, Shape] = {
     "large": Shape(24, 1024, 16),
 }
 BLOCKS: dict[Block, dict[str, Any]] = {
-    "modern": {"activation": "relu2", "qk_norm": True, "rotary": True, "ngram_rows": 32768, "biases": False},
+    "modern": {"activation": "relu2", "qk_norm": True, "rotary": True, "biases": False},
     "bert": {"activation": "gelu", "qk_norm": False, "rotary": False, "ngram_rows": 0, "biases": True},
 }
 
@@ -63,7 +64,8 @@ class ModelSettings:
         activation: Squared ReLU, BERT's GELU, or GPT-2's.
         qk_norm: Normalise each head's queries and keys.
         rotary: Rotary positions in self-attention, beside the learned ones.
-        ngram_rows: The size of the decoder's hashed table of bigrams and trigrams; 0 for none.
+        ngram_rows: The size of the decoder's hashed table of bigrams and trigrams; 0 for none. By default it grows
+            with the corpus.
         biases: In the layers' linear maps. Their gradients cost a pass over the activations.
         dropout: On embeddings and each residual branch. By default it grows with the epochs.
         attention_dropout: On attention weights. By default 0, or --model.dropout in the paper's form.

@@ -4,5 +4,4 @@ model:
 epochs: 3
 batch: 88
 log_every: 20
-validate_every: 0.1
 save_every: 1000

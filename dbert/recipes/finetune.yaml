@@ -4,5 +4,4 @@ batch: 32
 lr_by_size: {tiny: 1.0e-3, small: 3.0e-4, base: 5.0e-5, large: 3.0e-5}
 warmup: 0.1
 log_every: 20
-validate_every: 0.1
 save_every: 1000

@@ -73,9 +73,13 @@ def _checkpoint_3(manifest: Fields) -> Fields:
 
 
 def _checkpoint_4(manifest: Fields) -> Fields:
-    """In version 4, layers had biases, no model saw speakers, and a typed n-gram rate was not listed as chosen."""
+    """In version 4, layers had biases, no model saw speakers, and the groups' rates were fixed multiples of --lr.
+
+    A typed n-gram rate was not listed as chosen.
+    """
     settings, command = manifest["settings"], manifest["command"]
     added = {"model.biases": True, "model.speakers": False, "optimizer.graft_rate": 1.0}
+    added |= {"optimizer.matrix_rate": 3.0, "optimizer.embedding_rate": 5.0}
     if settings["optimizer.ngram_rate"] != (0.5 if command["init"] else 5.0):
         command = command | {"chosen": [*command.get("chosen", []), "optimizer.ngram_rate"]}
     return manifest | {"settings": settings | added, "command": command}

@@ -55,7 +55,7 @@ class Leaks:
         """Reads or computes the overlaps, and writes nothing. A new run with no sample left to score is refused."""
         init_data, others = ranks.on_rank_zero(lambda: _training_data(plan))
         splits = {corpus.name: corpus.validation for corpus in plan.data.corpora if corpus.validation}
-        most_packs = plan.settings.validation.validate_packs
+        most_packs = plan.validation.packs
         files = {
             (corpus.name, other): f"{split.manifest.fingerprint}-{min(most_packs, split.manifest.totals.packs)}-{other}"
             for corpus in plan.data.corpora

@@ -11,7 +11,6 @@ from dbert.training.cluster.signals import StopRequest
 from dbert.training.loader import Loader
 from dbert.training.monitor import Monitor
 from dbert.training.saving import Saver, SaveTimer
-from dbert.training.settings.flags import Intervals
 from dbert.training.settings.schedule import Schedule
 from dbert.training.validation import Validator
 from dbert.training.zero.engine import Engine
@@ -20,7 +19,8 @@ from dbert.training.zero.engine import Engine
 @dataclass(frozen=True)
 class Loop:
     schedule: Schedule
-    intervals: Intervals
+    log_every: int
+    validate_every: int
     loader: Loader
     engine: Engine
     monitor: Monitor
@@ -35,7 +35,7 @@ class Loop:
         with self.monitor, self.saver, closing(self.loader.batches(self.schedule)) as fetched:
             try:
                 for batch in fetched:
-                    is_logged = self.schedule.is_due(batch.step, self.intervals.log_every)
+                    is_logged = self.schedule.is_due(batch.step, self.log_every)
                     result = self.engine.step(batch, self.schedule.lr(batch.step), is_logged)
                     progress = progress.after(batch.drawn)
                     self.monitor.count(batch)
@@ -59,7 +59,7 @@ class Loop:
         with self.monitor.paused():
             if not is_saving:
                 self.saver.advance()
-            if self.validator and self.schedule.is_due(step, self.intervals.validate_every) and not must_stop:
+            if self.validator and self.schedule.is_due(step, self.validate_every) and not must_stop:
                 score = self.validator.validate(step, self.engine.state, self.monitor)
             if is_last or must_stop or self.timer.is_best(score) or (is_save_due and self.engine.is_healthy):
                 self.saver.begin(progress, score)

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from dbert.checkpoint.attempt import Attempt
-from dbert.checkpoint.events import HOURS_LEFT, EventLog
+from dbert.checkpoint.events import HOURS_LEFT, SAMPLES_A_SECOND, TOKENS_A_SECOND, EventLog
 from dbert.checkpoint.format import CorpusProgress, Progress, Score
 from dbert.flags import Values
 from dbert.training.cluster.ranks import Ranks
@@ -88,8 +88,8 @@ class Monitor(ExitStack):
                 "train/grad_norm": float(result.gradient_norm),
                 "train/skipped_steps": result.skipped_steps,
                 HOURS_LEFT: self._seconds_left(step) / 3600,
-                "perf/samples_per_second": interval.samples / seconds,
-                "perf/reply_tokens_per_second": interval.reply_tokens / seconds,
+                SAMPLES_A_SECOND: interval.samples / seconds,
+                TOKENS_A_SECOND: interval.reply_tokens / seconds,
                 "perf/mfu": interval.flop / seconds / self._peak_flops,
             }
             | health_curves(reports, seconds),

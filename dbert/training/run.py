@@ -5,30 +5,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
-from itertools import islice
-
-import torch
 
 from dbert.checkpoint.attempt import Attempt
 from dbert.checkpoint.commit import Committer
 from dbert.checkpoint.comparison import hparams_of
 from dbert.checkpoint.format import CheckpointManifest, Progress
-from dbert.data.frequencies import reply_token_counts
 from dbert.errors import Outage, UserError
-from dbert.model.dialogbert import DialogBert
-from dbert.model.pretraining import Pretraining
 from dbert.ops import choose_kernels
-from dbert.packing.parcel import Parcel
 from dbert.storage.manifest import StoredFile
-from dbert.training.batches import Batches
-from dbert.training.cluster import hardware, slurm
+from dbert.training.assembly import assemble
+from dbert.training.cluster import slurm
 from dbert.training.cluster.failures import Watchdog, explaining_failures
 from dbert.training.cluster.ranks import Ranks, joined_ranks
 from dbert.training.cluster.signals import StopRequest
 from dbert.training.leaks import Leaks
-from dbert.training.loader import Loader
 from dbert.training.loop import Loop
 from dbert.training.monitor import Monitor
+from dbert.training.probe import estimate_time
 from dbert.training.profiling import profiled
 from dbert.training.resuming import load_parent, resume
 from dbert.training.saving import Saver, SaveTimer
@@ -38,11 +31,6 @@ from dbert.training.settings.plan import Plan, make_plan
 from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import Request
 from dbert.training.validation import PastScores, Validator
-from dbert.training.zero import graph
-from dbert.training.zero.compiling import compile_checked
-from dbert.training.zero.engine import Engine, EngineSettings
-from dbert.training.zero.flat_engine import FlatEngine
-from dbert.training.zero.hooked_engine import HookedEngine
 
 logger = logging.getLogger(__name__)
 
@@ -70,9 +58,11 @@ def _plan_and_train(request: Request, stop: StopRequest, watchdog: Watchdog, ran
     if ranks.is_first:
         describe_plan(plan, ranks)
     leaks = Leaks.find(plan, ranks, on_progress=watchdog.reset)
-    if settings.dry_run:
+    if settings.dry_run or settings.probe:
         if ranks.is_first:
             describe_dry_run(plan, ranks)
+        if settings.probe:
+            _probe(plan, leaks, ranks, watchdog.reset)
         return True
 
     for url in (settings.out, *(corpus.train.folder for corpus in plan.data.corpora)):
@@ -90,6 +80,15 @@ def _plan_and_train(request: Request, stop: StopRequest, watchdog: Watchdog, ran
         return False
     logger.info("Done. To make a model folder: dbert consolidate %s --out model", settings.out)
     return True
+
+
+def _probe(plan: Plan, leaks: Leaks, ranks: Ranks, on_progress: Callable[[], None]) -> None:
+    validator = Validator(plan, leaks.kept, ranks, on_progress) if leaks.can_score else None
+    logger.info("Timing a few steps; ops: %s", choose_kernels(ranks.device, plan.execution.dtype))
+    engine, loader = assemble(plan, is_new=True, ranks=ranks)
+    estimate = estimate_time(plan, loader, engine, validator, ranks, on_progress)
+    if ranks.is_first:
+        print(estimate)
 
 
 @contextmanager
@@ -116,11 +115,9 @@ def start(
 
     A validation calls `on_progress` as it goes, since it may take far longer than a step.
     """
-    settings, parts = plan.settings, plan.execution.micro_batches
-    leaks, validator = leaks or Leaks.find(plan, ranks, on_progress), None
+    settings, leaks = plan.settings, leaks or Leaks.find(plan, ranks, on_progress)
     ranks.on_rank_zero(lambda: leaks.store(plan))
-    if leaks.can_score:
-        validator = Validator(plan.data, leaks.kept, settings.validation, parts.packs, plan.model, ranks, on_progress)
+    validator = Validator(plan, leaks.kept, ranks, on_progress) if leaks.can_score else None
 
     # Again, since the job that was just superseded may have saved and pruned after the plan was made.
     history = ranks.on_rank_zero(lambda: read_history(settings.out))
@@ -129,18 +126,8 @@ def start(
         raise UserError(f"another job has just begun {settings.out} from elsewhere; change --out")
     parent = plan.parent if history.is_empty else None
 
-    module = _initial_module(plan, history.is_empty and not parent, ranks)
     logger.info("Attempt %d; ops: %s", attempt.number, choose_kernels(ranks.device, plan.execution.dtype))
-    batches = Batches(
-        plan.data,
-        plan.model,
-        settings.seed,
-        parts.capacities,
-        plan.execution.is_flat,
-        plan.window,
-        plan.schedule.packs_a_step,
-    )
-    engine = _start_engine(module, plan, batches, ranks)
+    engine, loader = assemble(plan, history.is_empty and not parent, ranks)
     if parent:
         load_parent(parent, engine.state, ranks)
     history = resume(history, engine.state, ranks)
@@ -156,54 +143,8 @@ def start(
     if parent:  # from here on, the branch needs it no more
         saver.begin(schedule.start, None)
         saver.finish()
-    loader = Loader(batches, parts.count, ranks)
-    return Loop(schedule, settings.intervals, loader, engine, monitor, validator, timer, saver, ranks)
-
-
-def pretraining_module(plan: Plan) -> Pretraining:
-    module = Pretraining(DialogBert(plan.model), plan.settings.objectives)
-    if plan.execution.micro_batches.checkpointing == "full":
-        module.checkpoint_activations()
-    if plan.execution.micro_batches.checkpointing == "selective":
-        module.checkpoint_selectively()
-    return module
-
-
-def _initial_module(plan: Plan, is_new: bool, ranks: Ranks) -> Pretraining:
-    hardware.set_up(ranks.device, is_fp32=plan.execution.precision == "fp32")
-    torch.manual_seed(plan.settings.seed)
-    module = pretraining_module(plan)
-    if is_new and plan.settings.model.form == "improved":
-        module.model.decoder.start_from_frequencies(ranks.on_rank_zero(lambda: reply_token_counts(plan.data)))
-    if plan.warm_start:
-        plan.warm_start.copy_into(module.model)
-        plan.warm_start.weights.clear()  # the plan that holds them lasts as long as the run
-    return module
-
-
-def _start_engine(module: Pretraining, plan: Plan, batches: Batches, ranks: Ranks) -> Engine:
-    settings, execution, parts = plan.settings, plan.execution, plan.execution.micro_batches
-    switches = settings.execution
-    own = EngineSettings(settings.optimizer, switches.apex, settings.seed, settings.safeguards.max_skipped_steps)
-    if execution.is_flat:
-        engine: Engine = FlatEngine(module, own, execution, ranks)
-    else:
-        engine = HookedEngine(module, own, execution, Parcel.of(batches.filler()), ranks)
-    wants_graph = switches.cuda_graph and parts.capacities and ranks.device.type == graph.GRAPH_DEVICE_TYPE
-    if not (wants_graph or execution.compiles):
-        return engine
-
-    with ranks.sharing_errors():
-        examples = [Parcel.of(batch) for batch in islice(batches.examples(parts.packs), 2)]
-    if execution.compiles:
-        with ranks.first_node_first():  # on NFS, reading a cached file fails while another node replaces it
-            compile_checked(module, examples[0].to(ranks.device).batch, engine.autocast_dtype)
-    if wants_graph and not isinstance(engine, FlatEngine):
-        logger.info("No CUDA graph: ZeRO-3, offloading, autocast and a lack of memory each need DeepSpeed's hooks")
-    # Now, before the loader's threads begin to pin memory.
-    if wants_graph and isinstance(engine, FlatEngine) and engine.capture(*examples):
-        logger.info("Forward and backward are a CUDA graph, whose first replay equals an eager pass")
-    return engine
+    log_every, validate_every = settings.intervals.log_every, plan.validation.every
+    return Loop(schedule, log_every, validate_every, loader, engine, monitor, validator, timer, saver, ranks)
 
 
 def _manifest_of(

@@ -25,14 +25,13 @@ from dbert.evaluation.perplexity import HeldOutPacks, LossSums, scorer
 from dbert.evaluation.vectors import SampleVectors
 from dbert.inference.processor import DialogBertProcessor
 from dbert.inference.responder import Responder
-from dbert.model.config import DialogBertConfig
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import model_from_weights
 from dbert.packing.pack import Flag
 from dbert.training.cluster.failures import explaining_failures
 from dbert.training.cluster.ranks import Ranks
 from dbert.training.monitor import Monitor
-from dbert.training.settings.flags import ValidationSettings
+from dbert.training.settings.plan import Plan
 from dbert.training.zero.state import ZeroState
 
 logger = logging.getLogger(__name__)
@@ -83,28 +82,24 @@ def score_weights(data: Mixture) -> dict[str, float]:
 
 class Validator:
     def __init__(
-        self,
-        data: Mixture,
-        kept: Mapping[str, np.ndarray],
-        settings: ValidationSettings,
-        packs_at_once: int,
-        model: DialogBertConfig,
-        ranks: Ranks,
-        on_progress: Callable[[], None],
+        self, plan: Plan, kept: Mapping[str, np.ndarray], ranks: Ranks, on_progress: Callable[[], None]
     ) -> None:
         """Reads the held-out packs. `kept` masks the samples to score, for each corpus that loses some."""
-        self._packs_at_once, self._model, self._ranks, self._on_progress = packs_at_once, model, ranks, on_progress
+        data, self._model, self._packs_at_once = plan.data, plan.model, plan.execution.micro_batches.packs
+        self._ranks, self._on_progress = ranks, on_progress
         emptied = {name for name, chosen in kept.items() if not chosen.any()}
         splits = {each.name: each.validation for each in data.corpora if each.validation and each.name not in emptied}
         self._weights = score_weights(data)
         # Now, since the splits may be replaced while the run lasts.
         self._held_out = {
-            name: _HeldOut.read(each, settings.validate_packs, kept.get(name), ranks) for name, each in splits.items()
+            name: _HeldOut.read(each, plan.validation.packs, kept.get(name), ranks) for name, each in splits.items()
         }
         with ranks.sharing_errors():
             self._tokenizer = data.tokenizer
-            shown = math.ceil(_SAMPLE_DIALOGUES / len(splits)) if settings.sample_replies and ranks.is_first else 0
-            self._samples = [dialogue for split in splits.values() for dialogue in islice(split.dialogues(), shown)]
+            shows_replies = plan.settings.validation.sample_replies and ranks.is_first
+            shown = math.ceil(_SAMPLE_DIALOGUES / len(splits)) if shows_replies else 0
+            dialogues = [dialogue for split in splits.values() for dialogue in islice(split.dialogues(), shown)]
+            self._contexts = [dialogue[:-1][-self._model.context_turns :] for dialogue in dialogues]
         self.packs_name = " + ".join(
             f"{self._weights[name]:g} x " * (len(splits) > 1) + held_out.name
             for name, held_out in self._held_out.items()
@@ -115,11 +110,15 @@ class Validator:
         model = model_from_weights(self._model, state.weights())
         score = self._score(model)
         monitor.log_score(step, score)
-        with self._ranks.sharing_errors(), explaining_failures():
-            if self._samples:
-                contexts = [dialogue[:-1][-self._model.context_turns :] for dialogue in self._samples]
-                monitor.log_replies(step, contexts, Responder(model, self._processor).reply(contexts))
+        if replies := self._reply(model):
+            monitor.log_replies(step, self._contexts, replies)
         return score if _is_finite(score) else None
+
+    def rehearse(self, state: ZeroState) -> None:
+        """Does a validation's work so that it can be timed, and logs nothing."""
+        model = model_from_weights(self._model, state.weights())
+        self._score(model)
+        self._reply(model)
 
     def past_scores(self, checkpoints: Sequence[Checkpoint]) -> PastScores:
         rescored = self._rescore(checkpoints)
@@ -167,6 +166,10 @@ class Validator:
         chances = vectors.chances_of_first(self._ranks.gather((vectors.replies, vectors.hashes)))
         hits, samples = self._ranks.all_reduce_sum([float(chances.sum()), len(chances)])
         return hits / samples
+
+    def _reply(self, model: DialogBert) -> list[str]:
+        with self._ranks.sharing_errors(), explaining_failures():
+            return Responder(model, self._processor).reply(self._contexts) if self._contexts else []
 
     @cached_property
     def _processor(self) -> DialogBertProcessor:

@@ -52,7 +52,7 @@ def _mark_steps():
     def marked_steps(loop, stop):
         steps = plain_steps(loop, stop)
         for step in loop.schedule.steps:
-            is_logged = loop.schedule.is_due(step, loop.intervals.log_every)
+            is_logged = loop.schedule.is_due(step, loop.log_every)
             with section("a logged step" if is_logged else UNLOGGED_STEP):
                 progress = next(steps)
             yield progress

@@ -11,7 +11,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
 from dbert.model.pretraining import Pretraining
-from dbert.training import run
+from dbert.training import assembly
 from dbert.training.zero import compiling
 from dbert.training.zero.compiling import compile_checked
 from tests.harness import unless_quick
@@ -142,7 +142,7 @@ def on_a_node_each():
         time.sleep(os.environ["RANK"] == "0")
         print(f"rank {os.environ['RANK']} has compiled", flush=True)
 
-    os.environ["LOCAL_RANK"], run.compile_checked = "0", slow_on_the_first
+    os.environ["LOCAL_RANK"], assembly.compile_checked = "0", slow_on_the_first
 
 
 def test_other_nodes_wait_until_the_first_has_filled_the_cache(toy_data, tmp_path):

@@ -13,7 +13,7 @@ from dbert.model.configuring import config_for
 from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.storage import Location
-from dbert.training import run
+from dbert.training import assembly
 from dbert.training.batches import Batches
 from dbert.training.settings import memory
 from dbert.training.settings.settings import read_request
@@ -44,7 +44,7 @@ def with_capacities_for(packs):
 
 def with_no_room():
     """For the run's batches, and not for those that it is planned on."""
-    run.Batches = lambda data, model, seed, _, *others: Batches(data, model, seed, {"turns.rows": 1}, *others)
+    assembly.Batches = lambda data, model, seed, _, *others: Batches(data, model, seed, {"turns.rows": 1}, *others)
 
 
 @pytest.mark.parametrize(

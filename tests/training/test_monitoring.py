@@ -9,6 +9,7 @@ import re
 import shutil
 import time
 from functools import partial
+from statistics import median
 from urllib.request import Request, urlopen
 
 import pytest
@@ -85,11 +86,17 @@ def test_inspect_tells_where_a_run_stands(toy_data, folder, capsys):
 
     flags = {"data": toy_data, "out": folder.url, "steps": 6, "log_every": 1, "validate_every": 2, "warmup": 1}
     train(2, os.EX_TEMPFAIL, fault=partial(stop_at, 3), env={"SLURM_JOB_ID": 77}, **flags)
-    assert re.match(r"Step 3 of 6: 0:\d\d:\d\d left, as of .*\nBest: step 2, perplexity", inspect())
+    assert re.match(r"Step 3 of 6: 0:\d\d:\d\d left, as of .*\nDuration: 0:\d\d:\d\d\nThroughput: ", inspect())
+    assert "\nBest: step 2, perplexity" in inspect()
+    first = json.loads(inspect("--json"))["seconds"]
     assert "world size 2, Slurm job 77" in inspect()
 
+    started_at = time.time()
     train(**flags)
     status = json.loads(inspect("--json"))
+    assert first < status["seconds"] <= first + time.time() - started_at + 1  # a claim's time is in whole seconds
+    speeds = curves(folder.url)["perf/samples_per_second"]
+    assert status["samples_per_second"] == pytest.approx(median(speeds[step] for step in (4, 5, 6)))
     assert (status["step"], status["finished"], status["hours_left"]) == (6, True, 0)
     assert [attempt["ranks"] for attempt in status["attempts"]] == [2, 1]
     assert [checkpoint["step"] for checkpoint in status["checkpoints"]] == [3, 4, 6]

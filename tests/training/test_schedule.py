@@ -116,4 +116,4 @@ def test_a_branchs_rate_goes_on_from_its_parents_and_falls_to_zero(step, changes
 @pytest.mark.parametrize(("every", "steps"), [(4, [4, 8, 10]), (0.3, [3, 6, 9, 10]), (0.01, list(range(1, 11)))])
 def test_an_interval_is_in_steps_or_a_share_of_the_run(every, steps):
     schedule = Schedule(packs_a_step=1, last_step=10, warmup_steps=0, peak_lr=1, start=Progress(), end_position=10)
-    assert [step for step in schedule.steps if schedule.is_due(step, every)] == steps
+    assert [step for step in schedule.steps if schedule.is_due(step, schedule.interval(every))] == steps

@@ -11,7 +11,7 @@ from dbert.training.settings.tuning import tuned
 
 
 def corpus_of(packs):
-    totals = Totals(dialogues=1, turns=1, tokens=1, samples=22 * packs, packs=packs)
+    totals = Totals(dialogues=1, turns=1, tokens=13, samples=22 * packs, packs=packs)
     return PreparedCorpus(None, SimpleNamespace(manifest=SimpleNamespace(totals=totals, fingerprint=str(packs))))
 
 
@@ -39,7 +39,11 @@ def test_each_recipe_lowers_the_learning_rate_as_the_model_grows(recipe):
         ("--model.form paper", 5e-4),
         ("--batch 11", 5e-4),
         ("--batch 1", 5e-4),  # either is a pack of 22
-        ("--batch 70400 --epochs 0.008", 2e-3),  # the whole run has 704
+        ("--batch 70400 --epochs 0.008", 3e-3),  # the whole run has 704
+        ("--steps 520", 1.2e-3),
+        ("--steps 100", 1.5e-3),
+        ("--steps 100 --init model", 1e-3),
+        ("--steps 100 --optimizer.name adamw", 1e-3),
         ("--batch 704", 2e-3),
         ("--batch 70400", 4e-3),
         ("--batch 704 --optimizer.name adamw", 1e-3),
@@ -55,10 +59,17 @@ def test_the_rate_follows_the_width_and_the_batch_unless_it_is_given(flags, lr):
 @pytest.mark.parametrize(
     ("flags", "dropout", "decay"),
     [
+        ("--epochs 0.1", 0, 0.05),
         ("--epochs 1", 0, 0.1),
         ("--steps 1000", 0, 0.1),
-        ("--epochs 4", 0.1, 0.3),
-        ("--steps 4000", 0.1, 0.3),
+        ("--epochs 4", 0.1, 0.42),
+        ("--steps 4000", 0.1, 0.42),
+        ("--epochs 8", 0.2, 0.83),
+        ("--epochs 80", 0.2, 0.83),
+        ("--epochs 8 --model.size tiny", 0.1, 0.42),
+        ("--epochs 2 --model.size tiny", 0, 0.1),
+        ("--epochs 8 --lr 1e-5", 0.2, 2),
+        ("--epochs 8 --init model", 0.1, 0.01),
         ("--epochs 4 --optimizer.name adamw", 0.1, 0.01),
         ("--epochs 4 --init model", 0.1, 0.01),
         ("--epochs 4 --model.dropout 0 --optimizer.weight_decay 0", 0, 0),
@@ -82,7 +93,27 @@ def test_a_step_never_wipes_the_ngram_table_and_a_pretrained_one_does_not_decay(
     assert chosen("--init model").optimizer.ngram_decay == 0
 
 
-@pytest.mark.parametrize(("share", "dropout"), [(0.3, 0.1), (0.05, 0)])
+@pytest.mark.parametrize(("flags", "rate"), [("--epochs 0.5", 5), ("--epochs 2", 2.5), ("--epochs 8", 1)])
+def test_the_ngram_table_learns_more_slowly_from_repeated_data(flags, rate):
+    assert chosen(flags).optimizer.ngram_rate == rate
+
+
+@pytest.mark.parametrize(
+    ("packs", "flags", "rows"),
+    [
+        (40, "", 2**15),
+        (3000, "", 2**17),
+        (3000, "--model.size tiny", 2**16),
+        (400_000, "--batch 24576", 2**18),
+        (3000, "--model.block bert", 0),
+        (3000, "--model.ngram_rows 7", 7),
+    ],
+)
+def test_the_ngram_table_grows_with_the_corpus_as_far_as_a_step_affords(packs, flags, rows):
+    assert chosen(flags, data=Mixture([corpus_of(packs)], [1.0])).model.ngram_rows == rows
+
+
+@pytest.mark.parametrize(("share", "dropout"), [(0.3, 0.2), (0.05, 0)])
 def test_a_mix_is_regularised_for_its_most_repeated_corpus_unless_that_is_a_sliver(share, dropout):
     data = Mixture([corpus_of(4000), corpus_of(40)], [1 - share, share])
     mixed, alone = chosen("--epochs 1", data=data), chosen("--epochs 1")

@@ -1,7 +1,10 @@
 """Opens the mixture that a command means, given the run that it goes on from."""
 
+import atexit
 import logging
+import shutil
 from dataclasses import replace
+from tempfile import mkdtemp
 
 from dbert.checkpoint.format import CheckpointManifest, CorpusRecord, Progress
 from dbert.data.mixture import Mixture, MixtureStart
@@ -22,7 +25,7 @@ def open_data(settings: Settings, saved: CheckpointManifest | None) -> Mixture:
     elif saved and not settings.data and saved.command.recipe not in ("demo", UNKNOWN, None):
         raise UserError(f"{settings.out} holds a run that is not the demo; give the --data or --branch that began it")
     else:
-        data = Mixture.open(settings.data or [_demo_data(settings.out)], settings.mix)
+        data = Mixture.open(settings.data or [_demo_data(settings)], settings.mix)
     if saved:
         data = _with_stored_shares(data, saved.corpora, settings)
     unscored = [corpus.url for corpus in data.corpora if not corpus.validation]
@@ -51,13 +54,17 @@ def sources_of(data: Mixture, settings: Settings) -> list[CorpusRecord]:
     ]
 
 
-def _demo_data(out: Location) -> Location:
+def _demo_data(settings: Settings) -> Location:
     logger.info(
         "This is the demo, on a synthetic corpus. For real data, run `dbert prepare FILE --out DATA`, "
         "and then train with `--recipe weibo --data DATA`, or another recipe."
     )
-    ensure_demo_data(out / "data")
-    return out / "data"
+    folder = settings.out
+    if settings.probe:  # which writes nothing to --out
+        atexit.register(shutil.rmtree, scratch := mkdtemp())
+        folder = Location(scratch)
+    ensure_demo_data(folder / "data")
+    return folder / "data"
 
 
 def _with_stored_shares(data: Mixture, sources: list[CorpusRecord], settings: Settings) -> Mixture:
@@ -79,7 +86,7 @@ def _open_recorded(saved: CheckpointManifest, settings: Settings) -> Mixture:
     """Opens the corpora at the URLs that a checkpoint recorded, and refuses them if they have changed."""
     urls = [Location(source.url, settings.out.retry) for source in saved.corpora if source.url]
     if not urls and saved.command.recipe == "demo":
-        urls = [_demo_data(settings.out)]
+        urls = [_demo_data(settings)]
     if len(urls) == len(saved.corpora) and all(Split.find(url, "train") for url in urls):
         data = Mixture.open(urls, settings.mix)
         if [corpus.fingerprint for corpus in data.corpora] == [source.fingerprint for source in saved.corpora]:

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import sys
 
 import torch
 
@@ -12,8 +13,10 @@ from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.packing.speakers import speaker_id
 from dbert.training.cluster.ranks import Ranks
+from dbert.training.settings.advice import advice
 from dbert.training.settings.memory import WORKING_BYTES, activation_bytes, state_bytes
 from dbert.training.settings.plan import Plan
+from dbert.training.settings.scale import Scale
 from dbert.training.settings.schedule import Schedule
 from dbert.training.warm_start import describe_weights
 from dbert.training.zero.compiling import fuses_attention
@@ -58,6 +61,9 @@ def describe_plan(plan: Plan, ranks: Ranks) -> None:
         + ", with fixed shapes" * bool(parts.capacities)
         + f", with {parts.checkpointing} checkpointing" * (parts.checkpointing != "none")
     )
+    if any(corpus.validation for corpus in plan.data.corpora):
+        every = min(plan.validation.every, schedule.last_step)
+        logger.info(f"Validation: every {every:,} step{'s' * (every > 1)}, on up to {plan.validation.packs:,} packs")
     if parts.padding > _MUCH_PADDING:
         logger.warning(
             f"fixed shapes add {parts.padding:.0%} to these micro-batches; --fixed_shapes false may be faster"
@@ -89,7 +95,16 @@ def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
         f"{activations / 1e9:.1f} of activations, {WORKING_BYTES / 1e9:.1f} of working space)"
     )
     print(f"Checkpoint size: {4 * (count + kept) / 1e6:,.1f} MB")
-    print("The data opens, and --out can be written, listed, read and deleted. Nothing was trained.")
+    scale = Scale.of(settings, plan.model, plan.data, plan.epochs)
+    print(
+        f"Scale: {scale.tokens / scale.parameters:,.3g} reply tokens for each parameter outside the n-gram table, "
+        f"in {scale.passes:,.3g} passes over {scale.distinct_tokens:,.0f} distinct ones; {scale.flop:.2e} FLOPs"
+    )
+    if not settings.probe:
+        print("The data opens, and --out can be written, listed, read and deleted. Nothing was trained.")
+    sys.stdout.flush()  # so that the warnings come last in a log, too
+    for sentence in advice(plan, scale):
+        logger.warning(sentence)
 
 
 def _step_sizes(plan: Plan) -> str:
@@ -119,8 +134,7 @@ def _describe_branch(branch: Branch, schedule: Schedule) -> None:
 
 
 def _describe_mix(plan: Plan) -> None:
-    data = plan.data
-    epochs = (plan.schedule.end_position - data.start.position) / data.totals.packs
+    data, epochs = plan.data, plan.epochs
     logger.info(
         f"Data: an epoch is {sum(corpus.totals.samples for corpus in data.trained.corpora):,} samples, as many as the "
         f"corpora hold together; the run has {epochs:.2f}" + f" from step {data.start.step:,}" * bool(data.start.step)

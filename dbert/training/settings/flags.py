@@ -91,9 +91,12 @@ class OptimizerSettings:
             with a --ds_config that names it, and with an --init that is not dbert's own.
         betas: The decay rates of Adam's two moments.
         eps: Added to the root of the second moment.
+        matrix_rate: Muon's rate, as a multiple of --lr. By default 1.5, and 3 after --init.
+        embedding_rate: The embeddings' rate beside Muon, as a multiple of --lr. By default 10, and 5 after --init.
         weight_decay: On matrices and embeddings. By default 0.01 with adamw or pretrained weights (after --init, or in
             a branch onto another mix), and otherwise it grows with the epochs.
-        ngram_rate: The n-gram table's rate, as a multiple of --lr. By default 5, and 0.5 if it is pretrained.
+        ngram_rate: The n-gram table's rate, as a multiple of --lr. By default it falls from 5 to 1 with the epochs,
+            and is 0.5 if the table is pretrained.
         ngram_decay: Its weight decay. By default enough to forget a sample before it comes again; 0 if pretrained.
         graft_rate: The rate of the parts that BERT and GPT-2 lack, as a multiple of --lr. By default up to 10 after
             such an --init, except in the paper's form, and otherwise 1.
@@ -103,6 +106,8 @@ class OptimizerSettings:
     name: Literal["muon", "adamw"] = "muon"
     betas: tuple[float, float] = (0.9, 0.98)
     eps: float = 1e-8
+    matrix_rate: float | None = None
+    embedding_rate: float | None = None
     weight_decay: float | None = None
     ngram_rate: float | None = None
     ngram_decay: float | None = None
@@ -112,6 +117,7 @@ class OptimizerSettings:
     def __post_init__(self) -> None:
         if not all(0 <= beta < 1 for beta in self.betas):
             raise UserError(f"--optimizer.betas {list(self.betas)} must each be from 0 to below 1")
+        require_positive(**{f"optimizer.{name}": getattr(self, name) for name in ("matrix_rate", "embedding_rate")})
         for name in ("eps", "weight_decay", "ngram_rate", "ngram_decay", "graft_rate", "clip"):
             if not (getattr(self, name) or 0) >= 0:
                 raise UserError(f"--optimizer.{name} must be 0 or more")
@@ -123,13 +129,14 @@ class Intervals:
 
     Args:
         log_every: Steps between log lines and TensorBoard points.
-        validate_every: Steps between validations, or a share of the run (below 1).
+        validate_every: Steps between validations, or a share of the run (below 1). By default ten times, or less
+            often if validation would take over a tenth of the time.
         save_every: Steps between checkpoints.
         save_minutes: The most minutes between checkpoints.
     """
 
     log_every: int = 10
-    validate_every: float = 500.0
+    validate_every: float | None = None
     save_every: int = 500
     save_minutes: float = 30.0
 
@@ -142,11 +149,12 @@ class ValidationSettings:
     """Validation.
 
     Args:
-        validate_packs: The number of validation packs to score, of each corpus.
+        validate_packs: The number of validation packs to score, of each corpus. By default from 16 to 512, as many as
+            a tenth of the time allows.
         sample_replies: Show replies to a few validation dialogues in TensorBoard.
     """
 
-    validate_packs: int = 512
+    validate_packs: int | None = None
     sample_replies: bool = True
 
     def __post_init__(self) -> None:
@@ -199,12 +207,14 @@ class RunSettings:
 
     Args:
         seed: For weights, sample order, masks and dropout.
-        dry_run: Check everything, print the plan, and stop.
+        dry_run: Check everything, print the plan with advice on it, and stop.
+        probe: A dry run that also times a few steps and a validation, and estimates the time. It writes nothing.
         profile: Write a trace of a few early steps, and a table of their time, to OUT/profile.
     """
 
     seed: int = 0
     dry_run: bool = False
+    probe: bool = False
     profile: bool = False
     schedule: Annotated[ScheduleSettings, Section()]
     model: Annotated[ModelSettings, Section("model.")]

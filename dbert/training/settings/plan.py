@@ -28,6 +28,7 @@ from dbert.training.settings.history import (
 from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import Request, Settings
 from dbert.training.settings.tuning import REGULARISATION, graft_defaults, tuned
+from dbert.training.settings.validation_budget import ValidationBudget
 from dbert.training.warm_start import inherited_settings, read_init
 from dbert.training.zero.ds_config import RecipeValues, implied_settings
 from dbert.training.zero.execution import Execution, plan_execution
@@ -47,6 +48,7 @@ class Plan:
     schedule: Schedule
     planned_from: str | None  # the checkpoint that the schedule goes on from, which may yet prove damaged
     execution: Execution
+    validation: ValidationBudget
     command: StoredCommand
     origin: str | None  # the kind of model that the run started from
     branch: Branch | None
@@ -58,6 +60,11 @@ class Plan:
     def window(self) -> ShuffleWindow:
         asked, handover = self.settings.schedule, self.branch.handover if self.branch else Handover()
         return ShuffleWindow(asked.shuffle_steps, self.data.totals.packs_for(asked.batch), handover)
+
+    @property
+    def epochs(self) -> float:
+        """Returns the run's length in epochs of its mixture, from where it took that up."""
+        return (self.schedule.end_position - self.data.start.position) / self.data.totals.packs
 
     @property
     def sources(self) -> list[CorpusRecord]:
@@ -116,10 +123,11 @@ def make_plan(request: Request, ranks: Ranks) -> Plan | None:
     with ranks.sharing_errors():
         if settings.execution.apex:
             check_apex(settings.optimizer, ranks.device, execution.offloads)
-        if ranks.is_first:
+        if ranks.is_first and not settings.probe:
             settings.out.probe()
-            if history.is_empty:
-                check_no_other_job(settings.out, attempt_numbers(settings.out), schedule.last_step, hyperparameters)
+        if ranks.is_first and history.is_empty:
+            check_no_other_job(settings.out, attempt_numbers(settings.out), schedule.last_step, hyperparameters)
+    validation = ValidationBudget.plan(settings, data, schedule, is_half_precision=execution.precision != "fp32")
     return Plan(
         settings=settings,
         data=data,
@@ -128,7 +136,8 @@ def make_plan(request: Request, ranks: Ranks) -> Plan | None:
         schedule=schedule,
         planned_from=planned_from,
         execution=execution,
-        command=_command_to_store(start),
+        validation=validation,
+        command=_command_to_store(start, validation),
         origin=start.origin,
         branch=branch,
         parent=parent,
@@ -161,7 +170,7 @@ def _start_of_new_run(request: Request, data: Mixture) -> _Start:
         implied = graft_defaults(backbone, shape_of(warm_start.config), settings.schedule.batch) | implied
     asked = request.for_new_run(implied, inherited_settings(warm_start) if warm_start else {})
     settings, chosen = tuned(asked, data, grafts=grafts), [flag for flag in REGULARISATION if flag in asked.as_flags()]
-    model = _model_config(settings, data, warm_start)
+    model = model_config(settings, data, warm_start)
     if not (warm_start and settings.init):
         return _Start(settings, model, chosen)
     init = without_credentials(settings.init)
@@ -183,19 +192,21 @@ def _start_of_branch(request: Request, data: Mixture, parent: CheckpointManifest
     return _Start(settings, model, chosen, parent.command.init, parent.settings["init"], parent.origin)
 
 
-def _command_to_store(start: _Start) -> StoredCommand:
+def _command_to_store(start: _Start, budget: ValidationBudget) -> StoredCommand:
+    """Records the validation packs as if they were typed, so that a longer run or a branch scores the same ones."""
     settings, length = start.settings, start.settings.schedule
+    validation = replace(settings.validation, validate_packs=budget.packs)
     return StoredCommand(
         recipe=settings.recipe if settings.recipe in RECIPES else None,
         init=start.init,
         epochs=None if length.steps else length.epochs or 1,
         steps=length.steps,
-        routine=asdict(settings.intervals) | asdict(settings.safeguards) | asdict(settings.validation),
+        routine=asdict(settings.intervals) | asdict(settings.safeguards) | asdict(validation),
         chosen=start.chosen,
     )
 
 
-def _model_config(settings: Settings, data: Mixture, source: Pretrained | None) -> DialogBertConfig:
+def model_config(settings: Settings, data: Mixture, source: Pretrained | None = None) -> DialogBertConfig:
     roles = source.roles_with(data.roles) if source else data.roles
     return config_for(
         settings.model,

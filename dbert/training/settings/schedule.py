@@ -74,8 +74,11 @@ class Schedule:
         first = self.start.packs + (step - self.steps.start) * self.packs_a_step
         return range(first, min(first + self.packs_a_step, self.end_position))
 
-    def is_due(self, step: int, every: float) -> bool:
-        return step % max(1, _in_steps(every, self.last_step)) == 0 or step == self.last_step
+    def interval(self, share_or_steps: float) -> int:
+        return max(1, _in_steps(share_or_steps, self.last_step))
+
+    def is_due(self, step: int, every: int) -> bool:
+        return step % every == 0 or step == self.last_step
 
     def lr(self, step: int) -> float:
         """Returns a step's rate. A run that was made longer warms up from its last rate to the longer schedule's."""

@@ -1,16 +1,17 @@
-"""Chooses the rate and the regularisation of a run that gives none. docs/training.md has the evidence."""
+"""Chooses the rate and the regularisation of a run that gives none. docs/scaling.md has the evidence."""
 
 import math
-from dataclasses import replace
+from bisect import bisect
+from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Literal
+from typing import Literal, Self
 
 from dbert.data.mixture import Mixture
 from dbert.data.split import Totals
 from dbert.flags import Values, filled
 from dbert.model.config import Backbone
 from dbert.model.grafts import GRAFT_CONTEXT_LAYERS, backbone_lr, graft_rate
-from dbert.model.settings import BLOCKS, Shape
+from dbert.model.settings import NGRAM_ROWS, ModelSettings, Shape
 from dbert.training.settings.flags import OptimizerSettings, ScheduleSettings
 from dbert.training.settings.settings import Settings
 
@@ -24,14 +25,40 @@ REGULARISATION = (
 
 _LR, _AT_WIDTH, _AT_BATCH = 2e-3, 128, 88
 _BATCH_POWER, _MOST_GROWTH = 1 / 3, 4.0  # larger batches than the measured ones get little more
+_AT_SAMPLES, _MOST_HASTE = 66_000, 1.5  # a run of fewer samples does best at a higher rate
 _POST_LN_SHARE = 0.5  # at high rates, post-LN layers may learn to ignore the context
 
-_FEW_EPOCHS = 2.5
-_NOTABLE_SHARE = 0.1  # of a mixture's samples
-_DROPOUT, _LIGHT_DECAY, _MUON_DECAY, _MUON_DECAY_ON_REPEATS = 0.1, 0.01, 0.1, 0.3
+_RATES = {"matrix_rate": 1.5, "embedding_rate": 10.0}
+_PRETRAINED_RATES = {"matrix_rate": 3.0, "embedding_rate": 5.0}
 
-_NGRAM_RATE, _TRAINED_NGRAM_RATE = 5.0, 0.5
-_NGRAM_EPOCHS, _FEWEST_NGRAM_STEPS = 0.25, 8  # in which the table decays by a factor of e
+_NOTABLE_SHARE = 0.1  # of a mixture's samples
+_FEW_PASSES, _MOST_MEASURED_PASSES = 2.5, 8
+_DROPOUTS, _RISKS_BETWEEN_DROPOUTS = (0.0, 0.1, 0.2), (2.5, 14)
+_LIGHT_DECAY, _LEAST_DECAY, _MOST_DECAY = 0.01, 0.05, 2.0
+_DECAY_TIME = 6.4  # in a run of n passes, the matrices decay by a factor of e in this / n of them
+_FEWEST_STEPS_A_PASS = 200  # a faster decay than that of so short a pass was not tried
+
+_NGRAM_RATE, _LEAST_NGRAM_RATE, _TRAINED_NGRAM_RATE = 5.0, 1.0, 0.5
+_NGRAM_PASSES, _FEWEST_NGRAM_STEPS = 0.25, 8  # in which the table decays by a factor of e
+_TOKENS_A_ROW, _MOST_ROWS = 6, 2**18
+_ROWS_A_STEP = 6  # times the batch and the width, at which updating the table takes about a tenth of a step on a CPU
+
+
+@dataclass(frozen=True)
+class _Exposure:
+    """Describes how much data a run sees. The passes are over its most repeated corpus, which overfits first."""
+
+    passes: float
+    steps_a_pass: float
+    tokens: float  # in the replies of all its corpora
+    samples: float  # in the whole run
+
+    @classmethod
+    def of(cls, schedule: ScheduleSettings, data: Mixture) -> Self:
+        steps_an_epoch = data.totals.packs / data.totals.packs_for(schedule.batch)
+        epochs = (schedule.steps - data.start.step) / steps_an_epoch if schedule.steps else schedule.epochs or 1
+        passes, steps = _most_repeats(data.passes(epochs), data), steps_an_epoch / _most_repeats(data.repeats, data)
+        return cls(passes, steps, data.reply_tokens, epochs * data.totals.samples)
 
 
 def tuned(
@@ -42,22 +69,28 @@ def tuned(
     Weights count as pretrained after --init, and in a branch onto another mix, whose data would not teach them again
     what decay takes away. `grafts` says whether a new run has those, and whether --init has trained them.
     """
-    schedule, optimizer = settings.schedule, settings.optimizer
+    model, exposure = settings.model, _Exposure.of(settings.schedule, data)
     is_pretrained = is_pretrained or bool(settings.init) or data.start.step > 0
-    lr = schedule.lr or _peak_lr(settings, _effective_batch(schedule, data.totals))
-    steps_an_epoch = data.totals.packs / data.totals.packs_for(schedule.batch)
-    epochs = (schedule.steps - data.start.step) / steps_an_epoch if schedule.steps else schedule.epochs or 1
-    repeats = _most_repeats(data.passes(epochs), data) > _FEW_EPOCHS
-    muon_decay = _MUON_DECAY_ON_REPEATS if repeats else _MUON_DECAY
+    batch = _effective_batch(settings.schedule, data.totals)
+    lr = settings.schedule.lr or _peak_lr(settings, batch, math.inf if is_pretrained else exposure.samples)
+
+    optimizer = filled(settings.optimizer, **(_PRETRAINED_RATES if is_pretrained else _RATES))
     is_light = optimizer.name == "adamw" or is_pretrained  # more would wear pretrained weights away
-    optimizer = filled(optimizer, weight_decay=_LIGHT_DECAY if is_light else muon_decay)
-    optimizer = filled(optimizer, graft_rate=graft_rate(lr, settings.model.shape.width) if grafts else 1.0)
-    has_trained_table = is_pretrained and grafts != "new"
+    optimizer = filled(
+        optimizer,
+        weight_decay=_LIGHT_DECAY if is_light else _weight_decay(lr * (optimizer.matrix_rate or 1), exposure),
+        graft_rate=graft_rate(lr, model.shape.width) if grafts else 1.0,
+    )
+    model = filled(
+        model,
+        dropout=_dropout(model, exposure, is_pretrained),
+        ngram_rows=_ngram_rows(exposure.tokens, batch, model.shape.width),
+    )
     return replace(
         settings,
-        schedule=replace(schedule, lr=lr),
-        model=filled(settings.model, dropout=_DROPOUT * repeats).resolved(),
-        optimizer=_with_ngrams(optimizer, lr, steps_an_epoch / _most_repeats(data.repeats, data), has_trained_table),
+        schedule=replace(settings.schedule, lr=lr),
+        model=model.resolved(),
+        optimizer=_with_ngrams(optimizer, lr, exposure, is_trained=is_pretrained and grafts != "new"),
     )
 
 
@@ -67,7 +100,7 @@ def graft_defaults(backbone: Backbone, shape: Shape, batch: int) -> Values:
     return {
         "lr_by_size": {shape.nearest_size: _rounded(backbone_lr(shape.width) * growth)},
         "model.context_layers": GRAFT_CONTEXT_LAYERS,
-        "model.ngram_rows": BLOCKS["modern"]["ngram_rows"] if backbone == "bert" else 0,  # untried on GPT-2
+        "model.ngram_rows": NGRAM_ROWS if backbone == "bert" else 0,  # untried on GPT-2
         "optimizer.name": "adamw",
     }
 
@@ -78,17 +111,40 @@ def _most_repeats(repeats: list[float], data: Mixture) -> float:
     return next(times for times, share in zip(falling, accumulate(shares), strict=True) if share >= _NOTABLE_SHARE)
 
 
-def _with_ngrams(optimizer: OptimizerSettings, lr: float, steps_an_epoch: float, is_trained: bool) -> OptimizerSettings:
+def _dropout(model: ModelSettings, exposure: _Exposure, is_pretrained: bool) -> float:
+    """Raises dropout with the risk of overfitting, which grows with the repeats and with the weights for each token."""
+    if is_pretrained:  # whose size says nothing about the data that they need
+        return _DROPOUTS[exposure.passes > _FEW_PASSES]
+    layers, width, _ = model.shape
+    weights = (28 * layers + 12 * (model.context_layers or layers)) * width**2
+    risk = (exposure.passes - 1) * math.sqrt(weights / exposure.tokens)
+    return _DROPOUTS[bisect(_RISKS_BETWEEN_DROPOUTS, risk)]
+
+
+def _weight_decay(lr: float, exposure: _Exposure) -> float:
+    """Sets the time in which the matrices forget. That, and not the decay itself, carries over between sizes."""
+    passes = _DECAY_TIME / min(exposure.passes, _MOST_MEASURED_PASSES)
+    steps = passes * max(exposure.steps_a_pass, _FEWEST_STEPS_A_PASS)
+    return _rounded(min(max(1 / (lr * steps), _LEAST_DECAY), _MOST_DECAY))
+
+
+def _ngram_rows(tokens: float, batch: float, width: int) -> int:
+    """Gives a larger corpus more rows, as far as a step can afford, since each step updates all of them."""
+    rows = min(tokens / _TOKENS_A_ROW, _ROWS_A_STEP * batch * width, _MOST_ROWS)
+    return 2 ** round(math.log2(max(rows, NGRAM_ROWS)))
+
+
+def _with_ngrams(optimizer: OptimizerSettings, lr: float, exposure: _Exposure, is_trained: bool) -> OptimizerSettings:
     """Fills in the n-gram table's rate and decay.
 
-    A table that remembers a rare n-gram until the next epoch memorises the replies, so it decays, whatever the run's
-    length, which may yet be raised. A pretrained table must not decay, and learns slowly.
+    A table that remembers a rare n-gram until the next pass memorises the replies. So it learns more slowly the more
+    passes there are, and decays whatever the run's length, which may yet be raised. A pretrained table must not decay.
     """
     if is_trained:
         return filled(optimizer, ngram_rate=_TRAINED_NGRAM_RATE, ngram_decay=0.0)
-    steps = max(_NGRAM_EPOCHS * steps_an_epoch, _FEWEST_NGRAM_STEPS)
-    decay = 1 / (steps * lr * (optimizer.ngram_rate or _NGRAM_RATE))
-    return filled(optimizer, ngram_rate=_NGRAM_RATE, ngram_decay=_rounded(decay))
+    rate = _rounded(max(_NGRAM_RATE / max(exposure.passes, 1), _LEAST_NGRAM_RATE))
+    steps = max(_NGRAM_PASSES * exposure.steps_a_pass, _FEWEST_NGRAM_STEPS)
+    return filled(optimizer, ngram_rate=rate, ngram_decay=_rounded(1 / (steps * lr * (optimizer.ngram_rate or rate))))
 
 
 def _effective_batch(schedule: ScheduleSettings, totals: Totals) -> float:
@@ -97,11 +153,15 @@ def _effective_batch(schedule: ScheduleSettings, totals: Totals) -> float:
     return max(min(schedule.batch, whole_run), totals.samples_a_pack / 2)
 
 
-def _peak_lr(settings: Settings, batch: float) -> float:
-    """Scales the rate by width and batch. Only Muon with QK-norm is safe at the rate that a large batch asks for."""
+def _peak_lr(settings: Settings, batch: float, samples: float) -> float:
+    """Scales the rate by width, batch and length. Only Muon with QK-norm is safe above the width's own rate."""
     model, growth = settings.model, (batch / _AT_BATCH) ** _BATCH_POWER
-    is_stable = settings.optimizer.name == "muon" and model.qk_norm
-    lr = _LR * _AT_WIDTH / max(model.shape.width, _AT_WIDTH) * min(growth, _MOST_GROWTH if is_stable else 1)
+    if settings.optimizer.name == "muon" and model.qk_norm:
+        haste = min(math.sqrt(max(_AT_SAMPLES / samples, 1)), _MOST_HASTE)
+        growth = min(growth * haste, _MOST_GROWTH)
+    else:
+        growth = min(growth, 1)
+    lr = _LR * _AT_WIDTH / max(model.shape.width, _AT_WIDTH) * growth
     return _rounded(lr * (_POST_LN_SHARE if model.form == "paper" else 1))
 
 

@@ -17,7 +17,7 @@ from dbert.training.settings.flags import OptimizerSettings
 from dbert.training.zero.muon import MUON_STATE, Muon
 
 _ADAM_STATE = ("exp_avg", "exp_avg_sq")
-_MATRIX_LR, _EMBEDDING_LR = 3.0, 5.0  # under Muon, in multiples of --lr
+_EMBEDDING_DECAY = 5 / 3  # under Muon, a step shrinks the embeddings so many times as much as the matrices
 _MAX_ASPECT_RATIO = 8  # a more oblong matrix is an output head rather than a hidden layer, so it gets AdamW
 
 
@@ -47,9 +47,12 @@ def parameter_groups(module: nn.Module, settings: OptimizerSettings) -> list[Par
         hidden = [each for each in linear if max(each.shape) <= _MAX_ASPECT_RATIO * min(each.shape)]
         hidden.sort(key=lambda matrix: matrix.shape)  # Muon batches neighbours of one shape
         embeddings = [each for each in matrices if each in tables]
+        matrix_rate, embedding_rate = settings.matrix_rate, settings.embedding_rate
+        assert matrix_rate and embedding_rate, "the plan resolves them"
+        embedding_decay = decay * (_EMBEDDING_DECAY * matrix_rate / embedding_rate)
         groups = [
-            ParamGroup("matrices", hidden, MUON_STATE, decay, _MATRIX_LR),
-            ParamGroup("embeddings", embeddings, _ADAM_STATE, decay, _EMBEDDING_LR),
+            ParamGroup("matrices", hidden, MUON_STATE, decay, matrix_rate),
+            ParamGroup("embeddings", embeddings, _ADAM_STATE, embedding_decay, embedding_rate),
         ]
     trained_ngrams = [each for each in trained if each in ngrams]
     groups.append(ParamGroup("ngrams", trained_ngrams, _ADAM_STATE, ngram_decay, ngram_rate))
