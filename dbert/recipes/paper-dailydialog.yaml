@@ -15,4 +15,5 @@ warmup: 5000
 decay: 1
 log_every: 50
 validate_every: 2000
+validate_packs: 512
 save_every: 2000

@@ -25,7 +25,8 @@ def mock(stage):
 
 def weibo(stage):
     """Takes four steps of the recipe at full size, validates and saves."""
-    flags = [*_WEIBO, "--data", _weibo_data(stage), "--out", stage.folder / "run", "--steps", 4, *stage.trainer_flags]
+    flags = [*_WEIBO, "--data", _weibo_data(stage), "--out", stage.folder / "run", "--steps", 4]
+    flags += ["--model.ngram_rows", 2**18, *stage.trainer_flags]  # as many as the whole corpus gets
     dry_run = stage.on_null_gpu("dry_run", *_TRAINER, *flags, "--dry_run", ranks=_RANKS)
     run = stage.on_null_gpu("train", *_TRAINER, "--record", *flags, ranks=_RANKS)
     for line in run.output.splitlines():
