@@ -51,7 +51,7 @@ def test_weibo_goes_from_a_file_through_s3_and_two_ranks_to_a_model(corpora, buc
     assert seen["valid/perplexity"][8] < seen["valid/perplexity"][4] < 21_128
 
     dbert("consolidate", run, "--out", tmp_path)
-    scores = json.loads(printed(capsys, "evaluate", tmp_path, "--data", data, "--json"))
+    scores = json.loads(printed(capsys, "evaluate", tmp_path, "--data", data, "--packs", 16, "--json"))
     assert scores["perplexity"] == pytest.approx(seen["valid/perplexity"][8], rel=1e-5)
     assert scores["context_gain"] == pytest.approx(seen["valid/context_gain"][8], abs=1e-5)
     assert "tok:zh" in scores["bleu_signature"]

@@ -62,6 +62,14 @@ class Ladder:
                 f"only {len(fitted)} rungs have at most a quarter of the top one's FLOPs, and the fit needs "
                 f"{FEWEST_RUNGS}; give more --widths, --shares or --passes"
             )
+        scales = [rung.scale for rung in fitted.values()]
+        for flag, values in (
+            ("--widths", {scale.parameters for scale in scales}),
+            ("--shares", {scale.distinct_tokens for scale in scales}),
+            ("--passes", {scale.passes for scale in scales}),
+        ):
+            if len(values) < 2:
+                raise UserError(f"the fitted rungs do not differ in {flag}, whose effect is then unknown; give more")
         return cls(out, sorted(fitted.values(), key=lambda rung: rung.scale.flop), top)
 
     @property

@@ -97,8 +97,9 @@ class Study:
             if taken := _flag_names(self._flags_of(name)).intersection(_SET_BY_THE_STUDY):
                 raise UserError(f"the study sets {min(taken)} for each run; take it out of the flags")
             try:
-                if read_request(self.arguments(Run(name, lr=1, seed=0))).settings.dry_run:
-                    raise UserError("a study has no --dry_run; --report checks it, and trains nothing")
+                settings = read_request(self.arguments(Run(name, lr=1, seed=0))).settings
+                if settings.dry_run or settings.probe:
+                    raise UserError("a study has no --dry_run or --probe; --report checks it, and trains nothing")
             except UserError as error:
                 raise UserError(f"in variant {name}: {error}") from error
 

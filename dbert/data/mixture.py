@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
-from itertools import combinations
+from itertools import accumulate, combinations
 from pathlib import PurePosixPath
 from typing import Generic, Protocol, Self, TypeVar
 
@@ -16,6 +16,7 @@ from dbert.packing.pack import Limits
 from dbert.storage import Location
 from dbert.tokenizer.tokenizer import Tokenizer
 
+_NOTABLE_SHARE = 0.1  # of the samples
 _WEIGHT_PER_PACK = 1000  # in whole packs, the shares of small corpora would be far off
 
 
@@ -145,6 +146,11 @@ class Proportions(Generic[C]):
     def passes(self, epochs: float) -> list[float]:
         """Returns how often a run will have gone through each corpus after `epochs`, counting those before `start`."""
         return [self.start.place_of(each) / each.totals.packs + epochs * times for each, times in self.with_repeats]
+
+    def most_notable(self, passes: list[float]) -> float:
+        """Returns the passes over the most repeated corpus, which overfits first. Slivers of the mix are ignored."""
+        falling, shares = zip(*sorted(zip(passes, self.shares, strict=True), reverse=True), strict=True)
+        return next(times for times, share in zip(falling, accumulate(shares), strict=True) if share >= _NOTABLE_SHARE)
 
     @cached_property
     def totals(self) -> Totals:

@@ -59,8 +59,7 @@ def _plan_and_train(request: Request, stop: StopRequest, watchdog: Watchdog, ran
         describe_plan(plan, ranks)
     leaks = Leaks.find(plan, ranks, on_progress=watchdog.reset)
     if settings.dry_run or settings.probe:
-        if ranks.is_first:
-            describe_dry_run(plan, ranks)
+        ranks.on_rank_zero(lambda: describe_dry_run(plan, ranks))
         if settings.probe:
             _probe(plan, leaks, ranks, watchdog.reset)
         return True

@@ -81,6 +81,7 @@ def test_a_rung_is_a_real_run_that_is_trained_once_and_refuses_other_settings(to
     [
         ({"shares": [1]}, [], "the fit needs 7"),
         ({"shares": [0.5, 2]}, [], "more than all of the data"),
+        ({"passes": [1], "shares": [0.05, 0.1, 0.2, 1]}, [], "do not differ in --passes"),
         ({"passes": [0]}, [], "--passes"),
         ({}, ["--epochs", "3"], "the ladder decides --epochs"),
     ],

@@ -40,7 +40,7 @@ def train_plainly(data, settings, config):
     adamw = torch.optim.AdamW(
         [
             {"params": [named[name] for name in names], "weight_decay": each}
-            for names, each in [(tables, decay), (ngrams, settings.optimizer.ngram_decay), (others, 0)]
+            for names, each in [(tables, decay * 2 / 3), (ngrams, settings.optimizer.ngram_decay), (others, 0)]
         ],
         betas=settings.optimizer.betas,
         eps=settings.optimizer.eps,
@@ -68,7 +68,7 @@ def train_plainly(data, settings, config):
             weight, gradient = named[name].detach(), named[name].grad
             momentum.copy_(torch.where(is_active, 0.9 * momentum + 0.1 * gradient, momentum))
             update = 0.2 * max(weight.shape) ** 0.5 * nearly_orthogonal(is_active * (0.9 * momentum + 0.1 * gradient))
-            weight -= 3 * lr * (update + decay * weight)
+            weight -= 2 * lr * (update + decay * weight)
         for rows, before in kept:
             rows.copy_(before)
         were_idle.append(bool(idle))

@@ -20,7 +20,7 @@ def scale_of(plan):
 @pytest.fixture
 def advised(planned, toy_data):
     def advised(**flags):
-        plan = planned(data=toy_data, **SOUND | flags)
+        plan = planned(**{"data": toy_data} | SOUND | flags)
         return list(advice(plan, scale_of(plan)))
 
     return advised
@@ -59,10 +59,24 @@ def test_following_the_advice_ends_it(advised, flags, remedy):
     assert advised(**flags | {remedy.removeprefix("--"): value}) == []
 
 
+def test_two_pieces_of_advice_agree(advised):
+    on_length, on_batch = advised(epochs="null", steps=150, batch=9000)
+    assert "--epochs 8 instead of --steps" in on_length and "--epochs 8 instead of --steps" in on_batch
+    assert advised(epochs=8, batch=re.search(r"--batch (\d+)", on_batch)[1]) == []
+
+
+def test_the_most_repeated_corpus_of_a_mix_decides_the_passes(advised, toy_corpora):
+    assert advised(data=toy_corpora) == []
+    [sentence] = advised(data=toy_corpora, mix=(1, 1, 8))
+    assert "passes over a corpus" in sentence
+
+
 def test_a_dry_run_warns_of_a_large_model_on_little_data(toy_data, tmp_path):
     output = train(recipe="dailydialog", model__size="large", epochs=409, data=toy_data, out=tmp_path, dry_run=True)
-    assert re.search(r"Scale: [\d.]+ reply tokens for each parameter .* 409 passes .*e\+1\d FLOPs", output)
-    assert re.search(r"warning: 409 passes .* --epochs 8 ", output)
+    assert re.search(
+        r"Tokens for each parameter: [\d.]+, .*\nPasses over the data: 409.00\nFLOPs: [\d.]+e\+1\d", output
+    )
+    assert re.search(r"warning: 409 passes .* --epochs 8\n", output)
     assert re.search(r"warning: .* too few .* --model.size tiny", output)
 
 

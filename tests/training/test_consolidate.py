@@ -49,7 +49,7 @@ def test_the_card_has_settings_steps_and_scores_and_the_folder_no_path_or_dialog
     dbert("consolidate", run, "--out", run / "model", "--step", 2)
     card = (run / "model/README.md").read_text()
     perplexity = curves(run)["valid/perplexity"][2]
-    for row in ("| steps | 2 of 3 |", f"per token | {perplexity:.2f} |", "| `lr` | 0.0018 |"):
+    for row in ("| steps | 2 of 3 |", f"per token | {perplexity:.2f} |", "| `lr` | 0.0027 |"):
         assert row in card
     everything = b"".join(files_in(run / "model").values())
     for private in (toy_data.name, str(run.parent), "/tmp", "hello ada"):

@@ -15,6 +15,7 @@ SHAPE = {"model__width": 20, "model__heads": 2, "model__layers": 2, "model__ngra
 # Adam would turn a gradient that is all rounding, as that of a key's bias is, into a whole step.
 OPTIMIZER = {"optimizer__clip": 0.1, "optimizer__weight_decay": 0.5, "optimizer__eps": 1e-5}
 OPTIMIZER |= {"optimizer__ngram_rate": 2, "optimizer__ngram_decay": 9}
+OPTIMIZER |= {"optimizer__matrix_rate": 2, "optimizer__embedding_rate": 5}
 RUN = {"steps": 4, "batch": 400, "lr": 3e-3, "model__dropout": 0, "sample_replies": False} | SHAPE | OPTIMIZER
 CUTS = {
     "offload": {"stage": 2, "offload_optimizer": {"device": "cpu"}},
@@ -40,7 +41,7 @@ def test_a_run_ends_with_the_weights_and_the_momenta_of_a_plain_muon(toy_corpora
     last, settings = saved(tmp_path)[0], read_request(as_arguments(RUN)).settings
     weights, momenta = train_plainly(mixture(data, mix), settings, last.manifest.model)
     stored = {name: state for file in last.manifest.files for name, state in last.read(file).items()}
-    # A step moves a matrix's weights by 2e-3. Orthogonalising magnifies rounding up to 500 times.
+    # A step moves a matrix's weights by 1e-3. Orthogonalising magnifies rounding up to 500 times.
     torch.testing.assert_close({name: state["weight"] for name, state in stored.items()}, weights, rtol=0, atol=1e-5)
     kept = {name: state["momentum"] for name, state in stored.items() if state.keys() == {"weight", "momentum"}}
     torch.testing.assert_close(kept, momenta, rtol=0, atol=1e-7)

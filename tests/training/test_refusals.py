@@ -74,7 +74,7 @@ def test_a_dry_run_prints_the_plan_and_leaves_a_run_as_it_was(run, toy_data):
     before = sorted(run.rglob("*"))
     output = train(2, data=toy_data, out=run, dry_run=True, **SHORT | {"steps": 10})
     assert sorted(run.rglob("*")) == before
-    for line in ("--model.size tiny", "  --lr 0.0018", "Steps left: 7 of 10", "Memory a GPU"):
+    for line in ("--model.size tiny", "  --lr 0.0027", "Steps left: 7 of 10", "Memory a GPU"):
         assert output.count(line) == 1
     megabytes = float(output.split("Checkpoint size: ")[1].split()[0])
     assert megabytes == pytest.approx(saved(run)[0].manifest.files[0].size / 1e6, abs=0.1)

@@ -17,9 +17,9 @@ def split_of(packs):
     return SimpleNamespace(manifest=SimpleNamespace(totals=totals, fingerprint=str(packs)))
 
 
-def budget(flags, corpora=1, held_out=320, is_half_precision=False):
+def budget(flags, corpora=1, trained=3400, held_out=320, is_half_precision=False):
     """Returns the packs of each validation, and the steps that are validated."""
-    data = Mixture([PreparedCorpus(None, split_of(3400), split_of(held_out))] * corpora, [1 / corpora] * corpora)
+    data = Mixture([PreparedCorpus(None, split_of(trained), split_of(held_out))] * corpora, [1 / corpora] * corpora)
     settings = read_request(["--recipe=dailydialog", "--data=d", "--lr=1", *shlex.split(flags)]).settings
     schedule = Schedule.plan(settings.schedule, data.totals, Progress())
     chosen = ValidationBudget.plan(settings, data, schedule, is_half_precision)
@@ -40,6 +40,10 @@ def test_a_short_run_scores_fewer_packs_and_then_less_often():
     assert budget("--steps 1000") == (32, list(range(100, 1001, 100)))
     assert budget("--steps 24 --batch 440") == (16, [8, 16, 24])
     assert budget("--steps 3") == (16, [3])
+
+
+def test_each_epoch_of_a_small_corpus_is_validated_whatever_it_costs():
+    assert budget("--epochs 3 --batch 44", trained=40) == (16, [20, 40, 60])
 
 
 def test_a_small_split_is_scored_whole_and_half_precision_leaves_less_time():

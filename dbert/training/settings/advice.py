@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from dbert.model.settings import SIZES, Size
 from dbert.training.settings.plan import Plan
 from dbert.training.settings.scale import Scale, parameters_at
@@ -14,25 +16,31 @@ _FEWEST_STEPS, _GOOD_STEPS = 200, 1000
 
 
 def advice(plan: Plan, scale: Scale) -> Iterator[str]:
-    """Yields a sentence for each thing to change. Weights that are not new get none on their size or their steps."""
-    if scale.passes > _MOST_PASSES:
-        epochs = plan.epochs * _USEFUL_PASSES / scale.passes
+    """Yields a sentence for each thing to change. Only a run from random weights can choose its size and steps."""
+    epochs = plan.epochs
+    if plan.passes > _MOST_PASSES:
+        epochs *= _USEFUL_PASSES / plan.passes
         yield (
-            f"{scale.passes:,.0f} passes over the data mostly teach it by heart; "
-            f"--epochs {epochs:.2g} makes {_USEFUL_PASSES}, after which little is gained"
+            f"{plan.passes:,.0f} passes over a corpus mostly teach it by heart; "
+            f"for {_USEFUL_PASSES}, give {_length_flag(plan, epochs)}"
         )
-    if not (plan.origin or plan.branch):
+    if plan.is_new and not (plan.origin or plan.branch):
         yield from _on_size(plan, scale)
-        yield from _on_batch(plan)
+        yield from _on_batch(plan, epochs)
+
+
+def plain_number(value: float, digits: int = 2) -> str:
+    """Rounds to so many significant digits, and never writes an exponent."""
+    return np.format_float_positional(value, digits, fractional=False, trim="-")
 
 
 def _on_size(plan: Plan, scale: Scale) -> Iterator[str]:
-    available = plan.data.reply_tokens
+    available = scale.distinct_tokens / min(plan.epochs, 1)
     ratio = scale.distinct_tokens / scale.parameters
-    problem = f"{ratio:,.2g} distinct tokens for each parameter"
+    problem = f"{plain_number(ratio)} distinct tokens for each parameter"
     if ratio < _FEWEST_TOKENS <= available / scale.parameters:
         epochs = min(1, _GOOD_TOKENS * scale.parameters / available)
-        yield f"{problem} leave the model barely trained; give at least --epochs {epochs:.2g}"
+        yield f"{problem} leave the model barely trained; give at least {_length_flag(plan, epochs)}"
     elif not _FEWEST_TOKENS <= ratio <= _MOST_TOKENS:
         sizes = {size: parameters_at(size, plan.settings, plan.data) for size in SIZES}
         best: Size = next((size for size in reversed(sizes) if available >= _GOOD_TOKENS * sizes[size]), "tiny")
@@ -43,9 +51,18 @@ def _on_size(plan: Plan, scale: Scale) -> Iterator[str]:
             yield f"{problem} are more than this model can learn from; --model.size {best} would learn more"
 
 
-def _on_batch(plan: Plan) -> Iterator[str]:
-    schedule, a_pack = plan.schedule, plan.data.totals.samples_a_pack
-    if schedule.last_step < _FEWEST_STEPS and schedule.packs_a_step > 1:
-        batch = math.ceil(max(1, schedule.end_position // _GOOD_STEPS) * a_pack)
-        length = f" --epochs {plan.epochs:.2g}" * bool(plan.settings.schedule.steps)
-        yield f"{schedule.last_step:,} steps are too few; --batch {batch}{length} learns more from the same samples"
+def _on_batch(plan: Plan, epochs: float) -> Iterator[str]:
+    """Advises on the batch of a run of so many epochs, which other advice may have made fewer than the plan's."""
+    totals, packs_a_step = plan.data.totals, plan.schedule.packs_a_step
+    steps = math.ceil(epochs * totals.packs / packs_a_step)
+    if steps < _FEWEST_STEPS and packs_a_step > 1:
+        batch = math.ceil(max(1, epochs * totals.packs // _GOOD_STEPS) * totals.samples_a_pack)
+        length = f", with {_length_flag(plan, epochs)}," if plan.settings.schedule.steps else ""
+        yield (
+            f"{plain_number(epochs)} epochs are only {steps:,} step{'s' * (steps > 1)} at this batch; "
+            f"--batch {batch}{length} learns more from them"
+        )
+
+
+def _length_flag(plan: Plan, epochs: float) -> str:
+    return f"--epochs {plain_number(epochs)}" + " instead of --steps" * bool(plan.settings.schedule.steps)

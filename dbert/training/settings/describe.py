@@ -13,7 +13,7 @@ from dbert.model.dialogbert import DialogBert
 from dbert.model.pretraining import Pretraining
 from dbert.packing.speakers import speaker_id
 from dbert.training.cluster.ranks import Ranks
-from dbert.training.settings.advice import advice
+from dbert.training.settings.advice import advice, plain_number
 from dbert.training.settings.memory import WORKING_BYTES, activation_bytes, state_bytes
 from dbert.training.settings.plan import Plan
 from dbert.training.settings.scale import Scale
@@ -96,10 +96,10 @@ def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
     )
     print(f"Checkpoint size: {4 * (count + kept) / 1e6:,.1f} MB")
     scale = Scale.of(settings, plan.model, plan.data, plan.epochs)
-    print(
-        f"Scale: {scale.tokens / scale.parameters:,.3g} reply tokens for each parameter outside the n-gram table, "
-        f"in {scale.passes:,.3g} passes over {scale.distinct_tokens:,.0f} distinct ones; {scale.flop:.2e} FLOPs"
-    )
+    per_parameter = (plain_number(tokens / scale.parameters) for tokens in (scale.tokens, scale.distinct_tokens))
+    print("Tokens for each parameter: {}, of which {} are distinct".format(*per_parameter))
+    print(f"Passes over the {'most repeated corpus' if plan.data.trained.corpora[1:] else 'data'}: {plan.passes:,.2f}")
+    print(f"FLOPs: {scale.flop:.2e}")
     if not settings.probe:
         print("The data opens, and --out can be written, listed, read and deleted. Nothing was trained.")
     sys.stdout.flush()  # so that the warnings come last in a log, too

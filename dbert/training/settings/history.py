@@ -57,7 +57,7 @@ def resumed_settings(
     schedule = filled(settings.schedule, lr=stored["lr"])  # a typed --lr_by_size may lack the run's size
     settings = tuned(replace(settings, schedule=schedule), data, is_pretrained=bool(saved.command.init))
     now, if_new = settings.as_flags(), tuned(asked, data).as_flags()
-    left_open = [key for key in stored if key in now and key not in overrides]
+    left_open = [key for key in stored if key in now and key not in (*overrides, "validate_packs")]
     if kept := [f"--{key} {now[key]}" for key in left_open if now[key] != if_new.get(key)]:
         logger.info("The command leaves these open, so they are the run's: %s", " ".join(kept))
     return settings

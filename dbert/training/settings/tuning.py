@@ -3,7 +3,6 @@
 import math
 from bisect import bisect
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import Literal, Self
 
 from dbert.data.mixture import Mixture
@@ -31,7 +30,6 @@ _POST_LN_SHARE = 0.5  # at high rates, post-LN layers may learn to ignore the co
 _RATES = {"matrix_rate": 1.5, "embedding_rate": 10.0}
 _PRETRAINED_RATES = {"matrix_rate": 3.0, "embedding_rate": 5.0}
 
-_NOTABLE_SHARE = 0.1  # of a mixture's samples
 _FEW_PASSES, _MOST_MEASURED_PASSES = 2.5, 8
 _DROPOUTS, _RISKS_BETWEEN_DROPOUTS = (0.0, 0.1, 0.2), (2.5, 14)
 _LIGHT_DECAY, _LEAST_DECAY, _MOST_DECAY = 0.01, 0.05, 2.0
@@ -57,7 +55,7 @@ class _Exposure:
     def of(cls, schedule: ScheduleSettings, data: Mixture) -> Self:
         steps_an_epoch = data.totals.packs / data.totals.packs_for(schedule.batch)
         epochs = (schedule.steps - data.start.step) / steps_an_epoch if schedule.steps else schedule.epochs or 1
-        passes, steps = _most_repeats(data.passes(epochs), data), steps_an_epoch / _most_repeats(data.repeats, data)
+        passes, steps = data.most_notable(data.passes(epochs)), steps_an_epoch / data.most_notable(data.repeats)
         return cls(passes, steps, data.reply_tokens, epochs * data.totals.samples)
 
 
@@ -103,12 +101,6 @@ def graft_defaults(backbone: Backbone, shape: Shape, batch: int) -> Values:
         "model.ngram_rows": NGRAM_ROWS if backbone == "bert" else 0,  # untried on GPT-2
         "optimizer.name": "adamw",
     }
-
-
-def _most_repeats(repeats: list[float], data: Mixture) -> float:
-    """Returns the passes over the most repeated corpus, which overfits first. Tiny shares of the mix are ignored."""
-    falling, shares = zip(*sorted(zip(repeats, data.shares, strict=True), reverse=True), strict=True)
-    return next(times for times, share in zip(falling, accumulate(shares), strict=True) if share >= _NOTABLE_SHARE)
 
 
 def _dropout(model: ModelSettings, exposure: _Exposure, is_pretrained: bool) -> float:

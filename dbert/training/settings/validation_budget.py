@@ -1,6 +1,6 @@
 """Chooses how much and how often a run validates, so that validation takes about a tenth of its time at most.
 
-The choice follows from counts of packs and never from a clock, so every rank and every attempt makes the same one.
+The choice follows from counts of packs and never from a clock, so every rank makes the same one.
 """
 
 import math
@@ -42,5 +42,6 @@ class ValidationBudget:
         packs = settings.validation.validate_packs or next(fitting, _PACK_COUNTS[-1])
         if asked:
             return cls(packs, schedule.interval(asked))
-        count = min(wanted, affordable(packs))
+        epochs = steps * schedule.packs_a_step // data.totals.packs
+        count = min(wanted, max(affordable(packs), epochs))  # any epoch may be the last before it overfits
         return cls(packs, math.ceil(steps / count) if count > 1 else schedule.last_step)
