@@ -54,8 +54,8 @@ class Ladder:
             raise UserError(f"the ladder decides {min(taken)} for each rung; take it out")
         corpus = PreparedCorpus.open(data)
         urls = [subset(corpus, share, Location(str(out / "data"))) for share in sorted(shares)]
-        top = Rung.plan(urls[-1], max(widths), passes[0], flags, out / "runs")
-        grid = (Rung.plan(*point, flags, out / "runs") for point in product(urls, widths, passes))
+        points = product(urls, sorted(widths), reversed(passes))  # so that the top rung comes last
+        *grid, top = (Rung.plan(*point, flags, out / "runs") for point in points)
         fitted = {rung.name: rung for rung in grid if _TOP_OVER_FITTED * rung.scale.flop <= top.scale.flop}
         if len(fitted) < FEWEST_RUNGS:
             raise UserError(

@@ -29,9 +29,9 @@ def advice(plan: Plan, scale: Scale) -> Iterator[str]:
         yield from _on_batch(plan, epochs)
 
 
-def plain_number(value: float, digits: int = 2) -> str:
-    """Rounds to so many significant digits, and never writes an exponent."""
-    return np.format_float_positional(value, digits, fractional=False, trim="-")
+def plain_number(value: float) -> str:
+    """Rounds to two significant digits, and never writes an exponent."""
+    return np.format_float_positional(value, precision=2, fractional=False, trim="-")
 
 
 def _on_size(plan: Plan, scale: Scale) -> Iterator[str]:
