@@ -52,6 +52,11 @@ def fingerprints(data: Location, reported: ScoredSplit) -> dict[str, str]:
     return {key: Split.open(data, name).manifest.fingerprint for key, name in splits.items()}
 
 
+def scored_packs(settings: Settings) -> int:
+    """Returns how many packs score a run. The trainer's own default depends on the run's length, so it is not used."""
+    return settings.validation.validate_packs or MOST_PACKS
+
+
 def result_settings(settings: Settings, baseline: str | None, data_fingerprints: dict[str, str]) -> dict[str, Any]:
     """Returns every setting that affects a run's result, so that a stored result can be matched to its run."""
     assert settings.data, "a study has data"
@@ -61,7 +66,7 @@ def result_settings(settings: Settings, baseline: str | None, data_fingerprints:
         **data_fingerprints,
         "init": settings.as_flags().get("init"),
         "ds_config": PurePosixPath(settings.ds_config.url).stem,
-        "validate_packs": settings.validation.validate_packs or MOST_PACKS,
+        "validate_packs": scored_packs(settings),
         "epochs": settings.schedule.epochs,
         "steps": settings.schedule.steps,
         **settings.hyperparameters(),

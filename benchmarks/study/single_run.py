@@ -21,7 +21,15 @@ import torch
 from benchmarks.baselines import BASELINES
 from benchmarks.baselines.training import baseline_steps
 from benchmarks.racing import LocalContender, Steps
-from benchmarks.study.results import CURVE_PACKS, ScoredSplit, Scores, StudyResult, fingerprints, result_settings
+from benchmarks.study.results import (
+    CURVE_PACKS,
+    ScoredSplit,
+    Scores,
+    StudyResult,
+    fingerprints,
+    result_settings,
+    scored_packs,
+)
 from benchmarks.trainer import NEVER_SAVING, SteppedTrainer, only_corpus, parser_with_trainer_flags, plan_benchmark
 from dbert.checkpoint.format import Progress
 from dbert.data.mixture import Mixture
@@ -36,7 +44,6 @@ from dbert.training.cluster.ranks import Ranks, joined_ranks
 from dbert.training.settings.plan import Plan, make_plan
 from dbert.training.settings.schedule import Schedule
 from dbert.training.settings.settings import read_request
-from dbert.training.settings.validation_budget import MOST_PACKS
 
 logger = logging.getLogger("dbert")
 
@@ -145,7 +152,7 @@ def train_and_score(
         else:
             learner = dbert_learner(plan, ranks)
         curve = train(learner, splits["validation"], plan, ranks.device)
-    packs = plan.settings.validation.validate_packs or MOST_PACKS
+    packs = scored_packs(plan.settings)
     scores = {name: found for name in sorted(splits) if (found := score(learner, splits[name], packs, plan))}
     return StudyResult(
         settings=result_settings(plan.settings, baseline, fingerprints(only_corpus(plan).url, last_split)),

@@ -43,6 +43,11 @@ BLOCKS: dict[Block, dict[str, Any]] = {
 }
 
 
+def layer_weights(layers: int, context_layers: int, width: int) -> int:
+    """Counts the weights of all the layers' matrices: 12 H^2 in each layer of an encoder, and 16 in the decoder's."""
+    return (12 * (layers + context_layers) + 16 * layers) * width**2
+
+
 @dataclass(frozen=True)
 class ModelSettings:
     """The model.

@@ -16,7 +16,7 @@ from dbert.training.settings.scale import Scale
 from tests.harness import unless_quick
 from tests.jobs import saved
 
-TRUTH = Law(e=2.0, a=0.3, alpha=0.3, b=1.5, beta=0.25, repeats_worth=3.0)
+TRUTH = Law(c=3.8, a=0.7, alpha=0.6, beta=0.1, repeats_worth=3.0)
 GRID = {"widths": [16, 32, 64], "shares": [0.1, 0.25, 1], "passes": [1, 2]}
 
 

@@ -65,6 +65,11 @@ def test_two_pieces_of_advice_agree(advised):
     assert advised(epochs=8, batch=re.search(r"--batch (\d+)", on_batch)[1]) == []
 
 
+def test_advice_on_the_batch_of_a_barely_trained_model_is_for_the_longer_run(advised):
+    on_length, on_batch = advised(epochs="null", steps=1, batch=150)
+    assert re.search(r"--epochs [\d.]+ instead", on_length)[0] in on_batch
+
+
 def test_the_most_repeated_corpus_of_a_mix_decides_the_passes(advised, toy_corpora):
     assert advised(data=toy_corpora) == []
     [sentence] = advised(data=toy_corpora, mix=(1, 1, 8))

@@ -18,15 +18,28 @@ _FEWEST_STEPS, _GOOD_STEPS = 200, 1000
 def advice(plan: Plan, scale: Scale) -> Iterator[str]:
     """Yields a sentence for each thing to change. Only a run from random weights can choose its size and steps."""
     epochs = plan.epochs
-    if plan.passes > _MOST_PASSES:
-        epochs *= _USEFUL_PASSES / plan.passes
+    if plan.most_passes > _MOST_PASSES:
+        epochs *= _USEFUL_PASSES / plan.most_passes
         yield (
-            f"{plan.passes:,.0f} passes over a corpus mostly teach it by heart; "
+            f"{plan.most_passes:,.0f} passes over a corpus mostly teach it by heart; "
             f"for {_USEFUL_PASSES}, give {_length_flag(plan, epochs)}"
         )
-    if plan.is_new and not (plan.origin or plan.branch):
-        yield from _on_size(plan, scale)
-        yield from _on_batch(plan, epochs)
+    if not plan.is_new or plan.origin or plan.branch:
+        return
+    ratio, available = scale.distinct_tokens / scale.parameters, scale.distinct_tokens / min(plan.epochs, 1)
+    problem = f"{plain_number(ratio)} distinct tokens for each parameter"
+    if ratio < _FEWEST_TOKENS <= available / scale.parameters:
+        epochs = min(1, _GOOD_TOKENS * scale.parameters / available)
+        yield f"{problem} leave the model barely trained; give at least {_length_flag(plan, epochs)}"
+    elif ratio < _FEWEST_TOKENS:
+        size, parameters = _size_for(available, plan)
+        smaller = f"--model.size {size}, or " * (parameters < scale.parameters)
+        yield f"{problem} are too few to train this model; use {smaller}more data, or a pretrained --init"
+    elif ratio > _MOST_TOKENS:
+        size, parameters = _size_for(available, plan)
+        if parameters > scale.parameters:
+            yield f"{problem} are more than this model can learn from; --model.size {size} would learn more"
+    yield from _on_batch(plan, epochs)
 
 
 def plain_number(value: float) -> str:
@@ -34,25 +47,15 @@ def plain_number(value: float) -> str:
     return np.format_float_positional(value, precision=2, fractional=False, trim="-")
 
 
-def _on_size(plan: Plan, scale: Scale) -> Iterator[str]:
-    available = scale.distinct_tokens / min(plan.epochs, 1)
-    ratio = scale.distinct_tokens / scale.parameters
-    problem = f"{plain_number(ratio)} distinct tokens for each parameter"
-    if ratio < _FEWEST_TOKENS <= available / scale.parameters:
-        epochs = min(1, _GOOD_TOKENS * scale.parameters / available)
-        yield f"{problem} leave the model barely trained; give at least {_length_flag(plan, epochs)}"
-    elif not _FEWEST_TOKENS <= ratio <= _MOST_TOKENS:
-        sizes = {size: parameters_at(size, plan.settings, plan.data) for size in SIZES}
-        best: Size = next((size for size in reversed(sizes) if available >= _GOOD_TOKENS * sizes[size]), "tiny")
-        if ratio < _FEWEST_TOKENS:
-            smaller = f"--model.size {best}, or " * (sizes[best] < scale.parameters)
-            yield f"{problem} are too few to train this model; use {smaller}more data, or a pretrained --init"
-        elif sizes[best] > scale.parameters:
-            yield f"{problem} are more than this model can learn from; --model.size {best} would learn more"
+def _size_for(tokens: float, plan: Plan) -> tuple[Size, int]:
+    """Returns the largest size that so many distinct tokens train well, or else the smallest, with its parameters."""
+    sizes = {size: parameters_at(size, plan.settings, plan.data) for size in SIZES}
+    best: Size = next((size for size in reversed(sizes) if tokens >= _GOOD_TOKENS * sizes[size]), "tiny")
+    return best, sizes[best]
 
 
 def _on_batch(plan: Plan, epochs: float) -> Iterator[str]:
-    """Advises on the batch of a run of so many epochs, which other advice may have made fewer than the plan's."""
+    """Advises on the batch of a run of so many epochs, which other advice may have changed."""
     totals, packs_a_step = plan.data.totals, plan.schedule.packs_a_step
     steps = math.ceil(epochs * totals.packs / packs_a_step)
     if steps < _FEWEST_STEPS and packs_a_step > 1:

@@ -98,7 +98,8 @@ def describe_dry_run(plan: Plan, ranks: Ranks) -> None:
     scale = Scale.of(settings, plan.model, plan.data, plan.epochs)
     per_parameter = (plain_number(tokens / scale.parameters) for tokens in (scale.tokens, scale.distinct_tokens))
     print("Tokens for each parameter: {}, of which {} are distinct".format(*per_parameter))
-    print(f"Passes over the {'most repeated corpus' if plan.data.trained.corpora[1:] else 'data'}: {plan.passes:,.2f}")
+    repeated = "most repeated corpus" if plan.data.trained.corpora[1:] else "data"
+    print(f"Passes over the {repeated}: {plan.most_passes:,.2f}")
     print(f"FLOPs: {scale.flop:.2e}")
     if not settings.probe:
         print("The data opens, and --out can be written, listed, read and deleted. Nothing was trained.")

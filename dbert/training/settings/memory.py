@@ -8,6 +8,7 @@ from typing import Literal, Self
 import torch
 
 from dbert.model.config import DialogBertConfig
+from dbert.model.settings import layer_weights
 from dbert.packing.batch import Batch
 
 Checkpointing = Literal["none", "selective", "full"]
@@ -126,10 +127,9 @@ def _depths(model: DialogBertConfig) -> tuple[int, int]:
 
 
 def _parameters(model: DialogBertConfig) -> int:
-    """Estimates the parameters: 12 H^2 in an encoder's layer, 16 in the decoder's, and up to two token tables."""
-    layers, context_layers = _depths(model)
-    rows = (28 * layers + 12 * context_layers) * model.hidden_size + 2 * model.vocab_size + model.ngram_rows
-    return rows * model.hidden_size
+    """Estimates the parameters: those of the layers, the n-gram table and up to two token tables."""
+    table_rows = 2 * model.vocab_size + model.ngram_rows
+    return layer_weights(*_depths(model), model.hidden_size) + table_rows * model.hidden_size
 
 
 def _total_bytes(device: torch.device) -> int:

@@ -67,7 +67,7 @@ class Plan:
         return (self.schedule.end_position - self.data.start.position) / self.data.totals.packs
 
     @property
-    def passes(self) -> float:
+    def most_passes(self) -> float:
         """Returns how often those epochs go through the most repeated corpus."""
         return self.epochs * self.data.most_notable(self.data.repeats)
 

@@ -10,7 +10,7 @@ from dbert.data.split import Totals
 from dbert.flags import Values, filled
 from dbert.model.config import Backbone
 from dbert.model.grafts import GRAFT_CONTEXT_LAYERS, backbone_lr, graft_rate
-from dbert.model.settings import NGRAM_ROWS, ModelSettings, Shape
+from dbert.model.settings import NGRAM_ROWS, ModelSettings, Shape, layer_weights
 from dbert.training.settings.flags import OptimizerSettings, ScheduleSettings
 from dbert.training.settings.settings import Settings
 
@@ -108,7 +108,7 @@ def _dropout(model: ModelSettings, exposure: _Exposure, is_pretrained: bool) -> 
     if is_pretrained:  # whose size says nothing about the data that they need
         return _DROPOUTS[exposure.passes > _FEW_PASSES]
     layers, width, _ = model.shape
-    weights = (28 * layers + 12 * (model.context_layers or layers)) * width**2
+    weights = layer_weights(layers, model.context_layers or layers, width)
     risk = (exposure.passes - 1) * math.sqrt(weights / exposure.tokens)
     return _DROPOUTS[bisect(_RISKS_BETWEEN_DROPOUTS, risk)]
 
