@@ -33,19 +33,20 @@ def test_each_recipe_lowers_the_learning_rate_as_the_model_grows(recipe):
 @pytest.mark.parametrize(
     ("flags", "lr"),
     [
-        ("", 1e-3),
-        ("--model.width 512", 5e-4),
+        ("", 1.2e-3),
+        ("--model.width 2048", 2.5e-4),
+        ("--model.width 512 --optimizer.name adamw", 5e-4),
         ("--model.width 16", 2e-3),
         ("--model.form paper", 5e-4),
-        ("--batch 11", 5e-4),
-        ("--batch 1", 5e-4),  # either is a pack of 22
-        ("--batch 70400 --epochs 0.008", 3e-3),  # the whole run has 704
-        ("--steps 520", 1.2e-3),
-        ("--steps 100", 1.5e-3),
+        ("--batch 11", 5.9e-4),
+        ("--batch 1", 5.9e-4),  # either is a pack of 22
+        ("--batch 70400 --epochs 0.008", 3.6e-3),  # the whole run has 704
+        ("--steps 520", 1.4e-3),
+        ("--steps 100", 1.8e-3),
         ("--steps 100 --init model", 1e-3),
         ("--steps 100 --optimizer.name adamw", 1e-3),
-        ("--batch 704", 2e-3),
-        ("--batch 70400", 4e-3),
+        ("--batch 704", 2.4e-3),
+        ("--batch 70400", 4.8e-3),
         ("--batch 704 --optimizer.name adamw", 1e-3),
         ("--batch 704 --model.block bert", 1e-3),
         ("--batch 704 --lr 0.3", 0.3),
@@ -60,12 +61,12 @@ def test_the_rate_follows_the_width_and_the_batch_unless_it_is_given(flags, lr):
     ("flags", "dropout", "decay"),
     [
         ("--epochs 0.1", 0, 0.05),
-        ("--epochs 1", 0, 0.1),
-        ("--steps 1000", 0, 0.1),
-        ("--epochs 4", 0.1, 0.42),
-        ("--steps 4000", 0.1, 0.42),
-        ("--epochs 8", 0.2, 0.83),
-        ("--epochs 80", 0.2, 0.83),
+        ("--epochs 1", 0, 0.087),
+        ("--steps 1000", 0, 0.087),
+        ("--epochs 4", 0.1, 0.35),
+        ("--steps 4000", 0.1, 0.35),
+        ("--epochs 8", 0.2, 0.69),
+        ("--epochs 80", 0.2, 0.69),
         ("--epochs 8 --model.size tiny", 0.1, 0.42),
         ("--epochs 2 --model.size tiny", 0, 0.1),
         ("--epochs 8 --lr 1e-5", 0.2, 2),

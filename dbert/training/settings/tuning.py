@@ -23,6 +23,7 @@ REGULARISATION = (
 )
 
 _LR, _AT_WIDTH, _AT_BATCH = 2e-3, 128, 88
+_MUON_WIDTH_POWER = 3 / 4  # from random weights; otherwise the rate is inversely proportional to the width
 _BATCH_POWER, _MOST_GROWTH = 1 / 3, 4.0  # larger batches than the measured ones get little more
 _AT_SAMPLES, _MOST_HASTE = 66_000, 1.5  # a run of fewer samples does best at a higher rate
 _POST_LN_SHARE = 0.5  # at high rates, post-LN layers may learn to ignore the context
@@ -70,7 +71,7 @@ def tuned(
     model, exposure = settings.model, _Exposure.of(settings.schedule, data)
     is_pretrained = is_pretrained or bool(settings.init) or data.start.step > 0
     batch = _effective_batch(settings.schedule, data.totals)
-    lr = settings.schedule.lr or _peak_lr(settings, batch, math.inf if is_pretrained else exposure.samples)
+    lr = settings.schedule.lr or _peak_lr(settings, batch, exposure.samples, is_pretrained)
 
     optimizer = filled(settings.optimizer, **(_PRETRAINED_RATES if is_pretrained else _RATES))
     is_light = optimizer.name == "adamw" or is_pretrained  # more would wear pretrained weights away
@@ -145,15 +146,15 @@ def _effective_batch(schedule: ScheduleSettings, totals: Totals) -> float:
     return max(min(schedule.batch, whole_run), totals.samples_a_pack / 2)
 
 
-def _peak_lr(settings: Settings, batch: float, samples: float) -> float:
+def _peak_lr(settings: Settings, batch: float, samples: float, is_pretrained: bool) -> float:
     """Scales the rate by width, batch and length. Only Muon with QK-norm is safe above the width's own rate."""
-    model, growth = settings.model, (batch / _AT_BATCH) ** _BATCH_POWER
-    if settings.optimizer.name == "muon" and model.qk_norm:
-        haste = min(math.sqrt(max(_AT_SAMPLES / samples, 1)), _MOST_HASTE)
-        growth = min(growth * haste, _MOST_GROWTH)
-    else:
-        growth = min(growth, 1)
-    lr = _LR * _AT_WIDTH / max(model.shape.width, _AT_WIDTH) * growth
+    model = settings.model
+    is_stable = settings.optimizer.name == "muon" and model.qk_norm
+    by_width, growth = min(_AT_WIDTH / model.shape.width, 1), (batch / _AT_BATCH) ** _BATCH_POWER
+    if is_stable and not is_pretrained:
+        by_width **= _MUON_WIDTH_POWER
+        growth *= min(math.sqrt(max(_AT_SAMPLES / samples, 1)), _MOST_HASTE)
+    lr = _LR * by_width * min(growth, _MOST_GROWTH if is_stable else 1)
     return _rounded(lr * (_POST_LN_SHARE if model.form == "paper" else 1))
 
 
