@@ -3,11 +3,14 @@ import re
 import pytest
 
 from dbert.console.durations import clock_time
+from dbert.corpus.synthetic import synthetic_dialogues
+from dbert.storage import Location
 from dbert.training.batches import Batches
 from dbert.training.flops import useful_flop
 from dbert.training.probe import TimeEstimate
 from dbert.training.settings.advice import advice
 from dbert.training.settings.scale import Scale
+from tests.harness import prepared
 from tests.jobs import train
 
 SOUND = {"recipe": "dailydialog", "model__size": "tiny", "model__width": 32, "epochs": 8}
@@ -68,6 +71,19 @@ def test_two_pieces_of_advice_agree(advised):
 def test_advice_on_the_batch_of_a_barely_trained_model_is_for_the_longer_run(advised):
     on_length, on_batch = advised(epochs="null", steps=1, batch=150)
     assert re.search(r"--epochs [\d.]+ instead", on_length)[0] in on_batch
+
+
+def test_advice_to_train_longer_keeps_within_the_passes_of_a_mix(advised, toy_data, toy_corpora, tokenizer, tmp_path):
+    prepared(synthetic_dialogues(12), Location(str(tmp_path / "few")), tokenizer)
+    flags = {"data": (toy_data, toy_corpora[0], tmp_path / "few"), "mix": (1, 1, 2), "model__width": 24}
+    assert "passes over a corpus" in advised(**flags, epochs=1)[0]
+    [sentence] = advised(**flags, epochs=0.01)
+    assert advised(**flags, epochs=re.search(r"at least --epochs ([\d.]+)", sentence)[1]) == []
+
+
+def test_advice_on_the_size_names_the_flags_that_would_override_it(advised):
+    assert "--model.size tiny without --model.width, or" in advised(model__width=1024)[0]
+    assert "--model.size tiny, or" in advised(model__size="base", model__width="null")[0]
 
 
 def test_the_most_repeated_corpus_of_a_mix_decides_the_passes(advised, toy_corpora):

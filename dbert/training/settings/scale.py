@@ -34,17 +34,20 @@ class Scale:
         batches = islice(Batches(data, model).examples(_PACKS_A_BATCH), _BATCHES_COUNTED)
         counts = Counts(*map(sum, zip(*(batch.counts for batch in batches), strict=True)))
         flop_a_sample = useful_flop(counts, model, settings.objectives.weights) / counts.samples
-        passes = [(corpus.totals.reply_tokens, epochs * repeats) for corpus, repeats in data.with_repeats]
         return cls(
             parameters=dense_parameters(model),
-            tokens=sum(tokens * times for tokens, times in passes),
-            distinct_tokens=sum(tokens * min(times, 1) for tokens, times in passes),
+            tokens=epochs * sum(corpus.totals.reply_tokens * repeats for corpus, repeats in data.with_repeats),
+            distinct_tokens=distinct_tokens(data, epochs),
             flop=flop_a_sample * epochs * data.totals.samples,
         )
 
     @property
     def passes(self) -> float:
         return self.tokens / self.distinct_tokens
+
+
+def distinct_tokens(data: Mixture, epochs: float) -> float:
+    return sum(corpus.totals.reply_tokens * min(epochs * repeats, 1) for corpus, repeats in data.with_repeats)
 
 
 def dense_parameters(model: DialogBertConfig) -> int:
