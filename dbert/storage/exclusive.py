@@ -29,14 +29,18 @@ def create_by_election(file: Location, votes: Location, content: bytes) -> bool:
     if file.read_if_present() is not None:
         return False
     # Votes are cleared only once the file exists. So an election that has lost some is never acted on.
-    with suppress(FileNotFoundError):
-        winner = _elect(votes, content)
+    try:
+        with suppress(FileNotFoundError):
+            winner = _elect(votes, content)
+            if file.read_if_present() is None:
+                file.publish(winner)
+    except UserError:  # on a disk, a vote fails if it is cleared while it is written
         if file.read_if_present() is None:
-            file.publish(winner)
-    if file.read_if_present() is None:
+            raise
+    if (elected := file.read_if_present()) is None:
         raise UserError(f"{votes} does not give back a file that was just written to it")
     votes.delete_folder()
-    return file.read() == content
+    return elected == content
 
 
 def _elect(votes: Location, choice: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """Defines `Location`, through which dbert reads and writes every file on a disk or in an object store."""
 
+import errno
 import io
 import logging
 import os
@@ -170,12 +171,20 @@ class Location:
             self._with_retries("delete", lambda: self._fs.rm_file(self._path))
 
     def delete_folder(self) -> None:
-        """Deletes a folder that has no subfolders, with its files."""
+        """Deletes a folder that has no subfolders, with its files. It stays if another writer adds one meanwhile."""
+
+        def remove_if_empty() -> None:
+            try:
+                self._fs.rmdir(self._path)
+            except OSError as error:
+                if error.errno != errno.ENOTEMPTY:
+                    raise
+
         for name in self.children():
             (self / name).delete()
         if not self._fs.async_impl:
             with suppress(FileNotFoundError):
-                self._with_retries("delete", lambda: self._fs.rmdir(self._path))
+                self._with_retries("delete", remove_if_empty)
 
     def probe(self) -> None:
         """Writes, lists, reads and deletes a file in this folder. Logs it if the store has no conditional writes."""

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import random
 import socket
 import threading
@@ -163,6 +164,30 @@ def test_an_election_has_one_winner_when_three_race_and_one_dies(races):
         [winner] = set(race.claims)
         assert {"a", "c"} <= set(race.won)
         assert race.won == {rival: rival.encode() == winner for rival in race.won}
+
+
+def test_a_voter_wins_though_a_rival_clears_its_vote_while_it_is_written(tmp_path, monkeypatch):
+    def let_the_rival_finish(_):
+        if list(tmp_path.glob("votes/0-*")) and list(tmp_path.glob("votes/.*.partial")):
+            monkeypatch.undo()
+            assert not create_by_election(file, votes, b"b")
+
+    file, votes = Location(f"{tmp_path}/claim"), Location(f"{tmp_path}/votes")
+    monkeypatch.setattr(os, "fsync", let_the_rival_finish)
+    assert create_by_election(file, votes, b"a")
+    assert list(tmp_path.iterdir()) == [tmp_path / "claim"]
+
+
+@pytest.mark.parametrize("meanwhile", ["a late rival votes", "the claim is given up"])
+def test_what_happens_while_the_votes_are_cleared_does_not_change_the_result(tmp_path, monkeypatch, meanwhile):
+    def rmdir(path):
+        (tmp_path / "votes/0-late").touch() if meanwhile == "a late rival votes" else (tmp_path / "claim").unlink()
+        plain_rmdir(path)
+
+    plain_rmdir = os.rmdir
+    monkeypatch.setenv("DBERT_RETRY_SECONDS", "0")
+    monkeypatch.setattr(os, "rmdir", rmdir)
+    assert create_by_election(Location(f"{tmp_path}/claim"), Location(f"{tmp_path}/votes"), b"a")
 
 
 def test_a_store_whose_listing_lags_elects_nobody(tmp_path, monkeypatch):
