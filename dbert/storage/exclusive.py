@@ -28,12 +28,12 @@ def create_by_election(file: Location, votes: Location, content: bytes) -> bool:
     """Returns whether the file was absent and now holds `content`. `votes` is a folder for this file alone."""
     if file.read_if_present() is not None:
         return False
-    # Votes are cleared only once the file exists. So an election that has lost some is never acted on.
     try:
-        with suppress(FileNotFoundError):
-            winner = _elect(votes, content)
-            if file.read_if_present() is None:
-                file.publish(winner)
+        winner = _elect(votes, content)
+        if file.read_if_present() is None:
+            file.publish(winner)
+    except FileNotFoundError:
+        pass  # Votes are cleared only once the file exists. So an election that has lost some is never acted on.
     except UserError:  # on a disk, a vote fails if it is cleared while it is written
         if file.read_if_present() is None:
             raise

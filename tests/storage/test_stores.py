@@ -170,18 +170,22 @@ def test_a_voter_wins_though_a_rival_clears_its_vote_while_it_is_written(tmp_pat
     def let_the_rival_finish(_):
         if list(tmp_path.glob("votes/0-*")) and list(tmp_path.glob("votes/.*.partial")):
             monkeypatch.undo()
-            assert not create_by_election(file, votes, b"b")
+            won["b"] = create_by_election(file, votes, b"b")
 
-    file, votes = Location(f"{tmp_path}/claim"), Location(f"{tmp_path}/votes")
+    file, votes, won = Location(f"{tmp_path}/claim"), Location(f"{tmp_path}/votes"), {}
     monkeypatch.setattr(os, "fsync", let_the_rival_finish)
-    assert create_by_election(file, votes, b"a")
+    won["a"] = create_by_election(file, votes, b"a")
+    assert won == {"a": True, "b": False}
     assert list(tmp_path.iterdir()) == [tmp_path / "claim"]
 
 
 @pytest.mark.parametrize("meanwhile", ["a late rival votes", "the claim is given up"])
 def test_what_happens_while_the_votes_are_cleared_does_not_change_the_result(tmp_path, monkeypatch, meanwhile):
     def rmdir(path):
-        (tmp_path / "votes/0-late").touch() if meanwhile == "a late rival votes" else (tmp_path / "claim").unlink()
+        if meanwhile == "a late rival votes":
+            (tmp_path / "votes/0-late").touch()
+        else:
+            (tmp_path / "claim").unlink()
         plain_rmdir(path)
 
     plain_rmdir = os.rmdir
